@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Builds SPDK once and prints its folder. SPDK_DIR names a tree that is already built instead.
+set -euo pipefail
+# shellcheck source=hack/setup/common.sh
+. "$(dirname "$0")/common.sh"
+
+release=26.01
+
+check_version() {
+  grep -q "^${release//./\\.}" "$1/VERSION" ||
+    die "$1 holds SPDK $(cat "$1/VERSION"), and Orlop needs $release. Build SPDK $release with the flags in $0, and set SPDK_DIR to its folder."
+}
+
+apt_install build-essential meson ninja-build python3-pyelftools python3-jinja2 python3-tabulate nasm \
+  libnuma-dev libaio-dev liburing-dev uuid-dev libssl-dev libjson-c-dev libkeyutils-dev liblz4-dev \
+  libncurses-dev autoconf automake libtool help2man pkg-config patchelf libclang-dev xz-utils \
+  debian-archive-keyring
+
+if [ -n "${SPDK_DIR:-}" ]; then
+  check_version "$SPDK_DIR"
+  echo "$SPDK_DIR"
+  exit
+fi
+
+dir=$ORLOP_CACHE/spdk-$release
+exec 8>"$dir.lock"
+flock 8
+if [ ! -e "$dir/.built" ]; then
+  # No registry packages SPDK, but Debian's source package of Ceph holds all of it.
+  say "Fetching SPDK $release"
+  download=$dir.download
+  rm -rf "$dir" "$download"
+  mkdir -p "$dir" "$download"
+  apt_source forky ceph "$download"
+  tar -xf "$download"/ceph_*.orig.tar.* -C "$dir" --strip-components 5 --wildcards '*/src/nvmeof/gateway/spdk/*'
+  rm -rf "$download"
+  check_version "$dir"
+
+  say "Building SPDK $release, which takes about four minutes on two cores"
+  (
+    cd "$dir"
+    # Debian's Python has the modules installed above. The default target is this machine's CPU.
+    export PATH=/usr/bin:$PATH
+    ./configure --target-arch=corei7 --disable-tests --disable-unit-tests --disable-examples \
+      --without-vhost --without-virtio --without-nvme-cuse --without-fsdev --without-aio-fsdev \
+      --with-uring --without-uring-zns &&
+      MAKEFLAGS='' make -j"$(nproc)"
+  ) >"$dir.log" 2>&1 || {
+    tail -n 30 "$dir.log" >&2
+    die "SPDK did not build. The whole log is $dir.log."
+  }
+  touch "$dir/.built"
+fi
+echo "$dir"
