@@ -35,6 +35,8 @@ if [ ! -e "$dir/.built" ]; then
   tar -xf "$download"/ceph_*.orig.tar.* -C "$dir" --strip-components 5 --wildcards '*/src/nvmeof/gateway/spdk/*'
   rm -rf "$download"
   check_version "$dir"
+  # Ceph's changes use a log flag that only Ceph's own code registers.
+  echo 'SPDK_LOG_REGISTER_COMPONENT(reservation)' >>"$dir/lib/nvmf/subsystem_rbd_resrv.c"
 
   say "Building SPDK $release, which takes about four minutes on two cores"
   (
