@@ -1,0 +1,54 @@
+package v1alpha1
+
+import (
+	"fmt"
+	"strconv"
+)
+
+// Names that several programs must agree on.
+const (
+	// CSIDriverName is the provisioner of Orlop's StorageClasses.
+	CSIDriverName = "csi.orlop.io"
+	// StorageClassName is the class that the operator makes.
+	StorageClassName = "orlop"
+	// DefaultNVMePort is where gateways listen for hosts.
+	DefaultNVMePort = 4460
+	// DefaultPeerPort is where engines listen for each other.
+	DefaultPeerPort = 4461
+	// SecretIDField holds the cluster's id in its Secret.
+	SecretIDField = "id"
+	// SecretKeyField holds, in the cluster's Secret, what peers must prove that they know.
+	SecretKeyField = "key"
+)
+
+// ConditionReady is the condition that sums up an object.
+const ConditionReady = "Ready"
+
+// SecretName names the Secret with a cluster's id and key, in the operator's namespace.
+func SecretName(cluster string) string { return "orlop-cluster-" + cluster }
+
+// ShardMapName names a cluster's map for one replication factor.
+func ShardMapName(cluster string, replicationFactor int32) string {
+	return fmt.Sprintf("%s-rf%d", cluster, replicationFactor)
+}
+
+// ID is a store's or a volume's 64-bit id, as 16 hex digits.
+//
+// +kubebuilder:validation:Pattern=`^[0-9a-f]{16}$`
+// +kubebuilder:validation:MaxLength=16
+type ID string
+
+// NewID formats an id.
+func NewID(id uint64) ID { return ID(fmt.Sprintf("%016x", id)) }
+
+// Uint64 is the id's value, or zero for an empty id. The API server admits no malformed one.
+func (id ID) Uint64() uint64 {
+	value, _ := strconv.ParseUint(string(id), 16, 64)
+	return value
+}
+
+// NodeName is the name of a Kubernetes node.
+//
+// +kubebuilder:validation:MinLength=1
+// +kubebuilder:validation:MaxLength=253
+type NodeName = string

@@ -1,0 +1,100 @@
+package v1alpha1
+
+import "k8s.io/apimachinery/pkg/api/resource"
+
+// DriveSelection gives drives their roles. A drive that both lists match is a cache drive.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.cache) || size(self.cache) == 0 || (has(self.capacity) && size(self.capacity) > 0)",message="a cache drive holds only the write log; select capacity drives too"
+type DriveSelection struct {
+	// Drives for the write log. With none, the log takes a slice of the capacity drives.
+	// +kubebuilder:validation:MaxItems=8
+	// +listType=atomic
+	// +optional
+	Cache []DriveSelector `json:"cache,omitempty"`
+
+	// Drives for the data.
+	// +kubebuilder:validation:MaxItems=64
+	// +listType=atomic
+	// +optional
+	Capacity []DriveSelector `json:"capacity,omitempty"`
+}
+
+// Transport is how a drive is connected.
+//
+// +kubebuilder:validation:Enum=nvme;sata;sas;scsi;virtio;usb
+type Transport string
+
+// The transports.
+const (
+	TransportNVMe   Transport = "nvme"
+	TransportSATA   Transport = "sata"
+	TransportSAS    Transport = "sas"
+	TransportSCSI   Transport = "scsi"
+	TransportVirtio Transport = "virtio"
+	TransportUSB    Transport = "usb"
+)
+
+// DriveSelector matches the drives that meet all of its fields. In patterns, * stands for any text
+// and ? for one character.
+//
+// +kubebuilder:validation:MinProperties=1
+// +kubebuilder:validation:XValidation:rule="!has(self.file) || !(has(self.model) || has(self.serial) || has(self.path) || has(self.minSize) || has(self.maxSize) || has(self.transport) || has(self.rotational))",message="file cannot be combined with other fields; give it a list item of its own"
+type DriveSelector struct {
+	// A pattern for the model.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=256
+	// +optional
+	Model string `json:"model,omitempty"`
+
+	// A pattern for the serial number.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=256
+	// +optional
+	Serial string `json:"serial,omitempty"`
+
+	// A pattern for a link under /dev/disk, or for the kernel's name, such as /dev/sdb. Only a
+	// selector with a path matches partitions.
+	// +kubebuilder:validation:MaxLength=512
+	// +kubebuilder:validation:XValidation:rule="self.startsWith('/dev/')",message="path must start with /dev/; to use a file, write file: {path: ..., size: ...}"
+	// +optional
+	Path string `json:"path,omitempty"`
+
+	// The least size.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=24
+	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self))",message="write a size like 900Gi or 2T, with no B and no space"
+	// +optional
+	MinSize *resource.Quantity `json:"minSize,omitempty"`
+
+	// The greatest size.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=24
+	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self))",message="write a size like 900Gi or 2T, with no B and no space"
+	// +optional
+	MaxSize *resource.Quantity `json:"maxSize,omitempty"`
+
+	// +optional
+	Transport Transport `json:"transport,omitempty"`
+
+	// True for spinning drives, false for flash.
+	// +optional
+	Rotational *bool `json:"rotational,omitempty"`
+
+	// A file on the node to use as a drive, for trials.
+	// +optional
+	File *FileDrive `json:"file,omitempty"`
+}
+
+// FileDrive is a file that stands in for a drive. A missing one is made, sparse.
+type FileDrive struct {
+	// The file's path on the node, inside a folder.
+	// +kubebuilder:validation:MaxLength=512
+	// +kubebuilder:validation:XValidation:rule="self.matches('^(/+[^/:]+){2,}$') && !self.matches('/[.][.]?(/|$)|^/+(proc|sys)/')",message="path must be an absolute path to a file in a folder, like /var/lib/orlop/capacity.img, with no colon, . or .. in it"
+	Path string `json:"path"`
+
+	// The size to make it with. A file that exists keeps its size.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=24
+	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi')) && !quantity(string(self)).isGreaterThan(quantity('16Ti'))",message="size must be from 256Mi to 16Ti, written like 10Gi"
+	Size resource.Quantity `json:"size"`
+}

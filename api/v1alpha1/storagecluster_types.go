@@ -1,0 +1,172 @@
+package v1alpha1
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Conditions of a StorageCluster, beside Ready.
+const (
+	// ConditionConfigured is false while a part of the spec cannot be honoured.
+	ConditionConfigured = "Configured"
+	// ConditionPoolFull is true while a node refuses new data.
+	ConditionPoolFull = "PoolFull"
+)
+
+// StorageClusterSpec says which nodes and drives make up the pool.
+type StorageClusterSpec struct {
+	// How many nodes hold a copy of each block. Fixed once the cluster has formed.
+	// +kubebuilder:default=3
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=3
+	// +optional
+	ReplicationFactor int32 `json:"replicationFactor,omitempty"`
+
+	// How many shards the stripes of all volumes are spread over. Fixed once the cluster has formed.
+	// +kubebuilder:default=256
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1024
+	// +optional
+	Shards int32 `json:"shards,omitempty"`
+
+	// The labels that a storage node must have. Empty selects every node.
+	// +kubebuilder:validation:MaxProperties=64
+	// +optional
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+
+	// The taints that a storage node may have.
+	// +kubebuilder:validation:MaxItems=64
+	// +listType=atomic
+	// +optional
+	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+
+	// The drives to claim on each node. With none, drives are only listed.
+	// +optional
+	Drives DriveSelection `json:"drives,omitzero"`
+
+	// Nodes whose drives are selected in another way.
+	// +kubebuilder:validation:MaxItems=256
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	NodeOverrides []NodeOverride `json:"nodeOverrides,omitempty"`
+
+	// The bound on each engine's memory.
+	// +kubebuilder:default="1Gi"
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=24
+	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi')) && !quantity(string(self)).isGreaterThan(quantity('1Ti'))",message="memory must be from 256Mi to 1Ti, written like 512Mi or 2Gi"
+	// +optional
+	Memory *resource.Quantity `json:"memory,omitempty"`
+
+	// The CPU request and limit of each engine. An engine uses at most one core.
+	// +kubebuilder:default="1"
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=24
+	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('100m')) && !quantity(string(self)).isGreaterThan(quantity('256'))",message="cpu must be from 100m to 256, written like 500m or 1"
+	// +optional
+	CPU *resource.Quantity `json:"cpu,omitempty"`
+}
+
+// NodeOverride replaces spec.drives, whole, for one node.
+type NodeOverride struct {
+	// The node's name.
+	Name NodeName `json:"name"`
+	// The drives to claim on this node. With none, the node stores nothing.
+	// +optional
+	Drives DriveSelection `json:"drives,omitzero"`
+}
+
+// DrivesFor is the selection that holds on a node.
+func (s *StorageClusterSpec) DrivesFor(node string) DriveSelection {
+	for _, override := range s.NodeOverrides {
+		if override.Name == node {
+			return override.Drives
+		}
+	}
+	return s.Drives
+}
+
+// StorageClusterStatus says whether the cluster serves, and what is missing.
+type StorageClusterStatus struct {
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Ready, Configured and PoolFull.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// The UUID that is written on the cluster's drives.
+	// +optional
+	ID string `json:"id,omitempty"`
+
+	// The name of the ShardMap, once the cluster has formed.
+	// +optional
+	ShardMap string `json:"shardMap,omitempty"`
+
+	// The nodes in the shard map, by name.
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Nodes []ClusterNode `json:"nodes,omitempty"`
+
+	// +optional
+	Usage *ClusterUsage `json:"usage,omitempty"`
+}
+
+// ClusterNode is a node that stores data and can be a gateway.
+type ClusterNode struct {
+	Name NodeName `json:"name"`
+	// Whether its engine serves, as far as its own and its peers' reports tell.
+	Up bool `json:"up"`
+}
+
+// ClusterUsage sums the nodes' reports. It lags by a few seconds.
+type ClusterUsage struct {
+	// The room on all capacity drives.
+	CapacityBytes int64 `json:"capacityBytes"`
+	// How much more block data fits, with every copy counted.
+	AvailableBytes int64 `json:"availableBytes"`
+	// What volumes map, counted once.
+	LogicalBytes int64 `json:"logicalBytes"`
+	// Live block data with its headers, with every copy counted. It leaves out the write log.
+	StoredBytes int64 `json:"storedBytes"`
+}
+
+// StorageCluster pools the drives of a set of nodes. Only one is active in a Kubernetes cluster.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=orlop
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Copies",type=integer,JSONPath=`.spec.replicationFactor`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Configured",type=string,JSONPath=`.status.conditions[?(@.type=="Configured")].status`
+// +kubebuilder:printcolumn:name="Full",type=string,JSONPath=`.status.conditions[?(@.type=="PoolFull")].status`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+// +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 48",message="the name must have at most 48 characters"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.status) || !has(oldSelf.status.shardMap) || self.spec.replicationFactor == oldSelf.spec.replicationFactor",message="replicationFactor cannot change once the cluster has formed; keep the old value",fieldPath=".spec.replicationFactor"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.status) || !has(oldSelf.status.shardMap) || self.spec.shards == oldSelf.spec.shards",message="shards cannot change once the cluster has formed; keep the old value",fieldPath=".spec.shards"
+type StorageCluster struct {
+	metav1.TypeMeta `json:",inline"`
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	// +kubebuilder:default={}
+	// +optional
+	Spec StorageClusterSpec `json:"spec,omitzero"`
+	// +optional
+	Status StorageClusterStatus `json:"status,omitzero"`
+}
+
+// StorageClusterList is a list of StorageClusters.
+//
+// +kubebuilder:object:root=true
+type StorageClusterList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+	Items           []StorageCluster `json:"items"`
+}

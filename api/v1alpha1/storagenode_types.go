@@ -1,0 +1,165 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// ConditionDrivesUsable is false on a StorageNode while a selected drive cannot be used.
+const ConditionDrivesUsable = "DrivesUsable"
+
+// Reasons of a StorageNode's Ready condition.
+const (
+	// ReasonServing is the one reason that makes it true.
+	ReasonServing = "Serving"
+	// ReasonStarting means that the drives are not examined yet, or the store is opening.
+	ReasonStarting = "Starting"
+	// ReasonEngineDown means that the engine does not answer.
+	ReasonEngineDown = "EngineDown"
+	// ReasonEngineFailed means that the store did not open, or stopped.
+	ReasonEngineFailed = "EngineFailed"
+	// ReasonNoDrives means that the node has no usable capacity drive. The cluster forms without it.
+	ReasonNoDrives = "NoDrives"
+	// ReasonDrivesIncomplete means that the node has usable drives, but not all that were asked for.
+	ReasonDrivesIncomplete = "DrivesIncomplete"
+	// ReasonNotMember means that the cluster formed without this node.
+	ReasonNotMember = "NotMember"
+	// ReasonStoreMissing means that the store which the shard map names is not on the node's drives.
+	ReasonStoreMissing = "StoreMissing"
+)
+
+// Endpoint is where an engine listens.
+type Endpoint struct {
+	// An IP address.
+	Address  string `json:"address"`
+	NVMePort int32  `json:"nvmePort"`
+	PeerPort int32  `json:"peerPort"`
+}
+
+// StorageNodeStatus is an agent's report. An idle agent does not rewrite it.
+type StorageNodeStatus struct {
+	// Ready and DrivesUsable.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// The id of the cluster that the agent works for.
+	// +optional
+	ClusterID string `json:"clusterID,omitempty"`
+
+	// The generation of the StorageCluster by which the drives were last selected.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// The store on this node's drives.
+	// +optional
+	Store ID `json:"store,omitempty"`
+
+	// +optional
+	Endpoint Endpoint `json:"endpoint,omitzero"`
+
+	// The selectors that match no drive here, such as capacity[0].
+	// +listType=atomic
+	// +optional
+	UnmatchedSelectors []string `json:"unmatchedSelectors,omitempty"`
+
+	// +optional
+	Pool *PoolReport `json:"pool,omitempty"`
+
+	// +listType=map
+	// +listMapKey=replicationFactor
+	// +optional
+	Maps []MapReport `json:"maps,omitempty"`
+
+	// The peers that the engine has no link to.
+	// +listType=map
+	// +listMapKey=store
+	// +optional
+	Unreachable []UnreachablePeer `json:"unreachable,omitempty"`
+
+	// The volumes that the engine knows and that have a Volume object.
+	// +listType=atomic
+	// +optional
+	Volumes []VolumeReport `json:"volumes,omitempty"`
+
+	// How many volumes keep their data here although their Volume object is gone.
+	// +optional
+	OrphanedVolumes int32 `json:"orphanedVolumes,omitempty"`
+}
+
+// PoolReport is a node's space. It lags by a few seconds.
+type PoolReport struct {
+	CapacityBytes int64 `json:"capacityBytes"`
+	// How much more block data fits.
+	AvailableBytes int64 `json:"availableBytes"`
+	// What this node's copies map.
+	MappedBytes int64 `json:"mappedBytes"`
+	// Live block data with its headers.
+	StoredBytes int64 `json:"storedBytes"`
+	// This node refuses new data.
+	// +optional
+	Full bool `json:"full,omitempty"`
+	// Blocks that failed their checksum here since the engine started.
+	// +optional
+	DamagedBlocks int64 `json:"damagedBlocks,omitempty"`
+}
+
+// MapReport is an engine's view of one ShardMap.
+type MapReport struct {
+	ReplicationFactor int32 `json:"replicationFactor"`
+	Version           int64 `json:"version"`
+	// The shards whose primary is here.
+	Led int32 `json:"led"`
+	// Those of them that take writes.
+	Writable int32 `json:"writable"`
+	// Shards where a copy has less than it once acknowledged.
+	// +optional
+	Diverged int32 `json:"diverged,omitempty"`
+}
+
+// UnreachablePeer is a link that is down.
+type UnreachablePeer struct {
+	Store ID               `json:"store"`
+	Since metav1.MicroTime `json:"since"`
+	// +optional
+	Error string `json:"error,omitempty"`
+}
+
+// VolumeReport is how far an engine has followed a Volume.
+type VolumeReport struct {
+	ID ID `json:"id"`
+	// The generation that is on this node's drives and that its exports follow.
+	Generation int64 `json:"generation"`
+	// The generation up to which fences hold here.
+	// +optional
+	Fenced int64 `json:"fenced,omitempty"`
+	// Deleted, and its space is free.
+	// +optional
+	Purged bool `json:"purged,omitempty"`
+}
+
+// StorageNode reports on the node of the same name. Its agent makes it.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=orlop
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="State",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Address",type=string,JSONPath=`.status.endpoint.address`
+// +kubebuilder:printcolumn:name="Store",type=string,JSONPath=`.status.store`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+type StorageNode struct {
+	metav1.TypeMeta `json:",inline"`
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	// +optional
+	Status StorageNodeStatus `json:"status,omitzero"`
+}
+
+// StorageNodeList is a list of StorageNodes.
+//
+// +kubebuilder:object:root=true
+type StorageNodeList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+	Items           []StorageNode `json:"items"`
+}

@@ -1,0 +1,220 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Compression picks the codec for a volume's blocks.
+//
+// +kubebuilder:validation:Enum=none;fast;dense
+type Compression string
+
+// The codecs: none, LZ4 and zstd.
+const (
+	CompressionNone  Compression = "none"
+	CompressionFast  Compression = "fast"
+	CompressionDense Compression = "dense"
+)
+
+// Limits on a volume.
+const (
+	// MinVolumeID leaves the lower ids to the engine.
+	MinVolumeID = 256
+	// MaxVolumeBytes is 1 PiB.
+	MaxVolumeBytes = 1 << 50
+)
+
+// VolumeSpec is written by the CSI controller. Engines know metadata.generation as its revision.
+//
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.deleteData) || !oldSelf.deleteData || (has(self.deleteData) && self.deleteData)",message="deleteData cannot be taken back"
+// +kubebuilder:validation:XValidation:rule="!has(self.deleteData) || !self.deleteData || !has(self.attachments) || size(self.attachments) == 0",message="a volume with deleteData cannot have attachments; detach it first"
+// +kubebuilder:validation:XValidation:rule="!has(self.attachments) || self.attachments.all(a, a.epoch <= self.attachEpoch)",message="raise attachEpoch to the new attachment's epoch"
+// +kubebuilder:validation:XValidation:rule="!has(self.attachments) || self.attachments.all(a, a.epoch > oldSelf.attachEpoch || (has(oldSelf.attachments) && oldSelf.attachments.exists(b, b.epoch == a.epoch)))",message="an epoch is never used twice; give a new attachment one above the old attachEpoch"
+type VolumeSpec struct {
+	// The StorageCluster's name.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=48
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cluster cannot change"
+	Cluster string `json:"cluster"`
+
+	// Random, never reused, and at least 256.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="id cannot change"
+	// +kubebuilder:validation:XValidation:rule="!self.startsWith('00000000000000')",message="id must be at least 256"
+	ID ID `json:"id"`
+
+	// The NVMe namespace's UUID, by which a host finds the device.
+	// +kubebuilder:validation:Pattern=`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`
+	// +kubebuilder:validation:MaxLength=36
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="uuid cannot change"
+	UUID string `json:"uuid"`
+
+	// +kubebuilder:validation:Minimum=4096
+	// +kubebuilder:validation:Maximum=1125899906842624
+	// +kubebuilder:validation:XValidation:rule="self % 4096 == 0",message="sizeBytes must be a multiple of 4096"
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="sizeBytes cannot change"
+	SizeBytes int64 `json:"sizeBytes"`
+
+	// The cluster must have a ShardMap for it.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=3
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="replicationFactor cannot change"
+	ReplicationFactor int32 `json:"replicationFactor"`
+
+	// +kubebuilder:default=fast
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="compression cannot change"
+	// +optional
+	Compression Compression `json:"compression,omitempty"`
+
+	// +kubebuilder:default=512
+	// +kubebuilder:validation:Enum=512;4096
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="sectorSize cannot change"
+	// +optional
+	SectorSize int32 `json:"sectorSize,omitempty"`
+
+	// The PersistentVolumeClaim that the volume was made for. Engines store it with the data.
+	// +optional
+	Claim ClaimReference `json:"claim,omitzero"`
+
+	// The highest epoch that any attachment has had. One up to this that is not listed is fenced.
+	// +kubebuilder:default=0
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:XValidation:rule="self >= oldSelf",message="attachEpoch cannot fall"
+	// +optional
+	AttachEpoch int64 `json:"attachEpoch"`
+
+	// The hosts that may connect.
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, b.host == a.host))",message="a host has at most one attachment"
+	// +listType=map
+	// +listMapKey=epoch
+	// +optional
+	Attachments []Attachment `json:"attachments,omitempty"`
+
+	// The order to free the volume's data, which cannot be taken back. The operator removes the
+	// object when every node has done so. Deleting the object without this frees nothing.
+	// +optional
+	DeleteData bool `json:"deleteData,omitempty"`
+}
+
+// ClaimReference names a PersistentVolumeClaim.
+type ClaimReference struct {
+	// +kubebuilder:validation:MaxLength=63
+	// +optional
+	Namespace string `json:"namespace,omitempty"`
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	Name string `json:"name,omitempty"`
+}
+
+// Attachment admits one host to a volume.
+//
+// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="an attachment cannot change; remove it and add one with a new epoch"
+type Attachment struct {
+	// +kubebuilder:validation:Minimum=1
+	Epoch int64 `json:"epoch"`
+
+	// The host's name: for a pod, its node's.
+	Host NodeName `json:"host"`
+
+	// +kubebuilder:validation:Pattern=`^nqn\.[!-~]+$`
+	// +kubebuilder:validation:MaxLength=223
+	HostNQN string `json:"hostNQN"`
+
+	// The subsystem's NQN: one for each volume and host.
+	// +kubebuilder:validation:Pattern=`^nqn\.[!-~]+$`
+	// +kubebuilder:validation:MaxLength=223
+	NQN string `json:"nqn"`
+
+	// The storage nodes that export the subsystem, in order.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MaxLength=253
+	// +listType=atomic
+	Gateways []string `json:"gateways"`
+
+	// Every gateway serves I/O. Otherwise only the first does, and the others stand by.
+	// +optional
+	AnyPath bool `json:"anyPath,omitempty"`
+}
+
+// VolumeStatus is folded by the operator from the nodes' reports.
+type VolumeStatus struct {
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Ready is true once a storage node has stored the volume.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// The id of the cluster that holds the data. A later cluster of the same name ignores the volume.
+	// +optional
+	ClusterID string `json:"clusterID,omitempty"`
+
+	// On every storage node, no write can still land from an attachment that this generation, or an
+	// earlier one, removed.
+	// +optional
+	FencedGeneration int64 `json:"fencedGeneration,omitempty"`
+
+	// +listType=map
+	// +listMapKey=epoch
+	// +optional
+	Attachments []AttachmentStatus `json:"attachments,omitempty"`
+}
+
+// AttachmentStatus says where a host can connect.
+type AttachmentStatus struct {
+	Epoch int64    `json:"epoch"`
+	Host  NodeName `json:"host"`
+
+	// A gateway that serves I/O exports the subsystem.
+	Ready bool `json:"ready"`
+
+	// Every gateway, up or not, in the spec's order.
+	// +listType=atomic
+	// +optional
+	Paths []Path `json:"paths,omitempty"`
+}
+
+// Path is one gateway of an attachment.
+type Path struct {
+	Node NodeName `json:"node"`
+	// Empty for a node that is not in the shard map.
+	// +optional
+	Address string `json:"address,omitempty"`
+	// +optional
+	Port int32 `json:"port,omitempty"`
+	// The gateway has stored the attachment, and admits the host whenever it runs.
+	Exported bool `json:"exported"`
+}
+
+// Volume is a thin block device.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,categories=orlop
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Namespace",type=string,JSONPath=`.spec.claim.namespace`
+// +kubebuilder:printcolumn:name="Claim",type=string,JSONPath=`.spec.claim.name`
+// +kubebuilder:printcolumn:name="Bytes",type=integer,JSONPath=`.spec.sizeBytes`
+// +kubebuilder:printcolumn:name="Copies",type=integer,JSONPath=`.spec.replicationFactor`
+// +kubebuilder:printcolumn:name="Host",type=string,JSONPath=`.spec.attachments[*].host`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
+type Volume struct {
+	metav1.TypeMeta `json:",inline"`
+	// +optional
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	Spec VolumeSpec `json:"spec"`
+	// +optional
+	Status VolumeStatus `json:"status,omitzero"`
+}
+
+// VolumeList is a list of Volumes.
+//
+// +kubebuilder:object:root=true
+type VolumeList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+	Items           []Volume `json:"items"`
+}

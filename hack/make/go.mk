@@ -1,0 +1,47 @@
+# Builds, lints and unit-tests all Go packages, and generates the API's and the socket's code.
+export CGO_ENABLED := 0
+
+GO_PROGRAMS := orlop-operator:operator orlop-agent:node-agent orlop-csi:csi-driver
+GO_GENERATED := api/v1alpha1/zz_generated.deepcopy.go config/crd/bases node-agent/enginepb \
+	config/rbac/operator config/rbac/agent
+
+# $(call generate-go,DIR) writes the generated files under DIR.
+define generate-go
+	go tool controller-gen object crd paths=./api/... \
+		output:object:dir=$(1)/api/v1alpha1 output:crd:dir=$(1)/config/crd/bases
+	go tool controller-gen rbac:roleName=orlop-operator paths=./operator/... output:rbac:dir=$(1)/config/rbac/operator
+	go tool controller-gen rbac:roleName=orlop-agent paths=./node-agent/internal/... output:rbac:dir=$(1)/config/rbac/agent
+	protoc --plugin=protoc-gen-go="$$(go tool -n protoc-gen-go)" --go_out=$(1) --go_opt=module=orlop.io/orlop \
+		-I node-agent/proto engine.proto
+endef
+
+.PHONY: build-go generate-go lint-go lint-generated-go test-go protoc
+build: build-go
+generate: generate-go
+lint: lint-go lint-generated-go
+test-unit: test-go
+
+build-go: ## Build the Go programs
+	for program in $(GO_PROGRAMS); do go build -o "bin/$${program%:*}" "./$${program#*:}/cmd"; done
+
+protoc:
+	@source hack/setup/common.sh && apt_install protobuf-compiler
+
+generate-go: protoc
+	$(call generate-go,.)
+
+lint-generated-go: CHECK := $(ORLOP_CACHE)/generated-go
+lint-generated-go: protoc
+	rm -rf $(CHECK) && mkdir -p $(CHECK)
+	$(call generate-go,$(CHECK))
+	@for path in $(GO_GENERATED); do \
+		diff -ru -I '^//.*protoc  ' "$$path" "$(CHECK)/$$path" || { echo "$$path is out of date. Run: make generate" >&2; exit 1; }; \
+	done
+
+lint-go: kube-tools
+	$(KUBE_BIN)/golangci-lint run
+
+# The tests put real signatures on files, and run against the real API server.
+test-go: kube-tools ## Run the Go unit and envtest suites
+	@source hack/setup/common.sh && apt_install util-linux e2fsprogs fdisk
+	KUBEBUILDER_ASSETS=$(KUBE_BIN) PATH="$$PATH:/usr/sbin:/sbin" go test $$(go list ./... | grep -v /e2e/)

@@ -1,0 +1,101 @@
+// Package engineclient calls an engine over its Unix socket.
+package engineclient
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"google.golang.org/protobuf/encoding/protodelim"
+
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+const maxMessageBytes = 16 << 20
+
+// Client is safe for concurrent use. Each call has its own connection, so a slow call delays no
+// other and an engine's restart needs no handling.
+type Client struct {
+	socket string
+}
+
+// New returns a client for the engine at this socket, which need not run yet.
+func New(socket string) *Client { return &Client{socket: socket} }
+
+// RefusedError is an engine's answer that it will not do what was asked. Any other error from a
+// Client means that no answer came.
+type RefusedError struct {
+	Message string
+}
+
+func (e *RefusedError) Error() string { return e.Message }
+
+// Probe reads a drive's label. It is nil when the drive is not Orlop's.
+func (c *Client) Probe(ctx context.Context, path string) (*enginepb.DriveLabel, error) {
+	response, err := c.call(ctx, &enginepb.Request{Call: &enginepb.Request_Probe{Probe: &enginepb.Probe{Path: path}}})
+	if err != nil {
+		return nil, err
+	}
+	if response.GetProbed() == nil {
+		return nil, errors.New("the engine did not answer a probe with its result")
+	}
+	return response.GetProbed().GetLabel(), nil
+}
+
+// Open starts opening or making the store. Later statuses say how it went.
+func (c *Client) Open(ctx context.Context, open *enginepb.Open) (*enginepb.Status, error) {
+	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Open{Open: open}})
+}
+
+// Apply merges into the engine's catalog.
+func (c *Client) Apply(ctx context.Context, catalog *enginepb.Catalog) (*enginepb.Status, error) {
+	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Apply{Apply: catalog}})
+}
+
+// Status reports on the engine.
+func (c *Client) Status(ctx context.Context) (*enginepb.Status, error) {
+	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Status{Status: &enginepb.GetStatus{}}})
+}
+
+// Destage starts destaging the whole write log. BacklogBytes reaches zero when that is done.
+func (c *Client) Destage(ctx context.Context) (*enginepb.Status, error) {
+	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Destage{Destage: &enginepb.Destage{}}})
+}
+
+func (c *Client) status(ctx context.Context, request *enginepb.Request) (*enginepb.Status, error) {
+	response, err := c.call(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	if response.GetStatus() == nil {
+		return nil, errors.New("the engine did not answer with its status")
+	}
+	return response.GetStatus(), nil
+}
+
+func (c *Client) call(ctx context.Context, request *enginepb.Request) (*enginepb.Response, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.socket)
+	if err != nil {
+		return nil, err
+	}
+	hangUp := func() { _ = conn.Close() }
+	defer hangUp()
+	defer context.AfterFunc(ctx, hangUp)()
+
+	response := &enginepb.Response{}
+	if _, err = protodelim.MarshalTo(conn, request); err == nil {
+		err = protodelim.UnmarshalOptions{MaxSize: maxMessageBytes}.UnmarshalFrom(bufio.NewReader(conn), response)
+	}
+	if err != nil {
+		if ctx.Err() != nil {
+			err = ctx.Err()
+		}
+		return nil, fmt.Errorf("no answer on %s: %w", c.socket, err)
+	}
+	if refusal, ok := response.GetResult().(*enginepb.Response_Error); ok {
+		return nil, &RefusedError{Message: refusal.Error}
+	}
+	return response, nil
+}
