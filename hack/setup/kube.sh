@@ -7,7 +7,7 @@ set -euo pipefail
 kubernetes=1.34.3
 helm=4.2
 dir=$ORLOP_CACHE/kube
-kubernetes_programs=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
+kubernetes_programs=(kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl)
 
 installed() {
   local program

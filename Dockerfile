@@ -1,0 +1,31 @@
+# One image holds the operator, the node agent, the engine and the CSI driver.
+FROM docker.io/library/golang:1.26-bookworm AS go
+
+FROM docker.io/library/rust:1.95-bookworm AS compile
+COPY --from=go /usr/local/go /usr/local/go
+ENV PATH=/usr/local/go/bin:$PATH
+WORKDIR /src
+# SPDK has a layer of its own, because it takes minutes and seldom changes.
+COPY hack/setup/common.sh hack/setup/spdk.sh hack/setup/
+RUN hack/setup/spdk.sh
+COPY . .
+RUN make image-programs
+
+# To use programs that are already built: --build-context programs=bin/image
+FROM scratch AS programs
+COPY --from=compile /src/bin/image/ /
+
+FROM docker.io/library/debian:12-slim
+# The engine needs the libraries and openssl.cnf. The CSI driver runs the other programs.
+RUN apt-get update && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+      libgcc-s1 liblz4-1 libnuma1 libssl3 libuuid1 openssl \
+      e2fsprogs kmod mount util-linux xfsprogs && \
+    rm -rf /var/lib/apt/lists/*
+COPY --from=programs orlop-operator /usr/local/bin/
+COPY --from=programs orlop-csi /usr/local/bin/
+COPY --from=programs orlop-agent /usr/local/bin/
+COPY --from=programs orlop-engine /usr/local/bin/
+LABEL org.opencontainers.image.title="Orlop" \
+      org.opencontainers.image.description="Hyperconverged block storage for Kubernetes" \
+      org.opencontainers.image.licenses="Apache-2.0"

@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Shared by the suites' scripts. The test runner sets NAMESPACE, and hack/lab sets ORLOP_ROOT and ORLOP_LAB_DIR.
+set -euo pipefail
+shopt -s inherit_errexit
+
+fail() {
+  echo "FAILED: $*" >&2
+  exit 1
+}
+
+lab() { "$ORLOP_ROOT/hack/lab" "$@"; }
+
+# kubectl, in the suite's namespace.
+k() { kubectl --namespace "$NAMESPACE" "$@"; }
+
+# eventually WHAT COMMAND...
+eventually() {
+  local what=$1 deadline=$((SECONDS + 600))
+  shift
+  until "$@"; do
+    ((SECONDS < deadline)) || fail "waited ten minutes for $what"
+    sleep 3
+  done
+}
+
+# in_phase POD PHASE: ends the test at once if the pod has failed.
+in_phase() {
+  local phase
+  phase=$(k get pod "$1" -o 'jsonpath={.status.phase}')
+  if [ "$phase" = Failed ]; then
+    k logs "$1" --all-containers --ignore-errors --tail 200 >&2
+    fail "pod $1 failed"
+  fi
+  [ "$phase" = "$2" ]
+}
+
+# says PATTERN COMMAND...: prints the lines of the command's output that match.
+says() { grep -E "$1" <<<"$("${@:2}")"; }

@@ -1,0 +1,6 @@
+# The restarted containers must be able to take apart what the old ones set up.
+apiVersion: kuttl.dev/v1beta1
+kind: TestStep
+delete:
+  - {apiVersion: v1, kind: Pod, name: load}
+  - {apiVersion: v1, kind: PersistentVolumeClaim, name: data}

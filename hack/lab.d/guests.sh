@@ -1,0 +1,69 @@
+# shellcheck shell=bash disable=SC2154 # common.sh and images.sh set the variables
+# The lab's nodes: QEMU guests with emulated NVMe drives.
+
+# Each guest has these drives, with serial numbers such as cache-1.
+declare -A drive_sizes=([cache]=512M [capacity]=2G [spare]=256M)
+
+sector_size() { if [ "$1" = node-2 ]; then echo 4096; else echo 512; fi; }
+
+create_disks() {
+  local node=$1 drive
+  mkdir "$lab/$node"
+  qemu-img create -q -f qcow2 -F raw -b "$guest/root.img" "$lab/$node/root.qcow2"
+  qemu-img create -q -f qcow2 -F raw -b "$lab/images.img" "$lab/$node/images.qcow2"
+  ln -s "$guest"/tree/boot/{vmlinuz,initrd} "$lab/$node/"
+  for drive in "${!drive_sizes[@]}"; do truncate -s "${drive_sizes[$drive]}" "$lab/$node/$drive.img"; done
+  if [ "$node" = node-3 ]; then
+    printf 'label: gpt\nsize=64MiB\nsize=+\n' | sfdisk --quiet "$lab/$node/capacity.img" >/dev/null
+  fi
+}
+
+power_on() {
+  local node=$1 number=${1#node-} dir=$lab/$1 drive sector arguments
+  ! running "$node" || return 0
+  sector=$(sector_size "$node")
+  if [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
+    arguments=(-accel kvm -cpu host)
+  else
+    # Newer models offer wide vectors and string instructions, which are slower when emulated.
+    arguments=(-accel tcg -cpu Westmere)
+  fi
+  for drive in cache capacity spare; do
+    arguments+=(-drive "if=none,id=$drive,format=raw,cache=unsafe,discard=unmap,file=$dir/$drive.img"
+      -device "nvme,drive=$drive,serial=$drive-$number,logical_block_size=$sector,physical_block_size=$sector")
+  done
+  # The host's page cache outlives a guest's power, so the host need not flush it.
+  spawn "$node" qemu-system-x86_64 -nodefaults -display none -machine q35,sata=off,smbus=off -smp 1 -m 2048 \
+    "${arguments[@]}" -uuid "00000000-0000-4000-8000-00000000000$number" -serial stdio \
+    -kernel "$dir/vmlinuz" -initrd "$dir/initrd" \
+    -append "console=ttyS0 quiet loglevel=5 mitigations=off init_on_alloc=0 nowatchdog no_timer_check net.ifnames=0 \
+      cryptomgr.notests apparmor=0 selinux=0 audit=0 systemd.hostname=$node systemd.machine_id=$(printf %032d "$number") \
+      systemd.default_timeout_start_sec=600" \
+    -drive "if=virtio,cache=unsafe,file=$dir/root.qcow2" -drive "if=virtio,cache=unsafe,file=$dir/images.qcow2" \
+    -virtfs "local,path=$lab/share,mount_tag=lab,security_model=none,readonly=on" -device virtio-rng-pci \
+    -netdev "tap,id=net,ifname=$node,script=no,downscript=no" \
+    -device "virtio-net-pci,netdev=net,romfile=,mac=52:54:00:77:00:1$number"
+}
+
+# guest_run NODE [COMMAND...]: the words reach the guest as they are.
+guest_run() {
+  local node=$1
+  shift
+  in_lab ssh -F none -i "$lab/ssh" -o BatchMode=yes -o LogLevel=ERROR -o ConnectTimeout=60 -o ServerAliveInterval=60 \
+    -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o IdentityAgent=none \
+    "root@$(node_address "$node")" ${1+"PATH=/usr/sbin:\$PATH ${*@Q}"}
+}
+
+# The boot id tells a kubelet that has come back from the status that it left behind.
+node_is_ready() {
+  [ "$(in_lab kubectl get node "$1" \
+    -o 'jsonpath={.status.nodeInfo.bootID} {.status.conditions[?(@.type=="Ready")].status}')" = "$2 True" ]
+}
+
+booted_or_dead() { ! running "$1" || guest_run "$1" true; }
+
+wait_for_node() {
+  wait_for 600 "$1 to boot. Its console is in $lab/logs/$1.log" booted_or_dead "$1"
+  running "$1" || die "$1 has stopped: $(tail -n 5 "$lab/logs/$1.log")"
+  wait_for 600 "$1 to be Ready" node_is_ready "$1" "$(guest_run "$1" cat /proc/sys/kernel/random/boot_id)"
+}

@@ -1,0 +1,110 @@
+# shellcheck shell=bash disable=SC2154 # the lab's other files set the variables
+# Starting, inspecting and stopping a lab.
+
+is_up() { running kube-apiserver; }
+
+# From here on, a failure or an interrupt takes the lab down again.
+up() {
+  trap clean_up_failure EXIT
+  trap 'exit 130' HUP INT TERM
+  apt_install buildah debootstrap e2fsprogs fdisk iproute2 jq openssh-client openssl qemu-system-x86 qemu-utils
+  "$ORLOP_ROOT/hack/setup/kube.sh" >/dev/null
+  down
+  rm -rf "$lab"
+  mkdir -p "$lab/logs" "$lab/share"
+  chmod 700 "$lab"
+
+  {
+    flock 7
+    build_debian
+    build_guest
+    build_support_images
+    build_orlop_image
+    build_image_disk "$debian_image" "$pause_image" "$provisioner_image" "$test_image" "$orlop_image"
+  } 7>"$ORLOP_CACHE/images.lock"
+
+  say "Starting the control plane and ${#nodes[@]} guests"
+  create_network
+  create_credentials
+  for_each_node create_disks
+  for_each_node power_on
+  start_control_plane
+  for_each_node wait_for_node
+  say "The nodes are Ready"
+}
+
+# Keeps the logs.
+down() {
+  local name
+  for name in "${nodes[@]}" "${control_plane[@]}"; do stop "$name"; done
+  [ ! -e "/run/netns/$netns" ] || ip netns delete "$netns"
+  [ ! -d "$lab" ] || find "$lab" -mindepth 1 -maxdepth 1 ! -name logs -exec rm -rf {} +
+}
+
+clean_up_failure() {
+  local result=$?
+  ((result != 0)) || return 0
+  jobs -p | xargs -r kill 2>/dev/null || true
+  # Above 128 is a signal: the user wants to stop, not to read.
+  if ((result < 128)) && is_up; then diagnose 2>&1 | tee "$lab/logs/diagnosis.log" >&2 || true; fi
+  down
+  say "Stopped the lab after a failure. Its logs are in $lab/logs."
+}
+
+status() {
+  local name
+  for name in "${control_plane[@]}" "${nodes[@]}"; do
+    printf '%-24s %s\n' "$name" "$(running "$name" && echo running || echo stopped)"
+  done
+  echo
+  in_lab kubectl get nodes,pods --all-namespaces -o wide
+}
+
+diagnose() {
+  local node pod kubectl=(in_lab kubectl --request-timeout 30s)
+  status || true
+  "${kubectl[@]}" get storageclusters,storagenodes,drives,volumes.orlop.io,volumeattachments,pvc --all-namespaces || true
+  say "Warnings"
+  "${kubectl[@]}" events --all-namespaces --types Warning | tail -n 30 || true
+  for pod in $("${kubectl[@]}" get pods -n orlop-system -o name); do
+    say "$pod"
+    "${kubectl[@]}" logs -n orlop-system "$pod" --all-containers --prefix --tail 15 || true
+    "${kubectl[@]}" logs -n orlop-system "$pod" --all-containers --prefix --tail 15 --previous --ignore-errors 2>/dev/null |
+      grep -v 'not found$' || true
+  done
+  for node in "${nodes[@]}"; do
+    say "$node: console and journal"
+    tail -n 15 "$lab/logs/$node.log" || true
+    ! running "$node" || guest_run "$node" journalctl -q -n 15 -u kubelet -u containerd -u lab-node </dev/null || true
+  done
+}
+
+install_orlop() {
+  in_lab "$ORLOP_ROOT/hack/demo/install" "$lab_source/storagecluster.yaml"
+}
+
+reload() {
+  {
+    flock 7
+    build_orlop_image
+    say "Importing it into the guests"
+    import_orlop_image
+  } 7>"$ORLOP_CACHE/images.lock"
+  in_lab kubectl delete pods --all -n orlop-system
+}
+
+demo() {
+  is_up || up
+  install_orlop
+  in_lab "$ORLOP_ROOT/hack/demo/show"
+  local prefix=
+  [ "$lab_name" = demo ] || prefix="ORLOP_LAB=$lab_name "
+  cat <<TEXT
+
+The cluster is still running, in a network of its own.
+
+  ${prefix}hack/lab kubectl get storageclusters,drives,pvc,pods
+  ${prefix}hack/lab shell    # a shell in which kubectl and helm reach it
+  ${prefix}hack/lab down     # stop it and delete its data
+TEXT
+}

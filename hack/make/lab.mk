@@ -1,0 +1,34 @@
+IMAGE_PROGRAMS := orlop-operator orlop-agent orlop-csi orlop-engine
+
+.PHONY: image-programs lab-tools chainsaw lab lab-reload demo kind e2e
+
+# What the Dockerfile copies into the image. Symbols stay, for backtraces.
+image-programs: build-go bin/orlop-engine
+	@mkdir -p bin/image
+	@for program in $(IMAGE_PROGRAMS); do objcopy --strip-debug bin/$$program bin/image/$$program; done
+
+# hack/lab runs as root, so these are built beforehand, with the user's Go cache.
+lab-tools: kube-tools
+	@hack/setup/gotool.sh csi-provisioner >/dev/null
+	@hack/setup/gotool.sh csi-sanity >/dev/null
+
+chainsaw:
+	@hack/setup/gotool.sh chainsaw >/dev/null
+
+demo: image-programs lab-tools ## Start the lab, install Orlop and show a pod's data
+	@hack/lab demo
+
+kind: kube-tools ## Do the same as demo on kind, with Docker
+	@hack/kind
+
+lab: image-programs lab-tools ## Start the lab, without Orlop
+	@hack/lab up
+
+lab-reload: image-programs ## Rebuild the image and restart Orlop in the running lab
+	@hack/lab reload
+
+test-lab: image-programs lab-tools chainsaw ## Run the kuttl suite that goes from install to a pod's data
+	ORLOP_LAB=test hack/lab test install
+
+e2e: image-programs lab-tools chainsaw ## Run all the kuttl suites
+	ORLOP_LAB=test hack/lab test
