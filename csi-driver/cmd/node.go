@@ -1,0 +1,41 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	"orlop.io/orlop/csi-driver/internal/mounts"
+	"orlop.io/orlop/csi-driver/internal/node"
+	"orlop.io/orlop/csi-driver/internal/nvme"
+)
+
+func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
+	initiator := &nvme.Initiator{Sys: "/sys", Dev: "/dev"}
+	name := flags.String("node-name", "", "The name of this Kubernetes node. Required.")
+	kubeletDir := flags.String("kubelet-dir", "/var/lib/kubelet", "Kubelet's root folder, at the same path as on the node.")
+	flags.IntVar(&initiator.KeepAliveSeconds, "keep-alive-seconds", 5, "How long a gateway may be silent before its path is reset.")
+
+	return func(ctx context.Context) error {
+		if *name == "" {
+			return errors.New("--node-name is required")
+		}
+		if initiator.KeepAliveSeconds < 1 {
+			return errors.New("--keep-alive-seconds must be at least 1")
+		}
+		_, api, err := connectAPI()
+		if err != nil {
+			return err
+		}
+		// The plugin runs on: each stage tries again, and puts the reason into the pod's events.
+		if err := initiator.Prepare(ctx); err != nil {
+			logr.FromContextOrDiscard(ctx).Error(err, "Pods on this node cannot use Orlop volumes", "node", *name)
+		}
+		service := &node.Service{Name: *name, API: api, Initiator: initiator, Mounts: mounts.New(), Patience: time.Minute}
+		go service.TendPaths(ctx)
+		return node.Serve(ctx, *kubeletDir, service)
+	}
+}

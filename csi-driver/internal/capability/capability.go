@@ -1,0 +1,42 @@
+// Package capability decides which ways of using a volume Orlop supports.
+package capability
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"orlop.io/orlop/csi-driver/internal/filesystem"
+)
+
+// Check says why a capability is not supported.
+func Check(capability *csi.VolumeCapability) error {
+	if capability.GetBlock() == nil && capability.GetMount() == nil {
+		return errors.New("the request has no volume capability that says block or mount")
+	}
+	switch mode := capability.GetAccessMode().GetMode(); mode {
+	case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY:
+	default:
+		return fmt.Errorf("access mode %s is not supported: a volume serves one node at a time. Use ReadWriteOnce", mode)
+	}
+	if name := capability.GetMount().GetFsType(); name != "" && !filesystem.Type(name).Supported() {
+		return fmt.Errorf("filesystem %q is not supported. Set csi.storage.k8s.io/fstype to ext4 or xfs", name)
+	}
+	return nil
+}
+
+// CheckAll says why one of the capabilities is not supported.
+func CheckAll(capabilities []*csi.VolumeCapability) error {
+	for _, capability := range capabilities {
+		if err := Check(capability); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ReadOnly says whether the capability forbids writes.
+func ReadOnly(capability *csi.VolumeCapability) bool {
+	return capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY
+}

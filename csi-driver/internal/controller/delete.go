@@ -1,0 +1,48 @@
+package controller
+
+import (
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"orlop.io/orlop/csi-driver/internal/server"
+	"orlop.io/orlop/csi-driver/internal/volumes"
+)
+
+// DeleteVolume orders a volume's data freed. The operator removes the object when every node has
+// freed it, and that ends the wait.
+func (s *Service) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+	if err := server.Require("volume id", request.GetVolumeId()); err != nil {
+		return nil, err
+	}
+	ordered := false
+	err := s.drive(ctx, request.GetVolumeId(), func(ctx context.Context) (string, error) {
+		const purge = "every storage node to free its data"
+		volume, err := volumes.Get(ctx, s.API, request.GetVolumeId())
+		switch {
+		case status.Code(err) == codes.NotFound:
+			return "", nil
+		case err != nil:
+			return "", err
+		case volume.Spec.DeleteData:
+			ordered = true
+			return purge, nil
+		case ordered:
+			// The order cannot be taken back, so this is a new volume with the old one's name.
+			return "", nil
+		case len(volume.Spec.Attachments) > 0:
+			return "", status.Errorf(codes.FailedPrecondition, "Volume %q is attached to node %q. Stop the pod that uses it first",
+				volume.Name, volume.Spec.Attachments[0].Host)
+		}
+		volume.Spec.DeleteData = true
+		err = s.API.Update(ctx, volume)
+		ordered = err == nil
+		return purge, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &csi.DeleteVolumeResponse{}, nil
+}

@@ -1,0 +1,171 @@
+package controller
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/csi-driver/internal/capability"
+	"orlop.io/orlop/csi-driver/internal/content"
+	"orlop.io/orlop/csi-driver/internal/nqn"
+	"orlop.io/orlop/csi-driver/internal/server"
+	"orlop.io/orlop/csi-driver/internal/volumes"
+)
+
+const awaitFence = "every storage node to fence the host that was detached"
+
+// ControllerPublishVolume admits a node to a volume, and returns when a gateway serves it.
+func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+	host := request.GetNodeId()
+	if err := server.Require("volume id", request.GetVolumeId()); err != nil {
+		return nil, err
+	}
+	if err := server.Require("node id", host); err != nil {
+		return nil, err
+	}
+	if err := capability.Check(request.GetVolumeCapability()); err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+
+	response := &csi.ControllerPublishVolumeResponse{}
+	err := s.drive(ctx, request.GetVolumeId(), func(ctx context.Context) (string, error) {
+		volume, err := volumes.Get(ctx, s.API, request.GetVolumeId())
+		if err != nil {
+			return "", err
+		}
+		attachment, state := volumes.Attachment(volume, host)
+		switch {
+		case attachment == nil:
+			return s.attach(ctx, volume, host, request.GetVolumeCapability().GetBlock() != nil)
+		case !state.Ready:
+			return fmt.Sprintf("storage node %q to export it", attachment.Gateways[0]), nil
+		}
+		response.PublishContext, err = publishContext(attachment, state.Paths)
+		return "", err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return response, nil
+}
+
+func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host string, raw bool) (string, error) {
+	if err := s.checkHost(ctx, host); err != nil {
+		return "", err
+	}
+	switch {
+	case volume.Spec.DeleteData:
+		return "", status.Errorf(codes.NotFound, "Volume %q is being deleted", volume.Name)
+	case len(volume.Spec.Attachments) > 0:
+		return "", status.Errorf(codes.FailedPrecondition, "Volume %q is attached to node %q, and serves one node at a time. Stop the pod there first",
+			volume.Name, volume.Spec.Attachments[0].Host)
+	case !fenced(volume):
+		return awaitFence, nil
+	}
+	cluster, err := s.formedCluster(ctx)
+	if err != nil {
+		return "", err
+	}
+	if cluster.Name != volume.Spec.Cluster || volume.Status.ClusterID != "" && volume.Status.ClusterID != cluster.Status.ID {
+		return "", status.Errorf(codes.FailedPrecondition, "Volume %q is on the drives of StorageCluster %q (id %s), but the one that runs is %q (id %s). Bring the first one back",
+			volume.Name, volume.Spec.Cluster, volume.Status.ClusterID, cluster.Name, cluster.Status.ID)
+	}
+	if !slices.ContainsFunc(cluster.Status.Nodes, func(node v1alpha1.ClusterNode) bool { return node.Up }) {
+		return "a storage node to come up", nil
+	}
+
+	volume.Spec.AttachEpoch++
+	attachment := v1alpha1.Attachment{
+		Epoch:    volume.Spec.AttachEpoch,
+		Host:     host,
+		HostNQN:  nqn.Host(host),
+		NQN:      nqn.Subsystem(volume.Name, string(volume.Spec.ID), volume.Spec.AttachEpoch),
+		Gateways: chooseGateways(cluster.Status.Nodes, volume.Spec.ID, host),
+	}
+	if host == s.TestHost {
+		attachment.Gateways, attachment.AnyPath = slices.Sorted(slices.Values(names(cluster.Status.Nodes))), true
+	}
+	volume.Spec.Attachments = append(volume.Spec.Attachments, attachment)
+	if raw {
+		metav1.SetMetaDataAnnotation(&volume.ObjectMeta, content.Annotation, string(content.Used))
+	}
+	return "a storage node to export it", s.API.Update(ctx, volume)
+}
+
+func (s *Service) checkHost(ctx context.Context, host string) error {
+	if host == s.TestHost {
+		return nil
+	}
+	if len(validation.IsDNS1123Subdomain(host)) == 0 {
+		node := &metav1.PartialObjectMetadata{}
+		node.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Node"))
+		if err := s.API.Get(ctx, client.ObjectKey{Name: host}, node); !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	return status.Errorf(codes.NotFound, "Node %q does not exist", host)
+}
+
+func publishContext(attachment *v1alpha1.Attachment, paths []v1alpha1.Path) (map[string]string, error) {
+	type gateway struct {
+		Node    string `json:"node"`
+		Address string `json:"address"`
+		Port    int32  `json:"port"`
+	}
+	gateways := make([]gateway, len(paths))
+	for i, path := range paths {
+		gateways[i] = gateway{Node: path.Node, Address: path.Address, Port: path.Port}
+	}
+	encoded, err := json.Marshal(gateways)
+	return map[string]string{
+		volumes.ContextNQN:     attachment.NQN,
+		volumes.ContextHostNQN: attachment.HostNQN,
+		volumes.ContextPaths:   string(encoded),
+	}, err
+}
+
+// ControllerUnpublishVolume detaches a node, or all nodes if none is named. It asks nothing of the
+// node, which may still be writing, and returns when none of its writes can land any more.
+func (s *Service) ControllerUnpublishVolume(ctx context.Context, request *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+	if err := server.Require("volume id", request.GetVolumeId()); err != nil {
+		return nil, err
+	}
+	leaves := func(a v1alpha1.Attachment) bool { return request.GetNodeId() == "" || a.Host == request.GetNodeId() }
+	err := s.drive(ctx, request.GetVolumeId(), func(ctx context.Context) (string, error) {
+		volume, err := volumes.Get(ctx, s.API, request.GetVolumeId())
+		switch {
+		case status.Code(err) == codes.NotFound:
+			return "", nil
+		case err != nil:
+			return "", err
+		case slices.ContainsFunc(volume.Spec.Attachments, leaves):
+			volume.Spec.Attachments = slices.DeleteFunc(volume.Spec.Attachments, leaves)
+			return awaitFence, s.API.Update(ctx, volume)
+		case len(volume.Spec.Attachments) > 0 || fenced(volume):
+			// Another host is attached only after the fence.
+			return "", nil
+		default:
+			return awaitFence, nil
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &csi.ControllerUnpublishVolumeResponse{}, nil
+}
+
+// fenced says that no write of a removed attachment can still land.
+func fenced(volume *v1alpha1.Volume) bool {
+	return volume.Spec.AttachEpoch == 0 || volume.Status.FencedGeneration >= volume.Generation
+}

@@ -1,0 +1,143 @@
+// Package controller is the CSI controller service. It writes orders into Volume objects, and waits
+// until their status says that the engines have carried them out.
+package controller
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/csi-driver/internal/capability"
+	"orlop.io/orlop/csi-driver/internal/server"
+	"orlop.io/orlop/csi-driver/internal/volumes"
+)
+
+const longestWait = time.Minute
+
+// Service answers the controller's calls. Several may run at once, because each change is a
+// compare-and-swap on the Volume.
+type Service struct {
+	csi.UnimplementedControllerServer
+
+	// API must read from the API server, not from a cache.
+	API client.Client
+	// TestHost, if set, is a node id that needs no Node, and that every storage node serves.
+	TestHost string
+
+	locks server.Locks
+}
+
+// ControllerGetCapabilities lists the optional calls that are served.
+func (*Service) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	response := &csi.ControllerGetCapabilitiesResponse{}
+	for _, call := range []csi.ControllerServiceCapability_RPC_Type{
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
+		csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME,
+	} {
+		response.Capabilities = append(response.Capabilities, &csi.ControllerServiceCapability{
+			Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: call}},
+		})
+	}
+	return response, nil
+}
+
+// ValidateVolumeCapabilities confirms the capabilities and parameters that fit a volume.
+func (s *Service) ValidateVolumeCapabilities(ctx context.Context, request *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+	if err := server.Require("volume id", request.GetVolumeId()); err != nil {
+		return nil, err
+	}
+	if len(request.GetVolumeCapabilities()) == 0 {
+		return nil, status.Error(codes.InvalidArgument, "the request has no volume capabilities")
+	}
+	volume, err := volumes.Get(ctx, s.API, request.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	if reason := misfit(volume, request); reason != "" {
+		return &csi.ValidateVolumeCapabilitiesResponse{Message: reason}, nil
+	}
+	return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
+		VolumeCapabilities: request.GetVolumeCapabilities(),
+		VolumeContext:      request.GetVolumeContext(),
+		Parameters:         request.GetParameters(),
+	}}, nil
+}
+
+func misfit(volume *v1alpha1.Volume, request *csi.ValidateVolumeCapabilitiesRequest) string {
+	if err := capability.CheckAll(request.GetVolumeCapabilities()); err != nil {
+		return err.Error()
+	}
+	wanted, err := parseParameters(request.GetParameters())
+	if err != nil {
+		return err.Error()
+	}
+	if _, asked := request.GetParameters()[compressionKey]; asked && wanted.compression != volume.Spec.Compression {
+		return fmt.Sprintf("Volume %q has compression %s", volume.Name, volume.Spec.Compression)
+	}
+	return ""
+}
+
+// A step reads a Volume, moves it on if it can, and says what is still awaited, or "" for nothing.
+type step func(ctx context.Context) (awaited string, err error)
+
+// drive locks a volume and repeats a step until it awaits nothing. It gives up shortly before the
+// caller does, so that the caller learns what was awaited.
+func (s *Service) drive(ctx context.Context, volume string, step step) error {
+	release, err := s.locks.Take(volume)
+	if err != nil {
+		return err
+	}
+	defer release()
+
+	patience := longestWait
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = min(patience, time.Until(deadline)*9/10)
+	}
+	giveUp := time.After(patience)
+	for pause := 10 * time.Millisecond; ; pause = min(pause*3/2, time.Second) {
+		awaited, err := step(ctx)
+		if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+			awaited = "another writer of the object"
+		} else if err != nil || awaited == "" {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-giveUp:
+			return status.Errorf(codes.Unavailable, "Volume %q: still waiting for %s. `kubectl get storagenodes` shows the nodes' state", volume, awaited)
+		case <-ctx.Done():
+			return status.FromContextError(ctx.Err()).Err()
+		}
+	}
+}
+
+// formedCluster finds the one StorageCluster that has a shard map.
+func (s *Service) formedCluster(ctx context.Context) (*v1alpha1.StorageCluster, error) {
+	var clusters v1alpha1.StorageClusterList
+	if err := s.API.List(ctx, &clusters); err != nil {
+		return nil, fmt.Errorf("cannot list StorageClusters: %w", err)
+	}
+	reason := "there is no StorageCluster. Apply one that selects the drives to use"
+	for i := range clusters.Items {
+		cluster := &clusters.Items[i]
+		if cluster.Status.ShardMap != "" {
+			return cluster, nil
+		}
+		// A cluster without an id only stands aside for another.
+		if i == 0 || cluster.Status.ID != "" {
+			reason = fmt.Sprintf("StorageCluster %q has not formed yet", cluster.Name)
+			if ready := meta.FindStatusCondition(cluster.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
+				reason += ": " + ready.Message
+			}
+		}
+	}
+	return nil, status.Error(codes.FailedPrecondition, reason)
+}

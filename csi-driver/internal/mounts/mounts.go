@@ -1,0 +1,90 @@
+// Package mounts reads and changes the node's mount table. It never asks a filesystem whether it is
+// mounted: stat on a broken one fails with EIO, which says nothing.
+package mounts
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+	mountutils "k8s.io/mount-utils"
+)
+
+// Mount is what is mounted at a path.
+type Mount struct {
+	// Device is the "major:minor" of the filesystem's device, or of the device that is bound there.
+	Device string
+	// Type is the filesystem's type. It is empty for a bound block device.
+	Type     string
+	ReadOnly bool
+}
+
+// Table is the mount table.
+type Table struct {
+	mounter mountutils.Interface
+}
+
+// New returns the table of this process's mount namespace.
+func New() *Table {
+	return &Table{mounter: mountutils.NewWithoutSystemd("")}
+}
+
+// At returns the topmost mount at path, or nil.
+func (*Table) At(path string) (*Mount, error) {
+	parent, err := filepath.EvalSymlinks(filepath.Dir(filepath.Clean(path)))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	path = filepath.Join(parent, filepath.Base(path))
+	found, err := mountinfo.GetMounts(func(info *mountinfo.Info) (skip, stop bool) { return info.Mountpoint != path, false })
+	if err != nil || len(found) == 0 {
+		return nil, err
+	}
+	top := found[len(found)-1]
+	mount := &Mount{
+		Device:   fmt.Sprintf("%d:%d", top.Major, top.Minor),
+		Type:     top.FSType,
+		ReadOnly: slices.Contains(strings.Split(top.Options, ","), "ro"),
+	}
+	var stat unix.Stat_t
+	if top.Root != "/" && unix.Stat(path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK {
+		mount.Device, mount.Type = fmt.Sprintf("%d:%d", unix.Major(stat.Rdev), unix.Minor(stat.Rdev)), ""
+	}
+	return mount, nil
+}
+
+// Mount mounts a device, or binds a path when the options hold "bind".
+func (t *Table) Mount(source, path, fsType string, options []string) error {
+	return t.mounter.Mount(source, path, fsType, options)
+}
+
+// Unmount removes every mount at path. It is content if there is none.
+func (*Table) Unmount(path string) error {
+	for {
+		switch err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); {
+		case err == nil:
+		case errors.Is(err, unix.EINVAL), errors.Is(err, unix.ENOENT):
+			return nil
+		default:
+			return &fs.PathError{Op: "unmount", Path: path, Err: err}
+		}
+	}
+}
+
+// Sync writes out the filesystem that is mounted at path.
+func (*Table) Sync(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = dir.Close() }()
+	return unix.Syncfs(int(dir.Fd()))
+}

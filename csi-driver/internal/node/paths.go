@@ -1,0 +1,88 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/csi-driver/internal/nvme"
+)
+
+// connect leaves a volume connected through its present attachment alone, and returns its device.
+func (s *Service) connect(ctx context.Context, volume *v1alpha1.Volume, attachment *v1alpha1.Attachment, paths []v1alpha1.Path) (nvme.Device, error) {
+	// A forced detach leaves the old attachment's paths. The kernel would refuse the new namespace
+	// beside them, because it has the same UUID.
+	stale := slices.DeleteFunc(s.controllersOf(volume.Name), func(c nvme.Controller) bool { return c.Subsystem == attachment.NQN })
+	if err := s.disconnect(stale); err != nil {
+		return nvme.Device{}, err
+	}
+
+	var failures []error
+	for _, path := range missingPaths(paths, s.controllersOf(volume.Name)) {
+		if err := s.addPath(attachment, path); err != nil {
+			logr.FromContextOrDiscard(ctx).Info("A path is left for later", "reason", err.Error())
+			failures = append(failures, err)
+		}
+	}
+
+	rescanned := false
+	for deadline := time.Now().Add(s.Patience); ; time.Sleep(s.pollInterval()) {
+		controllers, devices := s.controllersOf(volume.Name), s.devicesOf(volume.Name)
+		serving := slices.IndexFunc(controllers, isServing)
+		found := slices.IndexFunc(devices, func(d nvme.Device) bool { return d.Subsystem == attachment.NQN && d.UUID == volume.Spec.UUID })
+		var lack error
+		switch {
+		case serving < 0 || found < 0:
+			lack = errors.Join(append([]error{errors.New("no gateway serves it. `kubectl get storagenodes` shows their state")}, failures...)...)
+			if len(controllers) == 0 || len(failures) > 0 && time.Until(deadline) < s.Patience*9/10 {
+				// The gateway that failed is likely the one that serves, and only a new call tries it again.
+				return nvme.Device{}, lack
+			}
+		case devices[found].Size < volume.Spec.SizeBytes:
+			lack = fmt.Errorf("the kernel sees %d of its %d bytes", devices[found].Size, volume.Spec.SizeBytes)
+			if !rescanned {
+				rescanned = s.Initiator.Rescan(controllers[serving]) == nil
+			}
+		default:
+			if _, lack = os.Stat(devices[found].Path); lack == nil {
+				return devices[found], nil
+			}
+		}
+		if time.Now().After(deadline) {
+			return nvme.Device{}, lack
+		}
+	}
+}
+
+func isServing(controller nvme.Controller) bool { return controller.Serving }
+
+// missingPaths are those that are exported and have no controller. The kernel reconnects the others.
+func missingPaths(paths []v1alpha1.Path, controllers []nvme.Controller) []v1alpha1.Path {
+	return slices.DeleteFunc(slices.Clone(paths), func(path v1alpha1.Path) bool {
+		return !path.Exported || slices.ContainsFunc(controllers, func(c nvme.Controller) bool {
+			return c.Address == path.Address && c.Port == int(path.Port)
+		})
+	})
+}
+
+func (s *Service) addPath(attachment *v1alpha1.Attachment, path v1alpha1.Path) error {
+	err := s.Initiator.Connect(nvme.Target{Subsystem: attachment.NQN, Host: attachment.HostNQN, Address: path.Address, Port: int(path.Port)})
+	if err != nil {
+		return fmt.Errorf("cannot connect to node %q at %s, port %d: %w", path.Node, path.Address, path.Port, err)
+	}
+	return nil
+}
+
+func (s *Service) disconnect(controllers []nvme.Controller) error {
+	var failures []error
+	for _, controller := range controllers {
+		failures = append(failures, s.Initiator.Disconnect(controller))
+	}
+	return errors.Join(failures...)
+}

@@ -1,0 +1,109 @@
+// Package node is the CSI node service. It keeps no state of its own: sysfs, the mount table and the
+// Volume object say where each volume stands, so the plugin may be killed at any moment.
+package node
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"orlop.io/orlop/csi-driver/internal/mounts"
+	"orlop.io/orlop/csi-driver/internal/nqn"
+	"orlop.io/orlop/csi-driver/internal/nvme"
+	"orlop.io/orlop/csi-driver/internal/server"
+)
+
+// Initiator is the kernel's NVMe host. See nvme.Initiator.
+type Initiator interface {
+	Prepare(ctx context.Context) error
+	Connect(target nvme.Target) error
+	Disconnect(controller nvme.Controller) error
+	Rescan(controller nvme.Controller) error
+	Controllers() []nvme.Controller
+	Devices() []nvme.Device
+}
+
+// Mounts is the node's mount table. See mounts.Table.
+type Mounts interface {
+	At(path string) (*mounts.Mount, error)
+	Mount(source, path, fsType string, options []string) error
+	Unmount(path string) error
+	Sync(path string) error
+}
+
+// Service answers the node's calls.
+type Service struct {
+	csi.UnimplementedNodeServer
+
+	// Name is the Kubernetes node's.
+	Name string
+	// API must read from the API server, not from a cache.
+	API       client.Client
+	Initiator Initiator
+	Mounts    Mounts
+	// Patience is how long a volume may have no serving path before a stage fails, and before the
+	// writes that are queued for a volume which the node is leaving are given up.
+	Patience time.Duration
+
+	locks server.Locks
+}
+
+// NodeGetInfo gives the node's name as its id.
+func (s *Service) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	return &csi.NodeGetInfoResponse{NodeId: s.Name}, nil
+}
+
+// NodeGetCapabilities lists the optional calls that are served.
+func (*Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+	response := &csi.NodeGetCapabilitiesResponse{}
+	for _, call := range []csi.NodeServiceCapability_RPC_Type{
+		csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME,
+		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS,
+	} {
+		response.Capabilities = append(response.Capabilities, &csi.NodeServiceCapability{
+			Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: call}},
+		})
+	}
+	return response, nil
+}
+
+// locked does work on a volume under its lock. The work outlasts the caller's deadline, so that a
+// slow mkfs ends once and is not started again and again. Errors come to name the volume and node.
+func (s *Service) locked(ctx context.Context, volume string, work func(context.Context) error) error {
+	release, err := s.locks.Take(volume)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err = work(context.WithoutCancel(ctx)); err == nil {
+		return nil
+	}
+	failure, hasCode := status.FromError(err)
+	code := failure.Code()
+	if !hasCode {
+		code = codes.Unavailable
+	}
+	return status.Error(code, fmt.Sprintf("Volume %q on node %q: %s", volume, s.Name, failure.Message()))
+}
+
+// pollInterval is how often sysfs is read while a call waits.
+func (s *Service) pollInterval() time.Duration { return s.Patience / 300 }
+
+func (s *Service) controllersOf(volume string) []nvme.Controller {
+	return slices.DeleteFunc(s.Initiator.Controllers(), func(c nvme.Controller) bool { return !belongs(c.Subsystem, volume) })
+}
+
+func (s *Service) devicesOf(volume string) []nvme.Device {
+	return slices.DeleteFunc(s.Initiator.Devices(), func(d nvme.Device) bool { return !belongs(d.Subsystem, volume) })
+}
+
+func belongs(subsystem, volume string) bool {
+	name, ours := nqn.Volume(subsystem)
+	return ours && name == volume
+}

@@ -1,0 +1,96 @@
+package nvme
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"golang.org/x/sys/unix"
+
+	"orlop.io/orlop/csi-driver/internal/nqn"
+)
+
+// Target is one gateway of a subsystem.
+type Target struct {
+	Subsystem string
+	Host      string
+	Address   string
+	Port      int
+}
+
+// Prepare loads nvme-tcp if need be, and says what the kernel lacks.
+func (i *Initiator) Prepare(ctx context.Context) error {
+	if !i.hasTCP() {
+		// Only sysfs is believed, because modprobe may fail for a driver that is built in.
+		output, err := exec.CommandContext(ctx, "modprobe", "nvme-tcp").CombinedOutput()
+		if !i.hasTCP() {
+			cause := strings.TrimSpace(string(output))
+			if cause == "" && err != nil {
+				cause = err.Error()
+			}
+			return fmt.Errorf("the kernel has no nvme-tcp driver (%s). Install the kernel's nvme-tcp module "+
+				"(on Ubuntu it is in linux-modules-extra), or run the pod on another node", cause)
+		}
+	}
+	if attribute(i.Sys, "module/nvme_core/parameters/multipath") != "Y" {
+		return errors.New("the kernel's native NVMe multipath is off. Boot the node with nvme_core.multipath=Y, or run the pod on another node")
+	}
+	return nil
+}
+
+// hasTCP also holds for a built-in driver: it has parameters, so sysfs lists it as a module.
+func (i *Initiator) hasTCP() bool {
+	_, err := os.Stat(filepath.Join(i.Sys, "module/nvme_tcp"))
+	return err == nil
+}
+
+// Connect adds a path. The kernel opens the connection in the caller's network namespace, which
+// must therefore be the node's: a pod's would end with the pod.
+func (i *Initiator) Connect(target Target) error {
+	options, err := i.options(target)
+	if err != nil {
+		return err
+	}
+	fabrics, err := os.OpenFile(filepath.Join(i.Dev, "nvme-fabrics"), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = fabrics.Close() }()
+	if _, err := fabrics.WriteString(options); err != nil && !errors.Is(err, unix.EALREADY) {
+		return err
+	}
+	return nil
+}
+
+func (i *Initiator) options(target Target) (string, error) {
+	// The kernel splits at commas and newlines, and has no quoting.
+	for _, value := range []string{target.Subsystem, target.Host, target.Address} {
+		if strings.ContainsFunc(value, func(r rune) bool { return r == ',' || unicode.IsControl(r) }) {
+			return "", fmt.Errorf("%q holds a comma or a control character", value)
+		}
+	}
+	if _, err := netip.ParseAddr(target.Address); err != nil {
+		return "", err
+	}
+	return strings.Join([]string{
+		"transport=tcp",
+		"traddr=" + target.Address,
+		"trsvcid=" + strconv.Itoa(target.Port),
+		"nqn=" + target.Subsystem,
+		"hostnqn=" + target.Host,
+		"hostid=" + nqn.HostID(target.Host),
+		// Each queue is a connection, which costs the engine memory, and one core serves them all.
+		"nr_io_queues=1",
+		// I/O waits through an outage of any length. By default it would fail after ten minutes.
+		"ctrl_loss_tmo=-1",
+		"reconnect_delay=1",
+		"keep_alive_tmo=" + strconv.Itoa(i.KeepAliveSeconds),
+	}, ","), nil
+}

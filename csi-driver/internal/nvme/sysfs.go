@@ -1,0 +1,120 @@
+// Package nvme drives the kernel's NVMe/TCP initiator through /dev/nvme-fabrics and sysfs.
+package nvme
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Initiator is this node's NVMe host. It keeps no state: the kernel has it all.
+type Initiator struct {
+	// Sys and Dev are where sysfs and the node's /dev are mounted.
+	Sys, Dev string
+	// KeepAliveSeconds is how long a gateway may be silent before its path is reset.
+	KeepAliveSeconds int
+}
+
+// Controller is one path to a subsystem.
+type Controller struct {
+	Name      string
+	Subsystem string
+	Address   string
+	Port      int
+	// Live paths are connected. Serving paths are live and not ANA-inaccessible.
+	Live, Serving bool
+}
+
+// Device is a namespace's multipath block device.
+type Device struct {
+	Subsystem string
+	UUID      string
+	Path      string
+	// Number is "major:minor".
+	Number string
+	// Size is in bytes.
+	Size int64
+}
+
+// Controllers lists the paths to all subsystems.
+func (i *Initiator) Controllers() []Controller {
+	var controllers []Controller
+	for _, dir := range glob(i.Sys, "class/nvme/nvme*") {
+		controller := Controller{
+			Name:      filepath.Base(dir),
+			Subsystem: attribute(dir, "subsysnqn"),
+			Live:      attribute(dir, "state") == "live",
+		}
+		for field := range strings.SplitSeq(attribute(dir, "address"), ",") {
+			switch key, value, _ := strings.Cut(field, "="); key {
+			case "traddr":
+				controller.Address = value
+			case "trsvcid":
+				controller.Port, _ = strconv.Atoi(value)
+			}
+		}
+		controller.Serving = controller.Live && slices.ContainsFunc(glob(dir, "nvme*c*n*"), func(path string) bool {
+			// Without ANA there is no such attribute, and every path serves.
+			return slices.Contains([]string{"optimized", "non-optimized", ""}, attribute(path, "ana_state"))
+		})
+		controllers = append(controllers, controller)
+	}
+	return controllers
+}
+
+// Devices lists the namespaces of all subsystems. It needs no udev.
+func (i *Initiator) Devices() []Device {
+	var devices []Device
+	for _, dir := range glob(i.Sys, "class/nvme-subsystem/nvme-subsys*/nvme*n*") {
+		sectors, _ := strconv.ParseInt(attribute(dir, "size"), 10, 64)
+		devices = append(devices, Device{
+			Subsystem: attribute(filepath.Dir(dir), "subsysnqn"),
+			UUID:      attribute(dir, "uuid"),
+			Path:      filepath.Join(i.Dev, filepath.Base(dir)),
+			Number:    attribute(dir, "dev"),
+			Size:      sectors * 512,
+		})
+	}
+	return devices
+}
+
+// Rescan has the kernel read the namespace's size again.
+func (i *Initiator) Rescan(controller Controller) error {
+	return i.order(controller, "rescan_controller")
+}
+
+// Disconnect removes a path. When the last one goes, the I/O that waits for it fails.
+func (i *Initiator) Disconnect(controller Controller) error {
+	return i.order(controller, "delete_controller")
+}
+
+func (i *Initiator) order(controller Controller, name string) error {
+	dir := filepath.Join(i.Sys, "class/nvme", controller.Name)
+	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
+	if os.IsNotExist(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	// Names are reused. The open file stays with its controller, so this check cannot go stale.
+	if attribute(dir, "subsysnqn") != controller.Subsystem {
+		return nil
+	}
+	_, err = file.WriteString("1")
+	return err
+}
+
+// attribute is empty for an object that has just gone, as any in sysfs may.
+func attribute(dir, name string) string {
+	value, _ := os.ReadFile(filepath.Join(dir, name))
+	return strings.TrimSpace(string(value))
+}
+
+func glob(dir, pattern string) []string {
+	// The only error is a malformed pattern.
+	matches, _ := filepath.Glob(filepath.Join(dir, pattern))
+	return matches
+}

@@ -1,0 +1,36 @@
+package server
+
+import (
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// Version is the chart's appVersion.
+const Version = "0.1.0"
+
+// Identity is the CSI identity service.
+type Identity struct {
+	csi.UnimplementedIdentityServer
+}
+
+// GetPluginInfo names the driver.
+func (Identity) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
+	return &csi.GetPluginInfoResponse{Name: v1alpha1.CSIDriverName, VendorVersion: Version}, nil
+}
+
+// GetPluginCapabilities lists no topology, because any node can reach any volume.
+func (Identity) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
+	controller := &csi.PluginCapability_Service{Type: csi.PluginCapability_Service_CONTROLLER_SERVICE}
+	return &csi.GetPluginCapabilitiesResponse{
+		Capabilities: []*csi.PluginCapability{{Type: &csi.PluginCapability_Service_{Service: controller}}},
+	}, nil
+}
+
+// Probe is ready whenever it is heard: a restart would cure none of the faults that calls report.
+func (Identity) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
+	return &csi.ProbeResponse{Ready: wrapperspb.Bool(true)}, nil
+}
