@@ -1,0 +1,234 @@
+// Package local_test tries the real programs together, through hack/local.
+package local_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/e2e/nvmehost"
+	"orlop.io/orlop/node-agent/engineclient"
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+// cluster is a folder for hack/local. Nodes count from 1, as they do there.
+type cluster struct {
+	dir string
+	// workDir is where commands run, and env what they get beside the test's own environment.
+	workDir string
+	env     []string
+}
+
+// smallDrives are the least that a cluster can have. A node's capacity is smallCapacity.
+var smallDrives = []string{"--cache", "256Mi", "--capacity", "256Mi"}
+
+const (
+	smallCapacity = 512 * mib
+	leastMemory   = "ORLOP_TEST_MEMORY=256Mi"
+)
+
+// newCluster stops whatever runs in dir when the test ends, and shows the logs of one that failed.
+func newCluster(t *testing.T, dir string, env ...string) *cluster {
+	t.Helper()
+	c := &cluster{dir: dir, env: env}
+	t.Cleanup(func() {
+		if t.Failed() {
+			c.showLogs(t)
+		}
+		c.do(t, "down")
+	})
+	return c
+}
+
+// memoryDir is for tests that write many times what the drives hold.
+func memoryDir(t *testing.T) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("/dev/shm", "orlop-test-") //nolint:usetesting // t.TempDir is on a disk.
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	return dir
+}
+
+func (c *cluster) up(t *testing.T, flags ...string) *cluster {
+	t.Helper()
+	began := time.Now()
+	c.do(t, append([]string{"up"}, flags...)...)
+	t.Logf("up %s took %.1f s", strings.Join(flags, " "), time.Since(began).Seconds())
+	return c
+}
+
+func (c *cluster) command(args ...string) *exec.Cmd {
+	command := exec.Command(inCheckout("hack/local"), args...)
+	command.Dir, command.Env = c.workDir, append(os.Environ(), c.env...)
+	return command
+}
+
+// try returns a command's stdout, or an error with its stderr.
+func (c *cluster) try(args ...string) ([]byte, error) {
+	var stderr bytes.Buffer
+	command := c.command(append(args[:len(args):len(args)], "--dir", c.dir)...)
+	command.Stderr = &stderr
+	stdout, err := command.Output()
+	if err != nil {
+		err = fmt.Errorf("hack/local %s: %w: %s", strings.Join(args, " "), err, &stderr)
+	}
+	return stdout, err
+}
+
+// do runs a command that prints nothing.
+func (c *cluster) do(t *testing.T, args ...string) {
+	t.Helper()
+	stdout, err := c.try(args...)
+	must(t, err)
+	if len(stdout) > 0 {
+		t.Fatalf("%s printed %q", args[0], stdout)
+	}
+}
+
+// refuses runs a command that must fail, with all of these words in its message.
+func (c *cluster) refuses(t *testing.T, args []string, words ...string) {
+	t.Helper()
+	stdout, err := c.try(args...)
+	if err == nil || len(stdout) > 0 {
+		t.Fatalf("%q printed %q and returned %v", args, stdout, err)
+	}
+	_, message, _ := strings.Cut(err.Error(), "error: ")
+	must(t, mentions(message, words...))
+	t.Log(strings.SplitN(message, "\n\n", 2)[0])
+}
+
+func (c *cluster) query(t *testing.T, into any, args ...string) {
+	t.Helper()
+	stdout, err := c.try(args...)
+	must(t, err)
+	must(t, json.Unmarshal(stdout, into))
+}
+
+func (c *cluster) each(t *testing.T, command string, nodes ...int) {
+	t.Helper()
+	must(t, inParallel(len(nodes), len(nodes), func(i int) error {
+		_, err := c.try(command, strconv.Itoa(nodes[i]))
+		return err
+	}))
+}
+
+type usage struct{ LogicalBytes, StoredBytes int64 }
+
+func (c *cluster) usage(t *testing.T) (u usage) {
+	t.Helper()
+	c.query(t, &u, "usage")
+	return u
+}
+
+func (c *cluster) path(elements ...string) string {
+	return filepath.Join(append([]string{c.workDir, c.dir}, elements...)...)
+}
+
+func nodeName(node int) string { return fmt.Sprintf("node-%d", node) }
+
+// pid reads the file of a process such as "node-1/engine".
+func (c *cluster) pid(t *testing.T, process string) int {
+	t.Helper()
+	text, err := os.ReadFile(c.path(process + ".pid"))
+	must(t, err)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	must(t, err)
+	return pid
+}
+
+func (c *cluster) signal(t *testing.T, process string, signal syscall.Signal) {
+	t.Helper()
+	must(t, syscall.Kill(c.pid(t, process), signal))
+}
+
+func (c *cluster) status(node int) (*enginepb.Status, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	return engineclient.New(c.path(nodeName(node), "engine.sock")).Status(ctx)
+}
+
+func (c *cluster) api(t *testing.T) client.Client {
+	t.Helper()
+	config, err := clientcmd.BuildConfigFromFlags("", c.path("kubeconfig"))
+	must(t, err)
+	config.QPS = -1
+	scheme := runtime.NewScheme()
+	must(t, errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
+	api, err := client.New(config, client.Options{Scheme: scheme})
+	must(t, err)
+	return api
+}
+
+func (c *cluster) showLogs(t *testing.T) {
+	t.Helper()
+	logs, _ := filepath.Glob(c.path("*", "*.log"))
+	for _, log := range logs {
+		if name := filepath.Base(log); name != "etcd.log" && name != "kube-apiserver.log" {
+			text, _ := os.ReadFile(log)
+			t.Logf("%s ends with:\n%s", log, text[max(0, len(text)-1500):])
+		}
+	}
+}
+
+// target is what `volume` prints.
+type target struct {
+	NQN     string
+	HostNQN string
+	Paths   []struct {
+		Node, Address string
+		Port          int
+	}
+}
+
+func (c *cluster) volume(t *testing.T, name, size string, parameters ...string) (v target) {
+	t.Helper()
+	c.query(t, &v, append([]string{"volume", name, size}, parameters...)...)
+	return v
+}
+
+func (v target) options(node int) nvmehost.Options {
+	path := v.Paths[node-1]
+	return nvmehost.Options{
+		Address: net.JoinHostPort(path.Address, strconv.Itoa(path.Port)), NQN: v.NQN, HostNQN: v.HostNQN,
+	}
+}
+
+// connect does not retry: a path must serve as soon as `volume` or `start` has returned.
+func (v target) connect(t *testing.T, node int) *nvmehost.Controller {
+	t.Helper()
+	host, err := nvmehost.Connect(v.options(node))
+	must(t, err)
+	t.Cleanup(host.Close)
+	return host
+}
+
+func (v target) connectAll(t *testing.T) (hosts []*nvmehost.Controller) {
+	t.Helper()
+	for i := range v.Paths {
+		hosts = append(hosts, v.connect(t, i+1))
+	}
+	return hosts
+}
+
+func closeAll(hosts []*nvmehost.Controller) {
+	for _, host := range hosts {
+		host.Close()
+	}
+}

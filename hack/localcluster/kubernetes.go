@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/util/cert"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+var etcdData = filepath.Join(controlDir, "etcd")
+
+type kubernetesPorts struct {
+	etcd, etcdPeer, api int
+}
+
+// startKubernetes starts etcd and the API server, and installs the CRDs.
+func (c *cluster) startKubernetes(ctx context.Context, ports kubernetesPorts, reserved []*os.File) error {
+	setup := exec.CommandContext(ctx, filepath.Join(c.checkout, "hack/setup/kube.sh"))
+	setup.Stderr = os.Stderr
+	output, err := setup.Output()
+	if err != nil {
+		return fmt.Errorf("finding the Kubernetes programs: %w", err)
+	}
+	tools := strings.TrimSpace(string(output))
+	if err := writeCredentials(ports.api); err != nil {
+		return err
+	}
+
+	etcdURL := fmt.Sprintf("http://%s:%d", loopback, ports.etcd)
+	command := exec.Command(filepath.Join(tools, "etcd"), "--data-dir=etcd", "--log-level=warn",
+		"--unsafe-no-fsync", "--heartbeat-interval=50", "--election-timeout=250",
+		"--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL,
+		fmt.Sprintf("--listen-peer-urls=http://%s:%d", loopback, ports.etcdPeer))
+	command.ExtraFiles = reserved
+	if err := etcd.start(command); err != nil {
+		return err
+	}
+	if err := apiServer.start(exec.Command(filepath.Join(tools, "kube-apiserver"), "--etcd-servers="+etcdURL,
+		"--bind-address="+loopback, "--advertise-address="+loopback, "--secure-port="+strconv.Itoa(ports.api),
+		"--tls-cert-file=api.crt", "--tls-private-key-file=api.key", "--token-auth-file=tokens.csv",
+		"--authorization-mode=RBAC", "--service-account-issuer=https://kubernetes.default.svc",
+		"--service-account-key-file=api.key", "--service-account-signing-key-file=api.key",
+		"--service-cluster-ip-range=10.96.0.0/24", "--endpoint-reconciler-type=none",
+		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+		"--enable-priority-and-fairness=false", "--profiling=false")); err != nil {
+		return err
+	}
+
+	config, err := restConfig()
+	if err != nil {
+		return err
+	}
+	if err := awaitAPIServer(ctx, config); err != nil {
+		return err
+	}
+	_, err = envtest.InstallCRDs(config, envtest.CRDInstallOptions{
+		Paths: []string{filepath.Join(c.checkout, "config/crd/bases")}, ErrorIfPathMissing: true, MaxTime: time.Minute,
+	})
+	return err
+}
+
+func awaitAPIServer(ctx context.Context, config *rest.Config) error {
+	api, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return err
+	}
+	return await(ctx, 2*time.Minute, func(ctx context.Context) error {
+		if err := checkAlive(etcd, apiServer); err != nil {
+			return err
+		}
+		if err := api.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error(); err != nil {
+			return pending("the API server: %v", err)
+		}
+		return nil
+	})
+}
+
+func writeCredentials(port int) error {
+	certificate, key, err := cert.GenerateSelfSignedCertKey(loopback, nil, nil)
+	if err != nil {
+		return err
+	}
+	const name = "orlop-local"
+	token := rand.Text()
+	return errors.Join(
+		os.WriteFile(filepath.Join(controlDir, "api.crt"), certificate, 0o600),
+		os.WriteFile(filepath.Join(controlDir, "api.key"), key, 0o600),
+		os.WriteFile(filepath.Join(controlDir, "tokens.csv"), []byte(token+",admin,admin,system:masters\n"), 0o600),
+		clientcmd.WriteToFile(clientcmdapi.Config{
+			Clusters: map[string]*clientcmdapi.Cluster{
+				name: {Server: fmt.Sprintf("https://%s:%d", loopback, port), CertificateAuthorityData: certificate},
+			},
+			AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},
+			Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+			CurrentContext: name,
+		}, kubeconfig))
+}
+
+func restConfig() (*rest.Config, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config.QPS, config.Timeout = -1, 30*time.Second
+	return config, nil
+}
+
+func newAPIClient() (client.Client, error) {
+	config, err := restConfig()
+	if err != nil {
+		return nil, err
+	}
+	scheme := runtime.NewScheme()
+	if err := errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	return client.New(config, client.Options{Scheme: scheme})
+}

@@ -1,0 +1,145 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"time"
+
+	"orlop.io/orlop/node-agent/engineclient"
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+const engineSocket = "engine.sock"
+
+// node is a storage node. Its name is also its folder's.
+type node struct {
+	name  string
+	ports nodePorts
+}
+
+func (c *cluster) nodes() []node {
+	nodes := make([]node, len(c.Ports))
+	for i, ports := range c.Ports {
+		nodes[i] = node{fmt.Sprintf("node-%d", i+1), ports}
+	}
+	return nodes
+}
+
+func (n node) agent() process  { return process{n.name, "agent"} }
+func (n node) engine() process { return process{n.name, "engine"} }
+
+// drives returns the cache file and then the capacity files.
+func (n node) drives() []string {
+	return []string{n.name + "/cache.img", n.name + "/capacity-0.img", n.name + "/capacity-1.img"}
+}
+
+func (n node) client() *engineclient.Client {
+	return engineclient.New(filepath.Join(n.name, engineSocket))
+}
+
+// serving returns the engine's status, or a pendingError when it does not serve yet.
+func (n node) serving(ctx context.Context) (*enginepb.Status, error) {
+	status, err := n.client().Status(ctx)
+	switch {
+	case err != nil:
+		return nil, pending("%s's engine: %v", n.name, err)
+	case status.GetState() == enginepb.State_STATE_FAILED:
+		return nil, fmt.Errorf("%s's engine failed: %s", n.name, status.GetError())
+	case status.GetState() != enginepb.State_STATE_SERVING:
+		return nil, pending("%s's engine to open its drives", n.name)
+	}
+	return status, nil
+}
+
+func (c *cluster) startEngine(n node) error {
+	return n.engine().start(exec.Command(c.program("orlop-engine"),
+		"--socket", engineSocket, "--memory", strconv.FormatInt(c.Memory, 10)))
+}
+
+func (c *cluster) startAgent(n node) error {
+	command := exec.Command(c.program("orlop-agent"), "--kubeconfig", filepath.Join("..", kubeconfig),
+		"--cluster", clusterName, "--namespace", namespace, "--node-name", n.name,
+		"--address", loopback, "--nvme-port", strconv.Itoa(n.ports.NVMe), "--peer-port", strconv.Itoa(n.ports.Peer),
+		"--engine-socket", engineSocket, "--state-dir", ".", "--host-root", "/", "--scan-devices=false")
+	// The agent runs wipefs, which is not on a plain user's PATH.
+	command.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	return n.agent().start(command)
+}
+
+// withNode changes one node's processes, while no other command does.
+func (c *cluster) withNode(ctx context.Context, number string, change func(node) error) (node, error) {
+	if err := c.enter(); err != nil {
+		return node{}, err
+	}
+	i, err := strconv.Atoi(number)
+	if err != nil || i < 1 || i > c.Nodes {
+		return node{}, fmt.Errorf("there is no node %q. Give a number from 1 to %d", number, c.Nodes)
+	}
+	unlockCluster, err := lock(ctx, ".", syscall.LOCK_SH)
+	if err != nil {
+		return node{}, err
+	}
+	defer unlockCluster()
+	n := c.nodes()[i-1]
+	if err := os.MkdirAll(n.name, 0o755); err != nil {
+		return n, err
+	}
+	unlockNode, err := lock(ctx, n.name, syscall.LOCK_EX)
+	if err != nil {
+		return n, err
+	}
+	defer unlockNode()
+	return n, change(n)
+}
+
+func (c *cluster) killNode(ctx context.Context, number string) error {
+	_, err := c.withNode(ctx, number, func(n node) error { return kill(n.engine(), n.agent()) })
+	return err
+}
+
+func (c *cluster) startNode(ctx context.Context, number string) error {
+	n, err := c.withNode(ctx, number, func(n node) error {
+		if err := c.enterRunning(); err != nil {
+			return err
+		}
+		return errors.Join(
+			revive(n.engine(), func() error { return c.startEngine(n) }),
+			revive(n.agent(), func() error { return c.startAgent(n) }))
+	})
+	if err != nil {
+		return err
+	}
+
+	// Scripts connect next, so give the node time to open its own drives. One that cannot is still
+	// started: that may be just what the script is trying out.
+	err = await(ctx, 15*time.Second, func(ctx context.Context) error {
+		if err := checkAlive(n.engine(), n.agent()); err != nil {
+			return err
+		}
+		_, err := n.serving(ctx)
+		return err
+	})
+	if err == nil || ctx.Err() != nil || checkAlive(n.engine(), n.agent()) != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "warning: %v\n", err)
+	return nil
+}
+
+func revive(p process, start func() error) error {
+	if p.dying() {
+		if err := kill(p); err != nil {
+			return err
+		}
+	}
+	if p.alive() {
+		return nil
+	}
+	return start()
+}

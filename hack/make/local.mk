@@ -1,0 +1,16 @@
+# The local cluster and its suite.
+.PHONY: build-local crash
+
+build: build-local
+build-local: kube-tools
+	CGO_ENABLED=0 go build -o bin/orlop-local ./hack/localcluster
+
+# $(call local-suite,ARGUMENTS) runs one package at a time, since some tests measure.
+local-suite = CGO_ENABLED=0 PATH="$$PATH:/usr/sbin:/sbin" go test -count 1 -p 1 -v -timeout 60m $(1)
+
+test-local: build ## Run the local cluster's suite
+	@source hack/setup/common.sh && apt_install util-linux e2fsprogs fdisk
+	$(call local-suite,./e2e/nvmehost ./e2e/local)
+
+crash: build ## Crash the real engines 100 times under load, and again with each flush taken out
+	$(call local-suite,./e2e/local -run Crash -crashes 100)
