@@ -1,6 +1,8 @@
 apiVersion: kuttl.dev/v1beta1
 kind: TestSuite
-testDirs: [e2e/kuttl/suites]
+testDirs: [suites]
 # Suites cut the power and kill containers, so they cannot share the cluster.
 parallel: 1
-timeout: 900
+timeout: 1200
+# hack/lab deletes a namespace only when its suite has passed.
+skipDelete: true

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Shared by the suites' scripts. The test runner sets NAMESPACE, and hack/lab sets ORLOP_ROOT and ORLOP_LAB_DIR.
+# Shared by the suites' scripts. kuttl sets NAMESPACE, and hack/lab sets ORLOP_ROOT and ORLOP_LAB_DIR.
 set -euo pipefail
 shopt -s inherit_errexit
 

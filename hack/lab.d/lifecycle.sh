@@ -73,9 +73,9 @@ diagnose() {
       grep -v 'not found$' || true
   done
   for node in "${nodes[@]}"; do
-    say "$node: console and journal"
+    say "$node: its console, and errors from its journal"
     tail -n 15 "$lab/logs/$node.log" || true
-    ! running "$node" || guest_run "$node" journalctl -q -n 15 -u kubelet -u containerd -u lab-node </dev/null || true
+    ! running "$node" || guest_run "$node" journalctl -q -o cat -n 10 --grep '^E[0-9]{4} |level=error' </dev/null || true
   done
 }
 

@@ -1,38 +1,40 @@
 # shellcheck shell=bash disable=SC2154 # common.sh sets the variables
-# Runs the kuttl suites through Chainsaw, which converts a copy of them.
+# Runs the kuttl suites.
 
 run_suites() {
-  local source=$ORLOP_ROOT/e2e/kuttl chainsaw suite suites=("$@")
+  local source=$ORLOP_ROOT/e2e/kuttl kuttl suite suites=("$@") started=false
   # The suite that watches the installation has to come first.
-  [ $# -gt 0 ] || mapfile -t suites < <(echo install && find "$source/suites" -mindepth 1 -maxdepth 1 ! -name install -printf '%f\n' | sort)
+  [ $# -gt 0 ] ||
+    mapfile -t suites < <(echo install && find "$source/suites" -mindepth 1 -maxdepth 1 ! -name install -printf '%f\n' | sort)
   for suite in "${suites[@]}"; do
-    [ -d "$source/suites/$suite" ] || die "there is no suite \"$suite\" in $source/suites."
+    [[ $suite =~ ^[a-z0-9-]+$ && -d $source/suites/$suite ]] || die "there is no suite \"$suite\" in $source/suites."
   done
-  chainsaw=$("$ORLOP_ROOT/hack/setup/gotool.sh" chainsaw)
+  kuttl=$("$ORLOP_ROOT/hack/setup/gotool.sh" kuttl)
 
-  local started=false
   if ! is_up; then
     started=true
     up
   fi
-
+  # kuttl and the suites write files where they run.
   rm -rf "$lab/kuttl"
   cp -r "$source" "$lab/kuttl"
-  for suite in "${suites[@]}"; do run_suite "$chainsaw" "$suite"; done
+  for suite in "${suites[@]}"; do run_suite "$kuttl" "$suite"; done
   if $started; then down; fi
 }
 
 run_suite() {
-  local chainsaw=$1 suite=$2 dir=$lab/kuttl/suites/$2 start=$SECONDS timeout
-  timeout=$(sed -n 's/^timeout: //p' "$lab/kuttl/kuttl-test.yaml")s
-  # The converter exits with 0 even when it fails, and Chainsaw passes when it finds no test.
-  logged migrate "$chainsaw" migrate kuttl tests --save --cleanup "$dir"
-  [ -s "$dir/chainsaw-test.yaml" ] || die "suite $suite did not convert: $(<"$lab/logs/migrate.log")"
-
+  local kuttl=$1 suite=$2 namespace=suite-$2 log=$lab/logs/suite-$2.log start=$SECONDS
   [ "$suite" = install ] || in_lab kubectl get storagecluster main &>/dev/null || install_orlop
   say "Running suite $suite"
-  in_lab env ORLOP_ROOT="$ORLOP_ROOT" ORLOP_LAB_DIR="$lab" "$chainsaw" test --no-color --test-dir "$dir" \
-    --{apply,assert,cleanup,delete,error,exec}-timeout="$timeout" 2>&1 |
-    tee "$lab/logs/suite-$suite.log" | sed '/^Version:/,/^Running tests/d' || die "suite $suite failed."
+  delete_namespace "$namespace"
+  in_lab kubectl create namespace "$namespace" >/dev/null
+  in_lab env -C "$lab/kuttl" ORLOP_ROOT="$ORLOP_ROOT" ORLOP_LAB_DIR="$lab" \
+    "$kuttl" test --test "^$suite\$" --namespace "$namespace" --suppress-log events 2>&1 |
+    tee "$log" | sed -un 's/^ *logger.go:[0-9]*: //p; /^ *case.go:/p' || die "suite $suite failed. The whole log is $log."
+  # kuttl also succeeds when it runs nothing.
+  grep -q -- "--- PASS: kuttl/harness/$suite " "$log" || die "kuttl did not run suite $suite. See $log."
+  delete_namespace "$namespace"
   say "Suite $suite passed in $((SECONDS - start)) seconds"
 }
+
+delete_namespace() { in_lab kubectl delete namespace "$1" --ignore-not-found --timeout 10m >/dev/null; }

@@ -1,6 +1,6 @@
 IMAGE_PROGRAMS := orlop-operator orlop-agent orlop-csi orlop-engine
 
-.PHONY: image-programs lab-tools chainsaw lab lab-reload demo kind e2e
+.PHONY: image-programs lab-tools kuttl lab lab-reload demo kind e2e
 
 # What the Dockerfile copies into the image. Symbols stay, for backtraces.
 image-programs: build-go bin/orlop-engine
@@ -12,8 +12,8 @@ lab-tools: kube-tools
 	@hack/setup/gotool.sh csi-provisioner >/dev/null
 	@hack/setup/gotool.sh csi-sanity >/dev/null
 
-chainsaw:
-	@hack/setup/gotool.sh chainsaw >/dev/null
+kuttl:
+	@hack/setup/gotool.sh kuttl >/dev/null
 
 demo: image-programs lab-tools ## Start the lab, install Orlop and show a pod's data
 	@hack/lab demo
@@ -27,8 +27,8 @@ lab: image-programs lab-tools ## Start the lab, without Orlop
 lab-reload: image-programs ## Rebuild the image and restart Orlop in the running lab
 	@hack/lab reload
 
-test-lab: image-programs lab-tools chainsaw ## Run the kuttl suite that goes from install to a pod's data
+test-lab: image-programs lab-tools kuttl ## Run the kuttl suite that goes from install to a pod's data
 	ORLOP_LAB=test hack/lab test install
 
-e2e: image-programs lab-tools chainsaw ## Run all the kuttl suites
+e2e: image-programs lab-tools kuttl ## Run all the kuttl suites
 	ORLOP_LAB=test hack/lab test

@@ -1,31 +1,42 @@
 #!/usr/bin/env bash
-# Builds a Go tool that a module in hack/tools pins, once for each set of versions, and prints its path.
+# Builds a tool that hack/tools/go.mod pins, once for each set of versions, and prints its path.
+# That module has the same library versions as Orlop's, so that both share Go's build cache.
 set -euo pipefail
 # shellcheck source=hack/setup/common.sh
 . "$(dirname "$0")/common.sh"
 
 name=${1:-}
-flags=()
 case $name in
-csi-provisioner) module=csi package=github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner ;;
-csi-sanity) module=csi package=github.com/kubernetes-csi/csi-test/v5/cmd/csi-sanity ;;
-chainsaw)
-  module=chainsaw package=github.com/kyverno/chainsaw
-  # It shares no libraries with Orlop and its speed does not matter, so spare the optimizer.
-  flags=('-gcflags=all=-N -l -dwarf=false')
-  ;;
-*) die "there is no tool \"$name\". Name csi-provisioner, csi-sanity or chainsaw." ;;
+csi-provisioner) package=github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner ;;
+csi-sanity) package=github.com/kubernetes-csi/csi-test/v5/cmd/csi-sanity ;;
+kuttl) package=github.com/kudobuilder/kuttl/cmd/kubectl-kuttl ;;
+*) die "there is no tool \"$name\". Name csi-provisioner, csi-sanity or kuttl." ;;
 esac
 
-cd "$ORLOP_ROOT/hack/tools/$module"
-program=$ORLOP_CACHE/tools/$module-$(sha256sum go.mod | cut -c 1-12)/$name
-mkdir -p "$(dirname "$program")"
-exec 8>"$program.lock"
+source=$ORLOP_ROOT/hack/tools
+dir=$ORLOP_CACHE/tools/$(cat "$source/go.mod" "$source/_kuttl/compat.go" | sha256sum | cut -c 1-12)
+
+# Go's module cache is read-only, so the build uses a copy of kuttl's source.
+patch_kuttl() {
+  local module=github.com/kudobuilder/kuttl
+  go mod download "$module"
+  cp -r --no-preserve mode "$(go list -m -f '{{.Dir}}' "$module")" kuttl
+  cp "$source/_kuttl/compat.go" kuttl/pkg/test/utils/
+  go mod edit -replace "$module=./kuttl"
+}
+
+mkdir -p "$dir"
+exec 8>"$dir.lock"
 flock 8
-if [ ! -x "$program" ]; then
+if [ ! -x "$dir/$name" ]; then
   say "Building $name"
-  go mod download
-  CGO_ENABLED=0 GOGC=400 go build "${flags[@]}" -ldflags '-s -w' -o "$program.new" "$package"
-  mv "$program.new" "$program"
+  rm -rf "$dir.build"
+  mkdir "$dir.build"
+  cd "$dir.build"
+  cp "$source"/go.{mod,sum} .
+  [ "$name" != kuttl ] || patch_kuttl
+  CGO_ENABLED=0 go build -ldflags '-s -w' -o program "$package" 2> >(grep -v '^go: downloading' >&2)
+  mv program "$dir/$name"
+  rm -rf "$dir.build"
 fi
-echo "$program"
+echo "$dir/$name"

@@ -1,7 +1,7 @@
 apiVersion: kuttl.dev/v1beta1
 kind: TestAssert
 commands:
-  - script: ../../bin/await-warning pvc/data 'compresion.*compression'
+  - script: await-warning pvc/data 'compresion.*compression'
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

@@ -1,5 +1,5 @@
 apiVersion: kuttl.dev/v1beta1
-kind: TestAssert
+kind: TestStep
 commands:
-  - script: ../../bin/await-no-volumes
+  - script: await-no-volumes
   - script: ./foreign-drives intact

@@ -1,4 +1,4 @@
 apiVersion: kuttl.dev/v1beta1
-kind: TestAssert
+kind: TestStep
 commands:
   - script: ./foreign-drives refused
