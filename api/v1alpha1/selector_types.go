@@ -54,7 +54,7 @@ type DriveSelector struct {
 
 	// A pattern for a link under /dev/disk, or for the kernel's name, such as /dev/sdb. Only a
 	// selector with a path matches partitions.
-	// +kubebuilder:validation:MaxLength=512
+	// +kubebuilder:validation:MaxLength=400
 	// +kubebuilder:validation:XValidation:rule="self.startsWith('/dev/')",message="path must start with /dev/; to use a file, write file: {path: ..., size: ...}"
 	// +optional
 	Path string `json:"path,omitempty"`
@@ -88,8 +88,8 @@ type DriveSelector struct {
 // FileDrive is a file that stands in for a drive. A missing one is made, sparse.
 type FileDrive struct {
 	// The file's path on the node, inside a folder.
-	// +kubebuilder:validation:MaxLength=512
-	// +kubebuilder:validation:XValidation:rule="self.matches('^(/+[^/:]+){2,}$') && !self.matches('/[.][.]?(/|$)|^/+(proc|sys)/')",message="path must be an absolute path to a file in a folder, like /var/lib/orlop/capacity.img, with no colon, . or .. in it"
+	// +kubebuilder:validation:MaxLength=400
+	// +kubebuilder:validation:XValidation:rule="self.startsWith('/') && !self.endsWith('/') && self.lastIndexOf('/') > 1 && !self.contains(':') && !self.contains('/../')",message="path must be an absolute path to a file in a folder, like /var/lib/orlop/capacity.img, with no colon or .. in it"
 	Path string `json:"path"`
 
 	// The size to make it with. A file that exists keeps its size.

@@ -162,6 +162,11 @@ type StorageCluster struct {
 	Status StorageClusterStatus `json:"status,omitzero"`
 }
 
+// Precedes says which of two clusters is active: the one that has an id, then the older.
+func (c *StorageCluster) Precedes(other *StorageCluster) bool {
+	return precedes(c, other, c.Status.ID != "", other.Status.ID != "")
+}
+
 // StorageClusterList is a list of StorageClusters.
 //
 // +kubebuilder:object:root=true

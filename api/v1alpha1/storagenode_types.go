@@ -75,14 +75,15 @@ type StorageNodeStatus struct {
 	// +optional
 	Unreachable []UnreachablePeer `json:"unreachable,omitempty"`
 
-	// The volumes that the engine knows and that have a Volume object.
+	// The volumes that the engine knows and that have a Volume object, sorted by id.
 	// +listType=atomic
 	// +optional
 	Volumes []VolumeReport `json:"volumes,omitempty"`
 
-	// How many volumes keep their data here although their Volume object is gone.
+	// The ids of up to 100 volumes that keep their data here although their Volume object is gone.
+	// +listType=atomic
 	// +optional
-	OrphanedVolumes int32 `json:"orphanedVolumes,omitempty"`
+	OrphanedVolumes []ID `json:"orphanedVolumes,omitempty"`
 }
 
 // PoolReport is a node's space. It lags by a few seconds.
@@ -134,6 +135,9 @@ type VolumeReport struct {
 	// Deleted, and its space is free.
 	// +optional
 	Purged bool `json:"purged,omitempty"`
+	// Why the engine refuses the latest generation.
+	// +optional
+	Error string `json:"error,omitempty"`
 }
 
 // StorageNode reports on the node of the same name. Its agent makes it.

@@ -210,6 +210,11 @@ type Volume struct {
 	Status VolumeStatus `json:"status,omitzero"`
 }
 
+// Precedes says which of two objects with one id stands for the data: the one in use, then the older.
+func (v *Volume) Precedes(other *Volume) bool {
+	return precedes(v, other, v.Status.ClusterID != "", other.Status.ClusterID != "")
+}
+
 // VolumeList is a list of Volumes.
 //
 // +kubebuilder:object:root=true

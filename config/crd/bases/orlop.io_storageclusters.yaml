@@ -95,13 +95,15 @@ spec:
                           properties:
                             path:
                               description: The file's path on the node, inside a folder.
-                              maxLength: 512
+                              maxLength: 400
                               type: string
                               x-kubernetes-validations:
                               - message: path must be an absolute path to a file in
                                   a folder, like /var/lib/orlop/capacity.img, with
-                                  no colon, . or .. in it
-                                rule: self.matches('^(/+[^/:]+){2,}$') && !self.matches('/[.][.]?(/|$)|^/+(proc|sys)/')
+                                  no colon or .. in it
+                                rule: self.startsWith('/') && !self.endsWith('/')
+                                  && self.lastIndexOf('/') > 1 && !self.contains(':')
+                                  && !self.contains('/../')
                             size:
                               anyOf:
                               - type: integer
@@ -153,7 +155,7 @@ spec:
                           description: |-
                             A pattern for a link under /dev/disk, or for the kernel's name, such as /dev/sdb. Only a
                             selector with a path matches partitions.
-                          maxLength: 512
+                          maxLength: 400
                           type: string
                           x-kubernetes-validations:
                           - message: 'path must start with /dev/; to use a file, write
@@ -200,13 +202,15 @@ spec:
                           properties:
                             path:
                               description: The file's path on the node, inside a folder.
-                              maxLength: 512
+                              maxLength: 400
                               type: string
                               x-kubernetes-validations:
                               - message: path must be an absolute path to a file in
                                   a folder, like /var/lib/orlop/capacity.img, with
-                                  no colon, . or .. in it
-                                rule: self.matches('^(/+[^/:]+){2,}$') && !self.matches('/[.][.]?(/|$)|^/+(proc|sys)/')
+                                  no colon or .. in it
+                                rule: self.startsWith('/') && !self.endsWith('/')
+                                  && self.lastIndexOf('/') > 1 && !self.contains(':')
+                                  && !self.contains('/../')
                             size:
                               anyOf:
                               - type: integer
@@ -258,7 +262,7 @@ spec:
                           description: |-
                             A pattern for a link under /dev/disk, or for the kernel's name, such as /dev/sdb. Only a
                             selector with a path matches partitions.
-                          maxLength: 512
+                          maxLength: 400
                           type: string
                           x-kubernetes-validations:
                           - message: 'path must start with /dev/; to use a file, write
@@ -337,13 +341,15 @@ spec:
                                   path:
                                     description: The file's path on the node, inside
                                       a folder.
-                                    maxLength: 512
+                                    maxLength: 400
                                     type: string
                                     x-kubernetes-validations:
                                     - message: path must be an absolute path to a
                                         file in a folder, like /var/lib/orlop/capacity.img,
-                                        with no colon, . or .. in it
-                                      rule: self.matches('^(/+[^/:]+){2,}$') && !self.matches('/[.][.]?(/|$)|^/+(proc|sys)/')
+                                        with no colon or .. in it
+                                      rule: self.startsWith('/') && !self.endsWith('/')
+                                        && self.lastIndexOf('/') > 1 && !self.contains(':')
+                                        && !self.contains('/../')
                                   size:
                                     anyOf:
                                     - type: integer
@@ -395,7 +401,7 @@ spec:
                                 description: |-
                                   A pattern for a link under /dev/disk, or for the kernel's name, such as /dev/sdb. Only a
                                   selector with a path matches partitions.
-                                maxLength: 512
+                                maxLength: 400
                                 type: string
                                 x-kubernetes-validations:
                                 - message: 'path must start with /dev/; to use a file,
@@ -444,13 +450,15 @@ spec:
                                   path:
                                     description: The file's path on the node, inside
                                       a folder.
-                                    maxLength: 512
+                                    maxLength: 400
                                     type: string
                                     x-kubernetes-validations:
                                     - message: path must be an absolute path to a
                                         file in a folder, like /var/lib/orlop/capacity.img,
-                                        with no colon, . or .. in it
-                                      rule: self.matches('^(/+[^/:]+){2,}$') && !self.matches('/[.][.]?(/|$)|^/+(proc|sys)/')
+                                        with no colon or .. in it
+                                      rule: self.startsWith('/') && !self.endsWith('/')
+                                        && self.lastIndexOf('/') > 1 && !self.contains(':')
+                                        && !self.contains('/../')
                                   size:
                                     anyOf:
                                     - type: integer
@@ -502,7 +510,7 @@ spec:
                                 description: |-
                                   A pattern for a link under /dev/disk, or for the kernel's name, such as /dev/sdb. Only a
                                   selector with a path matches partitions.
-                                maxLength: 512
+                                maxLength: 400
                                 type: string
                                 x-kubernetes-validations:
                                 - message: 'path must start with /dev/; to use a file,

@@ -178,10 +178,16 @@ spec:
                 format: int64
                 type: integer
               orphanedVolumes:
-                description: How many volumes keep their data here although their
-                  Volume object is gone.
-                format: int32
-                type: integer
+                description: The ids of up to 100 volumes that keep their data here
+                  although their Volume object is gone.
+                items:
+                  description: ID is a store's or a volume's 64-bit id, as 16 hex
+                    digits.
+                  maxLength: 16
+                  pattern: ^[0-9a-f]{16}$
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               pool:
                 description: PoolReport is a node's space. It lags by a few seconds.
                 properties:
@@ -251,10 +257,13 @@ spec:
                 x-kubernetes-list-type: map
               volumes:
                 description: The volumes that the engine knows and that have a Volume
-                  object.
+                  object, sorted by id.
                 items:
                   description: VolumeReport is how far an engine has followed a Volume.
                   properties:
+                    error:
+                      description: Why the engine refuses the latest generation.
+                      type: string
                     fenced:
                       description: The generation up to which fences hold here.
                       format: int64

@@ -1,0 +1,80 @@
+package assess
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// unhonoured lists the parts of the spec that do not have the effect that a user would expect.
+func (o *Observed) unhonoured() []Problem {
+	cluster := o.Cluster
+	problems := slices.Clone(o.Faults)
+	selected := o.Selected()
+
+	if len(selected) == 0 && len(cluster.Spec.NodeSelector) > 0 {
+		problems = append(problems, Problemf("SelectorMatchesNothing",
+			"StorageCluster %q: spec.nodeSelector (%s) matches no node that can run its pods. Label the storage nodes, or change it.",
+			cluster.Name, labels.Set(cluster.Spec.NodeSelector)))
+	}
+	if m := o.Map; m != nil && (m.Spec.ReplicationFactor != cluster.Spec.ReplicationFactor || len(m.Spec.Shards) != int(cluster.Spec.Shards)) {
+		problems = append(problems, Problemf("SpecDiffersFromData",
+			"StorageCluster %q was formed with replicationFactor %d and %d shards, which cannot change. Set those values.",
+			cluster.Name, m.Spec.ReplicationFactor, len(m.Spec.Shards)))
+	}
+
+	for _, node := range selected {
+		report := o.current(node)
+		if report == nil {
+			continue
+		}
+		if drives := meta.FindStatusCondition(report.Conditions, v1alpha1.ConditionDrivesUsable); drives != nil && drives.Status == metav1.ConditionFalse {
+			problems = append(problems, Problem{Reason: drives.Reason, Message: drives.Message})
+		}
+		if state := readiness(report); state.Reason == v1alpha1.ReasonNotMember {
+			problems = append(problems, state)
+		}
+	}
+
+	plain := slices.Clone(selected)
+	for i, override := range cluster.Spec.NodeOverrides {
+		plain = slices.DeleteFunc(plain, func(node string) bool { return node == override.Name })
+		if slices.Contains(selected, override.Name) {
+			problems = append(problems, o.unmatched(fmt.Sprintf("spec.nodeOverrides[%d].drives", i), override.Drives, []string{override.Name})...)
+		} else if len(override.Drives.Capacity) > 0 {
+			problems = append(problems, Problemf("SelectorMatchesNothing",
+				"StorageCluster %q: spec.nodeOverrides[%d] names %q, which is not a selected node. Correct the name, or label the node.",
+				cluster.Name, i, override.Name))
+		}
+	}
+	return append(problems, o.unmatched("spec.drives", cluster.Spec.Drives, plain)...)
+}
+
+// unmatched lists the selectors of which every one of these nodes says that they match nothing.
+func (o *Observed) unmatched(field string, selection v1alpha1.DriveSelection, nodes []string) []Problem {
+	var problems []Problem
+	check := func(role v1alpha1.Role, selectors []v1alpha1.DriveSelector) {
+		for i, selector := range selectors {
+			name := fmt.Sprintf("%s[%d]", role, i)
+			mayMatch := slices.ContainsFunc(nodes, func(node string) bool {
+				report := o.current(node)
+				return report == nil || !slices.Contains(report.UnmatchedSelectors, name)
+			})
+			if len(nodes) > 0 && !mayMatch {
+				text, _ := json.Marshal(selector) // It came from JSON.
+				problems = append(problems, Problemf("SelectorMatchesNothing",
+					"StorageCluster %q: the selector %s.%s, %s, matches no drive. Compare it with \"kubectl get drives -o wide\", and correct or remove it.",
+					o.Cluster.Name, field, name, text))
+			}
+		}
+	}
+	check(v1alpha1.RoleCache, selection.Cache)
+	check(v1alpha1.RoleCapacity, selection.Capacity)
+	return problems
+}

@@ -1,0 +1,98 @@
+package assess
+
+import (
+	"slices"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// MaxMembers is what a ShardMap holds.
+const MaxMembers = 256
+
+// Form gives the members of the first shard map, or else what it waits for.
+//
+// The map is made once, so no timeout leaves a node out. A node is left out only on evidence: the
+// spec selects no drives for it, or its agent found none that is usable under the latest spec.
+func (o *Observed) Form() ([]v1alpha1.Member, []Problem) {
+	cluster := o.Cluster
+	if cluster.Status.ShardMap != "" {
+		return nil, []Problem{Problemf("ShardMapMissing",
+			"StorageCluster %q: ShardMap %q is gone. Attached volumes still work, but nothing can change. Restore it from a backup.",
+			cluster.Name, cluster.Status.ShardMap)}
+	}
+	if !selectsDrives(&cluster.Spec) {
+		return nil, []Problem{Problemf("NoDrivesSelected",
+			"StorageCluster %q selects no drives. See what the nodes have with \"kubectl get drives\", then set spec.drives.", cluster.Name)}
+	}
+
+	var members []v1alpha1.Member
+	var awaited, leftOut []Problem
+	for _, node := range o.Selected() {
+		if len(cluster.Spec.DrivesFor(node).Capacity) == 0 {
+			continue
+		}
+		report := o.current(node)
+		if report == nil {
+			awaited = append(awaited, Problem{Message: o.silent(node)})
+			continue
+		}
+		switch state := readiness(report); state.Reason {
+		case v1alpha1.ReasonServing:
+			members = append(members, v1alpha1.Member{Store: report.Store, Node: node})
+		case v1alpha1.ReasonNoDrives:
+			leftOut = append(leftOut, state)
+		default:
+			awaited = append(awaited, state)
+		}
+	}
+
+	copies := int(cluster.Spec.ReplicationFactor)
+	switch found := len(members) + len(awaited); {
+	case found < copies:
+		return nil, slices.Concat([]Problem{Problemf("TooFewNodes",
+			"StorageCluster %q: replicationFactor %d needs %d %s with usable drives, found %d. Add nodes or drives, or lower replicationFactor.",
+			cluster.Name, copies, copies, plural(copies, "node"), found)}, leftOut, o.unselected(), awaited)
+	case len(awaited) > 0:
+		return nil, append([]Problem{Problemf("WaitingForNodes",
+			"StorageCluster %q waits for %d of %d %s, because a node cannot join later. To go on without one, list it in spec.nodeOverrides with no drives.",
+			cluster.Name, len(awaited), found, plural(found, "node"))}, awaited...)
+	case found > MaxMembers:
+		return nil, []Problem{Problemf("TooManyNodes",
+			"StorageCluster %q: %d nodes have usable drives, and the limit is %d. Narrow spec.nodeSelector.", cluster.Name, found, MaxMembers)}
+	}
+	return members, nil
+}
+
+func selectsDrives(spec *v1alpha1.StorageClusterSpec) bool {
+	return len(spec.Drives.Capacity) > 0 ||
+		slices.ContainsFunc(spec.NodeOverrides, func(o v1alpha1.NodeOverride) bool { return len(o.Drives.Capacity) > 0 })
+}
+
+// unselected says why there are not more nodes.
+func (o *Observed) unselected() []Problem {
+	var problems []Problem
+	labelled := 0
+	for i := range o.Nodes {
+		node := &o.Nodes[i]
+		if !o.labelled(node) {
+			continue
+		}
+		labelled++
+		if taint := o.barringTaint(node); taint != nil && o.Reports[node.Name] == nil {
+			problems = append(problems, Problemf("NodeTainted",
+				"Node %q has the taint %s. To use the node, add that to spec.tolerations.", node.Name, taint.ToString()))
+		}
+	}
+	if labelled < len(o.Nodes) {
+		problems = append(problems, Problemf("NodesUnlabelled",
+			"spec.nodeSelector matches %d of %d %s. Label more nodes, or change it.", labelled, len(o.Nodes), plural(len(o.Nodes), "node")))
+	}
+	return problems
+}
+
+func plural(count int, noun string) string {
+	if count == 1 {
+		return noun
+	}
+	return noun + "s"
+}

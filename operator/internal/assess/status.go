@@ -1,0 +1,102 @@
+package assess
+
+import (
+	"fmt"
+	"slices"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// ClusterStatus is the active cluster's next status.
+func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
+	status := *o.Cluster.Status.DeepCopy()
+	generation := o.Cluster.Generation
+	status.ObservedGeneration, status.ID = generation, o.ClusterID
+
+	var missing []Problem
+	if o.Map == nil {
+		_, missing = o.Form()
+		missing = slices.Concat(o.Faults, missing)
+	} else {
+		missing = o.unhealthy()
+		// This field fixes the spec, so it waits until the spec is that of the map.
+		if o.Map.Spec.ReplicationFactor == o.Cluster.Spec.ReplicationFactor && len(o.Map.Spec.Shards) == int(o.Cluster.Spec.Shards) {
+			status.ShardMap = o.Map.Name
+		} else {
+			missing = append(missing, Problemf("SpecDiffersFromData", "StorageCluster %q: see its Configured condition.", o.Cluster.Name))
+		}
+		status.Nodes = nil
+		for _, member := range o.Map.Spec.Members {
+			status.Nodes = append(status.Nodes, v1alpha1.ClusterNode{Name: member.Node, Up: o.down(member) == nil})
+		}
+		status.Usage = o.usage()
+	}
+
+	setCondition(&status.Conditions, generation, v1alpha1.ConditionReady, missing,
+		Problemf("Serving", "Serving from %d %s.", len(status.Nodes), plural(len(status.Nodes), "node")))
+	setCondition(&status.Conditions, generation, v1alpha1.ConditionConfigured, o.unhonoured(),
+		Problemf("Configured", "No node has reported a problem with the spec."))
+	if full := o.fullNodes(); len(full) > 0 {
+		v1alpha1.SetCondition(&status.Conditions, generation, v1alpha1.ConditionPoolFull, true, "PoolFull", fmt.Sprintf(
+			"StorageCluster %q: the pool is full on %s %q, so writes of new data fail. Reads, trims and deletes go on. Delete volumes, or delete files and run fstrim.",
+			o.Cluster.Name, plural(len(full), "node"), full))
+	} else {
+		v1alpha1.SetCondition(&status.Conditions, generation, v1alpha1.ConditionPoolFull, false, "PoolHasRoom", "No node refuses new data.")
+	}
+	return status
+}
+
+// InactiveStatus is the status of a cluster that must wait for the active one to go.
+func InactiveStatus(cluster, active *v1alpha1.StorageCluster) v1alpha1.StorageClusterStatus {
+	status := v1alpha1.StorageClusterStatus{ObservedGeneration: cluster.Generation, Conditions: slices.Clone(cluster.Status.Conditions)}
+	v1alpha1.SetCondition(&status.Conditions, cluster.Generation, v1alpha1.ConditionReady, false, "AnotherCluster", fmt.Sprintf(
+		"StorageCluster %q does nothing, because only one can be active and %q is. Delete this one and edit that one.", cluster.Name, active.Name))
+	return status
+}
+
+// MapStatus is the shard map's next status.
+func (o *Observed) MapStatus() v1alpha1.ShardMapStatus {
+	old := o.Map.Status
+	status := v1alpha1.ShardMapStatus{ObservedGeneration: o.Map.Generation, Conditions: slices.Clone(old.Conditions)}
+	for _, member := range o.Map.Spec.Members {
+		if report := o.Reports.of(member); report != nil {
+			status.Endpoints = append(status.Endpoints, v1alpha1.MemberEndpoint{Member: member, Endpoint: report.Endpoint})
+		} else if i := slices.IndexFunc(old.Endpoints, func(e v1alpha1.MemberEndpoint) bool { return e.Member == member }); i >= 0 {
+			status.Endpoints = append(status.Endpoints, old.Endpoints[i])
+		}
+	}
+	// Every agent watches the map, so the changing details stay with the cluster.
+	var problems []Problem
+	if len(o.unhealthy()) > 0 {
+		problems = append(problems, Problemf("ShardsWaiting", "Some shards take no writes. StorageCluster %q says why.", o.Cluster.Name))
+	}
+	setCondition(&status.Conditions, o.Map.Generation, v1alpha1.ConditionReady, problems, Problemf("Writable", "Every shard takes writes."))
+	return status
+}
+
+func (o *Observed) usage() *v1alpha1.ClusterUsage {
+	usage := &v1alpha1.ClusterUsage{}
+	for _, member := range o.Map.Spec.Members {
+		if report := o.Reports.of(member); report != nil && report.Pool != nil {
+			usage.CapacityBytes += report.Pool.CapacityBytes
+			usage.AvailableBytes += report.Pool.AvailableBytes
+			usage.StoredBytes += report.Pool.StoredBytes
+			usage.LogicalBytes += report.Pool.MappedBytes
+		}
+	}
+	usage.LogicalBytes /= int64(o.Map.Spec.ReplicationFactor)
+	return usage
+}
+
+func (o *Observed) fullNodes() []string {
+	if o.Map == nil {
+		return nil
+	}
+	var full []string
+	for _, member := range o.Map.Spec.Members {
+		if report := o.Reports.of(member); report != nil && report.Pool != nil && report.Pool.Full {
+			full = append(full, member.Node)
+		}
+	}
+	return full
+}

@@ -1,0 +1,147 @@
+package assess
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// ObservedVolume is one view of a volume.
+type ObservedVolume struct {
+	Volume *v1alpha1.Volume
+	// Nil when there is none of that name.
+	Cluster *v1alpha1.StorageCluster
+	// The map for the volume's replication factor, or nil.
+	Map     *v1alpha1.ShardMap
+	Reports Reports
+	// Another object that has this volume's id and precedes it, or nil.
+	Original *v1alpha1.Volume
+	// The gateways that seem to be up have had their time.
+	Overdue bool
+}
+
+// Gone is true when the order to delete is carried out, so that the object can be removed.
+func (o *ObservedVolume) Gone() bool {
+	if !o.Volume.Spec.DeleteData {
+		return false
+	}
+	if o.unplaced() != nil {
+		// An object that no cluster ever took up stands for no data.
+		return o.Volume.Status.ClusterID == ""
+	}
+	return !slices.ContainsFunc(o.Map.Spec.Members, func(m v1alpha1.Member) bool { return !o.report(m).Purged })
+}
+
+// Status folds the nodes' reports. What was once stored, exported or fenced stays so, because an
+// engine keeps it on its drives.
+func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
+	volume := o.Volume
+	status := *volume.Status.DeepCopy()
+	status.ObservedGeneration = volume.Generation
+	setReady := func(problems ...Problem) {
+		setCondition(&status.Conditions, volume.Generation, v1alpha1.ConditionReady, problems, Problemf("Stored", "A storage node has stored the volume."))
+	}
+	if problem := o.unplaced(); problem != nil {
+		setReady(*problem)
+		return status
+	}
+	status.ClusterID = o.Map.Spec.ClusterID
+
+	stored := meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady)
+	fenced := int64(math.MaxInt64)
+	var problems []Problem
+	var unpurged []string
+	for _, member := range o.Map.Spec.Members {
+		report := o.report(member)
+		if report.Generation > volume.Generation && !volume.Spec.DeleteData {
+			setReady(Problemf("OlderThanData",
+				"Volume %q is at generation %d, but node %q has generation %d of its id and ignores it. The data is kept. Restore the latest copy of etcd.",
+				volume.Name, volume.Generation, member.Node, report.Generation))
+			return status
+		}
+		if report.Error != "" {
+			problems = append(problems, Problemf("Refused", "Volume %q: node %q refuses it: %s", volume.Name, member.Node, report.Error))
+		}
+		if !report.Purged {
+			unpurged = append(unpurged, member.Node)
+		}
+		stored = stored || report.Generation > 0
+		fenced = min(fenced, report.Fenced, volume.Generation)
+	}
+	status.FencedGeneration = max(status.FencedGeneration, fenced)
+
+	status.Attachments = nil
+	for _, attachment := range volume.Spec.Attachments {
+		status.Attachments = append(status.Attachments, o.attachment(attachment))
+	}
+
+	if volume.Spec.DeleteData {
+		problems = append(problems, Problemf("Deleting", "Volume %q: its data is being freed on %s %q.", volume.Name, plural(len(unpurged), "node"), unpurged))
+	} else if !stored {
+		problems = append(problems, Problemf("Pending", "Volume %q: no storage node has stored it yet. If this lasts, see StorageCluster %q.", volume.Name, volume.Spec.Cluster))
+	}
+	setReady(problems...)
+	return status
+}
+
+// unplaced says why no engine is given this volume.
+func (o *ObservedVolume) unplaced() *Problem {
+	name, spec := o.Volume.Name, o.Volume.Spec
+	switch bound := o.Volume.Status.ClusterID; {
+	case o.Original != nil:
+		return new(Problemf("DuplicateID", "Volume %q has the id of Volume %q, and is ignored. Delete this object.", name, o.Original.Name))
+	case o.Cluster == nil:
+		return new(Problemf("NoCluster", "Volume %q: there is no StorageCluster %q. Create it.", name, spec.Cluster))
+	case o.Map == nil || o.Map.Spec.ClusterID != o.Cluster.Status.ID:
+		return new(Problemf("NoShardMap",
+			"Volume %q: StorageCluster %q has not formed with replicationFactor %d. See its status, and use its replication factor.",
+			name, spec.Cluster, spec.ReplicationFactor))
+	case bound != "" && bound != o.Cluster.Status.ID:
+		return new(Problemf("OtherCluster",
+			"Volume %q has its data in cluster %s, but StorageCluster %q is now %s. Bring the old cluster back, or delete this object.",
+			name, bound, spec.Cluster, o.Cluster.Status.ID))
+	}
+	return nil
+}
+
+// report is zero where the member has not reported the volume.
+func (o *ObservedVolume) report(member v1alpha1.Member) v1alpha1.VolumeReport {
+	if node := o.Reports.of(member); node != nil {
+		byID := func(r v1alpha1.VolumeReport, id v1alpha1.ID) int { return cmp.Compare(r.ID, id) }
+		if i, found := slices.BinarySearchFunc(node.Volumes, o.Volume.Spec.ID, byID); found {
+			return node.Volumes[i]
+		}
+	}
+	return v1alpha1.VolumeReport{}
+}
+
+func (o *ObservedVolume) attachment(attachment v1alpha1.Attachment) v1alpha1.AttachmentStatus {
+	var old v1alpha1.AttachmentStatus
+	for _, candidate := range o.Volume.Status.Attachments {
+		if candidate.Epoch == attachment.Epoch {
+			old = candidate
+		}
+	}
+
+	status := v1alpha1.AttachmentStatus{Epoch: attachment.Epoch, Host: attachment.Host}
+	var served, lagging bool
+	for position, gateway := range attachment.Gateways {
+		path := v1alpha1.Path{Node: gateway, Exported: position < len(old.Paths) && old.Paths[position].Exported}
+		for _, endpoint := range o.Map.Status.Endpoints {
+			if endpoint.Node == gateway {
+				path.Address, path.Port = endpoint.Address, endpoint.NVMePort
+				path.Exported = path.Exported || o.report(endpoint.Member).Generation == o.Volume.Generation
+			}
+		}
+		status.Paths = append(status.Paths, path)
+		served = served || path.Exported && (position == 0 || attachment.AnyPath)
+		// A host tries all its paths at once, so a gateway that is up is worth a moment's wait.
+		lagging = lagging || !path.Exported && slices.Contains(o.Cluster.Status.Nodes, v1alpha1.ClusterNode{Name: gateway, Up: true})
+	}
+	status.Ready = old.Ready || served && (!lagging || o.Overdue)
+	return status
+}

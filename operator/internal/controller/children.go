@@ -1,0 +1,103 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/assess"
+	"orlop.io/orlop/operator/internal/resources"
+)
+
+// +kubebuilder:rbac:groups="",namespace=orlop-system,resources=secrets,verbs=get;create
+// +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,verbs=list;watch;create
+// +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,resourceNames=orlop-node-agent,verbs=update;delete
+// +kubebuilder:rbac:groups=storage.k8s.io,resources=storageclasses,verbs=list;watch;create
+
+const specHashAnnotation = "orlop.io/spec-hash"
+
+// ensureIdentity finds the cluster's id. It makes an id and a key only when nothing shows that
+// the cluster ever had them.
+func (r *clusterReconciler) ensureIdentity(ctx context.Context, seen *assess.Observed) error {
+	cluster := seen.Cluster
+	seen.ClusterID = cluster.Status.ID
+	if seen.Map != nil {
+		seen.ClusterID = seen.Map.Spec.ClusterID
+	}
+
+	secret := &corev1.Secret{}
+	key := client.ObjectKey{Namespace: r.install.Namespace, Name: v1alpha1.SecretName(cluster.Name)}
+	err := r.Get(ctx, key, secret)
+	if apierrors.IsNotFound(err) && seen.ClusterID == "" {
+		secret = resources.Secret(cluster, r.install.Namespace)
+		err = r.Create(ctx, secret)
+	}
+	if client.IgnoreNotFound(err) != nil || err != nil && seen.ClusterID == "" {
+		return err
+	}
+
+	id := string(secret.Data[v1alpha1.SecretIDField])
+	seen.ClusterID = cmp.Or(seen.ClusterID, id)
+	if id == "" || id != seen.ClusterID || len(secret.Data[v1alpha1.SecretKeyField]) < 16 {
+		seen.Faults = append(seen.Faults, assess.Problemf("SecretMissing",
+			"StorageCluster %q: Secret %q does not hold the key of cluster %q. Restore it from a backup, or make it with the fields id and key from /var/lib/orlop/open.json on a storage node.",
+			cluster.Name, key, seen.ClusterID))
+	}
+	return nil
+}
+
+func (r *clusterReconciler) ensureDaemonSet(ctx context.Context, cluster *v1alpha1.StorageCluster) error {
+	var drives v1alpha1.DriveList
+	if err := r.List(ctx, &drives, client.UnsafeDisableDeepCopy); err != nil {
+		return err
+	}
+	want := resources.DaemonSet(cluster, drives.Items, r.install)
+	spec, err := json.Marshal(want.Spec)
+	if err != nil {
+		return err
+	}
+	hash := fmt.Sprintf("%.8x", sha256.Sum256(spec))
+
+	have := &appsv1.DaemonSet{}
+	if err = r.Get(ctx, client.ObjectKeyFromObject(want), have); apierrors.IsNotFound(err) {
+		metav1.SetMetaDataAnnotation(&want.ObjectMeta, specHashAnnotation, hash)
+		return client.IgnoreAlreadyExists(r.Create(ctx, want))
+	} else if err != nil {
+		return err
+	}
+	// The server adds defaults, so equality cannot tell. The hash shows what the spec dropped, and
+	// the comparison shows what someone else changed.
+	if have.Annotations[specHashAnnotation] == hash && equality.Semantic.DeepDerivative(want.Spec, have.Spec) && metav1.IsControlledBy(have, cluster) {
+		return nil
+	}
+	metav1.SetMetaDataAnnotation(&have.ObjectMeta, specHashAnnotation, hash)
+	have.Spec, have.OwnerReferences = want.Spec, want.OwnerReferences
+	return ignoreStale(r.Update(ctx, have))
+}
+
+// ensureStorageClass leaves an existing class alone, so that users can mark it as the default or
+// bring their own.
+func (r *clusterReconciler) ensureStorageClass(ctx context.Context, seen *assess.Observed) error {
+	want, have := resources.StorageClass(seen.Cluster), &storagev1.StorageClass{}
+	err := r.Get(ctx, client.ObjectKeyFromObject(want), have)
+	if apierrors.IsNotFound(err) {
+		return client.IgnoreAlreadyExists(r.Create(ctx, want))
+	}
+	if err == nil && have.Provisioner != want.Provisioner {
+		seen.Faults = append(seen.Faults, assess.Problemf("StorageClassTaken",
+			"StorageClass %q belongs to the provisioner %q. Delete it, or make a class of another name with the provisioner %q.",
+			have.Name, have.Provisioner, want.Provisioner))
+	}
+	return err
+}

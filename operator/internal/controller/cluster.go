@@ -1,0 +1,186 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/assess"
+	"orlop.io/orlop/operator/internal/resources"
+)
+
+// +kubebuilder:rbac:groups=orlop.io,resources=storageclusters;drives,verbs=list;watch
+// +kubebuilder:rbac:groups=orlop.io,resources=storageclusters/status;shardmaps/status,verbs=update
+// +kubebuilder:rbac:groups=orlop.io,resources=shardmaps,verbs=list;watch;create
+// +kubebuilder:rbac:groups=orlop.io,resources=storagenodes,verbs=list;watch;delete
+// +kubebuilder:rbac:groups="",resources=nodes,verbs=list;watch
+// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
+
+// The Secret is not watched, so its loss or return is noticed at this pace.
+const recheckInterval = 30 * time.Second
+
+// clusterReconciler handles all StorageClusters in one pass, because only one of them is active.
+type clusterReconciler struct {
+	client.Client
+	events  events.EventRecorder
+	install resources.Install
+}
+
+func setUpClusters(mgr manager.Manager, install resources.Install) error {
+	pass := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
+		return []reconcile.Request{{}}
+	})
+	return builder.ControllerManagedBy(mgr).Named("storagecluster").
+		Watches(&v1alpha1.StorageCluster{}, pass).
+		Watches(&v1alpha1.ShardMap{}, pass).
+		Watches(&storagev1.StorageClass{}, pass).
+		Watches(&appsv1.DaemonSet{}, pass).
+		Watches(&v1alpha1.Drive{}, pass).
+		Watches(&v1alpha1.StorageNode{}, pass, onChange(func(a, b *v1alpha1.StorageNode) bool {
+			before, after := a.Status, b.Status
+			before.Volumes, after.Volumes = nil, nil
+			return !equality.Semantic.DeepEqual(before, after)
+		})).
+		Watches(&corev1.Node{}, pass, onChange(func(a, b *corev1.Node) bool {
+			return !maps.Equal(a.Labels, b.Labels) || !equality.Semantic.DeepEqual(a.Spec.Taints, b.Spec.Taints) || assess.NotReady(a) != assess.NotReady(b)
+		})).
+		Complete(&clusterReconciler{Client: mgr.GetClient(), events: mgr.GetEventRecorder("orlop-operator"), install: install})
+}
+
+// onChange lets through only the updates that matter.
+func onChange[T client.Object](matters func(before, after T) bool) builder.Predicates {
+	return builder.WithPredicates(predicate.Funcs{
+		UpdateFunc: func(e event.UpdateEvent) bool { return matters(e.ObjectOld.(T), e.ObjectNew.(T)) },
+	})
+}
+
+func (r *clusterReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+	var clusters v1alpha1.StorageClusterList
+	if err := r.List(ctx, &clusters); err != nil || len(clusters.Items) == 0 {
+		return reconcile.Result{}, err
+	}
+	active := &clusters.Items[0]
+	for i := range clusters.Items {
+		if clusters.Items[i].Precedes(active) {
+			active = &clusters.Items[i]
+		}
+	}
+	var err error
+	for i := range clusters.Items {
+		if cluster := &clusters.Items[i]; cluster != active {
+			err = errors.Join(err, r.writeStatus(ctx, cluster, assess.InactiveStatus(cluster, active)))
+		} else if cluster.DeletionTimestamp.IsZero() {
+			err = errors.Join(err, r.reconcileActive(ctx, cluster))
+		}
+	}
+	if err != nil {
+		// Returning the error would back off for minutes, during which a remedy went unnoticed.
+		log.FromContext(ctx).Error(err, "Reconciling the StorageCluster failed")
+		return reconcile.Result{RequeueAfter: 2 * time.Second}, nil
+	}
+	return reconcile.Result{RequeueAfter: recheckInterval}, nil
+}
+
+func (r *clusterReconciler) reconcileActive(ctx context.Context, cluster *v1alpha1.StorageCluster) error {
+	var nodes corev1.NodeList
+	var storageNodes v1alpha1.StorageNodeList
+	var shardMaps v1alpha1.ShardMapList
+	if err := errors.Join(r.List(ctx, &nodes), r.List(ctx, &storageNodes, client.UnsafeDisableDeepCopy), r.List(ctx, &shardMaps)); err != nil {
+		return err
+	}
+	slices.SortFunc(nodes.Items, func(a, b corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	seen := &assess.Observed{Cluster: cluster, Namespace: r.install.Namespace, Nodes: nodes.Items}
+	if i := slices.IndexFunc(shardMaps.Items, func(m v1alpha1.ShardMap) bool { return m.Spec.Cluster == cluster.Name }); i >= 0 {
+		seen.Map = &shardMaps.Items[i]
+	}
+
+	// A step that fails is shown in the status, and does not stop the others.
+	var failures error
+	try := func(what string, err error) {
+		if err != nil {
+			failures = errors.Join(failures, err)
+			seen.Faults = append(seen.Faults, assess.Problemf("ApplyFailed", "StorageCluster %q: cannot make %s: %v.", cluster.Name, what, err))
+		}
+	}
+	try("its Secret", r.ensureIdentity(ctx, seen))
+	try("the node pods' DaemonSet", r.ensureDaemonSet(ctx, cluster))
+	try("the StorageClass", r.ensureStorageClass(ctx, seen))
+	seen.Reports = assess.NewReports(storageNodes.Items, seen.ClusterID)
+
+	if seen.Map == nil {
+		if members, missing := seen.Form(); len(missing) == 0 {
+			err := r.Create(ctx, resources.ShardMap(cluster, seen.ClusterID, members))
+			if ignoreStale(err) == nil {
+				return failures // The map's arrival in the cache starts the next pass.
+			}
+			try("its ShardMap", err)
+		}
+	} else if status := seen.MapStatus(); !equality.Semantic.DeepEqual(status, seen.Map.Status) {
+		updated := seen.Map.DeepCopy()
+		updated.Status = status
+		failures = errors.Join(failures, ignoreStale(r.Status().Update(ctx, updated)))
+	}
+	return errors.Join(failures, r.writeStatus(ctx, cluster, seen.ClusterStatus()), r.forgetNodes(ctx, seen, storageNodes.Items))
+}
+
+// forgetNodes removes the reports of nodes that have no agent any more and hold no data.
+func (r *clusterReconciler) forgetNodes(ctx context.Context, seen *assess.Observed, storageNodes []v1alpha1.StorageNode) error {
+	keep := seen.Selected()
+	for _, member := range seen.Cluster.Status.Nodes {
+		keep = append(keep, member.Name)
+	}
+	var err error
+	for i := range storageNodes {
+		if node := &storageNodes[i]; seen.Reports[node.Name] != nil && !slices.Contains(keep, node.Name) {
+			err = errors.Join(err, ignoreStale(r.Delete(ctx, node.DeepCopy())))
+		}
+	}
+	return err
+}
+
+// writeStatus also records an event for each condition that says something new.
+func (r *clusterReconciler) writeStatus(ctx context.Context, cluster *v1alpha1.StorageCluster, status v1alpha1.StorageClusterStatus) error {
+	old := cluster.Status
+	if equality.Semantic.DeepEqual(old, status) {
+		return nil
+	}
+	cluster.Status = status
+	if err := r.Status().Update(ctx, cluster); err != nil {
+		return ignoreStale(err)
+	}
+	for _, now := range status.Conditions {
+		before := meta.FindStatusCondition(old.Conditions, now.Type)
+		good := (now.Status == metav1.ConditionTrue) != (now.Type == v1alpha1.ConditionPoolFull)
+		// Ready's message counts nodes and shards as they come up, which is not news.
+		same := before != nil && before.Reason == now.Reason && (now.Type == v1alpha1.ConditionReady || before.Message == now.Message)
+		if same || before == nil && good {
+			continue
+		}
+		kind := corev1.EventTypeWarning
+		if good || now.Reason == "WaitingForNodes" {
+			kind = corev1.EventTypeNormal
+		}
+		r.events.Eventf(cluster, nil, kind, now.Reason, "Report"+now.Type, "%s", v1alpha1.EventNote(now.Message))
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+// Package controller holds the operator's reconcilers.
+package controller
+
+import (
+	"context"
+	"errors"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/resources"
+)
+
+// For leader election, which records core events.
+// +kubebuilder:rbac:groups=coordination.k8s.io,namespace=orlop-system,resources=leases,verbs=create
+// +kubebuilder:rbac:groups=coordination.k8s.io,namespace=orlop-system,resources=leases,resourceNames=orlop-operator,verbs=get;update
+// +kubebuilder:rbac:groups="",namespace=orlop-system,resources=events,verbs=create;patch
+
+// NewManager completes the options, and makes a manager that runs the reconcilers.
+func NewManager(ctx context.Context, config *rest.Config, options manager.Options, install resources.Install) (manager.Manager, error) {
+	options.Scheme = runtime.NewScheme()
+	if err := errors.Join(clientgoscheme.AddToScheme(options.Scheme), v1alpha1.AddToScheme(options.Scheme)); err != nil {
+		return nil, err
+	}
+	options.LeaderElectionID = "orlop-operator"
+	options.LeaderElectionNamespace = install.Namespace
+	options.LeaderElectionReleaseOnCancel = true
+	options.Cache = cache.Options{
+		DefaultTransform: cache.TransformStripManagedFields(),
+		ByObject: map[client.Object]cache.ByObject{
+			&appsv1.DaemonSet{}: {Namespaces: map[string]cache.Config{install.Namespace: {}}},
+			&corev1.Node{}:      {Transform: slimNode},
+		},
+	}
+	// Caching Secrets would need the right to list them.
+	options.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&corev1.Secret{}}}
+
+	mgr, err := manager.New(config, options)
+	if err != nil {
+		return nil, err
+	}
+	return mgr, errors.Join(
+		setUpClusters(mgr, install),
+		setUpVolumes(ctx, mgr),
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("ping", healthz.Ping),
+	)
+}
+
+// slimNode keeps the operator small in a large Kubernetes cluster.
+func slimNode(object any) (any, error) {
+	if node, ok := object.(*corev1.Node); ok {
+		node.ManagedFields, node.Annotations = nil, nil
+		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions}
+	}
+	return object, nil
+}
+
+// ignoreStale drops an error that comes of a lagging cache, whose next event starts another pass.
+func ignoreStale(err error) error {
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

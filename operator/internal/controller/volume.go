@@ -1,0 +1,205 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/assess"
+)
+
+// +kubebuilder:rbac:groups=orlop.io,resources=volumes,verbs=list;watch;delete
+// +kubebuilder:rbac:groups=orlop.io,resources=volumes/status,verbs=update
+
+const (
+	volumeIDIndex = "spec.id"
+	// How long an attachment that one gateway can serve waits for others that seem to be up.
+	gatewayPatience = 2 * time.Second
+)
+
+type requestQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+// volumeReconciler folds the nodes' reports into each Volume's status.
+type volumeReconciler struct {
+	client.Client
+	events events.EventRecorder
+	// The latest change of each volume, by name. Losing it only starts the patience again.
+	changes sync.Map
+}
+
+type change struct {
+	uid        types.UID
+	generation int64
+	seen       time.Time
+}
+
+func setUpVolumes(ctx context.Context, mgr manager.Manager) error {
+	err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Volume{}, volumeIDIndex, func(object client.Object) []string {
+		return []string{string(object.(*v1alpha1.Volume).Spec.ID)}
+	})
+	if err != nil {
+		return err
+	}
+	r := &volumeReconciler{Client: mgr.GetClient(), events: mgr.GetEventRecorder("orlop-operator")}
+	all := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return r.requests(ctx) })
+	return builder.ControllerManagedBy(mgr).For(&v1alpha1.Volume{}).
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: 8,
+			// CSI calls wait on this, so an outage of the API must not leave a long back-off.
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](5*time.Millisecond, 5*time.Second),
+		}).
+		Watches(&v1alpha1.StorageCluster{}, all, onChange(func(a, b *v1alpha1.StorageCluster) bool {
+			return a.Status.ID != b.Status.ID || !slices.Equal(a.Status.Nodes, b.Status.Nodes)
+		})).
+		Watches(&v1alpha1.ShardMap{}, all, onChange(func(a, b *v1alpha1.ShardMap) bool {
+			return !slices.Equal(a.Status.Endpoints, b.Status.Endpoints)
+		})).
+		Watches(&v1alpha1.StorageNode{}, handler.Funcs{
+			CreateFunc: func(ctx context.Context, e event.CreateEvent, queue requestQueue) {
+				r.enqueueReported(ctx, &v1alpha1.StorageNode{}, e.Object.(*v1alpha1.StorageNode), queue)
+			},
+			UpdateFunc: func(ctx context.Context, e event.UpdateEvent, queue requestQueue) {
+				r.enqueueReported(ctx, e.ObjectOld.(*v1alpha1.StorageNode), e.ObjectNew.(*v1alpha1.StorageNode), queue)
+			},
+		}).
+		Complete(r)
+}
+
+// enqueueReported wakes only the volumes about which the node says something new.
+func (r *volumeReconciler) enqueueReported(ctx context.Context, before, after *v1alpha1.StorageNode, queue requestQueue) {
+	var known sets.Set[v1alpha1.VolumeReport]
+	if before.Status.Store == after.Status.Store {
+		known = sets.New(before.Status.Volumes...)
+	}
+	for _, report := range after.Status.Volumes {
+		if !known.Has(report) {
+			for _, request := range r.requests(ctx, client.MatchingFields{volumeIDIndex: string(report.ID)}) {
+				queue.Add(request)
+			}
+		}
+	}
+}
+
+func (r *volumeReconciler) requests(ctx context.Context, options ...client.ListOption) []reconcile.Request {
+	var volumes v1alpha1.VolumeList
+	if err := r.List(ctx, &volumes, append(options, client.UnsafeDisableDeepCopy)...); err != nil {
+		log.FromContext(ctx).Error(err, "Listing the cached volumes failed")
+	}
+	requests := make([]reconcile.Request, len(volumes.Items))
+	for i := range volumes.Items {
+		requests[i].Name = volumes.Items[i].Name
+	}
+	return requests
+}
+
+func (r *volumeReconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	volume := &v1alpha1.Volume{}
+	if err := r.Get(ctx, request.NamespacedName, volume); err != nil {
+		r.changes.Delete(request.Name)
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+	seen, err := r.observe(ctx, volume)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if seen.Gone() {
+		return reconcile.Result{}, ignoreStale(r.Delete(ctx, volume, client.Preconditions{UID: &volume.UID, ResourceVersion: &volume.ResourceVersion}))
+	}
+
+	patience := gatewayPatience - r.age(volume)
+	seen.Overdue = patience <= 0
+	status := seen.Status()
+	var result reconcile.Result
+	if !seen.Overdue && slices.ContainsFunc(status.Attachments, func(a v1alpha1.AttachmentStatus) bool { return !a.Ready }) {
+		result.RequeueAfter = patience
+	}
+	if err = r.writeStatus(ctx, volume, status); err != nil {
+		return reconcile.Result{}, err
+	}
+	return result, nil
+}
+
+func (r *volumeReconciler) observe(ctx context.Context, volume *v1alpha1.Volume) (*assess.ObservedVolume, error) {
+	var nodes v1alpha1.StorageNodeList
+	var namesakes v1alpha1.VolumeList
+	cluster, errCluster := getOrNil[v1alpha1.StorageCluster](ctx, r, volume.Spec.Cluster)
+	shardMap, errMap := getOrNil[v1alpha1.ShardMap](ctx, r, v1alpha1.ShardMapName(volume.Spec.Cluster, volume.Spec.ReplicationFactor))
+	if err := errors.Join(errCluster, errMap,
+		r.List(ctx, &nodes, client.UnsafeDisableDeepCopy),
+		r.List(ctx, &namesakes, client.MatchingFields{volumeIDIndex: string(volume.Spec.ID)}),
+	); err != nil {
+		return nil, err
+	}
+	seen := &assess.ObservedVolume{Volume: volume, Cluster: cluster, Map: shardMap}
+	if cluster != nil {
+		seen.Reports = assess.NewReports(nodes.Items, cluster.Status.ID)
+	}
+	for i := range namesakes.Items {
+		if other := &namesakes.Items[i]; other.Name != volume.Name && other.Precedes(volume) {
+			seen.Original = other
+		}
+	}
+	return seen, nil
+}
+
+func getOrNil[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, reader client.Reader, name string) (P, error) {
+	object := P(new(T))
+	err := reader.Get(ctx, client.ObjectKey{Name: name}, object)
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return object, err
+}
+
+// age is how long this generation of the volume has been known.
+func (r *volumeReconciler) age(volume *v1alpha1.Volume) time.Duration {
+	if value, ok := r.changes.Load(volume.Name); ok {
+		if last := value.(change); last.uid == volume.UID && last.generation == volume.Generation {
+			return time.Since(last.seen)
+		}
+	}
+	r.changes.Store(volume.Name, change{uid: volume.UID, generation: volume.Generation, seen: time.Now()})
+	return 0
+}
+
+func (r *volumeReconciler) writeStatus(ctx context.Context, volume *v1alpha1.Volume, status v1alpha1.VolumeStatus) error {
+	old := volume.Status
+	if equality.Semantic.DeepEqual(old, status) {
+		return nil
+	}
+	volume.Status = status
+	if err := r.Status().Update(ctx, volume); err != nil {
+		return ignoreStale(err)
+	}
+	now := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
+	before := meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionReady)
+	routine := now.Status == metav1.ConditionTrue || now.Reason == "Pending" || now.Reason == "Deleting"
+	if !routine && (before == nil || before.Reason != now.Reason) {
+		r.events.Eventf(volume, nil, corev1.EventTypeWarning, now.Reason, "ReportReady", "%s", v1alpha1.EventNote(now.Message))
+	}
+	return nil
+}

@@ -1,0 +1,169 @@
+package resources
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// DaemonSetName names the DaemonSet of agents and engines.
+const DaemonSetName = "orlop-node-agent"
+
+const (
+	stateDir  = "/var/lib/orlop"
+	socketDir = "/run/orlop"
+	socket    = socketDir + "/engine.sock"
+	// The folders of file drives are mounted below this, so that they hide nothing in the image.
+	hostRoot = "/host"
+
+	// The kernel charges the engine's socket buffers and page tables to its container.
+	kernelMemoryBytes = 64 << 20
+	agentMemoryBytes  = 128 << 20
+	agentMilliCPU     = 250
+)
+
+// Install is what the installation, not the StorageCluster, decides about the node pods.
+type Install struct {
+	Namespace        string
+	Image            string
+	ImagePullPolicy  corev1.PullPolicy
+	ImagePullSecrets []string
+	ServiceAccount   string
+}
+
+// DaemonSet runs an engine and an agent on each selected node. They are two containers, so that
+// the agent's death leaves the engine alone.
+func DaemonSet(cluster *v1alpha1.StorageCluster, drives []v1alpha1.Drive, install Install) *appsv1.DaemonSet {
+	volumes := []corev1.Volume{
+		{Name: "socket", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
+		hostPath("dev", "/dev", corev1.HostPathDirectory),
+		hostPath("state", stateDir, corev1.HostPathDirectoryOrCreate),
+	}
+	mounts := []corev1.VolumeMount{{Name: "socket", MountPath: socketDir}, {Name: "dev", MountPath: "/dev"}}
+	for _, folder := range fileFolders(cluster, drives) {
+		name := fmt.Sprintf("files-%.6x", sha256.Sum256([]byte(folder)))
+		volumes = append(volumes, hostPath(name, folder, corev1.HostPathDirectoryOrCreate))
+		mounts = append(mounts, corev1.VolumeMount{Name: name, MountPath: hostRoot + folder})
+	}
+
+	var pullSecrets []corev1.LocalObjectReference
+	for _, name := range install.ImagePullSecrets {
+		pullSecrets = append(pullSecrets, corev1.LocalObjectReference{Name: name})
+	}
+	const nameLabel = "app.kubernetes.io/name"
+	podLabels := labels()
+	podLabels[nameLabel] = DaemonSetName
+
+	return &appsv1.DaemonSet{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: DaemonSetName, Namespace: install.Namespace, Labels: podLabels,
+			OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster),
+		},
+		Spec: appsv1.DaemonSetSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: map[string]string{nameLabel: DaemonSetName}},
+			// Stops a rollout at its first node when the new pod crashes.
+			MinReadySeconds: 10,
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{
+					Labels:      podLabels,
+					Annotations: map[string]string{"kubectl.kubernetes.io/default-container": "agent"},
+				},
+				Spec: corev1.PodSpec{
+					Containers:         []corev1.Container{engine(cluster, install, mounts), agent(cluster, install, mounts)},
+					Volumes:            volumes,
+					HostNetwork:        true,
+					PriorityClassName:  "system-node-critical",
+					ServiceAccountName: install.ServiceAccount,
+					ImagePullSecrets:   pullSecrets,
+					NodeSelector:       cluster.Spec.NodeSelector,
+					Tolerations:        cluster.Spec.Tolerations,
+					EnableServiceLinks: new(false),
+				},
+			},
+		},
+	}
+}
+
+func engine(cluster *v1alpha1.StorageCluster, install Install, mounts []corev1.VolumeMount) corev1.Container {
+	memory := cluster.Spec.Memory.Value()
+	c := container("engine", install, cluster.Spec.CPU.MilliValue(), memory+kernelMemoryBytes)
+	c.Args = []string{"--socket", socket, "--memory", strconv.FormatInt(memory, 10)}
+	c.VolumeMounts = mounts
+	// With these, the scheduler says so when another pod has the ports.
+	c.Ports = []corev1.ContainerPort{
+		{Name: "nvme", ContainerPort: v1alpha1.DefaultNVMePort, HostPort: v1alpha1.DefaultNVMePort},
+		{Name: "peer", ContainerPort: v1alpha1.DefaultPeerPort, HostPort: v1alpha1.DefaultPeerPort},
+	}
+	return c
+}
+
+func agent(cluster *v1alpha1.StorageCluster, install Install, mounts []corev1.VolumeMount) corev1.Container {
+	c := container("agent", install, agentMilliCPU, agentMemoryBytes)
+	c.Args = []string{
+		"--cluster=" + cluster.Name, "--namespace=" + install.Namespace, "--node-name=$(NODE_NAME)", "--address=$(HOST_IP)",
+		"--engine-socket=" + socket, "--state-dir=" + stateDir, "--host-root=" + hostRoot,
+	}
+	c.Env = []corev1.EnvVar{
+		fieldEnv("NODE_NAME", "spec.nodeName"),
+		fieldEnv("HOST_IP", "status.hostIP"),
+		{Name: "GOMEMLIMIT", Value: strconv.Itoa(agentMemoryBytes * 3 / 4)},
+	}
+	c.VolumeMounts = append(slices.Clone(mounts), corev1.VolumeMount{Name: "state", MountPath: stateDir})
+	return c
+}
+
+// container has Guaranteed QoS, because the node's memory reclaim can wait on the engine.
+func container(name string, install Install, milliCPU, memoryBytes int64) corev1.Container {
+	amounts := corev1.ResourceList{
+		corev1.ResourceCPU:    *resource.NewMilliQuantity(milliCPU, resource.DecimalSI),
+		corev1.ResourceMemory: *resource.NewQuantity(memoryBytes, resource.BinarySI),
+	}
+	return corev1.Container{
+		Name:                     name,
+		Image:                    install.Image,
+		ImagePullPolicy:          install.ImagePullPolicy,
+		Command:                  []string{"/usr/local/bin/orlop-" + name},
+		Resources:                corev1.ResourceRequirements{Requests: amounts, Limits: amounts},
+		SecurityContext:          &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0))},
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+	}
+}
+
+// fileFolders includes those of claimed files, which stay in their store when the spec drops them.
+func fileFolders(cluster *v1alpha1.StorageCluster, drives []v1alpha1.Drive) []string {
+	selectors := slices.Concat(cluster.Spec.Drives.Cache, cluster.Spec.Drives.Capacity)
+	for _, override := range cluster.Spec.NodeOverrides {
+		selectors = slices.Concat(selectors, override.Drives.Cache, override.Drives.Capacity)
+	}
+	var folders []string
+	for _, selector := range selectors {
+		if selector.File != nil {
+			folders = append(folders, path.Dir(selector.File.Path))
+		}
+	}
+	for _, drive := range drives {
+		claimed := slices.ContainsFunc(drive.Status.Conditions, func(c metav1.Condition) bool { return c.Reason == v1alpha1.ReasonClaimed })
+		if claimed && drive.Status.Type == v1alpha1.DriveFile {
+			folders = append(folders, path.Dir(drive.Status.Path))
+		}
+	}
+	slices.Sort(folders)
+	return slices.Compact(folders)
+}
+
+func hostPath(name, folder string, kind corev1.HostPathType) corev1.Volume {
+	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: folder, Type: &kind}}}
+}
+
+func fieldEnv(name, field string) corev1.EnvVar {
+	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: field}}}
+}

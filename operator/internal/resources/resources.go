@@ -1,0 +1,52 @@
+// Package resources builds the objects that a StorageCluster stands for.
+package resources
+
+import (
+	"crypto/rand"
+
+	"github.com/google/uuid"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/placement"
+)
+
+func labels() map[string]string {
+	return map[string]string{"app.kubernetes.io/part-of": "orlop", "app.kubernetes.io/managed-by": "orlop-operator"}
+}
+
+// Secret holds a new cluster id and key. It has no owner, because it must last as the drives do.
+func Secret(cluster *v1alpha1.StorageCluster, namespace string) *corev1.Secret {
+	return &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.SecretName(cluster.Name), Namespace: namespace, Labels: labels()},
+		Immutable:  new(true),
+		Data: map[string][]byte{
+			v1alpha1.SecretIDField:  []byte(uuid.NewString()),
+			v1alpha1.SecretKeyField: []byte(rand.Text() + rand.Text()),
+		},
+	}
+}
+
+// ShardMap is a cluster's first map. It has no owner, because it must last as the drives do.
+func ShardMap(cluster *v1alpha1.StorageCluster, clusterID string, members []v1alpha1.Member) *v1alpha1.ShardMap {
+	copies := cluster.Spec.ReplicationFactor
+	return &v1alpha1.ShardMap{
+		ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.ShardMapName(cluster.Name, copies), Labels: labels()},
+		Spec: v1alpha1.ShardMapSpec{
+			Cluster: cluster.Name, ClusterID: clusterID, ReplicationFactor: copies, Version: 1, Members: members,
+			Shards: placement.Initial(members, int(copies), int(cluster.Spec.Shards)),
+		},
+	}
+}
+
+// StorageClass has no parameters, so its volumes take the cluster's replication factor.
+func StorageClass(cluster *v1alpha1.StorageCluster) *storagev1.StorageClass {
+	return &storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: v1alpha1.StorageClassName, Labels: labels(), OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster),
+		},
+		Provisioner: v1alpha1.CSIDriverName,
+	}
+}
