@@ -60,7 +60,7 @@ func (c *cluster) startKubernetes(ctx context.Context, ports kubernetesPorts, re
 		"--service-account-key-file=api.key", "--service-account-signing-key-file=api.key",
 		"--service-cluster-ip-range=10.96.0.0/24", "--endpoint-reconciler-type=none",
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-		"--enable-priority-and-fairness=false", "--profiling=false")); err != nil {
+		"--allow-privileged", "--enable-priority-and-fairness=false", "--profiling=false")); err != nil {
 		return err
 	}
 
