@@ -1,0 +1,67 @@
+// Command orlop-agent finds a node's drives, and connects its engine to the Kubernetes API.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"slices"
+
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client/config"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/internal/agent"
+)
+
+func main() {
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "orlop-agent:", err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	var o agent.Options
+	flag.StringVar(&o.Cluster, "cluster", "", "the StorageCluster's name (required)")
+	flag.StringVar(&o.Namespace, "namespace", "", "the namespace of the cluster's Secret (required)")
+	flag.StringVar(&o.Node, "node-name", "", "this node's name (required)")
+	flag.StringVar(&o.Endpoint.Address, "address", "", "the IP address at which the engine listens (required)")
+	flag.StringVar(&o.EngineSocket, "engine-socket", "", "the engine's socket (required)")
+	flag.StringVar(&o.StateDir, "state-dir", "", "where to keep what opens the store without the API (required)")
+	flag.StringVar(&o.HostRoot, "host-root", "", "the folder below which the agent and the engine see the node's files")
+	nvmePort := flag.Uint("nvme-port", v1alpha1.DefaultNVMePort, "the engine's port for hosts")
+	peerPort := flag.Uint("peer-port", v1alpha1.DefaultPeerPort, "the engine's port for its peers")
+	scanDevices := flag.Bool("scan-devices", true, "look for drives among the machine's devices; when false, only files are drives")
+	flag.Parse()
+
+	switch address, err := netip.ParseAddr(o.Endpoint.Address); {
+	case flag.NArg() > 0:
+		return fmt.Errorf("unexpected argument %q; write a boolean flag as --flag=false", flag.Arg(0))
+	case slices.Contains([]string{o.Cluster, o.Namespace, o.Node, o.Endpoint.Address, o.EngineSocket, o.StateDir}, ""):
+		return errors.New("--cluster, --namespace, --node-name, --address, --engine-socket and --state-dir are required")
+	case err != nil || address.IsUnspecified():
+		return fmt.Errorf("--address is %q; give an IP address at which other nodes reach this one", o.Endpoint.Address)
+	case min(*nvmePort, *peerPort) == 0 || max(*nvmePort, *peerPort) > 65535 || *nvmePort == *peerPort:
+		return errors.New("--nvme-port and --peer-port must be two different ports from 1 to 65535")
+	}
+	o.Endpoint.NVMePort, o.Endpoint.PeerPort = int32(*nvmePort), int32(*peerPort)
+	if *scanDevices {
+		o.DeviceRoot = "/"
+	}
+	if _, err := exec.LookPath("wipefs"); err != nil {
+		return fmt.Errorf("%w; install util-linux, and put /usr/sbin on PATH", err)
+	}
+
+	log.SetLogger(klog.Background())
+	restConfig, err := config.GetConfig()
+	if err != nil {
+		return err
+	}
+	return agent.Run(signals.SetupSignalHandler(), restConfig, o)
+}

@@ -1,0 +1,193 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/engineclient"
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+const (
+	// What was sent and does not show in the engine's status is sent again after this long, because
+	// the engine may have restarted before it stored it.
+	resendInterval = 2 * time.Second
+	// Keeps a request far below the socket's limit.
+	volumesPerApply = 128
+)
+
+// feeder sends the engine what its catalog lacks.
+type feeder struct {
+	engine *engineclient.Client
+	// The peers and maps that were last sent, when, and the engine's refusal of them.
+	layout      *enginepb.Catalog
+	layoutSent  time.Time
+	layoutError error
+	volumes     map[v1alpha1.ID]sending
+}
+
+// sending is the last attempt to send a volume.
+type sending struct {
+	generation int64
+	at         time.Time
+	refusal    string
+}
+
+// feed returns the engine's latest status, and whether it was sent anything new.
+func (f *feeder) feed(ctx context.Context, status *enginepb.Status, shardMaps []v1alpha1.ShardMap, volumes []*v1alpha1.Volume) (*enginepb.Status, bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	apply := func(catalog *enginepb.Catalog) (refusal, err error) {
+		next, err := f.engine.Apply(ctx, catalog)
+		if _, refused := errors.AsType[*engineclient.RefusedError](err); refused {
+			return err, nil
+		} else if err == nil {
+			status = next
+		}
+		return nil, err
+	}
+
+	layout := layoutOf(shardMaps)
+	if len(layout.GetMaps()) == 0 {
+		return status, false, nil
+	}
+	news := !proto.Equal(layout, f.layout)
+	if news || time.Since(f.layoutSent) > resendInterval && !adopted(status, layout) {
+		refusal, err := apply(layout)
+		if err != nil {
+			return status, false, err
+		}
+		f.layout, f.layoutSent, f.layoutError = layout, time.Now(), refusal
+	}
+
+	due, fresh := f.due(status, layout, volumes)
+	for batch := range slices.Chunk(due, volumesPerApply) {
+		refusal, err := apply(&enginepb.Catalog{Volumes: batch})
+		alone := refusal != nil && len(batch) > 1
+		for _, volume := range batch {
+			// One refused volume must not hold the others back.
+			if alone && err == nil {
+				refusal, err = apply(&enginepb.Catalog{Volumes: []*enginepb.Volume{volume}})
+			}
+			if err != nil {
+				return status, false, err
+			}
+			if refusal != nil {
+				id := v1alpha1.NewID(volume.GetId())
+				f.volumes[id] = sending{generation: f.volumes[id].generation, at: time.Now(), refusal: refusal.Error()}
+			}
+		}
+	}
+	return status, news || fresh, nil
+}
+
+// due lists the volumes to send now, and notes them as sent.
+func (f *feeder) due(status *enginepb.Status, layout *enginepb.Catalog, volumes []*v1alpha1.Volume) (due []*enginepb.Volume, fresh bool) {
+	known := volumeStatuses(status)
+	before := f.volumes
+	f.volumes = map[v1alpha1.ID]sending{}
+	for _, volume := range volumes {
+		id, held := volume.Spec.ID, known[volume.Spec.ID]
+		mapped := slices.ContainsFunc(layout.GetMaps(), func(m *enginepb.ShardMap) bool { return m.GetId() == uint32(volume.Spec.ReplicationFactor) })
+		last := before[id]
+		current := held.GetRevision() >= uint64(volume.Generation)
+		if volume.Spec.DeleteData {
+			// The object may be a new one that stands for an orphan, and its generation says nothing.
+			current = held.GetPurged() || current && last.generation == volume.Generation && last.refusal == ""
+		}
+		switch {
+		case !mapped:
+		case current && !volume.Spec.DeleteData:
+		case current || last.generation == volume.Generation && time.Since(last.at) < resendInterval:
+			f.volumes[id] = last
+		default:
+			fresh = fresh || last.generation != volume.Generation
+			f.volumes[id] = sending{generation: volume.Generation, at: time.Now()}
+			due = append(due, engineVolume(volume, held))
+		}
+	}
+	return due, fresh
+}
+
+func volumeStatuses(status *enginepb.Status) map[v1alpha1.ID]*enginepb.VolumeStatus {
+	byID := make(map[v1alpha1.ID]*enginepb.VolumeStatus, len(status.GetVolumes()))
+	for _, volume := range status.GetVolumes() {
+		byID[v1alpha1.NewID(volume.GetId())] = volume
+	}
+	return byID
+}
+
+// adopted is false while a link is down, since the engine may then hold an old address.
+func adopted(status *enginepb.Status, layout *enginepb.Catalog) bool {
+	for _, sent := range layout.GetMaps() {
+		if !slices.ContainsFunc(status.GetMaps(), func(m *enginepb.MapStatus) bool {
+			return m.GetId() == sent.GetId() && m.GetVersion() >= sent.GetVersion()
+		}) {
+			return false
+		}
+	}
+	return len(unlinked(status)) == 0
+}
+
+func unlinked(status *enginepb.Status) []*enginepb.PeerStatus {
+	return slices.DeleteFunc(slices.Clone(status.GetPeers()), func(p *enginepb.PeerStatus) bool {
+		return p.GetLinked() || p.GetStore() == status.GetStore()
+	})
+}
+
+// layoutOf holds the maps whose members all have an address, and those members.
+func layoutOf(shardMaps []v1alpha1.ShardMap) *enginepb.Catalog {
+	layout := &enginepb.Catalog{}
+	for _, m := range shardMaps {
+		if len(m.Status.Endpoints) < len(m.Spec.Members) {
+			continue
+		}
+		for _, e := range m.Status.Endpoints {
+			layout.Peers = append(layout.Peers, &enginepb.Peer{
+				Store: e.Store.Uint64(), Node: e.Node, Address: net.JoinHostPort(e.Address, strconv.Itoa(int(e.PeerPort))),
+			})
+		}
+		converted := &enginepb.ShardMap{Id: uint32(m.Spec.ReplicationFactor), Version: uint64(m.Spec.Version)}
+		for _, shard := range m.Spec.Shards {
+			s := &enginepb.Shard{Epoch: uint32(shard.Epoch), Primary: shard.Primary.Uint64()}
+			for _, store := range shard.InSync {
+				s.InSync = append(s.InSync, store.Uint64())
+			}
+			converted.Shards = append(converted.Shards, s)
+		}
+		layout.Maps = append(layout.Maps, converted)
+	}
+	return layout
+}
+
+var engineCompressions = map[v1alpha1.Compression]enginepb.Compression{
+	v1alpha1.CompressionNone:  enginepb.Compression_COMPRESSION_NONE,
+	v1alpha1.CompressionFast:  enginepb.Compression_COMPRESSION_FAST,
+	v1alpha1.CompressionDense: enginepb.Compression_COMPRESSION_DENSE,
+}
+
+func engineVolume(volume *v1alpha1.Volume, held *enginepb.VolumeStatus) *enginepb.Volume {
+	spec := &volume.Spec
+	converted := &enginepb.Volume{
+		Id: spec.ID.Uint64(), Revision: uint64(volume.Generation), Name: volume.Name, Uuid: spec.UUID,
+		SizeBytes: uint64(spec.SizeBytes), SectorSize: uint32(spec.SectorSize), Map: uint32(spec.ReplicationFactor),
+		Compression: engineCompressions[spec.Compression], ClaimNamespace: spec.Claim.Namespace, ClaimName: spec.Claim.Name,
+		AttachEpoch: uint64(spec.AttachEpoch), Deleted: spec.DeleteData,
+	}
+	if spec.DeleteData {
+		converted.Revision = max(converted.GetRevision(), held.GetRevision()+1)
+	}
+	for _, a := range spec.Attachments {
+		converted.Attachments = append(converted.Attachments, &enginepb.Attachment{
+			Epoch: uint64(a.Epoch), Nqn: a.NQN, HostNqn: a.HostNQN, Gateways: a.Gateways, AnyPath: a.AnyPath,
+		})
+	}
+	return converted
+}

@@ -1,0 +1,200 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"reflect"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/engineclient"
+	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/claim"
+	"orlop.io/orlop/node-agent/internal/drives"
+)
+
+// +kubebuilder:rbac:groups="",namespace=orlop-system,resources=secrets,verbs=get
+
+const (
+	// How long the API gets before the state folder stands in for it.
+	apiPatience = 2 * time.Second
+	// The pace while the engine is starting or opening.
+	startingInterval = 100 * time.Millisecond
+	// How often drives are examined while someone may be fixing them, and otherwise.
+	eagerSurveyInterval = 5 * time.Second
+	lazySurveyInterval  = time.Minute
+)
+
+// keeper keeps the engine's store open.
+type keeper struct {
+	*agent
+	started time.Time
+	last    lastOpen
+	// The engine's state at the last survey, and when the next is due if nothing changes.
+	surveyedIn enginepb.State
+	surveyDue  time.Time
+}
+
+func newKeeper(ctx context.Context, a *agent) *keeper {
+	last, err := loadLastOpen(a.StateDir)
+	if err != nil {
+		log.FromContext(ctx).Error(err, "The saved state is unreadable, so opening the store needs the API", "folder", a.StateDir)
+	}
+	return &keeper{agent: a, started: time.Now(), last: last}
+}
+
+func (k *keeper) run(ctx context.Context) error { return k.wakeKeeper.loop(ctx, "keeper", k.step) }
+
+func (k *keeper) step(ctx context.Context) (time.Duration, error) {
+	status, err := k.status(ctx)
+	if err != nil {
+		k.surveyDue = time.Time{}
+		return startingInterval, err
+	}
+	if status.GetState() == enginepb.State_STATE_OPENING {
+		return startingInterval, nil
+	}
+	target, err := k.target(ctx)
+	if err != nil || target == nil {
+		return idleInterval / 4, err
+	}
+	old := k.plan.Load()
+	if old != nil && equality.Semantic.DeepEqual(old.Target, *target) && status.GetState() == k.surveyedIn && time.Now().Before(k.surveyDue) {
+		return idleInterval, nil
+	}
+
+	findings, err := k.survey(ctx, target, status)
+	if err != nil {
+		return idleInterval, err
+	}
+	plan := claim.Decide(*target, findings)
+	serving := status.GetState() == enginepb.State_STATE_SERVING
+	k.surveyedIn, k.surveyDue = status.GetState(), time.Now().Add(eagerSurveyInterval)
+	if target.Formed && (serving || target.Outsider) || len(target.Selection.Capacity) == 0 && !target.Formed {
+		k.surveyDue = time.Now().Add(lazySurveyInterval)
+	}
+
+	pause := idleInterval
+	switch {
+	case len(plan.Open) == 0:
+	case !serving:
+		err, pause = k.open(ctx, plan), startingInterval
+	case status.GetCluster() == target.ClusterID:
+		err = k.remember(ctx, plan, v1alpha1.NewID(status.GetStore()))
+	}
+	k.plan.Store(plan)
+	k.wakeReporter.wake()
+	return pause, err
+}
+
+func (a *agent) status(ctx context.Context) (*enginepb.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	return a.engine.Status(ctx)
+}
+
+// target comes from the API, or else from the last Open. It is nil when neither has one.
+func (k *keeper) target(ctx context.Context) (*claim.Target, error) {
+	cluster, shardMaps, err := k.cluster(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if cluster == nil {
+		if k.last.ClusterID == "" || time.Since(k.started) < apiPatience {
+			return nil, nil
+		}
+		// With no selection, nothing can be formatted.
+		return &claim.Target{ClusterID: k.last.ClusterID, Node: k.Node, Formed: true, Store: k.last.Store}, nil
+	}
+
+	target := &claim.Target{
+		ClusterID: cluster.Status.ID, Node: k.Node, Generation: cluster.Generation,
+		Selection: cluster.Spec.DrivesFor(k.Node), Formed: cluster.Status.ShardMap != "" || len(shardMaps) > 0,
+	}
+	for _, m := range shardMaps {
+		for _, member := range m.Spec.Members {
+			if member.Node == k.Node {
+				target.Store = member.Store
+			}
+		}
+	}
+	target.Outsider = len(shardMaps) > 0 && target.Store == ""
+	return target, nil
+}
+
+// open puts a refusal into the plan, where users see it.
+func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
+	hold := func(err error) error {
+		plan.Hold = drives.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf("Node %q cannot open its store: %v", k.Node, err)}
+		return err
+	}
+	key, err := k.key(ctx, plan.Target.ClusterID)
+	if err != nil {
+		return hold(err)
+	}
+	log.FromContext(ctx).Info("Opening the store", "cluster", plan.Target.ClusterID, "drives", fmt.Sprint(plan.Open))
+	address := func(port int32) string { return net.JoinHostPort(k.Endpoint.Address, strconv.Itoa(int(port))) }
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	_, err = k.engine.Open(ctx, &enginepb.Open{
+		Cluster: plan.Target.ClusterID, Node: k.Node, Drives: plan.Open, ClusterKey: []byte(key),
+		PeerListen: address(k.Endpoint.PeerPort), NvmeListen: address(k.Endpoint.NVMePort),
+	})
+	if _, refused := errors.AsType[*engineclient.RefusedError](err); refused {
+		return hold(err)
+	}
+	// An engine that is found closed after this has restarted.
+	if k.surveyedIn == enginepb.State_STATE_CLOSED {
+		k.surveyedIn = enginepb.State_STATE_FAILED
+	}
+	return err
+}
+
+// remember saves what reopens the store that the engine serves.
+func (k *keeper) remember(ctx context.Context, plan *claim.Plan, store v1alpha1.ID) error {
+	next := lastOpen{ClusterID: plan.Target.ClusterID, Key: k.last.Key, Store: store}
+	for _, finding := range plan.Findings {
+		if finding.Type == v1alpha1.DriveFile && finding.Reason == v1alpha1.ReasonClaimed {
+			next.Files = append(next.Files, finding.Path)
+		}
+	}
+	if k.last.ClusterID == next.ClusterID && reflect.DeepEqual(next, k.last) {
+		return nil
+	}
+	var err error
+	if next.Key, err = k.key(ctx, next.ClusterID); err == nil {
+		err = next.save(k.StateDir)
+	}
+	if err != nil {
+		k.surveyDue = time.Now().Add(eagerSurveyInterval)
+		return fmt.Errorf("saving the state in %s: %w", k.StateDir, err)
+	}
+	k.last = next
+	return nil
+}
+
+// key prefers the saved key, which needs no API. A cluster's key never changes.
+func (k *keeper) key(ctx context.Context, clusterID string) (string, error) {
+	if k.last.ClusterID == clusterID {
+		return k.last.Key, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	secret := &corev1.Secret{}
+	name := client.ObjectKey{Namespace: k.Namespace, Name: v1alpha1.SecretName(k.Cluster)}
+	if err := k.api.Get(ctx, name, secret); err != nil {
+		return "", fmt.Errorf("reading the cluster's key: %w", err)
+	}
+	if id := string(secret.Data[v1alpha1.SecretIDField]); id != clusterID {
+		return "", fmt.Errorf("the Secret %s is for cluster %q, not %s; restore the right one", name, id, clusterID)
+	}
+	return string(secret.Data[v1alpha1.SecretKeyField]), nil
+}

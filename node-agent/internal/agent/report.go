@@ -1,0 +1,171 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/claim"
+)
+
+const maxOrphans = 100
+
+// observation is all that one report is made from.
+type observation struct {
+	*Options
+	now       time.Time
+	clusterID string
+	volumes   []*v1alpha1.Volume
+	// Nil when the engine does not answer.
+	engine *enginepb.Status
+	// Nil until the drives are examined.
+	plan   *claim.Plan
+	feeder *feeder
+}
+
+func (o *observation) serving() bool {
+	return o.engine.GetState() == enginepb.State_STATE_SERVING && o.engine.GetCluster() == o.clusterID
+}
+
+// settled is false while the engine is at work on something that a caller may be waiting for.
+func (o *observation) settled() bool {
+	known := volumeStatuses(o.engine)
+	return len(o.engine.GetMaps()) > 0 &&
+		!slices.ContainsFunc(o.engine.GetMaps(), func(m *enginepb.MapStatus) bool { return m.GetWritable() < m.GetLed() }) &&
+		!slices.ContainsFunc(o.volumes, func(v *v1alpha1.Volume) bool {
+			held := known[v.Spec.ID]
+			return min(held.GetRevision(), held.GetFencedRevision()) < uint64(v.Generation) || v.Spec.DeleteData && !held.GetPurged()
+		})
+}
+
+// report is the StorageNode's next status. It leaves the old one as it is.
+func (o *observation) report(old *v1alpha1.StorageNodeStatus) v1alpha1.StorageNodeStatus {
+	status := v1alpha1.StorageNodeStatus{}
+	if old.ClusterID == o.clusterID {
+		// What the engine said of its drives stays true while it is away.
+		status = *old.DeepCopy()
+	}
+	status.ClusterID, status.Endpoint = o.clusterID, o.Endpoint
+
+	if o.plan != nil {
+		status.ObservedGeneration, status.UnmatchedSelectors = o.plan.Target.Generation, o.plan.Unmatched
+		reason, messages := "Usable", []string{"No selected drive is refused."}
+		if refusals := o.plan.Refusals; len(refusals) > 0 {
+			reason, messages = refusals[0].Reason, nil
+			for _, refusal := range refusals {
+				messages = append(messages, refusal.Message)
+			}
+		}
+		v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionDrivesUsable, len(o.plan.Refusals) == 0, reason, v1alpha1.JoinMessages(messages))
+	}
+	reason, message := o.readiness(meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady))
+	v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionReady, reason == v1alpha1.ReasonServing, reason, message)
+
+	status.Maps, status.Unreachable = nil, nil
+	if o.serving() {
+		status.Store = v1alpha1.NewID(o.engine.GetStore())
+		status.Pool, status.Maps, status.Unreachable = o.pool(), o.maps(), o.unreachable(old.Unreachable)
+		status.Volumes, status.OrphanedVolumes = o.volumeReports()
+	}
+	return status
+}
+
+func (o *observation) readiness(old *metav1.Condition) (reason, message string) {
+	say := func(reason, format string, args ...any) (string, string) {
+		return reason, fmt.Sprintf("Node %q", o.Node) + o.hostPaths(fmt.Sprintf(format, args...))
+	}
+	state := o.engine.GetState()
+	switch {
+	case o.engine == nil:
+		return say(v1alpha1.ReasonEngineDown, ": its engine does not answer. If this lasts, read the log of the engine container in its orlop-node-agent pod.")
+	case state == enginepb.State_STATE_SERVING && !o.serving():
+		return say(v1alpha1.ReasonEngineFailed, ": its engine still serves cluster %s. Delete its orlop-node-agent pod.", o.engine.GetCluster())
+	case o.plan != nil && o.plan.Hold.Reason != "":
+		return o.plan.Hold.Reason, o.hostPaths(o.plan.Hold.Message)
+	case o.serving() && o.feeder.layoutError != nil:
+		return say(v1alpha1.ReasonEngineFailed, ": its engine refuses the shard map: %v", o.feeder.layoutError)
+	case o.serving():
+		return say(v1alpha1.ReasonServing, " serves its store.")
+	case state == enginepb.State_STATE_FAILED:
+		return say(v1alpha1.ReasonEngineFailed, ": %s", o.engine.GetError())
+	case old != nil && old.Reason == v1alpha1.ReasonEngineFailed:
+		// Another try is under way. The failure stands until one succeeds.
+		return old.Reason, old.Message
+	case state == enginepb.State_STATE_OPENING || o.plan != nil:
+		return say(v1alpha1.ReasonStarting, " is opening its store.")
+	}
+	return say(v1alpha1.ReasonStarting, " is examining its drives.")
+}
+
+// hostPaths makes the paths in an engine's message those that a user sees on the node.
+func (o *Options) hostPaths(message string) string {
+	if o.HostRoot == "" {
+		return message
+	}
+	return strings.ReplaceAll(message, " "+o.HostRoot+"/", " /")
+}
+
+func (o *observation) pool() *v1alpha1.PoolReport {
+	pool := o.engine.GetPool()
+	report := &v1alpha1.PoolReport{
+		CapacityBytes: int64(pool.GetCapacityBytes()), AvailableBytes: int64(pool.GetAvailableBytes()),
+		StoredBytes: int64(pool.GetStoredBytes()), Full: pool.GetFull(), DamagedBlocks: int64(pool.GetDamagedBlocks()),
+	}
+	for _, volume := range o.engine.GetVolumes() {
+		report.MappedBytes += int64(volume.GetMappedBytes())
+	}
+	return report
+}
+
+func (o *observation) maps() []v1alpha1.MapReport {
+	var reports []v1alpha1.MapReport
+	for _, m := range o.engine.GetMaps() {
+		reports = append(reports, v1alpha1.MapReport{
+			ReplicationFactor: int32(m.GetId()), Version: int64(m.GetVersion()),
+			Led: int32(m.GetLed()), Writable: int32(m.GetWritable()), Diverged: int32(m.GetDiverged()),
+		})
+	}
+	slices.SortFunc(reports, func(a, b v1alpha1.MapReport) int { return cmp.Compare(a.ReplicationFactor, b.ReplicationFactor) })
+	return reports
+}
+
+func (o *observation) unreachable(old []v1alpha1.UnreachablePeer) []v1alpha1.UnreachablePeer {
+	var peers []v1alpha1.UnreachablePeer
+	for _, link := range unlinked(o.engine) {
+		peer := v1alpha1.UnreachablePeer{Store: v1alpha1.NewID(link.GetStore()), Since: metav1.NewMicroTime(o.now)}
+		if i := slices.IndexFunc(old, func(p v1alpha1.UnreachablePeer) bool { return p.Store == peer.Store }); i >= 0 {
+			peer = old[i]
+		}
+		peer.Error = cmp.Or(link.GetError(), peer.Error)
+		peers = append(peers, peer)
+	}
+	slices.SortFunc(peers, func(a, b v1alpha1.UnreachablePeer) int { return cmp.Compare(a.Store, b.Store) })
+	return peers
+}
+
+func (o *observation) volumeReports() (reports []v1alpha1.VolumeReport, orphans []v1alpha1.ID) {
+	known := volumeStatuses(o.engine)
+	for _, volume := range o.volumes {
+		id := volume.Spec.ID
+		if held, refusal := known[id], o.feeder.volumes[id].refusal; held != nil || refusal != "" {
+			reports = append(reports, v1alpha1.VolumeReport{
+				ID: id, Generation: int64(held.GetRevision()), Fenced: int64(held.GetFencedRevision()), Purged: held.GetPurged(), Error: refusal,
+			})
+		}
+		delete(known, id)
+	}
+	for id, held := range known {
+		if !held.GetPurged() {
+			orphans = append(orphans, id)
+		}
+	}
+	slices.Sort(orphans)
+	return reports, orphans[:min(len(orphans), maxOrphans)]
+}

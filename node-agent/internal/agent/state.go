@@ -1,0 +1,62 @@
+package agent
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+const stateFile = "open.json"
+
+// lastOpen is what the agent needs to repeat its last Open without the API. It names no device,
+// because names change at a reboot: devices are found again by their labels.
+type lastOpen struct {
+	ClusterID string      `json:"id"`
+	Key       string      `json:"key"`
+	Store     v1alpha1.ID `json:"store,omitempty"`
+	Files     []string    `json:"files,omitempty"`
+}
+
+func loadLastOpen(dir string) (lastOpen, error) {
+	var last lastOpen
+	content, err := os.ReadFile(filepath.Join(dir, stateFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return last, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(content, &last)
+	}
+	return last, err
+}
+
+// save replaces the file whole, so that a power cut leaves the old state or the new.
+func (l lastOpen) save(dir string) error {
+	content, err := json.Marshal(l)
+	if err != nil {
+		return err
+	}
+	if err = os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	path := filepath.Join(dir, stateFile)
+	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_SYNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	if err = errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	if err = os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	folder, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}

@@ -1,0 +1,108 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/engineclient"
+	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/claim"
+	"orlop.io/orlop/node-agent/internal/drives"
+)
+
+// A drive that takes longer to examine counts as unreadable.
+const examineTimeout = 30 * time.Second
+
+// survey finds the node's drives and what they hold.
+func (k *keeper) survey(ctx context.Context, target *claim.Target, status *enginepb.Status) ([]claim.Finding, error) {
+	found := k.files(target, status)
+	if k.DeviceRoot != "" {
+		devices, err := drives.Scan(k.DeviceRoot)
+		if err != nil {
+			return nil, fmt.Errorf("listing the node's devices: %w", err)
+		}
+		found = append(found, devices...)
+	}
+	findings := make([]claim.Finding, len(found))
+	for i, drive := range found {
+		findings[i].Drive = drive
+		if findings[i].Label = servedLabel(status, k.Node, drive.LocalPath); findings[i].Label != nil {
+			continue
+		}
+		if err := k.examine(ctx, &findings[i]); err != nil {
+			return nil, err
+		}
+	}
+	return findings, nil
+}
+
+// files are those that the spec names, and those of the store that it no longer names.
+func (k *keeper) files(target *claim.Target, status *enginepb.Status) []drives.Drive {
+	var files []drives.Drive
+	add := func(path string, sizeBytes int64) {
+		if !slices.ContainsFunc(files, func(d drives.Drive) bool { return d.Path == filepath.Clean(path) }) {
+			files = append(files, drives.File(k.HostRoot, path, sizeBytes))
+		}
+	}
+	// Once there is a store, a new file would never be used, and could hide that a mount is missing.
+	create := !target.Formed && status.GetState() != enginepb.State_STATE_SERVING
+	for _, selector := range slices.Concat(target.Selection.Cache, target.Selection.Capacity) {
+		if selector.File != nil && create {
+			add(selector.File.Path, selector.File.Size.Value()/4096*4096)
+		} else if selector.File != nil {
+			add(selector.File.Path, 0)
+		}
+	}
+	if k.last.ClusterID == target.ClusterID {
+		for _, path := range k.last.Files {
+			add(path, 0)
+		}
+	}
+	return files
+}
+
+// servedLabel spares the drives of a serving store from being read.
+func servedLabel(status *enginepb.Status, node, path string) *enginepb.DriveLabel {
+	for _, drive := range status.GetDrives() {
+		if status.GetState() == enginepb.State_STATE_SERVING && drive.GetInUse() && drive.GetPath() == path {
+			return &enginepb.DriveLabel{Cluster: status.GetCluster(), Node: node, Store: status.GetStore(), Role: drive.GetRole()}
+		}
+	}
+	return nil
+}
+
+// examine gives a finding its label or its verdict. It fails only when the engine is gone.
+func (k *keeper) examine(ctx context.Context, f *claim.Finding) error {
+	if f.Barred != nil {
+		f.Verdict = *f.Barred
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
+	defer cancel()
+
+	// This comes first, because the engine's probe is a use too.
+	inUse := f.InUse()
+	var err error
+	if !f.Partitioned {
+		f.Label, err = k.engine.Probe(ctx, f.LocalPath)
+	}
+	if _, refused := errors.AsType[*engineclient.RefusedError](err); err != nil && !refused && !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+
+	switch {
+	case f.Label != nil:
+	case inUse:
+		f.Verdict = f.Verdictf(v1alpha1.ReasonInUse, "is in use: it is mounted, or held by LVM, RAID or a program. Release it, or select another drive.")
+	case err != nil:
+		f.Verdict = f.Verdictf(v1alpha1.ReasonUnreadable, "cannot be read by the engine: %s", k.hostPaths(err.Error()))
+	default:
+		f.Verdict = f.Examine(ctx)
+	}
+	return nil
+}

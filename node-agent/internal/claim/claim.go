@@ -1,0 +1,192 @@
+// Package claim decides which drives a node's store is opened or made on. It does no I/O.
+//
+// Two rules keep data safe. A drive is offered as blank only if it was found blank and is selected.
+// And once the cluster has formed no store is made, so a node whose drives are late or wiped is
+// reported instead of starting afresh.
+package claim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/drives"
+)
+
+// Target is what is asked of a node.
+type Target struct {
+	ClusterID string
+	Node      string
+	// The StorageCluster's generation, or zero when the target comes from the state folder.
+	Generation int64
+	Selection  v1alpha1.DriveSelection
+	Formed     bool
+	// The store that the node must have, where that is known.
+	Store v1alpha1.ID
+	// The shard map is known, and does not name this node.
+	Outsider bool
+}
+
+// Finding is a drive, with either its Orlop label or a verdict on what else it holds.
+type Finding struct {
+	drives.Drive
+	drives.Verdict
+	Label *enginepb.DriveLabel
+	// Set by Decide.
+	Role v1alpha1.Role
+}
+
+// Usable is the truth of the drive's Usable condition.
+func (f *Finding) Usable() bool {
+	return f.Reason == v1alpha1.ReasonBlank || f.Reason == v1alpha1.ReasonClaimed
+}
+
+// Plan is the outcome for a node.
+type Plan struct {
+	Target Target
+	// Each has a verdict.
+	Findings []Finding
+	// The drives to open. When there are none, Hold says why.
+	Open []*enginepb.DriveSpec
+	Hold drives.Verdict
+	// Why selected drives are not used.
+	Refusals []drives.Verdict
+	// The selectors that match nothing.
+	Unmatched []string
+}
+
+// Decide makes the plan. It completes the findings in place.
+func Decide(target Target, findings []Finding) *Plan {
+	p := &Plan{Target: target, Findings: findings}
+	p.assignRoles(v1alpha1.RoleCache, target.Selection.Cache)
+	p.assignRoles(v1alpha1.RoleCapacity, target.Selection.Capacity)
+	store := p.judgeLabels()
+
+	var claimed, blank []*enginepb.DriveSpec
+	// A drive that the node is using, such as its boot disk, is not one that somebody meant to wipe.
+	fixable := false
+	for i := range findings {
+		switch f := &findings[i]; {
+		case f.Reason == v1alpha1.ReasonClaimed:
+			claimed = append(claimed, &enginepb.DriveSpec{Path: f.LocalPath, Role: f.Label.GetRole()})
+		case f.Role == "":
+		case f.Reason == v1alpha1.ReasonBlank:
+			blank = append(blank, &enginepb.DriveSpec{Path: f.LocalPath, Role: engineRoles[f.Role], Blank: true})
+		default:
+			p.refuse(f.Verdict)
+			fixable = fixable || f.Type == v1alpha1.DriveFile || f.Reason != v1alpha1.ReasonInUse && f.Reason != v1alpha1.ReasonUnsuitable
+		}
+	}
+	has := func(role enginepb.Role) bool {
+		return slices.ContainsFunc(blank, func(d *enginepb.DriveSpec) bool { return d.GetRole() == role })
+	}
+
+	switch {
+	case target.Outsider && len(claimed)+len(blank) > 0:
+		p.hold(v1alpha1.ReasonNotMember, " came after the cluster formed, and a node cannot join later. Its drives are not used, but its pods can use volumes. To clear this, list it in spec.nodeOverrides with no drives.")
+		if len(target.Selection.Capacity) == 0 {
+			p.holdWithoutDrives()
+		}
+	case len(claimed) > 0 && target.Formed:
+		p.Open = claimed
+	case len(claimed) > 0:
+		// The blank ones let the engine finish a format that was cut short.
+		p.Open = slices.Concat(claimed, blank)
+	case store != "":
+		p.hold(v1alpha1.ReasonStoreMissing, ": store %s, which holds its copies, is on none of its drives. Put those drives back; a wiped node cannot be rebuilt. Nothing was formatted.", store)
+	case target.Formed || !has(enginepb.Role_ROLE_CAPACITY):
+		p.holdWithoutDrives()
+	case fixable:
+		p.hold(v1alpha1.ReasonDrivesIncomplete, " makes no store while a selected drive is refused, because a drive cannot be added later.")
+	case len(target.Selection.Cache) > 0 && !has(enginepb.Role_ROLE_CACHE):
+		p.hold(v1alpha1.ReasonDrivesIncomplete, ": no usable drive matches the cache selectors. Correct them, or give the node an entry in spec.nodeOverrides with no cache.")
+	default:
+		p.Open = blank
+	}
+
+	if len(claimed) > 0 && !target.Outsider {
+		for i := range findings {
+			if f := &findings[i]; f.Role != "" && f.Reason == v1alpha1.ReasonBlank {
+				f.Verdict = f.Verdictf(f.Reason, "is blank, but was selected after the node's store was made, and a drive cannot be added later. Deselect it.")
+				p.refuse(drives.Verdict{Reason: "SelectedLate", Message: f.Message})
+			}
+		}
+	}
+	return p
+}
+
+var engineRoles = map[v1alpha1.Role]enginepb.Role{
+	v1alpha1.RoleCache: enginepb.Role_ROLE_CACHE, v1alpha1.RoleCapacity: enginepb.Role_ROLE_CAPACITY,
+}
+
+func (p *Plan) assignRoles(role v1alpha1.Role, selectors []v1alpha1.DriveSelector) {
+	for number, selector := range selectors {
+		matched := false
+		for i := range p.Findings {
+			if f := &p.Findings[i]; f.Matches(selector) {
+				matched, f.Role = true, cmp.Or(f.Role, role)
+			}
+		}
+		if !matched {
+			p.Unmatched = append(p.Unmatched, fmt.Sprintf("%s[%d]", role, number))
+		}
+	}
+}
+
+// judgeLabels gives each labelled drive its verdict, and returns the store that the node should have.
+// A drive of that store stays in it, whatever the selectors say now.
+func (p *Plan) judgeLabels() v1alpha1.ID {
+	store := p.Target.Store
+	for i := range p.Findings {
+		f := &p.Findings[i]
+		if f.Label == nil {
+			continue
+		}
+		labelled := v1alpha1.NewID(f.Label.GetStore())
+		switch {
+		case f.Label.GetCluster() == "":
+			f.Verdict = f.Verdictf(v1alpha1.ReasonHoldsData,
+				"has an Orlop label that is damaged, or of a newer format (%d) than this release reads. Upgrade Orlop. %s", f.Label.GetFormatVersion(), f.WipeAdvice())
+		case f.Label.GetCluster() != p.Target.ClusterID:
+			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherCluster, "holds the data of another Orlop cluster, %s. %s", f.Label.GetCluster(), f.WipeAdvice())
+		case f.Label.GetNode() != p.Target.Node:
+			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherStore, "holds the data of node %q. Put it back there, or give this node that name.", f.Label.GetNode())
+		case store != "" && store != labelled:
+			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherStore, "holds store %s, but this node's store is %s. %s", labelled, store, f.WipeAdvice())
+		default:
+			store, f.Role = labelled, v1alpha1.RoleCapacity
+			if f.Label.GetRole() == enginepb.Role_ROLE_CACHE {
+				f.Role = v1alpha1.RoleCache
+			}
+			f.Verdict = f.Verdictf(v1alpha1.ReasonClaimed, "is a %s drive of store %s.", f.Role, store)
+		}
+	}
+	return store
+}
+
+func (p *Plan) refuse(verdict drives.Verdict) {
+	verdict.Message = fmt.Sprintf("Node %q: %s", p.Target.Node, verdict.Message)
+	p.Refusals = append(p.Refusals, verdict)
+}
+
+// hold takes the rest of a sentence that starts with the node, and adds the refusals so far.
+func (p *Plan) hold(reason, format string, args ...any) {
+	messages := []string{fmt.Sprintf("Node %q", p.Target.Node) + fmt.Sprintf(format, args...)}
+	for _, refusal := range p.Refusals {
+		messages = append(messages, refusal.Message)
+	}
+	p.Hold = drives.Verdict{Reason: reason, Message: v1alpha1.JoinMessages(messages)}
+}
+
+func (p *Plan) holdWithoutDrives() {
+	switch {
+	case len(p.Target.Selection.Capacity) == 0:
+		p.hold(v1alpha1.ReasonNoDrives, " stores nothing, because no drives are selected for it.")
+	case len(p.Refusals) > 0 || p.Target.Formed:
+		p.hold(v1alpha1.ReasonNoDrives, " has no usable capacity drive.")
+	default:
+		p.hold(v1alpha1.ReasonNoDrives, ": the capacity selectors match no drive, or only cache drives. Compare them with \"kubectl get drives -o wide\".")
+	}
+}

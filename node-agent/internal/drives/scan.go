@@ -1,0 +1,208 @@
+package drives
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// volumeModel is the NVMe model of Orlop's own volumes.
+const volumeModel = "Orlop"
+
+// Only hardware's names are listed. Loop, device-mapper, NBD, RBD and the like can hang when opened.
+var diskName = regexp.MustCompile(`^(nvme\d+n\d+|(sd|vd|xvd)[a-z]+|mmcblk\d+)$`)
+
+// Scan lists the disks and partitions in root's sys and dev folders. It opens none of them.
+func Scan(root string) ([]Drive, error) {
+	entries, err := os.ReadDir(filepath.Join(root, "sys/block"))
+	if err != nil {
+		return nil, err
+	}
+	links := stablePaths(root)
+	firstWithWWID := map[string]string{}
+	var found []Drive
+	for _, entry := range entries {
+		if !diskName.MatchString(entry.Name()) {
+			continue
+		}
+		real, err := filepath.EvalSymlinks(filepath.Join(root, "sys/block", entry.Name()))
+		if err != nil {
+			continue // It has just been unplugged.
+		}
+		dir := sysfs(real)
+		disk := dir.disk(root)
+		if disk.Model == volumeModel || disk.SizeBytes == 0 {
+			continue
+		}
+		if wwid := dir.wwid(); wwid != "" {
+			if first, seen := firstWithWWID[wwid]; seen {
+				disk.bar(v1alpha1.ReasonUnsuitable, "is a second path to %s. Select that one.", first)
+			} else {
+				firstWithWWID[wwid] = disk.Path
+			}
+		}
+		if slices.ContainsFunc(found, func(d Drive) bool { return d.Identity == disk.Identity }) {
+			disk.Identity += " " + disk.Path
+		}
+		partitions := dir.partitions(root, disk)
+		disk.Partitioned = len(partitions) > 0
+		found = append(append(found, disk), partitions...)
+	}
+	for i := range found {
+		found[i].StablePaths = links[filepath.Base(found[i].Path)]
+		found[i].barIfSmall()
+	}
+	return found, nil
+}
+
+// stablePaths maps kernel names to udev's links. Without udev there are none.
+func stablePaths(root string) map[string][]string {
+	links := map[string][]string{}
+	for _, kind := range []string{"by-id", "by-path", "by-partuuid", "by-partlabel"} {
+		entries, _ := os.ReadDir(filepath.Join(root, "dev/disk", kind))
+		for _, entry := range entries {
+			link := filepath.Join("/dev/disk", kind, entry.Name())
+			if target, err := os.Readlink(filepath.Join(root, link)); err == nil {
+				links[filepath.Base(target)] = append(links[filepath.Base(target)], link)
+			}
+		}
+	}
+	return links
+}
+
+// sysfs is a device's folder.
+type sysfs string
+
+// bytes is empty for an attribute that this kind of device lacks.
+func (s sysfs) bytes(name string) []byte {
+	content, _ := os.ReadFile(filepath.Join(string(s), name))
+	return content
+}
+
+func (s sysfs) text(name string) string { return tidy(s.bytes(name)) }
+
+func (s sysfs) number(name string) int64 {
+	value, _ := strconv.ParseInt(s.text(name), 10, 64)
+	return value
+}
+
+func tidy(raw []byte) string {
+	return strings.Trim(strings.ToValidUTF8(string(raw), "?"), " \t\n\x00")
+}
+
+func (s sysfs) wwid() string { return cmp.Or(s.text("wwid"), s.text("device/wwid")) }
+
+// sizeBytes reads a count that is in 512-byte units whatever the sector size.
+func (s sysfs) sizeBytes() int64 { return s.number("size") * 512 }
+
+func (s sysfs) disk(root string) Drive {
+	path := "/dev/" + filepath.Base(string(s))
+	disk := Drive{
+		Type: v1alpha1.DriveDisk, Path: path, LocalPath: filepath.Join(root, path),
+		Model:      cmp.Or(s.ataModel(), s.text("device/model")),
+		Serial:     cmp.Or(s.text("device/serial"), s.text("serial"), s.scsiSerial()),
+		SizeBytes:  s.sizeBytes(),
+		SectorSize: int32(s.number("queue/logical_block_size")),
+		Transport:  s.transport(),
+		Rotational: s.number("queue/rotational") == 1,
+	}
+	disk.Identity = cmp.Or(s.wwid(), disk.Serial, path)
+	switch {
+	case s.remote():
+		disk.bar(v1alpha1.ReasonUnsuitable, "is reached over a network, and may be someone's volume. Select a local drive.")
+	case s.number("ro") == 1:
+		disk.bar(v1alpha1.ReasonUnsuitable, "is read-only. Select another drive.")
+	case s.text("queue/zoned") == "host-managed":
+		disk.bar(v1alpha1.ReasonUnsuitable, "is zoned, and takes no random writes. Select another drive.")
+	case disk.SectorSize != 512 && disk.SectorSize != 4096:
+		disk.bar(v1alpha1.ReasonUnsuitable, "has sectors of %d bytes. Reformat it with 512 or 4096, or select another drive.", disk.SectorSize)
+	}
+	return disk
+}
+
+func (s sysfs) partitions(root string, disk Drive) []Drive {
+	entries, _ := os.ReadDir(string(s))
+	var partitions []Drive
+	for _, entry := range entries {
+		dir := sysfs(filepath.Join(string(s), entry.Name()))
+		if !entry.IsDir() || dir.text("partition") == "" {
+			continue
+		}
+		partition := disk
+		partition.Type, partition.Identity = v1alpha1.DrivePartition, disk.Identity+" partition "+dir.text("partition")
+		partition.Path = "/dev/" + entry.Name()
+		partition.LocalPath, partition.SizeBytes = filepath.Join(root, partition.Path), dir.sizeBytes()
+		if disk.Barred != nil {
+			partition.Barred = new(partition.Verdictf(disk.Barred.Reason, "is a partition, and %s", disk.Barred.Message))
+		}
+		partitions = append(partitions, partition)
+	}
+	return partitions
+}
+
+var ataPort = regexp.MustCompile(`/ata\d+/`)
+
+func (s sysfs) transport() v1alpha1.Transport {
+	name := filepath.Base(string(s))
+	switch path := string(s); {
+	case strings.HasPrefix(name, "nvme"):
+		return v1alpha1.TransportNVMe
+	case strings.HasPrefix(name, "vd"):
+		return v1alpha1.TransportVirtio
+	case !strings.HasPrefix(name, "sd"):
+		return ""
+	case strings.Contains(path, "/usb"):
+		return v1alpha1.TransportUSB
+	case ataPort.MatchString(path):
+		return v1alpha1.TransportSATA
+	case strings.Contains(path, "/end_device-"):
+		return v1alpha1.TransportSAS
+	}
+	return v1alpha1.TransportSCSI
+}
+
+// iSCSI, Fibre Channel, the kernel's own SCSI target, and USB over IP.
+var remoteSCSI = regexp.MustCompile(`/(session\d+|rport-[^/]+|tcm_loop_\d+|vhci_hcd[^/]*)/`)
+
+// remote takes an NVMe drive for local only on evidence, because one that lost its network has no
+// controller to ask.
+func (s sysfs) remote() bool {
+	if s.transport() != v1alpha1.TransportNVMe {
+		return remoteSCSI.MatchString(string(s))
+	}
+	// With native multipath the device is a subsystem, which links to its controllers.
+	controllers := []string{"device"}
+	entries, _ := os.ReadDir(filepath.Join(string(s), "device"))
+	for _, entry := range entries {
+		controllers = append(controllers, "device/"+entry.Name())
+	}
+	return !slices.ContainsFunc(controllers, func(c string) bool { return s.text(c+"/transport") == "pcie" })
+}
+
+// scsiSerial reads the Unit Serial Number page, whose header has four bytes.
+func (s sysfs) scsiSerial() string {
+	if page := s.bytes("device/vpd_pg80"); len(page) > 4 {
+		return tidy(page[4:])
+	}
+	return ""
+}
+
+// ataModel gives the whole name, which the model attribute cuts to 16 characters. The ATA
+// Information page holds IDENTIFY data from byte 60, with the model in words 27 to 46.
+func (s sysfs) ataModel() string {
+	const start, end = 60 + 2*27, 60 + 2*47
+	page := s.bytes("device/vpd_pg89")
+	if len(page) < end {
+		return ""
+	}
+	for i := start; i < end; i += 2 {
+		page[i], page[i+1] = page[i+1], page[i]
+	}
+	return tidy(page[start:end])
+}
