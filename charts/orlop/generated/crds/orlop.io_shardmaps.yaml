@@ -1,0 +1,263 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: shardmaps.orlop.io
+spec:
+  group: orlop.io
+  names:
+    categories:
+    - orlop
+    kind: ShardMap
+    listKind: ShardMapList
+    plural: shardmaps
+    singular: shardmap
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.cluster
+      name: Cluster
+      type: string
+    - jsonPath: .spec.replicationFactor
+      name: Copies
+      type: integer
+    - jsonPath: .spec.version
+      name: Version
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: ShardMap places a cluster's shards for one replication factor.
+          The operator makes it.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: ShardMapSpec says which stores hold each shard.
+            properties:
+              cluster:
+                description: The StorageCluster's name.
+                maxLength: 48
+                type: string
+              clusterID:
+                description: The cluster's id, as on its drives.
+                maxLength: 36
+                type: string
+              members:
+                items:
+                  description: Member is a store. A node whose drives are wiped is
+                    no longer that member.
+                  properties:
+                    node:
+                      description: NodeName is the name of a Kubernetes node.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    store:
+                      description: ID is a store's or a volume's 64-bit id, as 16
+                        hex digits.
+                      maxLength: 16
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                  required:
+                  - node
+                  - store
+                  type: object
+                maxItems: 256
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - store
+                x-kubernetes-list-type: map
+              replicationFactor:
+                format: int32
+                maximum: 3
+                minimum: 1
+                type: integer
+              shards:
+                description: A shard's number is its position.
+                items:
+                  description: Shard names the copies of one shard.
+                  properties:
+                    epoch:
+                      format: int32
+                      minimum: 1
+                      type: integer
+                    inSync:
+                      description: Includes the primary.
+                      items:
+                        description: ID is a store's or a volume's 64-bit id, as 16
+                          hex digits.
+                        maxLength: 16
+                        pattern: ^[0-9a-f]{16}$
+                        type: string
+                      maxItems: 3
+                      type: array
+                      x-kubernetes-list-type: set
+                    primary:
+                      description: ID is a store's or a volume's 64-bit id, as 16
+                        hex digits.
+                      maxLength: 16
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                  required:
+                  - epoch
+                  - inSync
+                  - primary
+                  type: object
+                  x-kubernetes-validations:
+                  - message: the primary must be in sync
+                    rule: self.primary in self.inSync
+                maxItems: 1024
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: atomic
+              version:
+                format: int64
+                minimum: 1
+                type: integer
+            required:
+            - cluster
+            - clusterID
+            - members
+            - replicationFactor
+            - shards
+            - version
+            type: object
+            x-kubernetes-validations:
+            - message: a shard map cannot change
+              rule: self == oldSelf
+          status:
+            description: ShardMapStatus tells agents where the members are, so that
+              none has to watch the others.
+            properties:
+              conditions:
+                description: Ready is true while every shard takes writes.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              endpoints:
+                description: Each member's last known address.
+                items:
+                  description: MemberEndpoint is where a member listens.
+                  properties:
+                    address:
+                      description: An IP address.
+                      type: string
+                    node:
+                      description: NodeName is the name of a Kubernetes node.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    nvmePort:
+                      format: int32
+                      type: integer
+                    peerPort:
+                      format: int32
+                      type: integer
+                    store:
+                      description: ID is a store's or a volume's 64-bit id, as 16
+                        hex digits.
+                      maxLength: 16
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                  required:
+                  - address
+                  - node
+                  - nvmePort
+                  - peerPort
+                  - store
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - store
+                x-kubernetes-list-type: map
+              observedGeneration:
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,773 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: storageclusters.orlop.io
+spec:
+  group: orlop.io
+  names:
+    categories:
+    - orlop
+    kind: StorageCluster
+    listKind: StorageClusterList
+    plural: storageclusters
+    singular: storagecluster
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.replicationFactor
+      name: Copies
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Configured")].status
+      name: Configured
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="PoolFull")].status
+      name: Full
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: StorageCluster pools the drives of a set of nodes. Only one is
+          active in a Kubernetes cluster.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            default: {}
+            description: StorageClusterSpec says which nodes and drives make up the
+              pool.
+            properties:
+              cpu:
+                anyOf:
+                - type: integer
+                - type: string
+                default: "1"
+                description: The CPU request and limit of each engine. An engine uses
+                  at most one core.
+                maxLength: 24
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: cpu must be from 100m to 256, written like 500m or 1
+                  rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('100m'))
+                    && !quantity(string(self)).isGreaterThan(quantity('256'))
+              drives:
+                description: The drives to claim on each node. With none, drives are
+                  only listed.
+                properties:
+                  cache:
+                    description: Drives for the write log. With none, the log takes
+                      a slice of the capacity drives.
+                    items:
+                      description: |-
+                        DriveSelector matches the drives that meet all of its fields. In patterns, * stands for any text
+                        and ? for one character.
+                      minProperties: 1
+                      properties:
+                        file:
+                          description: A file on the node to use as a drive, for trials.
+                          properties:
+                            path:
+                              description: The file's path on the node, inside a folder.
+                              maxLength: 400
+                              type: string
+                              x-kubernetes-validations:
+                              - message: path must be an absolute path to a file in
+                                  a folder, like /var/lib/orlop/capacity.img, with
+                                  no colon or .. in it
+                                rule: self.startsWith('/') && !self.endsWith('/')
+                                  && self.lastIndexOf('/') > 1 && !self.contains(':')
+                                  && !self.contains('/../')
+                            size:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              description: The size to make it with. A file that exists
+                                keeps its size.
+                              maxLength: 24
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: size must be from 256Mi to 16Ti, written
+                                  like 10Gi
+                                rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi'))
+                                  && !quantity(string(self)).isGreaterThan(quantity('16Ti'))
+                          required:
+                          - path
+                          - size
+                          type: object
+                        maxSize:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: The greatest size.
+                          maxLength: 24
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a size like 900Gi or 2T, with no B and
+                              no space
+                            rule: isQuantity(string(self))
+                        minSize:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: The least size.
+                          maxLength: 24
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a size like 900Gi or 2T, with no B and
+                              no space
+                            rule: isQuantity(string(self))
+                        model:
+                          description: A pattern for the model.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        path:
+                          description: |-
+                            A pattern for a link under /dev/disk, or for the kernel's name, such as /dev/sdb. Only a
+                            selector with a path matches partitions.
+                          maxLength: 400
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'path must start with /dev/; to use a file, write
+                              file: {path: ..., size: ...}'
+                            rule: self.startsWith('/dev/')
+                        rotational:
+                          description: True for spinning drives, false for flash.
+                          type: boolean
+                        serial:
+                          description: A pattern for the serial number.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        transport:
+                          description: Transport is how a drive is connected.
+                          enum:
+                          - nvme
+                          - sata
+                          - sas
+                          - scsi
+                          - virtio
+                          - usb
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: file cannot be combined with other fields; give it
+                          a list item of its own
+                        rule: '!has(self.file) || !(has(self.model) || has(self.serial)
+                          || has(self.path) || has(self.minSize) || has(self.maxSize)
+                          || has(self.transport) || has(self.rotational))'
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  capacity:
+                    description: Drives for the data.
+                    items:
+                      description: |-
+                        DriveSelector matches the drives that meet all of its fields. In patterns, * stands for any text
+                        and ? for one character.
+                      minProperties: 1
+                      properties:
+                        file:
+                          description: A file on the node to use as a drive, for trials.
+                          properties:
+                            path:
+                              description: The file's path on the node, inside a folder.
+                              maxLength: 400
+                              type: string
+                              x-kubernetes-validations:
+                              - message: path must be an absolute path to a file in
+                                  a folder, like /var/lib/orlop/capacity.img, with
+                                  no colon or .. in it
+                                rule: self.startsWith('/') && !self.endsWith('/')
+                                  && self.lastIndexOf('/') > 1 && !self.contains(':')
+                                  && !self.contains('/../')
+                            size:
+                              anyOf:
+                              - type: integer
+                              - type: string
+                              description: The size to make it with. A file that exists
+                                keeps its size.
+                              maxLength: 24
+                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: size must be from 256Mi to 16Ti, written
+                                  like 10Gi
+                                rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi'))
+                                  && !quantity(string(self)).isGreaterThan(quantity('16Ti'))
+                          required:
+                          - path
+                          - size
+                          type: object
+                        maxSize:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: The greatest size.
+                          maxLength: 24
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a size like 900Gi or 2T, with no B and
+                              no space
+                            rule: isQuantity(string(self))
+                        minSize:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: The least size.
+                          maxLength: 24
+                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: write a size like 900Gi or 2T, with no B and
+                              no space
+                            rule: isQuantity(string(self))
+                        model:
+                          description: A pattern for the model.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        path:
+                          description: |-
+                            A pattern for a link under /dev/disk, or for the kernel's name, such as /dev/sdb. Only a
+                            selector with a path matches partitions.
+                          maxLength: 400
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'path must start with /dev/; to use a file, write
+                              file: {path: ..., size: ...}'
+                            rule: self.startsWith('/dev/')
+                        rotational:
+                          description: True for spinning drives, false for flash.
+                          type: boolean
+                        serial:
+                          description: A pattern for the serial number.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        transport:
+                          description: Transport is how a drive is connected.
+                          enum:
+                          - nvme
+                          - sata
+                          - sas
+                          - scsi
+                          - virtio
+                          - usb
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: file cannot be combined with other fields; give it
+                          a list item of its own
+                        rule: '!has(self.file) || !(has(self.model) || has(self.serial)
+                          || has(self.path) || has(self.minSize) || has(self.maxSize)
+                          || has(self.transport) || has(self.rotational))'
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+                x-kubernetes-validations:
+                - message: a cache drive holds only the write log; select capacity
+                    drives too
+                  rule: '!has(self.cache) || size(self.cache) == 0 || (has(self.capacity)
+                    && size(self.capacity) > 0)'
+              memory:
+                anyOf:
+                - type: integer
+                - type: string
+                default: 1Gi
+                description: The bound on each engine's memory.
+                maxLength: 24
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: memory must be from 256Mi to 1Ti, written like 512Mi or
+                    2Gi
+                  rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi'))
+                    && !quantity(string(self)).isGreaterThan(quantity('1Ti'))
+              nodeOverrides:
+                description: Nodes whose drives are selected in another way.
+                items:
+                  description: NodeOverride replaces spec.drives, whole, for one node.
+                  properties:
+                    drives:
+                      description: The drives to claim on this node. With none, the
+                        node stores nothing.
+                      properties:
+                        cache:
+                          description: Drives for the write log. With none, the log
+                            takes a slice of the capacity drives.
+                          items:
+                            description: |-
+                              DriveSelector matches the drives that meet all of its fields. In patterns, * stands for any text
+                              and ? for one character.
+                            minProperties: 1
+                            properties:
+                              file:
+                                description: A file on the node to use as a drive,
+                                  for trials.
+                                properties:
+                                  path:
+                                    description: The file's path on the node, inside
+                                      a folder.
+                                    maxLength: 400
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: path must be an absolute path to a
+                                        file in a folder, like /var/lib/orlop/capacity.img,
+                                        with no colon or .. in it
+                                      rule: self.startsWith('/') && !self.endsWith('/')
+                                        && self.lastIndexOf('/') > 1 && !self.contains(':')
+                                        && !self.contains('/../')
+                                  size:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    description: The size to make it with. A file
+                                      that exists keeps its size.
+                                    maxLength: 24
+                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    x-kubernetes-int-or-string: true
+                                    x-kubernetes-validations:
+                                    - message: size must be from 256Mi to 16Ti, written
+                                        like 10Gi
+                                      rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi'))
+                                        && !quantity(string(self)).isGreaterThan(quantity('16Ti'))
+                                required:
+                                - path
+                                - size
+                                type: object
+                              maxSize:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                description: The greatest size.
+                                maxLength: 24
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                                x-kubernetes-validations:
+                                - message: write a size like 900Gi or 2T, with no
+                                    B and no space
+                                  rule: isQuantity(string(self))
+                              minSize:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                description: The least size.
+                                maxLength: 24
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                                x-kubernetes-validations:
+                                - message: write a size like 900Gi or 2T, with no
+                                    B and no space
+                                  rule: isQuantity(string(self))
+                              model:
+                                description: A pattern for the model.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              path:
+                                description: |-
+                                  A pattern for a link under /dev/disk, or for the kernel's name, such as /dev/sdb. Only a
+                                  selector with a path matches partitions.
+                                maxLength: 400
+                                type: string
+                                x-kubernetes-validations:
+                                - message: 'path must start with /dev/; to use a file,
+                                    write file: {path: ..., size: ...}'
+                                  rule: self.startsWith('/dev/')
+                              rotational:
+                                description: True for spinning drives, false for flash.
+                                type: boolean
+                              serial:
+                                description: A pattern for the serial number.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              transport:
+                                description: Transport is how a drive is connected.
+                                enum:
+                                - nvme
+                                - sata
+                                - sas
+                                - scsi
+                                - virtio
+                                - usb
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: file cannot be combined with other fields;
+                                give it a list item of its own
+                              rule: '!has(self.file) || !(has(self.model) || has(self.serial)
+                                || has(self.path) || has(self.minSize) || has(self.maxSize)
+                                || has(self.transport) || has(self.rotational))'
+                          maxItems: 8
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        capacity:
+                          description: Drives for the data.
+                          items:
+                            description: |-
+                              DriveSelector matches the drives that meet all of its fields. In patterns, * stands for any text
+                              and ? for one character.
+                            minProperties: 1
+                            properties:
+                              file:
+                                description: A file on the node to use as a drive,
+                                  for trials.
+                                properties:
+                                  path:
+                                    description: The file's path on the node, inside
+                                      a folder.
+                                    maxLength: 400
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: path must be an absolute path to a
+                                        file in a folder, like /var/lib/orlop/capacity.img,
+                                        with no colon or .. in it
+                                      rule: self.startsWith('/') && !self.endsWith('/')
+                                        && self.lastIndexOf('/') > 1 && !self.contains(':')
+                                        && !self.contains('/../')
+                                  size:
+                                    anyOf:
+                                    - type: integer
+                                    - type: string
+                                    description: The size to make it with. A file
+                                      that exists keeps its size.
+                                    maxLength: 24
+                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    x-kubernetes-int-or-string: true
+                                    x-kubernetes-validations:
+                                    - message: size must be from 256Mi to 16Ti, written
+                                        like 10Gi
+                                      rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi'))
+                                        && !quantity(string(self)).isGreaterThan(quantity('16Ti'))
+                                required:
+                                - path
+                                - size
+                                type: object
+                              maxSize:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                description: The greatest size.
+                                maxLength: 24
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                                x-kubernetes-validations:
+                                - message: write a size like 900Gi or 2T, with no
+                                    B and no space
+                                  rule: isQuantity(string(self))
+                              minSize:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                description: The least size.
+                                maxLength: 24
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                                x-kubernetes-validations:
+                                - message: write a size like 900Gi or 2T, with no
+                                    B and no space
+                                  rule: isQuantity(string(self))
+                              model:
+                                description: A pattern for the model.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              path:
+                                description: |-
+                                  A pattern for a link under /dev/disk, or for the kernel's name, such as /dev/sdb. Only a
+                                  selector with a path matches partitions.
+                                maxLength: 400
+                                type: string
+                                x-kubernetes-validations:
+                                - message: 'path must start with /dev/; to use a file,
+                                    write file: {path: ..., size: ...}'
+                                  rule: self.startsWith('/dev/')
+                              rotational:
+                                description: True for spinning drives, false for flash.
+                                type: boolean
+                              serial:
+                                description: A pattern for the serial number.
+                                maxLength: 256
+                                minLength: 1
+                                type: string
+                              transport:
+                                description: Transport is how a drive is connected.
+                                enum:
+                                - nvme
+                                - sata
+                                - sas
+                                - scsi
+                                - virtio
+                                - usb
+                                type: string
+                            type: object
+                            x-kubernetes-validations:
+                            - message: file cannot be combined with other fields;
+                                give it a list item of its own
+                              rule: '!has(self.file) || !(has(self.model) || has(self.serial)
+                                || has(self.path) || has(self.minSize) || has(self.maxSize)
+                                || has(self.transport) || has(self.rotational))'
+                          maxItems: 64
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a cache drive holds only the write log; select capacity
+                          drives too
+                        rule: '!has(self.cache) || size(self.cache) == 0 || (has(self.capacity)
+                          && size(self.capacity) > 0)'
+                    name:
+                      description: The node's name.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: The labels that a storage node must have. Empty selects
+                  every node.
+                maxProperties: 64
+                type: object
+              replicationFactor:
+                default: 3
+                description: How many nodes hold a copy of each block. Fixed once
+                  the cluster has formed.
+                format: int32
+                maximum: 3
+                minimum: 1
+                type: integer
+              shards:
+                default: 256
+                description: How many shards the stripes of all volumes are spread
+                  over. Fixed once the cluster has formed.
+                format: int32
+                maximum: 1024
+                minimum: 1
+                type: integer
+              tolerations:
+                description: The taints that a storage node may have.
+                items:
+                  description: |-
+                    The pod this Toleration is attached to tolerates any taint that matches
+                    the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: |-
+                        Effect indicates the taint effect to match. Empty means match all taint effects.
+                        When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: |-
+                        Key is the taint key that the toleration applies to. Empty means match all taint keys.
+                        If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      type: string
+                    operator:
+                      description: |-
+                        Operator represents a key's relationship to the value.
+                        Valid operators are Exists, Equal, Lt, and Gt. Defaults to Equal.
+                        Exists is equivalent to wildcard for value, so that a pod can
+                        tolerate all taints of a particular category.
+                        Lt and Gt perform numeric comparisons (requires feature gate TaintTolerationComparisonOperators).
+                      type: string
+                    tolerationSeconds:
+                      description: |-
+                        TolerationSeconds represents the period of time the toleration (which must be
+                        of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default,
+                        it is not set, which means tolerate the taint forever (do not evict). Zero and
+                        negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: |-
+                        Value is the taint value the toleration matches to.
+                        If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+          status:
+            description: StorageClusterStatus says whether the cluster serves, and
+              what is missing.
+            properties:
+              conditions:
+                description: Ready, Configured and PoolFull.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              id:
+                description: The UUID that is written on the cluster's drives.
+                type: string
+              nodes:
+                description: The nodes in the shard map, by name.
+                items:
+                  description: ClusterNode is a node that stores data and can be a
+                    gateway.
+                  properties:
+                    name:
+                      description: NodeName is the name of a Kubernetes node.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    up:
+                      description: Whether its engine serves, as far as its own and
+                        its peers' reports tell.
+                      type: boolean
+                  required:
+                  - name
+                  - up
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              observedGeneration:
+                format: int64
+                type: integer
+              shardMap:
+                description: The name of the ShardMap, once the cluster has formed.
+                type: string
+              usage:
+                description: ClusterUsage sums the nodes' reports. It lags by a few
+                  seconds.
+                properties:
+                  availableBytes:
+                    description: How much more block data fits, with every copy counted.
+                    format: int64
+                    type: integer
+                  capacityBytes:
+                    description: The room on all capacity drives.
+                    format: int64
+                    type: integer
+                  logicalBytes:
+                    description: What volumes map, counted once.
+                    format: int64
+                    type: integer
+                  storedBytes:
+                    description: Live block data with its headers, with every copy
+                      counted. It leaves out the write log.
+                    format: int64
+                    type: integer
+                required:
+                - availableBytes
+                - capacityBytes
+                - logicalBytes
+                - storedBytes
+                type: object
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - message: the name must have at most 48 characters
+          rule: size(self.metadata.name) <= 48
+        - fieldPath: .spec.replicationFactor
+          message: replicationFactor cannot change once the cluster has formed; keep
+            the old value
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.shardMap) || self.spec.replicationFactor
+            == oldSelf.spec.replicationFactor'
+        - fieldPath: .spec.shards
+          message: shards cannot change once the cluster has formed; keep the old
+            value
+          rule: '!has(oldSelf.status) || !has(oldSelf.status.shardMap) || self.spec.shards
+            == oldSelf.spec.shards'
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,296 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: storagenodes.orlop.io
+spec:
+  group: orlop.io
+  names:
+    categories:
+    - orlop
+    kind: StorageNode
+    listKind: StorageNodeList
+    plural: storagenodes
+    singular: storagenode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: State
+      type: string
+    - jsonPath: .status.endpoint.address
+      name: Address
+      type: string
+    - jsonPath: .status.store
+      name: Store
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: StorageNode reports on the node of the same name. Its agent makes
+          it.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          status:
+            description: StorageNodeStatus is an agent's report. An idle agent does
+              not rewrite it.
+            properties:
+              clusterID:
+                description: The id of the cluster that the agent works for.
+                type: string
+              conditions:
+                description: Ready and DrivesUsable.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              endpoint:
+                description: Endpoint is where an engine listens.
+                properties:
+                  address:
+                    description: An IP address.
+                    type: string
+                  nvmePort:
+                    format: int32
+                    type: integer
+                  peerPort:
+                    format: int32
+                    type: integer
+                required:
+                - address
+                - nvmePort
+                - peerPort
+                type: object
+              maps:
+                items:
+                  description: MapReport is an engine's view of one ShardMap.
+                  properties:
+                    diverged:
+                      description: Shards where a copy has less than it once acknowledged.
+                      format: int32
+                      type: integer
+                    led:
+                      description: The shards whose primary is here.
+                      format: int32
+                      type: integer
+                    replicationFactor:
+                      format: int32
+                      type: integer
+                    version:
+                      format: int64
+                      type: integer
+                    writable:
+                      description: Those of them that take writes.
+                      format: int32
+                      type: integer
+                  required:
+                  - led
+                  - replicationFactor
+                  - version
+                  - writable
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - replicationFactor
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation of the StorageCluster by which the drives
+                  were last selected.
+                format: int64
+                type: integer
+              orphanedVolumes:
+                description: The ids of up to 100 volumes that keep their data here
+                  although their Volume object is gone.
+                items:
+                  description: ID is a store's or a volume's 64-bit id, as 16 hex
+                    digits.
+                  maxLength: 16
+                  pattern: ^[0-9a-f]{16}$
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
+              pool:
+                description: PoolReport is a node's space. It lags by a few seconds.
+                properties:
+                  availableBytes:
+                    description: How much more block data fits.
+                    format: int64
+                    type: integer
+                  capacityBytes:
+                    format: int64
+                    type: integer
+                  damagedBlocks:
+                    description: Blocks that failed their checksum here since the
+                      engine started.
+                    format: int64
+                    type: integer
+                  full:
+                    description: This node refuses new data.
+                    type: boolean
+                  mappedBytes:
+                    description: What this node's copies map.
+                    format: int64
+                    type: integer
+                  storedBytes:
+                    description: Live block data with its headers.
+                    format: int64
+                    type: integer
+                required:
+                - availableBytes
+                - capacityBytes
+                - mappedBytes
+                - storedBytes
+                type: object
+              store:
+                description: The store on this node's drives.
+                maxLength: 16
+                pattern: ^[0-9a-f]{16}$
+                type: string
+              unmatchedSelectors:
+                description: The selectors that match no drive here, such as capacity[0].
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
+              unreachable:
+                description: The peers that the engine has no link to.
+                items:
+                  description: UnreachablePeer is a link that is down.
+                  properties:
+                    error:
+                      type: string
+                    since:
+                      format: date-time
+                      type: string
+                    store:
+                      description: ID is a store's or a volume's 64-bit id, as 16
+                        hex digits.
+                      maxLength: 16
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                  required:
+                  - since
+                  - store
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - store
+                x-kubernetes-list-type: map
+              volumes:
+                description: The volumes that the engine knows and that have a Volume
+                  object, sorted by id.
+                items:
+                  description: VolumeReport is how far an engine has followed a Volume.
+                  properties:
+                    error:
+                      description: Why the engine refuses the latest generation.
+                      type: string
+                    fenced:
+                      description: The generation up to which fences hold here.
+                      format: int64
+                      type: integer
+                    generation:
+                      description: The generation that is on this node's drives and
+                        that its exports follow.
+                      format: int64
+                      type: integer
+                    id:
+                      description: ID is a store's or a volume's 64-bit id, as 16
+                        hex digits.
+                      maxLength: 16
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                    purged:
+                      description: Deleted, and its space is free.
+                      type: boolean
+                  required:
+                  - generation
+                  - id
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,378 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: volumes.orlop.io
+spec:
+  group: orlop.io
+  names:
+    categories:
+    - orlop
+    kind: Volume
+    listKind: VolumeList
+    plural: volumes
+    singular: volume
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.claim.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.claim.name
+      name: Claim
+      type: string
+    - jsonPath: .spec.sizeBytes
+      name: Bytes
+      type: integer
+    - jsonPath: .spec.replicationFactor
+      name: Copies
+      type: integer
+    - jsonPath: .spec.attachments[*].host
+      name: Host
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Volume is a thin block device.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: VolumeSpec is written by the CSI controller. Engines know
+              metadata.generation as its revision.
+            properties:
+              attachEpoch:
+                default: 0
+                description: The highest epoch that any attachment has had. One up
+                  to this that is not listed is fenced.
+                format: int64
+                minimum: 0
+                type: integer
+                x-kubernetes-validations:
+                - message: attachEpoch cannot fall
+                  rule: self >= oldSelf
+              attachments:
+                description: The hosts that may connect.
+                items:
+                  description: Attachment admits one host to a volume.
+                  properties:
+                    anyPath:
+                      description: Every gateway serves I/O. Otherwise only the first
+                        does, and the others stand by.
+                      type: boolean
+                    epoch:
+                      format: int64
+                      minimum: 1
+                      type: integer
+                    gateways:
+                      description: The storage nodes that export the subsystem, in
+                        order.
+                      items:
+                        maxLength: 253
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    host:
+                      description: 'The host''s name: for a pod, its node''s.'
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    hostNQN:
+                      maxLength: 223
+                      pattern: ^nqn\.[!-~]+$
+                      type: string
+                    nqn:
+                      description: 'The subsystem''s NQN: one for each volume and
+                        host.'
+                      maxLength: 223
+                      pattern: ^nqn\.[!-~]+$
+                      type: string
+                  required:
+                  - epoch
+                  - gateways
+                  - host
+                  - hostNQN
+                  - nqn
+                  type: object
+                  x-kubernetes-validations:
+                  - message: an attachment cannot change; remove it and add one with
+                      a new epoch
+                    rule: self == oldSelf
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - epoch
+                x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: a host has at most one attachment
+                  rule: self.all(a, self.exists_one(b, b.host == a.host))
+              claim:
+                description: The PersistentVolumeClaim that the volume was made for.
+                  Engines store it with the data.
+                properties:
+                  name:
+                    maxLength: 253
+                    type: string
+                  namespace:
+                    maxLength: 63
+                    type: string
+                type: object
+              cluster:
+                description: The StorageCluster's name.
+                maxLength: 48
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: cluster cannot change
+                  rule: self == oldSelf
+              compression:
+                default: fast
+                description: Compression picks the codec for a volume's blocks.
+                enum:
+                - none
+                - fast
+                - dense
+                type: string
+                x-kubernetes-validations:
+                - message: compression cannot change
+                  rule: self == oldSelf
+              deleteData:
+                description: |-
+                  The order to free the volume's data, which cannot be taken back. The operator removes the
+                  object when every node has done so. Deleting the object without this frees nothing.
+                type: boolean
+              id:
+                description: Random, never reused, and at least 256.
+                maxLength: 16
+                pattern: ^[0-9a-f]{16}$
+                type: string
+                x-kubernetes-validations:
+                - message: id cannot change
+                  rule: self == oldSelf
+                - message: id must be at least 256
+                  rule: '!self.startsWith(''00000000000000'')'
+              replicationFactor:
+                description: The cluster must have a ShardMap for it.
+                format: int32
+                maximum: 3
+                minimum: 1
+                type: integer
+                x-kubernetes-validations:
+                - message: replicationFactor cannot change
+                  rule: self == oldSelf
+              sectorSize:
+                default: 512
+                enum:
+                - 512
+                - 4096
+                format: int32
+                type: integer
+                x-kubernetes-validations:
+                - message: sectorSize cannot change
+                  rule: self == oldSelf
+              sizeBytes:
+                format: int64
+                maximum: 1125899906842624
+                minimum: 4096
+                type: integer
+                x-kubernetes-validations:
+                - message: sizeBytes must be a multiple of 4096
+                  rule: self % 4096 == 0
+                - message: sizeBytes cannot change
+                  rule: self == oldSelf
+              uuid:
+                description: The NVMe namespace's UUID, by which a host finds the
+                  device.
+                maxLength: 36
+                pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                type: string
+                x-kubernetes-validations:
+                - message: uuid cannot change
+                  rule: self == oldSelf
+            required:
+            - cluster
+            - id
+            - replicationFactor
+            - sizeBytes
+            - uuid
+            type: object
+            x-kubernetes-validations:
+            - message: deleteData cannot be taken back
+              rule: '!has(oldSelf.deleteData) || !oldSelf.deleteData || (has(self.deleteData)
+                && self.deleteData)'
+            - message: a volume with deleteData cannot have attachments; detach it
+                first
+              rule: '!has(self.deleteData) || !self.deleteData || !has(self.attachments)
+                || size(self.attachments) == 0'
+            - message: raise attachEpoch to the new attachment's epoch
+              rule: '!has(self.attachments) || self.attachments.all(a, a.epoch <=
+                self.attachEpoch)'
+            - message: an epoch is never used twice; give a new attachment one above
+                the old attachEpoch
+              rule: '!has(self.attachments) || self.attachments.all(a, a.epoch > oldSelf.attachEpoch
+                || (has(oldSelf.attachments) && oldSelf.attachments.exists(b, b.epoch
+                == a.epoch)))'
+          status:
+            description: VolumeStatus is folded by the operator from the nodes' reports.
+            properties:
+              attachments:
+                items:
+                  description: AttachmentStatus says where a host can connect.
+                  properties:
+                    epoch:
+                      format: int64
+                      type: integer
+                    host:
+                      description: NodeName is the name of a Kubernetes node.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    paths:
+                      description: Every gateway, up or not, in the spec's order.
+                      items:
+                        description: Path is one gateway of an attachment.
+                        properties:
+                          address:
+                            description: Empty for a node that is not in the shard
+                              map.
+                            type: string
+                          exported:
+                            description: The gateway has stored the attachment, and
+                              admits the host whenever it runs.
+                            type: boolean
+                          node:
+                            description: NodeName is the name of a Kubernetes node.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          port:
+                            format: int32
+                            type: integer
+                        required:
+                        - exported
+                        - node
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    ready:
+                      description: A gateway that serves I/O exports the subsystem.
+                      type: boolean
+                  required:
+                  - epoch
+                  - host
+                  - ready
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - epoch
+                x-kubernetes-list-type: map
+              clusterID:
+                description: The id of the cluster that holds the data. A later cluster
+                  of the same name ignores the volume.
+                type: string
+              conditions:
+                description: Ready is true once a storage node has stored the volume.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              fencedGeneration:
+                description: |-
+                  On every storage node, no write can still land from an attachment that this generation, or an
+                  earlier one, removed.
+                format: int64
+                type: integer
+              observedGeneration:
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

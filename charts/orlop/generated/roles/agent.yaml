@@ -1,0 +1,59 @@
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: orlop-agent
+rules:
+- apiGroups:
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
+- apiGroups:
+  - orlop.io
+  resources:
+  - drives
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+- apiGroups:
+  - orlop.io
+  resources:
+  - drives/status
+  - storagenodes/status
+  verbs:
+  - update
+- apiGroups:
+  - orlop.io
+  resources:
+  - shardmaps
+  - storageclusters
+  - volumes
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - orlop.io
+  resources:
+  - storagenodes
+  verbs:
+  - create
+  - list
+  - update
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: orlop-agent
+  namespace: orlop-system
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get

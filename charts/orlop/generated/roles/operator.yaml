@@ -1,0 +1,114 @@
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: orlop-operator
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - orlop.io
+  resources:
+  - drives
+  - storageclusters
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - orlop.io
+  resources:
+  - shardmaps
+  verbs:
+  - create
+  - list
+  - watch
+- apiGroups:
+  - orlop.io
+  resources:
+  - shardmaps/status
+  - storageclusters/status
+  - volumes/status
+  verbs:
+  - update
+- apiGroups:
+  - orlop.io
+  resources:
+  - storagenodes
+  - volumes
+  verbs:
+  - delete
+  - list
+  - watch
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - storageclasses
+  verbs:
+  - create
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: orlop-operator
+  namespace: orlop-system
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - create
+  - get
+- apiGroups:
+  - apps
+  resources:
+  - daemonsets
+  verbs:
+  - create
+  - list
+  - watch
+- apiGroups:
+  - apps
+  resourceNames:
+  - orlop-node-agent
+  resources:
+  - daemonsets
+  verbs:
+  - delete
+  - update
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - orlop-operator
+  resources:
+  - leases
+  verbs:
+  - get
+  - update

@@ -1,0 +1,4 @@
+# templates/csi-node-policy.yaml narrows what a patch may change.
+kind: ClusterRole
+rules:
+  - {apiGroups: [orlop.io], resources: [volumes], verbs: [get, patch]}

@@ -1,0 +1,92 @@
+{{/* A Kubernetes cluster has one Orlop, so objects have fixed names whatever the release is called. */}}
+
+{{/* These two take (list $ COMPONENT). */}}
+{{- define "orlop.selector" -}}
+app.kubernetes.io/name: orlop
+app.kubernetes.io/component: {{ index . 1 }}
+{{- end }}
+
+{{- define "orlop.labels" -}}
+{{- $root := index . 0 -}}
+{{ include "orlop.selector" . }}
+app.kubernetes.io/instance: {{ $root.Release.Name | quote }}
+app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ $root.Release.Service }}
+{{- end }}
+
+{{/* Takes (list $ IMAGE_VALUES). */}}
+{{- define "orlop.image" -}}
+{{- $image := index . 1 -}}
+{{- if regexMatch "[:@][^/]*$" $image.repository -}}
+{{- fail (printf "The image repository %q ends in a tag or a digest. Give that part as the image's tag." $image.repository) -}}
+{{- end -}}
+{{ $image.repository }}:{{ $image.tag | default (index . 0).Chart.AppVersion }}
+{{- end }}
+
+{{/* The fields that all pods share. Takes (list $ COMPONENT VALUES). */}}
+{{- define "orlop.pod" -}}
+{{- $values := index . 2 -}}
+serviceAccountName: orlop-{{ index . 1 }}
+enableServiceLinks: false
+nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toYaml | nindent 2 }}
+{{- with $values.tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with (index . 0).Values.imagePullSecrets }}
+imagePullSecrets: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* A Deployment up to its containers. Takes (list $ COMPONENT VALUES). */}}
+{{- define "orlop.deployment" -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: orlop-{{ index . 1 }}
+  namespace: {{ (index . 0).Release.Namespace | quote }}
+  labels: {{- include "orlop.labels" . | nindent 4 }}
+spec:
+  replicas: {{ (index . 2).replicas }}
+  selector:
+    matchLabels: {{- include "orlop.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "orlop.labels" . | nindent 8 }}
+    spec:
+      {{- include "orlop.pod" . | nindent 6 }}
+      priorityClassName: system-cluster-critical
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "orlop.selector" . | nindent 14 }}
+{{- end }}
+
+{{- define "orlop.unprivileged" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* Probes are rare and patient: a restart does not help a process that is short of CPU. */}}
+{{- define "orlop.probes" -}}
+ports:
+  - {name: health, containerPort: 8081}
+startupProbe:
+  httpGet: {path: /readyz, port: health}
+  periodSeconds: 3
+  timeoutSeconds: 3
+  failureThreshold: 100
+livenessProbe:
+  httpGet: {path: /healthz, port: health}
+  periodSeconds: 30
+  timeoutSeconds: 15
+  failureThreshold: 4
+{{- end }}

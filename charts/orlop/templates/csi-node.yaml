@@ -1,0 +1,55 @@
+{{- $component := list $ "csi-node" .Values.csi.node -}}
+{{- $kubeletDir := clean .Values.kubeletDir -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: orlop-csi-node
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "orlop.labels" $component | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "orlop.selector" $component | nindent 6 }}
+  updateStrategy:
+    # I/O does not pass through these pods.
+    rollingUpdate: {maxUnavailable: 25%}
+  template:
+    metadata:
+      labels: {{- include "orlop.labels" $component | nindent 8 }}
+    spec:
+      {{- include "orlop.pod" $component | nindent 6 }}
+      priorityClassName: system-node-critical
+      # The kernel's NVMe connections belong to the network namespace of whoever asks for them.
+      hostNetwork: true
+      containers:
+        - name: csi
+          image: {{ include "orlop.image" (list $ .Values.image) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [orlop-csi, node]
+          args:
+            - --node-name=$(NODE_NAME)
+            - {{ print "--kubelet-dir=" $kubeletDir | quote }}
+            - --keep-alive-seconds={{ .Values.csi.node.keepAliveSeconds }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          resources: {{- .Values.csi.node.resources | default dict | toYaml | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            privileged: true
+            runAsUser: 0
+          volumeMounts:
+            - {name: kubelet, mountPath: {{ quote $kubeletDir }}, mountPropagation: Bidirectional}
+            - {name: dev, mountPath: /dev}
+            - {name: sys, mountPath: /sys}
+            - {name: modules, mountPath: /lib/modules, readOnly: true}
+      volumes:
+        - name: kubelet
+          hostPath: {path: {{ quote $kubeletDir }}, type: Directory}
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+        - name: sys
+          hostPath: {path: /sys, type: Directory}
+        # A kernel with everything built in may have no such folder.
+        - name: modules
+          hostPath: {path: /lib/modules}

@@ -1,0 +1,21 @@
+{{- $image := include "orlop.image" (list $ .Values.image) -}}
+{{ include "orlop.deployment" (list $ "operator" .Values.operator) }}
+      containers:
+        - name: operator
+          image: {{ $image | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [orlop-operator]
+          args:
+            - --namespace={{ .Release.Namespace }}
+            - {{ print "--image=" $image | quote }}
+            - --image-pull-policy={{ .Values.image.pullPolicy }}
+            {{- with .Values.imagePullSecrets }}
+            - --image-pull-secrets={{ range $i, $secret := . }}{{ if $i }},{{ end }}{{ $secret.name }}{{ end }}
+            {{- end }}
+            - --agent-service-account=orlop-agent
+            - --leader-elect
+            - --health-probe-bind-address=:8081
+          resources: {{- .Values.operator.resources | default dict | toYaml | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- include "orlop.unprivileged" . | nindent 10 }}
+          {{- include "orlop.probes" . | nindent 10 }}

@@ -1,0 +1,49 @@
+# One image holds all of Orlop's programs. No registry publishes it: build it from the Dockerfile,
+# then either name your registry here, or load it onto every node under the default name.
+image:
+  repository: localhost/orlop
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# Secrets in the release's namespace, as in a pod: [{name: my-registry}]
+imagePullSecrets: []
+
+# Kubelet's --root-dir.
+kubeletDir: /var/lib/kubelet
+
+# The storage nodes, and the CPU and memory of their engines, are set in the StorageCluster.
+operator:
+  replicas: 1
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+
+csi:
+  controller:
+    replicas: 1
+    resources:
+      requests: {cpu: 10m, memory: 48Mi}
+    nodeSelector: {}
+    tolerations: []
+
+  # The sidecar in the controller's pod.
+  provisioner:
+    image:
+      repository: registry.k8s.io/sig-storage/csi-provisioner
+      tag: v6.4.1
+      pullPolicy: IfNotPresent
+    resources:
+      requests: {cpu: 10m, memory: 48Mi}
+
+  # Pods can use volumes only on the nodes where this runs.
+  node:
+    # How long a gateway may be silent before the kernel resets its path.
+    keepAliveSeconds: 5
+    # A memory limit must leave room for e2fsck on the largest volume.
+    resources:
+      requests: {cpu: 10m, memory: 48Mi}
+    nodeSelector: {}
+    tolerations:
+      - operator: Exists
