@@ -42,6 +42,8 @@ func parseParameters(given map[string]string) (parameters, error) {
 		switch {
 		case key == compressionKey:
 			parsed.compression = v1alpha1.Compression(given[key])
+		case strings.EqualFold(key, "fstype"):
+			// The provisioner takes this older spelling of fsTypeKey too.
 		case !strings.HasPrefix(key, provisionerPrefix):
 			return parameters{}, fmt.Errorf("StorageClass parameter %q is unknown. %s %s", key, suggest(key), recreateClass)
 		}

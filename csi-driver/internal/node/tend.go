@@ -14,7 +14,7 @@ import (
 	"orlop.io/orlop/csi-driver/internal/volumes"
 )
 
-// A subsystem with this many live paths has all that it can have, so the API is not asked about it.
+// A subsystem that is served and has this many paths lacks nothing, so the API is not asked about it.
 const mostPaths = 3
 
 // TendPaths does, until ctx ends, the two things that the kernel will not. It adds the paths whose

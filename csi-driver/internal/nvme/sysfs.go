@@ -23,8 +23,8 @@ type Controller struct {
 	Subsystem string
 	Address   string
 	Port      int
-	// Live paths are connected. Serving paths are live and not ANA-inaccessible.
-	Live, Serving bool
+	// Serving says that the path is connected, and is not ANA-inaccessible.
+	Serving bool
 }
 
 // Device is a namespace's multipath block device.
@@ -42,11 +42,7 @@ type Device struct {
 func (i *Initiator) Controllers() []Controller {
 	var controllers []Controller
 	for _, dir := range glob(i.Sys, "class/nvme/nvme*") {
-		controller := Controller{
-			Name:      filepath.Base(dir),
-			Subsystem: attribute(dir, "subsysnqn"),
-			Live:      attribute(dir, "state") == "live",
-		}
+		controller := Controller{Name: filepath.Base(dir), Subsystem: attribute(dir, "subsysnqn")}
 		for field := range strings.SplitSeq(attribute(dir, "address"), ",") {
 			switch key, value, _ := strings.Cut(field, "="); key {
 			case "traddr":
@@ -55,7 +51,7 @@ func (i *Initiator) Controllers() []Controller {
 				controller.Port, _ = strconv.Atoi(value)
 			}
 		}
-		controller.Serving = controller.Live && slices.ContainsFunc(glob(dir, "nvme*c*n*"), func(path string) bool {
+		controller.Serving = attribute(dir, "state") == "live" && slices.ContainsFunc(glob(dir, "nvme*c*n*"), func(path string) bool {
 			// Without ANA there is no such attribute, and every path serves.
 			return slices.Contains([]string{"optimized", "non-optimized", ""}, attribute(path, "ana_state"))
 		})

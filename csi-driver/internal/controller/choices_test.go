@@ -1,0 +1,98 @@
+package controller
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/stretchr/testify/require"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/csi-driver/internal/csitest"
+)
+
+func TestParameters(t *testing.T) {
+	parsed, err := parseParameters(map[string]string{
+		"compression": "dense", "fsType": "xfs", "csi.storage.k8s.io/pv/name": "pv",
+		"csi.storage.k8s.io/pvc/name": "data", "csi.storage.k8s.io/pvc/namespace": "shop",
+	})
+	require.NoError(t, err)
+	require.Equal(t, parameters{compression: "dense", claim: v1alpha1.ClaimReference{Namespace: "shop", Name: "data"}}, parsed)
+	parsed, err = parseParameters(nil)
+	require.NoError(t, err)
+	require.Equal(t, v1alpha1.CompressionFast, parsed.compression)
+
+	for key, hint := range map[string]string{
+		"compresion":                `Did you mean "compression"?`,
+		"Compression":               `Did you mean "compression"?`,
+		"compress":                  `Did you mean "compression"?`,
+		"orlop.io/compression":      `Did you mean "compression"?`,
+		"fs_type":                   `Did you mean "csi.storage.k8s.io/fstype"?`,
+		"csi.storage.k8s.io.fstype": `The parameters are`,
+		"csi.storage.io/fstype":     `Did you mean "csi.storage.k8s.io/fstype"?`,
+		"numberOfReplicas":          "The parameters are compression and csi.storage.k8s.io/fstype.",
+	} {
+		_, err := parseParameters(map[string]string{key: "fast"})
+		require.ErrorContains(t, err, fmt.Sprintf("parameter %q is unknown. %s", key, hint))
+		require.ErrorContains(t, err, "create it again")
+	}
+	for _, value := range []string{"", "zstd", "Dense", "true"} {
+		_, err := parseParameters(map[string]string{"compression": value})
+		require.ErrorContains(t, err, "must be none, fast (LZ4) or dense (zstd)")
+	}
+}
+
+func TestSizes(t *testing.T) {
+	block, ext4, xfs := csitest.Block(), csitest.Mount(""), csitest.Mount("xfs")
+	for _, test := range []struct {
+		use             *csi.VolumeCapability
+		required, limit int64
+		size            int64
+		refusal         string
+	}{
+		{use: block, size: 1 << 30},
+		{use: block, required: 1, size: 4096},
+		{use: block, required: 1e9, size: 1000001536},
+		{use: block, limit: 10000, size: 8192},
+		{use: block, required: 1 << 50, size: 1 << 50},
+		{use: ext4, required: 1 << 20, size: 16 << 20},
+		{use: ext4, required: 64 << 40, limit: 64 << 40, size: 64 << 40},
+		{use: xfs, required: 100 << 20, size: 300 << 20},
+		{use: xfs, required: 1 << 50, size: 1 << 50},
+		{use: block, required: 1<<63 - 1, refusal: "above the largest volume, 1Pi"},
+		{use: ext4, required: 257 << 40, refusal: "257Ti is above the largest ext4 volume, 256Ti"},
+		{use: xfs, required: 100 << 20, limit: 100 << 20, refusal: "needs at least 300Mi"},
+		{use: block, required: 5000, limit: 5000, refusal: "needs at least 8Ki"},
+		{use: block, limit: 1, refusal: "needs at least 4Ki"},
+		{use: block, required: -1, refusal: "negative"},
+	} {
+		size, err := chooseSize(&csi.CapacityRange{RequiredBytes: test.required, LimitBytes: test.limit}, []*csi.VolumeCapability{test.use})
+		if test.refusal != "" {
+			require.ErrorContains(t, err, test.refusal)
+			continue
+		}
+		require.NoError(t, err)
+		require.Equal(t, test.size, size.chosen)
+	}
+}
+
+func TestGateways(t *testing.T) {
+	nodes := []v1alpha1.ClusterNode{{Name: "a", Up: true}, {Name: "b", Up: true}, {Name: "c", Up: true}, {Name: "d", Up: true}, {Name: "down"}}
+	firsts := map[string]int{}
+	for id := range uint64(1000) {
+		volume := v1alpha1.NewID(id)
+		for _, own := range []string{"c", "down"} {
+			gateways := chooseGateways(nodes, volume, own)
+			require.Len(t, gateways, 3)
+			require.Equal(t, own, gateways[0])
+			require.NotContains(t, gateways[1:], "down")
+			require.NotContains(t, gateways[1:], own)
+		}
+		firsts[chooseGateways(nodes, volume, "compute")[0]]++
+	}
+	require.Len(t, firsts, 4)
+	for _, count := range firsts {
+		require.InDelta(t, 250, count, 60)
+	}
+	require.Equal(t, []string{"d", "down"}, chooseGateways(nodes[3:], "", "compute"))
+}
