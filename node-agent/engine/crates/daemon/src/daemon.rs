@@ -1,0 +1,133 @@
+//! Answers the agent, and takes the engine from closed to open.
+
+use std::path::PathBuf;
+
+use orlop_proto::{self as pb, request::Call, response::Result as Answer};
+use orlop_spdk::Handler;
+
+use crate::mailbox::{self, Mailbox, Message};
+use crate::open::{self, OpenError, Opened};
+use crate::poller::Source;
+use crate::session::{Context, Session};
+
+enum Phase {
+    Closed,
+    TakingDrives,
+    Open(Box<Session>),
+    Failed(pb::Status),
+}
+
+pub struct Daemon {
+    context: Context,
+    mailbox: Mailbox,
+    socket: PathBuf,
+    phase: Phase,
+}
+
+impl Daemon {
+    pub fn new(context: Context, mailbox: Mailbox, socket: PathBuf) -> Daemon {
+        log!("Waiting for the agent on {}", socket.display());
+        Daemon { context, mailbox, socket, phase: Phase::Closed }
+    }
+
+    fn read_mail(&mut self) {
+        for message in self.mailbox.take() {
+            match message {
+                Message::Call(call, reply) => {
+                    let answer =
+                        self.call(call).map_or_else(Answer::Error, |()| Answer::Status(self.status()));
+                    // The agent may have gone.
+                    let _ = reply.send(answer);
+                }
+                Message::Opened(opened) => self.opened(opened),
+            }
+        }
+    }
+
+    fn call(&mut self, call: Call) -> Result<(), String> {
+        match (call, &mut self.phase) {
+            (Call::Open(request), Phase::Closed | Phase::Failed(_)) => self.open(request),
+            (Call::Open(_), Phase::Open(session)) if session.failed_while_serving() => {
+                // Recovery is the one way back to a known state, and a new process runs it.
+                log!("Exiting, so that the store is opened afresh");
+                self.exit(1);
+            }
+            (Call::Apply(update), Phase::Open(session)) if session.serving() => session.apply(update)?,
+            (Call::Destage(_), Phase::Open(session)) if session.serving() => session.destage(),
+            (Call::Apply(_) | Call::Destage(_), _) => {
+                return Err("The engine is not serving. Open its store, and wait until it is.".into());
+            }
+            (Call::Open(_) | Call::Status(_) | Call::Probe(_), _) => {}
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, request: pb::Open) {
+        self.phase = Phase::TakingDrives;
+        let reactor = self.mailbox.sender();
+        if let Err(error) = mailbox::spawn("open", move || reactor.send(Message::Opened(open::open(request))))
+        {
+            self.opened(Err(error.into()));
+        }
+    }
+
+    fn opened(&mut self, opened: Result<Opened, OpenError>) {
+        self.phase = match opened.and_then(|opened| Ok(Session::new(self.context.clone(), opened)?)) {
+            Ok(session) => Phase::Open(Box::new(session)),
+            Err(error) => {
+                log!("{error}");
+                Phase::Failed(pb::Status { error: error.to_string(), ..bare_status(pb::State::Failed) })
+            }
+        };
+    }
+
+    fn status(&self) -> pb::Status {
+        match &self.phase {
+            Phase::Closed => bare_status(pb::State::Closed),
+            Phase::TakingDrives => bare_status(pb::State::Opening),
+            Phase::Open(session) => session.status(),
+            Phase::Failed(status) => status.clone(),
+        }
+    }
+
+    /// All that was acknowledged is durable, so there is nothing to write out or take down.
+    fn exit(&self, code: i32) -> ! {
+        let _ = std::fs::remove_file(&self.socket);
+        // SAFETY: it ends the process, without the destructors that expect SPDK to have stopped.
+        unsafe { libc::_exit(code) }
+    }
+}
+
+fn bare_status(state: pb::State) -> pb::Status {
+    pb::Status { state: state.into(), ..Default::default() }
+}
+
+impl Handler for Daemon {
+    fn turn(&mut self) {
+        for source in self.context.poller.ready() {
+            match (source, &mut self.phase) {
+                (Source::Mailbox, _) => self.read_mail(),
+                (_, Phase::Open(session)) => session.ready(source),
+                _ => {}
+            }
+        }
+        if let Phase::Open(session) = &mut self.phase {
+            session.turn();
+            if let Some(status) = session.failure_to_open() {
+                log!("{}", status.error);
+                self.phase = Phase::Failed(status);
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        if let Phase::Open(session) = &mut self.phase {
+            session.tick();
+        }
+    }
+
+    fn stop(&mut self) {
+        log!("Stopping");
+        self.exit(0);
+    }
+}

@@ -1,0 +1,118 @@
+//! Opens a block device or a file as a drive.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
+
+use orlop_node::{DriveInfo, IoBuf, LABEL_AREA};
+use orlop_proto as pb;
+use rustix::fs::{AtFlags, OFlags, StatxFlags};
+
+use crate::open::{is_busy, while_busy};
+
+#[derive(Debug, thiserror::Error)]
+pub enum DriveError {
+    #[error("Drive {0} is in use. Unmount it or stop the program that has it, or select another drive.")]
+    Busy(String),
+    #[error("Drive {0} is neither a block device nor a file. Select another drive.")]
+    Kind(String),
+    #[error("Drive {0} has {1}-byte sectors. Format it with 512 or 4096, or select another drive.")]
+    Sector(String, u32),
+    #[error("Drive {0} is on a filesystem without direct I/O. Put it on ext4 or XFS.")]
+    NotDirect(String),
+    #[error("Drive {0} cannot be used: {1}. Check the drive, or select another.")]
+    Io(String, io::Error),
+}
+
+pub struct Drive {
+    pub file: File,
+    pub spec: pb::DriveSpec,
+    size: u64,
+    sector: u32,
+}
+
+impl Drive {
+    /// Takes the drive for this process alone.
+    pub fn open(spec: &pb::DriveSpec) -> Result<Drive, DriveError> {
+        let path = &spec.path;
+        let failed = |error: io::Error| match is_busy(&error) {
+            true => DriveError::Busy(path.clone()),
+            false => DriveError::Io(path.clone(), error),
+        };
+        let device = is_device(path)?;
+        let mut file = while_busy(|| {
+            let flags = if device { libc::O_EXCL } else { 0 };
+            let file = File::options().read(true).write(true).custom_flags(flags).open(path)?;
+            file.try_lock()?;
+            Ok(file)
+        })
+        .map_err(failed)?;
+        let in_memory = !device && in_memory(&file).map_err(failed)?;
+        // tmpfs is its own cache, and refuses O_DIRECT before Linux 6.6.
+        if !in_memory && set_direct(&file, true).is_err() {
+            return Err(DriveError::NotDirect(path.clone()));
+        }
+        let sector = if in_memory { 512 } else { sector(&file, device).map_err(failed)? };
+        if ![512, 4096].contains(&sector) {
+            return Err(DriveError::Sector(path.clone(), sector));
+        }
+        // What a killed predecessor wrote may be only in the drive's cache, and recovery will rely on it.
+        file.sync_data().map_err(failed)?;
+        let size = file.seek(SeekFrom::End(0)).map_err(failed)?;
+        Ok(Drive { file, spec: spec.clone(), size, sector })
+    }
+
+    pub fn info(&self) -> DriveInfo {
+        let (path, role, blank) = (self.spec.path.clone(), self.spec.role(), self.spec.blank);
+        DriveInfo { path, size: self.size, sector: self.sector, role, blank }
+    }
+}
+
+/// Reads the label, if there is one, and takes no lock.
+pub fn probe(path: &str) -> Result<Option<pb::DriveLabel>, DriveError> {
+    is_device(path)?;
+    let read = || {
+        let mut file = File::open(path)?;
+        if file.seek(SeekFrom::End(0))? < LABEL_AREA as u64 {
+            return Ok(None);
+        }
+        // A block device's page cache does not see direct writes through its partitions.
+        match set_direct(&file, true) {
+            Err(error) if error.kind() != ErrorKind::InvalidInput => return Err(error),
+            _ => {}
+        }
+        let mut bytes = IoBuf::zeroed(LABEL_AREA);
+        file.read_exact_at(&mut bytes, 0)?;
+        Ok(orlop_node::probe(&bytes))
+    };
+    read().map_err(|error| DriveError::Io(path.into(), error))
+}
+
+pub fn set_direct(file: &File, direct: bool) -> io::Result<()> {
+    Ok(rustix::fs::fcntl_setfl(file, if direct { OFlags::DIRECT } else { OFlags::empty() })?)
+}
+
+/// Looks before opening, since opening a pipe would block.
+fn is_device(path: &str) -> Result<bool, DriveError> {
+    match fs::metadata(path).map_err(|error| DriveError::Io(path.into(), error))?.file_type() {
+        kind if kind.is_block_device() => Ok(true),
+        kind if kind.is_file() => Ok(false),
+        _ => Err(DriveError::Kind(path.into())),
+    }
+}
+
+fn in_memory(file: &File) -> io::Result<bool> {
+    Ok(rustix::fs::fstatfs(file)?.f_type == libc::TMPFS_MAGIC)
+}
+
+fn sector(file: &File, device: bool) -> io::Result<u32> {
+    if device {
+        return Ok(rustix::fs::ioctl_blksszget(file)?);
+    }
+    // Zero means that the filesystem does not say.
+    Ok(match rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)?.stx_dio_offset_align {
+        1..=512 => 512,
+        0..=4096 => 4096,
+        larger => larger,
+    })
+}

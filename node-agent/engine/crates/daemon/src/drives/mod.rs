@@ -1,0 +1,62 @@
+//! Carries out the engine's drive I/O.
+
+mod aio;
+mod file;
+mod forgetful;
+
+use std::io;
+
+use orlop_node::DriveIo;
+
+use crate::poller::{Bell, Poller, Source};
+pub use file::{Drive, DriveError, probe};
+use forgetful::{Forgetful, Omission};
+
+/// All of an engine's drives. The poller reports [`Source::Drives`] while there is something to reap.
+pub trait Drives {
+    fn queue(&mut self, io: DriveIo);
+    /// Starts what is queued, in one batch. Returns whether it is worth reaping at once.
+    fn submit(&mut self) -> bool;
+    /// Appends what has completed, each with whether it succeeded.
+    fn reap(&mut self, done: &mut Vec<(DriveIo, bool)>);
+    fn idle(&self) -> bool;
+}
+
+#[derive(Clone, Copy)]
+pub enum Layer {
+    Aio,
+    Forgetful(Option<Omission>),
+}
+
+impl Layer {
+    pub fn from_environment() -> Result<Layer, String> {
+        let name = std::env::var_os("ORLOP_TEST_DRIVES").unwrap_or_default();
+        let omission = match name.to_str() {
+            Some("") => return Ok(Layer::Aio),
+            Some("forgetful") => None,
+            Some("forgetful-no-log-flush") => Some(Omission::DurableWrites),
+            Some("forgetful-no-store-flush") => Some(Omission::Flushes),
+            _ => {
+                return Err(format!(
+                    "ORLOP_TEST_DRIVES is {name:?}. Unset it, or use forgetful, forgetful-no-log-flush or \
+                     forgetful-no-store-flush."
+                ));
+            }
+        };
+        log!("ORLOP_TEST_DRIVES is {name:?}: these drives are for tests, and lose data");
+        Ok(Layer::Forgetful(omission))
+    }
+
+    pub fn start(self, drives: Vec<Drive>, poller: &Poller) -> io::Result<Box<dyn Drives>> {
+        let bell = Bell::new(poller, Source::Drives)?;
+        Ok(match self {
+            Layer::Aio => Box::new(aio::Aio::new(drives, bell)?),
+            Layer::Forgetful(omission) => {
+                Box::new(Forgetful::new(drives, bell, omission, u64::from_le_bytes(crate::random()))?)
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

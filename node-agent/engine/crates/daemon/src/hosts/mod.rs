@@ -1,0 +1,184 @@
+//! Takes hosts' commands to the engine and its answers back.
+//!
+//! - A command waits, holding no buffer, until its budget has room. Reads and writes have separate
+//!   budgets, so writes that wait for a peer never keep reads out.
+//! - A command whose connection closes is failed at once. If the engine has it, it stays on as an
+//!   orphan that keeps its part of the budget, so reconnecting hosts cannot pile writes up.
+//! - No write of an attachment enters the engine while an orphan write of it is there, so the one
+//!   that the host gave up on cannot land over a later one.
+
+mod budget;
+
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+
+use orlop_node::{Engine, HostIo, HostOp, IoError};
+use orlop_spdk::{Arrival, Command, Failure, Kind, Loan, Owner, Reactor};
+use slab::Slab;
+
+use budget::Budget;
+
+/// What a command costs besides its data.
+const OVERHEAD: usize = 1024;
+
+/// An attachment, and whether these are its writes.
+type LaneKey = (Owner, bool);
+
+struct Lane {
+    budget: Rc<Budget>,
+    waiting: VecDeque<Command>,
+    /// Writes that have their data and their budget.
+    fetched: VecDeque<(Command, Loan)>,
+    orphan_writes: usize,
+}
+
+impl Lane {
+    fn may_admit(&self) -> bool {
+        self.orphan_writes == 0
+            && (!self.fetched.is_empty() || (!self.waiting.is_empty() && self.budget.has_room()))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.fetched.is_empty()
+    }
+}
+
+struct Submitted {
+    /// None for an orphan.
+    command: Option<Command>,
+    lane: LaneKey,
+    permit: Box<dyn Any>,
+}
+
+pub struct Hosts {
+    reads: Rc<Budget>,
+    writes: Rc<Budget>,
+    lanes: BTreeMap<LaneKey, Lane>,
+    /// The lanes that are not empty. They take turns.
+    busy: BTreeSet<LaneKey>,
+    last_admitted: [Option<LaneKey>; 2],
+    submitted: Slab<Submitted>,
+    accepted: u64,
+}
+
+fn lane_key(command: &Command) -> LaneKey {
+    (command.owner(), command.kind() != Kind::Read)
+}
+
+impl Hosts {
+    pub fn new(bytes: usize) -> Hosts {
+        Hosts {
+            reads: Budget::new(bytes),
+            writes: Budget::new(bytes),
+            lanes: BTreeMap::new(),
+            busy: BTreeSet::new(),
+            last_admitted: [None; 2],
+            submitted: Slab::new(),
+            accepted: 0,
+        }
+    }
+
+    /// Queues all that has arrived.
+    pub fn collect(&mut self, reactor: Reactor) {
+        while let Some(arrival) = reactor.next_arrival() {
+            match arrival {
+                Arrival::New(command) => self.lane(lane_key(&command)).waiting.push_back(command),
+                Arrival::Fetched(command, loan) => {
+                    self.lane(lane_key(&command)).fetched.push_back((command, loan))
+                }
+            }
+        }
+        // A host may reconnect between two ticks, and its old writes must be orphans by then.
+        if std::mem::replace(&mut self.accepted, reactor.accepted()) != self.accepted {
+            self.sweep();
+        }
+    }
+
+    fn lane(&mut self, key: LaneKey) -> &mut Lane {
+        self.busy.insert(key);
+        self.lanes.entry(key).or_insert_with(|| Lane {
+            budget: if key.1 { self.writes.share() } else { self.reads.share() },
+            waiting: VecDeque::new(),
+            fetched: VecDeque::new(),
+            orphan_writes: 0,
+        })
+    }
+
+    pub fn may_admit(&self) -> bool {
+        self.busy.iter().any(|key| self.lanes[key].may_admit())
+    }
+
+    /// Gives the engine all that the budgets allow, one command from each lane in turn.
+    pub fn admit(&mut self, engine: &mut Engine) {
+        let mut turns: Vec<LaneKey> = self.busy.iter().copied().collect();
+        turns.sort_by_key(|key| Some(*key) <= self.last_admitted[usize::from(key.1)]);
+        while !turns.is_empty() {
+            turns.retain(|&key| self.admit_one(key, engine));
+        }
+    }
+
+    fn admit_one(&mut self, key: LaneKey, engine: &mut Engine) -> bool {
+        let lane = self.lanes.get_mut(&key).expect("a busy lane exists");
+        if !lane.may_admit() {
+            if lane.is_empty() {
+                self.busy.remove(&key);
+            }
+            return false;
+        }
+        if let Some((command, loan)) = lane.fetched.pop_front() {
+            self.submit(command, HostOp::Write { data: loan.data }, loan.guard, engine);
+            return true;
+        }
+        let command = lane.waiting.pop_front().expect("the lane has a command");
+        self.last_admitted[usize::from(key.1)] = Some(key);
+        let (kind, len) = (command.kind(), command.size());
+        let permit = Box::new(lane.budget.take(OVERHEAD + if kind == Kind::Zero { 0 } else { len as usize }));
+        match kind {
+            Kind::Read => self.submit(command, HostOp::Read { len: len as u32 }, permit, engine),
+            Kind::Zero => self.submit(command, HostOp::Zero { len }, permit, engine),
+            Kind::Write => lane.fetched.extend(command.fetch(permit)),
+        }
+        true
+    }
+
+    fn submit(&mut self, command: Command, op: HostOp, permit: Box<dyn Any>, engine: &mut Engine) {
+        if command.abandoned() {
+            return command.fail(Failure::Path);
+        }
+        let (lane, offset) = (lane_key(&command), command.offset());
+        let tag = self.submitted.insert(Submitted { command: Some(command), lane, permit }) as u64;
+        engine.submit(HostIo { tag, volume: lane.0.volume, attach_epoch: lane.0.epoch, offset, op });
+    }
+
+    pub fn done(&mut self, tag: u64, result: Result<Vec<u8>, IoError>) {
+        let Submitted { command, lane, permit } = self.submitted.remove(tag as usize);
+        match (command, result) {
+            (Some(command), Ok(data)) => command.succeed(Loan { data, guard: permit }),
+            (Some(command), Err(IoError::Full)) => command.fail(Failure::Full),
+            (Some(command), Err(IoError::Damaged)) => command.fail(Failure::Damaged),
+            (Some(command), Err(IoError::Fenced)) => command.fail(Failure::Path),
+            (Some(command), Err(IoError::Invalid)) => command.fail(Failure::Invalid),
+            (None, _) if lane.1 => {
+                self.lanes.get_mut(&lane).expect("its permit keeps the lane").orphan_writes -= 1
+            }
+            (None, _) => {}
+        }
+    }
+
+    /// Fails the commands that closing connections wait for, and forgets idle lanes.
+    pub fn sweep(&mut self) {
+        for (_, submitted) in &mut self.submitted {
+            if let Some(command) = submitted.command.take_if(|command| command.abandoned()) {
+                command.fail(Failure::Path);
+                let lane = self.lanes.get_mut(&submitted.lane).expect("its permit keeps the lane");
+                lane.orphan_writes += usize::from(submitted.lane.1);
+            }
+        }
+        self.lanes.retain(|key, lane| {
+            lane.waiting.retain(|command| !command.abandoned());
+            lane.fetched.retain(|(command, _)| !command.abandoned());
+            self.busy.contains(key) || !lane.budget.is_unused()
+        });
+    }
+}

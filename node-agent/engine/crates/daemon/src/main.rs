@@ -1,0 +1,95 @@
+//! `orlop-engine`: runs the engine's logic inside SPDK, on real drives and sockets.
+
+/// Writes a line to the log. The container runtime adds the time.
+macro_rules! log {
+    ($($text:tt)*) => {{
+        use std::io::Write;
+        let _ = std::io::stderr().write_all(format!("{}\n", format_args!($($text)*)).as_bytes());
+    }};
+}
+
+mod control;
+mod daemon;
+mod drives;
+mod exports;
+mod hosts;
+mod mailbox;
+mod memory;
+mod open;
+mod peers;
+mod poller;
+mod session;
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use clap::{Command, arg, value_parser};
+use rustix::process::{Resource, Rlimit};
+use rustix::thread::CpuSet;
+
+fn command() -> Command {
+    Command::new("orlop-engine")
+        .about("Orlop's storage engine. Its agent configures it over the socket.")
+        .version(env!("CARGO_PKG_VERSION"))
+        .arg(
+            arg!(--socket <PATH> "Where to make the agent's socket")
+                .required(true)
+                .value_parser(value_parser!(PathBuf)),
+        )
+        .arg(
+            arg!(--memory <BYTES> "The bound on the whole process's memory; at least 256Mi")
+                .default_value("1Gi")
+                .value_parser(memory::Plan::parse),
+        )
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run();
+    log!("orlop-engine: {error}");
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<Infallible, Box<dyn Error>> {
+    let arguments = command().get_matches();
+    let socket: PathBuf = arguments.get_one("socket").cloned().expect("it is required");
+    let plan: memory::Plan = *arguments.get_one("memory").expect("it has a default");
+    let layer = drives::Layer::from_environment()?;
+
+    // Reclaim may be waiting for this process's I/O, so its own allocations must not wait for reclaim.
+    if let Err(error) = rustix::process::configure_io_flusher_behavior(true) {
+        log!("Running without PR_SET_IO_FLUSHER, which needs CAP_SYS_RESOURCE: {error}");
+    }
+    // Each host takes sockets and timers, which soon pass the usual soft limit.
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    let heap = memory::reserve(&plan)?;
+
+    let poller = Rc::new(poller::Poller::new()?);
+    let mailbox = mailbox::Mailbox::new(&poller)?;
+    control::serve(&socket, mailbox.sender())?;
+
+    let allowed = rustix::thread::sched_getaffinity(None)?;
+    let settings = orlop_spdk::Settings {
+        cpus: (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect(),
+        connections: plan.connections,
+        tick: orlop_node::TICK,
+        events: poller.fd(),
+    };
+    Err(orlop_spdk::run(settings, move |reactor| {
+        memory::lock([heap, reactor.pool()]);
+        Box::new(daemon::Daemon::new(session::Context { reactor, poller, plan, layer }, mailbox, socket))
+    })
+    .into())
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    let filled = rustix::io::retry_on_intr(|| {
+        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
+    });
+    assert_eq!(filled, Ok(N), "the kernel gave no random bytes");
+    bytes
+}

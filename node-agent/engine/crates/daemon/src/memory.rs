@@ -1,0 +1,123 @@
+//! Divides `--memory` among the parts of the process, and takes it all at start.
+
+use std::io;
+use std::ops::Range;
+
+use mimalloc::{MiMalloc, sys};
+use rustix::mm::{Advice, MlockAllFlags};
+
+#[global_allocator]
+static ALLOCATOR: MiMalloc = MiMalloc;
+
+const MIB: usize = 1 << 20;
+const LEAST: usize = 256 * MIB;
+/// Code, libraries, stacks and the codecs' own state.
+const PROGRAM: usize = 20 * MIB;
+const LINK_BUFFERS: usize = 4 * MIB;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    /// NVMe/TCP connections. A connected volume takes two or more.
+    pub connections: usize,
+    /// For hosts' reads in flight, and as much again for their writes.
+    pub host_bytes: usize,
+    pub logic_bytes: usize,
+    heap_bytes: usize,
+}
+
+impl Plan {
+    pub fn parse(text: &str) -> Result<Plan, String> {
+        match parse_size::parse_size(text) {
+            Ok(total) if total >= LEAST as u64 => Ok(Plan::new(total as usize)),
+            Ok(_) => Err("the engine needs at least 256Mi".into()),
+            Err(_) => Err("give a number of bytes, or a size such as 512Mi or 2Gi".into()),
+        }
+    }
+
+    fn new(total: usize) -> Plan {
+        // The container's limit also covers socket buffers and page tables.
+        let kernel = 24 * MIB + total / 16;
+        // 200 volumes fit in 1Gi. What comes after that goes mostly to the logic.
+        let connections = match total / MIB {
+            mib @ ..1024 => 40 + (mib - 256) / 2,
+            mib => (424 + (mib - 1024) / 4).min(8192),
+        };
+        let spdk = orlop_spdk::BASE_BYTES + connections * orlop_spdk::CONNECTION_BYTES;
+        let heap_bytes = total - kernel - PROGRAM - spdk;
+        let host_bytes = (heap_bytes / 24).min(64 * MIB);
+        // The rest is lost to the allocator's size classes and part-filled pages.
+        let logic_bytes = (heap_bytes - 2 * host_bytes - LINK_BUFFERS) / 100 * 82;
+        Plan { connections, host_bytes, logic_bytes, heap_bytes }
+    }
+}
+
+/// Runs before `main`, since at the first allocation mimalloc would reserve a gigabyte of its own.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONFIGURE: extern "C" fn() = configure;
+
+extern "C" fn configure() {
+    mimalloc::option_set(sys::mi_option_arena_reserve, 0);
+    mimalloc::option_set(sys::mi_option_purge_delay, -1);
+    mimalloc::option_set(sys::mi_option_remap_threshold, 0);
+}
+
+/// Gives the allocator its heap, and returns its addresses.
+pub fn reserve(plan: &Plan) -> io::Result<Range<usize>> {
+    let mut arena = std::ptr::null_mut();
+    let mut len = 0;
+    // SAFETY: the pointers are to locals, and the arena's id is used only if it was made.
+    let start = unsafe {
+        if sys::mi_reserve_os_memory_ex(plan.heap_bytes, true, false, false, &mut arena) != 0 {
+            return Err(io::Error::other("this node cannot spare that much memory. Lower --memory."));
+        }
+        sys::mi_arena_area(arena, &mut len).addr()
+    };
+    Ok(start..start + len)
+}
+
+/// Locks all memory, and makes these areas resident beside the reactor so that start-up does not wait.
+pub fn lock(areas: [Range<usize>; 2]) {
+    let flags = MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT;
+    if let Err(error) = rustix::mm::mlockall(flags) {
+        log!("Running with unlocked memory, since locking needs CAP_IPC_LOCK: {error}");
+    }
+    // In steps, since each call keeps other threads from mapping memory.
+    const STEP: usize = 2 * MIB;
+    let spawned = crate::mailbox::spawn("populate", move || {
+        for area in areas {
+            for start in area.clone().step_by(STEP) {
+                let (at, len) = (std::ptr::without_provenance_mut(start), STEP.min(area.end - start));
+                // SAFETY: populating changes no byte. Before Linux 5.14 it fails, and pages come on first use.
+                let _ = unsafe { rustix::mm::madvise(at, len, Advice::LinuxPopulateWrite) };
+            }
+        }
+    });
+    spawned.expect("a thread can start");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_size_leaves_the_logic_its_least() {
+        for mib in (256..4096).chain([1 << 16, 1 << 20]) {
+            let plan = Plan::new(mib * MIB);
+            assert!(plan.logic_bytes >= 96 * MIB, "{mib} MiB gives {plan:?}");
+            assert!(plan.logic_bytes >= Plan::new((mib - 16).max(256) * MIB).logic_bytes);
+        }
+    }
+
+    #[test]
+    fn the_default_admits_200_volumes() {
+        assert!(Plan::parse("1Gi").unwrap().connections >= 400);
+    }
+
+    #[test]
+    fn sizes_are_read_as_kubernetes_writes_them() {
+        assert_eq!(Plan::parse("268435456").unwrap().heap_bytes, Plan::parse("256Mi").unwrap().heap_bytes);
+        assert!(Plan::parse("256M").unwrap_err().contains("at least 256Mi"));
+        assert!(Plan::parse("lots").unwrap_err().contains("such as 512Mi"));
+    }
+}

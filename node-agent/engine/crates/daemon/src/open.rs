@@ -1,0 +1,72 @@
+//! The blocking half of Open: it checks the request, and takes the drives and the ports.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener};
+use std::time::{Duration, Instant};
+
+use orlop_proto as pb;
+
+use crate::drives::{Drive, DriveError};
+
+/// How long a killed predecessor may take to let go of its drives and sockets.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("The cluster key has {0} bytes. Give one of 16 or more.")]
+    ShortKey(usize),
+    #[error("The engine was given no drive. Select at least one.")]
+    NoDrives,
+    #[error("{0:?} is not an address to listen on. Give IP:port, with an IPv6 address in brackets.")]
+    Address(String),
+    #[error("The engine cannot listen on {0}: {1}. Free that port, or choose another.")]
+    Listen(SocketAddr, io::Error),
+    #[error("The engine cannot open its store: {0}. Check the node's limits on threads, files and AIO.")]
+    System(#[from] io::Error),
+    #[error(transparent)]
+    Drive(#[from] DriveError),
+}
+
+pub struct Opened {
+    pub request: pb::Open,
+    pub drives: Vec<Drive>,
+    pub peer_listener: TcpListener,
+    pub nvme_address: SocketAddr,
+}
+
+pub fn open(request: pb::Open) -> Result<Opened, OpenError> {
+    if request.cluster_key.len() < 16 {
+        return Err(OpenError::ShortKey(request.cluster_key.len()));
+    }
+    if request.drives.is_empty() {
+        return Err(OpenError::NoDrives);
+    }
+    let parse = |text: &String| text.parse().map_err(|_| OpenError::Address(text.clone()));
+    let (peer_address, nvme_address) = (parse(&request.peer_listen)?, parse(&request.nvme_listen)?);
+    let drives = request.drives.iter().map(Drive::open).collect::<Result<_, _>>()?;
+
+    let listen = |address: SocketAddr| {
+        while_busy(|| TcpListener::bind(address)).map_err(|error| OpenError::Listen(address, error))
+    };
+    let peer_listener = listen(peer_address)?;
+    // SPDK listens only once the exports are known. A taken port should show before a format.
+    drop(listen(nvme_address)?);
+    Ok(Opened { request, drives, peer_listener, nvme_address })
+}
+
+/// Retries for a while what another process stands in the way of.
+pub fn while_busy<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match attempt() {
+            Err(error) if is_busy(&error) && Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            result => return result,
+        }
+    }
+}
+
+pub fn is_busy(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ResourceBusy | ErrorKind::AddrInUse)
+}

@@ -1,0 +1,111 @@
+/* Starts SPDK on one sleeping reactor, with pools that fit the number of connections. */
+#include "orlop.h"
+
+#include "spdk/accel.h"
+#include "spdk/event.h"
+#include "spdk/sock.h"
+
+/* DPDK's, whose headers would tie the build to a target CPU. */
+const char *rte_eal_get_runtime_dir(void);
+
+static struct orlop_app g_app;
+
+const struct orlop_app *orlop_app(void)
+{
+	return &g_app;
+}
+
+static int note_area(void *pool, struct spdk_mem_map *map, enum spdk_mem_map_notify_action action,
+		     void *start, size_t len)
+{
+	*(struct iovec *)pool = (struct iovec) {start, len};
+	return 0;
+}
+
+/* A new map is told of all SPDK's memory, which without hugepages is one area. */
+struct iovec orlop_app_pool(void)
+{
+	static const struct spdk_mem_map_ops ops = {.notify_cb = note_area};
+	struct iovec pool = {0};
+	struct spdk_mem_map *map = spdk_mem_map_alloc(0, &ops, &pool);
+
+	spdk_mem_map_free(&map);
+	return pool;
+}
+
+/* Reads and writes use the engine's own buffers, so SPDK's serve only admin commands and trims. */
+static int size_pools(void)
+{
+	struct spdk_iobuf_opts iobuf;
+	spdk_iobuf_get_opts(&iobuf, sizeof(iobuf));
+	iobuf.small_pool_count = 256;
+	iobuf.large_pool_count = 16;
+
+	struct spdk_bdev_opts bdev;
+	spdk_bdev_get_opts(&bdev, sizeof(bdev));
+	/* One for each command of each connection: held commands must not keep others out. */
+	bdev.bdev_io_pool_size = g_app.connections * ORLOP_QUEUE_ENTRIES + 2 * bdev.bdev_io_cache_size;
+	bdev.bdev_auto_examine = false;
+	bdev.iobuf_small_cache_size = bdev.iobuf_large_cache_size = 0;
+
+	struct spdk_accel_opts accel;
+	spdk_accel_get_opts(&accel, sizeof(accel));
+	accel.small_cache_size = accel.large_cache_size = 0;
+	accel.task_count = accel.sequence_count = accel.buf_count = 64;
+
+	return spdk_iobuf_set_opts(&iobuf) || spdk_bdev_set_opts(&bdev) || spdk_accel_set_opts(&accel);
+}
+
+/* The kernel's zero-copy sends cost more than they save at these sizes. */
+static int tune_sockets(void)
+{
+	struct spdk_sock_impl_opts opts;
+	size_t size = sizeof(opts);
+
+	if (spdk_sock_impl_get_opts("posix", &opts, &size) != 0) {
+		return -1;
+	}
+	opts.enable_zerocopy_send_server = false;
+	return spdk_sock_impl_set_opts("posix", &opts, size);
+}
+
+static void target_started(int status)
+{
+	if (status != 0) {
+		spdk_app_stop(status);
+		return;
+	}
+	g_app.started();
+}
+
+static void app_started(void *unused)
+{
+	/* DPDK makes an empty folder for each process, and never removes it. */
+	rmdir(rte_eal_get_runtime_dir());
+	orlop_target_start(target_started);
+}
+
+int orlop_app_run(const struct orlop_app *app)
+{
+	struct spdk_app_opts opts;
+
+	g_app = *app;
+	spdk_app_opts_init(&opts, sizeof(opts));
+	opts.name = "orlop-engine";
+	opts.lcore_map = app->lcore_map;
+	opts.disable_cpumask_locks = true;
+	opts.interrupt_mode = true;
+	opts.no_huge = true;
+	opts.no_pci = true;
+	opts.mem_size = app->pool_mib;
+	opts.msg_mempool_size = 32767;
+	opts.rpc_addr = NULL;
+	opts.num_entries = 0;
+	opts.enable_coredump = false;
+	opts.print_level = SPDK_LOG_WARN;
+	opts.shutdown_cb = app->stopping;
+	if (size_pools() != 0 || tune_sockets() != 0) {
+		return -EINVAL;
+	}
+	return spdk_app_start(&opts, app_started, NULL);
+}

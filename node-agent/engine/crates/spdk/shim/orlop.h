@@ -1,0 +1,86 @@
+/*
+ * What is awkward to reach from Rust: SPDK's packed options, bit fields, lists and registration
+ * macros. Everything but orlop_app_run is called on the reactor.
+ */
+#pragma once
+
+#include "spdk/bdev_module.h"
+#include "spdk/nvmf.h"
+#include "spdk/thread.h"
+
+/* A ring of 65 entries holds 64 commands. */
+#define ORLOP_QUEUE_ENTRIES 65
+#define ORLOP_CAPSULE_BYTES 8192
+#define ORLOP_MAX_IO_BYTES 131072
+
+enum orlop_io_kind {
+	ORLOP_IO_READ,
+	/* The data came with the command. */
+	ORLOP_IO_WRITE,
+	/* The host sends the data once it is lent a buffer. */
+	ORLOP_IO_WRITE_START,
+	/* The host filled the lent buffer. */
+	ORLOP_IO_WRITE_FILLED,
+	/* The transport returns a read's buffer, or that of a write which was never filled. */
+	ORLOP_IO_READ_RETURNED,
+	ORLOP_IO_WRITE_RETURNED,
+	ORLOP_IO_ZERO,
+};
+
+enum orlop_status {
+	ORLOP_STATUS_SUCCESS,
+	ORLOP_STATUS_FULL,
+	ORLOP_STATUS_DAMAGED,
+	ORLOP_STATUS_PATH,
+	ORLOP_STATUS_INVALID,
+};
+
+struct orlop_owner {
+	uint64_t volume;
+	uint64_t epoch;
+};
+
+struct orlop_io {
+	struct spdk_bdev_io *io;
+	enum orlop_io_kind kind;
+	struct orlop_owner owner;
+	uint64_t offset;
+	uint64_t len;
+};
+
+struct orlop_app {
+	/* In DPDK's syntax. */
+	const char *lcore_map;
+	uint32_t pool_mib;
+	uint32_t connections;
+	void (*started)(void);
+	void (*stopping)(void);
+	void (*submitted)(const struct orlop_io *io);
+};
+
+/* Returns only if SPDK cannot start. */
+int orlop_app_run(const struct orlop_app *app);
+const struct orlop_app *orlop_app(void);
+struct iovec orlop_app_pool(void);
+
+struct spdk_bdev *orlop_bdev_create(struct orlop_owner owner, uint64_t size, uint32_t sector);
+/* A pointer's worth of room that stays with the I/O while it has a lent buffer. */
+void **orlop_io_slot(struct spdk_bdev_io *io);
+void orlop_io_copy(struct spdk_bdev_io *io, void *to, size_t len);
+void orlop_io_lend(struct spdk_bdev_io *io, void *buffer, size_t len);
+void orlop_io_complete(struct spdk_bdev_io *io, enum orlop_status status);
+bool orlop_io_abandoned(struct spdk_bdev_io *io);
+/* For reads and writes only. */
+struct spdk_nvmf_qpair *orlop_io_connection(struct spdk_bdev_io *io);
+
+void orlop_target_start(void (*done)(int status));
+struct spdk_nvmf_tgt *orlop_target(void);
+int orlop_target_listen(const char *ip, uint16_t port, bool ipv6);
+void orlop_target_tick(void);
+uint64_t orlop_target_accepted(void);
+/* Takes any pointer, even one to a connection that is gone. */
+bool orlop_connection_closing(const struct spdk_nvmf_qpair *qpair);
+bool orlop_unmap_abandoned(const struct spdk_bdev *bdev);
+int orlop_subsystem_listen(struct spdk_nvmf_subsystem *subsystem, bool optimized);
+int orlop_subsystem_add_namespace(struct spdk_nvmf_subsystem *subsystem, struct spdk_bdev *bdev,
+				  const uint8_t *uuid);

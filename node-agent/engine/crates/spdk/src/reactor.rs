@@ -1,0 +1,152 @@
+//! The SPDK application and its one thread.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{CString, c_int, c_void};
+use std::marker::PhantomData;
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use crate::{Arrival, Error, check, command, sys};
+
+const BASE_POOL_BYTES: usize = 20 << 20;
+/// In-capsule buffers, PDUs and bdev I/Os.
+const CONNECTION_POOL_BYTES: usize = 760 << 10;
+
+/// What SPDK takes with no connection: its pools, and its tables on the C heap.
+pub const BASE_BYTES: usize = BASE_POOL_BYTES + (8 << 20);
+/// What each TCP connection adds, with its requests and receive buffer on the C heap.
+pub const CONNECTION_BYTES: usize = CONNECTION_POOL_BYTES + (140 << 10);
+
+pub struct Settings {
+    /// The reactor moves freely among these.
+    pub cpus: Vec<usize>,
+    /// How many TCP connections hosts may have, admin queues included.
+    pub connections: usize,
+    pub tick: Duration,
+    /// A turn runs whenever this is readable.
+    pub events: RawFd,
+}
+
+pub trait Handler {
+    /// Something happened, or [`Reactor::wake`] was called.
+    fn turn(&mut self);
+    /// A turn follows.
+    fn tick(&mut self);
+    /// SIGTERM or SIGINT arrived. The handler ends the process.
+    fn stop(&mut self);
+}
+
+type Start = Box<dyn FnOnce(Reactor) -> Box<dyn Handler>>;
+
+thread_local! {
+    static START: Cell<Option<(Settings, Start)>> = const { Cell::new(None) };
+    static HANDLER: RefCell<Option<Box<dyn Handler>>> = const { RefCell::new(None) };
+    static WAKING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Proof that the caller is on SPDK's thread, and that the target is running.
+#[derive(Clone, Copy)]
+pub struct Reactor(PhantomData<*const ()>);
+
+impl Reactor {
+    /// Only for SPDK's callbacks.
+    pub(crate) const CURRENT: Reactor = Reactor(PhantomData);
+
+    /// Asks for a turn, after SPDK has looked at its own sockets.
+    pub fn wake(self) {
+        if !WAKING.replace(true) {
+            // SAFETY: this is an SPDK thread, and the message ignores its argument.
+            unsafe { sys::spdk_thread_send_msg(sys::spdk_get_thread(), Some(woken), null_mut()) };
+        }
+    }
+
+    /// Starts taking hosts' connections. Exports need it, and it must succeed only once.
+    pub fn listen(self, address: SocketAddr) -> Result<(), Error> {
+        let ip = CString::new(address.ip().to_string()).expect("an address has no NUL");
+        // SAFETY: the target is running, and it copies the string.
+        check(unsafe { sys::orlop_target_listen(ip.as_ptr(), address.port(), address.is_ipv6()) }, "listen")
+    }
+
+    /// The addresses of the memory that SPDK's pools and connections come from.
+    pub fn pool(self) -> Range<usize> {
+        // SAFETY: SPDK has started.
+        let pool = unsafe { sys::orlop_app_pool() };
+        pool.iov_base.addr()..pool.iov_base.addr() + pool.iov_len
+    }
+
+    /// The next thing that a host sent.
+    pub fn next_arrival(self) -> Option<Arrival> {
+        command::next_arrival()
+    }
+
+    /// How many connections hosts have made so far.
+    pub fn accepted(self) -> u64 {
+        // SAFETY: it reads a counter that only this thread writes.
+        unsafe { sys::orlop_target_accepted() }
+    }
+}
+
+/// Turns this thread into the reactor. It returns only if SPDK cannot start.
+pub fn run(settings: Settings, start: impl FnOnce(Reactor) -> Box<dyn Handler> + 'static) -> Error {
+    let cpus: Vec<_> = settings.cpus.iter().map(usize::to_string).collect();
+    let lcore_map = CString::new(format!("0@({})", cpus.join(","))).expect("numbers have no NUL");
+    let app = sys::orlop_app {
+        lcore_map: lcore_map.as_ptr(),
+        pool_mib: (BASE_POOL_BYTES + settings.connections * CONNECTION_POOL_BYTES).div_ceil(1 << 20) as u32,
+        connections: settings.connections as u32,
+        started: Some(started),
+        stopping: Some(stopping),
+        submitted: Some(command::submitted),
+    };
+    START.set(Some((settings, Box::new(start))));
+    // SAFETY: `app` and its string outlive the call, and the callbacks run on this thread.
+    unsafe { sys::orlop_app_run(&app) };
+    Error("start")
+}
+
+fn with_handler(call: impl FnOnce(&mut dyn Handler)) {
+    HANDLER.with_borrow_mut(|handler| call(handler.as_deref_mut().expect("the handler has started")));
+}
+
+extern "C" fn started() {
+    let (settings, start) = START.take().expect("SPDK starts once");
+    // SAFETY: this is an SPDK thread, the callbacks ignore their argument, and the name is copied.
+    let registered = unsafe {
+        !sys::spdk_poller_register(Some(ticked), null_mut(), settings.tick.as_micros() as u64).is_null()
+            && !sys::spdk_interrupt_register(settings.events, Some(readable), null_mut(), c"orlop".as_ptr())
+                .is_null()
+    };
+    assert!(registered, "SPDK could not watch the engine's events");
+    HANDLER.set(Some(start(Reactor::CURRENT)));
+}
+
+extern "C" fn stopping() {
+    if HANDLER.with_borrow(Option::is_none) {
+        std::process::exit(0);
+    }
+    with_handler(|handler| handler.stop());
+}
+
+extern "C" fn woken(_: *mut c_void) {
+    WAKING.set(false);
+    with_handler(|handler| handler.turn());
+}
+
+extern "C" fn readable(_: *mut c_void) -> c_int {
+    // A turn that is already on its way will see these events too, in a larger batch.
+    if !WAKING.get() {
+        with_handler(|handler| handler.turn());
+    }
+    1
+}
+
+extern "C" fn ticked(argument: *mut c_void) -> c_int {
+    // SAFETY: this is the reactor, and the target is running.
+    unsafe { sys::orlop_target_tick() };
+    command::free_quarantined();
+    with_handler(|handler| handler.tick());
+    readable(argument)
+}
