@@ -51,6 +51,11 @@ func (r *rig) testXFS() {
 	require.NoError(r, r.stage(csitest.Mount("xfs")))
 	require.Equal(r, "xfs", r.kernel.table[r.staging].Type)
 	require.Equal(r, []string{"nouuid"}, r.kernel.options[r.staging])
+
+	// xfs_growfs fails now, because nothing is really mounted. That must not keep the pod from its data.
+	require.NoError(r, r.unstage())
+	require.NoError(r, r.stage(csitest.Mount("")))
+	require.Equal(r, "xfs", r.kernel.table[r.staging].Type)
 }
 
 func (r *rig) testRaw() {

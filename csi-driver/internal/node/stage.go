@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/go-logr/logr"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -88,10 +89,8 @@ func (s *Service) mount(ctx context.Context, volume *v1alpha1.Volume, device nvm
 		}
 	case fsType != "" && string(fsType) != mounted.Type:
 		return status.Errorf(codes.AlreadyExists, "it is staged as %s, not %s", mounted.Type, fsType)
-	case mounted.ReadOnly:
-		return nil
 	default:
-		return filesystem.Type(mounted.Type).Grow(ctx, device.Path, path)
+		return nil
 	}
 
 	chosen, err := s.prepareFilesystem(ctx, volume, device.Path, fsType)
@@ -112,7 +111,11 @@ func (s *Service) mount(ctx context.Context, volume *v1alpha1.Volume, device nvm
 		return fmt.Errorf("check the PersistentVolume's mountOptions and the node's kernel log: %w", err)
 	}
 	if maintain {
-		return chosen.fsType.Grow(ctx, device.Path, path)
+		// The pod gets its data either way. Growing can fail on a full pool, and XFS on some kernels
+		// fails when there is too little to add.
+		if err := chosen.fsType.Grow(ctx, device.Path, path); err != nil {
+			logr.FromContextOrDiscard(ctx).Error(err, "The filesystem keeps its size")
+		}
 	}
 	return nil
 }
