@@ -22,7 +22,7 @@ import (
 
 // +kubebuilder:rbac:groups="",namespace=orlop-system,resources=secrets,verbs=get;create
 // +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,verbs=list;watch;create
-// +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,resourceNames=orlop-node-agent,verbs=update;delete
+// +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,resourceNames=orlop-node-agent,verbs=update
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=storageclasses,verbs=list;watch;create
 
 const specHashAnnotation = "orlop.io/spec-hash"

@@ -1,0 +1,118 @@
+package assess
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"orlop.io/orlop/api/apitest"
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// volumeAt is a volume at generation 5 on nodes a, b and c, of which none has reported it.
+func volumeAt(t *testing.T) *ObservedVolume {
+	o := formed(t)
+	volume := apitest.Volume("v", 256, 3)
+	volume.Generation = 5
+	return &ObservedVolume{Volume: volume, Cluster: o.Cluster, Map: o.Map, Reports: o.Reports}
+}
+
+func (o *ObservedVolume) hear(report v1alpha1.VolumeReport, nodes ...string) {
+	report.ID = o.Volume.Spec.ID
+	for _, node := range nodes {
+		o.Reports[node].Volumes = []v1alpha1.VolumeReport{{ID: v1alpha1.NewID(1), Generation: 99}, report}
+	}
+}
+
+func TestWhenAnAttachmentIsReady(t *testing.T) {
+	for name, c := range map[string]struct {
+		anyPath, overdue, othersDown, ready bool
+		exporters                           []string
+	}{
+		"all export":                        {exporters: []string{"a", "b", "c"}, ready: true},
+		"the others are up and on the way":  {exporters: []string{"b"}},
+		"the others are late":               {exporters: []string{"b"}, overdue: true, ready: true},
+		"the others are down":               {exporters: []string{"b"}, othersDown: true, ready: true},
+		"only gateways that stand by":       {exporters: []string{"a", "c"}, overdue: true},
+		"any path, and the first is silent": {exporters: []string{"c"}, anyPath: true, overdue: true, ready: true},
+		"any path, and none exports":        {anyPath: true, overdue: true, othersDown: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			o := volumeAt(t)
+			apitest.Attach(o.Volume, "host", c.anyPath, "b", "a", "c")
+			o.hear(v1alpha1.VolumeReport{Generation: 4}, "a", "b", "c")
+			o.hear(v1alpha1.VolumeReport{Generation: 5}, c.exporters...)
+			o.Overdue = c.overdue
+			o.Cluster.Status.Nodes[0].Up, o.Cluster.Status.Nodes[2].Up = !c.othersDown, !c.othersDown
+
+			o.Volume.Status = o.Status()
+			attachment := o.Volume.Status.Attachments[0]
+			require.Equal(t, c.ready, attachment.Ready)
+			require.Len(t, attachment.Paths, 3)
+			require.Equal(t, "b", attachment.Paths[0].Node)
+
+			o.Volume.Generation++
+			require.Equal(t, attachment, o.Status().Attachments[0], "a later change takes no export back")
+		})
+	}
+}
+
+func TestAFenceNeedsEveryMember(t *testing.T) {
+	o := volumeAt(t)
+	o.hear(v1alpha1.VolumeReport{Generation: 5, Fenced: 5}, "a", "b")
+	require.Zero(t, o.Status().FencedGeneration)
+
+	o.hear(v1alpha1.VolumeReport{Generation: 5, Fenced: 4}, "c")
+	o.Volume.Status = o.Status()
+	require.EqualValues(t, 4, o.Volume.Status.FencedGeneration)
+
+	o.hear(v1alpha1.VolumeReport{Generation: 5, Fenced: 5}, "c")
+	require.EqualValues(t, 5, o.Status().FencedGeneration)
+
+	o.Reports["c"].Store = storeOf("z")
+	require.EqualValues(t, 4, o.Status().FencedGeneration, "another store on that node is no witness")
+}
+
+func TestAnObjectOlderThanItsDataProvesNothing(t *testing.T) {
+	o := volumeAt(t)
+	apitest.Attach(o.Volume, "host", true, "a")
+	o.hear(v1alpha1.VolumeReport{Generation: 9, Fenced: 9}, "a", "b", "c")
+	status := o.Status()
+	apitest.HasCondition(t, status.Conditions, v1alpha1.ConditionReady, "OlderThanData")
+	require.Zero(t, status.FencedGeneration)
+	require.Empty(t, status.Attachments)
+}
+
+func TestWhenAnObjectMayGo(t *testing.T) {
+	o := volumeAt(t)
+	o.Volume.Status = o.Status()
+	o.hear(v1alpha1.VolumeReport{Generation: 5, Purged: true}, "a", "b")
+	o.Volume.Spec.DeleteData = true
+	require.False(t, o.Gone())
+	apitest.HasCondition(t, o.Status().Conditions, v1alpha1.ConditionReady, "Deleting", `node ["c"]`)
+
+	o.hear(v1alpha1.VolumeReport{Generation: 5, Purged: true}, "c")
+	require.True(t, o.Gone())
+
+	o.Map = nil
+	require.False(t, o.Gone(), "the order must outlast a lost map")
+	o.Volume.Status.ClusterID = ""
+	require.True(t, o.Gone(), "no cluster ever took it up")
+	o.Volume.Spec.DeleteData = false
+	require.False(t, o.Gone())
+}
+
+func TestVolumesThatNoEngineTakes(t *testing.T) {
+	for reason, change := range map[string]func(*ObservedVolume){
+		"NoCluster":    func(o *ObservedVolume) { o.Cluster = nil },
+		"NoShardMap":   func(o *ObservedVolume) { o.Map = nil },
+		"OtherCluster": func(o *ObservedVolume) { o.Volume.Status.ClusterID = "earlier" },
+		"DuplicateID":  func(o *ObservedVolume) { o.Original = apitest.Volume("first", 256, 3) },
+		"Refused":      func(o *ObservedVolume) { o.hear(v1alpha1.VolumeReport{Error: "too many"}, "b") },
+	} {
+		o := volumeAt(t)
+		o.hear(v1alpha1.VolumeReport{Generation: 5}, "a")
+		change(o)
+		apitest.HasCondition(t, o.Status().Conditions, v1alpha1.ConditionReady, reason, `Volume "v"`)
+	}
+}
