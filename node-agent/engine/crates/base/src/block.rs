@@ -1,0 +1,145 @@
+//! A block as it is stored: compressed once, by its primary, and named by a hash of those bytes.
+
+use crate::{Malformed, checksum};
+
+pub const BLOCK: usize = 4096;
+
+/// Less than this is not worth decompressing on every read.
+const LEAST_SAVING: usize = 64;
+const ZSTD_LEVEL: i32 = 1;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Codec {
+    /// All zeros, with no payload.
+    Zero = 0,
+    Raw = 1,
+    Lz4 = 2,
+    Zstd = 3,
+}
+
+impl TryFrom<u8> for Codec {
+    type Error = Malformed;
+
+    fn try_from(byte: u8) -> Result<Self, Malformed> {
+        [Codec::Zero, Codec::Raw, Codec::Lz4, Codec::Zstd]
+            .get(usize::from(byte))
+            .copied()
+            .ok_or(Malformed("codec"))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BlockInfo {
+    pub hash: u64,
+    pub len: u16,
+    pub codec: Codec,
+}
+
+impl BlockInfo {
+    pub const ZERO: BlockInfo = BlockInfo { hash: 0, len: 0, codec: Codec::Zero };
+
+    pub fn of(codec: Codec, payload: &[u8]) -> Self {
+        // Covers the codec too, so that the right bytes cannot be decoded the wrong way.
+        BlockInfo { hash: checksum(0, payload).wrapping_add(codec as u64), len: payload.len() as u16, codec }
+    }
+
+    pub fn matches(self, payload: &[u8]) -> bool {
+        self == BlockInfo::of(self.codec, payload)
+    }
+}
+
+pub fn is_zero(bytes: &[u8]) -> bool {
+    bytes.chunks(64).all(|chunk| chunk.iter().fold(0, |bits, byte| bits | byte) == 0)
+}
+
+/// Holds the codecs' working memory.
+pub struct Coder {
+    scratch: Vec<u8>,
+    compressor: Option<zstd::bulk::Compressor<'static>>,
+    decompressor: Option<zstd::bulk::Decompressor<'static>>,
+}
+
+impl Default for Coder {
+    fn default() -> Self {
+        Coder { scratch: vec![0; 2 * BLOCK], compressor: None, decompressor: None }
+    }
+}
+
+impl Coder {
+    /// Appends a block's payload to `out`. It is stored raw where `codec` saves too little.
+    pub fn encode(&mut self, codec: Codec, block: &[u8], out: &mut Vec<u8>) -> BlockInfo {
+        assert_eq!(block.len(), BLOCK);
+        if is_zero(block) {
+            return BlockInfo::ZERO;
+        }
+        let scratch = &mut self.scratch[..];
+        let packed = match codec {
+            Codec::Zero | Codec::Raw => None,
+            Codec::Lz4 => lz4_flex::block::compress_into(block, scratch).ok(),
+            Codec::Zstd => self
+                .compressor
+                .get_or_insert_with(|| zstd::bulk::Compressor::new(ZSTD_LEVEL).expect("the level is valid"))
+                .compress_to_buffer(block, scratch)
+                .ok(),
+        };
+        let (codec, payload) = match packed {
+            Some(len) if len + LEAST_SAVING <= BLOCK => (codec, &scratch[..len]),
+            _ => (Codec::Raw, block),
+        };
+        out.extend_from_slice(payload);
+        BlockInfo::of(codec, payload)
+    }
+
+    /// Checks a payload against its hash, and fills `block` from it.
+    pub fn decode(&mut self, info: BlockInfo, payload: &[u8], block: &mut [u8]) -> Result<(), Malformed> {
+        let len = match info.codec {
+            Codec::Zero => {
+                block.fill(0);
+                Some(BLOCK)
+            }
+            _ if !info.matches(payload) => None,
+            Codec::Raw => (payload.len() == BLOCK).then(|| {
+                block.copy_from_slice(payload);
+                BLOCK
+            }),
+            Codec::Lz4 => lz4_flex::block::decompress_into(payload, block).ok(),
+            Codec::Zstd => {
+                self.decompressor.get_or_insert_default().decompress_to_buffer(payload, block).ok()
+            }
+        };
+        if len == Some(BLOCK) { Ok(()) } else { Err(Malformed("block")) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn text() -> Vec<u8> {
+        (0..).flat_map(|n: u32| format!("row {n} of a table; ").into_bytes()).take(BLOCK).collect()
+    }
+
+    #[test]
+    fn each_codec_round_trips_and_notices_a_flipped_bit() {
+        let mut coder = Coder::default();
+        for codec in [Codec::Raw, Codec::Lz4, Codec::Zstd] {
+            let (mut payload, mut block) = (Vec::new(), [0; BLOCK]);
+            let info = coder.encode(codec, &text(), &mut payload);
+            assert_eq!(info.codec, codec);
+            assert_eq!(payload.len() < BLOCK / 2, codec != Codec::Raw);
+            coder.decode(info, &payload, &mut block).unwrap();
+            assert_eq!(block[..], text());
+            payload[100] ^= 1;
+            assert!(coder.decode(info, &payload, &mut block).is_err());
+        }
+    }
+
+    #[test]
+    fn noise_is_stored_raw_and_zeros_not_at_all() {
+        let noise: Vec<u8> = (0..512u64).flat_map(|n| checksum(n, b"").to_le_bytes()).collect();
+        let (mut coder, mut payload) = (Coder::default(), Vec::new());
+        assert_eq!(coder.encode(Codec::Lz4, &[0; BLOCK], &mut payload), BlockInfo::ZERO);
+        assert_eq!(coder.encode(Codec::Zstd, &noise, &mut payload).codec, Codec::Raw);
+        assert_eq!(payload, noise);
+    }
+}

@@ -1,0 +1,165 @@
+//! Requests to drives, which the host carries out.
+
+use std::ops::{Deref, DerefMut};
+use std::rc::Rc;
+
+use crate::ShardId;
+
+/// The size and alignment of every write, so that none shares a physical sector with another.
+pub const PAGE: usize = 4096;
+
+/// A buffer that is aligned for direct I/O.
+pub struct IoBuf {
+    bytes: Vec<u8>,
+    start: usize,
+}
+
+impl IoBuf {
+    pub fn zeroed(len: usize) -> Self {
+        let mut bytes = vec![0; len + PAGE - 1];
+        let start = bytes.as_ptr().addr().wrapping_neg() % PAGE;
+        bytes.truncate(start + len);
+        IoBuf { bytes, start }
+    }
+
+    /// Copies `bytes`, with zeros up to a whole page.
+    pub fn padded(bytes: &[u8]) -> Self {
+        let mut buf = IoBuf::zeroed(bytes.len().next_multiple_of(PAGE));
+        buf[..bytes.len()].copy_from_slice(bytes);
+        buf
+    }
+
+    pub fn truncate(&mut self, len: usize) {
+        self.bytes.truncate(self.start + len);
+    }
+}
+
+impl Deref for IoBuf {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+}
+
+impl DerefMut for IoBuf {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.start..]
+    }
+}
+
+impl std::fmt::Debug for IoBuf {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes", self.len())
+    }
+}
+
+#[derive(Debug)]
+pub struct DriveIo {
+    pub tag: u64,
+    pub drive: usize,
+    pub op: DriveOp,
+}
+
+#[derive(Debug)]
+pub enum DriveOp {
+    Read {
+        offset: u64,
+        buf: IoBuf,
+    },
+    /// Unless it is `durable`, a crash may undo any part of it until a later flush has finished.
+    Write {
+        offset: u64,
+        buf: Rc<IoBuf>,
+        durable: bool,
+    },
+    Flush,
+}
+
+impl DriveIo {
+    pub fn read(tag: u64, at: Place, len: usize) -> Self {
+        DriveIo { tag, drive: at.drive(), op: DriveOp::Read { offset: at.offset(), buf: IoBuf::zeroed(len) } }
+    }
+
+    pub fn write(tag: u64, at: Place, buf: Rc<IoBuf>, durable: bool) -> Self {
+        DriveIo { tag, drive: at.drive(), op: DriveOp::Write { offset: at.offset(), buf, durable } }
+    }
+
+    /// The bytes of a read that succeeded.
+    pub fn into_data(self, ok: bool) -> Option<IoBuf> {
+        match self.op {
+            DriveOp::Read { buf, .. } if ok => Some(buf),
+            _ => None,
+        }
+    }
+}
+
+/// Who made a request. It is the top byte of the tag.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    Opener,
+    Log,
+    Reader,
+    Writer,
+    Cleaner,
+}
+
+impl Owner {
+    const SHIFT: u32 = 56;
+
+    pub fn tag(self, number: u64) -> u64 {
+        (self as u64) << Self::SHIFT | number
+    }
+
+    pub fn of(tag: u64) -> Self {
+        [Owner::Opener, Owner::Log, Owner::Reader, Owner::Writer, Owner::Cleaner]
+            [(tag >> Self::SHIFT) as usize]
+    }
+}
+
+/// A byte of a store: the drive's number in the top byte, and an offset.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place(pub u64);
+
+impl Place {
+    pub fn new(drive: usize, offset: u64) -> Self {
+        Place((drive as u64) << 56 | offset)
+    }
+
+    pub fn drive(self) -> usize {
+        (self.0 >> 56) as usize
+    }
+
+    pub fn offset(self) -> u64 {
+        self.0 & ((1 << 56) - 1)
+    }
+
+    pub fn plus(self, bytes: usize) -> Self {
+        Place(self.0 + bytes as u64)
+    }
+}
+
+/// Why a call could not finish. It changed nothing, and is simply made again later.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Miss {
+    /// A drive read has begun. The caller's [`Waiter`] is woken when all of its reads have ended.
+    Wait,
+    /// There is no room until background work has caught up.
+    Busy,
+    /// What the drive holds fails its checksum.
+    Damaged,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Waiter {
+    /// For reading ahead.
+    Nobody,
+    Read(u64),
+    /// A primary that merges a partial block.
+    Shard(ShardId),
+    Destage,
+    Purge,
+    Cleaner,
+    Merge(u64),
+    Scan,
+}

@@ -1,0 +1,63 @@
+//! Which shard holds a stripe, and which stores hold a shard.
+
+use std::collections::BTreeMap;
+
+use crate::{ShardId, StoreId, VolumeId};
+
+/// A stripe is 1 MiB.
+pub const STRIPE_BLOCKS: u64 = 256;
+
+/// Part of the drive format: data is found again by it.
+pub fn shard_index(volume: VolumeId, stripe: u64, shards: usize) -> u16 {
+    let mut key = [0; 16];
+    key[..8].copy_from_slice(&volume.0.to_le_bytes());
+    key[8..].copy_from_slice(&stripe.to_le_bytes());
+    (crate::checksum(0, &key) % shards as u64) as u16
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Members {
+    pub epoch: u32,
+    pub primary: StoreId,
+    /// The in-sync copies, the primary among them.
+    pub copies: Vec<StoreId>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct ShardMaps(pub BTreeMap<u16, Vec<Members>>);
+
+impl ShardMaps {
+    pub fn shard_count(&self, map: u16) -> Option<usize> {
+        self.0.get(&map).map(Vec::len)
+    }
+
+    pub fn members(&self, shard: ShardId) -> Option<&Members> {
+        self.0.get(&shard.map())?.get(usize::from(shard.index()))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ShardId, &Members)> {
+        self.0
+            .iter()
+            .flat_map(|(&map, shards)| (0..).zip(shards).map(move |(n, m)| (ShardId::new(map, n), m)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stripes_spread_evenly() {
+        let mut counts = [0; 256];
+        for stripe in 0..256_000 {
+            counts[usize::from(shard_index(VolumeId(300), stripe, 256))] += 1;
+        }
+        assert!(counts.iter().all(|count| (850..1150).contains(count)), "{counts:?}");
+    }
+
+    #[test]
+    fn placement_never_changes() {
+        let shards: Vec<u16> = (0..4).map(|stripe| shard_index(VolumeId(300), stripe, 256)).collect();
+        assert_eq!(shards, [0, 0, 0, 0]);
+    }
+}

@@ -1,0 +1,193 @@
+//! A change to one shard. The same bytes go to peers, into the write log and into checkpoints.
+
+use std::ops::{Add, AddAssign, Range, SubAssign};
+use std::rc::Rc;
+
+use bytes::{Buf, BufMut};
+
+use crate::{BLOCK, BlockInfo, Codec, Coder, MAX_VOLUME_BYTES, Malformed, ShardId, Version, VolumeId};
+
+/// No read or write between engines spans a multiple of this.
+pub const MAX_PIECE: usize = 128 << 10;
+
+const HEAD_BYTES: usize = 45;
+const INFO_BYTES: usize = 11;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Write = 1,
+    /// Zeroes those blocks of the range that belong to the record's shard.
+    Trim = 2,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Head {
+    pub kind: Kind,
+    pub shard: ShardId,
+    pub version: Version,
+    pub volume: VolumeId,
+    pub first: u64,
+    pub count: u64,
+}
+
+impl Head {
+    pub fn range(&self) -> Range<u64> {
+        self.first..self.first + self.count
+    }
+
+    pub fn touches(&self, volume: VolumeId, blocks: &Range<u64>) -> bool {
+        self.volume == volume && self.first < blocks.end && blocks.start < self.first + self.count
+    }
+
+    fn listed_blocks(&self) -> usize {
+        if self.kind == Kind::Write { self.count as usize } else { 0 }
+    }
+}
+
+/// What a record may take from a copy, in bytes. Copies grant both kinds ahead of time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Cost {
+    /// Of the write log and its index, until it is destaged.
+    pub flow: u64,
+    /// Of the pool, if it replaces nothing and is no duplicate.
+    pub space: u64,
+}
+
+impl Cost {
+    /// Stands for a block's headers, index entries and map rows.
+    pub const PER_BLOCK: u64 = 256;
+    pub const TRIM: Cost = Cost { flow: 16 << 10, space: 0 };
+
+    /// For a write of `blocks`, of which `filled` may be other than zeros.
+    pub const fn at_most(blocks: u64, filled: u64) -> Cost {
+        Cost::of(blocks, filled, filled * BLOCK as u64)
+    }
+
+    const fn of(blocks: u64, filled: u64, payload: u64) -> Cost {
+        Cost { flow: payload + blocks * Cost::PER_BLOCK, space: payload + filled * Cost::PER_BLOCK }
+    }
+}
+
+impl Add for Cost {
+    type Output = Cost;
+
+    fn add(self, other: Cost) -> Cost {
+        Cost { flow: self.flow + other.flow, space: self.space + other.space }
+    }
+}
+
+impl AddAssign for Cost {
+    fn add_assign(&mut self, other: Cost) {
+        *self = *self + other;
+    }
+}
+
+impl SubAssign for Cost {
+    fn sub_assign(&mut self, other: Cost) {
+        self.flow -= other.flow;
+        self.space -= other.space;
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Record {
+    pub head: Head,
+    pub cost: Cost,
+    bytes: Rc<[u8]>,
+}
+
+impl Record {
+    pub fn parse(bytes: &[u8]) -> Result<Record, Malformed> {
+        let mut input = bytes;
+        let head = Head {
+            kind: match input.try_get_u8()? {
+                1 => Kind::Write,
+                2 => Kind::Trim,
+                _ => return Err(Malformed("record kind")),
+            },
+            shard: ShardId(input.try_get_u32_le()?),
+            version: Version::take(&mut input)?,
+            volume: VolumeId(input.try_get_u64_le()?),
+            first: input.try_get_u64_le()?,
+            count: input.try_get_u64_le()?,
+        };
+        let in_volume =
+            head.first.checked_add(head.count).is_some_and(|end| end <= MAX_VOLUME_BYTES / BLOCK as u64);
+        if !in_volume
+            || head.count == 0
+            || head.volume < VolumeId::FIRST
+            || head.listed_blocks() > MAX_PIECE / BLOCK
+        {
+            return Err(Malformed("record range"));
+        }
+        let (mut filled, mut payload) = (0, 0);
+        for _ in 0..head.listed_blocks() {
+            let info = take_info(&mut input)?;
+            filled += u64::from(info.codec != Codec::Zero);
+            payload += u64::from(info.len);
+        }
+        if input.len() as u64 != payload {
+            return Err(Malformed("record length"));
+        }
+        let cost = if head.kind == Kind::Trim { Cost::TRIM } else { Cost::of(head.count, filled, payload) };
+        Ok(Record { head, cost, bytes: bytes.into() })
+    }
+
+    pub fn bytes(&self) -> &Rc<[u8]> {
+        &self.bytes
+    }
+
+    /// A write's blocks in order, each with the range of its payload in [`Record::bytes`].
+    pub fn blocks(&self) -> impl Iterator<Item = (BlockInfo, Range<usize>)> {
+        let count = self.head.listed_blocks();
+        let mut infos = &self.bytes[HEAD_BYTES..];
+        let mut at = HEAD_BYTES + count * INFO_BYTES;
+        (0..count).map(move |_| {
+            let info = take_info(&mut infos).expect("parse checked it");
+            at += usize::from(info.len);
+            (info, at - usize::from(info.len)..at)
+        })
+    }
+}
+
+fn take_info(input: &mut &[u8]) -> Result<BlockInfo, Malformed> {
+    let info = BlockInfo {
+        hash: input.try_get_u64_le()?,
+        len: input.try_get_u16_le()?,
+        codec: input.try_get_u8()?.try_into()?,
+    };
+    if usize::from(info.len) > BLOCK || (info.len == 0) != (info.codec == Codec::Zero) {
+        return Err(Malformed("block length"));
+    }
+    Ok(info)
+}
+
+#[derive(Default)]
+pub struct RecordBuilder {
+    pub coder: Coder,
+    bytes: Vec<u8>,
+}
+
+impl RecordBuilder {
+    /// `data` is the whole blocks of a write, and empty for a trim.
+    pub fn build(&mut self, head: Head, codec: Codec, data: &[u8]) -> Record {
+        assert_eq!(data.len(), head.listed_blocks() * BLOCK);
+        let out = &mut self.bytes;
+        out.clear();
+        out.put_u8(head.kind as u8);
+        out.put_u32_le(head.shard.0);
+        head.version.put(out);
+        out.put_u64_le(head.volume.0);
+        out.put_u64_le(head.first);
+        out.put_u64_le(head.count);
+        out.resize(HEAD_BYTES + head.listed_blocks() * INFO_BYTES, 0);
+        for (n, block) in data.chunks(BLOCK).enumerate() {
+            let info = self.coder.encode(codec, block, out);
+            let mut slot = &mut out[HEAD_BYTES + n * INFO_BYTES..];
+            slot.put_u64_le(info.hash);
+            slot.put_u16_le(info.len);
+            slot.put_u8(info.codec as u8);
+        }
+        Record::parse(out).expect("the primary checked the range")
+    }
+}

@@ -1,0 +1,220 @@
+//! Sends each part of a host's I/O to a store that can serve it, and holds it while none can.
+//!
+//! Writes reach a primary in the order in which they came, also when they are sent again on a new
+//! link. So a write that a host gave up on cannot overtake a later one through the same gateway.
+#![forbid(unsafe_code)]
+
+mod route;
+mod split;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::rc::Rc;
+
+use bytes::Bytes;
+use orlop_base::{HashMap, Op, Refusal, Request, ShardId, ShardMaps, StoreId, VolumeId};
+
+use split::{Part, Splitter};
+
+#[derive(Debug)]
+pub struct HostIo {
+    pub tag: u64,
+    pub volume: u64,
+    pub attach_epoch: u64,
+    pub offset: u64,
+    pub op: HostOp,
+}
+
+#[derive(Debug)]
+pub enum HostOp {
+    Read {
+        len: u32,
+    },
+    Write {
+        data: Vec<u8>,
+    },
+    /// Trims and write-zeroes alike.
+    Zero {
+        len: u64,
+    },
+}
+
+impl HostOp {
+    pub fn bytes(&self) -> u64 {
+        match self {
+            HostOp::Read { len } => (*len).into(),
+            HostOp::Write { data } => data.len() as u64,
+            HostOp::Zero { len } => *len,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IoError {
+    /// A copy's pool has no room.
+    Full,
+    /// No copy has the block whole.
+    Damaged,
+    /// This path serves the host no more.
+    Fenced,
+    /// The range is not within the volume.
+    Invalid,
+}
+
+impl From<Refusal> for IoError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Full => IoError::Full,
+            Refusal::Damaged => IoError::Damaged,
+            Refusal::Fenced => IoError::Fenced,
+            Refusal::Invalid | Refusal::Unsure => IoError::Invalid,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Output {
+    Send { to: StoreId, request: Request },
+    Done { tag: u64, volume: VolumeId, result: Result<Vec<u8>, IoError> },
+}
+
+/// A host's I/O, until all of its pieces have ended.
+struct Whole {
+    offset: u64,
+    len: usize,
+    left: usize,
+    result: Result<Vec<u8>, IoError>,
+}
+
+struct Piece {
+    tag: u64,
+    request: Request,
+    /// It counts against its lane's window.
+    launched: bool,
+    sent_to: Option<StoreId>,
+    /// Sets of copies, by their position in the shard's list.
+    tried: u32,
+    damaged: u32,
+}
+
+/// Reads and writes each have one, so that writes which wait for a node do not hold reads back.
+#[derive(Default)]
+struct Lane {
+    waiting: VecDeque<u64>,
+    in_flight: u64,
+}
+
+pub struct Gateway {
+    me: StoreId,
+    piece_bytes: u64,
+    window: u64,
+    maps: Rc<ShardMaps>,
+    linked: BTreeSet<StoreId>,
+    wholes: HashMap<u64, Whole>,
+    pieces: HashMap<u64, Piece>,
+    next_id: u64,
+    lanes: [Lane; 2],
+    outputs: VecDeque<Output>,
+}
+
+impl Gateway {
+    /// `window` bounds the bytes of reads, and of writes, that other stores hold for this gateway.
+    pub fn new(me: StoreId, piece_bytes: usize, window: usize) -> Self {
+        Gateway {
+            me,
+            piece_bytes: piece_bytes as u64,
+            window: window as u64,
+            maps: Rc::default(),
+            linked: BTreeSet::from([me]),
+            wholes: HashMap::default(),
+            pieces: HashMap::default(),
+            next_id: 0,
+            lanes: Default::default(),
+            outputs: VecDeque::new(),
+        }
+    }
+
+    pub fn set_maps(&mut self, maps: Rc<ShardMaps>) {
+        self.maps = maps;
+    }
+
+    /// The I/O must be within its volume and not empty, and `map` must be set.
+    pub fn submit(&mut self, io: HostIo, map: u16) {
+        let (volume, bytes) = (VolumeId(io.volume), io.offset..io.offset + io.op.bytes());
+        let shards = self.maps.shard_count(map).expect("a volume's map is in the catalog");
+        let splitter = Splitter { volume, shards, piece: self.piece_bytes };
+        let (len, first_id) = (io.op.bytes() as usize, self.next_id);
+        let mut add = |part: Part, op| {
+            let (shard, offset, len) =
+                (ShardId::new(map, part.shard), part.bytes.start, part.bytes.end - part.bytes.start);
+            let request =
+                Request { id: self.next_id, shard, volume, attach_epoch: io.attach_epoch, offset, len, op };
+            self.next_id += 1;
+            self.enqueue(Piece {
+                tag: io.tag,
+                request,
+                launched: false,
+                sent_to: None,
+                tried: 0,
+                damaged: 0,
+            });
+        };
+        match io.op {
+            HostOp::Read { .. } => splitter.pieces(bytes).for_each(|part| add(part, Op::Read)),
+            HostOp::Write { data } => {
+                let mut data = Bytes::from(data);
+                for part in splitter.pieces(bytes) {
+                    let op = Op::Write(data.split_to((part.bytes.end - part.bytes.start) as usize));
+                    add(part, op);
+                }
+            }
+            HostOp::Zero { .. } => {
+                for part in splitter.zeros(bytes) {
+                    let op = if part.is_trim { Op::Trim } else { Op::Zero };
+                    add(part, op);
+                }
+            }
+        }
+        let left = (self.next_id - first_id) as usize;
+        self.wholes.insert(io.tag, Whole { offset: io.offset, len, left, result: Ok(Vec::new()) });
+        self.launch();
+    }
+
+    fn finish(&mut self, id: u64, result: Result<Vec<u8>, IoError>) {
+        let piece = self.dequeue(id);
+        let whole = self.wholes.get_mut(&piece.tag).expect("a piece has its whole");
+        match (result, &mut whole.result) {
+            (Err(error), result) => *result = Err(error),
+            (Ok(data), Ok(all)) if data.len() == whole.len => *all = data,
+            (Ok(data), Ok(all)) if !data.is_empty() => {
+                all.resize(whole.len, 0);
+                all[(piece.request.offset - whole.offset) as usize..][..data.len()].copy_from_slice(&data);
+            }
+            _ => {}
+        }
+        whole.left -= 1;
+        if whole.left == 0 {
+            let result = self.wholes.remove(&piece.tag).expect("it is there").result;
+            self.outputs.push_back(Output::Done { tag: piece.tag, volume: piece.request.volume, result });
+        }
+    }
+
+    /// Fails the I/O that `fenced` picks, without waiting for stores that may be down.
+    pub fn abandon(&mut self, fenced: impl Fn(&Request) -> bool) {
+        for id in self.ids_where(|piece| fenced(&piece.request)) {
+            self.finish(id, Err(IoError::Fenced));
+        }
+        self.launch();
+    }
+
+    /// Oldest first.
+    fn ids_where(&self, wanted: impl Fn(&Piece) -> bool) -> Vec<u64> {
+        let mut ids: Vec<u64> =
+            self.pieces.iter().filter(|(_, piece)| wanted(piece)).map(|(&id, _)| id).collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    pub fn poll(&mut self) -> Option<Output> {
+        self.outputs.pop_front()
+    }
+}

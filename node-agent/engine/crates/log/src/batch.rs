@@ -1,0 +1,114 @@
+//! The bytes of a batch.
+
+use bytes::{Buf, BufMut};
+use orlop_base::{Ballot, IoBuf, Malformed, PAGE, Record, ShardId, checksum, take_sized};
+
+use crate::Cursor;
+
+pub(crate) const HEADER_BYTES: usize = 44;
+/// A record's bytes follow its entry's kind and length.
+pub(crate) const RECORD_OFFSET: usize = 5;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Entry {
+    Record(Record),
+    /// The shard's records up to `seq` are on every copy.
+    Commit {
+        shard: ShardId,
+        seq: u64,
+    },
+    /// The shard refuses lower ballots from here on, and drops its records after `keep`.
+    Promise {
+        shard: ShardId,
+        ballot: Ballot,
+        keep: u64,
+    },
+}
+
+impl Entry {
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Entry::Record(record) => RECORD_OFFSET + record.bytes().len(),
+            Entry::Commit { .. } => 13,
+            Entry::Promise { .. } => 21,
+        }
+    }
+
+    fn put(&self, out: &mut &mut [u8]) {
+        match self {
+            Entry::Record(record) => {
+                out.put_u8(1);
+                out.put_u32_le(record.bytes().len() as u32);
+                out.put_slice(record.bytes());
+            }
+            Entry::Commit { shard, seq } => {
+                out.put_u8(2);
+                out.put_u32_le(shard.0);
+                out.put_u64_le(*seq);
+            }
+            Entry::Promise { shard, ballot, keep } => {
+                out.put_u8(3);
+                out.put_u32_le(shard.0);
+                ballot.put(out);
+                out.put_u64_le(*keep);
+            }
+        }
+    }
+
+    pub(crate) fn take(input: &mut &[u8]) -> Result<Entry, Malformed> {
+        Ok(match input.try_get_u8()? {
+            1 => Entry::Record(Record::parse(take_sized(input)?)?),
+            2 => Entry::Commit { shard: ShardId(input.try_get_u32_le()?), seq: input.try_get_u64_le()? },
+            3 => Entry::Promise {
+                shard: ShardId(input.try_get_u32_le()?),
+                ballot: Ballot::take(input)?,
+                keep: input.try_get_u64_le()?,
+            },
+            _ => return Err(Malformed("log entry")),
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Header {
+    /// Naming the predecessor's boot keeps out whole batches that an earlier run left after a torn one.
+    pub start: Cursor,
+    pub boot: u64,
+    /// What was durable when this was written. It tells damage from a torn tail.
+    pub durable: u64,
+    /// With the header, and without the padding.
+    pub len: usize,
+}
+
+impl Header {
+    pub fn padded_len(&self) -> u64 {
+        self.len.next_multiple_of(PAGE) as u64
+    }
+
+    pub fn encode(&self, entries: &[Entry], salt: u64) -> IoBuf {
+        let mut buf = IoBuf::zeroed(self.padded_len() as usize);
+        let mut out = &mut buf[8..];
+        for word in [self.start.position, self.start.boot, self.boot, self.durable] {
+            out.put_u64_le(word);
+        }
+        out.put_u32_le(self.len as u32);
+        entries.iter().for_each(|entry| entry.put(&mut out));
+        let sum = checksum(salt, &buf[8..self.len]);
+        buf[..8].copy_from_slice(&sum.to_le_bytes());
+        buf
+    }
+
+    /// The header of the whole batch that `bytes` starts with, if its position is `wanted`.
+    pub fn decode(bytes: &[u8], salt: u64, wanted: impl Fn(u64) -> bool) -> Option<Header> {
+        let mut input = bytes.get(..HEADER_BYTES)?;
+        let sum = input.get_u64_le();
+        let header = Header {
+            start: Cursor { position: input.get_u64_le(), boot: input.get_u64_le() },
+            boot: input.get_u64_le(),
+            durable: input.get_u64_le(),
+            len: input.get_u32_le() as usize,
+        };
+        let plausible = header.len >= HEADER_BYTES && wanted(header.start.position);
+        (plausible && checksum(salt, bytes.get(8..header.len)?) == sum).then_some(header)
+    }
+}

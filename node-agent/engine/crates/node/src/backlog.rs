@@ -1,0 +1,147 @@
+//! Committed records that are not destaged yet, and the index by which reads find their blocks.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use orlop_base::{
+    BlockInfo, Codec, Cost, HashMap, Head, Kind, Miss, Record, ShardId, Version, VolumeId, Waiter,
+};
+use orlop_log::{Cursor, Layout, Spot};
+use orlop_replication::Logged;
+use orlop_store::Store;
+
+pub(crate) struct Queued {
+    pub head: Head,
+    cost: Cost,
+    pub spot: Spot,
+    /// `None` when only the log has it.
+    pub record: Option<Record>,
+    /// The blocks that destage has not got past yet.
+    pub left: Range<u64>,
+}
+
+/// The newest write of a block.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot {
+    /// The record's place in the queue, counted from the first ever.
+    pub number: u64,
+    pub info: BlockInfo,
+    offset: u32,
+}
+
+pub(crate) struct Backlog {
+    /// In the order of their commits.
+    pub queue: VecDeque<Queued>,
+    pub first_number: u64,
+    pub index: HashMap<(VolumeId, u64), Slot>,
+    trims: HashMap<ShardId, VecDeque<Head>>,
+    /// The last record of each shard that has left the queue.
+    pub destaged: HashMap<ShardId, Version>,
+    /// Of the newest checkpoint, durable or not. The log may lose what is before it.
+    pub replay_from: Cursor,
+    pub cost: Cost,
+    pub ram_bytes: usize,
+    max_ram_bytes: usize,
+    pub read_back: u64,
+}
+
+impl Backlog {
+    pub fn new(replay_from: Cursor, max_ram_bytes: usize) -> Self {
+        Backlog {
+            queue: VecDeque::new(),
+            first_number: 0,
+            index: HashMap::default(),
+            trims: HashMap::default(),
+            destaged: HashMap::default(),
+            replay_from,
+            cost: Cost::default(),
+            ram_bytes: 0,
+            max_ram_bytes,
+            read_back: 0,
+        }
+    }
+
+    /// Whether checkpoints, and not the log, keep the record at `spot`.
+    pub fn is_carried(&self, spot: Spot) -> bool {
+        spot.position < self.replay_from.position
+    }
+
+    pub fn has_trims(&self) -> bool {
+        !self.trims.is_empty()
+    }
+
+    pub fn entries(&self) -> usize {
+        self.index.len() + self.queue.len()
+    }
+
+    pub fn push(&mut self, Logged { record, spot }: Logged) {
+        let (head, cost, number) = (record.head, record.cost, self.first_number + self.queue.len() as u64);
+        for (block, (info, payload)) in head.range().zip(record.blocks()) {
+            self.index.insert((head.volume, block), Slot { number, info, offset: payload.start as u32 });
+        }
+        if head.kind == Kind::Trim {
+            self.trims.entry(head.shard).or_default().push_back(head);
+        }
+        let record = Some(record).filter(|_| self.ram_bytes < self.max_ram_bytes || self.is_carried(spot));
+        self.ram_bytes += record.as_ref().map_or(0, |record| record.bytes().len());
+        self.cost += cost;
+        self.queue.push_back(Queued { head, cost, spot, record, left: head.range() });
+    }
+
+    /// Drops the records at the front that are wholly destaged, and returns how many.
+    pub fn pop_destaged(&mut self) -> usize {
+        let before = self.queue.len();
+        while let Some(Queued { head, cost, record, .. }) =
+            self.queue.pop_front_if(|queued| queued.left.is_empty())
+        {
+            self.first_number += 1;
+            self.cost -= cost;
+            self.ram_bytes -= record.map_or(0, |record| record.bytes().len());
+            self.destaged.insert(head.shard, head.version);
+            if let Some(trims) = self.trims.get_mut(&head.shard).filter(|_| head.kind == Kind::Trim) {
+                trims.pop_front();
+                if trims.is_empty() {
+                    self.trims.remove(&head.shard);
+                }
+            }
+        }
+        before - self.queue.len()
+    }
+
+    fn queued(&self, slot: Slot) -> &Queued {
+        &self.queue[(slot.number - self.first_number) as usize]
+    }
+
+    /// A block's newest write, or `None` if the store has it. A trimmed block has [`BlockInfo::ZERO`].
+    pub fn find(&self, shard: ShardId, volume: VolumeId, block: u64) -> Option<Slot> {
+        let slot = self.index.get(&(volume, block)).copied();
+        let mut trims = self.trims.get(&shard).into_iter().flatten().rev();
+        match trims.find(|trim| trim.touches(volume, &(block..block + 1))) {
+            Some(trim) if slot.is_none_or(|slot| self.queued(slot).head.version.seq < trim.version.seq) => {
+                Some(Slot { number: 0, info: BlockInfo::ZERO, offset: 0 })
+            }
+            _ => slot,
+        }
+    }
+
+    /// Calls `take` with a slot's payload, from RAM or else from the log.
+    pub fn with_payload<T>(
+        &mut self,
+        slot: Slot,
+        (store, log): (&mut Store, &Layout),
+        waiter: Waiter,
+        take: impl FnOnce(&mut Store, &[u8]) -> T,
+    ) -> Result<T, Miss> {
+        if slot.info.codec == Codec::Zero {
+            return Ok(take(store, &[]));
+        }
+        let queued = self.queued(slot);
+        if let Some(record) = &queued.record {
+            return Ok(take(store, &record.bytes()[slot.offset as usize..][..usize::from(slot.info.len)]));
+        }
+        let position = queued.spot.position + u64::from(slot.offset);
+        let stored = store.load_logged(position, log.place(position), slot.info, waiter)?;
+        self.read_back += 1;
+        Ok(take(store, &stored.payload))
+    }
+}

@@ -1,0 +1,209 @@
+//! The node's part of a checkpoint, and recovery from it.
+//!
+//! Replay starts at the oldest committed record that is not destaged. Uncommitted records before
+//! that are carried in the checkpoint, so a shard that is stuck cannot pin the log.
+
+use orlop_base::{Ballot, HashMap, Malformed, Record, ShardId, StoreId, Version};
+use orlop_log::{Cursor, Entry, Layout, Log, Spot};
+use orlop_replication::{ReplayError, Replicator, SavedShard};
+use orlop_store::Store;
+use prost::Message;
+
+use crate::backlog::Backlog;
+use crate::catalog::Catalog;
+use crate::links::Links;
+use crate::local::Local;
+use crate::node::Node;
+use crate::open::OpenError;
+use crate::{Tuning, pb};
+
+/// Generous for a [`ShardState`] without its records.
+const SHARD_BYTES: usize = 64;
+
+#[derive(Message)]
+struct NodeState {
+    #[prost(message, required, tag = "1")]
+    catalog: pb::Catalog,
+    #[prost(uint64, tag = "2")]
+    log_position: u64,
+    #[prost(fixed64, tag = "3")]
+    log_boot: u64,
+    #[prost(message, repeated, tag = "4")]
+    shards: Vec<ShardState>,
+}
+
+#[derive(Message)]
+struct ShardState {
+    #[prost(uint32, tag = "1")]
+    id: u32,
+    #[prost(uint32, tag = "2")]
+    promised_epoch: u32,
+    #[prost(uint32, tag = "3")]
+    promised_term: u32,
+    #[prost(uint32, tag = "4")]
+    destaged_epoch: u32,
+    #[prost(uint32, tag = "5")]
+    destaged_term: u32,
+    #[prost(uint64, tag = "6")]
+    destaged: u64,
+    #[prost(uint64, tag = "7")]
+    committed: u64,
+    #[prost(bytes = "vec", repeated, tag = "8")]
+    carried: Vec<Vec<u8>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Checkpoints {
+    /// The catalog with every update so far, and whether it is newer than the last checkpoint begun.
+    pub staged: pb::Catalog,
+    pub restaged: bool,
+    /// While one is under way, the catalog that takes effect with it, if that is new.
+    running: Option<Option<pb::Catalog>>,
+    /// Destaged since the last one began. Replay has to index them again.
+    pub records_since: usize,
+    pub carried_records: u64,
+}
+
+impl Node {
+    pub fn reserve_for_checkpoints(&mut self) {
+        let state = self.checkpoints.staged.encoded_len() + self.replicator.shard_count() * SHARD_BYTES;
+        self.local.store.reserve_for_checkpoints(state + self.pace.shares as usize);
+    }
+
+    fn wants_checkpoint(&self) -> bool {
+        let Local { backlog, log, store, .. } = &self.local;
+        let unneeded = backlog.queue.front().map_or(log.durable(), |oldest| oldest.spot.batch).position;
+        let records = self.checkpoints.records_since;
+        store.generation() == 0
+            || self.checkpoints.restaged
+            || store.wants_checkpoint()
+            || records > self.tuning.backlog_entries / 4
+            || (self.pace.is_idle() && backlog.queue.is_empty() && (records > 0 || store.has_changes()))
+            || (unneeded > log.released() + log.layout().bytes() / 4
+                && (records > 0 || backlog.queue.is_empty()))
+    }
+
+    /// Ends and begins checkpoints, and returns whether it did either.
+    pub fn checkpoint(&mut self) -> bool {
+        if self.local.store.is_checkpointing() {
+            return false;
+        }
+        if let Some(catalog) = self.checkpoints.running.take() {
+            self.local.log.release(self.local.backlog.replay_from.position);
+            if let Some(catalog) = catalog {
+                self.adopt(Catalog::new(catalog));
+            }
+            return true;
+        }
+        let wanted = self.wants_checkpoint();
+        if wanted {
+            self.begin_checkpoint();
+        }
+        wanted
+    }
+
+    fn begin_checkpoint(&mut self) {
+        let backlog = &mut self.local.backlog;
+        // While carried records wait for destage the start stays put, which bounds what is carried.
+        let oldest = backlog.queue.iter().map(|queued| queued.spot.batch).min_by_key(|batch| batch.position);
+        let start = oldest.unwrap_or(self.local.log.durable());
+        if start.position > backlog.replay_from.position {
+            backlog.replay_from = start;
+        }
+        let queued = backlog.queue.iter().filter(|queued| backlog.is_carried(queued.spot));
+        let uncommitted = self.replicator.uncommitted().filter(|logged| backlog.is_carried(logged.spot));
+        let records = queued.map(|queued| queued.record.as_ref().expect("a carried record stays in RAM"));
+        let mut carried: HashMap<ShardId, Vec<Vec<u8>>> = HashMap::default();
+        for record in records.chain(uncommitted.map(|logged| &logged.record)) {
+            carried.entry(record.head.shard).or_default().push(record.bytes().to_vec());
+            self.checkpoints.carried_records += 1;
+        }
+        let shards = self.replicator.save().map(|SavedShard { id, promised, committed }| {
+            let destaged = backlog.destaged.get(&id).copied().unwrap_or_default();
+            ShardState {
+                id: id.0,
+                promised_epoch: promised.epoch,
+                promised_term: promised.term,
+                destaged_epoch: destaged.ballot.epoch,
+                destaged_term: destaged.ballot.term,
+                destaged: destaged.seq,
+                committed,
+                carried: carried.remove(&id).unwrap_or_default(),
+            }
+        });
+        let state = NodeState {
+            catalog: self.checkpoints.staged.clone(),
+            log_position: backlog.replay_from.position,
+            log_boot: backlog.replay_from.boot,
+            shards: shards.collect(),
+        };
+        self.local.store.begin_checkpoint(state.encode_to_vec());
+        self.checkpoints.running =
+            Some(std::mem::take(&mut self.checkpoints.restaged).then_some(state.catalog));
+        self.checkpoints.records_since = 0;
+    }
+}
+
+/// A node that is being rebuilt from its checkpoint and its log.
+pub(crate) struct Recovery {
+    me: StoreId,
+    pub store: Store,
+    pub backlog: Backlog,
+    replicator: Replicator,
+    catalog: Catalog,
+    commits: Vec<Entry>,
+    layout: Layout,
+    tuning: Tuning,
+}
+
+impl Recovery {
+    pub fn new(
+        me: StoreId,
+        store: Store,
+        saved: &[u8],
+        layout: Layout,
+        tuning: Tuning,
+    ) -> Result<Box<Self>, OpenError> {
+        let state = NodeState::decode(saved).map_err(|_| Malformed("checkpoint"))?;
+        let catalog = Catalog::new(state.catalog);
+        let mut replicator = Replicator::new(me);
+        replicator.adopt(&catalog.maps);
+        let mut backlog =
+            Backlog::new(Cursor { position: state.log_position, boot: state.log_boot }, tuning.backlog_ram);
+        let mut commits = Vec::new();
+        for shard in state.shards {
+            let (id, committed) = (ShardId(shard.id), shard.committed);
+            let promised = Ballot { epoch: shard.promised_epoch, term: shard.promised_term };
+            let ballot = Ballot { epoch: shard.destaged_epoch, term: shard.destaged_term };
+            let destaged = Version { ballot, seq: shard.destaged };
+            let carried = shard.carried.iter().map(|bytes| Record::parse(bytes)).collect::<Result<_, _>>()?;
+            replicator.restore(SavedShard { id, promised, committed }, destaged, carried)?;
+            backlog.destaged.insert(id, destaged);
+            commits.push(Entry::Commit { shard: id, seq: committed });
+        }
+        Ok(Box::new(Recovery { me, store, backlog, replicator, catalog, commits, layout, tuning }))
+    }
+
+    pub fn replay(&mut self, entry: Entry, spot: Spot) -> Result<(), ReplayError> {
+        self.replicator.replay(entry, spot, |logged| self.backlog.push(logged))
+    }
+
+    pub fn finish(mut self, end: Cursor, boot: u64) -> Result<Node, ReplayError> {
+        std::mem::take(&mut self.commits)
+            .into_iter()
+            .try_for_each(|commit| self.replay(commit, Spot::default()))?;
+        let mut log = Log::new(self.layout, self.backlog.replay_from.position, end, boot);
+        // Marks that never reached the log go in now, so that a later replay need not hold those records.
+        self.replicator.save().for_each(|shard| log.mark_committed(shard.id, shard.committed));
+        let local = Local {
+            log,
+            backlog: self.backlog,
+            store: self.store,
+            catalog: Catalog::default(),
+            links: Links::new(self.me),
+            coder: Default::default(),
+            damaged_blocks: 0,
+        };
+        Ok(Node::new(local, self.replicator, self.catalog, self.tuning))
+    }
+}

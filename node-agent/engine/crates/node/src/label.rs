@@ -1,0 +1,91 @@
+//! The label by which a drive describes itself, so that names and order do not matter.
+
+use orlop_base::{IoBuf, PAGE};
+use orlop_store::{seal, unseal};
+
+use crate::pb;
+
+pub const FORMAT_VERSION: u32 = 1;
+/// The label, the two roots, and the label again.
+pub const LABEL_AREA: usize = 4 * PAGE;
+pub(crate) const LABEL_OFFSETS: [usize; 2] = [0, 3 * PAGE];
+const MAGIC: &[u8; 8] = b"ORLOPDRV";
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Label {
+    #[prost(string, tag = "1")]
+    pub cluster: String,
+    #[prost(string, tag = "2")]
+    pub node: String,
+    #[prost(fixed64, tag = "3")]
+    pub store: u64,
+    #[prost(enumeration = "pb::Role", tag = "4")]
+    pub role: i32,
+    /// The drive's number in places.
+    #[prost(uint32, tag = "5")]
+    pub number: u32,
+    #[prost(uint32, tag = "6")]
+    pub drives: u32,
+    #[prost(fixed64, tag = "7")]
+    pub salt: u64,
+    #[prost(uint64, tag = "8")]
+    pub log_offset: u64,
+    #[prost(uint64, tag = "9")]
+    pub log_bytes: u64,
+    #[prost(uint32, tag = "10")]
+    pub max_batch: u32,
+    #[prost(uint64, tag = "11")]
+    pub first_segment: u64,
+    #[prost(uint32, tag = "12")]
+    pub segments: u32,
+    #[prost(uint32, tag = "13")]
+    pub segment_bytes: u32,
+}
+
+pub(crate) enum Found {
+    Nothing,
+    Label(Box<Label>),
+    /// Orlop's, but newer or damaged.
+    Unreadable {
+        version: u32,
+    },
+}
+
+impl Label {
+    pub fn to_page(&self) -> IoBuf {
+        IoBuf::padded(
+            &[&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &seal(FORMAT_VERSION.into(), self)].concat(),
+        )
+    }
+
+    pub fn end(&self) -> u64 {
+        self.first_segment + u64::from(self.segments) * u64::from(self.segment_bytes)
+    }
+
+    /// The second copy counts only while the first has its magic, so wiping a drive's start frees it.
+    pub fn find(area: &[u8]) -> Found {
+        let copy = |offset: usize| {
+            let (version, body) =
+                area.get(offset..offset + PAGE)?.strip_prefix(MAGIC)?.split_first_chunk()?;
+            Some((u32::from_le_bytes(*version), body))
+        };
+        let Some((version, _)) = copy(LABEL_OFFSETS[0]) else { return Found::Nothing };
+        let mut copies = LABEL_OFFSETS.into_iter().filter_map(copy).filter(|_| version == FORMAT_VERSION);
+        let label = copies.find_map(|(_, body)| unseal(FORMAT_VERSION.into(), body));
+        label.map_or(Found::Unreadable { version }, Found::Label)
+    }
+}
+
+/// What the first [`LABEL_AREA`] bytes of a drive say, or `None` if it is not Orlop's.
+pub fn probe(first_bytes: &[u8]) -> Option<pb::DriveLabel> {
+    match Label::find(first_bytes) {
+        Found::Nothing => None,
+        Found::Unreadable { version } => {
+            Some(pb::DriveLabel { format_version: version, ..Default::default() })
+        }
+        Found::Label(label) => {
+            let Label { cluster, node, store, role, .. } = *label;
+            Some(pb::DriveLabel { format_version: FORMAT_VERSION, cluster, node, store, role })
+        }
+    }
+}

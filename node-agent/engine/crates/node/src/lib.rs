@@ -1,0 +1,213 @@
+//! One node's whole logic, with no I/O, clock or threads: events go in and actions come out.
+//!
+//! The SPDK daemon and the simulator both drive an [`Engine`].
+#![forbid(unsafe_code)]
+
+mod backlog;
+mod catalog;
+mod checkpoint;
+mod destage;
+mod format;
+mod label;
+mod links;
+mod local;
+mod node;
+mod open;
+mod reads;
+mod status;
+mod tuning;
+
+use std::time::Duration;
+
+pub use orlop_base::{DriveIo, DriveOp, IoBuf, StoreId};
+pub use orlop_gateway::{HostIo, HostOp, IoError};
+pub use orlop_proto as pb;
+
+pub use catalog::CatalogError;
+pub use label::{FORMAT_VERSION, LABEL_AREA, probe};
+pub use links::{MAX_FRAME, PeerError};
+use node::Node;
+use open::Opener;
+pub use status::Stats;
+pub use tuning::Tuning;
+
+/// How often the host calls [`Engine::tick`].
+pub const TICK: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Clone)]
+pub struct DriveInfo {
+    pub path: String,
+    pub size: u64,
+    /// What direct I/O must be aligned to.
+    pub sector: u32,
+    pub role: pb::Role,
+    /// It may be formatted.
+    pub blank: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub cluster: String,
+    pub node: String,
+    pub drives: Vec<DriveInfo>,
+    /// Random, and new for each start.
+    pub seed: u64,
+    pub tuning: Tuning,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    /// `drive` is an index into [`Config::drives`]. The request comes back through [`Engine::drive_done`].
+    Drive(DriveIo),
+    Send {
+        peer: StoreId,
+        bytes: Vec<u8>,
+    },
+    Done {
+        tag: u64,
+        result: Result<Vec<u8>, IoError>,
+    },
+    CatalogChanged,
+}
+
+enum Stage {
+    Opening(Box<Opener>),
+    Serving(Box<Node>),
+    /// For good: after a failed write, nothing on the drives can be relied on until they are opened again.
+    Failed(String),
+}
+
+pub struct Engine {
+    config: Config,
+    stage: Stage,
+    /// For each of the store's drives, its index in `config.drives`.
+    order: Vec<usize>,
+    store: Option<StoreId>,
+    actions: Vec<Action>,
+}
+
+impl Engine {
+    pub fn open(config: Config) -> Engine {
+        let opener = Opener::new(&config);
+        let order = (0..config.drives.len()).collect();
+        let stage = opener
+            .map_or_else(|error| Stage::Failed(error.to_string()), |opener| Stage::Opening(opener.into()));
+        Engine { config, stage, order, store: None, actions: Vec::new() }
+    }
+
+    pub fn state(&self) -> pb::State {
+        match self.stage {
+            Stage::Opening(_) => pb::State::Opening,
+            Stage::Serving(_) => pb::State::Serving,
+            Stage::Failed(_) => pb::State::Failed,
+        }
+    }
+
+    pub fn store_id(&self) -> Option<StoreId> {
+        self.store
+    }
+
+    fn node(&self) -> Option<&Node> {
+        if let Stage::Serving(node) = &self.stage { Some(node) } else { None }
+    }
+
+    fn with_node<T>(&mut self, call: impl FnOnce(&mut Node) -> T) -> Option<T> {
+        if let Stage::Serving(node) = &mut self.stage { Some(call(node)) } else { None }
+    }
+
+    /// The catalog that is on the drives. A change takes effect only once it is.
+    pub fn catalog(&self) -> pb::Catalog {
+        self.node().map(|node| node.local.catalog.stored.clone()).unwrap_or_default()
+    }
+
+    /// Takes every part of `update` that is valid, and reports the first that is not.
+    pub fn apply(&mut self, update: pb::Catalog) -> Result<(), CatalogError> {
+        self.with_node(|node| node.apply(update)).unwrap_or(Err(CatalogError::NotServing))
+    }
+
+    pub fn destage(&mut self) {
+        self.with_node(|node| node.pace.drain = true);
+    }
+
+    pub fn submit(&mut self, io: HostIo) {
+        let tag = io.tag;
+        if let Some(result) = self.with_node(|node| node.submit(io)).unwrap_or(Some(Err(IoError::Fenced))) {
+            self.actions.push(Action::Done { tag, result });
+        }
+    }
+
+    pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
+        if !ok && !matches!(io.op, DriveOp::Read { .. }) {
+            let path = &self.config.drives[io.drive].path;
+            return self.fail(format!("A write to {path} failed. Check the drive, then restart the engine."));
+        }
+        match &mut self.stage {
+            Stage::Opening(opener) => opener.drive_done(io, ok),
+            Stage::Serving(node) => node.drive_done(io, ok),
+            Stage::Failed(_) => {}
+        }
+    }
+
+    pub fn link_up(&mut self, peer: StoreId) {
+        self.with_node(|node| node.link_up(peer));
+    }
+
+    pub fn link_down(&mut self, peer: StoreId) {
+        self.with_node(|node| node.link_down(peer));
+    }
+
+    /// Takes the whole frames at the start of `bytes`, and returns their length.
+    pub fn receive(&mut self, peer: StoreId, bytes: &[u8]) -> Result<usize, PeerError> {
+        self.with_node(|node| node.receive(peer, bytes)).unwrap_or(Err(PeerError::NotServing))
+    }
+
+    pub fn tick(&mut self) {
+        self.with_node(Node::tick);
+    }
+
+    /// Does a bounded slice of work, and returns whether there is more without a new event.
+    pub fn poll(&mut self, out: &mut Vec<Action>) -> bool {
+        let start = out.len();
+        let outcome = match &mut self.stage {
+            Stage::Opening(_) => self.poll_opener(out),
+            Stage::Serving(node) => node.poll(out).map_err(|error| {
+                format!("The store has stopped, because {error}. Restart the engine; other nodes' copies are not affected.")
+            }),
+            Stage::Failed(_) => Ok(false),
+        };
+        for action in &mut out[start..] {
+            if let Action::Drive(io) = action {
+                io.drive = self.order[io.drive];
+            }
+        }
+        let more = outcome.unwrap_or_else(|error| {
+            self.fail(error);
+            false
+        });
+        out.append(&mut self.actions);
+        more
+    }
+
+    fn poll_opener(&mut self, out: &mut Vec<Action>) -> Result<bool, String> {
+        let Stage::Opening(opener) = &mut self.stage else { return Ok(false) };
+        let Some(node) =
+            opener.poll(&self.config, &mut self.order, out).map_err(|error| error.to_string())?
+        else {
+            return Ok(false);
+        };
+        self.store = Some(node.local.links.me);
+        self.stage = Stage::Serving(node);
+        self.actions.push(Action::CatalogChanged);
+        Ok(true)
+    }
+
+    fn fail(&mut self, error: String) {
+        if let Stage::Serving(node) = &mut self.stage {
+            node.abandon(&mut self.actions);
+            self.actions.push(Action::CatalogChanged);
+        }
+        if !matches!(self.stage, Stage::Failed(_)) {
+            self.stage = Stage::Failed(error);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Frames on peer links. A frame is a length, a checksum and messages, and carries all that was waiting.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use orlop_base::{Malformed, Message, StoreId, checksum};
+
+use crate::Action;
+
+pub const MAX_FRAME: usize = 1 << 20;
+const HEADER_BYTES: usize = 12;
+/// A frame this long takes no more messages, which leaves room for the largest.
+const FULL_FRAME: usize = MAX_FRAME / 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum PeerError {
+    #[error("the peer sent a {0}")]
+    Malformed(#[from] Malformed),
+    #[error("the link is not up")]
+    NotServing,
+}
+
+/// The messages of the frame that `input` starts with, or `None` if it has not all come yet.
+pub(crate) fn take_frame<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Malformed> {
+    let Some((header, mut rest)) = input.split_first_chunk::<HEADER_BYTES>() else { return Ok(None) };
+    let len = u32::from_le_bytes([header[0], header[1], header[2], header[3]]) as usize;
+    if len > MAX_FRAME - HEADER_BYTES {
+        return Err(Malformed("frame length"));
+    }
+    let Some(body) = rest.split_off(..len) else { return Ok(None) };
+    if checksum(0, body).to_le_bytes() != header[4..] {
+        return Err(Malformed("frame checksum"));
+    }
+    *input = rest;
+    Ok(Some(body))
+}
+
+#[derive(Default)]
+struct Outbox {
+    session: u64,
+    bytes: Vec<u8>,
+    /// Where the frame that takes messages starts.
+    open: Option<usize>,
+    urgent: bool,
+    /// Sizes the next buffer.
+    last_len: usize,
+}
+
+impl Outbox {
+    fn put(&mut self, message: &Message) {
+        let start = *self.open.get_or_insert_with(|| {
+            self.bytes.reserve(self.last_len.clamp(1024, FULL_FRAME));
+            self.bytes.extend([0; HEADER_BYTES]);
+            self.bytes.len() - HEADER_BYTES
+        });
+        message.put(&mut self.bytes);
+        if self.bytes.len() - start >= FULL_FRAME {
+            self.close();
+        }
+    }
+
+    fn close(&mut self) {
+        let Some(start) = self.open.take() else { return };
+        let (header, body) = self.bytes[start..].split_at_mut(HEADER_BYTES);
+        header[..4].copy_from_slice(&(body.len() as u32).to_le_bytes());
+        header[4..].copy_from_slice(&checksum(0, body).to_le_bytes());
+    }
+}
+
+pub(crate) struct Links {
+    pub me: StoreId,
+    /// Messages to this node itself, which are never encoded.
+    pub own: VecDeque<Message>,
+    up: BTreeMap<StoreId, Outbox>,
+    sessions: u64,
+}
+
+impl Links {
+    pub fn new(me: StoreId) -> Self {
+        Links { me, own: VecDeque::new(), up: BTreeMap::new(), sessions: 0 }
+    }
+
+    pub fn up(&mut self, peer: StoreId) {
+        self.sessions += 1;
+        self.up.insert(peer, Outbox { session: self.sessions, ..Outbox::default() });
+    }
+
+    pub fn down(&mut self, peer: StoreId) {
+        self.up.remove(&peer);
+    }
+
+    /// Differs each time that the link comes up, and is `None` while it is down.
+    pub fn session(&self, store: StoreId) -> Option<u64> {
+        if store == self.me { Some(0) } else { self.up.get(&store).map(|outbox| outbox.session) }
+    }
+
+    /// A message to a peer whose link is down is dropped.
+    pub fn send(&mut self, to: StoreId, message: Message, urgent: bool) {
+        if to == self.me {
+            self.own.push_back(message);
+        } else if let Some(outbox) = self.up.get_mut(&to) {
+            outbox.put(&message);
+            outbox.urgent |= urgent;
+        }
+    }
+
+    /// One send for each peer that has something urgent, or with `all`, anything.
+    pub fn flush(&mut self, all: bool, out: &mut Vec<Action>) {
+        for (&peer, outbox) in &mut self.up {
+            if std::mem::take(&mut outbox.urgent) || (all && !outbox.bytes.is_empty()) {
+                outbox.close();
+                outbox.last_len = outbox.bytes.len();
+                out.push(Action::Send { peer, bytes: std::mem::take(&mut outbox.bytes) });
+            }
+        }
+    }
+}

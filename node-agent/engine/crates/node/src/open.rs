@@ -1,0 +1,219 @@
+//! From drives to a serving node: labels, a format if need be, the checkpoint, and then the log.
+
+use std::rc::Rc;
+
+use orlop_base::{DriveIo, IoBuf, Malformed, Owner, Place, StoreId, checksum};
+use orlop_log::Replay;
+use orlop_store::{ManifestReader, ROOT_OFFSETS, Root, StoreError};
+
+use crate::checkpoint::Recovery;
+use crate::format::{MAX_DRIVES, Plan, plan};
+use crate::label::{FORMAT_VERSION, LABEL_AREA, LABEL_OFFSETS};
+use crate::node::Node;
+use crate::{Action, Config};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum OpenError {
+    #[error(
+        "A node can have from 1 to {MAX_DRIVES} drives, and this one has {0}. Change the drive selectors."
+    )]
+    DriveCount(usize),
+    #[error("The node has no capacity drive. Select at least one.")]
+    NoCapacityDrive,
+    #[error("{path} has {size} bytes, and a drive must have from {least} to {most}. Select another drive.")]
+    BadSize { path: String, size: u64, least: u64, most: u64 },
+    #[error("{path} is not known to be blank, so it was not formatted. Wipe it, or select another drive.")]
+    NotBlank { path: String },
+    #[error("{path} cannot be read. Check the drive.")]
+    Unreadable { path: String },
+    #[error("{path} has a damaged Orlop label. Check the drive; nothing was changed.")]
+    DamagedLabel { path: String },
+    #[error(
+        "{path} has drive format {version}, and this engine knows {FORMAT_VERSION}. Run the Orlop that wrote it."
+    )]
+    OtherFormat { path: String, version: u32 },
+    #[error("{path} holds data of Orlop cluster {cluster}. Wipe it, or select another drive.")]
+    OtherCluster { path: String, cluster: String },
+    #[error("{path} holds data of node {node:?}. Put it back in that node, or select another drive.")]
+    OtherNode { path: String, node: String },
+    #[error("{first} and {second} are not two drives of one store. Remove the one that does not belong.")]
+    Mixed { first: String, second: String },
+    #[error(
+        "The node's store has {needed} drives, and only {found} of them were found. Bring the others back."
+    )]
+    MissingDrives { found: usize, needed: u32 },
+    #[error("{path} has shrunk below the {needed} bytes that it was formatted with. Restore its size.")]
+    Shrunk { path: String, needed: u64 },
+    #[error(
+        "The store does not open, because no drive has a whole checkpoint. Nothing was changed; check the drives."
+    )]
+    NoRoot,
+    #[error("The store does not open, because {0}. Nothing was changed; check the drives.")]
+    Damaged(String),
+}
+
+macro_rules! damage_from {
+    ($($error:ty),*) => {$(
+        impl From<$error> for OpenError {
+            fn from(error: $error) -> Self {
+                OpenError::Damaged(error.to_string())
+            }
+        }
+    )*};
+}
+damage_from!(StoreError, Malformed, orlop_log::ReplayError, orlop_replication::ReplayError);
+
+enum Step {
+    Labels,
+    /// Empty roots go first, so that a labelled drive without a root is damage and never looks new.
+    FormatRoots(Plan),
+    FormatLabels(Plan),
+    Manifest(Plan, ManifestReader),
+    Segments(Box<Recovery>, Replay),
+    Log(Box<Recovery>, Replay),
+    /// A new store's first checkpoint.
+    Sealing(Box<Node>),
+    /// Stands in while a step runs.
+    Moving,
+}
+
+pub(crate) struct Opener {
+    step: Step,
+    ready: Vec<DriveIo>,
+    in_flight: usize,
+    /// The opener's own reads that have ended, by their tag.
+    read: Vec<(u64, Option<IoBuf>)>,
+}
+
+impl Opener {
+    pub fn new(config: &Config) -> Result<Self, OpenError> {
+        let count = config.drives.len();
+        if !(1..=MAX_DRIVES).contains(&count) {
+            return Err(OpenError::DriveCount(count));
+        }
+        let ready =
+            (0..count).map(|n| DriveIo::read(Owner::Opener.tag(n as u64), Place::new(n, 0), LABEL_AREA));
+        Ok(Opener { step: Step::Labels, ready: ready.collect(), in_flight: 0, read: Vec::new() })
+    }
+
+    pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
+        match &mut self.step {
+            Step::Sealing(node) => return node.drive_done(io, ok),
+            Step::Segments(recovery, _) => recovery.store.drive_done(io, ok),
+            _ => self.read.push((io.tag, io.into_data(ok))),
+        }
+        self.in_flight -= 1;
+    }
+
+    /// Each step starts when the requests of the one before have all ended.
+    pub fn poll(
+        &mut self,
+        config: &Config,
+        order: &mut Vec<usize>,
+        out: &mut Vec<Action>,
+    ) -> Result<Option<Box<Node>>, OpenError> {
+        while self.in_flight == 0 && self.ready.is_empty() {
+            self.step = match std::mem::replace(&mut self.step, Step::Moving) {
+                Step::Sealing(node) if node.local.store.generation() > 0 => return Ok(Some(node)),
+                Step::Sealing(mut node) => {
+                    while node.poll(out)? {}
+                    if node.local.store.generation() > 0 {
+                        return Ok(Some(node));
+                    }
+                    self.step = Step::Sealing(node);
+                    return Ok(None);
+                }
+                step => self.advance(step, config, order)?,
+            };
+        }
+        self.in_flight += self.ready.len();
+        out.extend(self.ready.drain(..).map(Action::Drive));
+        Ok(None)
+    }
+
+    fn advance(&mut self, step: Step, config: &Config, order: &mut Vec<usize>) -> Result<Step, OpenError> {
+        let mut read = std::mem::take(&mut self.read);
+        Ok(match step {
+            Step::Labels => {
+                read.sort_by_key(|(tag, _)| *tag);
+                let areas = read.iter().zip(&config.drives).map(|((_, area), drive)| {
+                    area.as_deref().ok_or_else(|| OpenError::Unreadable { path: drive.path.clone() })
+                });
+                let plan = plan(config, &areas.collect::<Result<Vec<_>, _>>()?)?;
+                order.clone_from(&plan.order);
+                if plan.root.is_some() {
+                    return self.read_manifest(plan, config);
+                }
+                // An earlier attempt's labels go before its roots do, since they have another salt.
+                self.write_each(&plan, &LABEL_OFFSETS, |_| IoBuf::zeroed(orlop_base::PAGE));
+                Step::FormatRoots(plan)
+            }
+            Step::FormatRoots(plan) => {
+                self.write_each(&plan, &ROOT_OFFSETS.map(|at| at as usize), |label| {
+                    Root::default().to_page(label.salt)
+                });
+                Step::FormatLabels(plan)
+            }
+            Step::FormatLabels(plan) => {
+                self.write_each(&plan, &LABEL_OFFSETS, |label| label.to_page());
+                let reader = ManifestReader::new(plan.geometry(config), Root::default())?;
+                Step::Manifest(plan, reader)
+            }
+            Step::Manifest(plan, mut reader) => {
+                if plan.root.is_some() {
+                    reader.feed(read.pop().and_then(|(_, bytes)| bytes).as_deref())?;
+                }
+                if let Some(io) = reader.next_read() {
+                    self.ready.push(io);
+                    return Ok(Step::Manifest(plan, reader));
+                }
+                let (store, saved) = reader.into_store(config.tuning.store)?;
+                let me = StoreId(plan.labels[0].store);
+                let recovery = Recovery::new(me, store, &saved, plan.log_layout(), config.tuning)?;
+                let replay = Replay::new(plan.log_layout(), recovery.backlog.replay_from);
+                Step::Segments(recovery, replay)
+            }
+            Step::Segments(mut recovery, replay) => {
+                let loaded = recovery.store.load_segments()?;
+                // Reads ahead must end too, while completions still go to the store.
+                recovery.store.drain_io(|io| self.ready.push(io));
+                if !loaded || !self.ready.is_empty() {
+                    return Ok(Step::Segments(recovery, replay));
+                }
+                self.ready.extend(replay.next_read());
+                Step::Log(recovery, replay)
+            }
+            Step::Log(mut recovery, mut replay) => {
+                let bytes = read.pop().and_then(|(_, bytes)| bytes);
+                let mut entries = Vec::new();
+                replay.feed(
+                    &bytes.ok_or(OpenError::Damaged("the write log cannot be read".into()))?,
+                    &mut entries,
+                )?;
+                entries.into_iter().try_for_each(|(entry, spot)| recovery.replay(entry, spot))?;
+                if let Some(io) = replay.next_read() {
+                    self.ready.push(io);
+                    return Ok(Step::Log(recovery, replay));
+                }
+                Step::Sealing(Box::new(recovery.finish(replay.end(), checksum(config.seed, b"boot"))?))
+            }
+            Step::Sealing(_) | Step::Moving => unreachable!("poll deals with these"),
+        })
+    }
+
+    fn read_manifest(&mut self, plan: Plan, config: &Config) -> Result<Step, OpenError> {
+        let reader = ManifestReader::new(plan.geometry(config), plan.root.clone().unwrap_or_default())?;
+        self.ready.push(reader.next_read().ok_or(StoreError::DamagedMetadata)?);
+        Ok(Step::Manifest(plan, reader))
+    }
+
+    fn write_each(&mut self, plan: &Plan, offsets: &[usize], page: impl Fn(&crate::label::Label) -> IoBuf) {
+        for (drive, label) in plan.labels.iter().enumerate() {
+            let page = Rc::new(page(label));
+            let write = |&at: &usize| {
+                DriveIo::write(Owner::Opener.tag(0), Place::new(drive, at as u64), page.clone(), true)
+            };
+            self.ready.extend(offsets.iter().map(write));
+        }
+    }
+}

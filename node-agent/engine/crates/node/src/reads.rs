@@ -1,0 +1,70 @@
+//! Reads that this node's copy answers, while they wait for its drives.
+
+use orlop_base::{BLOCK, HashMap, Miss, Refusal, Request, Waiter};
+use orlop_replication::{Host, Origin};
+use orlop_store::Mapping;
+
+use crate::local::Local;
+
+struct Read {
+    origin: Origin,
+    request: Request,
+    /// Whole blocks.
+    data: Vec<u8>,
+    missing: Vec<(u64, Option<Mapping>)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Reads {
+    waiting: HashMap<u64, Read>,
+    next: u64,
+}
+
+impl Reads {
+    pub fn start(&mut self, origin: Origin, request: Request, local: &mut Local) {
+        let blocks = request.blocks();
+        let data = vec![0; (blocks.end - blocks.start) as usize * BLOCK];
+        self.next += 1;
+        let read = Read { origin, request, data, missing: Vec::new() };
+        self.attempt(self.next, read, blocks.map(|block| (block, None)), local);
+    }
+
+    pub fn resume(&mut self, number: u64, local: &mut Local) {
+        // It is gone if another of its blocks was damaged.
+        let Some(mut read) = self.waiting.remove(&number) else { return };
+        // The volume may have been deleted meanwhile, and would read as zeros.
+        if let Err(refusal) = local.admit(&read.request) {
+            return local.reply(read.origin, Err(refusal));
+        }
+        let missing = std::mem::take(&mut read.missing);
+        self.attempt(number, read, missing.into_iter(), local);
+    }
+
+    fn attempt(
+        &mut self,
+        number: u64,
+        mut read: Read,
+        blocks: impl Iterator<Item = (u64, Option<Mapping>)>,
+        local: &mut Local,
+    ) {
+        let Request { shard, volume, offset, len, .. } = read.request;
+        for (block, mut mapping) in blocks {
+            let out = &mut read.data[(block - offset / BLOCK as u64) as usize * BLOCK..][..BLOCK];
+            match local.read_block((shard, volume, block), &mut mapping, out, Waiter::Read(number)) {
+                Ok(()) => {}
+                Err(Miss::Damaged) => {
+                    local.damaged_blocks += 1;
+                    return local.reply(read.origin, Err(Refusal::Damaged));
+                }
+                Err(_) => read.missing.push((block, mapping)),
+            }
+        }
+        if !read.missing.is_empty() {
+            self.waiting.insert(number, read);
+            return;
+        }
+        read.data.drain(..offset as usize % BLOCK);
+        read.data.truncate(len as usize);
+        local.reply(read.origin, Ok(read.data));
+    }
+}

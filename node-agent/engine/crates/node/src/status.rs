@@ -1,0 +1,114 @@
+//! What the engine reports to its agent.
+
+use orlop_base::{BLOCK, HashMap, HashSet, StoreId, VolumeId};
+
+use crate::catalog::Catalog;
+use crate::node::Node;
+use crate::{Engine, Stage, pb};
+
+/// For each volume, its revision and where the log was when that took effect.
+///
+/// A fence holds here once every record from before then has been committed or dropped.
+#[derive(Default)]
+pub(crate) struct Fences(HashMap<VolumeId, (u64, u64)>);
+
+impl Fences {
+    pub fn adopt(&mut self, catalog: &Catalog, log_head: u64) {
+        let fences = catalog.stored.volumes.iter().map(|volume| {
+            let known = self.0.get(&VolumeId(volume.id)).filter(|(revision, _)| *revision == volume.revision);
+            (VolumeId(volume.id), known.copied().unwrap_or((volume.revision, log_head)))
+        });
+        self.0 = fences.collect();
+    }
+}
+
+/// Counts of rare events since the start, by which tests prove that each has run.
+pub type Stats = [(&'static str, u64); 9];
+
+impl Node {
+    fn volumes(&self) -> Vec<pb::VolumeStatus> {
+        let unfenced: HashSet<VolumeId> = (self.replicator.uncommitted())
+            .map(|logged| (logged.record.head.volume, logged.spot.position))
+            .filter(|(volume, position)| self.fences.0.get(volume).is_some_and(|(_, head)| position <= head))
+            .map(|(volume, _)| volume)
+            .collect();
+        let status = |volume: &pb::Volume| {
+            let id = VolumeId(volume.id);
+            let mapped = self.local.store.mapped_blocks(id);
+            pb::VolumeStatus {
+                id: volume.id,
+                revision: volume.revision,
+                fenced_revision: if unfenced.contains(&id) { 0 } else { volume.revision },
+                mapped_bytes: mapped * BLOCK as u64,
+                purged: volume.deleted && mapped == 0,
+                refused_writes: self.refused_writes.get(&id).copied().unwrap_or(0),
+            }
+        };
+        self.local.catalog.stored.volumes.iter().map(status).collect()
+    }
+
+    fn fill_status(&self, status: &mut pb::Status) {
+        let (store, catalog, links) = (&self.local.store, &self.local.catalog.stored, &self.local.links);
+        status.pool = Some(pb::PoolStatus {
+            capacity_bytes: store.capacity_bytes(),
+            available_bytes: store.room().max(0) as u64,
+            stored_bytes: store.stored_bytes(),
+            metadata_bytes: store.metadata_bytes(),
+            full: self.replicator.is_full(),
+            damaged_blocks: self.local.damaged_blocks,
+        });
+        status.maps.extend(catalog.maps.iter().map(|map| {
+            let orlop_replication::Counts { led, writable, diverged } = self.replicator.counts(map.id as u16);
+            pb::MapStatus { id: map.id, version: map.version, led, writable, diverged }
+        }));
+        status.peers.extend(catalog.peers.iter().filter(|peer| peer.store != links.me.0).map(|peer| {
+            pb::PeerStatus {
+                store: peer.store,
+                linked: links.session(StoreId(peer.store)).is_some(),
+                error: String::new(),
+            }
+        }));
+        status.volumes = self.volumes();
+        let uncommitted: u64 = self.replicator.uncommitted().map(|logged| logged.record.cost.flow).sum();
+        status.backlog_bytes = self.local.backlog.cost.flow + uncommitted;
+    }
+}
+
+impl Engine {
+    pub fn status(&self) -> pb::Status {
+        let drives = self.config.drives.iter().enumerate().map(|(index, drive)| pb::DriveStatus {
+            path: drive.path.clone(),
+            role: drive.role.into(),
+            in_use: self.store.is_some() && self.order.contains(&index),
+            size_bytes: drive.size,
+        });
+        let mut status = pb::Status {
+            state: self.state().into(),
+            cluster: self.config.cluster.clone(),
+            store: self.store.map_or(0, |store| store.0),
+            drives: drives.collect(),
+            ..Default::default()
+        };
+        match &self.stage {
+            Stage::Opening(_) => {}
+            Stage::Serving(node) => node.fill_status(&mut status),
+            Stage::Failed(error) => status.error.clone_from(error),
+        }
+        status
+    }
+
+    pub fn stats(&self) -> Option<Stats> {
+        let Node { local, replicator, checkpoints, .. } = self.node()?;
+        Some([
+            ("records dropped in a takeover", replicator.stats.dropped_records),
+            ("records sent again in a takeover", replicator.stats.resent_records),
+            ("partial blocks merged", replicator.stats.merged_blocks),
+            ("records carried by a checkpoint", checkpoints.carried_records),
+            ("blocks read back from the log", local.backlog.read_back),
+            ("segments cleaned", local.store.stats.cleaned_segments),
+            ("blocks swept from damaged segments", local.store.stats.swept_blocks),
+            ("runs merged", local.store.stats.merges),
+            ("duplicates shared", local.store.stats.duplicates),
+        ])
+    }
+}

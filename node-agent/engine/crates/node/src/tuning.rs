@@ -1,0 +1,45 @@
+use orlop_base::MAX_PIECE;
+pub use orlop_store::Budget;
+
+/// Every size that bounds an engine. The simulator shrinks them, so that short runs reach each bound.
+#[derive(Debug, Clone, Copy)]
+pub struct Tuning {
+    pub store: Budget,
+    /// Payloads past this are destaged from the log's drive, not from RAM.
+    pub backlog_ram: usize,
+    /// Blocks and records that may wait for destage.
+    pub backlog_entries: usize,
+    /// Bytes of records that may be uncommitted.
+    pub uncommitted: usize,
+    pub gateway_window: usize,
+    /// Must be the same on every node.
+    pub piece: usize,
+    /// The rest is used when drives are formatted, and is read from their labels afterwards.
+    pub max_batch: usize,
+    pub least_segment: usize,
+    pub least_drive: u64,
+}
+
+impl Tuning {
+    /// The shares leave about a fifth of the heap for buffers in flight and the allocator's waste.
+    pub fn for_memory(heap_bytes: usize) -> Self {
+        let percent = |share: usize| heap_bytes / 100 * share;
+        Tuning {
+            store: Budget {
+                block_cache: percent(25),
+                page_cache: percent(10),
+                index: percent(10),
+                // Twice over during a checkpoint, at about 80 bytes each.
+                changes: percent(6) / 160,
+            },
+            backlog_ram: percent(12),
+            backlog_entries: percent(8) / 200,
+            uncommitted: percent(3),
+            gateway_window: percent(1),
+            piece: MAX_PIECE,
+            max_batch: 1 << 20,
+            least_segment: 256 << 10,
+            least_drive: 128 << 20,
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Copies grant log and pool space to primaries ahead of time.
+//!
+//! A write is sent only when every copy has granted its cost, so none is logged by one copy and
+//! refused by another. Grants come back as destage goes, which slows writers to its pace.
+
+use orlop_base::{Cost, Grant, Level, Message, StoreId};
+
+use crate::{Host, Replicator};
+
+/// Both directions of one link, or of this store with itself.
+#[derive(Default)]
+pub(crate) struct Account {
+    pub linked: bool,
+    /// The other store leads a shard that has a copy here.
+    pub is_primary: bool,
+    given: Grant,
+    pub received: Cost,
+    /// The other store's records that are uncommitted here. Only this outlasts the link.
+    pub held: Cost,
+    taken: Grant,
+    pub spent: Cost,
+}
+
+fn left(total: Cost, used: Cost) -> Cost {
+    Cost { flow: total.flow.saturating_sub(used.flow), space: total.space.saturating_sub(used.space) }
+}
+
+impl Account {
+    pub fn linked() -> Self {
+        Account { linked: true, ..Account::default() }
+    }
+
+    pub fn reset(&mut self, linked: bool) {
+        *self = Account { linked, is_primary: self.is_primary, held: self.held, ..Account::default() };
+    }
+
+    fn unspent(&self) -> Cost {
+        left(self.given.total, self.received)
+    }
+}
+
+/// What a node has to give, before grants and uncommitted records are taken off.
+#[derive(Debug, Clone, Copy)]
+pub struct Supply {
+    pub flow: i64,
+    pub space: i64,
+    /// The most that one primary may have granted or uncommitted. At least twice `most`.
+    pub share: u64,
+    /// The cost of the largest write.
+    pub most: u64,
+    /// Nothing that is under way would free space.
+    pub settled: bool,
+    /// The reserve for trims is gone too.
+    pub exhausted: bool,
+}
+
+impl Supply {
+    /// How much of `wanted` to add to `unspent`. Small amounts are not worth a message, unless writes wait.
+    fn top_up(&self, unspent: u64, wanted: u64, room: &mut i64) -> u64 {
+        let amount = wanted.min(u64::try_from(*room).unwrap_or(0));
+        let unblocks = unspent < self.most && unspent + amount >= self.most;
+        let amount = if amount >= self.share / 4 || unblocks { amount } else { 0 };
+        *room -= amount as i64;
+        amount
+    }
+}
+
+pub(crate) enum Verdict {
+    Go,
+    Wait,
+    Full,
+}
+
+impl Replicator {
+    /// How many stores lead shards that have a copy here.
+    pub fn primaries(&self) -> usize {
+        self.accounts.values().filter(|account| account.is_primary).count()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.accounts.values().any(|account| account.given.level != Level::Open)
+    }
+
+    pub fn grant(&mut self, supply: Supply, host: &mut impl Host) {
+        let (mut flow, mut space, mut settled) = (supply.flow, supply.space, supply.settled);
+        for account in self.accounts.values() {
+            let owed = account.unspent() + account.held;
+            flow -= owed.flow as i64;
+            space -= owed.space as i64;
+            settled &= account.held.flow == 0;
+        }
+        // Near the end, no primary gets so much that it strands the last space.
+        let space_share =
+            supply.share.min((space.max(0) as u64 / self.accounts.len() as u64).max(supply.most));
+        for (&store, account) in
+            self.accounts.iter_mut().filter(|(_, account)| account.linked && account.is_primary)
+        {
+            let mut unspent = account.unspent();
+            let more = Cost {
+                flow: supply.top_up(
+                    unspent.flow,
+                    supply.share.saturating_sub(unspent.flow + account.held.flow),
+                    &mut flow,
+                ),
+                space: supply.top_up(unspent.space, space_share.saturating_sub(unspent.space), &mut space),
+            };
+            unspent += more;
+            let level = if unspent.space >= supply.most || !settled {
+                Level::Open
+            } else if supply.exhausted {
+                Level::Exhausted
+            } else {
+                Level::Full
+            };
+            if more != Cost::default() || level != account.given.level {
+                account.given = Grant { total: account.received + unspent, level };
+                host.send(store, Message::Grant(account.given));
+            }
+        }
+    }
+
+    pub(crate) fn on_grant(&mut self, from: StoreId, grant: Grant, host: &mut impl Host) {
+        self.account(from).taken = grant;
+        for shard in std::mem::take(&mut self.starved) {
+            self.lead(shard).starved = false;
+            self.pump(shard, host);
+        }
+    }
+
+    /// Whether every copy of the shard can take `cost`. A trim may overdraw a pool that is merely full.
+    pub(crate) fn afford(&self, shard: usize, cost: Cost, is_trim: bool) -> Verdict {
+        let mut verdict = Verdict::Go;
+        for account in self.shards[shard].members.copies.iter().map(|store| &self.accounts[store]) {
+            let left = left(account.taken.total, account.spent);
+            match (cost.space > left.space).then_some(account.taken.level) {
+                Some(Level::Exhausted) => return Verdict::Full,
+                Some(Level::Full) if !is_trim => return Verdict::Full,
+                Some(Level::Open) => verdict = Verdict::Wait,
+                _ if cost.flow > left.flow => verdict = Verdict::Wait,
+                _ => {}
+            }
+        }
+        verdict
+    }
+}

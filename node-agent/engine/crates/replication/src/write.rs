@@ -1,0 +1,175 @@
+//! A primary turns a shard's writes into records, in the order in which they came.
+
+use std::ops::Range;
+
+use orlop_base::{
+    BLOCK, Codec, Cost, Head, Kind, Message, Miss, Op, Record, Refusal, Request, ShardId, Version, VolumeId,
+    is_zero,
+};
+use orlop_log::Entry;
+
+use crate::copy::MAX_PENDING;
+use crate::credit::Verdict;
+use crate::{Host, Lead, Logged, Origin, Phase, Replicator};
+
+enum Stop {
+    Later,
+    Refused(Refusal),
+}
+
+impl From<Miss> for Stop {
+    fn from(miss: Miss) -> Self {
+        if miss == Miss::Damaged { Stop::Refused(Refusal::Damaged) } else { Stop::Later }
+    }
+}
+
+/// The blocks that a request covers only in part.
+fn partial_blocks(request: &Request) -> impl Iterator<Item = u64> {
+    let Range { start: first, end } = request.blocks();
+    let cut = |byte: u64| !byte.is_multiple_of(BLOCK as u64);
+    let head = cut(request.offset).then_some(first);
+    let tail = cut(request.offset + request.len).then_some(end - 1);
+    head.into_iter().chain(tail.filter(|_| tail != head))
+}
+
+impl Replicator {
+    pub(crate) fn lead(&mut self, shard: usize) -> &mut Lead {
+        self.shards[shard].lead.as_mut().expect("the shard is led here")
+    }
+
+    /// The request's attachment must be in the host's catalog, or fenced by it.
+    pub fn write(&mut self, origin: Origin, request: Request, host: &mut impl Host) {
+        let Some(&shard) = self.index.get(&request.shard).filter(|&&shard| self.shards[shard].lead.is_some())
+        else {
+            return host.reply(origin, Err(Refusal::Invalid));
+        };
+        self.lead(shard).queue.push_back((origin, request));
+        self.pump(shard, host);
+    }
+
+    pub fn resume(&mut self, shard: ShardId, host: &mut impl Host) {
+        self.pump(self.index[&shard], host);
+    }
+
+    /// Refuses waiting writes that the host no longer admits, even where the shard cannot go on.
+    pub fn fence(&mut self, host: &mut impl Host) {
+        for lead in self.shards.iter_mut().filter_map(|shard| shard.lead.as_mut()) {
+            lead.queue.retain(|(origin, request)| {
+                host.admit(request).inspect_err(|refusal| host.reply(*origin, Err(*refusal))).is_ok()
+            });
+        }
+    }
+
+    pub(crate) fn pump(&mut self, shard: usize, host: &mut impl Host) {
+        while self.lead(shard).phase == Phase::Active
+            && !self.lead(shard).starved
+            && self.shards[shard].copy.pending.len() < MAX_PENDING
+            && let Some((origin, request)) = self.lead(shard).queue.pop_front()
+        {
+            match self.prepare(shard, &request, host) {
+                Ok(record) => self.issue(shard, record, origin, host),
+                Err(Stop::Refused(refusal)) => host.reply(origin, Err(refusal)),
+                Err(Stop::Later) => return self.lead(shard).queue.push_front((origin, request)),
+            }
+        }
+    }
+
+    fn prepare(&mut self, shard: usize, request: &Request, host: &mut impl Host) -> Result<Record, Stop> {
+        let codec = host.admit(request).map_err(Stop::Refused)?;
+        let (blocks, partial) = (request.blocks(), partial_blocks(request).count() as u64);
+        let count = blocks.end - blocks.start;
+        let cost = match &request.op {
+            Op::Trim => Cost::TRIM,
+            Op::Write(data) if !is_zero(data) => Cost::at_most(count, count),
+            _ => Cost::at_most(count, partial),
+        };
+        match self.afford(shard, cost, request.op == Op::Zero) {
+            Verdict::Go => {}
+            Verdict::Full => return Err(Stop::Refused(Refusal::Full)),
+            Verdict::Wait => {
+                self.lead(shard).starved = true;
+                self.starved.push_back(shard);
+                return Err(Stop::Later);
+            }
+        }
+        let copy = &self.shards[shard].copy;
+        let head = Head {
+            kind: if request.op == Op::Trim { Kind::Trim } else { Kind::Write },
+            shard: request.shard,
+            version: Version { ballot: copy.promised, seq: copy.last() + 1 },
+            volume: request.volume,
+            first: blocks.start,
+            count,
+        };
+        Ok(match &request.op {
+            Op::Trim => self.builder.build(head, Codec::Zero, &[]),
+            Op::Write(data) if partial == 0 => self.builder.build(head, codec, data),
+            _ => {
+                let data = self.merge(shard, request, host)?;
+                self.stats.merged_blocks += partial;
+                self.builder.build(head, codec, &data)
+            }
+        })
+    }
+
+    /// Fills a request out to whole blocks. The shard issues nothing else meanwhile, so they cannot change.
+    fn merge(&mut self, shard: usize, request: &Request, host: &mut impl Host) -> Result<Vec<u8>, Miss> {
+        let blocks = request.blocks();
+        let mut data = vec![0; (blocks.end - blocks.start) as usize * BLOCK];
+        for block in partial_blocks(request) {
+            let out = &mut data[(block - blocks.start) as usize * BLOCK..][..BLOCK];
+            self.read_latest(shard, request.volume, block, out, host)?;
+        }
+        let part = &mut data[request.offset as usize % BLOCK..][..request.len as usize];
+        match &request.op {
+            Op::Write(bytes) => part.copy_from_slice(bytes),
+            _ => part.fill(0),
+        }
+        Ok(data)
+    }
+
+    /// Reads a block into a zeroed buffer as it will be once every record so far has committed.
+    fn read_latest(
+        &mut self,
+        shard: usize,
+        volume: VolumeId,
+        block: u64,
+        out: &mut [u8],
+        host: &mut impl Host,
+    ) -> Result<(), Miss> {
+        let shard = &self.shards[shard];
+        let mut records = shard.copy.pending.iter().rev().map(|pending| &pending.logged.record);
+        let Some(record) = records.find(|record| record.head.touches(volume, &(block..block + 1))) else {
+            return host.read_committed(shard.id, volume, block, out);
+        };
+        // A trim lists no blocks.
+        let Some((info, payload)) = record.blocks().nth((block - record.head.first) as usize) else {
+            return Ok(());
+        };
+        self.builder.coder.decode(info, &record.bytes()[payload], out).map_err(|_| Miss::Damaged)
+    }
+
+    fn issue(&mut self, shard: usize, record: Record, origin: Origin, host: &mut impl Host) {
+        let ballot = record.head.version.ballot;
+        for &store in &self.shards[shard].members.copies {
+            self.accounts.get_mut(&store).expect("every copy has an account").spent += record.cost;
+            if store != self.me {
+                host.send(store, Message::Append { ballot, record: record.clone() });
+            }
+        }
+        self.account(self.me).received += record.cost;
+        self.log_record(shard, record, Some(origin), host);
+    }
+
+    pub(crate) fn log_record(
+        &mut self,
+        shard: usize,
+        record: Record,
+        origin: Option<Origin>,
+        host: &mut impl Host,
+    ) {
+        let spot = host.log().append(Entry::Record(record.clone()));
+        self.unsynced.push_back((spot.position, shard));
+        self.push(shard, Logged { record, spot }, origin);
+    }
+}

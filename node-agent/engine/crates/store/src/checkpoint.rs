@@ -1,0 +1,156 @@
+//! Makes the store's state at one instant durable, while changes go on.
+//!
+//! The order is: data and the run of changes, the manifest, a flush, and last the roots. Only then
+//! are the segments reused that the previous checkpoint needed.
+
+use std::rc::Rc;
+
+use orlop_base::{IoBuf, PAGE, Place, checksum};
+use prost::Message;
+
+use crate::page::{DELETED, Key};
+use crate::root::{Manifest, ROOT_OFFSETS, Root};
+use crate::run::RunBuilder;
+use crate::tables::{SEGMENTS, key};
+use crate::{Store, StoreError};
+
+const ROWS_IN_A_STEP: usize = 1024;
+const MAX_WRITE: usize = 1 << 20;
+
+pub(crate) struct Checkpoint {
+    manifest: Manifest,
+    run: RunBuilder,
+    root: Root,
+    frees: Vec<Place>,
+    phase: Phase,
+    /// The phase starts when the drives have finished these requests.
+    after: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Run(Key),
+    Manifest,
+    Flush,
+    Roots,
+    Release,
+}
+
+impl Store {
+    pub fn is_checkpointing(&self) -> bool {
+        self.checkpoint.is_some()
+    }
+
+    /// Rises by one as each checkpoint becomes durable.
+    pub fn generation(&self) -> u64 {
+        self.root.generation
+    }
+
+    pub fn begin_checkpoint(&mut self, host: Vec<u8>) {
+        assert!(self.checkpoint.is_none());
+        let pool = &mut self.pool;
+        self.fresh.seal(&mut pool.segments, &mut pool.writer);
+        self.moved.seal(&mut pool.segments, &mut pool.writer);
+        for (at, live) in pool.segments.take_changed() {
+            self.tree.set(key(SEGMENTS, at.0), if live == 0 { DELETED } else { [live.into(), 0, 0] });
+        }
+        self.tree.frozen = std::mem::take(&mut self.tree.changes);
+        self.root.places().for_each(|at| pool.segments.give_up(at));
+        self.checkpoint = Some(Checkpoint {
+            manifest: Manifest {
+                next_block: self.next_block,
+                stored_blocks: self.stored_blocks,
+                mapped: self.mapped.iter().map(|(volume, blocks)| (volume.0, *blocks)).collect(),
+                host,
+                ..Manifest::default()
+            },
+            run: RunBuilder::new(self.tree.new_run_id(), pool),
+            root: Root { generation: self.root.generation + 1, ..Root::default() },
+            frees: pool.segments.take_given_up(),
+            phase: Phase::Run(0),
+            after: 0,
+        });
+    }
+
+    pub(crate) fn advance_checkpoint(&mut self) -> Result<bool, StoreError> {
+        let writer = &self.pool.writer;
+        let ready = |job: &mut Checkpoint| writer.has_finished(job.after) && !writer.is_busy();
+        let Some(mut job) = self.checkpoint.take_if(ready) else { return Ok(false) };
+        job.phase = match job.phase {
+            Phase::Run(from) => self.write_run(&mut job.run, from)?,
+            Phase::Manifest => {
+                self.write_manifest(&mut job)?;
+                Phase::Flush
+            }
+            Phase::Flush => {
+                self.pool.segments.geometry.capacity_drives().for_each(|drive| self.pool.writer.flush(drive));
+                Phase::Roots
+            }
+            Phase::Roots => {
+                self.write_roots(&job.root)?;
+                Phase::Release
+            }
+            Phase::Release => {
+                job.frees.into_iter().for_each(|at| self.pool.segments.release(at));
+                self.root = job.root;
+                self.runs_changed = true;
+                return Ok(true);
+            }
+        };
+        if !matches!(job.phase, Phase::Run(_)) {
+            job.after = self.pool.writer.mark();
+        }
+        self.checkpoint = Some(job);
+        Ok(true)
+    }
+
+    fn write_run(&mut self, run: &mut RunBuilder, from: Key) -> Result<Phase, StoreError> {
+        let mut rows = self.tree.frozen.range(from..).map(|(key, value)| (*key, *value));
+        for row in rows.by_ref().take(ROWS_IN_A_STEP) {
+            run.push(&row, &mut self.pool).map_err(|_| StoreError::NoRoom)?;
+        }
+        if let Some((next, _)) = rows.next() {
+            return Ok(Phase::Run(next));
+        }
+        run.finish(&mut self.pool).map_err(|_| StoreError::NoRoom)?;
+        Ok(Phase::Manifest)
+    }
+
+    fn write_manifest(&mut self, job: &mut Checkpoint) -> Result<(), StoreError> {
+        self.tree.frozen.clear();
+        if job.run.run.rows > 0 {
+            self.tree.runs.insert(0, job.run.run.clone());
+        }
+        // Merges since the freeze changed which runs hold the rows, but not the rows.
+        job.manifest.runs = self.tree.runs.clone();
+        job.manifest.next_run = self.tree.next_run;
+        let bytes = std::mem::take(&mut job.manifest).encode_to_vec();
+        job.root.manifest_len = bytes.len() as u64;
+        job.root.manifest_sum = checksum(0, &bytes);
+        for part in bytes.chunks(self.pool.segments.size()) {
+            let places = self.pool.segments.allocate_mirrored().ok_or(StoreError::NoRoom)?;
+            job.root.segments.push(places[0].0);
+            job.root.mirrors.extend(places.get(1).map(|at| at.0));
+            for (n, piece) in part.chunks(MAX_WRITE).enumerate() {
+                let buf = Rc::new(IoBuf::padded(piece));
+                places
+                    .iter()
+                    .for_each(|at| self.pool.writer.write(at.plus(n * MAX_WRITE), buf.clone(), false));
+            }
+        }
+        Ok(())
+    }
+
+    fn write_roots(&mut self, root: &Root) -> Result<(), StoreError> {
+        let geometry = &self.pool.segments.geometry;
+        let page = Rc::new(root.to_page(geometry.salt));
+        if page.len() > PAGE {
+            return Err(StoreError::NoRoom);
+        }
+        for drive in 0..geometry.drives.len() {
+            let at = Place::new(drive, ROOT_OFFSETS[root.generation as usize % 2]);
+            self.pool.writer.write(at, page.clone(), true);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,187 @@
+//! Frees segments by moving their live blocks. Only the block table changes: maps name blocks by id.
+
+use orlop_base::{BLOCK, DriveIo, IoBuf, Miss, Owner, PAGE, Place, Waiter};
+
+use crate::packer::{HEADER_BYTES, parse_header};
+use crate::page::Key;
+use crate::segments::State;
+use crate::tables::{BLOCKS, BlockRow, key};
+use crate::{Store, StoreError};
+
+const WINDOW_BYTES: usize = 1 << 20;
+const BLOCKS_IN_A_STEP: usize = 64;
+/// Victims are picked this many at a time, since picking reads the whole segment table.
+const VICTIMS: usize = 8;
+
+#[derive(Default)]
+pub(crate) struct Cleaner {
+    job: Option<(Place, Phase)>,
+    victims: Vec<Place>,
+    /// No segment was worth cleaning when this many bytes were live and segments free.
+    gave_up_at: Option<(u64, usize)>,
+    pub ready: Option<DriveIo>,
+}
+
+enum Phase {
+    /// The next header is at this offset of the segment.
+    Reading(usize),
+    Moving {
+        window: IoBuf,
+        base: usize,
+        next: usize,
+    },
+    /// Part of the segment is damaged, so the block table has to say what is left in it.
+    Sweeping(Key),
+}
+
+impl Cleaner {
+    pub fn is_active(&self) -> bool {
+        self.job.is_some()
+    }
+
+    pub fn done(&mut self, io: DriveIo, ok: bool) {
+        let Some((_, phase)) = &mut self.job else { unreachable!("a job waits for its read") };
+        let Phase::Reading(next) = *phase else { unreachable!("a job waits for its read") };
+        *phase = match io.into_data(ok) {
+            Some(window) => Phase::Moving { window, base: next / PAGE * PAGE, next },
+            None => Phase::Sweeping(key(BLOCKS, 0)),
+        };
+    }
+}
+
+/// The blocks whose headers and payloads are whole in `window`, from `at` on: id, payload offset and length.
+/// It yields an id of 0 for the end of a chunk.
+fn entries(window: &[u8], mut at: usize) -> impl Iterator<Item = (u64, usize, usize)> {
+    std::iter::from_fn(move || {
+        let (id, len) = parse_header(window.get(at..)?.first_chunk()?);
+        let start = at + HEADER_BYTES;
+        at = if id == 0 || len > BLOCK { start.next_multiple_of(PAGE) } else { start + len };
+        (at <= window.len()).then_some((if len > BLOCK { 0 } else { id }, start, at - start))
+    })
+}
+
+impl Store {
+    pub(crate) fn clean(&mut self) -> Result<bool, StoreError> {
+        if self.is_waiting(Waiter::Cleaner) {
+            return Ok(false);
+        }
+        let Some((segment, mut phase)) = self.cleaner.job.take() else { return Ok(self.pick_victim()) };
+        let outcome = match &mut phase {
+            Phase::Reading(_) => Err(Miss::Wait),
+            _ if self.pool.segments.get(segment).live == 0 => {
+                self.pool.segments.give_up(segment);
+                self.stats.cleaned_segments += 1;
+                self.pick_victim();
+                return Ok(true);
+            }
+            Phase::Moving { window, base, next } => self.move_window(segment, window, *base, next),
+            Phase::Sweeping(from) => self.sweep(segment, from).map(|()| None),
+        };
+        let worked = outcome.is_ok();
+        match outcome {
+            Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
+            Ok(Some(next)) => phase = next,
+            _ => {}
+        }
+        self.cleaner.job = Some((segment, phase));
+        Ok(worked)
+    }
+
+    fn pick_victim(&mut self) -> bool {
+        let segments = &self.pool.segments;
+        let now = (segments.live_bytes, segments.free_count);
+        if segments.free_count + segments.soon_free >= self.destage_floor() + self.headroom()
+            || self.cleaner.gave_up_at == Some(now)
+        {
+            return false;
+        }
+        let limit = (self.usable_segment_bytes() - self.usable_segment_bytes() / 64) as u32;
+        let worth_it =
+            |at: &Place| segments.get(*at).state == State::Sealed && segments.get(*at).live < limit;
+        self.cleaner.victims.retain(worth_it);
+        if self.cleaner.victims.is_empty() {
+            self.cleaner.victims = segments.emptiest(VICTIMS, limit);
+        }
+        self.cleaner.gave_up_at = self.cleaner.victims.is_empty().then_some(now);
+        let written = |at: &mut Place| !self.pool.writer.is_writing_to(*at..at.plus(segments.size()));
+        let Some(victim) = self.cleaner.victims.pop_if(written) else { return false };
+        self.pool.segments.start_cleaning(victim);
+        self.cleaner.job = Some((victim, self.read_window(victim, 0)));
+        true
+    }
+
+    fn read_window(&mut self, segment: Place, next: usize) -> Phase {
+        let base = next / PAGE * PAGE;
+        let len = WINDOW_BYTES.min(self.pool.segments.size() - base);
+        self.cleaner.ready = Some(DriveIo::read(Owner::Cleaner.tag(0), segment.plus(base), len));
+        Phase::Reading(next)
+    }
+
+    /// Returns the next phase once the window is used up.
+    fn move_window(
+        &mut self,
+        segment: Place,
+        window: &[u8],
+        base: usize,
+        next: &mut usize,
+    ) -> Result<Option<Phase>, Miss> {
+        let mut count = 0;
+        for (id, start, len) in entries(window, *next - base).take(BLOCKS_IN_A_STEP) {
+            let row = if id == 0 { Ok(None) } else { self.block_row(id, Waiter::Cleaner) };
+            if row.is_err() {
+                let ahead = entries(window, start + len).take(BLOCKS_IN_A_STEP);
+                ahead.for_each(|(id, ..)| _ = self.block_row(id, Waiter::Cleaner));
+            }
+            let payload = &window[start..][..len];
+            if let Some(row) =
+                row?.filter(|row| row.at == segment.plus(base + start) && row.info.matches(payload))
+            {
+                self.move_block(id, row, payload)?;
+            }
+            *next = base + start + len;
+            count += 1;
+        }
+        Ok(if count == BLOCKS_IN_A_STEP || self.pool.segments.get(segment).live == 0 {
+            None
+        } else if base + window.len() < self.pool.segments.size() {
+            Some(self.read_window(segment, *next))
+        } else {
+            Some(Phase::Sweeping(key(BLOCKS, 0)))
+        })
+    }
+
+    fn sweep(&mut self, segment: Place, from: &mut Key) -> Result<(), Miss> {
+        let end = key(BLOCKS + 1, 0);
+        if *from >= end {
+            // The segment's live bytes disagree with the block table.
+            return Err(Miss::Damaged);
+        }
+        let slice = self.tree.scan(*from, end, &mut self.pool.reader, Waiter::Cleaner)?;
+        for (id, value) in slice.rows {
+            let (id, row) = (id as u64, BlockRow::parse(value)?);
+            if (segment..segment.plus(self.pool.segments.size())).contains(&row.at) {
+                match self.read_block(id, row, Waiter::Cleaner) {
+                    Ok(stored) => self.move_block(id, row, &stored.payload)?,
+                    // It goes on failing its checksum in its new place.
+                    Err(Miss::Damaged) => {
+                        self.move_block(id, row, &[0; BLOCK][..usize::from(row.info.len)])?
+                    }
+                    Err(miss) => return Err(miss),
+                }
+                self.stats.swept_blocks += 1;
+            }
+        }
+        *from = slice.next.unwrap_or(end);
+        Ok(())
+    }
+
+    fn move_block(&mut self, id: u64, row: BlockRow, payload: &[u8]) -> Result<(), Miss> {
+        self.check_room_for_rows()?;
+        let floor = self.cleaner_floor();
+        let at =
+            self.moved.append((id, row.info, payload), floor, &mut self.pool.segments, &mut self.pool.writer);
+        self.tree.set(key(BLOCKS, id), BlockRow { at: at.ok_or(Miss::Busy)?, ..row }.value());
+        self.pool.segments.add_live(row.at, -row.stored_bytes());
+        Ok(())
+    }
+}

@@ -1,0 +1,150 @@
+//! A node's deduplicated block store, on its capacity drives.
+//!
+//! - Nothing is overwritten in place but the two root pages.
+//! - Every pointer carries its target's checksum.
+//! - After a crash the store is exactly its last checkpoint. The write log has the rest.
+//! - A call that needs something from a drive starts the read and returns [`orlop_base::Miss::Wait`].
+#![forbid(unsafe_code)]
+
+mod blocks;
+mod checkpoint;
+mod cleaner;
+mod dedupe;
+mod load;
+mod merge;
+mod packer;
+mod page;
+mod reader;
+mod root;
+mod run;
+mod segments;
+mod space;
+mod tables;
+mod tree;
+mod writer;
+
+use orlop_base::{DriveIo, HashMap, Owner, VolumeId, Waiter};
+
+pub use blocks::Stored;
+pub use load::ManifestReader;
+pub use root::{ROOT_OFFSETS, Root, seal, unseal};
+pub use segments::{DriveGeometry, Geometry};
+pub use tables::Mapping;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error("the store's metadata is damaged on every drive that holds it")]
+    DamagedMetadata,
+    #[error("the capacity drives have no room for a checkpoint")]
+    NoRoom,
+}
+
+/// Bounds on the store's memory.
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    pub block_cache: usize,
+    pub page_cache: usize,
+    pub index: usize,
+    /// Rows that may change between two checkpoints.
+    pub changes: usize,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Stats {
+    pub cleaned_segments: u64,
+    pub swept_blocks: u64,
+    pub merges: u64,
+    pub duplicates: u64,
+}
+
+/// The drives, as the store's jobs share them.
+struct Pool {
+    segments: segments::Segments,
+    reader: reader::Reader,
+    writer: writer::Writer,
+}
+
+impl Pool {
+    fn retire(&mut self, run: &run::Run) {
+        run.places().for_each(|at| self.segments.give_up(at));
+        self.reader.forget_run(run.id, run.pages);
+    }
+}
+
+pub struct Store {
+    pool: Pool,
+    tree: tree::Tree,
+    index: dedupe::Index,
+    /// Packs what destage brings.
+    fresh: packer::Packer,
+    /// Packs what the cleaner moves.
+    moved: packer::Packer,
+    cleaner: cleaner::Cleaner,
+    merges: Vec<merge::Merge>,
+    /// Whether to look for a merge again.
+    runs_changed: bool,
+    checkpoint: Option<checkpoint::Checkpoint>,
+    /// Of the last durable checkpoint.
+    root: Root,
+    /// While opening, the rest of the segment table.
+    unloaded: Option<page::Key>,
+    next_block: u64,
+    stored_blocks: u64,
+    mapped: HashMap<VolumeId, u64>,
+    max_changes: usize,
+    total_segments: usize,
+    capacity_drives: usize,
+    checkpoint_segments: usize,
+    pub stats: Stats,
+}
+
+impl Store {
+    /// Does a slice of each background job, and returns whether any got on.
+    pub fn work(&mut self) -> Result<bool, StoreError> {
+        Ok(self.advance_checkpoint()? | self.merge()? | self.clean()? | self.warm_index()?)
+    }
+
+    pub fn tick(&mut self) {
+        self.pool.reader.forget_failures();
+    }
+
+    pub fn drain_io(&mut self, mut submit: impl FnMut(DriveIo)) {
+        std::iter::from_fn(|| self.pool.reader.poll()).for_each(&mut submit);
+        self.pool.writer.ready.drain(..).chain(self.cleaner.ready.take()).for_each(submit);
+    }
+
+    /// A failed write is the caller's to deal with: the store cannot go on after one.
+    pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
+        match Owner::of(io.tag) {
+            Owner::Reader => self.pool.reader.done(io, ok),
+            Owner::Cleaner => self.cleaner.done(io, ok),
+            _ => self.pool.writer.done(io.tag),
+        }
+    }
+
+    pub fn is_waiting(&self, waiter: Waiter) -> bool {
+        self.pool.reader.is_waiting(waiter)
+    }
+
+    /// A waiter whose reads have all ended.
+    pub fn next_woken(&mut self) -> Option<Waiter> {
+        self.pool.reader.woken.pop()
+    }
+
+    pub fn mapped_blocks(&self, volume: VolumeId) -> u64 {
+        self.mapped.get(&volume).copied().unwrap_or(0)
+    }
+
+    pub fn capacity_bytes(&self) -> u64 {
+        self.pool.segments.geometry.bytes()
+    }
+
+    /// Live block data with its headers.
+    pub fn stored_bytes(&self) -> u64 {
+        self.pool.segments.live_bytes
+    }
+
+    pub fn metadata_bytes(&self) -> u64 {
+        ((self.tree.segment_count() + self.root.places().count()) * self.pool.segments.size()) as u64
+    }
+}

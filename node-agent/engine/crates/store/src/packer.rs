@@ -1,0 +1,107 @@
+//! Packs blocks into segments, a chunk to a drive write.
+//!
+//! A segment is a stream of headers, each followed by its payload. A header of zeros ends a chunk,
+//! and the next chunk starts at the next page.
+
+use std::rc::Rc;
+
+use orlop_base::{BLOCK, BlockInfo, IoBuf, PAGE, Place};
+
+use crate::segments::{Segments, State};
+use crate::writer::{Writer, slice_at};
+
+pub(crate) const HEADER_BYTES: usize = 12;
+pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+/// The most that a full chunk leaves unused.
+pub(crate) const CHUNK_WASTE: usize = BLOCK + 2 * HEADER_BYTES;
+
+/// A block's id and its payload's length.
+pub(crate) fn parse_header(header: &[u8; HEADER_BYTES]) -> (u64, usize) {
+    let id = u64::from_le_bytes(*header.first_chunk().expect("a header starts with the id"));
+    (id, usize::from(u16::from_le_bytes([header[8], header[9]])))
+}
+
+struct OpenSegment {
+    start: Place,
+    used: usize,
+}
+
+struct Chunk {
+    start: Place,
+    buf: IoBuf,
+    used: usize,
+}
+
+/// Destage and the cleaner each have one, since data that has survived cleaning tends to stay.
+pub(crate) struct Packer {
+    /// One for each drive, so that chunks spread over them.
+    open: Vec<Option<OpenSegment>>,
+    chunk: Option<Chunk>,
+    last_drive: usize,
+}
+
+impl Packer {
+    pub fn new(drives: usize) -> Self {
+        Packer { open: (0..drives).map(|_| None).collect(), chunk: None, last_drive: 0 }
+    }
+
+    /// Returns where the payload went, or `None` if that would leave fewer than `floor` segments free.
+    pub fn append(
+        &mut self,
+        (id, info, payload): (u64, BlockInfo, &[u8]),
+        floor: usize,
+        segments: &mut Segments,
+        writer: &mut Writer,
+    ) -> Option<Place> {
+        let len = HEADER_BYTES + payload.len();
+        if self.chunk.as_ref().is_some_and(|chunk| chunk.used + len + HEADER_BYTES > chunk.buf.len()) {
+            self.seal(segments, writer);
+        }
+        if self.chunk.is_none() {
+            self.chunk = self.new_chunk(floor, segments);
+        }
+        let chunk = self.chunk.as_mut()?;
+        let out = &mut chunk.buf[chunk.used..][..len];
+        out[..8].copy_from_slice(&id.to_le_bytes());
+        out[8..10].copy_from_slice(&info.len.to_le_bytes());
+        out[10] = info.codec as u8;
+        out[HEADER_BYTES..].copy_from_slice(payload);
+        let at = chunk.start.plus(chunk.used + HEADER_BYTES);
+        chunk.used += len;
+        segments.add_live(at, len as i32);
+        Some(at)
+    }
+
+    fn new_chunk(&mut self, floor: usize, segments: &mut Segments) -> Option<Chunk> {
+        if segments.free_count > floor
+            && let Some(drive) = segments.emptiest_drive(None).filter(|&drive| self.open[drive].is_none())
+        {
+            self.open[drive] =
+                segments.allocate(drive, State::Open).map(|start| OpenSegment { start, used: 0 });
+        }
+        let count = self.open.len();
+        let mut turns = (1..=count).map(|turn| (self.last_drive + turn) % count);
+        self.last_drive = turns.find(|&drive| self.open[drive].is_some())?;
+        let segment = self.open[self.last_drive].as_ref()?;
+        let buf = IoBuf::zeroed(CHUNK_BYTES.min(segments.size() - segment.used));
+        Some(Chunk { start: segment.start.plus(segment.used), buf, used: 0 })
+    }
+
+    /// Writes what has been appended.
+    pub fn seal(&mut self, segments: &mut Segments, writer: &mut Writer) {
+        let Some(Chunk { start, mut buf, used }) = self.chunk.take() else { return };
+        buf.truncate((used + HEADER_BYTES).next_multiple_of(PAGE));
+        let slot = &mut self.open[start.drive()];
+        let segment = slot.as_mut().expect("a chunk is in an open segment");
+        segment.used += buf.len();
+        if segments.size() - segment.used < CHUNK_WASTE {
+            segments.seal(segment.start);
+            *slot = None;
+        }
+        writer.write(start, Rc::new(buf), false);
+    }
+
+    pub fn unwritten(&self, at: Place, len: usize) -> Option<&[u8]> {
+        self.chunk.as_ref().and_then(|chunk| slice_at(chunk.start, &chunk.buf, at, len))
+    }
+}

@@ -1,0 +1,70 @@
+//! What a checkpoint leaves on the drives: a root on each, which points to the manifest.
+
+use orlop_base::{IoBuf, PAGE, Place, checksum};
+use prost::Message;
+
+use crate::run::Run;
+
+/// Checkpoints take turns at these, so a torn root leaves the one before it.
+pub const ROOT_OFFSETS: [u64; 2] = [PAGE as u64, 2 * PAGE as u64];
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Root {
+    /// 0 for a store that has been formatted and never opened.
+    #[prost(uint64, tag = "1")]
+    pub generation: u64,
+    #[prost(uint64, tag = "2")]
+    pub(crate) manifest_len: u64,
+    #[prost(fixed64, tag = "3")]
+    pub(crate) manifest_sum: u64,
+    #[prost(fixed64, repeated, tag = "4")]
+    pub(crate) segments: Vec<u64>,
+    #[prost(fixed64, repeated, tag = "5")]
+    pub(crate) mirrors: Vec<u64>,
+}
+
+impl Root {
+    pub(crate) fn places(&self) -> impl Iterator<Item = Place> {
+        self.segments.iter().chain(&self.mirrors).copied().map(Place)
+    }
+
+    pub fn to_page(&self, salt: u64) -> IoBuf {
+        IoBuf::padded(&seal(salt, self))
+    }
+
+    pub fn from_page(page: &[u8], salt: u64) -> Option<Root> {
+        unseal(salt, page)
+    }
+}
+
+/// A checksum, a length and a message.
+pub fn seal(salt: u64, message: &impl Message) -> Vec<u8> {
+    let body = message.encode_to_vec();
+    [&checksum(salt, &body).to_le_bytes()[..], &(body.len() as u32).to_le_bytes(), &body].concat()
+}
+
+pub fn unseal<M: Message + Default>(salt: u64, bytes: &[u8]) -> Option<M> {
+    let (sum, mut rest) = bytes.split_first_chunk()?;
+    let body = orlop_base::take_sized(&mut rest)
+        .ok()
+        .filter(|body| checksum(salt, body) == u64::from_le_bytes(*sum))?;
+    M::decode(body).ok()
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Manifest {
+    #[prost(message, repeated, tag = "1")]
+    pub runs: Vec<Run>,
+    #[prost(uint64, tag = "2")]
+    pub next_run: u64,
+    #[prost(uint64, tag = "3")]
+    pub next_block: u64,
+    #[prost(uint64, tag = "4")]
+    pub stored_blocks: u64,
+    /// How many blocks each volume maps.
+    #[prost(btree_map = "fixed64, uint64", tag = "5")]
+    pub mapped: std::collections::BTreeMap<u64, u64>,
+    /// The state of the store's user, as of the same instant.
+    #[prost(bytes = "vec", tag = "6")]
+    pub host: Vec<u8>,
+}

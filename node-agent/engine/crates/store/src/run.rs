@@ -1,0 +1,175 @@
+//! A sorted run: an immutable B+tree, written once in order, in segments of its own.
+
+use std::rc::Rc;
+
+use orlop_base::{IoBuf, Miss, PAGE, Place, Waiter, checksum};
+
+use crate::Pool;
+use crate::packer::CHUNK_BYTES;
+use crate::page::{Key, Page, PageBuilder, Row, Value};
+use crate::reader::{Item, Reader};
+
+const READ_AHEAD: usize = 16;
+
+/// As checkpoints store it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Run {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub rows: u64,
+    /// The last one is the root.
+    #[prost(uint32, tag = "3")]
+    pub pages: u32,
+    #[prost(fixed64, tag = "4")]
+    pub root_sum: u64,
+    #[prost(uint32, tag = "5")]
+    pub pages_per_segment: u32,
+    #[prost(fixed64, repeated, tag = "6")]
+    pub segments: Vec<u64>,
+    /// The same pages again, or nothing on a node with one capacity drive.
+    #[prost(fixed64, repeated, tag = "7")]
+    pub mirrors: Vec<u64>,
+}
+
+/// The rows of one leaf from some key on.
+pub(crate) struct Leaf {
+    pub page: Rc<Page>,
+    pub row: usize,
+    /// The first key of the next leaf.
+    pub next: Option<Key>,
+}
+
+impl Run {
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        self.segments.iter().chain(&self.mirrors).copied().map(Place)
+    }
+
+    fn place(&self, segments: &[u64], page: u32) -> Option<Place> {
+        let start = segments.get(page.checked_div(self.pages_per_segment)? as usize)?;
+        Some(Place(*start).plus((page % self.pages_per_segment) as usize * PAGE))
+    }
+
+    fn page(&self, page: u32, sum: u64, reader: &mut Reader, waiter: Waiter) -> Result<Rc<Page>, Miss> {
+        let item = Item::Page { run: self.id, page };
+        reader.cached_page(item).ok_or_else(|| match self.place(&self.segments, page) {
+            Some(at) => reader.fetch_page(item, at, self.place(&self.mirrors, page), sum, waiter),
+            None => Miss::Damaged,
+        })
+    }
+
+    /// The leaf where `key` belongs. With `ahead`, a miss also fetches the leaves after it.
+    pub fn seek(&self, key: Key, ahead: bool, reader: &mut Reader, waiter: Waiter) -> Result<Leaf, Miss> {
+        let mut page = self.page(self.pages - 1, self.root_sum, reader, waiter)?;
+        let mut next = None;
+        while page.level > 0 {
+            let row = page.rank(key + 1).saturating_sub(1);
+            if row + 1 < page.len() {
+                next = Some(page.key(row + 1));
+            }
+            let mut child = |row, waiter| {
+                let [number, sum, _] = page.value(row);
+                self.page(number as u32, sum, reader, waiter)
+            };
+            let found = child(row, waiter);
+            if ahead && found.is_err() && page.level == 1 {
+                (row + 1..page.len()).take(READ_AHEAD).for_each(|row| drop(child(row, Waiter::Nobody)));
+            }
+            page = found?;
+        }
+        Ok(Leaf { row: page.rank(key), page, next })
+    }
+
+    pub fn get(&self, key: Key, reader: &mut Reader, waiter: Waiter) -> Result<Option<Value>, Miss> {
+        let Leaf { page, row, .. } = self.seek(key, false, reader, waiter)?;
+        Ok((row < page.len() && page.key(row) == key).then(|| page.value(row)))
+    }
+}
+
+/// The pool had no segment for a run.
+#[derive(Debug)]
+pub(crate) struct NoSegment;
+
+pub(crate) struct RunBuilder {
+    pub run: Run,
+    /// The page being filled at each level, leaves first.
+    levels: Vec<PageBuilder>,
+    unwritten: Vec<u8>,
+}
+
+impl RunBuilder {
+    pub fn new(id: u64, pool: &Pool) -> Self {
+        let pages_per_segment = (pool.segments.size() / PAGE) as u32;
+        RunBuilder {
+            run: Run { id, pages_per_segment, ..Run::default() },
+            levels: Vec::new(),
+            unwritten: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, row: &Row, pool: &mut Pool) -> Result<(), NoSegment> {
+        self.run.rows += 1;
+        self.push_at(0, row, pool)
+    }
+
+    fn push_at(&mut self, level: usize, row: &Row, pool: &mut Pool) -> Result<(), NoSegment> {
+        if level == self.levels.len() {
+            self.levels.push(PageBuilder::default());
+        }
+        while !self.levels[level].push(row) {
+            let pointer = self.finish_page(level, pool)?;
+            self.push_at(level + 1, &pointer, pool)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the row that points to the page.
+    fn finish_page(&mut self, level: usize, pool: &mut Pool) -> Result<Row, NoSegment> {
+        let number = self.run.pages;
+        if number.is_multiple_of(self.run.pages_per_segment) {
+            let places = pool.segments.allocate_mirrored().ok_or(NoSegment)?;
+            self.run.segments.push(places[0].0);
+            self.run.mirrors.extend(places.get(1).map(|at| at.0));
+        }
+        let (first, _) = self.levels[level].first().expect("every level has a row");
+        let start = self.unwritten.len();
+        self.unwritten.resize(start + PAGE, 0);
+        let bytes = &mut self.unwritten[start..];
+        self.levels[level].finish(level as u8, bytes);
+        pool.reader.offer_page(Item::Page { run: self.run.id, page: number }, bytes);
+        self.run.root_sum = checksum(0, bytes);
+        self.run.pages += 1;
+        if self.unwritten.len() == CHUNK_BYTES || self.run.pages.is_multiple_of(self.run.pages_per_segment) {
+            self.write(pool);
+        }
+        Ok((first, [number.into(), self.run.root_sum, 0]))
+    }
+
+    fn write(&mut self, pool: &mut Pool) {
+        if self.unwritten.is_empty() {
+            return;
+        }
+        let first = self.run.pages - (self.unwritten.len() / PAGE) as u32;
+        let buf = Rc::new(IoBuf::padded(&self.unwritten));
+        self.unwritten.clear();
+        for segments in [&self.run.segments, &self.run.mirrors] {
+            if let Some(at) = self.run.place(segments, first) {
+                pool.writer.write(at, buf.clone(), false);
+            }
+        }
+    }
+
+    /// Writes the rest. A run with no rows has no pages.
+    pub fn finish(&mut self, pool: &mut Pool) -> Result<(), NoSegment> {
+        let mut level = 0;
+        while level < self.levels.len() {
+            let pointer = self.finish_page(level, pool)?;
+            level += 1;
+            if level < self.levels.len() {
+                self.push_at(level, &pointer, pool)?;
+            }
+        }
+        self.write(pool);
+        Ok(())
+    }
+}

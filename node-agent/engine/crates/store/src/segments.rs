@@ -1,0 +1,248 @@
+//! The pool's segments: which are free, and how much of each is live.
+//!
+//! The last durable checkpoint may point into a segment that has been given up since, so a segment
+//! is reused only after a checkpoint that was begun later.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
+
+use orlop_base::Place;
+
+/// Where a store's segments lie.
+#[derive(Debug, Clone)]
+pub struct Geometry {
+    pub segment_bytes: u32,
+    pub drives: Vec<DriveGeometry>,
+    /// Seeds the checksum of roots.
+    pub salt: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct DriveGeometry {
+    pub first_segment: u64,
+    /// 0 for a cache drive.
+    pub segments: u32,
+    /// What a read must be aligned to.
+    pub sector: u32,
+}
+
+impl Geometry {
+    pub fn segments(&self) -> usize {
+        self.drives.iter().map(|drive| drive.segments as usize).sum()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.segments() as u64 * u64::from(self.segment_bytes)
+    }
+
+    pub(crate) fn capacity_drives(&self) -> impl Iterator<Item = usize> {
+        (0..self.drives.len()).filter(|&drive| self.drives[drive].segments > 0)
+    }
+
+    /// How many times metadata is kept.
+    pub(crate) fn mirrors(&self) -> usize {
+        self.capacity_drives().count().min(2)
+    }
+
+    fn start(&self, drive: usize, number: usize) -> Place {
+        Place::new(drive, self.drives[drive].first_segment + number as u64 * u64::from(self.segment_bytes))
+    }
+
+    fn number(&self, at: Place) -> Option<usize> {
+        let drive = self.drives.get(at.drive())?;
+        let number = at.offset().checked_sub(drive.first_segment)? / u64::from(self.segment_bytes);
+        (number < u64::from(drive.segments)).then_some(number as usize)
+    }
+
+    pub(crate) fn is_segment(&self, at: Place) -> bool {
+        self.number(at).is_some_and(|number| self.start(at.drive(), number) == at)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum State {
+    #[default]
+    Free,
+    /// Takes more blocks.
+    Open,
+    Sealed,
+    /// The cleaner is emptying it, and gives it up itself.
+    Cleaning,
+    Metadata,
+    GivenUp,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Segment {
+    pub state: State,
+    /// Of block data with its headers.
+    pub live: u32,
+    changed: bool,
+}
+
+pub(crate) struct Segments {
+    pub geometry: Geometry,
+    table: Vec<Vec<Segment>>,
+    /// Lowest first, so that sparse files stay small.
+    free: Vec<BinaryHeap<Reverse<u32>>>,
+    pub free_count: usize,
+    pub live_bytes: u64,
+    changed: Vec<Place>,
+    given_up: Vec<Place>,
+    /// Given up and not yet free, whether or not a checkpoint has taken them.
+    pub soon_free: usize,
+}
+
+impl Segments {
+    /// Has nothing free until [`Segments::finish_loading`].
+    pub fn new(geometry: Geometry) -> Self {
+        Segments {
+            table: geometry
+                .drives
+                .iter()
+                .map(|drive| vec![Segment::default(); drive.segments as usize])
+                .collect(),
+            free: vec![BinaryHeap::new(); geometry.drives.len()],
+            geometry,
+            free_count: 0,
+            live_bytes: 0,
+            changed: Vec::new(),
+            given_up: Vec::new(),
+            soon_free: 0,
+        }
+    }
+
+    /// Returns false if `at` is no segment, or was loaded before.
+    pub fn load(&mut self, at: Place, state: State, live: u32) -> bool {
+        let valid = self.geometry.is_segment(at) && self.get(at).state == State::Free;
+        if valid {
+            *self.get_mut(at) = Segment { state, live, changed: false };
+            self.live_bytes += u64::from(live);
+        }
+        valid
+    }
+
+    pub fn finish_loading(&mut self) {
+        for (segments, free) in self.table.iter().zip(&mut self.free) {
+            free.extend((0..).zip(segments).filter(|(_, s)| s.state == State::Free).map(|(n, _)| Reverse(n)));
+            self.free_count += free.len();
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.geometry.segment_bytes as usize
+    }
+
+    pub fn get(&self, at: Place) -> Segment {
+        self.table[at.drive()][self.geometry.number(at).expect("it is in the pool")]
+    }
+
+    fn get_mut(&mut self, at: Place) -> &mut Segment {
+        &mut self.table[at.drive()][self.geometry.number(at).expect("it is in the pool")]
+    }
+
+    /// The drive with the largest share free, other than `not`.
+    pub fn emptiest_drive(&self, not: Option<usize>) -> Option<usize> {
+        (0..self.free.len())
+            .filter(|&drive| Some(drive) != not && !self.free[drive].is_empty())
+            .max_by_key(|&drive| (self.free[drive].len() << 32) / self.table[drive].len())
+    }
+
+    pub fn allocate(&mut self, drive: usize, state: State) -> Option<Place> {
+        let Reverse(number) = self.free[drive].pop()?;
+        self.free_count -= 1;
+        self.table[drive][number as usize].state = state;
+        Some(self.geometry.start(drive, number as usize))
+    }
+
+    /// One metadata segment for each mirror, on different drives while two have any free.
+    pub fn allocate_mirrored(&mut self) -> Option<Vec<Place>> {
+        if self.free_count < self.geometry.mirrors() {
+            return None;
+        }
+        let mut places: Vec<Place> = Vec::new();
+        for _ in 0..self.geometry.mirrors() {
+            let drive =
+                self.emptiest_drive(places.first().map(|at| at.drive())).or(self.emptiest_drive(None))?;
+            places.extend(self.allocate(drive, State::Metadata));
+        }
+        Some(places)
+    }
+
+    /// Counts a block at `at` in or out.
+    pub fn add_live(&mut self, at: Place, bytes: i32) {
+        let number = self.geometry.number(at).expect("it is in the pool");
+        let segment = &mut self.table[at.drive()][number];
+        segment.live = segment.live.strict_add_signed(bytes);
+        self.live_bytes = self.live_bytes.strict_add_signed(bytes.into());
+        let start = self.geometry.start(at.drive(), number);
+        if !std::mem::replace(&mut segment.changed, true) {
+            self.changed.push(start);
+        }
+        if segment.live == 0 && segment.state == State::Sealed {
+            self.give_up(start);
+        }
+    }
+
+    pub fn seal(&mut self, at: Place) {
+        match self.get_mut(at) {
+            Segment { live: 0, .. } => self.give_up(at),
+            segment => segment.state = State::Sealed,
+        }
+    }
+
+    pub fn give_up(&mut self, at: Place) {
+        self.get_mut(at).state = State::GivenUp;
+        self.given_up.push(at);
+        self.soon_free += 1;
+    }
+
+    pub fn take_given_up(&mut self) -> Vec<Place> {
+        std::mem::take(&mut self.given_up)
+    }
+
+    pub fn release(&mut self, at: Place) {
+        let number = self.geometry.number(at).expect("it is in the pool");
+        self.table[at.drive()][number].state = State::Free;
+        self.free[at.drive()].push(Reverse(number as u32));
+        self.free_count += 1;
+        self.soon_free -= 1;
+    }
+
+    pub fn changed_count(&self) -> usize {
+        self.changed.len()
+    }
+
+    /// The live bytes of each segment whose count has changed since the last call.
+    pub fn take_changed(&mut self) -> Vec<(Place, u32)> {
+        let changed = std::mem::take(&mut self.changed).into_iter();
+        changed
+            .map(|at| {
+                let segment = self.get_mut(at);
+                segment.changed = false;
+                (at, segment.live)
+            })
+            .collect()
+    }
+
+    /// Up to `count` sealed segments with the least live data, each with under `limit` bytes, the emptiest last.
+    pub fn emptiest(&self, count: usize, limit: u32) -> Vec<Place> {
+        let mut best = BTreeSet::new();
+        let mut limit = limit;
+        for (drive, segments) in self.table.iter().enumerate() {
+            for (number, segment) in segments.iter().enumerate() {
+                if segment.state == State::Sealed && segment.live < limit {
+                    best.insert((segment.live, self.geometry.start(drive, number)));
+                    if best.len() > count {
+                        limit = best.pop_last().map_or(limit, |(live, _)| live);
+                    }
+                }
+            }
+        }
+        best.into_iter().rev().map(|(_, at)| at).collect()
+    }
+
+    pub fn start_cleaning(&mut self, at: Place) {
+        self.get_mut(at).state = State::Cleaning;
+    }
+}

@@ -1,0 +1,99 @@
+//! Who may take the last free segments.
+//!
+//! Checkpoints come first, since they free what the others give up. Merges come next, then the
+//! cleaner, and destage last. Copies grant only what [`Store::room`] has, so destage never stops for good.
+
+use orlop_base::{Miss, PAGE};
+
+use crate::Store;
+use crate::packer::{CHUNK_BYTES, CHUNK_WASTE};
+use crate::page::LEAST_ROWS;
+
+/// One part in this many stays dead or free, so that the cleaner always finds something to gain.
+const SLACK: u64 = 24;
+/// A trim may add this many rows after the last check for room.
+const ROWS_IN_A_STEP: usize = 3 * 256;
+/// Changes wait while merges are this far behind.
+const MAX_RUNS: usize = 24;
+
+impl Store {
+    /// Keeps room for a run of all changes, and for a manifest with this much of the user's state.
+    pub fn reserve_for_checkpoints(&mut self, host_bytes: usize) {
+        let (size, geometry) = (self.pool.segments.size(), &self.pool.segments.geometry);
+        let leaves = (self.max_changes + ROWS_IN_A_STEP).div_ceil(LEAST_ROWS);
+        let run = (leaves + leaves.div_ceil(LEAST_ROWS / 2) + 2) * PAGE;
+        let manifest = host_bytes + PAGE + geometry.segments();
+        self.checkpoint_segments = (run.div_ceil(size) + manifest.div_ceil(size)) * geometry.mirrors();
+    }
+
+    /// Enough for the checkpoint under way and the next.
+    pub(crate) fn merge_floor(&self) -> usize {
+        2 * self.checkpoint_segments
+    }
+
+    fn merge_segments(&self) -> usize {
+        let runs = self.tree.segment_count();
+        runs + runs / 4
+    }
+
+    pub(crate) fn cleaner_floor(&self) -> usize {
+        self.merge_floor() + self.pool.segments.geometry.mirrors()
+    }
+
+    /// Leaves the cleaner something to move blocks into.
+    fn reserve(&self) -> usize {
+        self.cleaner_floor() + self.merge_segments() + self.capacity_drives + 2
+    }
+
+    pub(crate) fn destage_floor(&self) -> usize {
+        self.reserve() - self.merging_segments().min(self.merge_segments())
+    }
+
+    /// How far above destage's floor the cleaner works, so that a checkpoint frees many segments at once.
+    pub(crate) fn headroom(&self) -> usize {
+        (self.total_segments / 64).min((512 << 20) / self.pool.segments.size()).max(2)
+    }
+
+    /// What a segment holds however its blocks fall.
+    pub(crate) fn usable_segment_bytes(&self) -> usize {
+        let size = self.pool.segments.size();
+        size - size.div_ceil(CHUNK_BYTES) * CHUNK_WASTE
+    }
+
+    /// How many more bytes of blocks fit. Trims that overdraw make it negative.
+    pub fn room(&self) -> i64 {
+        let open = 2 * self.capacity_drives;
+        let kept =
+            self.reserve() + self.headroom() + open + self.tree.segment_count() + self.checkpoint_segments;
+        let usable = (self.total_segments.saturating_sub(kept) * self.usable_segment_bytes()) as u64;
+        (usable - usable / SLACK) as i64 - self.pool.segments.live_bytes as i64
+    }
+
+    /// Rows that the next checkpoint would write.
+    pub(crate) fn change_count(&self) -> usize {
+        self.tree.changes.len() + self.pool.segments.changed_count()
+    }
+
+    pub(crate) fn check_room_for_rows(&self) -> Result<(), Miss> {
+        let busy = self.change_count() >= self.max_changes
+            || self.pool.segments.free_count
+                < self.checkpoint_segments * (1 + usize::from(self.is_checkpointing()))
+            || self.pool.writer.is_busy()
+            || (self.tree.runs.len() >= MAX_RUNS && !self.merges.is_empty());
+        if busy { Err(Miss::Busy) } else { Ok(()) }
+    }
+
+    /// Whether the store itself needs a checkpoint.
+    pub fn wants_checkpoint(&self) -> bool {
+        let segments = &self.pool.segments;
+        let short = segments.free_count <= self.destage_floor() + self.headroom() / 2;
+        let worth_it = segments.soon_free >= self.headroom() / 2
+            || segments.free_count <= self.cleaner_floor()
+            || !self.cleaner.is_active();
+        self.change_count() >= self.max_changes / 2 || (short && segments.soon_free > 0 && worth_it)
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.change_count() > 0
+    }
+}
