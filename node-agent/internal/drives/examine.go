@@ -45,8 +45,12 @@ func (d *Drive) InUse() bool {
 
 // WipeAdvice is the remedy for a drive that holds data.
 func (d *Drive) WipeAdvice() string {
-	return fmt.Sprintf("Wipe it, which destroys that data (wipefs -a %[1]s && dd if=/dev/zero of=%[1]s bs=1M count=1 conv=notrunc,fsync), or select another drive.",
-		shellWord(d.Path))
+	flags := "-a"
+	if d.Type != v1alpha1.DriveDisk {
+		flags = "-af" // Otherwise wipefs leaves a partition table that is not on a whole disk.
+	}
+	return fmt.Sprintf("Wipe it, which destroys that data (wipefs %s %[2]s && dd if=/dev/zero of=%[2]s bs=1M count=1 conv=notrunc,fsync), or select another drive.",
+		flags, shellWord(d.Path))
 }
 
 func shellWord(path string) string {

@@ -1,0 +1,149 @@
+package agent
+
+import (
+	"bufio"
+	"errors"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/encoding/protodelim"
+	"google.golang.org/protobuf/proto"
+
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+const mockStore = 0xabc
+
+// mockEngine answers on a real socket as engine.proto says. It writes labels into the drives, and
+// keeps its catalog across restarts.
+type mockEngine struct {
+	socket   string
+	listener net.Listener
+
+	sync.Mutex
+	status  *enginepb.Status
+	opens   []*enginepb.Open
+	applies int
+	peers   []*enginepb.Peer
+	volumes map[uint64]*enginepb.Volume
+	// An Open fails with this, and a volume of this name is refused.
+	openError, refusedName string
+}
+
+func (e *mockEngine) start(t *testing.T) {
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", e.socket)
+	require.NoError(t, err)
+	e.with(func() { e.listener, e.status.State = listener, enginepb.State_STATE_CLOSED })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			request := &enginepb.Request{}
+			if protodelim.UnmarshalFrom(bufio.NewReader(conn), request) == nil {
+				_, _ = protodelim.MarshalTo(conn, e.answer(request))
+			}
+			_ = conn.Close()
+		}
+	}()
+}
+
+func (e *mockEngine) stop() { _ = e.listener.Close() }
+
+func (e *mockEngine) with(do func()) {
+	e.Lock()
+	defer e.Unlock()
+	do()
+}
+
+func (e *mockEngine) answer(request *enginepb.Request) *enginepb.Response {
+	e.Lock()
+	defer e.Unlock()
+	var err error
+	switch call := request.GetCall().(type) {
+	case *enginepb.Request_Probe:
+		var label *enginepb.DriveLabel
+		if label, err = readLabel(call.Probe.GetPath()); err == nil {
+			return &enginepb.Response{Result: &enginepb.Response_Probed{Probed: &enginepb.Probed{Label: label}}}
+		}
+	case *enginepb.Request_Open:
+		err = e.open(call.Open)
+	case *enginepb.Request_Apply:
+		err = e.apply(call.Apply)
+	}
+	if err != nil {
+		return &enginepb.Response{Result: &enginepb.Response_Error{Error: err.Error()}}
+	}
+	status := &enginepb.Status{State: e.status.GetState(), Error: e.openError}
+	if status.GetState() == enginepb.State_STATE_SERVING {
+		status = proto.CloneOf(e.status)
+	}
+	return &enginepb.Response{Result: &enginepb.Response_Status{Status: status}}
+}
+
+func (e *mockEngine) open(open *enginepb.Open) error {
+	e.opens = append(e.opens, open)
+	if e.openError != "" {
+		e.status.State = enginepb.State_STATE_FAILED
+		return nil
+	}
+	e.status.State, e.status.Cluster, e.status.Store, e.status.Drives = enginepb.State_STATE_SERVING, open.GetCluster(), mockStore, nil
+	for _, drive := range open.GetDrives() {
+		e.status.Drives = append(e.status.Drives, &enginepb.DriveStatus{Path: drive.GetPath(), Role: drive.GetRole(), InUse: true})
+		if drive.GetBlank() {
+			label := &enginepb.DriveLabel{FormatVersion: 1, Cluster: open.GetCluster(), Node: open.GetNode(), Store: mockStore, Role: drive.GetRole()}
+			if err := writeLabel(drive.GetPath(), label); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (e *mockEngine) apply(catalog *enginepb.Catalog) error {
+	e.applies++
+	if slices.ContainsFunc(catalog.GetVolumes(), func(v *enginepb.Volume) bool { return v.GetName() == e.refusedName }) {
+		return errors.New("there are too many volumes")
+	}
+	for _, m := range catalog.GetMaps() {
+		shards := uint32(len(m.GetShards()))
+		e.peers, e.status.Maps = catalog.GetPeers(), []*enginepb.MapStatus{{Id: m.GetId(), Version: m.GetVersion(), Led: shards, Writable: shards}}
+	}
+	for _, volume := range catalog.GetVolumes() {
+		id, revision := volume.GetId(), volume.GetRevision()
+		if revision < e.volumes[id].GetRevision() {
+			continue
+		}
+		e.volumes[id] = volume
+		e.status.Volumes = append(slices.DeleteFunc(e.status.Volumes, func(v *enginepb.VolumeStatus) bool { return v.GetId() == id }),
+			&enginepb.VolumeStatus{Id: id, Revision: revision, FencedRevision: revision, Purged: volume.GetDeleted()})
+	}
+	return nil
+}
+
+// readLabel is nil for a drive that starts with a zero, as a blank one and ext4 do.
+func readLabel(path string) (*enginepb.DriveLabel, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	label := &enginepb.DriveLabel{}
+	if err = errors.Join(protodelim.UnmarshalFrom(bufio.NewReader(file), label), file.Close()); label.GetFormatVersion() == 0 {
+		return nil, err
+	}
+	return label, err
+}
+
+func writeLabel(path string, label *enginepb.DriveLabel) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = protodelim.MarshalTo(file, label)
+	return errors.Join(err, file.Close())
+}

@@ -1,0 +1,149 @@
+package agent
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"orlop.io/orlop/api/apitest"
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/drives"
+)
+
+func files(paths ...string) (selectors []v1alpha1.DriveSelector) {
+	for _, path := range paths {
+		selectors = append(selectors, v1alpha1.DriveSelector{File: &v1alpha1.FileDrive{Path: path, Size: resource.MustParse("256Mi")}})
+	}
+	return selectors
+}
+
+func (s *suite) selectDrives(t *testing.T, capacity []v1alpha1.DriveSelector) {
+	require.NoError(t, s.Change(t.Context(), s.cluster, func() {
+		s.cluster.Spec.Drives.Capacity = files("/d/overridden.img")
+		s.cluster.Spec.NodeOverrides = []v1alpha1.NodeOverride{{Name: "n", Drives: v1alpha1.DriveSelection{Cache: files("/d/cache.img"), Capacity: capacity}}}
+	}))
+}
+
+// awaitDrives wants each Drive's role and reason, by path.
+func (s *suite) awaitDrives(t *testing.T, want map[string]string) {
+	t.Helper()
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		var list v1alpha1.DriveList
+		require.NoError(c, s.List(t.Context(), &list))
+		got := map[string]string{}
+		for _, drive := range list.Items {
+			require.Len(c, drive.Status.Conditions, 1)
+			got[drive.Status.Path] = string(drive.Status.Role) + " " + drive.Status.Conditions[0].Reason
+		}
+		require.Equal(c, want, got)
+	})
+}
+
+func (s *suite) testRefusals(t *testing.T) {
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonNoDrives, "no drives are selected")
+
+	file := func(path string) string { return drives.File(s.options.HostRoot, path, drives.MinBytes).LocalPath }
+	require.NoError(t, exec.CommandContext(t.Context(), "mkfs.ext4", "-q", file("/d/ext4.img")).Run())
+	require.NoError(t, writeLabel(file("/d/theirs.img"), &enginepb.DriveLabel{FormatVersion: 1, Cluster: "theirs", Node: "n"}))
+	held, err := os.Open(file("/d/held.img"))
+	require.NoError(t, err)
+
+	s.selectDrives(t, append(files("/d/a.img", "/d/ext4.img", "/d/theirs.img", "/d/held.img"), v1alpha1.DriveSelector{Model: "typo"}))
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonDrivesIncomplete)
+	s.awaitNode(t, v1alpha1.ConditionDrivesUsable, v1alpha1.ReasonHoldsData,
+		`Node "n": /d/ext4.img holds an ext4 filesystem. Wipe it`, "/d/theirs.img holds the data of another Orlop cluster, theirs", "/d/held.img is in use")
+	require.Equal(t, []string{"capacity[4]"}, s.node.Status.UnmatchedSelectors)
+	s.awaitDrives(t, map[string]string{
+		"/d/cache.img": "cache Blank", "/d/a.img": "capacity Blank",
+		"/d/ext4.img": "capacity HoldsData", "/d/theirs.img": "capacity OtherCluster", "/d/held.img": "capacity InUse",
+	})
+	require.Empty(t, s.opens())
+	require.NoError(t, held.Close())
+}
+
+func (s *suite) testFirstOpen(t *testing.T) {
+	s.engine.with(func() { s.engine.openError = "The drive " + s.options.HostRoot + "/d/a.img is slow." })
+	s.selectDrives(t, files("/d/a.img"))
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonEngineFailed, `Node "n": The drive /d/a.img is slow.`)
+
+	s.engine.with(func() { s.engine.openError = "" })
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonServing)
+	s.awaitDrives(t, map[string]string{"/d/cache.img": "cache Claimed", "/d/a.img": "capacity Claimed"})
+	require.Equal(t, v1alpha1.NewID(mockStore), s.node.Status.Store)
+	require.Less(t, len(s.opens()), 5, "a failure is not tried again at once")
+
+	open := s.opens()[0]
+	require.Equal(t, []string{clusterID, clusterKey, "[::1]:4000", "[::1]:4001"},
+		[]string{open.GetCluster(), string(open.GetClusterKey()), open.GetNvmeListen(), open.GetPeerListen()})
+	info, err := os.Stat(filepath.Join(s.options.StateDir, stateFile))
+	require.NoError(t, err)
+	require.EqualValues(t, 0o600, info.Mode().Perm())
+}
+
+func (s *suite) testShardMap(t *testing.T) {
+	member := v1alpha1.Member{Store: v1alpha1.NewID(mockStore), Node: "n"}
+	shardMap := &v1alpha1.ShardMap{ObjectMeta: metav1.ObjectMeta{Name: "main-rf1"}, Spec: v1alpha1.ShardMapSpec{
+		Cluster: "main", ClusterID: clusterID, ReplicationFactor: 1, Version: 1, Members: []v1alpha1.Member{member},
+		Shards: []v1alpha1.Shard{{Epoch: 1, Primary: member.Store, InSync: []v1alpha1.ID{member.Store}}},
+	}}
+	require.NoError(t, s.Create(t.Context(), shardMap))
+	shardMap.Status.Endpoints = []v1alpha1.MemberEndpoint{{Member: member, Endpoint: s.node.Status.Endpoint}}
+	require.NoError(t, s.Status().Update(t.Context(), shardMap))
+
+	s.Await(t, s.node, func(c *assert.CollectT) {
+		require.Equal(c, []v1alpha1.MapReport{{ReplicationFactor: 1, Version: 1, Led: 1, Writable: 1}}, s.node.Status.Maps)
+	})
+	s.engine.with(func() { require.Equal(t, "[::1]:4001", s.engine.peers[0].GetAddress()) })
+}
+
+func (s *suite) testEngineRestart(t *testing.T) {
+	before := len(s.opens())
+	s.engine.with(func() { s.engine.status.State = enginepb.State_STATE_CLOSED })
+	apitest.Eventually(t, func(c *assert.CollectT) { require.Len(c, s.opens(), before+1) })
+	open := s.opens()[before]
+	require.Equal(t, clusterKey, string(open.GetClusterKey()))
+	require.Len(t, open.GetDrives(), 2)
+	for _, drive := range open.GetDrives() {
+		require.False(t, drive.GetBlank())
+	}
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonServing)
+}
+
+func (s *suite) testIdle(t *testing.T) {
+	applies := func() (count int) {
+		s.engine.with(func() { count = s.engine.applies })
+		return count
+	}
+	opens, started := len(s.opens()), applies()
+	apitest.Eventually(t, func(c *assert.CollectT) { require.Greater(c, applies(), started) })
+	time.Sleep(time.Second)
+
+	writes, settled := s.writes.Load(), applies()
+	time.Sleep(resendInterval + idleInterval)
+	require.Equal(t, writes, s.writes.Load())
+	require.Equal(t, settled, applies())
+	require.Len(t, s.opens(), opens)
+}
+
+func (s *suite) testWiped(t *testing.T) {
+	opens := len(s.opens())
+	s.engine.stop()
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonEngineDown)
+	require.NotEmpty(t, s.node.Status.Volumes, "what it stored is still known")
+
+	require.NoError(t, os.RemoveAll(s.options.HostRoot))
+	for _, path := range []string{"/d/cache.img", "/d/a.img"} {
+		drives.File(s.options.HostRoot, path, drives.MinBytes)
+	}
+	s.engine.start(t)
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonStoreMissing, "store 0000000000000abc", "Nothing was formatted")
+	require.Len(t, s.opens(), opens)
+}

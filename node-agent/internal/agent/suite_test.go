@@ -1,0 +1,119 @@
+package agent
+
+import (
+	"context"
+	"net"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/go-logr/logr"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"orlop.io/orlop/api/apitest"
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+const (
+	clusterID  = "6f1c1c1e-58a4-4d0b-9d5e-0d6f3a1b2c3d"
+	clusterKey = "sixteen bytes or more"
+)
+
+// suite plays the operator and the engine around an agent that has only its generated roles.
+type suite struct {
+	*apitest.Server
+	options Options
+	engine  *mockEngine
+	writes  *atomic.Int64
+	cluster *v1alpha1.StorageCluster
+	node    *v1alpha1.StorageNode
+}
+
+// TestAgent follows one node through its life, so each step builds on those before it.
+func TestAgent(t *testing.T) {
+	log.SetLogger(logr.Discard())
+	dir := t.TempDir()
+	s := &suite{
+		Server: apitest.Start(t),
+		options: Options{
+			Cluster: "main", Namespace: apitest.Namespace, Node: "n", Endpoint: v1alpha1.Endpoint{Address: "::1", NVMePort: 4000, PeerPort: 4001},
+			EngineSocket: filepath.Join(dir, "e.sock"), StateDir: filepath.Join(dir, "state"), HostRoot: filepath.Join(dir, "host"),
+		},
+		cluster: &v1alpha1.StorageCluster{ObjectMeta: metav1.ObjectMeta{Name: "main"}},
+		node:    &v1alpha1.StorageNode{ObjectMeta: metav1.ObjectMeta{Name: "n"}},
+	}
+	s.engine = &mockEngine{socket: s.options.EngineSocket, status: &enginepb.Status{}, volumes: map[uint64]*enginepb.Volume{}}
+	config := s.As(t, "agent")
+	s.writes = apitest.CountWrites(config)
+	s.createCluster(t)
+	run := func(name string, step func(*testing.T)) {
+		if !t.Run(name, step) {
+			t.FailNow()
+		}
+	}
+
+	stop := s.startAgent(t, config)
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonEngineDown)
+	s.engine.start(t)
+	t.Cleanup(s.engine.stop)
+	run("drives with data are refused", s.testRefusals)
+	run("a failure to open is reported and tried again", s.testFirstOpen)
+	run("the shard map reaches the engine", s.testShardMap)
+	run("a volume is attached and deleted", s.testVolumeLife)
+	run("a deleted object frees nothing", s.testOrphan)
+	run("a refused volume holds no other back", s.testRefusedVolume)
+	run("a full pool is an event", s.testFullPool)
+	run("a restarted engine is reopened", s.testEngineRestart)
+	stop()
+
+	stop = s.startAgent(t, config)
+	run("a restarted, idle agent disturbs nothing", s.testIdle)
+	stop()
+
+	// It accepts connections and never answers, as a frozen API server does.
+	frozen, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	stop = s.startAgent(t, &rest.Config{Host: "http://" + frozen.Addr().String()})
+	run("the store opens without the API", s.testEngineRestart)
+	stop()
+	require.NoError(t, frozen.Close())
+
+	s.startAgent(t, config)
+	run("a wiped node is reported and not formatted", s.testWiped)
+}
+
+func (s *suite) createCluster(t *testing.T) {
+	require.NoError(t, s.Create(t.Context(), &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: apitest.Namespace, Name: v1alpha1.SecretName("main")},
+		StringData: map[string]string{"id": clusterID, "key": clusterKey},
+	}))
+	require.NoError(t, s.Create(t.Context(), s.cluster))
+	s.cluster.Status.ID = clusterID
+	require.NoError(t, s.Status().Update(t.Context(), s.cluster))
+}
+
+func (s *suite) startAgent(t *testing.T, config *rest.Config) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var running sync.WaitGroup
+	running.Go(func() { assert.NoError(t, Run(ctx, config, s.options)) })
+	stop = func() { cancel(); running.Wait() }
+	t.Cleanup(stop)
+	return stop
+}
+
+func (s *suite) awaitNode(t *testing.T, kind, reason string, phrases ...string) {
+	t.Helper()
+	s.Await(t, s.node, func(c *assert.CollectT) { apitest.HasCondition(c, s.node.Status.Conditions, kind, reason, phrases...) })
+}
+
+func (s *suite) opens() (opens []*enginepb.Open) {
+	s.engine.with(func() { opens = s.engine.opens })
+	return opens
+}

@@ -1,0 +1,144 @@
+package claim
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/drives"
+)
+
+// The selectors of these tests go by a drive's name: fast* for the cache, and big* for capacity.
+func target() Target {
+	return Target{ClusterID: "ours", Node: "n", Selection: v1alpha1.DriveSelection{
+		Cache: []v1alpha1.DriveSelector{{Model: "fast*"}}, Capacity: []v1alpha1.DriveSelector{{Model: "*big*"}},
+	}}
+}
+
+func found(name, reason string) Finding {
+	drive := drives.Drive{Type: v1alpha1.DriveDisk, Path: name, LocalPath: name, Model: name}
+	return Finding{Drive: drive, Verdict: drive.Verdictf(reason, "is %s.", reason)}
+}
+
+func blank(name string) Finding { return found(name, v1alpha1.ReasonBlank) }
+
+func labelled(name, cluster, node string, store uint64) Finding {
+	f := found(name, "")
+	f.Label = &enginepb.DriveLabel{FormatVersion: 1, Cluster: cluster, Node: node, Store: store, Role: enginepb.Role_ROLE_CAPACITY}
+	return f
+}
+
+func ours(name string) Finding { return labelled(name, "ours", "n", 7) }
+
+func member(t *Target)   { t.Formed, t.Store = true, v1alpha1.NewID(7) }
+func outsider(t *Target) { t.Formed, t.Outsider = true, true }
+
+func TestDecide(t *testing.T) {
+	for name, c := range map[string]struct {
+		target   func(*Target)
+		findings []Finding
+		// The drives to open, with + after those that may be formatted.
+		open          string
+		hold, refusal string
+	}{
+		"first format":      {findings: []Finding{blank("fast"), blank("big"), blank("spare")}, open: "fast+ big+"},
+		"no cache is asked": {target: func(t *Target) { t.Selection.Cache = nil }, findings: []Finding{blank("fast"), blank("big")}, open: "big+"},
+		"the boot disk matches too": {
+			findings: []Finding{blank("fast"), blank("big"), found("big-boot", v1alpha1.ReasonInUse)}, open: "fast+ big+", refusal: "big-boot is InUse",
+		},
+		"a selected drive holds data": {
+			findings: []Finding{blank("fast"), blank("big"), found("big2", v1alpha1.ReasonHoldsData)},
+			hold:     v1alpha1.ReasonDrivesIncomplete, refusal: `Node "n": big2 is HoldsData`,
+		},
+		"a selected drive is unreadable": {
+			findings: []Finding{blank("fast"), blank("big"), found("big2", v1alpha1.ReasonUnreadable)},
+			hold:     v1alpha1.ReasonDrivesIncomplete, refusal: "Unreadable",
+		},
+		"the cache selector matches nothing": {findings: []Finding{blank("big")}, hold: v1alpha1.ReasonDrivesIncomplete},
+		"the only drive is the cache":        {findings: []Finding{blank("fast-big")}, hold: v1alpha1.ReasonNoDrives},
+		"another cluster's drive": {
+			findings: []Finding{blank("fast"), labelled("big", "theirs", "n", 7)}, hold: v1alpha1.ReasonNoDrives, refusal: "another Orlop cluster, theirs",
+		},
+		"another node's drive": {findings: []Finding{labelled("big", "ours", "m", 8)}, hold: v1alpha1.ReasonNoDrives, refusal: `the data of node "m"`},
+		"a damaged label":      {findings: []Finding{labelled("big", "", "", 0)}, hold: v1alpha1.ReasonNoDrives, refusal: "damaged"},
+		"a format cut short":   {findings: []Finding{ours("fast"), blank("big")}, open: "fast big+", refusal: "cannot be added later"},
+
+		"reopening, whatever the selectors say": {target: member, findings: []Finding{ours("renamed"), ours("big")}, open: "renamed big"},
+		"a drive selected late":                 {target: member, findings: []Finding{ours("big"), blank("big2")}, open: "big", refusal: "cannot be added later"},
+		"a wiped member":                        {target: member, findings: []Finding{blank("fast"), blank("big")}, hold: v1alpha1.ReasonStoreMissing},
+		"a member with another store": {
+			target: member, findings: []Finding{labelled("big", "ours", "n", 9)}, hold: v1alpha1.ReasonStoreMissing, refusal: "holds store 0000000000000009",
+		},
+		"a late node":                {target: outsider, findings: []Finding{blank("fast"), blank("big")}, hold: v1alpha1.ReasonNotMember},
+		"a late node with no drives": {target: outsider, findings: []Finding{blank("spare")}, hold: v1alpha1.ReasonNoDrives},
+		"a late node that is excused": {
+			target: func(t *Target) { outsider(t); t.Selection = v1alpha1.DriveSelection{} }, findings: []Finding{ours("big")}, hold: v1alpha1.ReasonNoDrives,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			wanted := target()
+			if c.target != nil {
+				c.target(&wanted)
+			}
+			plan := Decide(wanted, c.findings)
+			var open []string
+			for _, drive := range plan.Open {
+				open = append(open, drive.GetPath()+map[bool]string{true: "+"}[drive.GetBlank()])
+			}
+			require.Equal(t, c.open, strings.Join(open, " "))
+			require.Equal(t, c.hold, plan.Hold.Reason, plan.Hold.Message)
+			if c.refusal == "" {
+				require.Empty(t, plan.Refusals)
+			} else {
+				require.Len(t, plan.Refusals, 1)
+				require.Contains(t, plan.Refusals[0].Message, c.refusal)
+			}
+		})
+	}
+}
+
+func TestUnmatchedSelectorsAreNamed(t *testing.T) {
+	wanted := target()
+	wanted.Selection.Capacity = append(wanted.Selection.Capacity, v1alpha1.DriveSelector{Model: "typo"})
+	require.Equal(t, []string{"cache[0]", "capacity[1]"}, Decide(wanted, []Finding{ours("big")}).Unmatched)
+}
+
+func TestOnlySelectedBlankDrivesAreEverFormatted(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	formats := 0
+	for range 3000 {
+		wanted := target()
+		[]func(*Target){member, outsider, func(t *Target) { t.Formed = true }, func(*Target) {}}[random.IntN(4)](&wanted)
+		var findings []Finding
+		var formattable, own []string
+		for _, name := range []string{"fast", "big", "big2", "spare"} {
+			kinds := []Finding{
+				blank(name), ours(name), labelled(name, "ours", "m", 8), labelled(name, "theirs", "n", 7), labelled(name, "", "", 0),
+				found(name, v1alpha1.ReasonHoldsData), found(name, v1alpha1.ReasonInUse), found(name, v1alpha1.ReasonUnreadable),
+			}
+			kind := max(0, random.IntN(len(kinds)+3)-3)
+			findings = append(findings, kinds[kind])
+			if kind == 0 && name != "spare" && !wanted.Formed {
+				formattable = append(formattable, name)
+			} else if kind == 1 {
+				own = append(own, name)
+			}
+		}
+		plan := Decide(wanted, findings)
+		require.NotEqual(t, len(plan.Open) > 0, plan.Hold.Reason != "", "a plan opens drives, or says why not")
+		for _, drive := range plan.Open {
+			allowed := own
+			if drive.GetBlank() {
+				allowed = formattable
+				formats++
+			}
+			require.True(t, slices.Contains(allowed, drive.GetPath()), "%v in %+v", drive, plan)
+		}
+	}
+	require.Greater(t, formats, 100)
+}
