@@ -9,3 +9,7 @@ build: bin/orlop-engine
 bin/orlop-engine: spdk
 	cd node-agent/engine && SPDK_DIR=$$(../../hack/setup/spdk.sh) cargo build --release --locked --target-dir target -p orlop-engine
 	install -D node-agent/engine/target/release/orlop-engine $@
+
+test-local: test-engine
+test-engine: bin/orlop-engine ## Test the engine's program alone
+	CGO_ENABLED=0 go test -count 1 -v ./e2e/engine

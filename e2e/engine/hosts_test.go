@@ -1,0 +1,140 @@
+package engine_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"orlop.io/orlop/e2e/nvmehost"
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+func TestGatewaysShowOneVolumeOverIPv6(t *testing.T) {
+	engines, volumes := cluster(t, "::1", 256*mib, 2, 1)
+	first, second := engines[0].connect(volumes[0]), engines[1].connect(volumes[0])
+	must(t, roundTrip(first, 0))
+	if err := second.Read(0, make([]byte, 512)); !errors.Is(err, nvmehost.PathInaccessible) {
+		t.Errorf("the second path answered %v", err)
+	}
+	if first.ControllerID == second.ControllerID || first.Serial != second.Serial || first.NGUID != second.NGUID ||
+		first.UUID.String() != volumes[0].Uuid || second.UUID != first.UUID || first.PhysicalBlockSize != 4096 || first.CanReserve {
+		t.Errorf("the paths show %+v and %+v", first.Identity, second.Identity)
+	}
+}
+
+// pile starts more writes than the engine admits at once, and a trim.
+func pile(host *nvmehost.Controller, data []byte) <-chan error {
+	const writes = 48
+	results := make(chan error, writes+1)
+	go func() { results <- host.Deallocate(512*mib, mib) }()
+	for n := range int64(writes) {
+		go func() { results <- host.Write((1+n)*mib, data) }()
+	}
+	time.Sleep(50 * time.Millisecond)
+	return results
+}
+
+func TestWritesThatWaitForAPeerHoldNothingElseUp(t *testing.T) {
+	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 2, 6)
+	gateway, peer := engines[0], engines[1]
+	kept, givenUp, last := noise(128<<10), noise(128<<10), noise(128<<10)
+	must(t, gateway.connect(volumes[0]).Write(0, kept))
+	peer.kill()
+
+	// Together these are several times the engine's memory, and more connections than it admits.
+	for round := range 100 {
+		host := gateway.connect(volumes[round%len(volumes)])
+		pile(host, givenUp)
+		host.Close()
+	}
+	host := gateway.connect(volumes[0])
+	waiting := pile(host, last)
+	must(t, expect(host, 0, kept))
+	gateway.requireIdle()
+	gateway.requireWithinMemory()
+
+	detached := pile(gateway.connect(volumes[1]), givenUp)
+	volumes[1].Revision, volumes[1].Attachments = 2, nil
+	gateway.apply(&enginepb.Catalog{Volumes: volumes})
+	for range cap(detached) {
+		if err := <-detached; !nvmehost.Retryable(err) {
+			t.Fatalf("a write to a removed export got %v", err)
+		}
+	}
+	if len(waiting) > 0 {
+		t.Fatalf("a write ended while a copy was down: %v", <-waiting)
+	}
+
+	peer.start()
+	peer.serve()
+	peer.apply(&enginepb.Catalog{Volumes: volumes})
+	for range cap(waiting) {
+		must(t, <-waiting)
+	}
+	for n := range int64(cap(waiting) - 1) {
+		must(t, expect(host, (1+n)*mib, last))
+	}
+}
+
+func TestStrangersAreDroppedWhileIOGoesOn(t *testing.T) {
+	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 2, 1)
+	e := engines[0]
+	host := e.connect(volumes[0])
+
+	var strangers []net.Conn
+	for _, to := range [][2]string{{"tcp", e.open.NvmeListen}, {"tcp", e.open.PeerListen}} {
+		// More than either port admits. Every other one stays silent.
+		for n := range 100 {
+			stranger, err := net.Dial(to[0], to[1])
+			must(t, err)
+			strangers = append(strangers, stranger)
+			_, _ = stranger.Write(noise(n % 2 * 1000))
+			must(t, roundTrip(host, 0))
+		}
+	}
+	stranger, err := net.Dial("unix", filepath.Join(e.dir, "s"))
+	must(t, err)
+	_, _ = stranger.Write([]byte(strings.Repeat("\xff", 1000)))
+	must(t, roundTrip(e.connect(volumes[0]), 0))
+
+	for _, stranger := range append(strangers, stranger) {
+		must(t, stranger.SetDeadline(time.Now().Add(20*time.Second)))
+		if _, err := io.Copy(io.Discard, stranger); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Fatalf("a stranger is still connected to %s", stranger.RemoteAddr())
+		}
+		must(t, stranger.Close())
+	}
+	must(t, roundTrip(host, 0))
+	e.requireIdle()
+	e.requireWithinMemory()
+}
+
+func TestDigestsLeaveTheEngineIdle(t *testing.T) {
+	spdk, err := exec.Command("../../hack/setup/spdk.sh").Output()
+	must(t, err)
+	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 1, 1)
+	options := engines[0].options(volumes[0])
+	ip, port, err := net.SplitHostPort(options.Address)
+	must(t, err)
+	engines[0].connect(volumes[0])
+
+	// SPDK's own initiator checks the digests of what it reads.
+	perf := exec.CommandContext(t.Context(), filepath.Join(strings.TrimSpace(string(spdk)), "build/bin/spdk_nvme_perf"),
+		"--no-huge", "-s", "512", "-H", "-I", "-q", "16", "-o", "16384", "-w", "randrw", "-M", "50", "-t", "1", "-r",
+		fmt.Sprintf("trtype:tcp adrfam:ipv4 traddr:%s trsvcid:%s subnqn:%s hostnqn:%s", ip, port, options.NQN, hostNQN))
+	perf.Env = append(os.Environ(), "RUNTIME_DIRECTORY="+t.TempDir())
+	output, err := perf.CombinedOutput()
+	failed := regexp.MustCompile(`(?i)digest|completed with error`).Match(output)
+	if err != nil || failed || !regexp.MustCompile(`Total +: +[1-9]`).Match(output) {
+		t.Fatalf("%v:\n%s", err, output)
+	}
+	engines[0].requireIdle()
+}
