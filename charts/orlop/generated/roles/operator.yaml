@@ -95,7 +95,6 @@ rules:
   resources:
   - daemonsets
   verbs:
-  - delete
   - update
 - apiGroups:
   - coordination.k8s.io
