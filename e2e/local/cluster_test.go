@@ -31,9 +31,10 @@ import (
 // cluster is a folder for hack/local. Nodes count from 1, as they do there.
 type cluster struct {
 	dir string
-	// workDir is where commands run, and env what they get beside the test's own environment.
+	// When workDir is set, commands run there and name the folder by a relative path.
 	workDir string
-	env     []string
+	// What commands get beside the test's own environment.
+	env []string
 }
 
 // smallDrives are the least that a cluster can have. A node's capacity is smallCapacity.
@@ -48,11 +49,19 @@ const (
 func newCluster(t *testing.T, dir string, env ...string) *cluster {
 	t.Helper()
 	c := &cluster{dir: dir, env: env}
+
+	// A test that is interrupted or times out runs no clean-up, but its end closes this pipe.
+	sweeper := exec.Command("sh", "-c", `read -r _ || exec "$0" down --dir "$1"`, inCheckout("hack/local"), dir)
+	sweeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	pipe, err := sweeper.StdinPipe()
+	must(t, err)
+	must(t, sweeper.Start())
+
 	t.Cleanup(func() {
 		if t.Failed() {
 			c.showLogs(t)
 		}
-		c.do(t, "down")
+		must(t, errors.Join(pipe.Close(), sweeper.Wait()))
 	})
 	return c
 }
@@ -60,7 +69,7 @@ func newCluster(t *testing.T, dir string, env ...string) *cluster {
 // memoryDir is for tests that write many times what the drives hold.
 func memoryDir(t *testing.T) string {
 	t.Helper()
-	dir, err := os.MkdirTemp("/dev/shm", "orlop-test-") //nolint:usetesting // t.TempDir is on a disk.
+	dir, err := os.MkdirTemp("/dev/shm", "orlop-test-")
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
 	return dir
@@ -80,10 +89,17 @@ func (c *cluster) command(args ...string) *exec.Cmd {
 	return command
 }
 
+func (c *cluster) dirArgument() string {
+	if c.workDir == "" {
+		return c.dir
+	}
+	return strings.TrimPrefix(c.dir, c.workDir+"/")
+}
+
 // try returns a command's stdout, or an error with its stderr.
 func (c *cluster) try(args ...string) ([]byte, error) {
 	var stderr bytes.Buffer
-	command := c.command(append(args[:len(args):len(args)], "--dir", c.dir)...)
+	command := c.command(append(args[:len(args):len(args)], "--dir", c.dirArgument())...)
 	command.Stderr = &stderr
 	stdout, err := command.Output()
 	if err != nil {
@@ -111,7 +127,7 @@ func (c *cluster) refuses(t *testing.T, args []string, words ...string) {
 	}
 	_, message, _ := strings.Cut(err.Error(), "error: ")
 	must(t, mentions(message, words...))
-	t.Log(strings.SplitN(message, "\n\n", 2)[0])
+	t.Log(strings.TrimSpace(strings.SplitN(message, "\n\n", 2)[0]))
 }
 
 func (c *cluster) query(t *testing.T, into any, args ...string) {
@@ -138,7 +154,7 @@ func (c *cluster) usage(t *testing.T) (u usage) {
 }
 
 func (c *cluster) path(elements ...string) string {
-	return filepath.Join(append([]string{c.workDir, c.dir}, elements...)...)
+	return filepath.Join(append([]string{c.dir}, elements...)...)
 }
 
 func nodeName(node int) string { return fmt.Sprintf("node-%d", node) }

@@ -60,15 +60,15 @@ func TestBadCommandLines(t *testing.T) {
 
 // TestInterface follows one folder through its life. Its path is relative, and too long for a socket.
 func TestInterface(t *testing.T) {
-	c := newCluster(t, filepath.Join("my cluster, "+strings.Repeat("long", 30), "[x]"), leastMemory)
-	c.workDir = t.TempDir()
-	t.Cleanup(func() { c.do(t, "down") }) // Before workDir goes.
+	workDir := t.TempDir()
+	c := newCluster(t, filepath.Join(workDir, "my cluster, "+strings.Repeat("long", 30), "[x]"), leastMemory)
+	c.workDir = workDir
 	notes := makeFile(t, c.path("notes"), []byte("mine"))
 
 	// A script's pipes must close when the command ends, whatever their numbers.
 	pipeEnd, pipe, err := os.Pipe()
 	must(t, err)
-	up := c.command("--dir="+c.dir, "up", "--nodes", "2", "--cache", "256Mi", "--capacity", "300Mi")
+	up := c.command("--dir="+c.dirArgument(), "up", "--nodes", "2", "--cache", "256Mi", "--capacity", "300Mi")
 	up.Stdout, up.Stderr, up.ExtraFiles = pipe, t.Output(), slices.Repeat([]*os.File{pipe}, 20)
 	up.WaitDelay = 5 * time.Second
 	must(t, up.Run())
@@ -92,7 +92,7 @@ func TestInterface(t *testing.T) {
 	c.each(t, "start", 1, 2)
 	wantEqual(t, "processes after commands that change nothing", fmt.Sprint(c.processes(t)), fmt.Sprint(running))
 
-	printed, err := c.command("volume", "--dir", c.dir, "My_Volume", "10M", "compression=dense").Output()
+	printed, err := c.command("volume", "--dir", c.dirArgument(), "My_Volume", "10M", "compression=dense").Output()
 	must(t, err)
 	const path = `\{"node":"node-%d","address":"127.0.0.1","port":\d+\}`
 	if !regexp.MustCompile(fmt.Sprintf(`^\{"nqn":"nqn\.[^"]+","hostNqn":"nqn\.[^"]+","paths":\[`+path+","+path+`\]\}\n$`, 1, 2)).Match(printed) {

@@ -75,7 +75,7 @@ func (c *cluster) testGarbage(t *testing.T) {
 		garbage = append(garbage, randomBytes(seed, 50*int(seed)+9), slices.Concat(opening, randomBytes(seed, 300)))
 	}
 
-	c.underLoad(t, func(v target, l *load) {
+	c.underLoad(t, func(v target, _ *load) {
 		sockets := [][2]string{{"unix", c.path("control", "csi.sock")}}
 		for node := 1; node <= 3; node++ {
 			endpoint := c.endpoint(t, node)
@@ -89,13 +89,13 @@ func (c *cluster) testGarbage(t *testing.T) {
 			silent, err := net.Dial(socket[0], socket[1])
 			must(t, err)
 			t.Cleanup(func() { _ = silent.Close() })
-			for i, data := range garbage {
-				if err := sendGarbage(socket[0], socket[1], data); err != nil {
-					t.Fatalf("garbage %d to %s: %v", i, socket[1], err)
-				}
-			}
-			must(t, l.await(mib))
 		}
+		// All at once, since an engine gives a stranger some seconds to finish its greeting.
+		count := len(sockets) * len(garbage)
+		must(t, inParallel(count, count, func(i int) error {
+			socket := sockets[i%len(sockets)]
+			return sendGarbage(socket[0], socket[1], garbage[i/len(sockets)])
+		}))
 		closeAll(v.connectAll(t))
 		must(t, c.writable())
 	})
