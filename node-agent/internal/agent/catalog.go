@@ -99,18 +99,17 @@ func (f *feeder) due(status *enginepb.Status, layout *enginepb.Catalog, volumes 
 		last := before[id]
 		current := held.GetRevision() >= uint64(volume.Generation)
 		if volume.Spec.DeleteData {
-			// The object may be a new one that stands for an orphan, and its generation says nothing.
-			current = held.GetPurged() || current && last.generation == volume.Generation && last.refusal == ""
+			// The object may be a restored one, whose generation says nothing.
+			current = held.GetPurged()
 		}
 		switch {
-		case !mapped:
-		case current && !volume.Spec.DeleteData:
-		case current || last.generation == volume.Generation && time.Since(last.at) < resendInterval:
+		case !mapped || current:
+		case last.generation == volume.Generation && time.Since(last.at) < resendInterval:
 			f.volumes[id] = last
 		default:
 			fresh = fresh || last.generation != volume.Generation
 			f.volumes[id] = sending{generation: volume.Generation, at: time.Now()}
-			due = append(due, engineVolume(volume, held))
+			due = append(due, engineVolume(volume))
 		}
 	}
 	return due, fresh
@@ -173,16 +172,13 @@ var engineCompressions = map[v1alpha1.Compression]enginepb.Compression{
 	v1alpha1.CompressionDense: enginepb.Compression_COMPRESSION_DENSE,
 }
 
-func engineVolume(volume *v1alpha1.Volume, held *enginepb.VolumeStatus) *enginepb.Volume {
+func engineVolume(volume *v1alpha1.Volume) *enginepb.Volume {
 	spec := &volume.Spec
 	converted := &enginepb.Volume{
 		Id: spec.ID.Uint64(), Revision: uint64(volume.Generation), Name: volume.Name, Uuid: spec.UUID,
 		SizeBytes: uint64(spec.SizeBytes), SectorSize: uint32(spec.SectorSize), Map: uint32(spec.ReplicationFactor),
 		Compression: engineCompressions[spec.Compression], ClaimNamespace: spec.Claim.Namespace, ClaimName: spec.Claim.Name,
 		AttachEpoch: uint64(spec.AttachEpoch), Deleted: spec.DeleteData,
-	}
-	if spec.DeleteData {
-		converted.Revision = max(converted.GetRevision(), held.GetRevision()+1)
 	}
 	for _, a := range spec.Attachments {
 		converted.Attachments = append(converted.Attachments, &enginepb.Attachment{

@@ -116,7 +116,7 @@ func (e *mockEngine) apply(catalog *enginepb.Catalog) error {
 	}
 	for _, volume := range catalog.GetVolumes() {
 		id, revision := volume.GetId(), volume.GetRevision()
-		if revision < e.volumes[id].GetRevision() {
+		if revision < e.volumes[id].GetRevision() && !volume.GetDeleted() {
 			continue
 		}
 		e.volumes[id] = volume

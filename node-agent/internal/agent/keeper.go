@@ -36,8 +36,9 @@ const (
 // keeper keeps the engine's store open.
 type keeper struct {
 	*agent
-	started time.Time
-	last    lastOpen
+	started  time.Time
+	last     lastOpen
+	examiner *examiner
 	// The engine's state at the last survey, and when the next is due if nothing changes.
 	surveyedIn enginepb.State
 	surveyDue  time.Time
@@ -48,7 +49,7 @@ func newKeeper(ctx context.Context, a *agent) *keeper {
 	if err != nil {
 		log.FromContext(ctx).Error(err, "The saved state is unreadable, so opening the store needs the API", "folder", a.StateDir)
 	}
-	return &keeper{agent: a, started: time.Now(), last: last}
+	return &keeper{agent: a, started: time.Now(), last: last, examiner: &examiner{engine: a.engine, timeout: examineTimeout}}
 }
 
 func (k *keeper) run(ctx context.Context) error { return k.wakeKeeper.loop(ctx, "keeper", k.step) }
@@ -108,11 +109,18 @@ func (k *keeper) target(ctx context.Context) (*claim.Target, error) {
 		return nil, err
 	}
 	if cluster == nil {
-		if k.last.ClusterID == "" || time.Since(k.started) < apiPatience {
+		if k.last.ClusterID == "" || k.last.Superseded || time.Since(k.started) < apiPatience {
 			return nil, nil
 		}
 		// With no selection, nothing can be formatted.
 		return &claim.Target{ClusterID: k.last.ClusterID, Node: k.Node, Formed: true, Store: k.last.Store}, nil
+	}
+
+	if k.last.ClusterID != "" && k.last.ClusterID != cluster.Status.ID && !k.last.Superseded {
+		k.last.Superseded = true
+		if err = k.last.save(k.StateDir); err != nil {
+			return nil, err
+		}
 	}
 
 	target := &claim.Target{

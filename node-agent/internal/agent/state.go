@@ -19,6 +19,8 @@ type lastOpen struct {
 	Key       string      `json:"key"`
 	Store     v1alpha1.ID `json:"store,omitempty"`
 	Files     []string    `json:"files,omitempty"`
+	// The API has since named another cluster, so this store is not opened without it.
+	Superseded bool `json:"superseded,omitempty"`
 }
 
 func loadLastOpen(dir string) (lastOpen, error) {

@@ -147,3 +147,18 @@ func (s *suite) testWiped(t *testing.T) {
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonStoreMissing, "store 0000000000000abc", "Nothing was formatted")
 	require.Len(t, s.opens(), opens)
 }
+
+// Otherwise a slow start would open the old store each time, and keep the new cluster off the node.
+func (s *suite) testLaterCluster(t *testing.T) {
+	s.cluster.Status.ID = "later"
+	require.NoError(t, s.Status().Update(t.Context(), s.cluster))
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonEngineFailed, "restore the right one")
+	require.Empty(t, s.node.Status.Store)
+
+	restarted := newKeeper(t.Context(), &agent{Options: s.options})
+	restarted.started = time.Time{}
+	target, err := restarted.target(t.Context())
+	require.NoError(t, err)
+	require.Nil(t, target)
+	require.Equal(t, clusterKey, restarted.last.Key, "the key is kept")
+}

@@ -87,6 +87,7 @@ func TestAgent(t *testing.T) {
 
 	s.startAgent(t, config)
 	run("a wiped node is reported and not formatted", s.testWiped)
+	run("a later cluster retires the saved state", s.testLaterCluster)
 }
 
 func (s *suite) createCluster(t *testing.T) {

@@ -2,21 +2,14 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
-	"time"
 
-	"orlop.io/orlop/api/v1alpha1"
-	"orlop.io/orlop/node-agent/engineclient"
 	"orlop.io/orlop/node-agent/enginepb"
 	"orlop.io/orlop/node-agent/internal/claim"
 	"orlop.io/orlop/node-agent/internal/drives"
 )
-
-// A drive that takes longer to examine counts as unreadable.
-const examineTimeout = 30 * time.Second
 
 // survey finds the node's drives and what they hold.
 func (k *keeper) survey(ctx context.Context, target *claim.Target, status *enginepb.Status) ([]claim.Finding, error) {
@@ -34,9 +27,11 @@ func (k *keeper) survey(ctx context.Context, target *claim.Target, status *engin
 		if findings[i].Label = servedLabel(status, k.Node, drive.LocalPath); findings[i].Label != nil {
 			continue
 		}
-		if err := k.examine(ctx, &findings[i]); err != nil {
+		var err error
+		if findings[i], err = k.examiner.examine(ctx, drive); err != nil {
 			return nil, err
 		}
+		findings[i].Message = k.hostPaths(findings[i].Message)
 	}
 	return findings, nil
 }
@@ -72,37 +67,6 @@ func servedLabel(status *enginepb.Status, node, path string) *enginepb.DriveLabe
 		if status.GetState() == enginepb.State_STATE_SERVING && drive.GetInUse() && drive.GetPath() == path {
 			return &enginepb.DriveLabel{Cluster: status.GetCluster(), Node: node, Store: status.GetStore(), Role: drive.GetRole()}
 		}
-	}
-	return nil
-}
-
-// examine gives a finding its label or its verdict. It fails only when the engine is gone.
-func (k *keeper) examine(ctx context.Context, f *claim.Finding) error {
-	if f.Barred != nil {
-		f.Verdict = *f.Barred
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
-	defer cancel()
-
-	// This comes first, because the engine's probe is a use too.
-	inUse := f.InUse()
-	var err error
-	if !f.Partitioned {
-		f.Label, err = k.engine.Probe(ctx, f.LocalPath)
-	}
-	if _, refused := errors.AsType[*engineclient.RefusedError](err); err != nil && !refused && !errors.Is(err, context.DeadlineExceeded) {
-		return err
-	}
-
-	switch {
-	case f.Label != nil:
-	case inUse:
-		f.Verdict = f.Verdictf(v1alpha1.ReasonInUse, "is in use: it is mounted, or held by LVM, RAID or a program. Release it, or select another drive.")
-	case err != nil:
-		f.Verdict = f.Verdictf(v1alpha1.ReasonUnreadable, "cannot be read by the engine: %s", k.hostPaths(err.Error()))
-	default:
-		f.Verdict = f.Examine(ctx)
 	}
 	return nil
 }

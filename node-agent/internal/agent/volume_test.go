@@ -71,9 +71,9 @@ func (s *suite) testOrphan(t *testing.T) {
 	require.Len(t, s.held(310).GetAttachments(), 1)
 
 	order := apitest.Volume("order", 310, 1)
-	order.Spec.DeleteData = true
+	order.Spec.UUID, order.Spec.DeleteData = volume.Spec.UUID, true
 	require.NoError(t, s.Create(ctx, order))
-	s.awaitReport(t, v1alpha1.VolumeReport{ID: order.Spec.ID, Generation: 3, Fenced: 3, Purged: true})
+	s.awaitFollowed(t, order)
 	require.Empty(t, s.node.Status.OrphanedVolumes)
 }
 

@@ -95,7 +95,7 @@ func Decide(target Target, findings []Finding) *Plan {
 		// The blank ones let the engine finish a format that was cut short.
 		p.Open = slices.Concat(claimed, blank)
 	case store != "":
-		p.hold(v1alpha1.ReasonStoreMissing, ": store %s, which holds its copies, is on none of its drives. Put those drives back; a wiped node cannot be rebuilt. Nothing was formatted.", store)
+		p.hold(v1alpha1.ReasonStoreMissing, ": store %s, which holds its copies, is on none of its drives. Nothing was formatted. Put those drives back; a wiped node cannot be rebuilt. To start the whole cluster afresh instead, see docs/cluster.md.", store)
 	case target.Formed || !has(enginepb.Role_ROLE_CAPACITY):
 		p.holdWithoutDrives()
 	case fixable:

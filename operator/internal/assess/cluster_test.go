@@ -129,7 +129,7 @@ func TestWhoIsDown(t *testing.T) {
 		down, phrase string
 	}{
 		"its agent says so":      {func(o *Observed) { o.says("b", v1alpha1.ReasonEngineDown) }, "b", "b says EngineDown"},
-		"it died with its agent": {func(o *Observed) { lost(o, "a", "b", 1) }, "b", `Node "b" cannot be reached from node "a" (refused)`},
+		"it died with its agent": {func(o *Observed) { lost(o, "a", "b", 1) }, "b", `Node "a" says: refused`},
 		"two died":               {func(o *Observed) { lost(o, "c", "a", 1); lost(o, "c", "b", 1) }, "ab", "writes to 4 of 6 shards wait"},
 		"its accuser died later": {func(o *Observed) { lost(o, "a", "b", 1); lost(o, "b", "a", 2) }, "a", `Node "a" cannot be reached`},
 		"it has another store":   {func(o *Observed) { o.Reports["c"].Store = storeOf("z") }, "c", "the shard map names " + string(storeOf("c"))},

@@ -50,10 +50,10 @@ func (o *Observed) unreachable(member v1alpha1.Member, own *v1alpha1.StorageNode
 		}
 		cause := ""
 		if charge.Error != "" {
-			cause = fmt.Sprintf(" (%s)", charge.Error)
+			cause = fmt.Sprintf(" Node %q says: %s", peer.Node, charge.Error)
 		}
-		return new(Problemf(reasonNodeDown, "Node %q cannot be reached from node %q%s. Check that its engine runs, and that port %d is open at %s.",
-			member.Node, peer.Node, cause, own.Endpoint.PeerPort, own.Endpoint.Address))
+		return new(Problemf(reasonNodeDown, "Node %q cannot be reached from node %q. Check that its engine runs, and that port %d is open at %s.%s",
+			member.Node, peer.Node, own.Endpoint.PeerPort, own.Endpoint.Address, cause))
 	}
 	return nil
 }

@@ -64,7 +64,7 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 			return status
 		}
 		if report.Error != "" {
-			problems = append(problems, Problemf("Refused", "Volume %q: node %q refuses it: %s", volume.Name, member.Node, report.Error))
+			problems = append(problems, Problemf("Refused", "Node %q: %s", member.Node, report.Error))
 		}
 		if !report.Purged {
 			unpurged = append(unpurged, member.Node)

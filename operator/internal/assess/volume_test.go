@@ -108,7 +108,7 @@ func TestVolumesThatNoEngineTakes(t *testing.T) {
 		"NoShardMap":   func(o *ObservedVolume) { o.Map = nil },
 		"OtherCluster": func(o *ObservedVolume) { o.Volume.Status.ClusterID = "earlier" },
 		"DuplicateID":  func(o *ObservedVolume) { o.Original = apitest.Volume("first", 256, 3) },
-		"Refused":      func(o *ObservedVolume) { o.hear(v1alpha1.VolumeReport{Error: "too many"}, "b") },
+		"Refused":      func(o *ObservedVolume) { o.hear(v1alpha1.VolumeReport{Error: `Volume "v" was refused.`}, "b") },
 	} {
 		o := volumeAt(t)
 		o.hear(v1alpha1.VolumeReport{Generation: 5}, "a")

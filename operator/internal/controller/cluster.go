@@ -36,8 +36,12 @@ import (
 // +kubebuilder:rbac:groups="",resources=nodes,verbs=list;watch
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
-// The Secret is not watched, so its loss or return is noticed at this pace.
-const recheckInterval = 30 * time.Second
+const (
+	// The Secret is not watched, so its loss or return is noticed at this pace.
+	recheckInterval = 30 * time.Second
+	// For this long after forming, engines that have not found each other are no cause for a warning.
+	linkingTime = 15 * time.Second
+)
 
 // clusterReconciler handles all StorageClusters in one pass, because only one of them is active.
 type clusterReconciler struct {
@@ -88,7 +92,7 @@ func (r *clusterReconciler) Reconcile(ctx context.Context, _ reconcile.Request) 
 	var err error
 	for i := range clusters.Items {
 		if cluster := &clusters.Items[i]; cluster != active {
-			err = errors.Join(err, r.writeStatus(ctx, cluster, assess.InactiveStatus(cluster, active)))
+			err = errors.Join(err, r.writeStatus(ctx, cluster, assess.InactiveStatus(cluster, active), false))
 		} else if cluster.DeletionTimestamp.IsZero() {
 			err = errors.Join(err, r.reconcileActive(ctx, cluster))
 		}
@@ -140,7 +144,8 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, cluster *v1alph
 		updated.Status = status
 		failures = errors.Join(failures, ignoreStale(r.Status().Update(ctx, updated)))
 	}
-	return errors.Join(failures, r.writeStatus(ctx, cluster, seen.ClusterStatus()), r.forgetNodes(ctx, seen, storageNodes.Items))
+	linking := seen.Map != nil && time.Since(seen.Map.CreationTimestamp.Time) < linkingTime
+	return errors.Join(failures, r.writeStatus(ctx, cluster, seen.ClusterStatus(), linking), r.forgetNodes(ctx, seen, storageNodes.Items))
 }
 
 // forgetNodes removes the reports of nodes that have no agent any more and hold no data.
@@ -159,7 +164,7 @@ func (r *clusterReconciler) forgetNodes(ctx context.Context, seen *assess.Observ
 }
 
 // writeStatus also records an event for each condition that says something new.
-func (r *clusterReconciler) writeStatus(ctx context.Context, cluster *v1alpha1.StorageCluster, status v1alpha1.StorageClusterStatus) error {
+func (r *clusterReconciler) writeStatus(ctx context.Context, cluster *v1alpha1.StorageCluster, status v1alpha1.StorageClusterStatus, linking bool) error {
 	old := cluster.Status
 	if equality.Semantic.DeepEqual(old, status) {
 		return nil
@@ -173,7 +178,7 @@ func (r *clusterReconciler) writeStatus(ctx context.Context, cluster *v1alpha1.S
 		good := (now.Status == metav1.ConditionTrue) != (now.Type == v1alpha1.ConditionPoolFull)
 		// Ready's message counts nodes and shards as they come up, which is not news.
 		same := before != nil && before.Reason == now.Reason && (now.Type == v1alpha1.ConditionReady || before.Message == now.Message)
-		if same || before == nil && good {
+		if same || before == nil && good || linking && !good && now.Type == v1alpha1.ConditionReady {
 			continue
 		}
 		kind := corev1.EventTypeWarning

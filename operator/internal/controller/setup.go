@@ -4,6 +4,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -34,6 +35,8 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 	options.LeaderElectionID = "orlop-operator"
 	options.LeaderElectionNamespace = install.Namespace
 	options.LeaderElectionReleaseOnCancel = true
+	// Twice the defaults, so that a stall of the node or the API server does not end the operator.
+	options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = new(30*time.Second), new(20*time.Second), new(4*time.Second)
 	options.Cache = cache.Options{
 		DefaultTransform: cache.TransformStripManagedFields(),
 		ByObject: map[client.Object]cache.ByObject{

@@ -1,0 +1,76 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/engineclient"
+	"orlop.io/orlop/node-agent/internal/claim"
+	"orlop.io/orlop/node-agent/internal/drives"
+)
+
+// A drive that takes longer to examine counts as unreadable.
+const examineTimeout = 30 * time.Second
+
+// examiner finds out what drives hold. A read of a dying drive cannot be interrupted, so it leaves
+// such a read behind, and starts no other on that drive until it has ended.
+type examiner struct {
+	engine  *engineclient.Client
+	timeout time.Duration
+	// The paths that are being read.
+	busy sync.Map
+}
+
+// examine gives a drive its label or its verdict. It fails only when the engine is gone.
+func (e *examiner) examine(ctx context.Context, drive drives.Drive) (claim.Finding, error) {
+	if drive.Barred != nil {
+		return claim.Finding{Drive: drive, Verdict: *drive.Barred}, nil
+	}
+	hung := claim.Finding{Drive: drive, Verdict: drive.Verdictf(v1alpha1.ReasonUnreadable, "does not answer. Check the drive, or select another.")}
+	if _, busy := e.busy.LoadOrStore(drive.LocalPath, nil); busy {
+		return hung, nil
+	}
+
+	var finding claim.Finding
+	done := make(chan error, 1)
+	go func() {
+		finding.Drive = drive
+		err := e.read(ctx, &finding)
+		e.busy.Delete(drive.LocalPath)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return finding, err
+	case <-time.After(e.timeout):
+		return hung, nil
+	case <-ctx.Done():
+		return hung, ctx.Err()
+	}
+}
+
+func (e *examiner) read(ctx context.Context, f *claim.Finding) error {
+	// This comes first, because the engine's probe is a use too.
+	inUse := f.InUse()
+	var err error
+	if !f.Partitioned {
+		f.Label, err = e.engine.Probe(ctx, f.LocalPath)
+	}
+	if _, refused := errors.AsType[*engineclient.RefusedError](err); err != nil && !refused {
+		return err
+	}
+
+	switch {
+	case f.Label != nil:
+	case inUse:
+		f.Verdict = f.Verdictf(v1alpha1.ReasonInUse, "is in use: it is mounted, or held by LVM, RAID or a program. Release it, or select another drive.")
+	case err != nil:
+		f.Verdict = f.Verdictf(v1alpha1.ReasonUnreadable, "cannot be read by the engine: %v", err)
+	default:
+		f.Verdict = f.Examine(ctx)
+	}
+	return nil
+}
