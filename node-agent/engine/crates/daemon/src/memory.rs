@@ -46,7 +46,7 @@ impl Plan {
         let heap_bytes = total - kernel - PROGRAM - spdk;
         let host_bytes = (heap_bytes / 24).min(64 * MIB);
         // The rest is lost to the allocator's size classes and part-filled pages.
-        let logic_bytes = (heap_bytes - 2 * host_bytes - LINK_BUFFERS) / 100 * 82;
+        let logic_bytes = (heap_bytes - 2 * host_bytes - LINK_BUFFERS) / 100 * 90;
         Plan { connections, host_bytes, logic_bytes, heap_bytes }
     }
 }

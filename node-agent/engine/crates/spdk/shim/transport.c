@@ -10,7 +10,11 @@
 #define MAX_IO_QUEUES 16
 /* A stranger is a connection that no subsystem has admitted yet. */
 #define MAX_STRANGERS 128
-#define STRANGER_SECONDS 5
+/*
+ * Short, because SPDK spins on a connection that sent garbage until it is closed. In ticks, so that
+ * a stall of this process does not count against the host.
+ */
+#define STRANGER_TICKS 30
 /* A host that takes no data for this long is dropped, since its reads pin their buffers. */
 #define ACK_TIMEOUT_MS 15000
 
@@ -21,6 +25,7 @@ static struct {
 	struct spdk_nvmf_transport_ops wrapped;
 	struct spdk_nvme_transport_id address;
 	void (*started)(int status);
+	uint64_t ticks;
 	uint64_t accepted;
 	uint32_t connections;
 	/* Oldest first. */
@@ -54,8 +59,9 @@ static void drop_oldest_stranger(void)
 
 void orlop_target_tick(void)
 {
+	g.ticks++;
 	forget_strangers(NULL);
-	while (g.stranger_count > 0 && g.strangers[0].deadline < spdk_get_ticks()) {
+	while (g.stranger_count > 0 && g.strangers[0].deadline < g.ticks) {
 		drop_oldest_stranger();
 	}
 }
@@ -78,7 +84,7 @@ static int connection_add(struct spdk_nvmf_transport_poll_group *group, struct s
 		g.accepted++;
 		g.connections++;
 		g.strangers[g.stranger_count].qpair = qpair;
-		g.strangers[g.stranger_count++].deadline = spdk_get_ticks() + STRANGER_SECONDS * spdk_get_ticks_hz();
+		g.strangers[g.stranger_count++].deadline = g.ticks + STRANGER_TICKS;
 	}
 	return rc;
 }

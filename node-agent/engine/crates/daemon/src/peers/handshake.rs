@@ -34,6 +34,8 @@ pub enum Refusal {
     Store(u64),
     #[error("it has another cluster key. Restart the engine whose key is out of date")]
     Key,
+    #[error("it refused this engine. Check that both have the same cluster key, and that its agent runs")]
+    Rejected,
 }
 
 pub struct Identity {
@@ -71,6 +73,11 @@ impl Handshake {
     /// The most that `receive` takes next. Whatever follows the proof belongs to the link.
     pub fn wanted(&self) -> usize {
         if self.theirs.len() < HELLO { HELLO - self.theirs.len() } else { HELLO + PROOF - self.theirs.len() }
+    }
+
+    /// Why they would have hung up at this point, if the handshake can tell.
+    pub fn hung_up(&self) -> Option<Refusal> {
+        (self.dialer && self.theirs.len() == HELLO).then_some(Refusal::Rejected)
     }
 
     /// Who they say they are. Until the handshake ends, that is good only for messages.

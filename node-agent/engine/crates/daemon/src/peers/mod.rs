@@ -182,7 +182,8 @@ impl Peers {
             unreachable!("a connection without a handshake is a link");
         };
         let mut bytes = vec![0; handshake.wanted()];
-        let outcome = match stream.read(&mut bytes)? {
+        let read = stream.read(&mut bytes);
+        let outcome = match read.map_err(|error| handshake.hung_up().map_or(error, io::Error::other))? {
             0 => Ok(None),
             len => handshake.receive(&self.identity, &bytes[..len], |store| match *dialed {
                 Some(dialed) => store == dialed,

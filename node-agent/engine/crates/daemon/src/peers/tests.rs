@@ -115,7 +115,7 @@ fn a_wrong_key_is_explained_and_leaves_a_live_link_alone() {
     let (low, mut high) = linked();
     let mut other = Node::new(1, b"some other key");
     other.learn(&high);
-    until(&mut other, &mut high, |other, _| !other.error(2).is_empty());
+    until(&mut other, &mut high, |other, _| other.error(2).contains("cluster key"));
     assert!(high.engine.up && high.engine.links == 1 && high.error(1).is_empty());
 
     drop(low);
