@@ -39,7 +39,7 @@ lint-generated-go: protoc
 	done
 
 lint-go: kube-tools
-	$(KUBE_BIN)/golangci-lint run
+	$(KUBE_BIN)/golangci-lint run --allow-serial-runners
 
 # The tests put real signatures on files, and run against the real API server.
 test-go: kube-tools ## Run the Go unit and envtest suites
