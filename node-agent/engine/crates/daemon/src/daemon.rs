@@ -14,7 +14,7 @@ enum Phase {
     Closed,
     TakingDrives,
     Open(Box<Session>),
-    Failed(pb::Status),
+    Failed(String),
 }
 
 pub struct Daemon {
@@ -76,7 +76,7 @@ impl Daemon {
             Ok(session) => Phase::Open(Box::new(session)),
             Err(error) => {
                 log!("{error}");
-                Phase::Failed(pb::Status { error: error.to_string(), ..bare_status(pb::State::Failed) })
+                Phase::Failed(error.to_string())
             }
         };
     }
@@ -86,7 +86,7 @@ impl Daemon {
             Phase::Closed => bare_status(pb::State::Closed),
             Phase::TakingDrives => bare_status(pb::State::Opening),
             Phase::Open(session) => session.status(),
-            Phase::Failed(status) => status.clone(),
+            Phase::Failed(error) => pb::Status { error: error.clone(), ..bare_status(pb::State::Failed) },
         }
     }
 
@@ -113,9 +113,9 @@ impl Handler for Daemon {
         }
         if let Phase::Open(session) = &mut self.phase {
             session.turn();
-            if let Some(status) = session.failure_to_open() {
-                log!("{}", status.error);
-                self.phase = Phase::Failed(status);
+            if let Some(error) = session.failure_to_open() {
+                log!("{error}");
+                self.phase = Phase::Failed(error);
             }
         }
     }

@@ -83,10 +83,12 @@ impl Session {
         matches!(self.network, Network::Down { served: true, .. })
     }
 
-    /// The last status of a session that never served, once it can be dropped.
-    pub fn failure_to_open(&self) -> Option<pb::Status> {
-        (matches!(self.network, Network::Down { served: false, .. }) && self.drives.idle())
-            .then(|| self.status())
+    /// Why the session never served, once it can be dropped.
+    pub fn failure_to_open(&self) -> Option<String> {
+        match &self.network {
+            Network::Down { served: false, error } if self.drives.idle() => Some(error.clone()),
+            _ => None,
+        }
     }
 
     pub fn apply(&mut self, mut update: pb::Catalog) -> Result<(), String> {

@@ -177,7 +177,11 @@ mod tests {
         let foreign = Identity::new("other", b"the cluster's key", StoreId(1));
         assert_eq!(against(foreign), [Err(Refusal::Cluster), Err(Refusal::Cluster)]);
         assert_eq!(against(identity(7)), [Ok(None), Err(Refusal::Store(7))]);
-        let newer = |message, bytes: &mut Vec<u8>| (message == 0).then(|| bytes[8] = 9).unwrap_or(());
+        let newer = |message, bytes: &mut Vec<u8>| {
+            if message == 0 {
+                bytes[8] = 9;
+            }
+        };
         assert_eq!(run([identity(1), identity(2)], 2, newer)[1], Err(Refusal::Version(9)));
     }
 
@@ -192,8 +196,11 @@ mod tests {
     fn every_byte_counts() {
         for (changed, len) in [HELLO, HELLO, PROOF, PROOF].into_iter().enumerate() {
             for at in 0..len {
-                let flip =
-                    |message, bytes: &mut Vec<u8>| (message == changed).then(|| bytes[at] ^= 1).unwrap_or(());
+                let flip = |message, bytes: &mut Vec<u8>| {
+                    if message == changed {
+                        bytes[at] ^= 1;
+                    }
+                };
                 let [dialer, acceptor] = run([identity(1), identity(2)], 2, flip);
                 assert!(!matches!(dialer, Ok(Some(_))), "message {changed}, byte {at}");
                 assert!(changed == 3 || !matches!(acceptor, Ok(Some(_))), "message {changed}, byte {at}");
@@ -207,7 +214,9 @@ mod tests {
         let _ = run([identity(1), identity(2)], 2, |_, bytes| recorded.push(bytes.clone()));
         let with_recorded_proof = |nonce, instead_of| {
             let swap = |message, bytes: &mut Vec<u8>| {
-                (message == instead_of).then(|| bytes.clone_from(&recorded[2])).unwrap_or(())
+                if message == instead_of {
+                    bytes.clone_from(&recorded[2]);
+                }
             };
             run([identity(1), identity(2)], nonce, swap)
         };
