@@ -160,6 +160,9 @@ impl Local {
                     left.start += 1;
                     worked = true;
                 }
+                if !self.store.may_wait_more(Waiter::Destage) {
+                    return Ok(worked);
+                }
             }
         }
         Ok(worked)

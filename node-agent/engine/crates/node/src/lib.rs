@@ -29,7 +29,7 @@ pub use links::{MAX_FRAME, PeerError};
 use node::Node;
 use open::Opener;
 pub use status::Stats;
-pub use tuning::Tuning;
+pub use tuning::{Budget, Tuning};
 
 /// How often the host calls [`Engine::tick`].
 pub const TICK: Duration = Duration::from_millis(100);

@@ -173,7 +173,8 @@ impl Store {
             let id = Mapping::parse(value).id;
             match self.block_row(id, waiter).and_then(|row| row.ok_or(Miss::Damaged)) {
                 Ok(row) => self.unmap(volume, at, id, row),
-                Err(miss) => outcome = outcome.and(Err(miss)),
+                Err(Miss::Wait) if self.may_wait_more(waiter) => outcome = Err(Miss::Wait),
+                Err(miss) => return Err(miss),
             }
         }
         outcome?;

@@ -129,7 +129,8 @@ impl Store {
         for (id, start, len) in entries(window, *next - base).take(BLOCKS_IN_A_STEP) {
             let row = if id == 0 { Ok(None) } else { self.block_row(id, Waiter::Cleaner) };
             if row.is_err() {
-                let ahead = entries(window, start + len).take(BLOCKS_IN_A_STEP);
+                let ahead =
+                    entries(window, start + len).take(BLOCKS_IN_A_STEP.min(self.pool.reader.max_ahead));
                 ahead.for_each(|(id, ..)| _ = self.block_row(id, Waiter::Cleaner));
             }
             let payload = &window[start..][..len];

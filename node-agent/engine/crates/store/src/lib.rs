@@ -126,6 +126,10 @@ impl Store {
         self.pool.reader.is_waiting(waiter)
     }
 
+    pub fn may_wait_more(&self, waiter: Waiter) -> bool {
+        self.pool.reader.may_wait_more(waiter)
+    }
+
     /// A waiter whose reads have all ended.
     pub fn next_woken(&mut self) -> Option<Waiter> {
         self.pool.reader.woken.pop()

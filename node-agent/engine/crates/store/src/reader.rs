@@ -54,6 +54,7 @@ pub(crate) struct Reader {
     sectors: Vec<u32>,
     pages: LruCache<Item, Rc<Page>, Hasher>,
     max_pages: usize,
+    pub max_ahead: usize,
     blocks: LruCache<Item, Stored, Hasher>,
     block_room: isize,
     fetches: HashMap<Item, Fetch>,
@@ -72,6 +73,7 @@ impl Reader {
             sectors,
             pages: LruCache::unbounded_with_hasher(Hasher::default()),
             max_pages: page_bytes / (PAGE + PAGE / 4),
+            max_ahead: page_bytes.min(block_bytes) / PAGE / 16,
             blocks: LruCache::unbounded_with_hasher(Hasher::default()),
             block_room: block_bytes as isize,
             fetches: HashMap::default(),
@@ -86,6 +88,11 @@ impl Reader {
 
     pub fn is_waiting(&self, waiter: Waiter) -> bool {
         self.waits.contains_key(&waiter)
+    }
+
+    /// Whether a job may look further ahead. Past this, its reads would push each other out of the caches.
+    pub fn may_wait_more(&self, waiter: Waiter) -> bool {
+        self.waits.get(&waiter).is_none_or(|&waits| (waits as usize) < self.max_ahead)
     }
 
     pub fn cached_page(&mut self, item: Item) -> Option<Rc<Page>> {

@@ -67,13 +67,14 @@ impl Run {
             if row + 1 < page.len() {
                 next = Some(page.key(row + 1));
             }
+            let read_ahead = READ_AHEAD.min(reader.max_ahead);
             let mut child = |row, waiter| {
                 let [number, sum, _] = page.value(row);
                 self.page(number as u32, sum, reader, waiter)
             };
             let found = child(row, waiter);
             if ahead && found.is_err() && page.level == 1 {
-                (row + 1..page.len()).take(READ_AHEAD).for_each(|row| drop(child(row, Waiter::Nobody)));
+                (row + 1..page.len()).take(read_ahead).for_each(|row| drop(child(row, Waiter::Nobody)));
             }
             page = found?;
         }

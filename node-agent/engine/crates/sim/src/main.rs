@@ -1,0 +1,51 @@
+use std::process::ExitCode;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use clap::Parser;
+use orlop_sim::{Coverage, Sabotage};
+
+/// Runs simulated clusters through crashes, and checks that no acknowledged write is lost or torn.
+#[derive(Parser)]
+struct Options {
+    /// The first seed
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// How many seeds to run
+    #[arg(long, default_value_t = 1)]
+    count: u64,
+    /// Take a flush out, which must make seeds fail
+    #[arg(long)]
+    sabotage: Option<Sabotage>,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let (next, failed, total) = (AtomicU64::new(0), AtomicU64::new(0), Mutex::new(Coverage::default()));
+    let work = || {
+        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for seed in numbers.take_while(|&n| n < options.count).map(|n| options.seed + n) {
+            match orlop_sim::run(seed, options.sabotage) {
+                Ok(coverage) => {
+                    let mut total = total.lock().expect("nothing panics with the lock");
+                    coverage.0.into_iter().for_each(|(name, count)| total.add(name, count));
+                }
+                Err(why) => {
+                    println!("seed {seed}: {why}");
+                    failed.fetch_add(1, Ordering::Relaxed);
+                }
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
+    for (name, count) in &total.lock().expect("the threads have ended").0 {
+        println!("{count:>12}  {name}");
+    }
+    let failed = failed.into_inner();
+    println!("seeds: {} passed, {failed} failed", options.count - failed);
+    if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,76 @@
+//! What a seed decides before its run: small drives and bounds, so that every one of them is reached.
+
+use orlop_node::{Budget, Tuning};
+use rand::seq::IndexedRandom;
+use rand::{Rng as _, SeedableRng};
+
+use crate::{Rng, Sabotage, Shape};
+
+const KIB: usize = 1 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub shape: Shape,
+    pub copies: usize,
+    pub shards: usize,
+    pub zones: u64,
+    pub zone_blocks: u64,
+    /// The share of I/O that goes to the same few blocks.
+    pub hot_share: f64,
+    pub depth: usize,
+    pub ios: usize,
+    /// The mean number of I/Os between faults.
+    pub fault_gap: u32,
+    /// The volumes hold more than the pool.
+    pub may_fill: bool,
+    /// One capacity drive of one node is overwritten here and there.
+    pub noise: bool,
+}
+
+impl Plan {
+    pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Plan {
+        let rng = &mut Rng::seed_from_u64(!seed);
+        let pick = |rng: &mut Rng, choices: &[usize]| *choices.choose(rng).expect("there are choices");
+        let nodes = pick(rng, &[1, 2, 3, 3, 3, 4, 5]);
+        let copies = if rng.random_ratio(1, 5) { rng.random_range(1..=nodes.min(3)) } else { nodes.min(3) };
+        let (drives, may_fill) = (pick(rng, &[1, 2, 2, 2, 3]), rng.random_ratio(1, 4));
+        let tuning = Tuning {
+            store: Budget {
+                block_cache: pick(rng, &[64 * KIB, 1024 * KIB]),
+                page_cache: pick(rng, &[80 * KIB, 1024 * KIB]),
+                index: pick(rng, &[64, 64 * KIB]),
+                changes: pick(rng, &[64, 1000]),
+            },
+            backlog_ram: pick(rng, &[0, 32 * KIB, 1024 * KIB]),
+            backlog_entries: pick(rng, &[50, 1000]),
+            uncommitted: 128 * KIB,
+            gateway_window: pick(rng, &[16 * KIB, 1024 * KIB]),
+            piece: 16 * KIB,
+            max_batch: 32 * KIB,
+            least_segment: pick(rng, &[32 * KIB, 32 * KIB, 64 * KIB]),
+            least_drive: 0,
+        };
+        let cache = vec![pick(rng, &[256 * KIB, 1024 * KIB]); pick(rng, &[0, 1, 1, 2])];
+        // About what the store keeps back, and then room for 300 blocks.
+        let pool = (tuning.least_segment * (40 + 4 * drives) + (nodes + 2) * 250 * KIB) * (2 + drives.min(2))
+            / 4
+            + 1600 * KIB;
+        let slice = if cache.is_empty() { 512 * KIB } else { 0 };
+        let capacity = vec![((pool + slice) / drives + 32 * KIB).next_multiple_of(4 * KIB); drives];
+        let (drive_delay, link_delay) =
+            (pick(rng, &[20, 200, 2000]) as u64, pick(rng, &[20, 200, 1000]) as u64);
+        Plan {
+            shape: Shape { nodes, cache, capacity, tuning, drive_delay, link_delay, sabotage },
+            copies,
+            shards: pick(rng, &[1, 3, 8, 16]),
+            zones: 4,
+            zone_blocks: if may_fill { 200 } else { pick(rng, &[8, 30]) as u64 },
+            hot_share: pick(rng, &[0, 10, 50]) as f64 / 100.0,
+            depth: pick(rng, &[1, 8, 32]),
+            ios: pick(rng, &[300, 800, 1500]),
+            fault_gap: pick(rng, &[30, 100, 400]) as u32,
+            may_fill,
+            noise: !may_fill && copies > 1 && drives > 1 && rng.random_ratio(1, 4),
+        }
+    }
+}
