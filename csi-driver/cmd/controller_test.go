@@ -68,7 +68,7 @@ func (r rig) testCreate(t *testing.T) {
 
 func (r rig) testRefusals(t *testing.T) {
 	for phrase, edit := range map[string]func(*csi.CreateVolumeRequest){
-		`Did you mean "compression"?`: func(c *csi.CreateVolumeRequest) { c.Parameters = map[string]string{"compresion": "fast"} },
+		`Did you mean "compression"?`: func(c *csi.CreateVolumeRequest) { c.Parameters = map[string]string{"compressoin": "fast"} },
 		"ext4 or xfs":                 func(c *csi.CreateVolumeRequest) { c.VolumeCapabilities[0] = csitest.Mount("ntfs") },
 		"dataSource":                  func(c *csi.CreateVolumeRequest) { c.VolumeContentSource = &csi.VolumeContentSource{} },
 		"VolumeAttributesClass":       func(c *csi.CreateVolumeRequest) { c.MutableParameters = map[string]string{"a": "b"} },

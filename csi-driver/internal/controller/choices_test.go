@@ -23,7 +23,7 @@ func TestParameters(t *testing.T) {
 	require.Equal(t, v1alpha1.CompressionFast, parsed.compression)
 
 	for key, hint := range map[string]string{
-		"compresion":                `Did you mean "compression"?`,
+		"compressoin":               `Did you mean "compression"?`,
 		"Compression":               `Did you mean "compression"?`,
 		"compress":                  `Did you mean "compression"?`,
 		"orlop.io/compression":      `Did you mean "compression"?`,

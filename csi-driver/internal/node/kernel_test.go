@@ -24,6 +24,8 @@ type kernel struct {
 	// dirty makes a sync wait until flushed is closed, or until the last path has gone.
 	dirty   bool
 	flushed chan struct{}
+	// duringMount runs at the start of each mount.
+	duringMount func()
 
 	made        int
 	controllers []nvme.Controller
@@ -106,6 +108,9 @@ func (k *kernel) At(path string) (*mounts.Mount, error) {
 }
 
 func (k *kernel) Mount(source, path, fsType string, options []string) error {
+	if k.duringMount != nil {
+		k.duringMount()
+	}
 	k.Lock()
 	defer k.Unlock()
 	if _, taken := k.table[path]; taken {
@@ -113,6 +118,9 @@ func (k *kernel) Mount(source, path, fsType string, options []string) error {
 	}
 	mount, bound := k.table[source]
 	if !bound {
+		if len(k.devices) == 0 {
+			return syscall.EIO
+		}
 		mount = mounts.Mount{Device: k.devices[0].Number, Type: fsType}
 	}
 	mount.ReadOnly = slices.Contains(options, "ro")

@@ -14,6 +14,8 @@ import (
 	"orlop.io/orlop/csi-driver/internal/nvme"
 )
 
+var errUnserved = errors.New("no gateway serves it. `kubectl get storagenodes` shows their state")
+
 // connect leaves a volume connected through its present attachment alone, and returns its device.
 func (s *Service) connect(ctx context.Context, volume *v1alpha1.Volume, attachment *v1alpha1.Attachment, paths []v1alpha1.Path) (nvme.Device, error) {
 	// A forced detach leaves the old attachment's paths. The kernel would refuse the new namespace
@@ -39,7 +41,7 @@ func (s *Service) connect(ctx context.Context, volume *v1alpha1.Volume, attachme
 		var lack error
 		switch {
 		case serving < 0 || found < 0:
-			lack = errors.Join(append([]error{errors.New("no gateway serves it. `kubectl get storagenodes` shows their state")}, failures...)...)
+			lack = errors.Join(append([]error{errUnserved}, failures...)...)
 			if len(controllers) == 0 || len(failures) > 0 && time.Until(deadline) < s.Patience*9/10 {
 				// The gateway that failed is likely the one that serves, and only a new call tries it again.
 				return nvme.Device{}, lack
@@ -56,6 +58,27 @@ func (s *Service) connect(ctx context.Context, volume *v1alpha1.Volume, attachme
 		}
 		if time.Now().After(deadline) {
 			return nvme.Device{}, lack
+		}
+	}
+}
+
+// whileServed lets work take as long as it needs while a gateway serves. With none, its I/O would hang
+// for ever and keep the volume's lock, so in the end the paths are cut. That fails the queued writes,
+// as a power cut would.
+func (s *Service) whileServed(ctx context.Context, volume string, work func() error) (cut bool, err error) {
+	ended := make(chan error, 1)
+	go func() { ended <- work() }()
+	for served := time.Now(); ; {
+		select {
+		case err := <-ended:
+			return cut, err
+		case <-time.After(s.pollInterval()):
+		}
+		if controllers := s.controllersOf(volume); slices.ContainsFunc(controllers, isServing) {
+			served = time.Now()
+		} else if len(controllers) > 0 && time.Since(served) > s.Patience {
+			cut = true
+			logr.FromContextOrDiscard(ctx).Info("No gateway serves the volume, so writes that were not synced are dropped", "failure", s.disconnect(controllers))
 		}
 	}
 }

@@ -39,6 +39,7 @@ func TestNode(t *testing.T) {
 		"gateways-down":   (*rig).testGatewaysDown,
 		"forced-detach":   (*rig).testForcedDetach,
 		"abandoned":       (*rig).testAbandoned,
+		"stage-in-vain":   (*rig).testGatewaysLostDuringStage,
 		"slow-unstage":    (*rig).testSlowUnstage,
 		"unstage-in-vain": (*rig).testUnstageWithoutGateways,
 	} {

@@ -184,3 +184,16 @@ func (r *rig) testUnstageWithoutGateways() {
 	require.Empty(r, r.kernel.table)
 	require.Empty(r, r.kernel.Controllers())
 }
+
+func (r *rig) testGatewaysLostDuringStage() {
+	r.kernel.dirty = true
+	r.kernel.duringMount = func() {
+		r.kernel.loseGateways()
+		<-r.kernel.flushed
+	}
+	csitest.Refused(r.T, r.stage(csitest.Mount("")), codes.Unavailable, "no gateway serves it")
+	require.NoError(r, r.unstage())
+
+	r.kernel.duringMount = nil
+	require.NoError(r, r.stage(csitest.Mount("")))
+}

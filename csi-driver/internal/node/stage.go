@@ -59,7 +59,12 @@ func (s *Service) stage(ctx context.Context, request *csi.NodeStageVolumeRequest
 	if err != nil || raw {
 		return err
 	}
-	err = s.mount(ctx, volume, device, request.GetStagingTargetPath(), request.GetVolumeCapability())
+	cut, err := s.whileServed(ctx, volume.Name, func() error {
+		return s.mount(ctx, volume, device, request.GetStagingTargetPath(), request.GetVolumeCapability())
+	})
+	if cut {
+		return errUnserved
+	}
 	if status.Code(err) == codes.FailedPrecondition {
 		// Kubelet sends no unstage after a refusal.
 		if failure := s.disconnect(s.controllersOf(volume.Name)); failure != nil {

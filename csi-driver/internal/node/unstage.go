@@ -3,8 +3,6 @@ package node
 import (
 	"cmp"
 	"context"
-	"slices"
-	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/go-logr/logr"
@@ -24,26 +22,11 @@ func (s *Service) NodeUnstageVolume(ctx context.Context, request *csi.NodeUnstag
 	return &csi.NodeUnstageVolumeResponse{}, nil
 }
 
-// unstage lets the unmount take as long as it needs while a gateway serves. With none it would hang
-// for ever, so in the end the paths go first. That fails the queued writes, as a power cut would.
 func (s *Service) unstage(ctx context.Context, volume, path string) error {
-	unmounted := make(chan error, 1)
-	go func() { unmounted <- s.unmount(ctx, path) }()
-	for served := time.Now(); ; {
-		select {
-		case err := <-unmounted:
-			if err != nil {
-				return err
-			}
-			return s.disconnect(s.controllersOf(volume))
-		case <-time.After(s.pollInterval()):
-		}
-		if controllers := s.controllersOf(volume); slices.ContainsFunc(controllers, isServing) {
-			served = time.Now()
-		} else if len(controllers) > 0 && time.Since(served) > s.Patience {
-			logr.FromContextOrDiscard(ctx).Info("No gateway serves the volume, so writes that were not synced are dropped", "failure", s.disconnect(controllers))
-		}
+	if _, err := s.whileServed(ctx, volume, func() error { return s.unmount(ctx, path) }); err != nil {
+		return err
 	}
+	return s.disconnect(s.controllersOf(volume))
 }
 
 func (s *Service) unmount(ctx context.Context, path string) error {
