@@ -4,6 +4,16 @@
 # Each guest has these drives, with serial numbers such as cache-1.
 declare -A drive_sizes=([cache]=512M [capacity]=2G [spare]=256M)
 
+kernel_options=(
+  console=ttyS0 quiet loglevel=5 net.ifnames=0
+  # A guest can stall for seconds. It must not fall back on a slow clock, or give up on a service.
+  tsc=reliable no_timer_check nowatchdog systemd.default_timeout_start_sec=600
+  # With fixed addresses, QEMU translates a program once instead of at every start.
+  norandmaps
+  # Work that is dear when emulated.
+  mitigations=off init_on_alloc=0 clearcpuid=rep_good cryptomgr.notests lsm=yama audit=0
+)
+
 sector_size() { if [ "$1" = node-2 ]; then echo 4096; else echo 512; fi; }
 
 create_disks() {
@@ -36,9 +46,7 @@ power_on() {
   spawn "$node" qemu-system-x86_64 -nodefaults -display none -machine q35,sata=off,smbus=off -smp 1 -m 2048 \
     "${arguments[@]}" -uuid "00000000-0000-4000-8000-00000000000$number" -serial stdio \
     -kernel "$dir/vmlinuz" -initrd "$dir/initrd" \
-    -append "console=ttyS0 quiet loglevel=5 mitigations=off init_on_alloc=0 nowatchdog no_timer_check net.ifnames=0 \
-      cryptomgr.notests apparmor=0 selinux=0 audit=0 systemd.hostname=$node systemd.machine_id=$(printf %032d "$number") \
-      systemd.default_timeout_start_sec=600" \
+    -append "${kernel_options[*]} systemd.hostname=$node systemd.machine_id=$(printf %032d "$number")" \
     -drive "if=virtio,cache=unsafe,file=$dir/root.qcow2" -drive "if=virtio,cache=unsafe,file=$dir/images.qcow2" \
     -virtfs "local,path=$lab/share,mount_tag=lab,security_model=none,readonly=on" -device virtio-rng-pci \
     -netdev "tap,id=net,ifname=$node,script=no,downscript=no" \
