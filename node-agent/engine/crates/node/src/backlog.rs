@@ -66,6 +66,10 @@ impl Backlog {
         spot.position < self.replay_from.position
     }
 
+    pub fn next_number(&self) -> u64 {
+        self.first_number + self.queue.len() as u64
+    }
+
     pub fn has_trims(&self) -> bool {
         !self.trims.is_empty()
     }
@@ -75,7 +79,7 @@ impl Backlog {
     }
 
     pub fn push(&mut self, Logged { record, spot }: Logged) {
-        let (head, cost, number) = (record.head, record.cost, self.first_number + self.queue.len() as u64);
+        let (head, cost, number) = (record.head, record.cost, self.next_number());
         for (block, (info, payload)) in head.range().zip(record.blocks()) {
             self.index.insert((head.volume, block), Slot { number, info, offset: payload.start as u32 });
         }

@@ -78,7 +78,7 @@ impl Node {
             || self.checkpoints.restaged
             || store.wants_checkpoint()
             || records > self.tuning.backlog_entries / 4
-            || (self.pace.is_idle() && backlog.queue.is_empty() && (records > 0 || store.has_changes()))
+            || (self.is_idle() && backlog.queue.is_empty() && (records > 0 || store.has_changes()))
             || (unneeded > log.released() + log.layout().bytes() / 4
                 && (records > 0 || backlog.queue.is_empty()))
     }

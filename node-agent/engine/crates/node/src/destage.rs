@@ -19,7 +19,7 @@ const IDLE_TICKS: u32 = 10;
 pub(crate) struct Pace {
     /// Destage until the backlog is empty.
     pub drain: bool,
-    pub idle_ticks: u32,
+    idle_ticks: u32,
     commits_seen: u64,
     /// The deleted volumes that still map blocks, and the range that each has left.
     pub purges: Vec<(VolumeId, Range<u64>)>,
@@ -28,12 +28,6 @@ pub(crate) struct Pace {
     pub shares: u64,
     /// How large the backlog may grow.
     window: u64,
-}
-
-impl Pace {
-    pub fn is_idle(&self) -> bool {
-        self.idle_ticks >= IDLE_TICKS
-    }
 }
 
 fn progress(outcome: Result<(), Miss>) -> Result<bool, StoreError> {
@@ -64,8 +58,12 @@ impl Node {
         self.pace.purges = deleted.map(|id| (id, 0..MAX_VOLUME_BYTES / BLOCK as u64)).collect();
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.pace.idle_ticks >= IDLE_TICKS && self.pace.commits_seen == self.local.backlog.next_number()
+    }
+
     pub fn tick_pace(&mut self) {
-        let commits = self.local.backlog.first_number + self.local.backlog.queue.len() as u64;
+        let commits = self.local.backlog.next_number();
         let idle = std::mem::replace(&mut self.pace.commits_seen, commits) == commits;
         self.pace.idle_ticks = if idle { self.pace.idle_ticks.saturating_add(1) } else { 0 };
     }
@@ -94,7 +92,7 @@ impl Node {
             || log.head() - oldest.spot.position > log.layout().bytes() / 3
             || room < (backlog.cost.space + 2 * self.pace.shares) as i64;
         let wanted = self.pace.drain
-            || self.pace.is_idle()
+            || self.is_idle()
             || backlog.has_trims()
             || backlog.ram_bytes > self.tuning.backlog_ram / 2;
         pressed || (wanted && store.is_warm())

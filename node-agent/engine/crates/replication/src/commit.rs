@@ -25,7 +25,7 @@ impl Replicator {
             self.account(from).received += record.cost;
         }
         let copy = &self.shards[shard].copy;
-        if copy.checked && record.head.version.seq == copy.last() + 1 && copy.pending.len() < MAX_PENDING {
+        if copy.synced && record.head.version.seq == copy.last() + 1 && copy.pending.len() < MAX_PENDING {
             self.log_record(shard, record, None, host);
         }
     }
@@ -100,7 +100,7 @@ impl Replicator {
         host: &mut impl Host,
     ) {
         if let Some(shard) =
-            self.following(from, shard, ballot).filter(|&shard| self.shards[shard].copy.checked)
+            self.following(from, shard, ballot).filter(|&shard| self.shards[shard].copy.synced)
         {
             self.commit(shard, seq, host);
         }

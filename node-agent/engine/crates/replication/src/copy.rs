@@ -24,6 +24,8 @@ pub(crate) struct Copy {
     pub pending: VecDeque<Pending>,
     /// Since the start, another copy has agreed with this one's log.
     pub checked: bool,
+    /// It accepted the primary's last sync, and so takes its records.
+    pub synced: bool,
 }
 
 impl Copy {

@@ -120,7 +120,9 @@ impl Replicator {
         let copy = &mut self.shards[shard].copy;
         // A primary stores each ballot before it uses it, so an old one means that it has lost its log.
         let keep = common_prefix(copy, committed, tail).filter(|_| ballot > copy.promised);
-        copy.checked = keep.is_some();
+        copy.synced = keep.is_some();
+        // A copy that was whole and has run ever since still is, whatever its primary has lost.
+        copy.checked |= copy.synced;
         let Some(keep) = keep else { return host.send(from, refusal(SyncRefusal::Diverged)) };
         self.promise(shard, ballot, keep, host);
         self.commit(shard, committed.seq, host);

@@ -32,7 +32,7 @@ pub struct Drive {
     pub medium: Vec<u8>,
     pub sector: u32,
     volatile: BTreeMap<u64, Write>,
-    requests: u64,
+    pub requests: u64,
     sabotage: Option<Sabotage>,
 }
 

@@ -1,0 +1,17 @@
+# Lints and tests the Rust workspace, and runs the simulator.
+CARGO := cd node-agent/engine && SPDK_DIR=$$(../../hack/setup/spdk.sh) cargo
+SEEDS ?= 10000
+
+.PHONY: lint-rust test-rust sim
+lint: lint-rust
+test-unit: test-rust
+
+lint-rust: spdk
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+
+test-rust: spdk ## Run the Rust unit tests and a slice of the simulator's seeds
+	$(CARGO) test --workspace --locked
+
+sim: ## Run 10,000 simulator seeds, or SEEDS of them
+	cd node-agent/engine && cargo run --locked -p orlop-sim -- --count $(SEEDS)

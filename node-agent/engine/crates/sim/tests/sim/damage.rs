@@ -1,0 +1,122 @@
+use orlop_node::{HostIo, HostOp, IoError, PeerError};
+use orlop_sim::{Rng, SECOND};
+use rand::{Rng as _, SeedableRng};
+
+use crate::rig::{MIB, Rig, VOLUME, shape, unique};
+
+fn damage_block(rig: &mut Rig, node: usize, block: u64) {
+    let bytes = unique(block..block + 1, 0);
+    assert_eq!(rig.damage(node, 1, &bytes) + rig.damage(node, 2, &bytes), 1);
+}
+
+#[test]
+fn a_damaged_block_is_read_from_another_copy_and_fails_only_when_all_are_damaged() {
+    let mut rig = Rig::new(shape(3));
+    rig.write(0, 0, unique(0..8, 0)).unwrap();
+    rig.settle();
+    damage_block(&mut rig, 0, 3);
+    assert!(rig.read(0, 0..8).unwrap() == unique(0..8, 0));
+    assert_eq!(rig.pool(0).damaged_blocks, 1);
+    for node in 1..3 {
+        damage_block(&mut rig, node, 3);
+        rig.restart(node).unwrap();
+    }
+    assert_eq!(rig.read(0, 3..4), Err(IoError::Damaged));
+    assert!(rig.read(0, 4..8).unwrap() == unique(4..8, 0));
+    rig.write(0, 3, unique(3..4, 0)).unwrap();
+    rig.settle();
+    assert!(rig.read(1, 0..8).unwrap() == unique(0..8, 0));
+}
+
+#[test]
+fn the_cleaner_empties_a_segment_that_holds_a_damaged_block() {
+    let mut rig = Rig::new(shape(1));
+    rig.write(0, 0, unique(0..40, 0)).unwrap();
+    rig.settle();
+    damage_block(&mut rig, 0, 3);
+    let mut rng = Rng::seed_from_u64(1);
+    for version in 1..120 {
+        let targets: Vec<u64> = (0..1024).map(|_| rng.random_range(100..40_000)).collect();
+        let writes = targets
+            .into_iter()
+            .map(|block| (block, HostOp::Write { data: unique(block..block + 1, version) }));
+        assert!(rig.run(0, writes).iter().all(Result::is_ok));
+        if version == 1 {
+            rig.run(0, [(6, HostOp::Zero { len: 34 * 4096 })]);
+        }
+        if rig.stat(0, "blocks swept from damaged segments") > 0 {
+            break;
+        }
+    }
+    assert_eq!(rig.stat(0, "blocks swept from damaged segments"), 1);
+    assert_eq!(rig.read(0, 3..4), Err(IoError::Damaged));
+    assert!(rig.read(0, 0..3).unwrap() == unique(0..3, 0));
+}
+
+#[test]
+fn a_wrecked_capacity_drive_costs_only_its_own_blocks() {
+    let mut rig = Rig::new(shape(1));
+    rig.write(0, 0, unique(0..2048, 0)).unwrap();
+    rig.settle();
+    rig.cluster.crash(0);
+    rig.medium(0, 1)[4096..32 * MIB].fill(0x55);
+    rig.restart(0).unwrap();
+    let results = rig.run(0, (0..2048).map(|block| (block, HostOp::Read { len: 4096 })));
+    let whole =
+        (0..).zip(&results).filter(|(block, result)| **result == Ok(unique(*block..block + 1, 0))).count();
+    let damaged = results.iter().filter(|result| **result == Err(IoError::Damaged)).count();
+    assert!(whole + damaged == 2048 && (900..1150).contains(&whole), "{whole} whole, {damaged} damaged");
+}
+
+#[test]
+fn damage_in_the_middle_of_the_log_is_not_taken_for_its_end() {
+    let mut rig = Rig::new(shape(1));
+    (0..3).for_each(|block| rig.write(0, block, unique(block..block + 1, 0)).unwrap());
+    rig.cluster.crash(0);
+    assert_eq!(rig.damage(0, 0, &unique(1..2, 0)), 1);
+    assert!(rig.restart(0).unwrap_err().contains("the write log is damaged"));
+}
+
+#[test]
+fn a_node_with_an_old_image_of_its_drives_serves_nothing_stale() {
+    let mut rig = Rig::new(shape(3));
+    rig.write(0, 0, unique(0..2048, 0)).unwrap();
+    rig.settle();
+    let images: Vec<Vec<u8>> = (0..3).map(|drive| rig.medium(0, drive)[..32 * MIB].to_vec()).collect();
+    rig.write(0, 0, unique(0..2048, 1)).unwrap();
+    rig.settle();
+    rig.cluster.crash(0);
+    for (drive, image) in images.iter().enumerate() {
+        rig.medium(0, drive)[..32 * MIB].copy_from_slice(image);
+    }
+    for _ in 0..3 {
+        rig.restart(0).unwrap();
+        assert!(rig.read(0, 0..2048).unwrap() == unique(0..2048, 1));
+    }
+    assert!((0..3).map(|node| rig.status(node).maps[0].diverged).sum::<u32>() >= 8);
+    let op = HostOp::Write { data: unique(0..1, 2) };
+    rig.cluster.submit(0, HostIo { tag: 0, volume: VOLUME, attach_epoch: 1, offset: 0, op });
+    rig.cluster.run_for(10 * SECOND);
+    assert!(rig.cluster.done.is_empty());
+}
+
+#[test]
+fn frames_of_noise_from_a_peer_are_refused_without_a_panic() {
+    let mut rig = Rig::new(shape(3));
+    let (peer, mut rng, mut refused) = (rig.cluster.machines[1].store.unwrap(), Rng::seed_from_u64(1), 0);
+    let engine = rig.cluster.engine(0).unwrap();
+    assert!(matches!(engine.receive(peer, &[0xff; 64]), Err(PeerError::Malformed(_))));
+    for _ in 0..50_000 {
+        // Mostly small numbers, so that many messages get past their first fields.
+        let mut body: Vec<u8> = (0..rng.random_range(1..70))
+            .map(|_| [0, 0, 0, 1, 3, rng.random()][rng.random_range(0..6)])
+            .collect();
+        body[0] = rng.random_range(0..10);
+        let frame =
+            [&(body.len() as u32).to_le_bytes()[..], &orlop_base::checksum(0, &body).to_le_bytes(), &body]
+                .concat();
+        refused += usize::from(engine.receive(peer, &frame).is_err());
+        engine.poll(&mut Vec::new());
+    }
+    assert!((40_000..50_000).contains(&refused), "{refused}");
+}

@@ -1,0 +1,8 @@
+//! The engine's logic on simulated drives: random seeds, and cases that need production sizes or a set-up.
+
+mod catalog;
+mod damage;
+mod drives;
+mod rig;
+mod scale;
+mod seeds;

@@ -1,0 +1,136 @@
+//! A cluster with production tuning and one attached volume.
+
+use std::ops::Range;
+
+use orlop_base::checksum;
+use orlop_node::{HostIo, HostOp, IoError, Tuning, pb};
+use orlop_sim::{Cluster, SECOND, Shape};
+
+pub const MIB: usize = 1 << 20;
+pub const VOLUME: u64 = 1000;
+
+/// Blocks that neither compress nor repeat, but for the same `version` of the same block.
+pub fn unique(blocks: Range<u64>, version: u64) -> Vec<u8> {
+    let mut data = Vec::with_capacity((blocks.end - blocks.start) as usize * 4096);
+    for block in blocks {
+        let mut word = checksum(version, &block.to_le_bytes());
+        for _ in 0..512 {
+            word = word.rotate_left(23).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ block;
+            data.extend(word.to_le_bytes());
+        }
+    }
+    data
+}
+
+pub fn shape(nodes: usize) -> Shape {
+    Shape {
+        nodes,
+        cache: vec![128 * MIB],
+        capacity: vec![128 * MIB; 2],
+        tuning: Tuning::for_memory(96 * MIB),
+        drive_delay: 50,
+        link_delay: 50,
+        sabotage: None,
+    }
+}
+
+pub fn volume(copies: usize) -> pb::Volume {
+    pb::Volume {
+        id: VOLUME,
+        revision: 1,
+        name: "data".into(),
+        size_bytes: 64 << 40,
+        sector_size: 512,
+        map: copies as u32,
+        attach_epoch: 1,
+        attachments: vec![pb::Attachment { epoch: 1, ..Default::default() }],
+        ..Default::default()
+    }
+}
+
+pub struct Rig {
+    pub cluster: Cluster,
+}
+
+impl Rig {
+    pub fn new(shape: Shape) -> Rig {
+        let copies = shape.nodes.min(3);
+        let mut rig = Rig { cluster: Cluster::new(1, shape) };
+        rig.cluster.start_all().unwrap();
+        let catalog = pb::Catalog { volumes: vec![volume(copies)], ..rig.cluster.catalog(copies, 256) };
+        for node in 0..rig.cluster.machines.len() {
+            rig.cluster.engine(node).unwrap().apply(catalog.clone()).unwrap();
+        }
+        rig.cluster.run_for(SECOND);
+        rig
+    }
+
+    pub fn status(&self, node: usize) -> pb::Status {
+        self.cluster.status(node).unwrap()
+    }
+
+    pub fn pool(&self, node: usize) -> pb::PoolStatus {
+        self.status(node).pool.unwrap()
+    }
+
+    pub fn stat(&self, node: usize, name: &str) -> u64 {
+        let stats = self.cluster.machines[node].engine.as_ref().unwrap().stats().unwrap();
+        stats.into_iter().find(|(stat, _)| *stat == name).unwrap().1
+    }
+
+    /// Runs I/O at the given blocks all at once. The results are in the same order.
+    pub fn run(
+        &mut self,
+        node: usize,
+        ios: impl IntoIterator<Item = (u64, HostOp)>,
+    ) -> Vec<Result<Vec<u8>, IoError>> {
+        let mut count = 0;
+        for (block, op) in ios {
+            assert!(self.cluster.submit(
+                node,
+                HostIo { tag: count, volume: VOLUME, attach_epoch: 1, offset: block * 4096, op }
+            ));
+            count += 1;
+        }
+        self.cluster.run_until("the I/O ended", |cluster| cluster.done.len() == count as usize).unwrap();
+        self.cluster.done.sort_by_key(|(tag, _)| *tag);
+        self.cluster.done.drain(..).map(|(_, result)| result).collect()
+    }
+
+    pub fn write(&mut self, node: usize, block: u64, data: Vec<u8>) -> Result<(), IoError> {
+        self.run(node, [(block, HostOp::Write { data })]).remove(0).map(drop)
+    }
+
+    pub fn read(&mut self, node: usize, blocks: Range<u64>) -> Result<Vec<u8>, IoError> {
+        self.run(node, [(blocks.start, HostOp::Read { len: (blocks.end - blocks.start) as u32 * 4096 })])
+            .remove(0)
+    }
+
+    /// Idles until everything is destaged and checkpointed.
+    pub fn settle(&mut self) {
+        self.cluster.run_for(4 * SECOND);
+        assert!((0..self.cluster.machines.len()).all(|node| self.status(node).backlog_bytes == 0));
+    }
+
+    /// Returns the error if the node does not open.
+    pub fn restart(&mut self, node: usize) -> Result<(), String> {
+        self.cluster.crash(node);
+        self.cluster.start_all()?;
+        self.cluster.run_for(SECOND);
+        Ok(())
+    }
+
+    pub fn medium(&mut self, node: usize, drive: usize) -> &mut Vec<u8> {
+        &mut self.cluster.machines[node].drives[drive].1.medium
+    }
+
+    /// Flips a bit of `bytes` wherever a drive's first 32 MiB hold them, and returns how often.
+    pub fn damage(&mut self, node: usize, drive: usize, bytes: &[u8]) -> usize {
+        let medium = &mut self.medium(node, drive)[..32 * MIB];
+        let found: Vec<usize> = (0..medium.len())
+            .filter(|&at| medium[at] == bytes[0] && medium[at..].starts_with(&bytes[..64]))
+            .collect();
+        found.iter().for_each(|&at| medium[at + 100] ^= 1);
+        found.len()
+    }
+}

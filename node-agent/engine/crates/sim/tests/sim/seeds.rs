@@ -1,0 +1,42 @@
+use orlop_sim::{Coverage, Sabotage, run};
+
+#[test]
+fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
+    let mut total = Coverage::default();
+    for seed in 0..300 {
+        let coverage = run(seed, None).unwrap_or_else(|why| panic!("seed {seed}: {why}"));
+        coverage.0.into_iter().for_each(|(name, count)| total.add(name, count));
+    }
+    for name in [
+        "I/O fenced",
+        "blocks read back from the log",
+        "crashes while opening",
+        "duplicates shared",
+        "partial blocks merged",
+        "records carried by a checkpoint",
+        "records dropped in a takeover",
+        "records sent again in a takeover",
+        "runs merged",
+        "segments cleaned",
+        "unflushed writes dropped",
+        "unflushed writes torn",
+        "volumes handed to another host",
+        "writes refused by a full pool",
+    ] {
+        assert!(total.0.get(name).is_some_and(|&count| count > 0), "no seed had {name}");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    assert_eq!(run(7, None), run(7, None));
+    assert_ne!(run(7, None), run(8, None));
+}
+
+#[test]
+fn taking_a_flush_out_is_caught() {
+    for sabotage in [Sabotage::NoLogFlush, Sabotage::NoStoreFlush] {
+        let failed = (0..20).filter(|&seed| run(seed, Some(sabotage)).is_err()).count();
+        assert!(failed >= 15, "{sabotage:?} failed only {failed} of 20 seeds");
+    }
+}
