@@ -45,13 +45,13 @@ const (
 	leastMemory   = "ORLOP_TEST_MEMORY=256Mi"
 )
 
-// newCluster stops whatever runs in dir when the test ends, and shows the logs of one that failed.
+// newCluster stops and removes whatever is in dir when the test ends, and shows the logs of one that failed.
 func newCluster(t *testing.T, dir string, env ...string) *cluster {
 	t.Helper()
 	c := &cluster{dir: dir, env: env}
 
 	// A test that is interrupted or times out runs no clean-up, but its end closes this pipe.
-	sweeper := exec.Command("sh", "-c", `read -r _ || exec "$0" down --dir "$1"`, inCheckout("hack/local"), dir)
+	sweeper := exec.Command("sh", "-c", `read -r _; "$0" down --dir "$1" && rm -rf "$1"`, inCheckout("hack/local"), dir)
 	sweeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	pipe, err := sweeper.StdinPipe()
 	must(t, err)
