@@ -55,7 +55,7 @@ func (d *Drive) bar(reason, format string, args ...any) {
 
 func (d *Drive) barIfSmall() {
 	if d.SizeBytes < MinBytes {
-		d.bar(v1alpha1.ReasonUnsuitable, "has %s bytes, and a drive needs 256Mi. Select a larger one.", resource.NewQuantity(d.SizeBytes, resource.BinarySI))
+		d.bar(v1alpha1.ReasonUnsuitable, "has a size of %s, and a drive needs 256Mi. Select a larger one.", resource.NewQuantity(d.SizeBytes, resource.BinarySI))
 	}
 }
 

@@ -125,7 +125,7 @@ func TestFiles(t *testing.T) {
 
 	notes := filepath.Join(root, "a/notes.txt")
 	require.NoError(t, os.WriteFile(notes, []byte("mine"), 0o600))
-	require.Contains(t, File(root, "/a/notes.txt", MinBytes).Barred.Message, "/a/notes.txt has 4 bytes")
+	require.Contains(t, File(root, "/a/notes.txt", MinBytes).Barred.Message, "/a/notes.txt has a size of 4,")
 	content, err := os.ReadFile(notes)
 	require.NoError(t, err)
 	require.Equal(t, "mine", string(content))
