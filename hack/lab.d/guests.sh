@@ -10,6 +10,8 @@ kernel_options=(
   tsc=reliable no_timer_check nowatchdog systemd.default_timeout_start_sec=600
   # With fixed addresses, QEMU translates a program once instead of at every start.
   norandmaps
+  # On one CPU, nvme-tcp's worker can spin for minutes on a lock that a preempted pod holds.
+  preempt=none nvme_tcp.wq_unbound=1
   # Work that is dear when emulated.
   mitigations=off init_on_alloc=0 clearcpuid=rep_good cryptomgr.notests lsm=yama audit=0
 )

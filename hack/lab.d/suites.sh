@@ -15,9 +15,6 @@ run_suites() {
     started=true
     up
   fi
-  # kuttl and the suites write files where they run.
-  rm -rf "$lab/kuttl"
-  cp -r "$source" "$lab/kuttl"
   for suite in "${suites[@]}"; do run_suite "$kuttl" "$suite"; done
   if $started; then down; fi
 }
@@ -28,9 +25,12 @@ run_suite() {
   say "Running suite $suite"
   delete_namespace "$namespace"
   in_lab kubectl create namespace "$namespace" >/dev/null
-  in_lab env -C "$lab/kuttl" ORLOP_ROOT="$ORLOP_ROOT" ORLOP_LAB_DIR="$lab" \
+  # kuttl and the suites write files where they run.
+  rm -rf "${lab:?}/$namespace"
+  cp -r "$ORLOP_ROOT/e2e/kuttl" "$lab/$namespace"
+  in_lab env -C "$lab/$namespace" ORLOP_ROOT="$ORLOP_ROOT" ORLOP_LAB_DIR="$lab" \
     "$kuttl" test --test "^$suite\$" --namespace "$namespace" --suppress-log events 2>&1 |
-    tee "$log" | sed -un 's/^ *logger.go:[0-9]*: //p; /^ *case.go:/p' || die "suite $suite failed. The whole log is $log."
+    tee "$log" | sed -un '/| Ignoring /d; /| Skipping creation /d; /test step completed/d; s/^ *logger.go:[0-9]*: //p; /^ *case.go:/p' || die "suite $suite failed. The whole log is $log."
   # kuttl also succeeds when it runs nothing.
   grep -q -- "--- PASS: kuttl/harness/$suite " "$log" || die "kuttl did not run suite $suite. See $log."
   delete_namespace "$namespace"
