@@ -3,6 +3,9 @@ package node
 import (
 	"context"
 	"fmt"
+	"io/fs"
+	"net"
+	"os"
 	"path/filepath"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -24,7 +27,7 @@ func Serve(ctx context.Context, kubeletDir string, service csi.NodeServer) error
 	if err != nil {
 		return err
 	}
-	registrationListener, err := server.Listen(ctx, filepath.Join(kubeletDir, "plugins_registry", v1alpha1.CSIDriverName+"-reg.sock"))
+	registrationListener, err := listenForKubelet(ctx, filepath.Join(kubeletDir, "plugins_registry"))
 	if err != nil {
 		_ = csiListener.Close()
 		return err
@@ -53,6 +56,27 @@ func Serve(ctx context.Context, kubeletDir string, service csi.NodeServer) error
 		}
 	})
 	return group.Wait()
+}
+
+// listenForKubelet opens a registration socket that is named for this boot. Kubelet has been dialing
+// the one that a power cut left, and backs off from that path for up to two minutes. Within a boot the
+// name stays, because kubelet keeps deregistering and registering in order only for one path.
+func listenForKubelet(ctx context.Context, dir string) (net.Listener, error) {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return nil, err
+	}
+	stale, err := fs.Glob(os.DirFS(dir), v1alpha1.CSIDriverName+"-*.sock")
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range stale {
+		if err := os.Remove(filepath.Join(dir, name)); err != nil {
+			return nil, err
+		}
+	}
+	// A socket's whole path has at most 107 bytes.
+	return server.Listen(ctx, filepath.Join(dir, fmt.Sprintf("%s-%.8s.sock", v1alpha1.CSIDriverName, boot)))
 }
 
 type registrar struct {

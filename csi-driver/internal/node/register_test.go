@@ -1,6 +1,8 @@
 package node
 
 import (
+	"errors"
+	"os"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -21,16 +23,24 @@ func TestRegistration(t *testing.T) {
 		t.Cleanup(func() { require.NoError(t, connection.Close()) })
 		return connection
 	}
+	const earlierBoot, otherDriver = "kubelet/plugins_registry/csi.orlop.io-earlier.sock", "kubelet/plugins_registry/other-reg.sock"
+	require.NoError(t, os.MkdirAll("kubelet/plugins_registry", 0o700))
+	require.NoError(t, errors.Join(touch(earlierBoot), touch(otherDriver)))
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	require.NoError(t, err)
+	socket := "kubelet/plugins_registry/csi.orlop.io-" + string(boot[:8]) + ".sock"
 	ended := make(chan error, 1)
 	go func() { ended <- Serve(t.Context(), "kubelet", &Service{Name: "n1"}) }()
 
-	registrar := registration.NewRegistrationClient(dial("kubelet/plugins_registry/csi.orlop.io-reg.sock"))
+	registrar := registration.NewRegistrationClient(dial(socket))
 	var info *registration.PluginInfo
 	apitest.Eventually(t, func(c *assert.CollectT) {
 		var err error
 		info, err = registrar.GetInfo(t.Context(), &registration.InfoRequest{})
 		assert.NoError(c, err)
 	})
+	require.NoFileExists(t, earlierBoot)
+	require.FileExists(t, otherDriver)
 	require.Equal(t, "csi.orlop.io", info.GetName())
 	node, err := csi.NewNodeClient(dial(info.GetEndpoint())).NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
 	require.NoError(t, err)
@@ -39,5 +49,5 @@ func TestRegistration(t *testing.T) {
 	// The plugin may stop before it has answered.
 	_, _ = registrar.NotifyRegistrationStatus(t.Context(), &registration.RegistrationStatus{Error: "no CSINode"})
 	require.ErrorContains(t, <-ended, "kubelet refused the plugin: no CSINode")
-	require.NoFileExists(t, "kubelet/plugins_registry/csi.orlop.io-reg.sock")
+	require.NoFileExists(t, socket)
 }
