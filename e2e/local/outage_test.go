@@ -41,6 +41,7 @@ func (c *cluster) testWritesWaitForANode(t *testing.T) {
 	old, fresh := randomBytes(1, 32*mib), randomBytes(2, pieceSize)
 	must(t, write(host, 0, old))
 	c.each(t, "kill", 3)
+	missed := c.volume(t, "missed", "1Mi")
 
 	// Enough stripes that each node leads some.
 	const writes = 24
@@ -57,6 +58,7 @@ func (c *cluster) testWritesWaitForANode(t *testing.T) {
 
 	began := time.Now()
 	c.each(t, "start", 3)
+	missed.connect(t, 3).Close()
 	for range writes {
 		must(t, <-done)
 	}
@@ -66,6 +68,7 @@ func (c *cluster) testWritesWaitForANode(t *testing.T) {
 		must(t, expect((32+i)*mib, fresh, hosts...))
 	}
 	c.do(t, "delete", "wait")
+	c.do(t, "delete", "missed")
 }
 
 // testEachNodeAlone shows that every node holds a whole copy, in its store and in its write log.

@@ -23,7 +23,7 @@ import (
 )
 
 func (c *cluster) testMisspeltParameter(t *testing.T) {
-	c.refuses(t, []string{"volume", "typo", "1Gi", "compresion=dense"}, `"compresion" is unknown`, `"compression"?`)
+	c.refuses(t, []string{"volume", "typo", "1Gi", "compressino=dense"}, `"compressino" is unknown`, `"compression"?`)
 	c.refuses(t, []string{"volume", "typo", "1Gi", "compression=zstd"}, `"zstd"`, "none", "fast", "dense")
 	var volumes v1alpha1.VolumeList
 	must(t, c.api(t).List(t.Context(), &volumes))

@@ -46,7 +46,7 @@ func dialQueue(address string, depth, inCapsule int, timeout time.Duration) (*qu
 		ids: make(chan uint16, depth), wake: make(chan struct{}, 1), ended: make(chan struct{}),
 		inFlight: map[uint16]*command{},
 	}
-	timer := time.AfterFunc(timeout, func() { q.fail(ErrTimeout) })
+	timer := time.AfterFunc(timeout, func() { _ = q.fail(ErrTimeout) })
 	defer timer.Stop()
 	if q.link, err = initialize(conn); err != nil {
 		return nil, q.fail(fmt.Errorf("%w: %w", ErrDisconnected, err))

@@ -128,6 +128,10 @@ func newAPIClient() (client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	return apiClientFor(config)
+}
+
+func apiClientFor(config *rest.Config) (client.Client, error) {
 	scheme := runtime.NewScheme()
 	if err := errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return nil, err

@@ -116,13 +116,19 @@ func (c *cluster) startNode(ctx context.Context, number string) error {
 		return err
 	}
 
-	// Scripts connect next, so give the node time to open its own drives. One that cannot is still
-	// started: that may be just what the script is trying out.
+	// Scripts connect next, so give the node time to open its own drives and learn of the volumes
+	// that it missed. One that cannot is still started: that may be what the script is trying out.
+	volumes := attachedVolumes(ctx)
 	err = await(ctx, 15*time.Second, func(ctx context.Context) error {
 		if err := checkAlive(n.engine(), n.agent()); err != nil {
 			return err
 		}
-		_, err := n.serving(ctx)
+		status, err := n.serving(ctx)
+		for i := range volumes {
+			if err == nil && !follows(status, &volumes[i]) {
+				err = pending("%s to export volume %q", n.name, volumes[i].Name)
+			}
+		}
 		return err
 	})
 	if err == nil || ctx.Err() != nil || checkAlive(n.engine(), n.agent()) != nil {

@@ -121,21 +121,39 @@ func (c *cluster) attach(ctx context.Context, api client.Client, key client.Obje
 	if err := api.Get(ctx, key, volume); err != nil {
 		return err
 	}
-	isCurrent := func(v *enginepb.VolumeStatus) bool {
-		return v.GetId() == volume.Spec.ID.Uint64() && v.GetRevision() >= uint64(volume.Generation)
-	}
 	return await(ctx, time.Minute, func(ctx context.Context) error {
 		for _, n := range c.nodes() {
 			// A node that is frozen, or has no store, counts as down.
 			brief, cancel := context.WithTimeout(ctx, 5*time.Second)
 			status, err := n.serving(brief)
 			cancel()
-			if err == nil && n.agent().alive() && !slices.ContainsFunc(status.GetVolumes(), isCurrent) {
+			if err == nil && n.agent().alive() && !follows(status, volume) {
 				return pending("%s to export volume %q", n.name, key.Name)
 			}
 		}
 		return nil
 	})
+}
+
+// follows reports whether an engine's exports are those of the volume's spec.
+func follows(status *enginepb.Status, volume *v1alpha1.Volume) bool {
+	return slices.ContainsFunc(status.GetVolumes(), func(v *enginepb.VolumeStatus) bool {
+		return v.GetId() == volume.Spec.ID.Uint64() && v.GetRevision() >= uint64(volume.Generation)
+	})
+}
+
+// attachedVolumes is empty when the API does not answer, since a node can start without it.
+func attachedVolumes(ctx context.Context) []v1alpha1.Volume {
+	config, err := restConfig()
+	if err != nil {
+		return nil
+	}
+	config.Timeout = 2 * time.Second
+	var volumes v1alpha1.VolumeList
+	if api, err := apiClientFor(config); err != nil || api.List(ctx, &volumes) != nil {
+		return nil
+	}
+	return slices.DeleteFunc(volumes.Items, func(v v1alpha1.Volume) bool { return testAttachment(&v) == nil })
 }
 
 func (c *cluster) target(volume *v1alpha1.Volume) (*target, error) {
