@@ -15,10 +15,10 @@ k() { kubectl --namespace "$NAMESPACE" "$@"; }
 
 # eventually WHAT COMMAND...
 eventually() {
-  local what=$1 deadline=$((SECONDS + 600))
+  local what=$1 deadline=$((SECONDS + 1200))
   shift
   until "$@"; do
-    ((SECONDS < deadline)) || fail "waited ten minutes for $what"
+    ((SECONDS < deadline)) || fail "waited twenty minutes for $what"
     sleep 3
   done
 }

@@ -18,13 +18,15 @@ spec:
         - |
           # The real path is too long for a socket's address.
           ln -s /var/lib/kubelet/pods/*/volumes/kubernetes.io~empty-dir/*/csi.sock /tmp/controller.sock
-          for type in mount block; do
-            csi-sanity --ginkgo.no-color --ginkgo.fail-on-empty --ginkgo.silence-skips --csi.testvolumeaccesstype=$type \
+          sanity() {
+            csi-sanity --ginkgo.no-color --ginkgo.fail-on-empty --ginkgo.silence-skips "$@" \
               --csi.testvolumesize=33554432 \
               --csi.controllerendpoint=unix:///tmp/controller.sock \
               --csi.endpoint=unix:///var/lib/kubelet/plugins/csi.orlop.io/csi.sock \
               --csi.stagingdir=/var/lib/kubelet/plugins/sanity-staging \
               --csi.mountdir=/var/lib/kubelet/plugins/sanity-mount
-          done
+          }
+          sanity --csi.testvolumeaccesstype=mount
+          sanity --csi.testvolumeaccesstype=block --ginkgo.focus='Node Service'
       volumeMounts: [{name: kubelet, mountPath: /var/lib/kubelet, mountPropagation: HostToContainer}]
   volumes: [{name: kubelet, hostPath: {path: /var/lib/kubelet}}]

@@ -2,7 +2,12 @@ apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication:
   x509: {clientCAFile: /mnt/lab/ca.crt}
-cgroupDriver: systemd
+# Scanning the pods' cgroups and gathering figures for eviction are a third of an idle kubelet's work.
+cgroupDriver: cgroupfs
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+evictionHard: {}
+localStorageCapacityIsolation: false
 # Nothing answers there, so a lookup fails at once.
 clusterDNS: [10.77.0.1]
 makeIPTablesUtilChains: false
@@ -11,7 +16,6 @@ cpuCFSQuota: false
 runtimeRequestTimeout: 10m
 # The images cannot be pulled again.
 imageGCHighThresholdPercent: 100
-evictionHard: {memory.available: 50Mi}
 # Suites kill containers again and again.
 featureGates: {KubeletCrashLoopBackOffMax: true}
 crashLoopBackOff: {maxContainerRestartPeriod: 10s}
