@@ -148,6 +148,8 @@ pub enum Miss {
     Busy,
     /// What the drive holds fails its checksum.
     Damaged,
+    /// The drive gave an error for a block, which may still be whole.
+    Unreadable,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -158,6 +160,7 @@ pub enum Waiter {
     /// A primary that merges a partial block.
     Shard(ShardId),
     Destage,
+    Trim,
     Purge,
     Cleaner,
     Merge(u64),

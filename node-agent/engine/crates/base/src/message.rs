@@ -58,7 +58,7 @@ pub enum Refusal {
     Damaged = 2,
     Fenced = 3,
     Invalid = 4,
-    /// This copy cannot tell whether what it has is the latest. Only reads get this.
+    /// The store does not know the attachment yet, or cannot tell whether what it has is the latest.
     Unsure = 5,
 }
 

@@ -39,7 +39,7 @@ impl Head {
         self.volume == volume && self.first < blocks.end && blocks.start < self.first + self.count
     }
 
-    fn listed_blocks(&self) -> usize {
+    pub fn listed_blocks(&self) -> usize {
         if self.kind == Kind::Write { self.count as usize } else { 0 }
     }
 }

@@ -1,7 +1,7 @@
 //! Sends each part of a host's I/O to a store that can serve it, and holds it while none can.
 //!
-//! Writes reach a primary in the order in which they came, also when they are sent again on a new
-//! link. So a write that a host gave up on cannot overtake a later one through the same gateway.
+//! A write is sent only when the earlier ones that it overlaps have ended. So one that is sent again,
+//! or that its host gave up on, cannot land over a later one through the same gateway.
 #![forbid(unsafe_code)]
 
 mod route;
@@ -85,12 +85,21 @@ struct Whole {
     result: Result<Vec<u8>, IoError>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// By this many earlier writes.
+    Blocked(usize),
+    /// For room in its lane's window.
+    Waiting,
+    Sent(StoreId),
+    /// No store could serve it. It is outside the window, so that it holds nothing else back.
+    Parked,
+}
+
 struct Piece {
     tag: u64,
     request: Request,
-    /// It counts against its lane's window.
-    launched: bool,
-    sent_to: Option<StoreId>,
+    state: State,
     /// Sets of copies, by their position in the shard's list.
     tried: u32,
     damaged: u32,
@@ -100,6 +109,7 @@ struct Piece {
 #[derive(Default)]
 struct Lane {
     waiting: VecDeque<u64>,
+    parked: VecDeque<u64>,
     in_flight: u64,
 }
 
@@ -111,6 +121,8 @@ pub struct Gateway {
     linked: BTreeSet<StoreId>,
     wholes: HashMap<u64, Whole>,
     pieces: HashMap<u64, Piece>,
+    /// Each shard's writes that have not ended, oldest first.
+    writes: HashMap<ShardId, Vec<u64>>,
     next_id: u64,
     lanes: [Lane; 2],
     outputs: VecDeque<Output>,
@@ -127,6 +139,7 @@ impl Gateway {
             linked: BTreeSet::from([me]),
             wholes: HashMap::default(),
             pieces: HashMap::default(),
+            writes: HashMap::default(),
             next_id: 0,
             lanes: Default::default(),
             outputs: VecDeque::new(),
@@ -149,14 +162,7 @@ impl Gateway {
             let request =
                 Request { id: self.next_id, shard, volume, attach_epoch: io.attach_epoch, offset, len, op };
             self.next_id += 1;
-            self.enqueue(Piece {
-                tag: io.tag,
-                request,
-                launched: false,
-                sent_to: None,
-                tried: 0,
-                damaged: 0,
-            });
+            self.enqueue(io.tag, request);
         };
         match io.op {
             HostOp::Read { .. } => splitter.pieces(bytes).for_each(|part| add(part, Op::Read)),

@@ -1,8 +1,8 @@
 //! When a piece is sent, and where.
 
-use orlop_base::{BLOCK, Op, Refusal, StoreId};
+use orlop_base::{BLOCK, Op, Refusal, Request, StoreId};
 
-use crate::{Gateway, IoError, Output, Piece};
+use crate::{Gateway, IoError, Output, Piece, State};
 
 impl Piece {
     fn is_read(&self) -> bool {
@@ -19,18 +19,58 @@ impl Piece {
     }
 }
 
+fn overlap(a: &Request, b: &Request) -> bool {
+    a.volume == b.volume && a.offset < b.offset + b.len && b.offset < a.offset + a.len
+}
+
 impl Gateway {
-    pub(crate) fn enqueue(&mut self, piece: Piece) {
-        self.lanes[piece.lane()].waiting.push_back(piece.request.id);
-        self.pieces.insert(piece.request.id, piece);
+    fn piece(&mut self, id: u64) -> &mut Piece {
+        self.pieces.get_mut(&id).expect("it has not ended")
+    }
+
+    pub(crate) fn enqueue(&mut self, tag: u64, request: Request) {
+        let (id, mut blockers) = (request.id, 0);
+        if request.op != Op::Read {
+            let writes = self.writes.entry(request.shard).or_default();
+            blockers =
+                writes.iter().filter(|earlier| overlap(&self.pieces[earlier].request, &request)).count();
+            writes.push(id);
+        }
+        self.pieces.insert(id, Piece { tag, request, state: State::Blocked(blockers), tried: 0, damaged: 0 });
+        if blockers == 0 {
+            self.set_state(id, State::Waiting);
+        }
     }
 
     pub(crate) fn dequeue(&mut self, id: u64) -> Piece {
+        self.set_state(id, State::Blocked(0));
         let piece = self.pieces.remove(&id).expect("a piece ends once");
-        if piece.launched {
-            self.lanes[piece.lane()].in_flight -= piece.weight();
+        let Some(writes) = self.writes.get_mut(&piece.request.shard).filter(|_| !piece.is_read()) else {
+            return piece;
+        };
+        writes.retain(|&other| other != id);
+        let held_up = |later: &&u64| **later > id && overlap(&self.pieces[later].request, &piece.request);
+        for later in writes.iter().filter(held_up).copied().collect::<Vec<_>>() {
+            let State::Blocked(blockers) = self.piece(later).state else {
+                unreachable!("it waited for this one")
+            };
+            self.set_state(later, if blockers == 1 { State::Waiting } else { State::Blocked(blockers - 1) });
         }
         piece
+    }
+
+    fn set_state(&mut self, id: u64, state: State) {
+        let piece = self.pieces.get_mut(&id).expect("it has not ended");
+        let lane = &mut self.lanes[piece.lane()];
+        if matches!(std::mem::replace(&mut piece.state, state), State::Sent(_)) {
+            lane.in_flight -= piece.weight();
+        }
+        match state {
+            State::Blocked(_) => {}
+            State::Waiting => lane.waiting.push_back(id),
+            State::Sent(_) => lane.in_flight += piece.weight(),
+            State::Parked => lane.parked.push_back(id),
+        }
     }
 
     pub(crate) fn launch(&mut self) {
@@ -39,9 +79,7 @@ impl Gateway {
                 && let Some(id) = self.lanes[lane].waiting.pop_front()
             {
                 // It is gone if it was abandoned while it waited.
-                if let Some(piece) = self.pieces.get_mut(&id) {
-                    piece.launched = true;
-                    self.lanes[lane].in_flight += piece.weight();
+                if self.pieces.contains_key(&id) {
                     self.route(id);
                 }
             }
@@ -56,27 +94,30 @@ impl Gateway {
             .filter(|(_, store)| piece.is_read() || **store == members.primary)
             .filter(|(n, store)| piece.tried & 1 << n == 0 && self.linked.contains(store))
             .min_by_key(|(_, store)| (**store != self.me, **store != members.primary));
-        piece.sent_to = choice.map(|(_, store)| *store);
-        if let Some((n, &to)) = choice {
-            piece.tried |= 1 << n;
-            self.outputs.push_back(Output::Send { to, request: piece.request.clone() });
-        }
+        let Some((n, &to)) = choice else {
+            piece.tried = piece.damaged;
+            return self.set_state(id, State::Parked);
+        };
+        piece.tried |= 1 << n;
+        self.outputs.push_back(Output::Send { to, request: piece.request.clone() });
+        self.set_state(id, State::Sent(to));
     }
 
     pub fn on_reply(&mut self, from: StoreId, id: u64, result: Result<Vec<u8>, Refusal>) {
-        let Some(piece) = self.pieces.get_mut(&id).filter(|piece| piece.sent_to == Some(from)) else {
+        let Some(piece) = self.pieces.get_mut(&id).filter(|piece| piece.state == State::Sent(from)) else {
             return;
         };
         let copies = &self.maps.members(piece.request.shard).expect("maps only grow").copies;
         let expected = if piece.is_read() { piece.request.len as usize } else { 0 };
         match result {
-            Err(Refusal::Unsure) if piece.is_read() => return self.route(id),
+            Err(Refusal::Unsure) => self.route(id),
             Err(Refusal::Damaged) if piece.is_read() => {
                 piece.damaged |= copies.iter().position(|store| *store == from).map_or(0, |n| 1 << n);
                 if (piece.damaged.count_ones() as usize) < copies.len() {
-                    return self.route(id);
+                    self.route(id);
+                } else {
+                    self.finish(id, Err(IoError::Damaged));
                 }
-                self.finish(id, Err(IoError::Damaged));
             }
             Ok(data) if data.len() != expected => self.finish(id, Err(IoError::Invalid)),
             result => self.finish(id, result.map_err(IoError::from)),
@@ -84,28 +125,37 @@ impl Gateway {
         self.launch();
     }
 
-    fn retry(&mut self, wanted: impl Fn(&Piece) -> bool) {
-        for id in self.ids_where(|piece| piece.launched && wanted(piece)) {
-            let piece = self.pieces.get_mut(&id).expect("it has not ended");
-            piece.tried = piece.damaged;
-            self.route(id);
+    /// Tries again up to `bytes` of each lane's parked pieces.
+    fn unpark(&mut self, bytes: u64) {
+        for lane in 0..self.lanes.len() {
+            let mut taken = 0;
+            while taken < bytes
+                && let Some(id) = self.lanes[lane].parked.pop_front()
+            {
+                if let Some(piece) = self.pieces.get(&id) {
+                    taken += piece.weight();
+                    self.set_state(id, State::Waiting);
+                }
+            }
         }
+        self.launch();
     }
 
     pub fn link_up(&mut self, peer: StoreId) {
         self.linked.insert(peer);
-        self.tick();
+        self.unpark(u64::MAX);
     }
 
     /// Requests to the peer that [`Gateway::poll`] has not given out yet are taken back.
     pub fn link_down(&mut self, peer: StoreId) {
         self.linked.remove(&peer);
         self.outputs.retain(|output| !matches!(output, Output::Send { to, .. } if *to == peer));
-        self.retry(|piece| piece.sent_to == Some(peer));
+        self.ids_where(|piece| piece.state == State::Sent(peer)).into_iter().for_each(|id| self.route(id));
+        self.launch();
     }
 
-    /// Tries again what no store could serve.
+    /// One window at a time, so that a store which goes on refusing is not flooded.
     pub fn tick(&mut self) {
-        self.retry(|piece| piece.sent_to.is_none());
+        self.unpark(self.window);
     }
 }

@@ -28,7 +28,7 @@ pub struct Log {
     finished: u64,
     durable: Cursor,
     released: u64,
-    /// Commit marks ride with the next entry, since nothing waits for them.
+    /// Commit marks ride with the next entry or tick, since nothing waits for them.
     marks: BTreeMap<ShardId, u64>,
 }
 
@@ -86,10 +86,15 @@ impl Log {
         self.marks.insert(shard, seq);
     }
 
-    pub fn append(&mut self, entry: Entry) -> Spot {
+    /// A later batch also shows that the one before it was whole, should that be damaged afterwards.
+    pub fn write_marks(&mut self) {
         while let Some((shard, seq)) = self.marks.pop_first() {
             self.push(Entry::Commit { shard, seq });
         }
+    }
+
+    pub fn append(&mut self, entry: Entry) -> Spot {
+        self.write_marks();
         self.push(entry)
     }
 

@@ -10,13 +10,15 @@ use orlop_log::{Cursor, Layout, Spot};
 use orlop_replication::Logged;
 use orlop_store::Store;
 
+use crate::trims::{Trim, Trims};
+
 pub(crate) struct Queued {
     pub head: Head,
     cost: Cost,
     pub spot: Spot,
     /// `None` when only the log has it.
     pub record: Option<Record>,
-    /// The blocks that destage has not got past yet.
+    /// A write's blocks that destage has not got past yet.
     pub left: Range<u64>,
 }
 
@@ -34,7 +36,7 @@ pub(crate) struct Backlog {
     pub queue: VecDeque<Queued>,
     pub first_number: u64,
     pub index: HashMap<(VolumeId, u64), Slot>,
-    trims: HashMap<ShardId, VecDeque<Head>>,
+    pub trims: Trims,
     /// The last record of each shard that has left the queue.
     pub destaged: HashMap<ShardId, Version>,
     /// Of the newest checkpoint, durable or not. The log may lose what is before it.
@@ -51,7 +53,7 @@ impl Backlog {
             queue: VecDeque::new(),
             first_number: 0,
             index: HashMap::default(),
-            trims: HashMap::default(),
+            trims: Trims::default(),
             destaged: HashMap::default(),
             replay_from,
             cost: Cost::default(),
@@ -70,10 +72,6 @@ impl Backlog {
         self.first_number + self.queue.len() as u64
     }
 
-    pub fn has_trims(&self) -> bool {
-        !self.trims.is_empty()
-    }
-
     pub fn entries(&self) -> usize {
         self.index.len() + self.queue.len()
     }
@@ -84,48 +82,42 @@ impl Backlog {
             self.index.insert((head.volume, block), Slot { number, info, offset: payload.start as u32 });
         }
         if head.kind == Kind::Trim {
-            self.trims.entry(head.shard).or_default().push_back(head);
+            self.trims
+                .add(head.shard, Trim { volume: head.volume, seq: head.version.seq, left: head.range() });
         }
         let record = Some(record).filter(|_| self.ram_bytes < self.max_ram_bytes || self.is_carried(spot));
         self.ram_bytes += record.as_ref().map_or(0, |record| record.bytes().len());
         self.cost += cost;
-        self.queue.push_back(Queued { head, cost, spot, record, left: head.range() });
+        let left = if head.kind == Kind::Write { head.range() } else { 0..0 };
+        self.queue.push_back(Queued { head, cost, spot, record, left });
     }
 
-    /// Drops the records at the front that are wholly destaged, and returns how many.
-    pub fn pop_destaged(&mut self) -> usize {
-        let before = self.queue.len();
-        while let Some(Queued { head, cost, record, .. }) =
-            self.queue.pop_front_if(|queued| queued.left.is_empty())
-        {
+    /// Drops the records at the front that are wholly destaged, and returns how many entries they had.
+    pub fn pop_destaged(&mut self, max_sweeping: usize) -> usize {
+        let mut entries = 0;
+        while let Some(Queued { head, cost, record, .. }) = self.queue.pop_front_if(|queued| {
+            queued.left.is_empty()
+                && (queued.head.kind == Kind::Write || self.trims.sweeping() < max_sweeping)
+        }) {
             self.first_number += 1;
             self.cost -= cost;
             self.ram_bytes -= record.map_or(0, |record| record.bytes().len());
             self.destaged.insert(head.shard, head.version);
-            if let Some(trims) = self.trims.get_mut(&head.shard).filter(|_| head.kind == Kind::Trim) {
-                trims.pop_front();
-                if trims.is_empty() {
-                    self.trims.remove(&head.shard);
-                }
+            entries += 1 + head.listed_blocks();
+            if head.kind == Kind::Trim {
+                self.trims.start_sweeping(head.shard, head.version.seq);
             }
         }
-        before - self.queue.len()
+        entries
     }
 
     fn queued(&self, slot: Slot) -> &Queued {
         &self.queue[(slot.number - self.first_number) as usize]
     }
 
-    /// A block's newest write, or `None` if the store has it. A trimmed block has [`BlockInfo::ZERO`].
-    pub fn find(&self, shard: ShardId, volume: VolumeId, block: u64) -> Option<Slot> {
-        let slot = self.index.get(&(volume, block)).copied();
-        let mut trims = self.trims.get(&shard).into_iter().flatten().rev();
-        match trims.find(|trim| trim.touches(volume, &(block..block + 1))) {
-            Some(trim) if slot.is_none_or(|slot| self.queued(slot).head.version.seq < trim.version.seq) => {
-                Some(Slot { number: 0, info: BlockInfo::ZERO, offset: 0 })
-            }
-            _ => slot,
-        }
+    /// A block's newest write and its sequence, unless the store has that.
+    pub fn find(&self, volume: VolumeId, block: u64) -> Option<(Slot, u64)> {
+        self.index.get(&(volume, block)).map(|&slot| (slot, self.queued(slot).head.version.seq))
     }
 
     /// Calls `take` with a slot's payload, from RAM or else from the log.

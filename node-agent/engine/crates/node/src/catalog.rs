@@ -182,15 +182,13 @@ impl Catalog {
         self.volume(id).is_some_and(|volume| volume.deleted)
     }
 
-    /// The volume, if this attachment may use it up to byte `end`. [`Refusal::Unsure`] means that
+    /// The volume, if this attachment may use it. [`Refusal::Unsure`] means that
     /// the attachment is newer than this catalog.
-    pub fn admit(&self, id: VolumeId, attach_epoch: u64, end: u64) -> Result<&pb::Volume, Refusal> {
+    pub fn admit(&self, id: VolumeId, attach_epoch: u64) -> Result<&pb::Volume, Refusal> {
         let volume = self.volume(id).filter(|volume| volume.deleted || attach_epoch <= volume.attach_epoch);
         let volume = volume.ok_or(Refusal::Unsure)?;
-        if !volume.attachments.iter().any(|attachment| attachment.epoch == attach_epoch) {
-            return Err(Refusal::Fenced);
-        }
-        if end <= volume.size_bytes { Ok(volume) } else { Err(Refusal::Invalid) }
+        let attached = volume.attachments.iter().any(|attachment| attachment.epoch == attach_epoch);
+        if attached { Ok(volume) } else { Err(Refusal::Fenced) }
     }
 }
 

@@ -3,7 +3,7 @@
 //! Replay starts at the oldest committed record that is not destaged. Uncommitted records before
 //! that are carried in the checkpoint, so a shard that is stuck cannot pin the log.
 
-use orlop_base::{Ballot, HashMap, Malformed, Record, ShardId, StoreId, Version};
+use orlop_base::{Ballot, HashMap, Malformed, Record, ShardId, StoreId, Version, VolumeId};
 use orlop_log::{Cursor, Entry, Layout, Log, Spot};
 use orlop_replication::{ReplayError, Replicator, SavedShard};
 use orlop_store::Store;
@@ -15,10 +15,12 @@ use crate::links::Links;
 use crate::local::Local;
 use crate::node::Node;
 use crate::open::OpenError;
+use crate::trims::Trim;
 use crate::{Tuning, pb};
 
 /// Generous for a [`ShardState`] without its records.
 const SHARD_BYTES: usize = 64;
+const TRIM_BYTES: usize = 48;
 
 #[derive(Message)]
 struct NodeState {
@@ -50,6 +52,21 @@ struct ShardState {
     committed: u64,
     #[prost(bytes = "vec", repeated, tag = "8")]
     carried: Vec<Vec<u8>>,
+    /// Those up to `destaged` that are not wholly swept.
+    #[prost(message, repeated, tag = "9")]
+    trims: Vec<TrimState>,
+}
+
+#[derive(Message)]
+struct TrimState {
+    #[prost(fixed64, tag = "1")]
+    volume: u64,
+    #[prost(uint64, tag = "2")]
+    seq: u64,
+    #[prost(uint64, tag = "3")]
+    first: u64,
+    #[prost(uint64, tag = "4")]
+    end: u64,
 }
 
 #[derive(Default)]
@@ -60,27 +77,32 @@ pub(crate) struct Checkpoints {
     /// While one is under way, the catalog that takes effect with it, if that is new.
     running: Option<Option<pb::Catalog>>,
     /// Destaged since the last one began. Replay has to index them again.
-    pub records_since: usize,
+    pub entries_since: usize,
     pub carried_records: u64,
 }
 
 impl Node {
     pub fn reserve_for_checkpoints(&mut self) {
-        let state = self.checkpoints.staged.encoded_len() + self.replicator.shard_count() * SHARD_BYTES;
+        let state = self.checkpoints.staged.encoded_len()
+            + self.replicator.shard_count() * SHARD_BYTES
+            + self.max_sweeping() * TRIM_BYTES;
         self.local.store.reserve_for_checkpoints(state + self.pace.shares as usize);
     }
 
     fn wants_checkpoint(&self) -> bool {
         let Local { backlog, log, store, .. } = &self.local;
         let unneeded = backlog.queue.front().map_or(log.durable(), |oldest| oldest.spot.batch).position;
-        let records = self.checkpoints.records_since;
+        let entries = self.checkpoints.entries_since;
         store.generation() == 0
             || self.checkpoints.restaged
             || store.wants_checkpoint()
-            || records > self.tuning.backlog_entries / 4
-            || (self.is_idle() && backlog.queue.is_empty() && (records > 0 || store.has_changes()))
+            || entries > self.tuning.backlog_entries / 2
+            || (self.is_idle()
+                && backlog.queue.is_empty()
+                && !backlog.trims.will_free()
+                && (entries > 0 || store.has_changes()))
             || (unneeded > log.released() + log.layout().bytes() / 4
-                && (records > 0 || backlog.queue.is_empty()))
+                && (entries > 0 || backlog.queue.is_empty()))
     }
 
     /// Ends and begins checkpoints, and returns whether it did either.
@@ -129,6 +151,14 @@ impl Node {
                 destaged: destaged.seq,
                 committed,
                 carried: carried.remove(&id).unwrap_or_default(),
+                trims: (backlog.trims.of(id).iter().filter(|trim| trim.seq <= destaged.seq))
+                    .map(|Trim { volume, seq, left }| TrimState {
+                        volume: volume.0,
+                        seq: *seq,
+                        first: left.start,
+                        end: left.end,
+                    })
+                    .collect(),
             }
         });
         let state = NodeState {
@@ -140,7 +170,7 @@ impl Node {
         self.local.store.begin_checkpoint(state.encode_to_vec());
         self.checkpoints.running =
             Some(std::mem::take(&mut self.checkpoints.restaged).then_some(state.catalog));
-        self.checkpoints.records_since = 0;
+        self.checkpoints.entries_since = 0;
     }
 }
 
@@ -179,6 +209,10 @@ impl Recovery {
             let carried = shard.carried.iter().map(|bytes| Record::parse(bytes)).collect::<Result<_, _>>()?;
             replicator.restore(SavedShard { id, promised, committed }, destaged, carried)?;
             backlog.destaged.insert(id, destaged);
+            for TrimState { volume, seq, first, end } in shard.trims {
+                backlog.trims.add(id, Trim { volume: VolumeId(volume), seq, left: first..end });
+                backlog.trims.start_sweeping(id, seq);
+            }
             commits.push(Entry::Commit { shard: id, seq: committed });
         }
         Ok(Box::new(Recovery { me, store, backlog, replicator, catalog, commits, layout, tuning }))

@@ -72,8 +72,8 @@ pub(crate) fn plan(config: &Config, areas: &[&[u8]]) -> Result<Plan, OpenError> 
     let root = labelled.iter().flat_map(roots).max_by_key(|root| root.generation);
     // A store serves only after its first checkpoint, so until then a format that was cut short starts over.
     let unused = root.as_ref().is_none_or(|root| root.generation == 0);
-    if unused && labelled.iter().all(|drive| roots(drive).next().is_some()) {
-        return new_store(config, |index| labelled.iter().any(|(_, labelled)| *labelled == index));
+    if unused && labelled.iter().all(|drive| drive.0.formatting || roots(drive).next().is_some()) {
+        return new_store(config, &labelled);
     }
     labelled.sort_by_key(|(label, _)| label.number);
     let (labels, order): (Vec<Label>, Vec<usize>) = labelled.into_iter().unzip();
@@ -102,11 +102,12 @@ fn segment_bytes(largest_drive: u64, least: u64) -> u64 {
     usual.max(largest_drive.div_ceil(MAX_SEGMENTS).next_power_of_two())
 }
 
-fn new_store(config: &Config, is_ours: impl Fn(usize) -> bool) -> Result<Plan, OpenError> {
+/// `claimed` are the drives of a format that was cut short. Its store id is kept, so that labels never disagree.
+fn new_store(config: &Config, claimed: &[(Label, usize)]) -> Result<Plan, OpenError> {
     let (drives, tuning) = (&config.drives, &config.tuning);
     for (index, drive) in drives.iter().enumerate() {
         let path = drive.path.clone();
-        if !drive.blank && !is_ours(index) {
+        if !drive.blank && !claimed.iter().any(|(_, claimed)| *claimed == index) {
             return Err(OpenError::NotBlank { path });
         }
         if !(tuning.least_drive..=MAX_DRIVE_BYTES).contains(&drive.size) {
@@ -144,7 +145,7 @@ fn new_store(config: &Config, is_ours: impl Fn(usize) -> bool) -> Result<Plan, O
         Label {
             cluster: config.cluster.clone(),
             node: config.node.clone(),
-            store: random("store").max(1),
+            store: claimed.first().map_or(random("store").max(1), |(label, _)| label.store),
             role: if is_cache(drive.role) { pb::Role::Cache } else { pb::Role::Capacity }.into(),
             number,
             drives: drives.len() as u32,
@@ -155,6 +156,7 @@ fn new_store(config: &Config, is_ours: impl Fn(usize) -> bool) -> Result<Plan, O
             first_segment,
             segments: if is_cache(drive.role) { 0 } else { ((drive.size - first_segment) / segment) as u32 },
             segment_bytes: segment as u32,
+            formatting: false,
         }
     });
     Ok(Plan { labels: labels.collect(), order: (0..drives.len()).collect(), root: None })

@@ -40,6 +40,9 @@ pub(crate) struct Label {
     pub segments: u32,
     #[prost(uint32, tag = "13")]
     pub segment_bytes: u32,
+    /// The drive has been claimed, and may have no root yet.
+    #[prost(bool, tag = "14")]
+    pub formatting: bool,
 }
 
 pub(crate) enum Found {

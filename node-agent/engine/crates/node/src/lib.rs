@@ -13,8 +13,10 @@ mod links;
 mod local;
 mod node;
 mod open;
+mod pace;
 mod reads;
 mod status;
+mod trims;
 mod tuning;
 
 use std::time::Duration;

@@ -35,11 +35,20 @@ impl Local {
             return decode(&mut self.coder, stored.info, &stored.payload, out);
         }
         *mapping = None;
-        if let Some(slot) = self.backlog.find(shard, volume, block) {
-            let take = |_: &mut Store, payload: &[u8]| decode(&mut self.coder, slot.info, payload, out);
-            return self.backlog.with_payload(slot, (&mut self.store, self.log.layout()), waiter, take)?;
+        let horizon = self.backlog.trims.horizon(shard, volume, block);
+        match self.backlog.find(volume, block) {
+            Some((slot, seq)) if seq > horizon => {
+                let take = |_: &mut Store, payload: &[u8]| decode(&mut self.coder, slot.info, payload, out);
+                return self.backlog.with_payload(
+                    slot,
+                    (&mut self.store, self.log.layout()),
+                    waiter,
+                    take,
+                )?;
+            }
+            Some(_) => {}
+            None => *mapping = self.store.mapping(volume, block, waiter)?.filter(|found| found.seq > horizon),
         }
-        *mapping = self.store.mapping(volume, block, waiter)?;
         let Some(mapping) = *mapping else {
             out.fill(0);
             return Ok(());
@@ -73,7 +82,13 @@ impl Host for Local {
     }
 
     fn admit(&self, request: &Request) -> Result<Codec, Refusal> {
-        self.catalog.admit(request.volume, request.attach_epoch, request.offset + request.len).map(codec)
+        let volume = self.catalog.admit(request.volume, request.attach_epoch)?;
+        // The gateway checked the range, so its catalog is newer than this one.
+        if request.offset + request.len <= volume.size_bytes {
+            Ok(codec(volume))
+        } else {
+            Err(Refusal::Unsure)
+        }
     }
 
     fn read_committed(

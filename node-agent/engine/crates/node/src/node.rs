@@ -7,9 +7,9 @@ use orlop_store::StoreError;
 
 use crate::catalog::{self, Catalog, CatalogError};
 use crate::checkpoint::Checkpoints;
-use crate::destage::Pace;
 use crate::links::{PeerError, take_frame};
 use crate::local::Local;
+use crate::pace::Pace;
 use crate::reads::Reads;
 use crate::status::Fences;
 use crate::{Action, Tuning, pb};
@@ -19,8 +19,6 @@ pub(crate) struct Node {
     pub replicator: Replicator,
     gateway: Gateway,
     reads: Reads,
-    /// Requests whose attachment is newer than the catalog, in the order in which they came.
-    early: Vec<(Origin, Request)>,
     pub checkpoints: Checkpoints,
     pub pace: Pace,
     pub fences: Fences,
@@ -37,7 +35,6 @@ impl Node {
             local,
             replicator,
             reads: Reads::default(),
-            early: Vec::new(),
             checkpoints: Checkpoints::default(),
             pace: Pace::default(),
             fences: Fences::default(),
@@ -67,23 +64,30 @@ impl Node {
         self.fences.adopt(&catalog, self.local.log.head());
         self.refused_writes.retain(|&id, _| !catalog.is_deleted(id));
         self.gateway.set_maps(catalog.maps.clone());
-        self.gateway.abandon(|request| catalog.admit(request.volume, request.attach_epoch, 0).is_err());
+        self.gateway.abandon(|request| catalog.admit(request.volume, request.attach_epoch).is_err());
         self.replicator.adopt(&catalog.maps);
+        for volume in
+            catalog.stored.volumes.iter().filter(|volume| volume.deleted).map(|volume| VolumeId(volume.id))
+        {
+            if self.local.store.mapped_blocks(volume) > 0 {
+                self.local.backlog.trims.purge(volume);
+            }
+        }
         self.local.catalog = catalog;
         self.replicator.start(&mut self.local);
         self.replicator.fence(&mut self.local);
         self.set_pace();
         self.reserve_for_checkpoints();
-        std::mem::take(&mut self.early).into_iter().for_each(|(origin, request)| self.serve(origin, request));
+
         self.catalog_changed = true;
     }
 
     /// Returns the result if there is one at once.
     pub fn submit(&mut self, io: HostIo) -> Option<Result<Vec<u8>, IoError>> {
         let end = io.offset.saturating_add(io.op.bytes());
-        match self.local.catalog.admit(VolumeId(io.volume), io.attach_epoch, end) {
-            Err(Refusal::Invalid) => Some(Err(IoError::Invalid)),
+        match self.local.catalog.admit(VolumeId(io.volume), io.attach_epoch) {
             Err(_) => Some(Err(IoError::Fenced)),
+            Ok(volume) if end > volume.size_bytes => Some(Err(IoError::Invalid)),
             Ok(_) if end == io.offset => Some(Ok(Vec::new())),
             Ok(volume) => {
                 self.gateway.submit(io, volume.map as u16);
@@ -95,8 +99,6 @@ impl Node {
     fn serve(&mut self, origin: Origin, request: Request) {
         let local = &mut self.local;
         match local.admit(&request) {
-            // A read can go to another copy.
-            Err(Refusal::Unsure) if request.op != Op::Read => self.early.push((origin, request)),
             Err(refusal) => local.reply(origin, Err(refusal)),
             Ok(_) if request.op != Op::Read => self.replicator.write(origin, request, local),
             Ok(_) if self.replicator.can_read(&request) => self.reads.start(origin, request, local),
@@ -134,7 +136,6 @@ impl Node {
 
     pub fn link_down(&mut self, peer: StoreId) {
         self.local.links.down(peer);
-        self.early.retain(|(origin, _)| origin.gateway != peer);
         self.replicator.link_down(peer);
         self.gateway.link_down(peer);
     }
@@ -160,6 +161,7 @@ impl Node {
         self.tick_pace();
         self.gateway.tick();
         self.replicator.tick(&mut self.local);
+        self.local.log.write_marks();
         self.local.store.tick();
     }
 
@@ -186,7 +188,11 @@ impl Node {
     pub fn poll(&mut self, out: &mut Vec<Action>) -> Result<bool, StoreError> {
         self.settle(out);
         let room = self.local.store.room();
-        let worked = self.destage(room)? | self.purge()? | self.local.store.work()? | self.checkpoint();
+        let worked = self.destage(room)?
+            | self.local.sweep_trims()?
+            | self.local.purge()?
+            | self.local.store.work()?
+            | self.checkpoint();
         let supply = self.supply(if worked { self.local.store.room() } else { room });
         self.replicator.grant(supply, &mut self.local);
         let granted_to_self = !self.local.links.own.is_empty();

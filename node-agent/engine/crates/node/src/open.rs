@@ -8,7 +8,7 @@ use orlop_store::{ManifestReader, ROOT_OFFSETS, Root, StoreError};
 
 use crate::checkpoint::Recovery;
 use crate::format::{MAX_DRIVES, Plan, plan};
-use crate::label::{FORMAT_VERSION, LABEL_AREA, LABEL_OFFSETS};
+use crate::label::{FORMAT_VERSION, LABEL_AREA, LABEL_OFFSETS, Label};
 use crate::node::Node;
 use crate::{Action, Config};
 
@@ -65,7 +65,7 @@ damage_from!(StoreError, Malformed, orlop_log::ReplayError, orlop_replication::R
 
 enum Step {
     Labels,
-    /// Empty roots go first, so that a labelled drive without a root is damage and never looks new.
+    /// Roots go before the final labels, so that a drive which has lost its roots never looks new.
     FormatRoots(Plan),
     FormatLabels(Plan),
     Manifest(Plan, ManifestReader),
@@ -144,8 +144,10 @@ impl Opener {
                 if plan.root.is_some() {
                     return self.read_manifest(plan, config);
                 }
-                // An earlier attempt's labels go before its roots do, since they have another salt.
-                self.write_each(&plan, &LABEL_OFFSETS, |_| IoBuf::zeroed(orlop_base::PAGE));
+                // The first write claims a drive, so that a crash never leaves bytes that look like someone else's.
+                self.write_each(&plan, &LABEL_OFFSETS[..1], |label| {
+                    Label { formatting: true, ..label.clone() }.to_page()
+                });
                 Step::FormatRoots(plan)
             }
             Step::FormatRoots(plan) => {
@@ -207,7 +209,7 @@ impl Opener {
         Ok(Step::Manifest(plan, reader))
     }
 
-    fn write_each(&mut self, plan: &Plan, offsets: &[usize], page: impl Fn(&crate::label::Label) -> IoBuf) {
+    fn write_each(&mut self, plan: &Plan, offsets: &[usize], page: impl Fn(&Label) -> IoBuf) {
         for (drive, label) in plan.labels.iter().enumerate() {
             let page = Rc::new(page(label));
             let write = |&at: &usize| {

@@ -1,5 +1,7 @@
 //! Reads that this node's copy answers, while they wait for its drives.
 
+use std::collections::VecDeque;
+
 use orlop_base::{BLOCK, HashMap, Miss, Refusal, Request, Waiter};
 use orlop_replication::{Host, Origin};
 use orlop_store::Mapping;
@@ -17,11 +19,30 @@ struct Read {
 #[derive(Default)]
 pub(crate) struct Reads {
     waiting: HashMap<u64, Read>,
+    /// Behind as many as the page cache can serve at once.
+    queued: VecDeque<(Origin, Request)>,
     next: u64,
+}
+
+/// Refuses a read whose volume was deleted while it waited, since that would read as zeros.
+fn still_admitted(origin: Origin, request: &Request, local: &mut Local) -> bool {
+    local.admit(request).inspect_err(|refusal| local.reply(origin, Err(*refusal))).is_ok()
 }
 
 impl Reads {
     pub fn start(&mut self, origin: Origin, request: Request, local: &mut Local) {
+        if self.has_room(local) {
+            self.begin(origin, request, local);
+        } else {
+            self.queued.push_back((origin, request));
+        }
+    }
+
+    fn has_room(&self, local: &Local) -> bool {
+        self.waiting.len() < local.store.max_lookups()
+    }
+
+    fn begin(&mut self, origin: Origin, request: Request, local: &mut Local) {
         let blocks = request.blocks();
         let data = vec![0; (blocks.end - blocks.start) as usize * BLOCK];
         self.next += 1;
@@ -31,13 +52,19 @@ impl Reads {
 
     pub fn resume(&mut self, number: u64, local: &mut Local) {
         // It is gone if another of its blocks was damaged.
-        let Some(mut read) = self.waiting.remove(&number) else { return };
-        // The volume may have been deleted meanwhile, and would read as zeros.
-        if let Err(refusal) = local.admit(&read.request) {
-            return local.reply(read.origin, Err(refusal));
+        if let Some(mut read) = self.waiting.remove(&number)
+            && still_admitted(read.origin, &read.request, local)
+        {
+            let missing = std::mem::take(&mut read.missing);
+            self.attempt(number, read, missing.into_iter(), local);
         }
-        let missing = std::mem::take(&mut read.missing);
-        self.attempt(number, read, missing.into_iter(), local);
+        while self.has_room(local)
+            && let Some((origin, request)) = self.queued.pop_front()
+        {
+            if still_admitted(origin, &request, local) {
+                self.begin(origin, request, local);
+            }
+        }
     }
 
     fn attempt(
@@ -52,7 +79,7 @@ impl Reads {
             let out = &mut read.data[(block - offset / BLOCK as u64) as usize * BLOCK..][..BLOCK];
             match local.read_block((shard, volume, block), &mut mapping, out, Waiter::Read(number)) {
                 Ok(()) => {}
-                Err(Miss::Damaged) => {
+                Err(Miss::Damaged | Miss::Unreadable) => {
                     local.damaged_blocks += 1;
                     return local.reply(read.origin, Err(Refusal::Damaged));
                 }

@@ -1,6 +1,6 @@
 //! What the engine reports to its agent.
 
-use orlop_base::{BLOCK, HashMap, HashSet, StoreId, VolumeId};
+use orlop_base::{BLOCK, Cost, HashMap, HashSet, StoreId, VolumeId};
 
 use crate::catalog::Catalog;
 use crate::node::Node;
@@ -23,7 +23,7 @@ impl Fences {
 }
 
 /// Counts of rare events since the start, by which tests prove that each has run.
-pub type Stats = [(&'static str, u64); 9];
+pub type Stats = [(&'static str, u64); 10];
 
 impl Node {
     fn volumes(&self) -> Vec<pb::VolumeStatus> {
@@ -70,7 +70,8 @@ impl Node {
         }));
         status.volumes = self.volumes();
         let uncommitted: u64 = self.replicator.uncommitted().map(|logged| logged.record.cost.flow).sum();
-        status.backlog_bytes = self.local.backlog.cost.flow + uncommitted;
+        let trims = self.local.backlog.trims.sweeping() as u64 * Cost::TRIM.flow;
+        status.backlog_bytes = self.local.backlog.cost.flow + uncommitted + trims;
     }
 }
 
@@ -107,6 +108,7 @@ impl Engine {
             ("blocks read back from the log", local.backlog.read_back),
             ("segments cleaned", local.store.stats.cleaned_segments),
             ("blocks swept from damaged segments", local.store.stats.swept_blocks),
+            ("segments shelved", local.store.stats.shelved_segments),
             ("runs merged", local.store.stats.merges),
             ("duplicates shared", local.store.stats.duplicates),
         ])

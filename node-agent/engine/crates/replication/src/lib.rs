@@ -118,6 +118,7 @@ pub struct Replicator {
     starved: VecDeque<usize>,
     /// Records of the shards led here that are not committed yet.
     in_flight: usize,
+    ticks: u64,
     builder: RecordBuilder,
     pub stats: Stats,
 }
@@ -132,6 +133,7 @@ impl Replicator {
             unsynced: VecDeque::new(),
             starved: VecDeque::new(),
             in_flight: 0,
+            ticks: 0,
             builder: RecordBuilder::default(),
             stats: Stats::default(),
         }

@@ -6,6 +6,8 @@ use orlop_log::Entry;
 use crate::copy::Copy;
 use crate::{Host, Lead, Phase, Replicator};
 
+const RETRY_TICKS: u64 = 5;
+
 /// How much of a copy's log matches its primary's, or `None` if either lacks a committed record.
 fn common_prefix(copy: &Copy, committed: Version, tail: &[Ballot]) -> Option<u64> {
     let theirs = |seq: u64| match seq.checked_sub(committed.seq)? {
@@ -72,7 +74,7 @@ impl Replicator {
     pub fn link_down(&mut self, peer: StoreId) {
         self.account(peer).reset(false);
         for lead in self.shards.iter_mut().filter_map(|shard| shard.lead.as_mut()) {
-            // The gateway sends these again, and they must keep their order when it does.
+            // The gateway sends these again, and may follow them with writes to the same blocks.
             lead.queue.retain(|(origin, _)| origin.gateway != peer);
             if let Some((_, ack)) = lead.acks.iter_mut().find(|(store, _)| *store == peer) {
                 *ack = None;
@@ -84,7 +86,10 @@ impl Replicator {
     }
 
     pub fn tick(&mut self, host: &mut impl Host) {
-        self.take_over_where(|lead| lead.phase == Phase::Early, host);
+        self.ticks += 1;
+        if self.ticks.is_multiple_of(RETRY_TICKS) {
+            self.take_over_where(|lead| lead.phase == Phase::Early, host);
+        }
     }
 
     pub(crate) fn send_syncs(&mut self, shard: usize, host: &mut impl Host) {

@@ -19,7 +19,10 @@ enum Stop {
 
 impl From<Miss> for Stop {
     fn from(miss: Miss) -> Self {
-        if miss == Miss::Damaged { Stop::Refused(Refusal::Damaged) } else { Stop::Later }
+        match miss {
+            Miss::Wait | Miss::Busy => Stop::Later,
+            Miss::Damaged | Miss::Unreadable => Stop::Refused(Refusal::Damaged),
+        }
     }
 }
 
@@ -37,7 +40,6 @@ impl Replicator {
         self.shards[shard].lead.as_mut().expect("the shard is led here")
     }
 
-    /// The request's attachment must be in the host's catalog, or fenced by it.
     pub fn write(&mut self, origin: Origin, request: Request, host: &mut impl Host) {
         let Some(&shard) = self.index.get(&request.shard).filter(|&&shard| self.shards[shard].lead.is_some())
         else {

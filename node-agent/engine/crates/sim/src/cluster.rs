@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use orlop_node::{Action, Config, DriveInfo, DriveIo, Engine, HostIo, IoError, StoreId, TICK, Tuning, pb};
+use orlop_node::{
+    Action, Config, DriveInfo, DriveIo, DriveOp, Engine, HostIo, IoError, LABEL_AREA, StoreId, TICK, Tuning,
+    pb,
+};
 use rand::{Rng as _, SeedableRng};
 
 use crate::network::Network;
@@ -33,9 +36,9 @@ pub struct Machine {
 }
 
 impl Machine {
-    fn drive(&mut self, index: usize) -> &mut Drive {
+    fn drive(&mut self, index: usize) -> &mut (pb::Role, Drive) {
         let count = self.drives.len();
-        &mut self.drives[(index + self.turn) % count].1
+        &mut self.drives[(index + self.turn) % count]
     }
 }
 
@@ -55,6 +58,8 @@ pub struct Cluster {
     pub coverage: Coverage,
     /// Host I/O that has ended.
     pub done: Vec<(u64, Result<Vec<u8>, IoError>)>,
+    /// Every read of this node's capacity drives fails.
+    pub unreadable: Option<usize>,
     network: Network,
     events: BTreeMap<(Time, u64), (usize, u64, Event)>,
     scheduled: u64,
@@ -74,7 +79,18 @@ impl Cluster {
         });
         let machines = machines.collect();
         let (coverage, network, events) = Default::default();
-        Cluster { now: 0, rng, shape, machines, coverage, done: Vec::new(), network, events, scheduled: 0 }
+        Cluster {
+            now: 0,
+            rng,
+            shape,
+            machines,
+            coverage,
+            done: Vec::new(),
+            unreadable: None,
+            network,
+            events,
+            scheduled: 0,
+        }
     }
 
     fn delay(&mut self, usual: Time) -> Time {
@@ -122,7 +138,7 @@ impl Cluster {
             size: drive.medium.len() as u64,
             sector: drive.sector,
             role: *role,
-            blank: machine.store.is_none(),
+            blank: orlop_base::is_zero(&drive.medium[..LABEL_AREA]),
         });
         let (cluster, node_name, seed) = ("simulated".into(), format!("node-{node}"), self.rng.random());
         let config =
@@ -194,8 +210,12 @@ impl Cluster {
                 self.connect(node);
             }
             Event::Drive { mut io, ticket } => {
-                machine.drive(io.drive).end(ticket, &mut io.op);
-                machine.engine.as_mut().expect("it is alive").drive_done(io, true);
+                let (role, drive) = machine.drive(io.drive);
+                let ok = self.unreadable != Some(node)
+                    || *role == pb::Role::Cache
+                    || !matches!(io.op, DriveOp::Read { .. });
+                drive.end(ticket, &mut io.op);
+                machine.engine.as_mut().expect("it is alive").drive_done(io, ok);
             }
             Event::Bytes { from, connection, bytes } => {
                 let peer = self.machines[from].store.expect("it was linked");
@@ -227,7 +247,7 @@ impl Cluster {
         for action in actions {
             match action {
                 Action::Drive(io) => {
-                    let ticket = self.machines[node].drive(io.drive).begin(&io.op);
+                    let ticket = self.machines[node].drive(io.drive).1.begin(&io.op);
                     let at = self.now + self.delay(self.shape.drive_delay);
                     self.schedule(at, node, Event::Drive { io, ticket });
                 }

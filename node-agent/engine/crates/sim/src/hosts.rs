@@ -109,10 +109,7 @@ impl Hosts {
         sectors: Range<u64>,
         pattern: Option<impl Fn(u64) -> Pattern>,
     ) {
-        if self.volumes[volume]
-            .covered(sectors.clone())
-            .any(|(_, block, mask)| block.busy & mask != 0 || block.is_crowded())
-        {
+        if self.volumes[volume].covered(sectors.clone()).any(|(_, block, _)| block.is_crowded()) {
             return;
         }
         let len = (sectors.end - sectors.start) * SECTOR as u64;
@@ -172,9 +169,7 @@ impl Hosts {
 
     fn give_up_where(&mut self, lost: impl Fn(&Open) -> bool) {
         for (tag, open) in self.open.extract_if(.., |_, open| lost(open)).filter(|(_, open)| !open.is_read) {
-            self.volumes[open.volume]
-                .covered(open.sectors)
-                .for_each(|(_, block, mask)| block.give_up(tag, mask));
+            self.volumes[open.volume].covered(open.sectors).for_each(|(_, block, _)| block.give_up(tag));
         }
     }
 
@@ -205,8 +200,7 @@ impl Hosts {
             match result {
                 Ok(data) if open.is_read => check_read(covered, &open, &data, cluster.now)?,
                 Ok(_) => {
-                    covered
-                        .for_each(|(_, block, mask)| block.acknowledge(tag, mask, cluster.now, oldest_read));
+                    covered.for_each(|(_, block, _)| block.acknowledge(tag, cluster.now, oldest_read));
                     cluster.coverage.add("writes acknowledged", 1);
                 }
                 Err(error) => {
@@ -219,7 +213,7 @@ impl Hosts {
                         _ => return Err(format!("I/O to sectors {:?} failed: {error:?}", open.sectors)),
                     };
                     cluster.coverage.add(excuse, 1);
-                    covered.filter(|_| !open.is_read).for_each(|(_, block, mask)| block.give_up(tag, mask));
+                    covered.filter(|_| !open.is_read).for_each(|(_, block, _)| block.give_up(tag));
                 }
             }
         }

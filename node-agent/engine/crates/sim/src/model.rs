@@ -47,8 +47,6 @@ struct State {
 #[derive(Debug, Clone)]
 pub(crate) struct Block {
     states: Vec<State>,
-    /// A bit for each sector that a write in flight covers.
-    pub busy: u8,
     /// Writes that failed, or whose gateway died.
     given_up: Vec<u64>,
     /// The writes that were given up can no longer land, so a read settles them.
@@ -58,7 +56,7 @@ pub(crate) struct Block {
 impl Default for Block {
     fn default() -> Self {
         let zeros = State { content: [0; SECTORS], includes: Vec::new(), ruled_out: None };
-        Block { states: vec![zeros], busy: 0, given_up: Vec::new(), fenced: false }
+        Block { states: vec![zeros], given_up: Vec::new(), fenced: false }
     }
 }
 
@@ -71,6 +69,7 @@ impl Block {
         self.possible().count() > 8
     }
 
+    /// `sectors` has a bit for each sector that it covers.
     pub fn write(&mut self, id: u64, sectors: u8, pattern: Pattern) {
         let written = self.possible().map(|state| State {
             content: std::array::from_fn(|n| if sectors & 1 << n == 0 { state.content[n] } else { pattern }),
@@ -78,12 +77,10 @@ impl Block {
             ruled_out: None,
         });
         self.states.extend(written.collect::<Vec<_>>());
-        self.busy |= sectors;
         self.fenced = false;
     }
 
-    pub fn give_up(&mut self, id: u64, sectors: u8) {
-        self.busy &= !sectors;
+    pub fn give_up(&mut self, id: u64) {
         self.given_up.push(id);
     }
 
@@ -92,8 +89,7 @@ impl Block {
     }
 
     /// States that were ruled out before `oldest_read` began are forgotten.
-    pub fn acknowledge(&mut self, id: u64, sectors: u8, now: Time, oldest_read: Time) {
-        self.busy &= !sectors;
+    pub fn acknowledge(&mut self, id: u64, now: Time, oldest_read: Time) {
         self.rule_out(now, |state| !state.includes.contains(&id));
         let mut states: Vec<State> = Vec::new();
         for mut state in
@@ -153,7 +149,7 @@ mod tests {
     #[test]
     fn an_acknowledged_write_may_not_be_lost() {
         let mut block = with_open_write();
-        block.acknowledge(1, 0xff, 10, 0);
+        block.acknowledge(1, 10, 0);
         assert!(block.read(all(0), 5, 20).is_ok());
         assert!(block.read(all(0), 11, 20).is_err());
     }
@@ -173,10 +169,10 @@ mod tests {
     #[test]
     fn a_write_that_was_given_up_may_not_land_over_a_later_one_or_past_a_fence() {
         let mut block = with_open_write();
-        block.give_up(1, 0xff);
+        block.give_up(1);
         let mut fenced = block.clone();
         block.write(2, 0xff, 8);
-        block.acknowledge(2, 0xff, 10, 0);
+        block.acknowledge(2, 10, 0);
         assert!(block.read(all(7), 11, 12).is_err());
         fenced.fence();
         assert!(fenced.read(all(0), 1, 2).is_ok());

@@ -75,7 +75,7 @@ impl Store {
         let Some(row) = self.block_row(id, waiter)?.filter(|row| row.info == info) else { return Ok(None) };
         match self.read_block(id, row, waiter) {
             Ok(stored) => Ok((*stored.payload == *payload).then_some((id, row))),
-            Err(Miss::Damaged) => Ok(None),
+            Err(Miss::Damaged | Miss::Unreadable) => Ok(None),
             Err(miss) => Err(miss),
         }
     }
@@ -107,7 +107,7 @@ impl Store {
             }
             None => self.add_block(info, payload)?,
         };
-        self.tree.set(at, Mapping { id, hash: info.hash }.value(seq));
+        self.tree.set(at, Mapping { id, hash: info.hash, seq }.value());
         match old {
             Some((old_id, _)) if old_id == id => return Ok(()),
             Some((old_id, old_row)) => self.drop_reference(old_id, old_row),
@@ -150,11 +150,12 @@ impl Store {
         }
     }
 
-    /// Zeroes some of `blocks` in the stripes that `wanted` picks, and takes what is done off the range.
+    /// Unmaps some of `blocks` that were written before `seq`, in the stripes that `wanted` picks, and
+    /// takes what is done off the range.
     /// The work follows what is mapped, not the range's length.
     pub fn trim(
         &mut self,
-        volume: VolumeId,
+        (volume, seq): (VolumeId, u64),
         blocks: &mut Range<u64>,
         wanted: impl Fn(u64) -> bool,
         waiter: Waiter,
@@ -169,8 +170,8 @@ impl Store {
         let to = map_key(volume, blocks.end.min((stripe + 1) * STRIPE_BLOCKS));
         let slice = self.tree.scan(from, to, &mut self.pool.reader, waiter)?;
         let mut outcome = Ok(());
-        for (at, value) in slice.rows {
-            let id = Mapping::parse(value).id;
+        let mappings = slice.rows.into_iter().map(|(at, value)| (at, Mapping::parse(value)));
+        for (at, Mapping { id, .. }) in mappings.filter(|(_, mapping)| mapping.seq < seq) {
             match self.block_row(id, waiter).and_then(|row| row.ok_or(Miss::Damaged)) {
                 Ok(row) => self.unmap(volume, at, id, row),
                 Err(Miss::Wait) if self.may_wait_more(waiter) => outcome = Err(Miss::Wait),

@@ -4,14 +4,15 @@ use orlop_base::{BLOCK, DriveIo, IoBuf, Miss, Owner, PAGE, Place, Waiter};
 
 use crate::packer::{HEADER_BYTES, parse_header};
 use crate::page::Key;
-use crate::segments::State;
+use crate::segments::{Segments, State};
 use crate::tables::{BLOCKS, BlockRow, key};
-use crate::{Store, StoreError};
+use crate::{Stats, Store, StoreError};
 
 const WINDOW_BYTES: usize = 1 << 20;
 const BLOCKS_IN_A_STEP: usize = 64;
 /// Victims are picked this many at a time, since picking reads the whole segment table.
 const VICTIMS: usize = 8;
+const SHELF_TICKS: u64 = 100;
 
 #[derive(Default)]
 pub(crate) struct Cleaner {
@@ -19,6 +20,9 @@ pub(crate) struct Cleaner {
     victims: Vec<Place>,
     /// No segment was worth cleaning when this many bytes were live and segments free.
     gave_up_at: Option<(u64, usize)>,
+    /// Segments that gave a read error. Their blocks may be whole, so they are left for a while.
+    shelved: Vec<Place>,
+    ticks: u64,
     pub ready: Option<DriveIo>,
 }
 
@@ -40,12 +44,24 @@ impl Cleaner {
     }
 
     pub fn done(&mut self, io: DriveIo, ok: bool) {
-        let Some((_, phase)) = &mut self.job else { unreachable!("a job waits for its read") };
-        let Phase::Reading(next) = *phase else { unreachable!("a job waits for its read") };
-        *phase = match io.into_data(ok) {
-            Some(window) => Phase::Moving { window, base: next / PAGE * PAGE, next },
-            None => Phase::Sweeping(key(BLOCKS, 0)),
+        let Some((segment, Phase::Reading(next))) = self.job.take() else {
+            unreachable!("a job waits for its read")
         };
+        match io.into_data(ok) {
+            Some(window) => {
+                self.job = Some((segment, Phase::Moving { window, base: next / PAGE * PAGE, next }))
+            }
+            None => self.shelved.push(segment),
+        }
+    }
+
+    pub fn tick(&mut self, segments: &mut Segments, stats: &mut Stats) {
+        self.ticks += 1;
+        if self.ticks.is_multiple_of(SHELF_TICKS) && !self.shelved.is_empty() {
+            stats.shelved_segments += self.shelved.len() as u64;
+            self.shelved.drain(..).for_each(|segment| segments.seal(segment));
+            self.gave_up_at = None;
+        }
     }
 }
 
@@ -80,6 +96,10 @@ impl Store {
         let worked = outcome.is_ok();
         match outcome {
             Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
+            Err(Miss::Unreadable) => {
+                self.cleaner.shelved.push(segment);
+                return Ok(true);
+            }
             Ok(Some(next)) => phase = next,
             _ => {}
         }

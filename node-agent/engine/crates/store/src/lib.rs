@@ -37,6 +37,8 @@ pub enum StoreError {
     DamagedMetadata,
     #[error("the capacity drives have no room for a checkpoint")]
     NoRoom,
+    #[error("the write log's drive cannot be read")]
+    UnreadableLog,
 }
 
 /// Bounds on the store's memory.
@@ -53,6 +55,7 @@ pub struct Budget {
 pub struct Stats {
     pub cleaned_segments: u64,
     pub swept_blocks: u64,
+    pub shelved_segments: u64,
     pub merges: u64,
     pub duplicates: u64,
 }
@@ -106,6 +109,7 @@ impl Store {
 
     pub fn tick(&mut self) {
         self.pool.reader.forget_failures();
+        self.cleaner.tick(&mut self.pool.segments, &mut self.stats);
     }
 
     pub fn drain_io(&mut self, mut submit: impl FnMut(DriveIo)) {
@@ -128,6 +132,11 @@ impl Store {
 
     pub fn may_wait_more(&self, waiter: Waiter) -> bool {
         self.pool.reader.may_wait_more(waiter)
+    }
+
+    /// How many look-ups can wait for the drives at once, with each one's pages staying in the cache.
+    pub fn max_lookups(&self) -> usize {
+        (self.pool.reader.max_pages / 4 / self.tree.runs.len().max(1)).max(1)
     }
 
     /// A waiter whose reads have all ended.

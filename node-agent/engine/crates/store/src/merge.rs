@@ -10,8 +10,10 @@ use crate::{Store, StoreError, tree};
 
 /// A run is merged with the newer ones once they have one part in this many of its rows.
 const RATIO: u64 = 3;
-/// A long merge must not hold up short ones.
-const MAX_MERGES: usize = 3;
+/// The last of these is kept for short merges, so that long ones never let the runs pile up.
+const MAX_MERGES: usize = 4;
+/// In checkpoints' worth of rows.
+const SHORT_MERGE: u64 = 64;
 const LEAVES_IN_A_STEP: usize = 2;
 
 pub(crate) struct Merge {
@@ -42,12 +44,14 @@ impl Store {
         let runs = &self.tree.runs;
         let idle = |run: &Run| !self.merges.iter().any(|merge| merge.inputs.contains(&run.id));
         let spare = self.pool.segments.free_count.saturating_sub(self.merge_floor());
+        let most_rows =
+            if self.merges.len() + 1 < MAX_MERGES { u64::MAX } else { SHORT_MERGE * self.max_changes as u64 };
         (0..runs.len()).filter(|&first| idle(&runs[first])).find_map(|first| {
             let (mut end, mut rows, mut segments) =
                 (first + 1, runs[first].rows, runs[first].places().count());
             while let Some(run) = runs.get(end).filter(|run| idle(run) && rows * RATIO >= run.rows) {
                 segments += run.places().count();
-                if segments > spare {
+                if segments > spare || rows + run.rows > most_rows {
                     break;
                 }
                 rows += run.rows;

@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use lru::LruCache;
-use orlop_base::{BlockInfo, DriveIo, HashMap, HashSet, Hasher, Miss, Owner, PAGE, Place, Waiter, checksum};
+use orlop_base::{BlockInfo, DriveIo, HashMap, Hasher, Miss, Owner, PAGE, Place, Waiter, checksum};
 
 use crate::blocks::Stored;
 use crate::page::Page;
@@ -53,7 +53,7 @@ impl Fetch {
 pub(crate) struct Reader {
     sectors: Vec<u32>,
     pages: LruCache<Item, Rc<Page>, Hasher>,
-    max_pages: usize,
+    pub max_pages: usize,
     pub max_ahead: usize,
     blocks: LruCache<Item, Stored, Hasher>,
     block_room: isize,
@@ -62,7 +62,7 @@ pub(crate) struct Reader {
     reads: HashMap<u64, (Place, Vec<Item>)>,
     next_read: u64,
     /// With the place, since a read can also fail because the cleaner has moved its block.
-    failed: HashSet<(Item, Place)>,
+    failed: HashMap<(Item, Place), Miss>,
     waits: HashMap<Waiter, u32>,
     pub woken: Vec<Waiter>,
 }
@@ -80,7 +80,7 @@ impl Reader {
             queue: VecDeque::new(),
             reads: HashMap::default(),
             next_read: 0,
-            failed: HashSet::default(),
+            failed: HashMap::default(),
             waits: HashMap::default(),
             woken: Vec::new(),
         }
@@ -107,7 +107,7 @@ impl Reader {
         sum: u64,
         waiter: Waiter,
     ) -> Miss {
-        if self.failed.contains(&(item, mirror.unwrap_or(at))) {
+        if self.failed.contains_key(&(item, mirror.unwrap_or(at))) {
             return Miss::Damaged;
         }
         self.fetch(item, Fetch { at, mirror, check: Check::Page(sum), waiters: Vec::new() }, waiter)
@@ -132,8 +132,8 @@ impl Reader {
     }
 
     pub fn fetch_block(&mut self, item: Item, at: Place, info: BlockInfo, waiter: Waiter) -> Miss {
-        if self.failed.contains(&(item, at)) {
-            return Miss::Damaged;
+        if let Some(&miss) = self.failed.get(&(item, at)) {
+            return miss;
         }
         self.fetch(item, Fetch { at, mirror: None, check: Check::Block(info), waiters: Vec::new() }, waiter)
     }
@@ -146,9 +146,7 @@ impl Reader {
 
     /// Lets failed reads be tried again, since a drive's error may pass.
     pub fn forget_failures(&mut self) {
-        if self.waits.is_empty() || self.failed.len() > 1 << 16 {
-            self.failed.clear();
-        }
+        self.failed.clear();
     }
 
     fn fetch(&mut self, item: Item, new: Fetch, waiter: Waiter) -> Miss {
@@ -201,7 +199,7 @@ impl Reader {
                     self.queue.push_back(item);
                     continue;
                 }
-                self.failed.insert((item, fetch.at));
+                self.failed.insert((item, fetch.at), if ok { Miss::Damaged } else { Miss::Unreadable });
             }
             fetch.waiters.into_iter().for_each(|waiter| self.count_down(waiter));
         }

@@ -31,16 +31,17 @@ pub(crate) fn mapped_block(key: Key) -> u64 {
 pub struct Mapping {
     pub(crate) id: u64,
     pub(crate) hash: u64,
+    /// The version of the write, within its shard.
+    pub seq: u64,
 }
 
 impl Mapping {
-    pub(crate) fn parse([id, hash, _]: Value) -> Self {
-        Mapping { id, hash }
+    pub(crate) fn parse([id, hash, seq]: Value) -> Self {
+        Mapping { id, hash, seq }
     }
 
-    /// `seq` is the version of the write, within its shard.
-    pub(crate) fn value(self, seq: u64) -> Value {
-        [self.id, self.hash, seq]
+    pub(crate) fn value(self) -> Value {
+        [self.id, self.hash, self.seq]
     }
 }
 

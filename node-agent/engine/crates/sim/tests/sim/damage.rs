@@ -120,3 +120,27 @@ fn frames_of_noise_from_a_peer_are_refused_without_a_panic() {
     }
     assert!((40_000..50_000).contains(&refused), "{refused}");
 }
+
+#[test]
+fn read_errors_that_pass_lose_nothing() {
+    let mut rig = Rig::new(shape(1));
+    let (mut rng, mut versions) = (Rng::seed_from_u64(1), vec![None; 30_000]);
+    for version in 0..100 {
+        rig.cluster.unreadable = (rig.stat(0, "segments shelved") == 0).then_some(0);
+        let targets: Vec<u64> = (0..1024).map(|_| rng.random_range(0..30_000)).collect();
+        for (tag, &block) in (0..).zip(&targets) {
+            versions[block as usize] = Some(version);
+            let op = HostOp::Write { data: unique(block..block + 1, version) };
+            rig.cluster.submit(0, HostIo { tag, volume: VOLUME, attach_epoch: 1, offset: block * 4096, op });
+        }
+        rig.cluster.run_for(SECOND / 2);
+    }
+    rig.cluster.run_until("the writes ended", |cluster| cluster.done.len() == 100 * 1024).unwrap();
+    assert!(rig.cluster.done.drain(..).all(|(_, result)| result.is_ok()));
+    assert!(rig.stat(0, "segments shelved") > 0 && rig.stat(0, "segments cleaned") > 0);
+    for (block, data) in (0..).zip(rig.read(0, 0..30_000).unwrap().chunks(4096)) {
+        let expected =
+            versions[block as usize].map_or(vec![0; 4096], |version| unique(block..block + 1, version));
+        assert!(data == expected, "block {block}");
+    }
+}

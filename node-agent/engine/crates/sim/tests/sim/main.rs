@@ -6,3 +6,4 @@ mod drives;
 mod rig;
 mod scale;
 mod seeds;
+mod waiting;

@@ -1,0 +1,81 @@
+//! When to destage, and how much writers may be granted.
+
+use orlop_base::{BLOCK, Cost};
+use orlop_replication::Supply;
+
+use crate::local::Local;
+use crate::node::Node;
+
+/// After this many ticks without a commit, everything is destaged.
+const IDLE_TICKS: u32 = 10;
+
+#[derive(Default)]
+pub(crate) struct Pace {
+    /// Destage until the backlog is empty.
+    pub drain: bool,
+    idle_ticks: u32,
+    commits_seen: u64,
+    /// The most that a primary may have granted or uncommitted, and the sum of that over all primaries.
+    share: u64,
+    pub shares: u64,
+    /// How large the backlog may grow.
+    window: u64,
+}
+
+impl Node {
+    fn largest_write(&self) -> u64 {
+        let blocks = (self.tuning.piece / BLOCK) as u64;
+        Cost::at_most(blocks, blocks).flow.max(Cost::TRIM.flow)
+    }
+
+    pub fn set_pace(&mut self) {
+        let (ring, pool) = (self.local.log.layout().bytes(), self.local.store.capacity_bytes());
+        let primaries = self.replicator.primaries().max(1) as u64;
+        // Checkpoints keep room for all that may be uncommitted, so a small pool allows less.
+        let uncommitted = (self.tuning.uncommitted as u64).min(pool / 512).min(ring / 4);
+        self.pace.share = (uncommitted / primaries).max(2 * self.largest_write());
+        self.pace.shares = self.pace.share * primaries;
+        self.pace.window = (ring / 2).max(2 * self.pace.shares);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.pace.idle_ticks >= IDLE_TICKS && self.pace.commits_seen == self.local.backlog.next_number()
+    }
+
+    pub fn tick_pace(&mut self) {
+        let commits = self.local.backlog.next_number();
+        let idle = std::mem::replace(&mut self.pace.commits_seen, commits) == commits;
+        self.pace.idle_ticks = if idle { self.pace.idle_ticks.saturating_add(1) } else { 0 };
+    }
+
+    /// `room` is the store's.
+    pub fn supply(&self, room: i64) -> Supply {
+        let Local { backlog, store, .. } = &self.local;
+        let entries_left = self.tuning.backlog_entries as i64 - backlog.entries() as i64;
+        // No record costs less than this for each entry that it adds.
+        let by_entries = entries_left * Cost::PER_BLOCK as i64 / 2 + self.pace.shares as i64;
+        Supply {
+            flow: (self.pace.window as i64 - backlog.cost.flow as i64).min(by_entries),
+            space: room - backlog.cost.space as i64,
+            share: self.pace.share,
+            most: self.largest_write(),
+            settled: backlog.queue.is_empty() && !backlog.trims.will_free(),
+            exhausted: room < -(store.capacity_bytes() as i64) / 128,
+        }
+    }
+
+    /// Records wait a little, since a block that is overwritten meanwhile is never destaged.
+    pub fn should_destage(&self, room: i64) -> bool {
+        let Local { backlog, log, store, .. } = &self.local;
+        let Some(oldest) = backlog.queue.front() else { return false };
+        let pressed = backlog.cost.flow > self.pace.window / 4
+            || backlog.entries() > self.tuning.backlog_entries / 2
+            || log.head() - oldest.spot.position > log.layout().bytes() / 3
+            || room < (backlog.cost.space + 2 * self.pace.shares) as i64;
+        let wanted = self.pace.drain
+            || self.is_idle()
+            || backlog.trims.any_in_backlog()
+            || backlog.ram_bytes > self.tuning.backlog_ram / 2;
+        pressed || (wanted && store.is_warm())
+    }
+}
