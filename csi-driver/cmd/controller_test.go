@@ -38,7 +38,7 @@ func (r rig) testFormation(t *testing.T) {
 func (r rig) testCreate(t *testing.T) {
 	parameters := map[string]string{"compression": "dense", "csi.storage.k8s.io/pvc/name": "data", "csi.storage.k8s.io/pvc/namespace": "shop"}
 	request := createRequest("big", 64<<40, parameters)
-	waits(t, `"big": still waiting for the operator`, r.create(request))
+	waits(t, `"big": still waiting for a storage node to store it. The operator has not reported`, r.create(request))
 	first := r.volume(t, "big")
 	r.during(t, "big", 1, r.create(request))
 
@@ -114,8 +114,11 @@ func (r rig) testPublish(t *testing.T) {
 	require.Equal(t, volume.Spec, r.volume(t, "moving").Spec)
 
 	const fence = `"moving": still waiting for every storage node to fence`
-	waits(t, fence, r.unpublish("moving", "b"))
-	waits(t, fence, r.unpublish("moving", "b"))
+	waits(t, fence+" the host that was detached. The operator has not reported", r.unpublish("moving", "b"))
+	volume = r.volume(t, "moving")
+	volume.Status.ObservedGeneration = volume.Generation
+	require.NoError(t, r.Status().Update(t.Context(), volume))
+	waits(t, fence+" the host that was detached. `kubectl get storagenodes`", r.unpublish("moving", "b"))
 	waits(t, fence, r.publish("moving", "compute"))
 	require.Empty(t, r.volume(t, "moving").Spec.Attachments)
 	r.during(t, "moving", 3, r.unpublish("moving", "b"))

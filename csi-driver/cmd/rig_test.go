@@ -100,7 +100,7 @@ func (r rig) report(t *testing.T, name string, generation int64) {
 	t.Helper()
 	volume := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	r.Await(t, volume, func(c *assert.CollectT) { assert.Equal(c, generation, volume.Generation) })
-	volume.Status = v1alpha1.VolumeStatus{FencedGeneration: generation}
+	volume.Status = v1alpha1.VolumeStatus{ObservedGeneration: generation, FencedGeneration: generation}
 	meta.SetStatusCondition(&volume.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionTrue, Reason: "Stored"})
 	for _, attachment := range volume.Spec.Attachments {
 		state := v1alpha1.AttachmentStatus{Epoch: attachment.Epoch, Host: attachment.Host, Ready: true}

@@ -54,7 +54,7 @@ func (s *Service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 		created.CapacityBytes = spec.SizeBytes
 		switch ready := meta.FindStatusCondition(volume.Status.Conditions, v1alpha1.ConditionReady); {
 		case ready == nil:
-			return "the operator to report on it", nil
+			return "a storage node to store it", nil
 		case ready.Status != metav1.ConditionTrue:
 			return "a storage node to store it (" + ready.Message + ")", nil
 		default:

@@ -112,11 +112,19 @@ func (s *Service) drive(ctx context.Context, volume string, step step) error {
 		select {
 		case <-time.After(pause):
 		case <-giveUp:
-			return status.Errorf(codes.Unavailable, "Volume %q: still waiting for %s. `kubectl get storagenodes` shows the nodes' state", volume, awaited)
+			return status.Errorf(codes.Unavailable, "Volume %q: still waiting for %s. %s", volume, awaited, s.whereToLook(ctx, volume))
 		case <-ctx.Done():
 			return status.FromContextError(ctx.Err()).Err()
 		}
 	}
+}
+
+// whereToLook tells a silent operator from slow nodes: all that the nodes do is learnt through it.
+func (s *Service) whereToLook(ctx context.Context, id string) string {
+	if volume, err := volumes.Get(ctx, s.API, id); err == nil && volume.Status.ObservedGeneration < volume.Generation {
+		return "The operator has not reported on it: check that the orlop-operator pod runs"
+	}
+	return "`kubectl get storagenodes` shows the nodes' state"
 }
 
 // formedCluster finds the one StorageCluster that has a shard map.
