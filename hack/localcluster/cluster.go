@@ -110,7 +110,17 @@ func (c *cluster) down(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	return kill(c.processes()...)
+	if err := kill(c.processes()...); err != nil {
+		return err
+	}
+	// A script's `kill -0` finds a zombie too. Init may be slow to reap them, or never do so.
+	_ = await(ctx, 3*time.Second, func(context.Context) error {
+		if slices.ContainsFunc(c.processes(), process.listed) {
+			return pending("init to reap the processes")
+		}
+		return nil
+	})
+	return nil
 }
 
 // lock takes a flock on a folder.

@@ -73,20 +73,31 @@ func identify(pid int) (id string, stat procfs.ProcStat, err error) {
 	return fmt.Sprintf("%d %d %s", pid, stat.Starttime, boot), stat, err
 }
 
-// pid is zero once the process has let go of its files and ports.
-func (p process) pid() int {
+// find looks the process up in the kernel's table, which also lists zombies.
+func (p process) find() (stat procfs.ProcStat, found bool) {
 	recorded, err := os.ReadFile(p.file(".id"))
 	if err != nil {
-		return 0
+		return stat, false
 	}
 	first, _, _ := strings.Cut(string(recorded), " ")
 	pid, _ := strconv.Atoi(first)
 	id, stat, err := identify(pid)
-	// Nothing may reap a zombie in a container. Its other threads can outlast the first.
-	if err != nil || id != string(recorded) || stat.State == "Z" && stat.NumThreads <= 1 {
+	return stat, err == nil && id == string(recorded)
+}
+
+func (p process) listed() bool {
+	_, found := p.find()
+	return found
+}
+
+// pid is zero once the process has let go of its files and ports.
+func (p process) pid() int {
+	stat, found := p.find()
+	// The first thread can be a zombie while others still run.
+	if !found || stat.State == "Z" && stat.NumThreads <= 1 {
 		return 0
 	}
-	return pid
+	return stat.PID
 }
 
 func (p process) alive() bool { return p.pid() != 0 }
