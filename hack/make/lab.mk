@@ -27,8 +27,11 @@ lab: image-programs lab-tools ## Start the lab, without Orlop
 lab-reload: image-programs ## Rebuild the image and restart Orlop in the running lab
 	@hack/lab reload
 
+# A lab that a killed run left behind would hold an old image, so these two stop it first.
 test-lab: image-programs lab-tools kuttl ## Run the kuttl suite that goes from install to a pod's data
+	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test install
 
 e2e: image-programs lab-tools kuttl ## Run all the kuttl suites
+	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test
