@@ -80,6 +80,7 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
     };
     Err(orlop_spdk::run(settings, move |reactor| {
         memory::lock([heap, reactor.pool()]);
+        ask_for_short_turns();
         Box::new(daemon::Daemon::new(session::Context { reactor, poller, plan, layer }, mailbox, socket))
     })
     .into())
@@ -92,4 +93,18 @@ fn random<const N: usize>() -> [u8; N] {
     });
     assert_eq!(filled, Ok(N), "the kernel gave no random bytes");
     bytes
+}
+
+/// Lets a woken reactor run ahead of a busy pod on its CPU, with no larger share. Linux before 6.12 ignores it.
+fn ask_for_short_turns() {
+    // SAFETY: it is plain integers.
+    let mut attributes: libc::sched_attr = unsafe { std::mem::zeroed() };
+    let size = size_of_val(&attributes);
+    // SAFETY: both calls use only `attributes`, whose size they are given.
+    unsafe {
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0 {
+            attributes.sched_runtime = 400_000;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
 }

@@ -101,7 +101,7 @@ impl Node {
                 && backlog.queue.is_empty()
                 && !backlog.trims.will_free()
                 && (entries > 0 || store.has_changes()))
-            || (unneeded > log.released() + log.layout().bytes() / 4
+            || (unneeded > log.released() + log.layout().bytes() / 8 * 3
                 && (entries > 0 || backlog.queue.is_empty()))
     }
 

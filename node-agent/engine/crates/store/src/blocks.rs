@@ -9,8 +9,8 @@ use std::rc::Rc;
 use orlop_base::{BlockInfo, Codec, Miss, Place, STRIPE_BLOCKS, VolumeId, Waiter};
 
 use crate::Store;
+use crate::cache::BlockKey;
 use crate::page::{DELETED, Key};
-use crate::reader::Item;
 use crate::tables::{BLOCKS, BlockRow, Mapping, key, map_key, mapped_block};
 
 /// A block's payload, which its reader checks against `info`.
@@ -28,7 +28,7 @@ impl Store {
 
     /// `None` means that the block has been freed since the mapping was looked up.
     pub fn load(&mut self, mapping: Mapping, waiter: Waiter) -> Result<Option<Stored>, Miss> {
-        let stored = match self.pool.reader.cached_block(Item::Block(mapping.id)) {
+        let stored = match self.pool.reader.blocks.get(BlockKey::Id(mapping.id)) {
             Some(stored) => stored,
             None => match self.block_row(mapping.id, waiter)? {
                 Some(row) => self.read_block(mapping.id, row, waiter)?,
@@ -46,8 +46,7 @@ impl Store {
         info: BlockInfo,
         waiter: Waiter,
     ) -> Result<Stored, Miss> {
-        let (reader, item) = (&mut self.pool.reader, Item::Logged(position));
-        reader.cached_block(item).ok_or_else(|| reader.fetch_block(item, at, info, waiter))
+        self.pool.reader.block(BlockKey::Logged(position), at, info, waiter)
     }
 
     pub(crate) fn block_row(&mut self, id: u64, waiter: Waiter) -> Result<Option<BlockRow>, Miss> {
@@ -60,8 +59,7 @@ impl Store {
         if let Some(payload) = unwritten.or_else(|| self.pool.writer.unwritten(at, len)) {
             return Ok(Stored { info, payload: payload.into() });
         }
-        let (reader, item) = (&mut self.pool.reader, Item::Block(id));
-        reader.cached_block(item).ok_or_else(|| reader.fetch_block(item, at, info, waiter))
+        self.pool.reader.block(BlockKey::Id(id), at, info, waiter)
     }
 
     /// A stored block with exactly these bytes.
@@ -136,7 +134,6 @@ impl Store {
         self.tree.set(key(BLOCKS, id), DELETED);
         self.stored_blocks -= 1;
         self.index.remove(row.info.hash, id);
-        self.pool.reader.forget_block(Item::Block(id));
         self.pool.segments.add_live(row.at, -row.stored_bytes());
     }
 

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use orlop_base::{IoBuf, PAGE, Place, checksum};
 use prost::Message;
 
-use crate::page::{DELETED, Key};
+use crate::page::DELETED;
 use crate::root::{Manifest, ROOT_OFFSETS, Root};
 use crate::run::RunBuilder;
 use crate::tables::{SEGMENTS, key};
@@ -29,7 +29,8 @@ pub(crate) struct Checkpoint {
 
 #[derive(Clone, Copy)]
 enum Phase {
-    Run(Key),
+    /// From this row of the frozen changes.
+    Run(usize),
     Manifest,
     Flush,
     Roots,
@@ -54,7 +55,7 @@ impl Store {
         for (at, live) in pool.segments.take_changed() {
             self.tree.set(key(SEGMENTS, at.0), if live == 0 { DELETED } else { [live.into(), 0, 0] });
         }
-        self.tree.frozen = std::mem::take(&mut self.tree.changes);
+        self.tree.frozen = self.tree.changes.take_sorted();
         self.root.places().for_each(|at| pool.segments.give_up(at));
         self.checkpoint = Some(Checkpoint {
             manifest: Manifest {
@@ -64,7 +65,7 @@ impl Store {
                 host,
                 ..Manifest::default()
             },
-            run: RunBuilder::new(self.tree.new_run_id(), pool),
+            run: RunBuilder::new(self.tree.new_run_id(), Some(self.tree.frozen.len() as u64), pool),
             root: Root { generation: self.root.generation + 1, ..Root::default() },
             frees: pool.segments.take_given_up(),
             phase: Phase::Run(0),
@@ -104,23 +105,20 @@ impl Store {
         Ok(true)
     }
 
-    fn write_run(&mut self, run: &mut RunBuilder, from: Key) -> Result<Phase, StoreError> {
-        let mut rows = self.tree.frozen.range(from..).map(|(key, value)| (*key, *value));
-        for row in rows.by_ref().take(ROWS_IN_A_STEP) {
-            run.push(&row, &mut self.pool).map_err(|_| StoreError::NoRoom)?;
+    fn write_run(&mut self, run: &mut RunBuilder, from: usize) -> Result<Phase, StoreError> {
+        for row in self.tree.frozen[from..].iter().take(ROWS_IN_A_STEP) {
+            run.push(row, &mut self.pool).map_err(|_| StoreError::NoRoom)?;
         }
-        if let Some((next, _)) = rows.next() {
-            return Ok(Phase::Run(next));
+        if from + ROWS_IN_A_STEP < self.tree.frozen.len() {
+            return Ok(Phase::Run(from + ROWS_IN_A_STEP));
         }
         run.finish(&mut self.pool).map_err(|_| StoreError::NoRoom)?;
         Ok(Phase::Manifest)
     }
 
     fn write_manifest(&mut self, job: &mut Checkpoint) -> Result<(), StoreError> {
-        self.tree.frozen.clear();
-        if job.run.run.rows > 0 {
-            self.tree.runs.insert(0, job.run.run.clone());
-        }
+        self.tree.frozen = Vec::new();
+        self.tree.install(0..0, &mut job.run);
         // Merges since the freeze changed which runs hold the rows, but not the rows.
         job.manifest.runs = self.tree.runs.clone();
         job.manifest.next_run = self.tree.next_run;

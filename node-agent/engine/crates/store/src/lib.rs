@@ -7,9 +7,12 @@
 #![forbid(unsafe_code)]
 
 mod blocks;
+mod cache;
+mod changes;
 mod checkpoint;
 mod cleaner;
 mod dedupe;
+mod filter;
 mod load;
 mod merge;
 mod packer;
@@ -70,7 +73,7 @@ struct Pool {
 impl Pool {
     fn retire(&mut self, run: &run::Run) {
         run.places().for_each(|at| self.segments.give_up(at));
-        self.reader.forget_run(run.id, run.pages);
+        self.reader.pages.forget_run(run.id);
     }
 }
 
@@ -136,7 +139,7 @@ impl Store {
 
     /// How many look-ups can wait for the drives at once, with each one's pages staying in the cache.
     pub fn max_lookups(&self) -> usize {
-        (self.pool.reader.max_pages / 4 / self.tree.runs.len().max(1)).max(1)
+        (self.pool.reader.pages.capacity / 4 / self.tree.runs.len().max(1)).max(1)
     }
 
     /// A waiter whose reads have all ended.

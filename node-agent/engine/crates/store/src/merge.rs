@@ -66,8 +66,11 @@ impl Store {
             && std::mem::take(&mut self.runs_changed)
             && let Some(inputs) = self.next_merge()
         {
+            // A look-up that gets to the oldest run nearly always ends there.
+            let rows = (inputs.end < self.tree.runs.len())
+                .then(|| self.tree.runs[inputs.clone()].iter().map(|run| run.rows).sum());
             let inputs = self.tree.runs[inputs].iter().map(|run| run.id).collect();
-            let output = RunBuilder::new(self.tree.new_run_id(), &self.pool);
+            let output = RunBuilder::new(self.tree.new_run_id(), rows, &self.pool);
             self.merges.push(Merge { inputs, output, phase: Phase::Copying(0) });
             self.runs_changed = true;
         }
@@ -96,8 +99,7 @@ impl Store {
         for _ in 0..LEAVES_IN_A_STEP {
             let from = match merge.phase {
                 Phase::Writing(mark) if pool.writer.has_finished(mark) => {
-                    let output = Some(merge.output.run.clone()).filter(|run| run.rows > 0);
-                    self.tree.runs.splice(inputs, output).for_each(|run| pool.retire(&run));
+                    self.tree.install(inputs, &mut merge.output).iter().for_each(|run| pool.retire(run));
                     self.runs_changed = true;
                     self.stats.merges += 1;
                     return Ok(Step::Ended);

@@ -1,6 +1,8 @@
 //! A page of sorted rows. Each column keeps its least value once and the rows' differences from it
 //! in as few bytes as they need, so a map row takes about 17 bytes and can be searched in place.
 
+use std::cell::Cell;
+
 use orlop_base::PAGE;
 
 /// A table's number in the high half, and a key within the table in the low half.
@@ -36,9 +38,15 @@ struct Column {
     shift: u8,
 }
 
+/// In this order, what every look-up needs is next to each other.
+#[repr(C)]
 pub(crate) struct Page {
+    /// Since the cache last looked.
+    pub used: Cell<bool>,
     columns: [Column; COLUMNS],
     len: usize,
+    /// The lowest and highest keys.
+    ends: [Key; 2],
     /// 0 for a leaf. Above that, a row is a child's first key, its page number and its checksum.
     pub level: u8,
     bytes: [u8; PAGE],
@@ -57,66 +65,100 @@ impl Page {
             *column = Column { base: word(&bytes, at), mask, start: start as u16, width, shift };
             start += len * usize::from(width);
         }
-        (len > 0 && start <= HEADER_BYTES + BODY_BYTES).then_some(Page {
-            columns,
-            len,
-            level: bytes[2],
-            bytes,
-        })
+        if len == 0 || start > HEADER_BYTES + BODY_BYTES {
+            return None;
+        }
+        let mut page = Page { used: Cell::new(true), columns, len, ends: [0; 2], level: bytes[2], bytes };
+        page.ends = [page.key(0), page.key(len - 1)];
+        Some(page)
     }
 
     pub fn len(&self) -> usize {
         self.len
     }
 
+    #[inline(always)]
     fn cell(&self, column: usize, row: usize) -> u64 {
         let Column { base, mask, start, width, shift } = self.columns[column];
         let cell = word(&self.bytes, usize::from(start) + row * usize::from(width)) & mask;
         base.wrapping_add(cell.wrapping_shl(shift.into()))
     }
 
+    #[inline(always)]
     pub fn key(&self, row: usize) -> Key {
         Key::from(self.cell(0, row)) << 64 | Key::from(self.cell(1, row))
     }
 
+    #[inline(always)]
     pub fn value(&self, row: usize) -> Value {
         [self.cell(2, row), self.cell(3, row), self.cell(4, row)]
     }
 
     /// How many rows have a key below `key`.
+    ///
+    /// Keys tend to be evenly spread, and each probe may be a cache miss, so it starts from a guess.
     pub fn rank(&self, key: Key) -> usize {
-        let (mut base, mut size) = (0, self.len);
-        while size > 1 {
-            let half = size / 2;
-            base = std::hint::select_unpredictable(self.key(base + half) < key, base + half, base);
-            size -= half;
+        let [first, last] = self.ends;
+        if key <= first || key > last {
+            return if key <= first { 0 } else { self.len };
         }
-        base + usize::from(self.key(base) < key)
+        // The row at `below` is lower than the key, and the one at `above` is not.
+        let (mut below, mut above) = (0, self.len - 1);
+        let (mut probe, mut step) = match u64::try_from(last - first) {
+            Ok(span) => (((key - first) as u64 as f64 / span as f64 * above as f64) as usize, 1),
+            Err(_) => (above / 2, above),
+        };
+        while below + 1 < above {
+            if probe <= below || probe >= above {
+                probe = if step == 1 { probe.clamp(below + 1, above - 1) } else { below.midpoint(above) };
+            }
+            if self.key(probe) < key {
+                (below, probe) = (probe, probe + step);
+            } else {
+                (above, probe) = (probe, probe.saturating_sub(step));
+            }
+            step = (2 * step).min(self.len);
+        }
+        above
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Spread {
     least: u64,
     most: u64,
-    /// The bits in which some row differs from the first.
+    /// Has the lowest bit in which some row differs from the first.
     varying: u64,
+    shift: u32,
+    width: usize,
+    /// The bits of a difference that the column can store.
+    mask: u64,
 }
 
 impl Spread {
-    fn shift(self) -> u32 {
-        self.varying.trailing_zeros() % 64
+    fn new(least: u64, most: u64, varying: u64) -> Self {
+        let shift = varying.trailing_zeros() % 64;
+        let width = (64 - ((most - least) >> shift).leading_zeros()).div_ceil(8);
+        let mask = u64::MAX.checked_shr(64 - 8 * width).unwrap_or(0) << shift;
+        // A column of whole words then holds any cell.
+        let least = if mask == u64::MAX { 0 } else { least };
+        Spread { least, most, varying, shift, width: width as usize, mask }
     }
 
-    fn width(self) -> usize {
-        (64 - ((self.most - self.least) >> self.shift()).leading_zeros()).div_ceil(8) as usize
+    fn holds(&self, cell: u64) -> bool {
+        (cell >= self.least) & (cell.wrapping_sub(self.least) & !self.mask == 0)
+    }
+
+    fn with(&self, cell: u64, first: u64) -> Self {
+        Spread::new(self.least.min(cell), self.most.max(cell), self.varying | (cell ^ first))
     }
 }
 
 #[derive(Default)]
 pub(crate) struct PageBuilder {
     rows: Vec<[u64; COLUMNS]>,
-    spreads: Option<[Spread; COLUMNS]>,
+    spreads: [Spread; COLUMNS],
+    row_bytes: usize,
 }
 
 impl PageBuilder {
@@ -127,21 +169,24 @@ impl PageBuilder {
     /// Adds a row with a higher key than the last, or returns false if it does not fit.
     pub fn push(&mut self, row: &Row) -> bool {
         let cells = cells(row);
-        let spreads: [Spread; COLUMNS] = std::array::from_fn(|n| match &self.spreads {
-            None => Spread { least: cells[n], most: cells[n], varying: 0 },
-            Some(old) => Spread {
-                least: old[n].least.min(cells[n]),
-                most: old[n].most.max(cells[n]),
-                varying: old[n].varying | (cells[n] ^ self.rows[0][n]),
-            },
-        });
-        let fits =
-            spreads.iter().map(|spread| spread.width()).sum::<usize>() * (self.rows.len() + 1) <= BODY_BYTES;
-        if fits {
-            self.spreads = Some(spreads);
-            self.rows.push(cells);
+        let fits = |row_bytes: usize| row_bytes * (self.rows.len() + 1) <= BODY_BYTES;
+        // Most rows fit the columns as they are.
+        if self.rows.is_empty() || !(0..COLUMNS).all(|n| self.spreads[n].holds(cells[n])) {
+            let spreads: [Spread; COLUMNS] = std::array::from_fn(|n| match self.rows.first() {
+                None => Spread::new(cells[n], cells[n], 0),
+                Some(first) => self.spreads[n].with(cells[n], first[n]),
+            });
+            let row_bytes = spreads.iter().map(|spread| spread.width).sum();
+            if !fits(row_bytes) {
+                return false;
+            }
+            (self.spreads, self.row_bytes) = (spreads, row_bytes);
+        } else if !fits(self.row_bytes) {
+            return false;
         }
-        fits
+        (0..COLUMNS).for_each(|n| self.spreads[n].most = self.spreads[n].most.max(cells[n]));
+        self.rows.push(cells);
+        true
     }
 
     /// Writes the rows to a zeroed page, and starts afresh.
@@ -149,8 +194,8 @@ impl PageBuilder {
         page[..2].copy_from_slice(&(self.rows.len() as u16).to_le_bytes());
         page[2] = level;
         let mut at = HEADER_BYTES;
-        for (n, spread) in self.spreads.take().expect("a page has rows").into_iter().enumerate() {
-            let (width, shift) = (spread.width(), spread.shift());
+        for (n, spread) in self.spreads.into_iter().enumerate() {
+            let Spread { width, shift, .. } = spread;
             let header = &mut page[3 + n * COLUMN_BYTES..][..COLUMN_BYTES];
             header[..8].copy_from_slice(&spread.least.to_le_bytes());
             header[8..].copy_from_slice(&[width as u8, shift as u8]);

@@ -1,4 +1,4 @@
-//! The RAM caches of pages and blocks, and the drive reads that fill them.
+//! The drive reads that fill the caches.
 //!
 //! Nothing enters a cache before it has passed the checksum that its pointer carries.
 
@@ -6,32 +6,25 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use lru::LruCache;
-use orlop_base::{BlockInfo, DriveIo, HashMap, Hasher, Miss, Owner, PAGE, Place, Waiter, checksum};
+use orlop_base::{BlockInfo, DriveIo, HashMap, Miss, Owner, PAGE, Place, Waiter, checksum};
 
 use crate::blocks::Stored;
+use crate::cache::{BlockCache, BlockKey, PageCache, PageId};
 use crate::page::Page;
 
 const MAX_READS: usize = 128;
 const MAX_READ_BYTES: u64 = 128 << 10;
-/// What the allocator and the cache's own entry add to a block.
-const BLOCK_OVERHEAD: usize = 384;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Item {
-    Block(u64),
-    /// A payload in the write log, by its position.
-    Logged(u64),
-    Page {
-        run: u64,
-        page: u32,
-    },
+enum Item {
+    Block(BlockKey),
+    Page(PageId),
 }
 
 #[derive(Clone, Copy)]
 enum Check {
-    Block(BlockInfo),
-    Page(u64),
+    Block(BlockKey, BlockInfo),
+    Page(PageId, u64),
 }
 
 struct Fetch {
@@ -44,19 +37,17 @@ struct Fetch {
 impl Fetch {
     fn len(&self) -> usize {
         match self.check {
-            Check::Block(info) => usize::from(info.len),
-            Check::Page(_) => PAGE,
+            Check::Block(_, info) => usize::from(info.len),
+            Check::Page(..) => PAGE,
         }
     }
 }
 
 pub(crate) struct Reader {
     sectors: Vec<u32>,
-    pages: LruCache<Item, Rc<Page>, Hasher>,
-    pub max_pages: usize,
+    pub pages: PageCache,
+    pub blocks: BlockCache,
     pub max_ahead: usize,
-    blocks: LruCache<Item, Stored, Hasher>,
-    block_room: isize,
     fetches: HashMap<Item, Fetch>,
     queue: VecDeque<Item>,
     reads: HashMap<u64, (Place, Vec<Item>)>,
@@ -71,11 +62,9 @@ impl Reader {
     pub fn new(sectors: Vec<u32>, page_bytes: usize, block_bytes: usize) -> Self {
         Reader {
             sectors,
-            pages: LruCache::unbounded_with_hasher(Hasher::default()),
-            max_pages: page_bytes / (PAGE + PAGE / 4),
+            pages: PageCache::new(page_bytes),
+            blocks: BlockCache::new(block_bytes),
             max_ahead: page_bytes.min(block_bytes) / PAGE / 16,
-            blocks: LruCache::unbounded_with_hasher(Hasher::default()),
-            block_room: block_bytes as isize,
             fetches: HashMap::default(),
             queue: VecDeque::new(),
             reads: HashMap::default(),
@@ -95,53 +84,38 @@ impl Reader {
         self.waits.get(&waiter).is_none_or(|&waits| (waits as usize) < self.max_ahead)
     }
 
-    pub fn cached_page(&mut self, item: Item) -> Option<Rc<Page>> {
-        self.pages.get(&item).cloned()
-    }
-
-    pub fn fetch_page(
+    /// `places` is asked only on a miss, for the page and its mirror.
+    pub fn page(
         &mut self,
-        item: Item,
-        at: Place,
-        mirror: Option<Place>,
-        sum: u64,
+        (id, sum): (PageId, u64),
+        places: impl FnOnce() -> (Option<Place>, Option<Place>),
         waiter: Waiter,
-    ) -> Miss {
-        if self.failed.contains_key(&(item, mirror.unwrap_or(at))) {
-            return Miss::Damaged;
-        }
-        self.fetch(item, Fetch { at, mirror, check: Check::Page(sum), waiters: Vec::new() }, waiter)
+    ) -> Result<Rc<Page>, Miss> {
+        self.pages.get(id).ok_or_else(|| match places() {
+            (Some(at), mirror) if !self.failed.contains_key(&(Item::Page(id), mirror.unwrap_or(at))) => self
+                .fetch(
+                    Item::Page(id),
+                    Fetch { at, mirror, check: Check::Page(id, sum), waiters: Vec::new() },
+                    waiter,
+                ),
+            _ => Miss::Damaged,
+        })
     }
 
-    /// Keeps a page that was just written, unless that would push out one in use.
-    pub fn offer_page(&mut self, item: Item, bytes: &[u8]) {
-        if self.pages.len() < self.max_pages {
-            self.pages.put(item, Rc::new(Page::parse(bytes).expect("it was just built")));
-        }
-    }
-
-    pub fn forget_run(&mut self, run: u64, pages: u32) {
-        // The pages of a run that is larger than the cache just age out.
-        for page in 0..pages.min(self.max_pages as u32) {
-            self.pages.pop(&Item::Page { run, page });
-        }
-    }
-
-    pub fn cached_block(&mut self, item: Item) -> Option<Stored> {
-        self.blocks.get(&item).cloned()
-    }
-
-    pub fn fetch_block(&mut self, item: Item, at: Place, info: BlockInfo, waiter: Waiter) -> Miss {
-        if let Some(&miss) = self.failed.get(&(item, at)) {
-            return miss;
-        }
-        self.fetch(item, Fetch { at, mirror: None, check: Check::Block(info), waiters: Vec::new() }, waiter)
-    }
-
-    pub fn forget_block(&mut self, item: Item) {
-        if let Some(old) = self.blocks.pop(&item) {
-            self.block_room += (old.payload.len() + BLOCK_OVERHEAD) as isize;
-        }
+    pub fn block(
+        &mut self,
+        key: BlockKey,
+        at: Place,
+        info: BlockInfo,
+        waiter: Waiter,
+    ) -> Result<Stored, Miss> {
+        self.blocks.get(key).ok_or_else(|| {
+            let fetch = Fetch { at, mirror: None, check: Check::Block(key, info), waiters: Vec::new() };
+            self.failed
+                .get(&(Item::Block(key), at))
+                .copied()
+                .unwrap_or_else(|| self.fetch(Item::Block(key), fetch, waiter))
+        })
     }
 
     /// Lets failed reads be tried again, since a drive's error may pass.
@@ -193,7 +167,7 @@ impl Reader {
         for item in items {
             let mut fetch = self.fetches.remove(&item).expect("it was being read");
             let bytes = data.as_ref().map(|data| &data[(fetch.at.0 - start.0) as usize..][..fetch.len()]);
-            if !bytes.is_some_and(|bytes| self.admit(item, fetch.check, bytes)) {
+            if !bytes.is_some_and(|bytes| self.admit(fetch.check, bytes)) {
                 if let Some(mirror) = fetch.mirror.take() {
                     self.fetches.insert(item, Fetch { at: mirror, ..fetch });
                     self.queue.push_back(item);
@@ -214,30 +188,16 @@ impl Reader {
         }
     }
 
-    fn admit(&mut self, item: Item, check: Check, bytes: &[u8]) -> bool {
+    fn admit(&mut self, check: Check, bytes: &[u8]) -> bool {
         match check {
-            Check::Page(sum) => {
-                let Some(page) = Page::parse(bytes).filter(|_| checksum(0, bytes) == sum) else {
-                    return false;
-                };
-                if self.pages.len() >= self.max_pages {
-                    self.pages.pop_lru();
-                }
-                self.pages.put(item, Rc::new(page));
+            Check::Page(id, sum) => {
+                let page = Page::parse(bytes).filter(|_| checksum(0, bytes) == sum);
+                page.map(|page| self.pages.insert(id, page)).is_some()
             }
-            Check::Block(info) => {
-                if !info.matches(bytes) {
-                    return false;
-                }
-                self.block_room -= (bytes.len() + BLOCK_OVERHEAD) as isize;
-                while self.block_room < 0
-                    && let Some((_, old)) = self.blocks.pop_lru()
-                {
-                    self.block_room += (old.payload.len() + BLOCK_OVERHEAD) as isize;
-                }
-                self.blocks.put(item, Stored { info, payload: bytes.into() });
-            }
+            Check::Block(key, info) => info
+                .matches(bytes)
+                .then(|| self.blocks.insert(key, Stored { info, payload: bytes.into() }))
+                .is_some(),
         }
-        true
     }
 }

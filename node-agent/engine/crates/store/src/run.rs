@@ -5,9 +5,10 @@ use std::rc::Rc;
 use orlop_base::{IoBuf, Miss, PAGE, Place, Waiter, checksum};
 
 use crate::Pool;
+use crate::filter::Filter;
 use crate::packer::CHUNK_BYTES;
 use crate::page::{Key, Page, PageBuilder, Row, Value};
-use crate::reader::{Item, Reader};
+use crate::reader::Reader;
 
 const READ_AHEAD: usize = 16;
 
@@ -51,11 +52,8 @@ impl Run {
     }
 
     fn page(&self, page: u32, sum: u64, reader: &mut Reader, waiter: Waiter) -> Result<Rc<Page>, Miss> {
-        let item = Item::Page { run: self.id, page };
-        reader.cached_page(item).ok_or_else(|| match self.place(&self.segments, page) {
-            Some(at) => reader.fetch_page(item, at, self.place(&self.mirrors, page), sum, waiter),
-            None => Miss::Damaged,
-        })
+        let places = || (self.place(&self.segments, page), self.place(&self.mirrors, page));
+        reader.page(((self.id, page), sum), places, waiter)
     }
 
     /// The leaf where `key` belongs. With `ahead`, a miss also fetches the leaves after it.
@@ -93,16 +91,20 @@ pub(crate) struct NoSegment;
 
 pub(crate) struct RunBuilder {
     pub run: Run,
+    pub filter: Option<Filter>,
     /// The page being filled at each level, leaves first.
     levels: Vec<PageBuilder>,
     unwritten: Vec<u8>,
 }
 
 impl RunBuilder {
-    pub fn new(id: u64, pool: &Pool) -> Self {
+    /// `rows` is at least how many it will get, or `None` for no filter.
+    pub fn new(id: u64, rows: Option<u64>, pool: &Pool) -> Self {
         let pages_per_segment = (pool.segments.size() / PAGE) as u32;
         RunBuilder {
             run: Run { id, pages_per_segment, ..Run::default() },
+            // Runs grow by multiples, so all filters together stay within a few of these.
+            filter: rows.and_then(|rows| Filter::new(rows, pool.reader.pages.capacity * PAGE / 16)),
             levels: Vec::new(),
             unwritten: Vec::new(),
         }
@@ -110,6 +112,9 @@ impl RunBuilder {
 
     pub fn push(&mut self, row: &Row, pool: &mut Pool) -> Result<(), NoSegment> {
         self.run.rows += 1;
+        if let Some(filter) = &mut self.filter {
+            filter.insert(row.0);
+        }
         self.push_at(0, row, pool)
     }
 
@@ -137,7 +142,10 @@ impl RunBuilder {
         self.unwritten.resize(start + PAGE, 0);
         let bytes = &mut self.unwritten[start..];
         self.levels[level].finish(level as u8, bytes);
-        pool.reader.offer_page(Item::Page { run: self.run.id, page: number }, bytes);
+        // It will soon be wanted, but not more than a page that is in use.
+        if pool.reader.pages.has_room() {
+            pool.reader.pages.insert((self.run.id, number), Page::parse(bytes).expect("it was just built"));
+        }
         self.run.root_sum = checksum(0, bytes);
         self.run.pages += 1;
         if self.unwritten.len() == CHUNK_BYTES || self.run.pages.is_multiple_of(self.run.pages_per_segment) {

@@ -50,7 +50,13 @@ impl Store {
     }
 
     /// How far above destage's floor the cleaner works, so that a checkpoint frees many segments at once.
+    /// It is larger while there is room to spare.
     pub(crate) fn headroom(&self) -> usize {
+        let spare = self.room().clamp(0, 8 << 30) as usize / self.pool.segments.size();
+        self.least_headroom() + spare / 12
+    }
+
+    fn least_headroom(&self) -> usize {
         (self.total_segments / 64).min((512 << 20) / self.pool.segments.size()).max(2)
     }
 
@@ -63,8 +69,11 @@ impl Store {
     /// How many more bytes of blocks fit. Trims that overdraw make it negative.
     pub fn room(&self) -> i64 {
         let open = 2 * self.capacity_drives;
-        let kept =
-            self.reserve() + self.headroom() + open + self.tree.segment_count() + self.checkpoint_segments;
+        let kept = self.reserve()
+            + self.least_headroom()
+            + open
+            + self.tree.segment_count()
+            + self.checkpoint_segments;
         let usable = (self.total_segments.saturating_sub(kept) * self.usable_segment_bytes()) as u64;
         (usable - usable / SLACK) as i64 - self.pool.segments.live_bytes as i64
     }
@@ -86,11 +95,12 @@ impl Store {
     /// Whether the store itself needs a checkpoint.
     pub fn wants_checkpoint(&self) -> bool {
         let segments = &self.pool.segments;
-        let short = segments.free_count <= self.destage_floor() + self.headroom() / 2;
-        let worth_it = segments.soon_free >= self.headroom() / 2
+        let headroom = self.headroom();
+        let short = segments.free_count <= self.destage_floor() + headroom / 4;
+        let worth_it = segments.soon_free >= headroom / 2
             || segments.free_count <= self.cleaner_floor()
             || !self.cleaner.is_active();
-        self.change_count() >= self.max_changes / 2 || (short && segments.soon_free > 0 && worth_it)
+        self.change_count() >= self.max_changes / 4 * 3 || (short && segments.soon_free > 0 && worth_it)
     }
 
     pub fn has_changes(&self) -> bool {

@@ -12,7 +12,7 @@ use crate::page::{Key, Value};
 
 pub(crate) const SEGMENTS: u64 = 1;
 pub(crate) const BLOCKS: u64 = 2;
-const GENERATION_BITS: u32 = 24;
+pub(crate) const GENERATION_BITS: u32 = 24;
 
 pub(crate) fn key(table: u64, within: u64) -> Key {
     Key::from(table) << 64 | Key::from(within)

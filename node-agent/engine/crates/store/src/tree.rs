@@ -2,23 +2,24 @@
 //!
 //! Changes gather in RAM. A checkpoint freezes them and writes them as the newest run.
 
-use std::collections::BTreeMap;
+use orlop_base::{HashMap, Miss, Waiter};
 
-use orlop_base::{Miss, Waiter};
-
+use crate::changes::Changes;
+use crate::filter::Filter;
 use crate::page::{DELETED, Key, Row, Value};
 use crate::reader::Reader;
-use crate::run::Run;
+use crate::run::{Run, RunBuilder};
 
 /// About a leaf's worth.
 const SCAN_ROWS: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Tree {
-    pub changes: BTreeMap<Key, Value>,
-    pub frozen: BTreeMap<Key, Value>,
+    pub changes: Changes,
+    pub frozen: Vec<Row>,
     /// Newest first.
     pub runs: Vec<Run>,
+    pub filters: HashMap<u64, Filter>,
     pub next_run: u64,
 }
 
@@ -31,25 +32,37 @@ pub(crate) struct Slice {
 
 impl Tree {
     pub fn get(&self, key: Key, reader: &mut Reader, waiter: Waiter) -> Result<Option<Value>, Miss> {
-        let mut found = self.changes.get(&key).or_else(|| self.frozen.get(&key)).copied();
+        let frozen = || self.frozen.binary_search_by_key(&key, |row| row.0).ok().map(|n| self.frozen[n].1);
+        let mut found = self.changes.get(key).or_else(frozen);
         for run in &self.runs {
             if found.is_some() {
                 break;
             }
-            found = run.get(key, reader, waiter)?;
+            if self.filters.get(&run.id).is_none_or(|filter| filter.may_hold(key)) {
+                found = run.get(key, reader, waiter)?;
+            }
         }
         Ok(found.filter(|value| *value != DELETED))
     }
 
     pub fn set(&mut self, key: Key, value: Value) {
-        self.changes.insert(key, value);
+        self.changes.set(key, value);
     }
 
     /// The first live rows of `from..to`. There may be none although `next` is still below `to`.
-    pub fn scan(&self, from: Key, to: Key, reader: &mut Reader, waiter: Waiter) -> Result<Slice, Miss> {
-        let mut slice = scan(&[&self.changes, &self.frozen], &self.runs, from, to, reader, waiter)?;
+    pub fn scan(&mut self, from: Key, to: Key, reader: &mut Reader, waiter: Waiter) -> Result<Slice, Miss> {
+        let changes = self.changes.some(from, to, SCAN_ROWS);
+        let frozen = &self.frozen[self.frozen.partition_point(|row| row.0 < from)..];
+        let mut slice = scan(&[&changes, frozen], &self.runs, from, to, reader, waiter)?;
         slice.rows.retain(|(_, value)| *value != DELETED);
         Ok(slice)
+    }
+
+    /// Puts a finished run in the place of `inputs`, and returns those.
+    pub fn install(&mut self, inputs: std::ops::Range<usize>, built: &mut RunBuilder) -> Vec<Run> {
+        let output = Some(built.run.clone()).filter(|run| run.rows > 0);
+        self.filters.extend(output.as_ref().map(|run| run.id).zip(built.filter.take()));
+        self.runs.splice(inputs, output).inspect(|run| _ = self.filters.remove(&run.id)).collect()
     }
 
     pub fn new_run_id(&mut self) -> u64 {
@@ -62,9 +75,9 @@ impl Tree {
     }
 }
 
-/// Merges the sources, newest first, as far as one leaf of each run reaches.
+/// Merges the sources, newest first, as far as one leaf of each run reaches. `tables` start at `from`.
 pub(crate) fn scan(
-    tables: &[&BTreeMap<Key, Value>],
+    tables: &[&[Row]],
     runs: &[Run],
     from: Key,
     to: Key,
@@ -74,14 +87,14 @@ pub(crate) fn scan(
     // All of the reads start before the first miss returns.
     let leaves: Vec<_> = runs.iter().map(|run| run.seek(from, true, reader, waiter)).collect();
     let leaves = leaves.into_iter().collect::<Result<Vec<_>, _>>()?;
-    let table_ends =
-        tables.iter().filter_map(|table| table.range(from..to).nth(SCAN_ROWS)).map(|(key, _)| *key);
+    let table_ends = tables.iter().filter_map(|table| table.get(SCAN_ROWS)).map(|(key, _)| *key);
     let end = leaves.iter().filter_map(|leaf| leaf.next).chain(table_ends).fold(to, Key::min);
 
     let (mut rows, mut nexts) = (Vec::new(), Vec::new());
     for table in tables {
-        rows = overlay(rows, table.range(from..end).map(|(key, value)| (*key, *value)));
-        nexts.extend(table.range(end..).next().map(|(key, _)| *key));
+        let last = table.partition_point(|row| row.0 < end);
+        rows = overlay(rows, table[..last].iter().copied());
+        nexts.extend(table.get(last).map(|row| row.0));
     }
     for leaf in &leaves {
         let (page, last) = (&leaf.page, leaf.page.rank(end));
