@@ -128,7 +128,7 @@ fn read_errors_that_pass_lose_nothing() {
     for version in 0..100 {
         rig.cluster.unreadable = (rig.stat(0, "segments shelved") == 0).then_some(0);
         let targets: Vec<u64> = (0..1024).map(|_| rng.random_range(0..30_000)).collect();
-        for (tag, &block) in (0..).zip(&targets) {
+        for (tag, &block) in (version * 1024..).zip(&targets) {
             versions[block as usize] = Some(version);
             let op = HostOp::Write { data: unique(block..block + 1, version) };
             rig.cluster.submit(0, HostIo { tag, volume: VOLUME, attach_epoch: 1, offset: block * 4096, op });
