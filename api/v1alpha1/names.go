@@ -11,6 +11,8 @@ const (
 	CSIDriverName = "csi.orlop.io"
 	// StorageClassName is the class that the operator makes.
 	StorageClassName = "orlop"
+	// MemberLabel holds the cluster's name on each node that has a member, and keeps its node pod there.
+	MemberLabel = "orlop.io/member"
 	// DefaultNVMePort is where gateways listen for hosts.
 	DefaultNVMePort = 4460
 	// DefaultPeerPort is where engines listen for each other.

@@ -2,36 +2,91 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// ShardMapSpec says which stores hold each shard.
+// ShardMapSpec says which stores should hold each shard, and which do. The operator writes members
+// and plan. It also makes version 1 of the rest, whose later versions come from engines through agents.
 //
-// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="a shard map cannot change"
+// +kubebuilder:validation:XValidation:rule="size(self.shards) == size(oldSelf.shards)",message="the number of shards cannot change"
+// +kubebuilder:validation:XValidation:rule="size(self.plan.shards) == size(self.shards)",message="the plan must list every shard"
+// +kubebuilder:validation:XValidation:rule="self.plan.minCopies <= self.replicationFactor",message="plan.minCopies cannot exceed replicationFactor"
+// +kubebuilder:validation:XValidation:rule="self.version > oldSelf.version || (self.shards == oldSelf.shards && self.active == oldSelf.active && self.?lineage.orValue([]) == oldSelf.?lineage.orValue([]))",message="shards, active and lineage change only with a higher version"
 type ShardMapSpec struct {
 	// The StorageCluster's name.
 	// +kubebuilder:validation:MaxLength=48
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="cluster cannot change"
 	Cluster string `json:"cluster"`
 
 	// The cluster's id, as on its drives.
 	// +kubebuilder:validation:MaxLength=36
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="clusterID cannot change"
 	ClusterID string `json:"clusterID"`
 
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=3
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="replicationFactor cannot change"
 	ReplicationFactor int32 `json:"replicationFactor"`
 
-	// +kubebuilder:validation:Minimum=1
-	Version int64 `json:"version"`
-
+	// The stores, with those that are joining or leaving.
 	// +kubebuilder:validation:MinItems=1
-	// +kubebuilder:validation:MaxItems=256
+	// +kubebuilder:validation:MaxItems=512
 	// +listType=map
 	// +listMapKey=store
 	Members []Member `json:"members"`
+
+	Plan Plan `json:"plan"`
+
+	// Rises with each change to lineage, active and shards.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:XValidation:rule="self >= oldSelf",message="version cannot fall"
+	Version int64 `json:"version"`
+
+	// A stamp for this version and for each of those before it. Version 1 has none.
+	// +kubebuilder:validation:MaxItems=64
+	// +listType=atomic
+	// +optional
+	Lineage []ID `json:"lineage,omitempty"`
+
+	// The stores that are not evicted.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=512
+	// +listType=set
+	Active []ID `json:"active"`
 
 	// A shard's number is its position.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=1024
 	// +listType=atomic
 	Shards []Shard `json:"shards"`
+}
+
+// Plan is where the operator wants the copies. Engines get there by resync.
+//
+// +kubebuilder:validation:XValidation:rule="self.version > oldSelf.version || self == oldSelf",message="a plan changes only with a higher version"
+type Plan struct {
+	// +kubebuilder:validation:Minimum=1
+	Version int64 `json:"version"`
+
+	// A shard with fewer in-sync copies takes no writes.
+	// +kubebuilder:validation:Minimum=1
+	MinCopies int32 `json:"minCopies"`
+
+	// How long a store may be silent before it is evicted.
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1s') && duration(self) <= duration('10m')",message="failureTimeout must be from 1s to 10m"
+	FailureTimeout metav1.Duration `json:"failureTimeout"`
+
+	// A shard's number is its position.
+	// +kubebuilder:validation:MaxItems=1024
+	// +listType=atomic
+	Shards []PlannedShard `json:"shards"`
+}
+
+// PlannedShard names the stores that should hold one shard.
+type PlannedShard struct {
+	// The first should be the primary.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=3
+	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a == b))",message="a shard's homes must differ"
+	// +listType=atomic
+	Homes []ID `json:"homes"`
 }
 
 // Member is a store. A node whose drives are wiped is no longer that member.
@@ -47,8 +102,8 @@ type Shard struct {
 	// +kubebuilder:validation:Minimum=1
 	Epoch   int32 `json:"epoch"`
 	Primary ID    `json:"primary"`
-	// Includes the primary.
-	// +kubebuilder:validation:MaxItems=3
+	// Includes the primary. A shard that is moving has its old copies and its new ones.
+	// +kubebuilder:validation:MaxItems=16
 	// +listType=set
 	InSync []ID `json:"inSync"`
 }
@@ -69,6 +124,18 @@ type ShardMapStatus struct {
 	// +listMapKey=store
 	// +optional
 	Endpoints []MemberEndpoint `json:"endpoints,omitempty"`
+
+	// The members that are not active.
+	// +listType=map
+	// +listMapKey=store
+	// +optional
+	Absent []Absence `json:"absent,omitempty"`
+}
+
+// Absence says since when a member has not been active, which starts the wait for its rebuild.
+type Absence struct {
+	Store ID          `json:"store"`
+	Since metav1.Time `json:"since"`
 }
 
 // MemberEndpoint is where a member listens.
@@ -85,6 +152,7 @@ type MemberEndpoint struct {
 // +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=`.spec.cluster`
 // +kubebuilder:printcolumn:name="Copies",type=integer,JSONPath=`.spec.replicationFactor`
 // +kubebuilder:printcolumn:name="Version",type=integer,JSONPath=`.spec.version`
+// +kubebuilder:printcolumn:name="Plan",type=integer,JSONPath=`.spec.plan.version`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type ShardMap struct {

@@ -8,6 +8,8 @@ import (
 
 // Conditions of a StorageCluster, beside Ready.
 const (
+	// ConditionHealthy is true while every shard has all its planned copies in sync.
+	ConditionHealthy = "Healthy"
 	// ConditionConfigured is false while a part of the spec cannot be honoured.
 	ConditionConfigured = "Configured"
 	// ConditionPoolFull is true while a node refuses new data.
@@ -15,6 +17,8 @@ const (
 )
 
 // StorageClusterSpec says which nodes and drives make up the pool.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.minCopies) || self.minCopies <= self.replicationFactor",message="minCopies cannot exceed replicationFactor",fieldPath=".minCopies"
 type StorageClusterSpec struct {
 	// How many nodes hold a copy of each block. Fixed once the cluster has formed.
 	// +kubebuilder:default=3
@@ -29,6 +33,34 @@ type StorageClusterSpec struct {
 	// +kubebuilder:validation:Maximum=1024
 	// +optional
 	Shards int32 `json:"shards,omitempty"`
+
+	// A shard with fewer in-sync copies takes no writes. The default is 2 with three copies, and otherwise 1.
+	// +kubebuilder:validation:Minimum=1
+	// +optional
+	MinCopies *int32 `json:"minCopies,omitempty"`
+
+	// A node label, such as topology.kubernetes.io/zone. Nodes with one value of it hold at most one
+	// copy of a block between them. By default each node is its own domain.
+	// +kubebuilder:validation:MaxLength=317
+	// +kubebuilder:validation:XValidation:rule="self.matches('^(([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')",message="failureDomain must be the key of a node label, like topology.kubernetes.io/zone"
+	// +optional
+	FailureDomain string `json:"failureDomain,omitempty"`
+
+	// How long a node may be silent before the others go on without it.
+	// +kubebuilder:default="3s"
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('10m')",message="failureTimeout must be from 1s to 10m, written like 3s or 1m30s"
+	// +optional
+	FailureTimeout *metav1.Duration `json:"failureTimeout,omitempty"`
+
+	// How long a node may be away before its copies are rebuilt on other nodes.
+	// +kubebuilder:default="10m"
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('8760h')",message="rebuildAfter must be from 1s to 8760h, written like 10m or 1h30m; a day is 24h"
+	// +optional
+	RebuildAfter *metav1.Duration `json:"rebuildAfter,omitempty"`
 
 	// The labels that a storage node must have. Empty selects every node.
 	// +kubebuilder:validation:MaxProperties=64
@@ -78,6 +110,14 @@ type NodeOverride struct {
 	Drives DriveSelection `json:"drives,omitzero"`
 }
 
+// CopiesNeeded is minCopies or its default.
+func (s *StorageClusterSpec) CopiesNeeded() int32 {
+	if s.MinCopies != nil {
+		return *s.MinCopies
+	}
+	return s.ReplicationFactor/2 + s.ReplicationFactor%2
+}
+
 // DrivesFor is the selection that holds on a node.
 func (s *StorageClusterSpec) DrivesFor(node string) DriveSelection {
 	for _, override := range s.NodeOverrides {
@@ -93,7 +133,7 @@ type StorageClusterStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Ready, Configured and PoolFull.
+	// Ready, Healthy, Configured and PoolFull.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -122,6 +162,9 @@ type ClusterNode struct {
 	Name NodeName `json:"name"`
 	// Whether its engine serves, as far as its own and its peers' reports tell.
 	Up bool `json:"up"`
+	// It is being drained, and is no gateway for new attachments.
+	// +optional
+	Leaving bool `json:"leaving,omitempty"`
 }
 
 // ClusterUsage sums the nodes' reports. It lags by a few seconds.
@@ -143,6 +186,7 @@ type ClusterUsage struct {
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name="Copies",type=integer,JSONPath=`.spec.replicationFactor`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Healthy",type=string,JSONPath=`.status.conditions[?(@.type=="Healthy")].status`
 // +kubebuilder:printcolumn:name="Configured",type=string,JSONPath=`.status.conditions[?(@.type=="Configured")].status`
 // +kubebuilder:printcolumn:name="Full",type=string,JSONPath=`.status.conditions[?(@.type=="PoolFull")].status`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`

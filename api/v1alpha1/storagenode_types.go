@@ -101,19 +101,37 @@ type PoolReport struct {
 	// Blocks that failed their checksum here since the engine started.
 	// +optional
 	DamagedBlocks int64 `json:"damagedBlocks,omitempty"`
+	// Those of them that were fetched from another copy and stored anew.
+	// +optional
+	RepairedBlocks int64 `json:"repairedBlocks,omitempty"`
 }
 
 // MapReport is an engine's view of one ShardMap.
 type MapReport struct {
 	ReplicationFactor int32 `json:"replicationFactor"`
 	Version           int64 `json:"version"`
+	// The first of that version's lineage.
+	// +optional
+	Stamp ID `json:"stamp,omitempty"`
+	// The version of the plan.
+	// +optional
+	Plan int64 `json:"plan,omitempty"`
 	// The shards whose primary is here.
 	Led int32 `json:"led"`
 	// Those of them that take writes.
 	Writable int32 `json:"writable"`
-	// Shards where a copy has less than it once acknowledged.
+	// Shards led here whose only in-sync copy has less than it once acknowledged.
 	// +optional
 	Diverged int32 `json:"diverged,omitempty"`
+	// The shards that this store is to hold and has yet to catch up on.
+	// +optional
+	Resyncing int32 `json:"resyncing,omitempty"`
+	// What resync has received since the engine started.
+	// +optional
+	FetchedBytes int64 `json:"fetchedBytes,omitempty"`
+	// The shards that have moved away, and whose blocks are not freed here yet.
+	// +optional
+	Shedding int32 `json:"shedding,omitempty"`
 }
 
 // UnreachablePeer is a link that is down.

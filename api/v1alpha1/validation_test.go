@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -47,7 +48,9 @@ func testSamples(t *testing.T, server *apitest.Server) {
 	for _, rest := range []string{"", "spec:"} {
 		bare, err := tryManifest(t, server, clusterHead+rest)
 		require.NoError(t, err)
-		require.Equal(t, map[string]any{"replicationFactor": int64(3), "shards": int64(256), "memory": "1Gi", "cpu": "1"}, bare.Object["spec"])
+		require.Equal(t, map[string]any{
+			"replicationFactor": int64(3), "shards": int64(256), "memory": "1Gi", "cpu": "1", "failureTimeout": "3s", "rebuildAfter": "10m",
+		}, bare.Object["spec"])
 	}
 }
 
@@ -67,6 +70,20 @@ func testClusterSpec(t *testing.T, server *apitest.Server) {
 		`{memory: 1GB}`:          "written like 512Mi",
 		`{memory: "1e9.5"}`:      "written like 512Mi",
 		`{cpu: 0}`:               "cpu must be from 100m",
+
+		`{failureTimeout: 1m30s, rebuildAfter: 1.5h}`:  "",
+		`{failureTimeout: 1500ms, minCopies: 3}`:       "",
+		`{failureDomain: topology.kubernetes.io/zone}`: "",
+		`{failureTimeout: 500ms}`:                      "from 1s to 10m",
+		`{failureTimeout: 11m}`:                        "from 1s to 10m",
+		`{failureTimeout: "3"}`:                        "written like 3s",
+		`{failureTimeout: 3}`:                          "must be of type string",
+		`{rebuildAfter: 10 min}`:                       "written like 10m",
+		`{rebuildAfter: 1d}`:                           "a day is 24h",
+		`{rebuildAfter: 99999999999h}`:                 "from 1s to 8760h",
+		`{minCopies: 0}`:                               "greater than or equal to 1",
+		`{replicationFactor: 2, minCopies: 3}`:         "cannot exceed replicationFactor",
+		`{failureDomain: rack=a}`:                      "the key of a node label",
 
 		`{drives: {capacity: [{}]}}`:                                           "at least 1 properties",
 		`{drives: {capacity: [{model: ""}]}}`:                                  "at least 1 chars",
@@ -147,22 +164,50 @@ func testVolume(t *testing.T, server *apitest.Server) {
 
 // The map is as large as the schema allows, so that its rules are known to fit CEL's budget.
 func testShardMap(t *testing.T, server *apitest.Server) {
-	m := &v1alpha1.ShardMap{
-		ObjectMeta: metav1.ObjectMeta{Name: "main-rf3"},
-		Spec:       v1alpha1.ShardMapSpec{Cluster: "main", ReplicationFactor: 3, Version: 1},
+	m := &v1alpha1.ShardMap{ObjectMeta: metav1.ObjectMeta{Name: "main-rf3"}, Spec: v1alpha1.ShardMapSpec{
+		Cluster: "main", ReplicationFactor: 3, Version: 1,
+		Plan: v1alpha1.Plan{Version: 1, MinCopies: 2, FailureTimeout: metav1.Duration{Duration: time.Second}},
+	}}
+	spec := &m.Spec
+	for store := range uint64(512) {
+		spec.Members = append(spec.Members, v1alpha1.Member{Store: v1alpha1.NewID(store), Node: "node"})
+		spec.Active = append(spec.Active, v1alpha1.NewID(store))
 	}
-	for store := range uint64(256) {
-		m.Spec.Members = append(m.Spec.Members, v1alpha1.Member{Store: v1alpha1.NewID(store), Node: "node"})
-	}
-	copies := []v1alpha1.ID{v1alpha1.NewID(1), v1alpha1.NewID(2), v1alpha1.NewID(3)}
+	a, b, c := v1alpha1.NewID(1), v1alpha1.NewID(2), v1alpha1.NewID(3)
 	for range 1024 {
-		m.Spec.Shards = append(m.Spec.Shards, v1alpha1.Shard{Epoch: 1, Primary: copies[0], InSync: copies})
+		spec.Shards = append(spec.Shards, v1alpha1.Shard{Epoch: 1, Primary: a, InSync: []v1alpha1.ID{a, b, c}})
+		spec.Plan.Shards = append(spec.Plan.Shards, v1alpha1.PlannedShard{Homes: []v1alpha1.ID{a, b, c}})
 	}
-	stray := m.DeepCopy()
-	stray.Spec.Shards[7].Primary = v1alpha1.NewID(9)
-	require.ErrorContains(t, server.Create(t.Context(), stray), "the primary must be in sync")
-
 	require.NoError(t, server.Create(t.Context(), m))
-	require.NoError(t, server.Change(t.Context(), m, func() { m.Labels = map[string]string{"a": "b"} }))
-	require.ErrorContains(t, server.Change(t.Context(), m, func() { m.Spec.Shards[0].Primary = copies[1] }), "cannot change")
+
+	for i, step := range []struct {
+		edit    func()
+		refusal string
+	}{
+		{func() { spec.Cluster = "other" }, "cluster cannot change"},
+		{func() { spec.ClusterID = "other" }, "clusterID cannot change"},
+		{func() { spec.ReplicationFactor = 2 }, "replicationFactor cannot change"},
+		{func() { spec.Shards[0].Primary = b }, "only with a higher version"},
+		{func() { spec.Active = spec.Active[1:] }, "only with a higher version"},
+		{func() { spec.Lineage = []v1alpha1.ID{a} }, "only with a higher version"},
+		{func() { spec.Version++; spec.Shards[7].Primary = v1alpha1.NewID(9) }, "the primary must be in sync"},
+		{func() { spec.Version++; spec.Shards = spec.Shards[1:] }, "number of shards cannot change"},
+		{func() { spec.Version++; spec.Shards[0].Primary = b; spec.Lineage = []v1alpha1.ID{a} }, ""},
+		{func() { spec.Version-- }, "version cannot fall"},
+		{func() { spec.Plan.Shards[0].Homes = []v1alpha1.ID{b, a, c} }, "a plan changes only"},
+		{func() { spec.Plan.Version++; spec.Plan.Shards[0].Homes[0] = b }, "homes must differ"},
+		{func() { spec.Plan.Version++; spec.Plan.Shards = spec.Plan.Shards[1:] }, "must list every shard"},
+		{func() { spec.Plan.Version++; spec.Plan.MinCopies = 4 }, "cannot exceed"},
+		{func() { spec.Plan.Version++; spec.Plan.FailureTimeout.Duration = time.Hour }, "from 1s to 10m"},
+		{func() { spec.Plan.Version += 5; spec.Plan.MinCopies = 1 }, ""},
+		{func() { spec.Plan.Version-- }, "a plan changes only"},
+		{func() { spec.Members = spec.Members[1:] }, ""},
+	} {
+		*spec = v1alpha1.ShardMapSpec{}
+		if err := server.Change(t.Context(), m, step.edit); step.refusal == "" {
+			require.NoError(t, err, "step %d", i)
+		} else {
+			require.ErrorContains(t, err, step.refusal, "step %d", i)
+		}
+	}
 }

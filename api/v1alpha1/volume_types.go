@@ -89,7 +89,7 @@ type VolumeSpec struct {
 	Attachments []Attachment `json:"attachments,omitempty"`
 
 	// The order to free the volume's data, which cannot be taken back. The operator removes the
-	// object when every node has done so. Deleting the object without this frees nothing.
+	// object when the nodes that are up have done so. Deleting the object without this frees nothing.
 	// +optional
 	DeleteData bool `json:"deleteData,omitempty"`
 }
@@ -123,14 +123,15 @@ type Attachment struct {
 	// +kubebuilder:validation:MaxLength=223
 	NQN string `json:"nqn"`
 
-	// The storage nodes that export the subsystem, in order.
+	// The storage nodes that export the subsystem. Earlier ones are preferred.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=253
 	// +listType=atomic
 	Gateways []string `json:"gateways"`
 
-	// Every gateway serves I/O. Otherwise only the first does, and the others stand by.
+	// Every path serves I/O, and nothing orders writes on different ones. It is for tests. Otherwise one
+	// path serves at a time, and the others stand by.
 	// +optional
 	AnyPath bool `json:"anyPath,omitempty"`
 }
@@ -150,8 +151,7 @@ type VolumeStatus struct {
 	// +optional
 	ClusterID string `json:"clusterID,omitempty"`
 
-	// On every storage node, no write can still land from an attachment that this generation, or an
-	// earlier one, removed.
+	// No write can still land from an attachment that this generation, or an earlier one, removed.
 	// +optional
 	FencedGeneration int64 `json:"fencedGeneration,omitempty"`
 
@@ -166,7 +166,7 @@ type AttachmentStatus struct {
 	Epoch int64    `json:"epoch"`
 	Host  NodeName `json:"host"`
 
-	// A gateway that serves I/O exports the subsystem.
+	// A gateway that is up exports the subsystem.
 	Ready bool `json:"ready"`
 
 	// Every gateway, up or not, in the spec's order.

@@ -4,6 +4,8 @@ kind: StorageCluster
 metadata: {name: main}
 spec:
   replicationFactor: 3
+  # Emulated guests stall for many seconds.
+  failureTimeout: 60s
   memory: 256Mi
   cpu: 300m
   drives:

@@ -188,6 +188,8 @@ type Request struct {
 	//	*Request_Apply
 	//	*Request_Status
 	//	*Request_Destage
+	//	*Request_Proposals
+	//	*Request_Catalog
 	Call          isRequest_Call `protobuf_oneof:"call"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -275,6 +277,24 @@ func (x *Request) GetDestage() *Destage {
 	return nil
 }
 
+func (x *Request) GetProposals() *GetProposals {
+	if x != nil {
+		if x, ok := x.Call.(*Request_Proposals); ok {
+			return x.Proposals
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetCatalog() *GetCatalog {
+	if x != nil {
+		if x, ok := x.Call.(*Request_Catalog); ok {
+			return x.Catalog
+		}
+	}
+	return nil
+}
+
 type isRequest_Call interface {
 	isRequest_Call()
 }
@@ -300,6 +320,14 @@ type Request_Destage struct {
 	Destage *Destage `protobuf:"bytes,5,opt,name=destage,proto3,oneof"`
 }
 
+type Request_Proposals struct {
+	Proposals *GetProposals `protobuf:"bytes,6,opt,name=proposals,proto3,oneof"`
+}
+
+type Request_Catalog struct {
+	Catalog *GetCatalog `protobuf:"bytes,7,opt,name=catalog,proto3,oneof"`
+}
+
 func (*Request_Probe) isRequest_Call() {}
 
 func (*Request_Open) isRequest_Call() {}
@@ -310,6 +338,10 @@ func (*Request_Status) isRequest_Call() {}
 
 func (*Request_Destage) isRequest_Call() {}
 
+func (*Request_Proposals) isRequest_Call() {}
+
+func (*Request_Catalog) isRequest_Call() {}
+
 type Response struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Result:
@@ -317,6 +349,8 @@ type Response struct {
 	//	*Response_Error
 	//	*Response_Probed
 	//	*Response_Status
+	//	*Response_Proposals
+	//	*Response_Catalog
 	Result        isResponse_Result `protobuf_oneof:"result"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -386,6 +420,24 @@ func (x *Response) GetStatus() *Status {
 	return nil
 }
 
+func (x *Response) GetProposals() *Proposals {
+	if x != nil {
+		if x, ok := x.Result.(*Response_Proposals); ok {
+			return x.Proposals
+		}
+	}
+	return nil
+}
+
+func (x *Response) GetCatalog() *Catalog {
+	if x != nil {
+		if x, ok := x.Result.(*Response_Catalog); ok {
+			return x.Catalog
+		}
+	}
+	return nil
+}
+
 type isResponse_Result interface {
 	isResponse_Result()
 }
@@ -400,8 +452,16 @@ type Response_Probed struct {
 }
 
 type Response_Status struct {
-	// Answers every call but Probe.
+	// Answers every call that has no answer of its own.
 	Status *Status `protobuf:"bytes,3,opt,name=status,proto3,oneof"`
+}
+
+type Response_Proposals struct {
+	Proposals *Proposals `protobuf:"bytes,4,opt,name=proposals,proto3,oneof"`
+}
+
+type Response_Catalog struct {
+	Catalog *Catalog `protobuf:"bytes,5,opt,name=catalog,proto3,oneof"`
 }
 
 func (*Response_Error) isResponse_Result() {}
@@ -409,6 +469,10 @@ func (*Response_Error) isResponse_Result() {}
 func (*Response_Probed) isResponse_Result() {}
 
 func (*Response_Status) isResponse_Result() {}
+
+func (*Response_Proposals) isResponse_Result() {}
+
+func (*Response_Catalog) isResponse_Result() {}
 
 // Reads a drive's label and writes nothing. It also works on a drive that the engine has open.
 type Probe struct {
@@ -800,18 +864,205 @@ func (*Destage) Descriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{8}
 }
 
-type Catalog struct {
+// Cheap enough to ask ten times a second. An engine that is not serving has none.
+type GetProposals struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Peers         []*Peer                `protobuf:"bytes,1,rep,name=peers,proto3" json:"peers,omitempty"`
-	Maps          []*ShardMap            `protobuf:"bytes,2,rep,name=maps,proto3" json:"maps,omitempty"`
-	Volumes       []*Volume              `protobuf:"bytes,3,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetProposals) Reset() {
+	*x = GetProposals{}
+	mi := &file_engine_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetProposals) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetProposals) ProtoMessage() {}
+
+func (x *GetProposals) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetProposals.ProtoReflect.Descriptor instead.
+func (*GetProposals) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{9}
+}
+
+type Proposals struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Proposals     []*Proposal            `protobuf:"bytes,1,rep,name=proposals,proto3" json:"proposals,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Proposals) Reset() {
+	*x = Proposals{}
+	mi := &file_engine_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Proposals) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Proposals) ProtoMessage() {}
+
+func (x *Proposals) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Proposals.ProtoReflect.Descriptor instead.
+func (*Proposals) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Proposals) GetProposals() []*Proposal {
+	if x != nil {
+		return x.Proposals
+	}
+	return nil
+}
+
+// A map's next version. The agent stores it in the API only over the very version that it follows,
+// and then applies it. It stands until the engine has a later map or no longer wants it.
+type Proposal struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Map   *ShardMap              `protobuf:"bytes,1,opt,name=map,proto3" json:"map,omitempty"`
+	// A sentence for users on what changes and why.
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The engine hears under half of the active stores. The agent gives those time to swap first.
+	Lone          bool `protobuf:"varint,3,opt,name=lone,proto3" json:"lone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Proposal) Reset() {
+	*x = Proposal{}
+	mi := &file_engine_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Proposal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Proposal) ProtoMessage() {}
+
+func (x *Proposal) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Proposal.ProtoReflect.Descriptor instead.
+func (*Proposal) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Proposal) GetMap() *ShardMap {
+	if x != nil {
+		return x.Map
+	}
+	return nil
+}
+
+func (x *Proposal) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Proposal) GetLone() bool {
+	if x != nil {
+		return x.Lone
+	}
+	return false
+}
+
+// The catalog that is on the drives.
+type GetCatalog struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCatalog) Reset() {
+	*x = GetCatalog{}
+	mi := &file_engine_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCatalog) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCatalog) ProtoMessage() {}
+
+func (x *GetCatalog) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCatalog.ProtoReflect.Descriptor instead.
+func (*GetCatalog) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{12}
+}
+
+// Engines pass all of it but the peers on to each other.
+type Catalog struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Peers   []*Peer                `protobuf:"bytes,1,rep,name=peers,proto3" json:"peers,omitempty"`
+	Maps    []*ShardMap            `protobuf:"bytes,2,rep,name=maps,proto3" json:"maps,omitempty"`
+	Volumes []*Volume              `protobuf:"bytes,3,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// A map needs its plan, in the same update or an earlier one.
+	Plans []*Plan `protobuf:"bytes,4,rep,name=plans,proto3" json:"plans,omitempty"`
+	// Only engines set these.
+	Tokens        []*Token `protobuf:"bytes,5,rep,name=tokens,proto3" json:"tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Catalog) Reset() {
 	*x = Catalog{}
-	mi := &file_engine_proto_msgTypes[9]
+	mi := &file_engine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +1074,7 @@ func (x *Catalog) String() string {
 func (*Catalog) ProtoMessage() {}
 
 func (x *Catalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[9]
+	mi := &file_engine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +1087,7 @@ func (x *Catalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalog.ProtoReflect.Descriptor instead.
 func (*Catalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{9}
+	return file_engine_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Catalog) GetPeers() []*Peer {
@@ -860,6 +1111,20 @@ func (x *Catalog) GetVolumes() []*Volume {
 	return nil
 }
 
+func (x *Catalog) GetPlans() []*Plan {
+	if x != nil {
+		return x.Plans
+	}
+	return nil
+}
+
+func (x *Catalog) GetTokens() []*Token {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
 // A store of the cluster, this engine's own included.
 type Peer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -873,7 +1138,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_engine_proto_msgTypes[10]
+	mi := &file_engine_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +1150,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[10]
+	mi := &file_engine_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +1163,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{10}
+	return file_engine_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Peer) GetStore() uint64 {
@@ -922,20 +1187,25 @@ func (x *Peer) GetAddress() string {
 	return ""
 }
 
+// Which copies count. The operator makes version 1, and engines propose all later ones.
+// An engine ignores an earlier version than its own, and refuses one that does not descend from it.
 type ShardMap struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The replication factor.
-	Id uint32 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	// Starts at 1.
-	Version       uint64   `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
-	Shards        []*Shard `protobuf:"bytes,3,rep,name=shards,proto3" json:"shards,omitempty"`
+	Id      uint32   `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Version uint64   `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	Shards  []*Shard `protobuf:"bytes,3,rep,name=shards,proto3" json:"shards,omitempty"`
+	// The stores that are not evicted. A store that is new to the plan adds itself.
+	Active []uint64 `protobuf:"fixed64,4,rep,packed,name=active,proto3" json:"active,omitempty"`
+	// A stamp for this version and for each of those before it, up to 64. Version 1 has none.
+	Lineage       []uint64 `protobuf:"fixed64,5,rep,packed,name=lineage,proto3" json:"lineage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ShardMap) Reset() {
 	*x = ShardMap{}
-	mi := &file_engine_proto_msgTypes[11]
+	mi := &file_engine_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -947,7 +1217,7 @@ func (x *ShardMap) String() string {
 func (*ShardMap) ProtoMessage() {}
 
 func (x *ShardMap) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[11]
+	mi := &file_engine_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -960,7 +1230,7 @@ func (x *ShardMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardMap.ProtoReflect.Descriptor instead.
 func (*ShardMap) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{11}
+	return file_engine_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ShardMap) GetId() uint32 {
@@ -984,6 +1254,20 @@ func (x *ShardMap) GetShards() []*Shard {
 	return nil
 }
 
+func (x *ShardMap) GetActive() []uint64 {
+	if x != nil {
+		return x.Active
+	}
+	return nil
+}
+
+func (x *ShardMap) GetLineage() []uint64 {
+	if x != nil {
+		return x.Lineage
+	}
+	return nil
+}
+
 type Shard struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Epoch   uint32                 `protobuf:"varint,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
@@ -996,7 +1280,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_engine_proto_msgTypes[12]
+	mi := &file_engine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1292,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[12]
+	mi := &file_engine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1305,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{12}
+	return file_engine_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Shard) GetEpoch() uint32 {
@@ -1043,6 +1327,213 @@ func (x *Shard) GetInSync() []uint64 {
 		return x.InSync
 	}
 	return nil
+}
+
+// Where the operator wants a map's copies. Engines get there by resync, and by their proposals.
+type Plan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// ShardMap.id.
+	Map uint32 `protobuf:"varint,1,opt,name=map,proto3" json:"map,omitempty"`
+	// Starts at 1. The engine ignores one that is not higher than its own.
+	Version uint64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// One for each of the map's shards.
+	Shards []*Homes `protobuf:"bytes,3,rep,name=shards,proto3" json:"shards,omitempty"`
+	// A shard with fewer in-sync copies takes no writes.
+	MinCopies uint32 `protobuf:"varint,4,opt,name=min_copies,json=minCopies,proto3" json:"min_copies,omitempty"`
+	// How long a store may be silent before it is evicted. From 1000 to 600000.
+	FailureTimeoutMs uint32 `protobuf:"varint,5,opt,name=failure_timeout_ms,json=failureTimeoutMs,proto3" json:"failure_timeout_ms,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Plan) Reset() {
+	*x = Plan{}
+	mi := &file_engine_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Plan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Plan) ProtoMessage() {}
+
+func (x *Plan) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Plan.ProtoReflect.Descriptor instead.
+func (*Plan) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Plan) GetMap() uint32 {
+	if x != nil {
+		return x.Map
+	}
+	return 0
+}
+
+func (x *Plan) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Plan) GetShards() []*Homes {
+	if x != nil {
+		return x.Shards
+	}
+	return nil
+}
+
+func (x *Plan) GetMinCopies() uint32 {
+	if x != nil {
+		return x.MinCopies
+	}
+	return 0
+}
+
+func (x *Plan) GetFailureTimeoutMs() uint32 {
+	if x != nil {
+		return x.FailureTimeoutMs
+	}
+	return 0
+}
+
+type Homes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first should be the primary.
+	Stores        []uint64 `protobuf:"fixed64,1,rep,packed,name=stores,proto3" json:"stores,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Homes) Reset() {
+	*x = Homes{}
+	mi := &file_engine_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Homes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Homes) ProtoMessage() {}
+
+func (x *Homes) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Homes.ProtoReflect.Descriptor instead.
+func (*Homes) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Homes) GetStores() []uint64 {
+	if x != nil {
+		return x.Stores
+	}
+	return nil
+}
+
+// Names the one NVMe controller that may write through an attachment.
+type Token struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Volume      uint64                 `protobuf:"fixed64,1,opt,name=volume,proto3" json:"volume,omitempty"`
+	AttachEpoch uint64                 `protobuf:"varint,2,opt,name=attach_epoch,json=attachEpoch,proto3" json:"attach_epoch,omitempty"`
+	// Rises with each holder.
+	Number uint64 `protobuf:"varint,3,opt,name=number,proto3" json:"number,omitempty"`
+	// The gateway that claimed it.
+	Store uint64 `protobuf:"fixed64,4,opt,name=store,proto3" json:"store,omitempty"`
+	// That controller is gone.
+	Released      bool `protobuf:"varint,5,opt,name=released,proto3" json:"released,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Token) Reset() {
+	*x = Token{}
+	mi := &file_engine_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Token) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Token) ProtoMessage() {}
+
+func (x *Token) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Token.ProtoReflect.Descriptor instead.
+func (*Token) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *Token) GetVolume() uint64 {
+	if x != nil {
+		return x.Volume
+	}
+	return 0
+}
+
+func (x *Token) GetAttachEpoch() uint64 {
+	if x != nil {
+		return x.AttachEpoch
+	}
+	return 0
+}
+
+func (x *Token) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Token) GetStore() uint64 {
+	if x != nil {
+		return x.Store
+	}
+	return 0
+}
+
+func (x *Token) GetReleased() bool {
+	if x != nil {
+		return x.Released
+	}
+	return false
 }
 
 type Volume struct {
@@ -1074,7 +1565,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_engine_proto_msgTypes[13]
+	mi := &file_engine_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1577,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[13]
+	mi := &file_engine_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1590,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{13}
+	return file_engine_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Volume) GetId() uint64 {
@@ -1202,7 +1693,8 @@ type Attachment struct {
 	HostNqn string `protobuf:"bytes,3,opt,name=host_nqn,json=hostNqn,proto3" json:"host_nqn,omitempty"`
 	// The nodes that export the subsystem. The position picks the range of controller ids.
 	Gateways []string `protobuf:"bytes,4,rep,name=gateways,proto3" json:"gateways,omitempty"`
-	// Every gateway serves I/O. Otherwise only the first does, and the others are ANA-inaccessible.
+	// Every path serves I/O, and nothing orders writes on different ones. Otherwise only the
+	// controller with the token does, and the others are ANA-inaccessible.
 	AnyPath       bool `protobuf:"varint,5,opt,name=any_path,json=anyPath,proto3" json:"any_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1210,7 +1702,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_engine_proto_msgTypes[14]
+	mi := &file_engine_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1714,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[14]
+	mi := &file_engine_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1727,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{14}
+	return file_engine_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Attachment) GetEpoch() uint64 {
@@ -1292,7 +1784,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_engine_proto_msgTypes[15]
+	mi := &file_engine_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1304,7 +1796,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[15]
+	mi := &file_engine_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1317,7 +1809,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{15}
+	return file_engine_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Status) GetState() State {
@@ -1403,7 +1895,7 @@ type DriveStatus struct {
 
 func (x *DriveStatus) Reset() {
 	*x = DriveStatus{}
-	mi := &file_engine_proto_msgTypes[16]
+	mi := &file_engine_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1907,7 @@ func (x *DriveStatus) String() string {
 func (*DriveStatus) ProtoMessage() {}
 
 func (x *DriveStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[16]
+	mi := &file_engine_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1920,7 @@ func (x *DriveStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriveStatus.ProtoReflect.Descriptor instead.
 func (*DriveStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{16}
+	return file_engine_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DriveStatus) GetPath() string {
@@ -1472,13 +1964,15 @@ type PoolStatus struct {
 	Full bool `protobuf:"varint,5,opt,name=full,proto3" json:"full,omitempty"`
 	// Blocks that failed their checksum here since the engine started.
 	DamagedBlocks uint64 `protobuf:"varint,6,opt,name=damaged_blocks,json=damagedBlocks,proto3" json:"damaged_blocks,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Those of them that were fetched from another copy and stored anew.
+	RepairedBlocks uint64 `protobuf:"varint,7,opt,name=repaired_blocks,json=repairedBlocks,proto3" json:"repaired_blocks,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_engine_proto_msgTypes[17]
+	mi := &file_engine_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1490,7 +1984,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[17]
+	mi := &file_engine_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1503,7 +1997,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{17}
+	return file_engine_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PoolStatus) GetCapacityBytes() uint64 {
@@ -1548,6 +2042,13 @@ func (x *PoolStatus) GetDamagedBlocks() uint64 {
 	return 0
 }
 
+func (x *PoolStatus) GetRepairedBlocks() uint64 {
+	if x != nil {
+		return x.RepairedBlocks
+	}
+	return 0
+}
+
 type MapStatus struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1555,15 +2056,25 @@ type MapStatus struct {
 	// The shards whose primary is here, and those of them that take writes.
 	Led      uint32 `protobuf:"varint,3,opt,name=led,proto3" json:"led,omitempty"`
 	Writable uint32 `protobuf:"varint,4,opt,name=writable,proto3" json:"writable,omitempty"`
-	// Shards where a copy has less than it once acknowledged. They take no writes.
-	Diverged      uint32 `protobuf:"varint,5,opt,name=diverged,proto3" json:"diverged,omitempty"`
+	// Shards led here whose only in-sync copy has less than it once acknowledged. They serve nothing.
+	Diverged uint32 `protobuf:"varint,5,opt,name=diverged,proto3" json:"diverged,omitempty"`
+	// Plan.version.
+	Plan uint64 `protobuf:"varint,6,opt,name=plan,proto3" json:"plan,omitempty"`
+	// The first of ShardMap.lineage, or 0.
+	Stamp uint64 `protobuf:"fixed64,7,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	// The shards that this store is to hold and has yet to catch up on.
+	Resyncing uint32 `protobuf:"varint,8,opt,name=resyncing,proto3" json:"resyncing,omitempty"`
+	// What resync has received since the engine started.
+	FetchedBytes uint64 `protobuf:"varint,9,opt,name=fetched_bytes,json=fetchedBytes,proto3" json:"fetched_bytes,omitempty"`
+	// The shards that have moved away, and whose blocks are not freed here yet.
+	Shedding      uint32 `protobuf:"varint,10,opt,name=shedding,proto3" json:"shedding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MapStatus) Reset() {
 	*x = MapStatus{}
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1575,7 +2086,7 @@ func (x *MapStatus) String() string {
 func (*MapStatus) ProtoMessage() {}
 
 func (x *MapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1588,7 +2099,7 @@ func (x *MapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapStatus.ProtoReflect.Descriptor instead.
 func (*MapStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{18}
+	return file_engine_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MapStatus) GetId() uint32 {
@@ -1626,12 +2137,48 @@ func (x *MapStatus) GetDiverged() uint32 {
 	return 0
 }
 
+func (x *MapStatus) GetPlan() uint64 {
+	if x != nil {
+		return x.Plan
+	}
+	return 0
+}
+
+func (x *MapStatus) GetStamp() uint64 {
+	if x != nil {
+		return x.Stamp
+	}
+	return 0
+}
+
+func (x *MapStatus) GetResyncing() uint32 {
+	if x != nil {
+		return x.Resyncing
+	}
+	return 0
+}
+
+func (x *MapStatus) GetFetchedBytes() uint64 {
+	if x != nil {
+		return x.FetchedBytes
+	}
+	return 0
+}
+
+func (x *MapStatus) GetShedding() uint32 {
+	if x != nil {
+		return x.Shedding
+	}
+	return 0
+}
+
 type VolumeStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
 	// The revision that is on this node's drives and that its exports follow.
 	Revision uint64 `protobuf:"varint,2,opt,name=revision,proto3" json:"revision,omitempty"`
-	// The revision up to which fences hold here: no write of a removed attachment can still land.
+	// The revision up to which fences hold here. No write of a removed attachment can still land once
+	// every active or in-sync store of one map version has said so, each along with that version.
 	FencedRevision uint64 `protobuf:"varint,3,opt,name=fenced_revision,json=fencedRevision,proto3" json:"fenced_revision,omitempty"`
 	// What this node's copies map. The sum over all nodes counts each block once for each copy.
 	MappedBytes uint64 `protobuf:"varint,4,opt,name=mapped_bytes,json=mappedBytes,proto3" json:"mapped_bytes,omitempty"`
@@ -1645,7 +2192,7 @@ type VolumeStatus struct {
 
 func (x *VolumeStatus) Reset() {
 	*x = VolumeStatus{}
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +2204,7 @@ func (x *VolumeStatus) String() string {
 func (*VolumeStatus) ProtoMessage() {}
 
 func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +2217,7 @@ func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeStatus.ProtoReflect.Descriptor instead.
 func (*VolumeStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{19}
+	return file_engine_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *VolumeStatus) GetId() uint64 {
@@ -1727,7 +2274,7 @@ type PeerStatus struct {
 
 func (x *PeerStatus) Reset() {
 	*x = PeerStatus{}
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1739,7 +2286,7 @@ func (x *PeerStatus) String() string {
 func (*PeerStatus) ProtoMessage() {}
 
 func (x *PeerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1752,7 +2299,7 @@ func (x *PeerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeerStatus.ProtoReflect.Descriptor instead.
 func (*PeerStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{20}
+	return file_engine_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PeerStatus) GetStore() uint64 {
@@ -1780,18 +2327,22 @@ var File_engine_proto protoreflect.FileDescriptor
 
 const file_engine_proto_rawDesc = "" +
 	"\n" +
-	"\fengine.proto\x12\x0forlop.engine.v1\"\x8c\x02\n" +
+	"\fengine.proto\x12\x0forlop.engine.v1\"\x84\x03\n" +
 	"\aRequest\x12.\n" +
 	"\x05probe\x18\x01 \x01(\v2\x16.orlop.engine.v1.ProbeH\x00R\x05probe\x12+\n" +
 	"\x04open\x18\x02 \x01(\v2\x15.orlop.engine.v1.OpenH\x00R\x04open\x120\n" +
 	"\x05apply\x18\x03 \x01(\v2\x18.orlop.engine.v1.CatalogH\x00R\x05apply\x124\n" +
 	"\x06status\x18\x04 \x01(\v2\x1a.orlop.engine.v1.GetStatusH\x00R\x06status\x124\n" +
-	"\adestage\x18\x05 \x01(\v2\x18.orlop.engine.v1.DestageH\x00R\adestageB\x06\n" +
-	"\x04call\"\x92\x01\n" +
+	"\adestage\x18\x05 \x01(\v2\x18.orlop.engine.v1.DestageH\x00R\adestage\x12=\n" +
+	"\tproposals\x18\x06 \x01(\v2\x1d.orlop.engine.v1.GetProposalsH\x00R\tproposals\x127\n" +
+	"\acatalog\x18\a \x01(\v2\x1b.orlop.engine.v1.GetCatalogH\x00R\acatalogB\x06\n" +
+	"\x04call\"\x84\x02\n" +
 	"\bResponse\x12\x16\n" +
 	"\x05error\x18\x01 \x01(\tH\x00R\x05error\x121\n" +
 	"\x06probed\x18\x02 \x01(\v2\x17.orlop.engine.v1.ProbedH\x00R\x06probed\x121\n" +
-	"\x06status\x18\x03 \x01(\v2\x17.orlop.engine.v1.StatusH\x00R\x06statusB\b\n" +
+	"\x06status\x18\x03 \x01(\v2\x17.orlop.engine.v1.StatusH\x00R\x06status\x12:\n" +
+	"\tproposals\x18\x04 \x01(\v2\x1a.orlop.engine.v1.ProposalsH\x00R\tproposals\x124\n" +
+	"\acatalog\x18\x05 \x01(\v2\x18.orlop.engine.v1.CatalogH\x00R\acatalogB\b\n" +
 	"\x06result\"\x1b\n" +
 	"\x05Probe\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\";\n" +
@@ -1819,23 +2370,51 @@ const file_engine_proto_rawDesc = "" +
 	"\x04role\x18\x02 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\x12\x14\n" +
 	"\x05blank\x18\x03 \x01(\bR\x05blank\"\v\n" +
 	"\tGetStatus\"\t\n" +
-	"\aDestage\"\x98\x01\n" +
+	"\aDestage\"\x0e\n" +
+	"\fGetProposals\"D\n" +
+	"\tProposals\x127\n" +
+	"\tproposals\x18\x01 \x03(\v2\x19.orlop.engine.v1.ProposalR\tproposals\"c\n" +
+	"\bProposal\x12+\n" +
+	"\x03map\x18\x01 \x01(\v2\x19.orlop.engine.v1.ShardMapR\x03map\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x12\n" +
+	"\x04lone\x18\x03 \x01(\bR\x04lone\"\f\n" +
+	"\n" +
+	"GetCatalog\"\xf5\x01\n" +
 	"\aCatalog\x12+\n" +
 	"\x05peers\x18\x01 \x03(\v2\x15.orlop.engine.v1.PeerR\x05peers\x12-\n" +
 	"\x04maps\x18\x02 \x03(\v2\x19.orlop.engine.v1.ShardMapR\x04maps\x121\n" +
-	"\avolumes\x18\x03 \x03(\v2\x17.orlop.engine.v1.VolumeR\avolumes\"J\n" +
+	"\avolumes\x18\x03 \x03(\v2\x17.orlop.engine.v1.VolumeR\avolumes\x12+\n" +
+	"\x05plans\x18\x04 \x03(\v2\x15.orlop.engine.v1.PlanR\x05plans\x12.\n" +
+	"\x06tokens\x18\x05 \x03(\v2\x16.orlop.engine.v1.TokenR\x06tokens\"J\n" +
 	"\x04Peer\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\x06R\x05store\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
-	"\aaddress\x18\x03 \x01(\tR\aaddress\"d\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddress\"\x96\x01\n" +
 	"\bShardMap\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12.\n" +
-	"\x06shards\x18\x03 \x03(\v2\x16.orlop.engine.v1.ShardR\x06shards\"P\n" +
+	"\x06shards\x18\x03 \x03(\v2\x16.orlop.engine.v1.ShardR\x06shards\x12\x16\n" +
+	"\x06active\x18\x04 \x03(\x06R\x06active\x12\x18\n" +
+	"\alineage\x18\x05 \x03(\x06R\alineage\"P\n" +
 	"\x05Shard\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\rR\x05epoch\x12\x18\n" +
 	"\aprimary\x18\x02 \x01(\x06R\aprimary\x12\x17\n" +
-	"\ain_sync\x18\x03 \x03(\x06R\x06inSync\"\xb2\x03\n" +
+	"\ain_sync\x18\x03 \x03(\x06R\x06inSync\"\xaf\x01\n" +
+	"\x04Plan\x12\x10\n" +
+	"\x03map\x18\x01 \x01(\rR\x03map\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\x12.\n" +
+	"\x06shards\x18\x03 \x03(\v2\x16.orlop.engine.v1.HomesR\x06shards\x12\x1d\n" +
+	"\n" +
+	"min_copies\x18\x04 \x01(\rR\tminCopies\x12,\n" +
+	"\x12failure_timeout_ms\x18\x05 \x01(\rR\x10failureTimeoutMs\"\x1f\n" +
+	"\x05Homes\x12\x16\n" +
+	"\x06stores\x18\x01 \x03(\x06R\x06stores\"\x8c\x01\n" +
+	"\x05Token\x12\x16\n" +
+	"\x06volume\x18\x01 \x01(\x06R\x06volume\x12!\n" +
+	"\fattach_epoch\x18\x02 \x01(\x04R\vattachEpoch\x12\x16\n" +
+	"\x06number\x18\x03 \x01(\x04R\x06number\x12\x14\n" +
+	"\x05store\x18\x04 \x01(\x06R\x05store\x12\x1a\n" +
+	"\breleased\x18\x05 \x01(\bR\breleased\"\xb2\x03\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x12\n" +
@@ -1878,7 +2457,7 @@ const file_engine_proto_rawDesc = "" +
 	"\x04role\x18\x02 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\x12\x15\n" +
 	"\x06in_use\x18\x03 \x01(\bR\x05inUse\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x04 \x01(\x04R\tsizeBytes\"\xe1\x01\n" +
+	"size_bytes\x18\x04 \x01(\x04R\tsizeBytes\"\x8a\x02\n" +
 	"\n" +
 	"PoolStatus\x12%\n" +
 	"\x0ecapacity_bytes\x18\x01 \x01(\x04R\rcapacityBytes\x12'\n" +
@@ -1886,13 +2465,20 @@ const file_engine_proto_rawDesc = "" +
 	"\fstored_bytes\x18\x03 \x01(\x04R\vstoredBytes\x12%\n" +
 	"\x0emetadata_bytes\x18\x04 \x01(\x04R\rmetadataBytes\x12\x12\n" +
 	"\x04full\x18\x05 \x01(\bR\x04full\x12%\n" +
-	"\x0edamaged_blocks\x18\x06 \x01(\x04R\rdamagedBlocks\"\x7f\n" +
+	"\x0edamaged_blocks\x18\x06 \x01(\x04R\rdamagedBlocks\x12'\n" +
+	"\x0frepaired_blocks\x18\a \x01(\x04R\x0erepairedBlocks\"\x88\x02\n" +
 	"\tMapStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x10\n" +
 	"\x03led\x18\x03 \x01(\rR\x03led\x12\x1a\n" +
 	"\bwritable\x18\x04 \x01(\rR\bwritable\x12\x1a\n" +
-	"\bdiverged\x18\x05 \x01(\rR\bdiverged\"\xc5\x01\n" +
+	"\bdiverged\x18\x05 \x01(\rR\bdiverged\x12\x12\n" +
+	"\x04plan\x18\x06 \x01(\x04R\x04plan\x12\x14\n" +
+	"\x05stamp\x18\a \x01(\x06R\x05stamp\x12\x1c\n" +
+	"\tresyncing\x18\b \x01(\rR\tresyncing\x12#\n" +
+	"\rfetched_bytes\x18\t \x01(\x04R\ffetchedBytes\x12\x1a\n" +
+	"\bshedding\x18\n" +
+	" \x01(\rR\bshedding\"\xc5\x01\n" +
 	"\fVolumeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12'\n" +
@@ -1933,7 +2519,7 @@ func file_engine_proto_rawDescGZIP() []byte {
 }
 
 var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_engine_proto_goTypes = []any{
 	(Role)(0),            // 0: orlop.engine.v1.Role
 	(Compression)(0),     // 1: orlop.engine.v1.Compression
@@ -1947,49 +2533,65 @@ var file_engine_proto_goTypes = []any{
 	(*DriveSpec)(nil),    // 9: orlop.engine.v1.DriveSpec
 	(*GetStatus)(nil),    // 10: orlop.engine.v1.GetStatus
 	(*Destage)(nil),      // 11: orlop.engine.v1.Destage
-	(*Catalog)(nil),      // 12: orlop.engine.v1.Catalog
-	(*Peer)(nil),         // 13: orlop.engine.v1.Peer
-	(*ShardMap)(nil),     // 14: orlop.engine.v1.ShardMap
-	(*Shard)(nil),        // 15: orlop.engine.v1.Shard
-	(*Volume)(nil),       // 16: orlop.engine.v1.Volume
-	(*Attachment)(nil),   // 17: orlop.engine.v1.Attachment
-	(*Status)(nil),       // 18: orlop.engine.v1.Status
-	(*DriveStatus)(nil),  // 19: orlop.engine.v1.DriveStatus
-	(*PoolStatus)(nil),   // 20: orlop.engine.v1.PoolStatus
-	(*MapStatus)(nil),    // 21: orlop.engine.v1.MapStatus
-	(*VolumeStatus)(nil), // 22: orlop.engine.v1.VolumeStatus
-	(*PeerStatus)(nil),   // 23: orlop.engine.v1.PeerStatus
+	(*GetProposals)(nil), // 12: orlop.engine.v1.GetProposals
+	(*Proposals)(nil),    // 13: orlop.engine.v1.Proposals
+	(*Proposal)(nil),     // 14: orlop.engine.v1.Proposal
+	(*GetCatalog)(nil),   // 15: orlop.engine.v1.GetCatalog
+	(*Catalog)(nil),      // 16: orlop.engine.v1.Catalog
+	(*Peer)(nil),         // 17: orlop.engine.v1.Peer
+	(*ShardMap)(nil),     // 18: orlop.engine.v1.ShardMap
+	(*Shard)(nil),        // 19: orlop.engine.v1.Shard
+	(*Plan)(nil),         // 20: orlop.engine.v1.Plan
+	(*Homes)(nil),        // 21: orlop.engine.v1.Homes
+	(*Token)(nil),        // 22: orlop.engine.v1.Token
+	(*Volume)(nil),       // 23: orlop.engine.v1.Volume
+	(*Attachment)(nil),   // 24: orlop.engine.v1.Attachment
+	(*Status)(nil),       // 25: orlop.engine.v1.Status
+	(*DriveStatus)(nil),  // 26: orlop.engine.v1.DriveStatus
+	(*PoolStatus)(nil),   // 27: orlop.engine.v1.PoolStatus
+	(*MapStatus)(nil),    // 28: orlop.engine.v1.MapStatus
+	(*VolumeStatus)(nil), // 29: orlop.engine.v1.VolumeStatus
+	(*PeerStatus)(nil),   // 30: orlop.engine.v1.PeerStatus
 }
 var file_engine_proto_depIdxs = []int32{
 	5,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
 	8,  // 1: orlop.engine.v1.Request.open:type_name -> orlop.engine.v1.Open
-	12, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
+	16, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
 	10, // 3: orlop.engine.v1.Request.status:type_name -> orlop.engine.v1.GetStatus
 	11, // 4: orlop.engine.v1.Request.destage:type_name -> orlop.engine.v1.Destage
-	6,  // 5: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
-	18, // 6: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
-	7,  // 7: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
-	0,  // 8: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
-	9,  // 9: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
-	0,  // 10: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
-	13, // 11: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
-	14, // 12: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
-	16, // 13: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
-	15, // 14: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
-	1,  // 15: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
-	17, // 16: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
-	2,  // 17: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
-	19, // 18: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
-	20, // 19: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
-	21, // 20: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
-	22, // 21: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
-	23, // 22: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
-	0,  // 23: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	12, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
+	15, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
+	6,  // 7: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
+	25, // 8: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
+	13, // 9: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
+	16, // 10: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
+	7,  // 11: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
+	0,  // 12: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
+	9,  // 13: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
+	0,  // 14: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
+	14, // 15: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
+	18, // 16: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
+	17, // 17: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
+	18, // 18: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
+	23, // 19: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
+	20, // 20: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
+	22, // 21: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
+	19, // 22: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
+	21, // 23: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
+	1,  // 24: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
+	24, // 25: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
+	2,  // 26: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
+	26, // 27: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
+	27, // 28: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
+	28, // 29: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
+	29, // 30: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
+	30, // 31: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
+	0,  // 32: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_engine_proto_init() }
@@ -2003,11 +2605,15 @@ func file_engine_proto_init() {
 		(*Request_Apply)(nil),
 		(*Request_Status)(nil),
 		(*Request_Destage)(nil),
+		(*Request_Proposals)(nil),
+		(*Request_Catalog)(nil),
 	}
 	file_engine_proto_msgTypes[1].OneofWrappers = []any{
 		(*Response_Error)(nil),
 		(*Response_Probed)(nil),
 		(*Response_Status)(nil),
+		(*Response_Proposals)(nil),
+		(*Response_Catalog)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2015,7 +2621,7 @@ func file_engine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_engine_proto_rawDesc), len(file_engine_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   21,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -26,6 +26,9 @@ spec:
     - jsonPath: .spec.version
       name: Version
       type: integer
+    - jsonPath: .spec.plan.version
+      name: Plan
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -56,17 +59,50 @@ spec:
           metadata:
             type: object
           spec:
-            description: ShardMapSpec says which stores hold each shard.
+            description: |-
+              ShardMapSpec says which stores should hold each shard, and which do. The operator writes members
+              and plan. It also makes version 1 of the rest, whose later versions come from engines through agents.
             properties:
+              active:
+                description: The stores that are not evicted.
+                items:
+                  description: ID is a store's or a volume's 64-bit id, as 16 hex
+                    digits.
+                  maxLength: 16
+                  pattern: ^[0-9a-f]{16}$
+                  type: string
+                maxItems: 512
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
               cluster:
                 description: The StorageCluster's name.
                 maxLength: 48
                 type: string
+                x-kubernetes-validations:
+                - message: cluster cannot change
+                  rule: self == oldSelf
               clusterID:
                 description: The cluster's id, as on its drives.
                 maxLength: 36
                 type: string
+                x-kubernetes-validations:
+                - message: clusterID cannot change
+                  rule: self == oldSelf
+              lineage:
+                description: A stamp for this version and for each of those before
+                  it. Version 1 has none.
+                items:
+                  description: ID is a store's or a volume's 64-bit id, as 16 hex
+                    digits.
+                  maxLength: 16
+                  pattern: ^[0-9a-f]{16}$
+                  type: string
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
               members:
+                description: The stores, with those that are joining or leaving.
                 items:
                   description: Member is a store. A node whose drives are wiped is
                     no longer that member.
@@ -86,17 +122,76 @@ spec:
                   - node
                   - store
                   type: object
-                maxItems: 256
+                maxItems: 512
                 minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:
                 - store
                 x-kubernetes-list-type: map
+              plan:
+                description: Plan is where the operator wants the copies. Engines
+                  get there by resync.
+                properties:
+                  failureTimeout:
+                    description: How long a store may be silent before it is evicted.
+                    type: string
+                    x-kubernetes-validations:
+                    - message: failureTimeout must be from 1s to 10m
+                      rule: duration(self) >= duration('1s') && duration(self) <=
+                        duration('10m')
+                  minCopies:
+                    description: A shard with fewer in-sync copies takes no writes.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  shards:
+                    description: A shard's number is its position.
+                    items:
+                      description: PlannedShard names the stores that should hold
+                        one shard.
+                      properties:
+                        homes:
+                          description: The first should be the primary.
+                          items:
+                            description: ID is a store's or a volume's 64-bit id,
+                              as 16 hex digits.
+                            maxLength: 16
+                            pattern: ^[0-9a-f]{16}$
+                            type: string
+                          maxItems: 3
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: atomic
+                          x-kubernetes-validations:
+                          - message: a shard's homes must differ
+                            rule: self.all(a, self.exists_one(b, a == b))
+                      required:
+                      - homes
+                      type: object
+                    maxItems: 1024
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  version:
+                    format: int64
+                    minimum: 1
+                    type: integer
+                required:
+                - failureTimeout
+                - minCopies
+                - shards
+                - version
+                type: object
+                x-kubernetes-validations:
+                - message: a plan changes only with a higher version
+                  rule: self.version > oldSelf.version || self == oldSelf
               replicationFactor:
                 format: int32
                 maximum: 3
                 minimum: 1
                 type: integer
+                x-kubernetes-validations:
+                - message: replicationFactor cannot change
+                  rule: self == oldSelf
               shards:
                 description: A shard's number is its position.
                 items:
@@ -107,14 +202,15 @@ spec:
                       minimum: 1
                       type: integer
                     inSync:
-                      description: Includes the primary.
+                      description: Includes the primary. A shard that is moving has
+                        its old copies and its new ones.
                       items:
                         description: ID is a store's or a volume's 64-bit id, as 16
                           hex digits.
                         maxLength: 16
                         pattern: ^[0-9a-f]{16}$
                         type: string
-                      maxItems: 3
+                      maxItems: 16
                       type: array
                       x-kubernetes-list-type: set
                     primary:
@@ -136,24 +232,60 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               version:
+                description: Rises with each change to lineage, active and shards.
                 format: int64
                 minimum: 1
                 type: integer
+                x-kubernetes-validations:
+                - message: version cannot fall
+                  rule: self >= oldSelf
             required:
+            - active
             - cluster
             - clusterID
             - members
+            - plan
             - replicationFactor
             - shards
             - version
             type: object
             x-kubernetes-validations:
-            - message: a shard map cannot change
-              rule: self == oldSelf
+            - message: the number of shards cannot change
+              rule: size(self.shards) == size(oldSelf.shards)
+            - message: the plan must list every shard
+              rule: size(self.plan.shards) == size(self.shards)
+            - message: plan.minCopies cannot exceed replicationFactor
+              rule: self.plan.minCopies <= self.replicationFactor
+            - message: shards, active and lineage change only with a higher version
+              rule: self.version > oldSelf.version || (self.shards == oldSelf.shards
+                && self.active == oldSelf.active && self.?lineage.orValue([]) == oldSelf.?lineage.orValue([]))
           status:
             description: ShardMapStatus tells agents where the members are, so that
               none has to watch the others.
             properties:
+              absent:
+                description: The members that are not active.
+                items:
+                  description: Absence says since when a member has not been active,
+                    which starts the wait for its rebuild.
+                  properties:
+                    since:
+                      format: date-time
+                      type: string
+                    store:
+                      description: ID is a store's or a volume's 64-bit id, as 16
+                        hex digits.
+                      maxLength: 16
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                  required:
+                  - since
+                  - store
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - store
+                x-kubernetes-list-type: map
               conditions:
                 description: Ready is true while every shard takes writes.
                 items:

@@ -23,6 +23,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Healthy")].status
+      name: Healthy
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Configured")].status
       name: Configured
       type: string
@@ -302,6 +305,26 @@ spec:
                     drives too
                   rule: '!has(self.cache) || size(self.cache) == 0 || (has(self.capacity)
                     && size(self.capacity) > 0)'
+              failureDomain:
+                description: |-
+                  A node label, such as topology.kubernetes.io/zone. Nodes with one value of it hold at most one
+                  copy of a block between them. By default each node is its own domain.
+                maxLength: 317
+                type: string
+                x-kubernetes-validations:
+                - message: failureDomain must be the key of a node label, like topology.kubernetes.io/zone
+                  rule: self.matches('^(([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$')
+              failureTimeout:
+                default: 3s
+                description: How long a node may be silent before the others go on
+                  without it.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: failureTimeout must be from 1s to 10m, written like 3s
+                    or 1m30s
+                  rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
+                    >= duration('1s') && duration(self) <= duration('10m')
               memory:
                 anyOf:
                 - type: integer
@@ -316,6 +339,12 @@ spec:
                     2Gi
                   rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi'))
                     && !quantity(string(self)).isGreaterThan(quantity('1Ti'))
+              minCopies:
+                description: A shard with fewer in-sync copies takes no writes. The
+                  default is 2 with three copies, and otherwise 1.
+                format: int32
+                minimum: 1
+                type: integer
               nodeOverrides:
                 description: Nodes whose drives are selected in another way.
                 items:
@@ -570,6 +599,17 @@ spec:
                   every node.
                 maxProperties: 64
                 type: object
+              rebuildAfter:
+                default: 10m
+                description: How long a node may be away before its copies are rebuilt
+                  on other nodes.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: rebuildAfter must be from 1s to 8760h, written like 10m
+                    or 1h30m; a day is 24h
+                  rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
+                    >= duration('1s') && duration(self) <= duration('8760h')
               replicationFactor:
                 default: 3
                 description: How many nodes hold a copy of each block. Fixed once
@@ -629,12 +669,16 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .minCopies
+              message: minCopies cannot exceed replicationFactor
+              rule: '!has(self.minCopies) || self.minCopies <= self.replicationFactor'
           status:
             description: StorageClusterStatus says whether the cluster serves, and
               what is missing.
             properties:
               conditions:
-                description: Ready, Configured and PoolFull.
+                description: Ready, Healthy, Configured and PoolFull.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -702,6 +746,10 @@ spec:
                   description: ClusterNode is a node that stores data and can be a
                     gateway.
                   properties:
+                    leaving:
+                      description: It is being drained, and is no gateway for new
+                        attachments.
+                      type: boolean
                     name:
                       description: NodeName is the name of a Kubernetes node.
                       maxLength: 253

@@ -145,16 +145,40 @@ spec:
                   description: MapReport is an engine's view of one ShardMap.
                   properties:
                     diverged:
-                      description: Shards where a copy has less than it once acknowledged.
+                      description: Shards led here whose only in-sync copy has less
+                        than it once acknowledged.
                       format: int32
+                      type: integer
+                    fetchedBytes:
+                      description: What resync has received since the engine started.
+                      format: int64
                       type: integer
                     led:
                       description: The shards whose primary is here.
                       format: int32
                       type: integer
+                    plan:
+                      description: The version of the plan.
+                      format: int64
+                      type: integer
                     replicationFactor:
                       format: int32
                       type: integer
+                    resyncing:
+                      description: The shards that this store is to hold and has yet
+                        to catch up on.
+                      format: int32
+                      type: integer
+                    shedding:
+                      description: The shards that have moved away, and whose blocks
+                        are not freed here yet.
+                      format: int32
+                      type: integer
+                    stamp:
+                      description: The first of that version's lineage.
+                      maxLength: 16
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
                     version:
                       format: int64
                       type: integer
@@ -208,6 +232,11 @@ spec:
                     type: boolean
                   mappedBytes:
                     description: What this node's copies map.
+                    format: int64
+                    type: integer
+                  repairedBlocks:
+                    description: Those of them that were fetched from another copy
+                      and stored anew.
                     format: int64
                     type: integer
                   storedBytes:

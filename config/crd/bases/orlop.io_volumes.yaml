@@ -84,16 +84,17 @@ spec:
                   description: Attachment admits one host to a volume.
                   properties:
                     anyPath:
-                      description: Every gateway serves I/O. Otherwise only the first
-                        does, and the others stand by.
+                      description: |-
+                        Every path serves I/O, and nothing orders writes on different ones. It is for tests. Otherwise one
+                        path serves at a time, and the others stand by.
                       type: boolean
                     epoch:
                       format: int64
                       minimum: 1
                       type: integer
                     gateways:
-                      description: The storage nodes that export the subsystem, in
-                        order.
+                      description: The storage nodes that export the subsystem. Earlier
+                        ones are preferred.
                       items:
                         maxLength: 253
                         type: string
@@ -168,7 +169,7 @@ spec:
               deleteData:
                 description: |-
                   The order to free the volume's data, which cannot be taken back. The operator removes the
-                  object when every node has done so. Deleting the object without this frees nothing.
+                  object when the nodes that are up have done so. Deleting the object without this frees nothing.
                 type: boolean
               id:
                 description: Random, never reused, and at least 256.
@@ -284,7 +285,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     ready:
-                      description: A gateway that serves I/O exports the subsystem.
+                      description: A gateway that is up exports the subsystem.
                       type: boolean
                   required:
                   - epoch
@@ -360,9 +361,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               fencedGeneration:
-                description: |-
-                  On every storage node, no write can still land from an attachment that this generation, or an
-                  earlier one, removed.
+                description: No write can still land from an attachment that this
+                  generation, or an earlier one, removed.
                 format: int64
                 type: integer
               observedGeneration:
