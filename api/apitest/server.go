@@ -53,6 +53,8 @@ func Start(t *testing.T) *Server {
 	}
 	// OpenShift turns this on, and it asks more of a role.
 	env.ControlPlane.GetAPIServer().Configure().Append("enable-admission-plugins", "OwnerReferencesPermissionEnforcement")
+	// Otherwise the server advertises an address of the machine at which it does not listen.
+	env.ControlPlane.GetAPIServer().Configure().Set("endpoint-reconciler-type", "none")
 	config, err := env.Start()
 	t.Cleanup(func() { require.NoError(t, env.Stop()) })
 	require.NoError(t, err, "run the tests with: make test-go")

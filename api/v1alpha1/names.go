@@ -11,7 +11,7 @@ const (
 	CSIDriverName = "csi.orlop.io"
 	// StorageClassName is the class that the operator makes.
 	StorageClassName = "orlop"
-	// MemberLabel holds the cluster's name on each node that has a member, and keeps its node pod there.
+	// MemberLabel holds the cluster's id on each node that has copies, and keeps its node pod there.
 	MemberLabel = "orlop.io/member"
 	// DefaultNVMePort is where gateways listen for hosts.
 	DefaultNVMePort = 4460

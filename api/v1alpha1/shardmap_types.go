@@ -1,6 +1,10 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // ShardMapSpec says which stores should hold each shard, and which do. The operator writes members
 // and plan. It also makes version 1 of the rest, whose later versions come from engines through agents.
@@ -8,7 +12,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:validation:XValidation:rule="size(self.shards) == size(oldSelf.shards)",message="the number of shards cannot change"
 // +kubebuilder:validation:XValidation:rule="size(self.plan.shards) == size(self.shards)",message="the plan must list every shard"
 // +kubebuilder:validation:XValidation:rule="self.plan.minCopies <= self.replicationFactor",message="plan.minCopies cannot exceed replicationFactor"
-// +kubebuilder:validation:XValidation:rule="self.version > oldSelf.version || (self.shards == oldSelf.shards && self.active == oldSelf.active && self.?lineage.orValue([]) == oldSelf.?lineage.orValue([]))",message="shards, active and lineage change only with a higher version"
+// +kubebuilder:validation:XValidation:rule="self.version > oldSelf.version || (self.shards == oldSelf.shards && self.active == oldSelf.active && has(self.lineage) == has(oldSelf.lineage) && (!has(self.lineage) || self.lineage == oldSelf.lineage))",message="shards, active and lineage change only with a higher version"
 type ShardMapSpec struct {
 	// The StorageCluster's name.
 	// +kubebuilder:validation:MaxLength=48
@@ -56,6 +60,24 @@ type ShardMapSpec struct {
 	// +kubebuilder:validation:MaxItems=1024
 	// +listType=atomic
 	Shards []Shard `json:"shards"`
+}
+
+// Stamp tells this version from another of the same number. Version 1 has none.
+func (s *ShardMapSpec) Stamp() ID {
+	if len(s.Lineage) == 0 {
+		return ""
+	}
+	return s.Lineage[0]
+}
+
+// IsHome says whether the plan gives the store any shard.
+func (s *ShardMapSpec) IsHome(store ID) bool {
+	return slices.ContainsFunc(s.Plan.Shards, func(shard PlannedShard) bool { return slices.Contains(shard.Homes, store) })
+}
+
+// IsInSync says whether the store has an in-sync copy of any shard.
+func (s *ShardMapSpec) IsInSync(store ID) bool {
+	return slices.ContainsFunc(s.Shards, func(shard Shard) bool { return slices.Contains(shard.InSync, store) })
 }
 
 // Plan is where the operator wants the copies. Engines get there by resync.
@@ -136,6 +158,8 @@ type ShardMapStatus struct {
 type Absence struct {
 	Store ID          `json:"store"`
 	Since metav1.Time `json:"since"`
+	// The map's version at that time. A report of an earlier one is no sign of life.
+	Version int64 `json:"version"`
 }
 
 // MemberEndpoint is where a member listens.

@@ -19,8 +19,6 @@ const (
 	ReasonNoDrives = "NoDrives"
 	// ReasonDrivesIncomplete means that the node has usable drives, but not all that were asked for.
 	ReasonDrivesIncomplete = "DrivesIncomplete"
-	// ReasonNotMember means that the cluster formed without this node.
-	ReasonNotMember = "NotMember"
 	// ReasonStoreMissing means that the store which the shard map names is not on the node's drives.
 	ReasonStoreMissing = "StoreMissing"
 )

@@ -258,7 +258,8 @@ spec:
               rule: self.plan.minCopies <= self.replicationFactor
             - message: shards, active and lineage change only with a higher version
               rule: self.version > oldSelf.version || (self.shards == oldSelf.shards
-                && self.active == oldSelf.active && self.?lineage.orValue([]) == oldSelf.?lineage.orValue([]))
+                && self.active == oldSelf.active && has(self.lineage) == has(oldSelf.lineage)
+                && (!has(self.lineage) || self.lineage == oldSelf.lineage))
           status:
             description: ShardMapStatus tells agents where the members are, so that
               none has to watch the others.
@@ -278,9 +279,15 @@ spec:
                       maxLength: 16
                       pattern: ^[0-9a-f]{16}$
                       type: string
+                    version:
+                      description: The map's version at that time. A report of an
+                        earlier one is no sign of life.
+                      format: int64
+                      type: integer
                   required:
                   - since
                   - store
+                  - version
                   type: object
                 type: array
                 x-kubernetes-list-map-keys:
