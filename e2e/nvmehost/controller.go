@@ -1,5 +1,5 @@
-// Package nvmehost is an NVMe/TCP host for tests. It needs no kernel driver, sends no keep-alives,
-// and never retries or reconnects, so a test sees exactly what the target did.
+// Package nvmehost is an NVMe/TCP host for tests. It needs no kernel driver. A Controller never
+// retries or reconnects, so a test sees exactly what the target did. A Multipath does as Linux does.
 package nvmehost
 
 import (
@@ -12,8 +12,11 @@ import (
 )
 
 const (
+	opGetLogPage  = 0x02
 	opIdentify    = 0x06
 	opSetFeatures = 0x09
+	opAsyncEvent  = 0x0c
+	opKeepAlive   = 0x18
 	opFabrics     = 0x7f
 
 	fabricsPropertySet = 0
@@ -38,6 +41,8 @@ type Options struct {
 	Depth int
 	// Timeout is how long a command may take. The default is a minute.
 	Timeout time.Duration
+	// KeepAlive is Linux's keep_alive_tmo. By default none are sent, and the target expects none.
+	KeepAlive time.Duration
 }
 
 // Controller is a connection to a subsystem's first namespace. Any number of goroutines may use it.
@@ -82,6 +87,9 @@ func (c *Controller) connect(options Options) (err error) {
 	if err := c.enable(options.Timeout); err != nil {
 		return err
 	}
+	if options.KeepAlive > 0 {
+		go c.admin.keepAlive(options.KeepAlive)
+	}
 	if err := c.identify(capabilities); err != nil {
 		return err
 	}
@@ -92,8 +100,28 @@ func (c *Controller) connect(options Options) (err error) {
 	if c.io, err = dialQueue(options.Address, depth, c.inCapsule, options.Timeout); err != nil {
 		return err
 	}
+	if options.KeepAlive > 0 {
+		go func() {
+			<-c.admin.ended
+			_ = c.io.fail(c.admin.fail(ErrDisconnected))
+		}()
+	}
 	_, err = c.io.connect(options, 1, c.ControllerID)
 	return err
+}
+
+// keepAlive has Linux's timing, so a silent target is given up after 1 to 1.5 times the timeout.
+func (q *queue) keepAlive(timeout time.Duration) {
+	for {
+		select {
+		case <-q.ended:
+			return
+		case <-time.After(timeout / 2):
+		}
+		if _, err := q.runWithin(timeout, newEntry(opKeepAlive, 0), nil, nil); err != nil {
+			_ = q.fail(err)
+		}
+	}
 }
 
 // connect sends the fabrics Connect command, and returns the controller's id.
@@ -104,8 +132,12 @@ func (q *queue) connect(options Options, queueID, controllerID uint16) (uint16, 
 	le.PutUint16(data[16:], controllerID)
 	copy(data[256:511], options.NQN)
 	copy(data[512:767], options.HostNQN)
+	var keepAlive uint32
+	if queueID == 0 {
+		keepAlive = uint32(options.KeepAlive.Milliseconds())
+	}
 	// The size counts from zero, and a queue holds one command fewer than its size.
-	result, err := q.run(newEntry(opFabrics, fabricsConnect, uint32(queueID)<<16, uint32(cap(q.ids))), data, nil)
+	result, err := q.run(newEntry(opFabrics, fabricsConnect, uint32(queueID)<<16, uint32(cap(q.ids)), keepAlive), data, nil)
 	if err == nil && uint32(result)>>16 != 0 {
 		err = errors.New("nvme: the target wants authentication")
 	}

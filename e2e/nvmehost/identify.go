@@ -31,6 +31,10 @@ type Identity struct {
 	// PhysicalBlockSize is the preferred write granularity.
 	PhysicalBlockSize int64
 
+	anaGroup, offeredEvents uint32
+	// Zero when the controller does not report ANA.
+	anaLogLen int
+
 	// The most bytes that one command takes.
 	inCapsule                             int
 	maxTransfer, maxZeroes, maxDeallocate int64
@@ -43,13 +47,18 @@ func (c *Controller) identifyPage(kind, namespace uint32) ([]byte, error) {
 }
 
 func (c *Controller) identify(capabilities uint64) error {
-	if err := c.identifyNamespace(); err != nil {
-		return err
-	}
 	page, err := c.identifyPage(identifyController, 0)
 	if err != nil {
 		return err
 	}
+	if err := c.identifyNamespace(); err != nil {
+		return err
+	}
+	if reportsANA := page[76]&(1<<3) != 0; reportsANA {
+		groups, namespaces := int(le.Uint32(page[348:])), int(le.Uint32(page[540:]))
+		c.anaLogLen = anaHeaderLen + anaGroupLen*groups + 4*namespaces
+	}
+	c.offeredEvents = le.Uint32(page[92:])
 	c.Serial = strings.TrimSpace(string(page[4:24]))
 	c.Model = strings.TrimSpace(string(page[24:64]))
 	optional := le.Uint16(page[520:])
@@ -93,6 +102,7 @@ func (c *Controller) identifyNamespace() error {
 	c.SectorSize = 1 << page[128+4*format+2]
 	c.Size = int64(le.Uint64(page)) * c.SectorSize
 	c.PhysicalBlockSize = (int64(le.Uint16(page[64:])) + 1) * c.SectorSize
+	c.anaGroup = le.Uint32(page[92:])
 	copy(c.NGUID[:], page[104:])
 
 	if page, err = c.identifyPage(identifyDescriptors, c.NamespaceID); err != nil {

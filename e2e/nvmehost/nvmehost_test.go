@@ -31,7 +31,8 @@ const targetConfig = `{"subsystems": [
     {"method": "bdev_malloc_create", "params": {"name": "m", "num_blocks": 131072, "block_size": 512}}]},
   {"subsystem": "nvmf", "config": [
     {"method": "nvmf_create_transport", "params": {"trtype": "TCP"}},
-    {"method": "nvmf_create_subsystem", "params": {"nqn": %[1]q, "serial_number": "S1", "model_number": "M1"}},
+    {"method": "nvmf_create_subsystem", "params": {"nqn": %[1]q, "serial_number": "S1", "model_number": "M1",
+      "ana_reporting": true}},
     {"method": "nvmf_subsystem_add_host", "params": {"nqn": %[1]q, "host": %[2]q}},
     {"method": "nvmf_subsystem_add_ns", "params": {"nqn": %[1]q, "namespace": {"bdev_name": "m", "uuid": %[3]q}}},
     {"method": "nvmf_subsystem_add_listener", "params": {"nqn": %[1]q,
@@ -51,8 +52,14 @@ func wantError(t *testing.T, got, want error) {
 	}
 }
 
+type target struct {
+	*os.Process
+	options nvmehost.Options
+	socket  string
+}
+
 // startTarget runs SPDK's stock target, so that the host is checked against code that is not Orlop's.
-func startTarget(t *testing.T) (nvmehost.Options, *os.Process) {
+func startTarget(t *testing.T) *target {
 	t.Helper()
 	spdk, err := exec.Command("../../hack/setup/spdk.sh").Output()
 	must(t, err)
@@ -64,14 +71,14 @@ func startTarget(t *testing.T) (nvmehost.Options, *os.Process) {
 	dir := t.TempDir()
 	config := fmt.Appendf(nil, targetConfig, nqn, hostNQN, namespaceUUID, address.Port)
 	must(t, os.WriteFile(filepath.Join(dir, "config.json"), config, 0o600))
-	target := exec.Command(filepath.Join(strings.TrimSpace(string(spdk)), "build/bin/nvmf_tgt"),
+	command := exec.Command(filepath.Join(strings.TrimSpace(string(spdk)), "build/bin/nvmf_tgt"),
 		"--no-huge", "-s", "512", "--no-pci", "--disable-cpumask-locks", "--interrupt-mode",
 		"--num-trace-entries", "0", "-r", filepath.Join(dir, "rpc.sock"), "-c", filepath.Join(dir, "config.json"))
-	target.Stdout, target.Stderr = t.Output(), t.Output()
-	must(t, target.Start())
+	command.Stdout, command.Stderr = t.Output(), t.Output()
+	must(t, command.Start())
 	t.Cleanup(func() {
-		_ = target.Process.Kill()
-		_ = target.Wait()
+		_ = command.Process.Kill()
+		_ = command.Wait()
 	})
 
 	options := nvmehost.Options{Address: address.String(), NQN: nqn, HostNQN: hostNQN}
@@ -79,7 +86,7 @@ func startTarget(t *testing.T) (nvmehost.Options, *os.Process) {
 		c, err := nvmehost.Connect(options)
 		if err == nil {
 			c.Close()
-			return options, target.Process
+			return &target{command.Process, options, filepath.Join(dir, "rpc.sock")}
 		}
 		if time.Now().After(deadline) {
 			t.Fatal(err)
@@ -101,7 +108,7 @@ func random(seed byte, length int) []byte {
 	return data
 }
 
-func expect(c *nvmehost.Controller, offset int64, want []byte) error {
+func expect(c interface{ Read(int64, []byte) error }, offset int64, want []byte) error {
 	got := random(0xff, len(want))
 	if err := c.Read(offset, got); err != nil {
 		return err
@@ -113,7 +120,7 @@ func expect(c *nvmehost.Controller, offset int64, want []byte) error {
 }
 
 func TestIdentify(t *testing.T) {
-	options, _ := startTarget(t)
+	options := startTarget(t).options
 	c := connect(t, options)
 	if c.Size != size || c.SectorSize != 512 || c.UUID.String() != namespaceUUID ||
 		c.Serial != "S1" || c.Model != "M1" || !c.CanDeallocate || !c.CanWriteZeroes {
@@ -122,7 +129,7 @@ func TestIdentify(t *testing.T) {
 }
 
 func TestTransfers(t *testing.T) {
-	options, _ := startTarget(t)
+	options := startTarget(t).options
 	c := connect(t, options)
 
 	// In the capsule, after an R2T, and in several commands.
@@ -156,7 +163,8 @@ func TestTransfers(t *testing.T) {
 }
 
 func TestErrors(t *testing.T) {
-	options, target := startTarget(t)
+	target := startTarget(t)
+	options := target.options
 	c := connect(t, options)
 	sector := make([]byte, 512)
 	wantError(t, c.Read(size, sector), nvmehost.LBAOutOfRange)

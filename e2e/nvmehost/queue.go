@@ -73,13 +73,17 @@ func (q *queue) fail(err error) error {
 
 // run sends out or fills in, and returns the completion's first two dwords.
 func (q *queue) run(e entry, out, in []byte) (uint64, error) {
+	return q.runWithin(q.timeout, e, out, in)
+}
+
+func (q *queue) runWithin(timeout time.Duration, e entry, out, in []byte) (uint64, error) {
 	id := <-q.ids
 	defer func() { q.ids <- id }()
 	c := &command{entry: e, out: out, in: in, done: make(chan error, 1)}
 	if err := q.submit(id, c); err != nil {
 		return 0, err
 	}
-	timer := time.AfterFunc(q.timeout, func() { _ = q.fail(ErrTimeout) })
+	timer := time.AfterFunc(timeout, func() { _ = q.fail(ErrTimeout) })
 	defer timer.Stop()
 	err := <-c.done
 	return c.result, err

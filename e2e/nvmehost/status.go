@@ -10,6 +10,8 @@ var (
 	ErrDisconnected = errors.New("nvme: disconnected")
 	// ErrTimeout means that a command outlived Options.Timeout, which ends the connection.
 	ErrTimeout = errors.New("nvme: no answer in time")
+	// ErrNoPath means that a Multipath gave a command up. It may or may not have run.
+	ErrNoPath = errors.New("nvme: no path served the command")
 )
 
 // Status is a failed command's status: its code type in the high byte, and its code in the low.
@@ -28,7 +30,9 @@ const (
 	ConnectInvalidHost       Status = 0x184
 	UnrecoveredReadError     Status = 0x281
 	InternalPathError        Status = 0x300
+	PathLost                 Status = 0x301
 	PathInaccessible         Status = 0x302
+	PathInTransition         Status = 0x303
 )
 
 var statusNames = map[Status]string{
@@ -43,7 +47,9 @@ var statusNames = map[Status]string{
 	ConnectInvalidHost:       "host not allowed",
 	UnrecoveredReadError:     "unrecovered read error",
 	InternalPathError:        "internal path error",
+	PathLost:                 "path lost",
 	PathInaccessible:         "path inaccessible",
+	PathInTransition:         "path in transition",
 }
 
 func (s Status) Error() string {
