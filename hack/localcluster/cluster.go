@@ -35,8 +35,9 @@ var (
 // cluster is one folder's cluster. The exported fields are its state file.
 type cluster struct {
 	shape
-	Memory int64       `json:"memoryBytes"`
-	Ports  []nodePorts `json:"ports"`
+	Memory int64 `json:"memoryBytes"`
+	// There are ports for nodes that are yet to be added, too.
+	Ports []nodePorts `json:"ports"`
 
 	dir      string
 	checkout string
@@ -61,7 +62,7 @@ func (c *cluster) enter() error {
 	} else if err != nil {
 		return err
 	}
-	if err := json.Unmarshal(state, c); err != nil || c.Nodes < 1 || len(c.Ports) != c.Nodes {
+	if err := json.Unmarshal(state, c); err != nil || c.Nodes < 1 || c.Copies < 1 || len(c.Ports) != maxNodes {
 		return fmt.Errorf("%s is not a local cluster's file. Use another folder", filepath.Join(c.dir, stateFile))
 	}
 	return nil
@@ -82,7 +83,11 @@ func (c *cluster) save() error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(stateFile, append(state, '\n'), 0o644)
+	// Other commands may be reading it.
+	if err := os.WriteFile(stateFile+".new", append(state, '\n'), 0o644); err != nil {
+		return err
+	}
+	return os.Rename(stateFile+".new", stateFile)
 }
 
 func (c *cluster) processes() []process {

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/go-logr/logr"
@@ -24,10 +25,12 @@ const help = `Usage: hack/local COMMAND --dir DIR
 
   up [--nodes 3] [--cache 512Mi] [--capacity 2Gi]
                                    Start a cluster, and wait until it is ready
-  volume NAME SIZE [key=value...]  Create and attach a volume, and print its paths
+  volume NAME SIZE [key=value...] [--any-path]
+                                   Create and attach a volume, and print its paths
   delete NAME                      Detach and delete a volume
   kill N                           Kill node N's agent and engine
   start N                          Start them again
+  add                              Add a node with blank drives
   usage                            Destage, reclaim, and print the space in use
   down                             Stop everything
 `
@@ -60,6 +63,7 @@ func run(ctx context.Context, args []string) error {
 	flags := pflag.NewFlagSet("local", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	dir := flags.String("dir", "", "")
+	anyPath := flags.Bool("any-path", false, "")
 	var wanted shapeFlags
 	wanted.register(flags)
 	if err := flags.Parse(args); errors.Is(err, pflag.ErrHelp) {
@@ -74,8 +78,11 @@ func run(ctx context.Context, args []string) error {
 		return usageError("--dir is missing")
 	}
 	command, args := flags.Arg(0), flags.Args()[1:]
-	if command != "up" && flags.NFlag() > 1 {
+	if command != "up" && slices.ContainsFunc([]string{"nodes", "cache", "capacity"}, flags.Changed) {
 		return usageError("--nodes, --cache and --capacity are only for up")
+	}
+	if command != "volume" && flags.Changed("any-path") {
+		return usageError("--any-path is only for volume")
 	}
 	c, err := locate(*dir)
 	if err != nil {
@@ -86,13 +93,15 @@ func run(ctx context.Context, args []string) error {
 	case command == "up" && len(args) == 0:
 		return c.up(ctx, wanted)
 	case command == "volume" && len(args) >= 2:
-		return printJSON(c.volume(ctx, args[0], args[1], args[2:]))
+		return printJSON(c.volume(ctx, args[0], args[1], args[2:], *anyPath))
 	case command == "delete" && len(args) == 1:
 		return c.deleteVolume(ctx, args[0])
 	case command == "kill" && len(args) == 1:
 		return c.killNode(ctx, args[0])
 	case command == "start" && len(args) == 1:
 		return c.startNode(ctx, args[0])
+	case command == "add" && len(args) == 0:
+		return c.addNode(ctx)
 	case command == "usage" && len(args) == 0:
 		return printJSON(c.usage(ctx))
 	case command == "down" && len(args) == 0:

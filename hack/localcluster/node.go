@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/engineclient"
 	"orlop.io/orlop/node-agent/enginepb"
 )
@@ -24,8 +25,8 @@ type node struct {
 }
 
 func (c *cluster) nodes() []node {
-	nodes := make([]node, len(c.Ports))
-	for i, ports := range c.Ports {
+	nodes := make([]node, c.Nodes)
+	for i, ports := range c.Ports[:c.Nodes] {
 		nodes[i] = node{fmt.Sprintf("node-%d", i+1), ports}
 	}
 	return nodes
@@ -115,11 +116,13 @@ func (c *cluster) startNode(ctx context.Context, number string) error {
 	if err != nil {
 		return err
 	}
+	return n.awaitStart(ctx, attachedVolumes(ctx))
+}
 
-	// Scripts connect next, so give the node time to open its own drives and learn of the volumes
-	// that it missed. One that cannot is still started: that may be what the script is trying out.
-	volumes := attachedVolumes(ctx)
-	err = await(ctx, 15*time.Second, func(ctx context.Context) error {
+// awaitStart gives the node time to open its own drives and learn of the volumes that it missed, since
+// scripts connect next. One that cannot is still started: that may be what the script is trying out.
+func (n node) awaitStart(ctx context.Context, volumes []v1alpha1.Volume) error {
+	err := await(ctx, 15*time.Second, func(ctx context.Context) error {
 		if err := checkAlive(n.engine(), n.agent()); err != nil {
 			return err
 		}

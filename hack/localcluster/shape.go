@@ -14,14 +14,13 @@ const (
 	memoryVariable = "ORLOP_TEST_MEMORY"
 )
 
-// shape is what a folder's first `up` fixes.
+// shape is what a folder's first `up` fixes. Only `add` changes it.
 type shape struct {
 	Nodes    int   `json:"nodes"`
+	Copies   int   `json:"copies"`
 	Cache    int64 `json:"cacheBytes"`
 	Capacity int64 `json:"capacityBytes"`
 }
-
-func (s shape) copies() int { return min(3, s.Nodes) }
 
 func (s shape) String() string {
 	return fmt.Sprintf("--nodes %d --cache %s --capacity %s", s.Nodes, quantity(s.Cache), quantity(s.Capacity))
@@ -42,6 +41,7 @@ func (f *shapeFlags) resolve(earlier shape) (s shape, err error) {
 	if s.Nodes = *f.nodes; s.Nodes < 1 || s.Nodes > maxNodes {
 		return s, fmt.Errorf("--nodes must be from 1 to %d, not %d", maxNodes, s.Nodes)
 	}
+	s.Copies = min(3, s.Nodes)
 	if s.Cache, err = parseSize("--cache", *f.cache, 256<<20, 16<<40); err != nil {
 		return s, err
 	}
@@ -54,7 +54,7 @@ func (f *shapeFlags) resolve(earlier shape) (s shape, err error) {
 	if f.set.Changed("nodes") && s.Nodes != earlier.Nodes ||
 		f.set.Changed("cache") && s.Cache != earlier.Cache ||
 		f.set.Changed("capacity") && s.Capacity != earlier.Capacity {
-		return s, fmt.Errorf("the folder holds a cluster made with %s. "+
+		return s, fmt.Errorf("the folder holds a cluster with %s. "+
 			"Give those values to start it again, or remove the folder to make a new one", earlier)
 	}
 	return earlier, nil

@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -47,7 +48,7 @@ func (c *cluster) up(ctx context.Context, wanted shapeFlags) error {
 
 	var reserved reservations
 	ports := kubernetesPorts{reserved.take(), reserved.take(), reserved.take()}
-	c.Ports = make([]nodePorts, c.Nodes)
+	c.Ports = make([]nodePorts, maxNodes)
 	for i := range c.Ports {
 		c.Ports[i] = nodePorts{reserved.take(), reserved.take()}
 	}
@@ -144,14 +145,16 @@ func (c *cluster) applyObjects(ctx context.Context, api client.Client) error {
 			return err
 		}
 	}
-	storage := &v1alpha1.StorageCluster{ObjectMeta: metav1.ObjectMeta{Name: clusterName}}
-	_, err := controllerutil.CreateOrUpdate(ctx, api, storage, func() error {
-		storage.Spec.ReplicationFactor = int32(c.copies())
-		storage.Spec.Memory = quantity(c.Memory)
-		storage.Spec.NodeOverrides = overrides
-		return nil
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		storage := &v1alpha1.StorageCluster{ObjectMeta: metav1.ObjectMeta{Name: clusterName}}
+		_, err := controllerutil.CreateOrUpdate(ctx, api, storage, func() error {
+			storage.Spec.ReplicationFactor = int32(c.Copies)
+			storage.Spec.Memory = quantity(c.Memory)
+			storage.Spec.NodeOverrides = overrides
+			return nil
+		})
+		return err
 	})
-	return err
 }
 
 func (c *cluster) selectFiles(paths []string, size int64) (selectors []v1alpha1.DriveSelector) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -12,6 +13,9 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
 )
+
+// evictionWait covers the slowest eviction, that of a node which its peers have never heard.
+const evictionWait = 20 * time.Second
 
 // usage is what `usage` prints.
 type usage struct {
@@ -28,20 +32,47 @@ func (c *cluster) usage(ctx context.Context) (total usage, err error) {
 		return total, err
 	}
 	err = await(ctx, 10*time.Minute, func(ctx context.Context) error {
-		copies, purging := volumeCopies(ctx, api)
-		statuses, destaging := c.destage(ctx)
-		total = c.sum(statuses, copies)
-		return cmp.Or(destaging, purging)
+		shards, up, err := c.awaitEvictions(ctx, api)
+		if err != nil {
+			return err
+		}
+		statuses, err := destage(ctx, up)
+		if err == nil && len(up) == c.Nodes {
+			err = checkSettled(shards, statuses)
+		}
+		if err == nil {
+			err = checkPurged(ctx, api, statuses)
+		}
+		if err == nil {
+			total = sum(shards, statuses)
+		}
+		return err
 	})
 	return total, err
 }
 
-// destage has every engine destage, and returns their statuses once none has a backlog.
-func (c *cluster) destage(ctx context.Context) (statuses []*enginepb.Status, waiting error) {
-	for i, n := range c.nodes() {
-		if !n.engine().alive() {
-			return nil, fmt.Errorf("%s is down, so its drives cannot be counted. Run: hack/local start %d", n.name, i+1)
+// awaitEvictions returns the nodes that are up, once the map counts on no other.
+func (c *cluster) awaitEvictions(ctx context.Context, api client.Client) (shards *v1alpha1.ShardMapSpec, up []node, err error) {
+	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+		if shards, err = c.shardMap(ctx, api); err != nil {
+			return nil, nil, err
 		}
+		up = slices.DeleteFunc(c.nodes(), func(n node) bool { return !n.answers(ctx) })
+		missing := slices.IndexFunc(c.nodes(), func(n node) bool { return !slices.Contains(up, n) && n.activeIn(shards) })
+		if missing < 0 {
+			return shards, up, nil
+		}
+		if len(up) == 0 || time.Since(began) > evictionWait {
+			return nil, nil, fmt.Errorf("%s is down, and the others cannot go on without it. Run: hack/local start %d",
+				c.nodes()[missing].name, missing+1)
+		}
+	}
+}
+
+// destage has every engine destage, and returns their statuses once none has a backlog.
+func destage(ctx context.Context, nodes []node) (statuses map[string]*enginepb.Status, waiting error) {
+	statuses = map[string]*enginepb.Status{}
+	for _, n := range nodes {
 		status, err := n.serving(ctx)
 		if err == nil {
 			status, err = n.client().Destage(ctx)
@@ -52,39 +83,56 @@ func (c *cluster) destage(ctx context.Context) (statuses []*enginepb.Status, wai
 		if err != nil && !errors.As(err, new(pendingError)) {
 			return nil, err
 		}
-		waiting = cmp.Or(waiting, err)
-		statuses = append(statuses, status)
+		waiting, statuses[n.name] = cmp.Or(waiting, err), status
 	}
 	return statuses, waiting
 }
 
-// volumeCopies maps ids to replication factors. A deleted volume's object goes once every node has purged it.
-func volumeCopies(ctx context.Context, api client.Client) (map[uint64]uint64, error) {
+// checkPurged asks the engines too, since a volume's object goes without waiting for evicted nodes.
+func checkPurged(ctx context.Context, api client.Client, statuses map[string]*enginepb.Status) error {
 	var volumes v1alpha1.VolumeList
 	if err := api.List(ctx, &volumes); err != nil {
-		return nil, err
+		return err
 	}
-	copies := map[uint64]uint64{}
+	deleted, holders := map[uint64]bool{}, map[uint64]string{}
 	for _, volume := range volumes.Items {
-		if volume.Spec.DeleteData {
-			return nil, pending("volume %q to be purged", volume.Name)
-		}
-		copies[volume.Spec.ID.Uint64()] = uint64(volume.Spec.ReplicationFactor)
+		deleted[volume.Spec.ID.Uint64()] = volume.Spec.DeleteData
 	}
-	return copies, nil
+	for name, status := range statuses {
+		for _, volume := range status.GetVolumes() {
+			if volume.GetPurged() {
+				deleted[volume.GetId()] = true
+			} else {
+				holders[volume.GetId()] = name
+			}
+		}
+	}
+	for id, name := range holders {
+		if deleted[id] {
+			return pending("%s to purge volume %016x", name, id)
+		}
+	}
+	return nil
 }
 
-func (c *cluster) sum(statuses []*enginepb.Status, copies map[uint64]uint64) (total usage) {
-	mapped := map[uint64]uint64{}
+// sum divides what is mapped by the mean number of copies that were counted. That is exact when
+// every shard has as many of them.
+func sum(shards *v1alpha1.ShardMapSpec, statuses map[string]*enginepb.Status) (total usage) {
+	var mapped, copies uint64
 	for _, status := range statuses {
 		total.StoredBytes += status.GetPool().GetStoredBytes()
-		for _, volume := range status.GetVolumes() {
-			mapped[volume.GetId()] += volume.GetMappedBytes()
+		var held uint64
+		for _, shard := range shards.Shards {
+			if slices.ContainsFunc(shard.InSync, func(id v1alpha1.ID) bool { return id.Uint64() == status.GetStore() }) {
+				held++
+			}
+		}
+		if copies += held; held > 0 {
+			for _, volume := range status.GetVolumes() {
+				mapped += volume.GetMappedBytes()
+			}
 		}
 	}
-	for id, bytes := range mapped {
-		// A volume keeps its data when its object is lost.
-		total.LogicalBytes += bytes / cmp.Or(copies[id], uint64(c.copies()))
-	}
+	total.LogicalBytes = mapped * uint64(len(shards.Shards)) / max(copies, 1)
 	return total
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,7 +12,6 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/csi-driver/volumeid"
-	"orlop.io/orlop/node-agent/enginepb"
 )
 
 var rawBlock = &csi.VolumeCapability{
@@ -34,7 +32,7 @@ type path struct {
 	Port    int    `json:"port"`
 }
 
-func (c *cluster) volume(ctx context.Context, name, size string, parameters []string) (*target, error) {
+func (c *cluster) volume(ctx context.Context, name, size string, parameters []string, anyPath bool) (*target, error) {
 	request, err := createRequest(name, size, parameters)
 	if err != nil {
 		return nil, err
@@ -58,8 +56,8 @@ func (c *cluster) volume(ctx context.Context, name, size string, parameters []st
 	if err != nil {
 		return nil, err
 	}
-	if !isExported(&volume) {
-		if err := c.attach(ctx, api, key, &volume); err != nil {
+	if !isExported(&volume) || testAttachment(&volume).AnyPath != anyPath {
+		if err := c.attach(ctx, api, key, &volume, anyPath); err != nil {
 			return nil, err
 		}
 	}
@@ -90,72 +88,6 @@ func createRequest(name, size string, parameters []string) (*csi.CreateVolumeReq
 	return request, nil
 }
 
-func testAttachment(volume *v1alpha1.Volume) *v1alpha1.Attachment {
-	for i, attachment := range volume.Spec.Attachments {
-		if attachment.Host == testHost {
-			return &volume.Spec.Attachments[i]
-		}
-	}
-	return nil
-}
-
-// isExported stays true while gateways are down.
-func isExported(volume *v1alpha1.Volume) bool {
-	attachment := testAttachment(volume)
-	return attachment != nil && slices.ContainsFunc(volume.Status.Attachments, func(s v1alpha1.AttachmentStatus) bool {
-		return s.Epoch == attachment.Epoch && slices.ContainsFunc(s.Paths, func(p v1alpha1.Path) bool { return p.Exported })
-	})
-}
-
-// attach returns when every running node serves the test host. The driver waits only for the first.
-func (c *cluster) attach(ctx context.Context, api client.Client, key client.ObjectKey, volume *v1alpha1.Volume) error {
-	if err := callCSI(ctx, func(ctx context.Context, controller csi.ControllerClient) error {
-		_, err := controller.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
-			VolumeId: key.Name, NodeId: testHost, VolumeCapability: rawBlock,
-		})
-		return err
-	}); err != nil {
-		return err
-	}
-	*volume = v1alpha1.Volume{}
-	if err := api.Get(ctx, key, volume); err != nil {
-		return err
-	}
-	return await(ctx, time.Minute, func(ctx context.Context) error {
-		for _, n := range c.nodes() {
-			// A node that is frozen, or has no store, counts as down.
-			brief, cancel := context.WithTimeout(ctx, 5*time.Second)
-			status, err := n.serving(brief)
-			cancel()
-			if err == nil && n.agent().alive() && !follows(status, volume) {
-				return pending("%s to export volume %q", n.name, key.Name)
-			}
-		}
-		return nil
-	})
-}
-
-// follows reports whether an engine's exports are those of the volume's spec.
-func follows(status *enginepb.Status, volume *v1alpha1.Volume) bool {
-	return slices.ContainsFunc(status.GetVolumes(), func(v *enginepb.VolumeStatus) bool {
-		return v.GetId() == volume.Spec.ID.Uint64() && v.GetRevision() >= uint64(volume.Generation)
-	})
-}
-
-// attachedVolumes is empty when the API does not answer, since a node can start without it.
-func attachedVolumes(ctx context.Context) []v1alpha1.Volume {
-	config, err := restConfig()
-	if err != nil {
-		return nil
-	}
-	config.Timeout = 2 * time.Second
-	var volumes v1alpha1.VolumeList
-	if api, err := apiClientFor(config); err != nil || api.List(ctx, &volumes) != nil {
-		return nil
-	}
-	return slices.DeleteFunc(volumes.Items, func(v v1alpha1.Volume) bool { return testAttachment(&v) == nil })
-}
-
 func (c *cluster) target(volume *v1alpha1.Volume) (*target, error) {
 	attachment := testAttachment(volume)
 	if attachment == nil {
@@ -175,11 +107,11 @@ func (c *cluster) deleteVolume(ctx context.Context, name string) error {
 		return err
 	}
 	id := volumeid.ForName(name)
+	if err := unpublish(ctx, id); err != nil {
+		return err
+	}
 	return callCSI(ctx, func(ctx context.Context, controller csi.ControllerClient) error {
-		_, err := controller.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: testHost})
-		if err == nil {
-			_, err = controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id})
-		}
+		_, err := controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id})
 		return err
 	})
 }

@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+func testAttachment(volume *v1alpha1.Volume) *v1alpha1.Attachment {
+	for i, attachment := range volume.Spec.Attachments {
+		if attachment.Host == testHost {
+			return &volume.Spec.Attachments[i]
+		}
+	}
+	return nil
+}
+
+// isExported stays true while gateways are down.
+func isExported(volume *v1alpha1.Volume) bool {
+	attachment := testAttachment(volume)
+	return attachment != nil && slices.ContainsFunc(volume.Status.Attachments, func(s v1alpha1.AttachmentStatus) bool {
+		return s.Epoch == attachment.Epoch && slices.ContainsFunc(s.Paths, func(p v1alpha1.Path) bool { return p.Exported })
+	})
+}
+
+// attach returns when every running node serves the test host. The driver waits only for the first.
+func (c *cluster) attach(ctx context.Context, api client.Client, key client.ObjectKey, volume *v1alpha1.Volume, anyPath bool) error {
+	if attachment := testAttachment(volume); attachment != nil && attachment.AnyPath != anyPath {
+		if err := unpublish(ctx, key.Name); err != nil {
+			return err
+		}
+	}
+	if err := publish(ctx, key.Name); err != nil {
+		return err
+	}
+	if err := setAnyPath(ctx, api, key, volume, anyPath); err != nil {
+		return err
+	}
+	// This waits for the new attachment, if there is one.
+	if err := publish(ctx, key.Name); err != nil {
+		return err
+	}
+	return await(ctx, time.Minute, func(ctx context.Context) error {
+		for _, n := range c.nodes() {
+			// A node that is frozen, or has no store, counts as down.
+			brief, cancel := context.WithTimeout(ctx, 5*time.Second)
+			status, err := n.serving(brief)
+			cancel()
+			if err == nil && n.agent().alive() && !follows(status, volume) {
+				return pending("%s to export volume %q", n.name, key.Name)
+			}
+		}
+		return nil
+	})
+}
+
+func publish(ctx context.Context, id string) error {
+	return callCSI(ctx, func(ctx context.Context, controller csi.ControllerClient) error {
+		_, err := controller.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
+			VolumeId: id, NodeId: testHost, VolumeCapability: rawBlock,
+		})
+		return err
+	})
+}
+
+func unpublish(ctx context.Context, id string) error {
+	return callCSI(ctx, func(ctx context.Context, controller csi.ControllerClient) error {
+		_, err := controller.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: testHost})
+		return err
+	})
+}
+
+// setAnyPath replaces the driver's attachment, since one cannot change. It also reads the volume.
+func setAnyPath(ctx context.Context, api client.Client, key client.ObjectKey, volume *v1alpha1.Volume, anyPath bool) error {
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		*volume = v1alpha1.Volume{}
+		err := api.Get(ctx, key, volume)
+		attachment := testAttachment(volume)
+		if err != nil || attachment == nil || attachment.AnyPath == anyPath {
+			return err
+		}
+		volume.Spec.AttachEpoch++
+		attachment.Epoch, attachment.AnyPath = volume.Spec.AttachEpoch, anyPath
+		attachment.NQN += fmt.Sprint(".", attachment.Epoch)
+		return api.Update(ctx, volume)
+	})
+}
+
+// follows reports whether an engine's exports are those of the volume's spec.
+func follows(status *enginepb.Status, volume *v1alpha1.Volume) bool {
+	return slices.ContainsFunc(status.GetVolumes(), func(v *enginepb.VolumeStatus) bool {
+		return v.GetId() == volume.Spec.ID.Uint64() && v.GetRevision() >= uint64(volume.Generation)
+	})
+}
+
+// attachedVolumes is empty when the API does not answer, since a node can start without it.
+func attachedVolumes(ctx context.Context) []v1alpha1.Volume {
+	config, err := restConfig()
+	if err != nil {
+		return nil
+	}
+	config.Timeout = 2 * time.Second
+	var volumes v1alpha1.VolumeList
+	if api, err := apiClientFor(config); err != nil || api.List(ctx, &volumes) != nil {
+		return nil
+	}
+	return slices.DeleteFunc(volumes.Items, func(v v1alpha1.Volume) bool { return testAttachment(&v) == nil })
+}
