@@ -14,7 +14,13 @@ import (
 type valve struct{ left atomic.Int64 }
 
 func (v *valve) pipe(t *testing.T, to, from net.Conn) {
-	defer func() { _ = to.Close() }()
+	defer func() {
+		// A closed valve holds the end of the stream back too.
+		for v.left.Load() <= 0 && t.Context().Err() == nil {
+			time.Sleep(time.Millisecond)
+		}
+		_ = to.Close()
+	}()
 	for t.Context().Err() == nil {
 		if v.left.Load() <= 0 {
 			time.Sleep(time.Millisecond)
@@ -32,7 +38,7 @@ func (v *valve) pipe(t *testing.T, to, from net.Conn) {
 const wideOpen = 1 << 40
 
 // connectThroughValves returns a host whose traffic in each direction the test can stop.
-func (e *engine) connectThroughValves(volume *enginepb.Volume) (host *nvmehost.Controller, in, out *valve) {
+func (e *engine) connectThroughValves(options nvmehost.Options) (host *nvmehost.Controller, in, out *valve) {
 	in, out = new(valve), new(valve)
 	in.left.Store(wideOpen)
 	out.left.Store(wideOpen)
@@ -53,7 +59,6 @@ func (e *engine) connectThroughValves(volume *enginepb.Volume) (host *nvmehost.C
 			go out.pipe(e.t, near, far)
 		}
 	}()
-	options := e.options(volume)
 	options.Address = listener.Addr().String()
 	host, err = nvmehost.Connect(options)
 	must(e.t, err)
@@ -62,17 +67,17 @@ func (e *engine) connectThroughValves(volume *enginepb.Volume) (host *nvmehost.C
 }
 
 func TestAFrozenHostIsDetachedAndHarmsNoOther(t *testing.T) {
-	engines, volumes := cluster(t, "127.0.0.1", 1024*mib, 1, 3)
+	engines, volumes := cluster(t, "127.0.0.1", 1024*mib, 1, 3, tokenHolder)
 	e := engines[0]
 	bystander := e.connect(volumes[2])
 
-	reader, _, out := e.connectThroughValves(volumes[0])
+	reader, _, out := e.connectThroughValves(e.options(volumes[0]))
 	out.left.Store(0)
 	for range 64 {
 		go func() { _ = reader.Read(0, make([]byte, 128<<10)) }()
 	}
 	// This one stops in the middle of a write's data, and sends the rest after its detach.
-	writer, in, _ := e.connectThroughValves(volumes[1])
+	writer, in, _ := e.connectThroughValves(e.options(volumes[1]))
 	in.left.Store(64 << 10)
 	written := make(chan error, 1)
 	go func() { written <- writer.Write(0, noise(128<<10)) }()
@@ -89,4 +94,28 @@ func TestAFrozenHostIsDetachedAndHarmsNoOther(t *testing.T) {
 	}
 	must(t, roundTrip(bystander, 0))
 	e.requireIdle()
+}
+
+func TestAHolderThatMissesItsKeepAliveLosesTheToken(t *testing.T) {
+	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 2, 1, tokenHolder)
+	options := engines[0].options(volumes[0])
+	options.KeepAlive = time.Second
+	holder, in, _ := engines[0].connectThroughValves(options)
+	other, err := nvmehost.ConnectMultipath(engines[1].options(volumes[0]))
+	must(t, err)
+	defer other.Close()
+	data, written := noise(4096), make(chan error, 1)
+	go func() { written <- other.Write(0, data) }()
+
+	time.Sleep(2 * options.KeepAlive)
+	must(t, roundTrip(holder, mib))
+	if len(written) > 0 {
+		t.Fatalf("a write on the other path ended with %v while keep-alives came", <-written)
+	}
+	began := time.Now()
+	in.left.Store(0)
+	must(t, <-written)
+	t.Logf("the other path served %.1f s after the holder fell silent", time.Since(began).Seconds())
+	other.Close()
+	must(t, expect(engines[1].connect(volumes[0]), 0, data))
 }

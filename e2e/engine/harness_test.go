@@ -180,27 +180,42 @@ func (e *engine) requireIdle() {
 	e.t.Logf("idle: %.2f%% of a core", 100*share)
 }
 
+// serving says which of an attachment's controllers serve.
+type serving bool
+
+const (
+	tokenHolder serving = false
+	anyPath     serving = true
+)
+
 // cluster serves volumes that have a copy on every node. The first node is every shard's primary.
-func cluster(t *testing.T, ip string, memory int64, nodes, volumes int) ([]*engine, []*enginepb.Volume) {
+// No one swaps the map, so no node is ever evicted.
+func cluster(t *testing.T, ip string, memory int64, nodes, volumes int, paths serving) ([]*engine, []*enginepb.Volume) {
 	var engines []*engine
 	var stores []uint64
 	var names []string
-	catalog := &enginepb.Catalog{Maps: []*enginepb.ShardMap{{Id: uint32(nodes), Version: 1}}}
+	shards := &enginepb.ShardMap{Id: uint32(nodes), Version: 1}
+	plan := &enginepb.Plan{Map: shards.Id, Version: 1, MinCopies: uint32(nodes+1) / 2, FailureTimeoutMs: 3000}
+	catalog := &enginepb.Catalog{Maps: []*enginepb.ShardMap{shards}, Plans: []*enginepb.Plan{plan}}
 	for n := range nodes {
 		e := newEngine(t, fmt.Sprint("node-", n+1), ip, memory)
 		e.serve()
 		engines, stores, names = append(engines, e), append(stores, e.store), append(names, e.open.Node)
 		catalog.Peers = append(catalog.Peers, &enginepb.Peer{Store: e.store, Node: e.open.Node, Address: e.open.PeerListen})
 	}
+	shards.Active = stores
 	for range 16 {
-		catalog.Maps[0].Shards = append(catalog.Maps[0].Shards, &enginepb.Shard{Epoch: 1, Primary: stores[0], InSync: stores})
+		shards.Shards = append(shards.Shards, &enginepb.Shard{Epoch: 1, Primary: stores[0], InSync: stores})
+		plan.Shards = append(plan.Shards, &enginepb.Homes{Stores: stores})
 	}
 	for n := range volumes {
 		name := fmt.Sprint("volume-", n)
 		catalog.Volumes = append(catalog.Volumes, &enginepb.Volume{
 			Id: uint64(256 + n), Revision: 1, Name: name, Uuid: uuid.NewString(), SizeBytes: 1024 * mib,
 			SectorSize: 512, Map: uint32(nodes), AttachEpoch: 1,
-			Attachments: []*enginepb.Attachment{{Epoch: 1, Nqn: "nqn.2026-12.io.orlop:" + name, HostNqn: hostNQN, Gateways: names}},
+			Attachments: []*enginepb.Attachment{{
+				Epoch: 1, Nqn: "nqn.2026-12.io.orlop:" + name, HostNqn: hostNQN, Gateways: names, AnyPath: bool(paths),
+			}},
 		})
 	}
 	for _, e := range engines {

@@ -18,7 +18,7 @@ import (
 )
 
 func TestGatewaysShowOneVolumeOverIPv6(t *testing.T) {
-	engines, volumes := cluster(t, "::1", 256*mib, 2, 1)
+	engines, volumes := cluster(t, "::1", 256*mib, 2, 1, tokenHolder)
 	first, second := engines[0].connect(volumes[0]), engines[1].connect(volumes[0])
 	must(t, roundTrip(first, 0))
 	if err := second.Read(0, make([]byte, 512)); !errors.Is(err, nvmehost.PathInaccessible) {
@@ -43,7 +43,7 @@ func pile(host *nvmehost.Controller, data []byte) <-chan error {
 }
 
 func TestWritesThatWaitForAPeerHoldNothingElseUp(t *testing.T) {
-	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 2, 6)
+	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 2, 6, anyPath)
 	gateway, peer := engines[0], engines[1]
 	kept, givenUp, last := noise(128<<10), noise(128<<10), noise(128<<10)
 	must(t, gateway.connect(volumes[0]).Write(0, kept))
@@ -57,7 +57,6 @@ func TestWritesThatWaitForAPeerHoldNothingElseUp(t *testing.T) {
 	}
 	host := gateway.connect(volumes[0])
 	waiting := pile(host, last)
-	must(t, expect(host, 0, kept))
 	gateway.requireIdle()
 	gateway.requireWithinMemory()
 
@@ -79,13 +78,14 @@ func TestWritesThatWaitForAPeerHoldNothingElseUp(t *testing.T) {
 	for range cap(waiting) {
 		must(t, <-waiting)
 	}
+	must(t, expect(host, 0, kept))
 	for n := range int64(cap(waiting) - 1) {
 		must(t, expect(host, (1+n)*mib, last))
 	}
 }
 
 func TestStrangersAreDroppedWhileIOGoesOn(t *testing.T) {
-	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 2, 1)
+	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 2, 1, anyPath)
 	e := engines[0]
 	host := e.connect(volumes[0])
 
@@ -120,7 +120,7 @@ func TestStrangersAreDroppedWhileIOGoesOn(t *testing.T) {
 func TestDigestsLeaveTheEngineIdle(t *testing.T) {
 	spdk, err := exec.Command("../../hack/setup/spdk.sh").Output()
 	must(t, err)
-	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 1, 1)
+	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 1, 1, anyPath)
 	options := engines[0].options(volumes[0])
 	ip, port, err := net.SplitHostPort(options.Address)
 	must(t, err)

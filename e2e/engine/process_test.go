@@ -40,7 +40,7 @@ func TestOpenCanBeTriedAgain(t *testing.T) {
 }
 
 func TestStopAndStartWithAHost(t *testing.T) {
-	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 1, 1)
+	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 1, 1, tokenHolder)
 	e, data := engines[0], noise(mib)
 	must(t, e.connect(volumes[0]).Write(0, data))
 
@@ -62,7 +62,7 @@ func TestStopAndStartWithAHost(t *testing.T) {
 }
 
 func TestTwoHundredVolumesFitTheDefaultMemory(t *testing.T) {
-	engines, volumes := cluster(t, "127.0.0.1", 1024*mib, 1, 200)
+	engines, volumes := cluster(t, "127.0.0.1", 1024*mib, 1, 200, tokenHolder)
 	results := make(chan error)
 	for _, volume := range volumes {
 		host := engines[0].connect(volume)
