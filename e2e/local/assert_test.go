@@ -15,8 +15,6 @@ import (
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-
-	"orlop.io/orlop/e2e/nvmehost"
 )
 
 const (
@@ -79,6 +77,20 @@ func eventually(t *testing.T, check func() error) {
 	}
 }
 
+type subtest struct {
+	name string
+	run  func(*testing.T)
+}
+
+// inTurn stops at the first failure, which may have left a shared cluster in any state.
+func inTurn(t *testing.T, tests []subtest) {
+	for _, test := range tests {
+		if !t.Run(test.name, test.run) {
+			return
+		}
+	}
+}
+
 // inParallel runs jobs 0 to count-1, and starts no more after one has failed.
 func inParallel(count, workers int, job func(int) error) error {
 	var group errgroup.Group
@@ -112,12 +124,12 @@ func inPieces(data []byte, job func(at int64, piece []byte) error) error {
 	})
 }
 
-func write(host *nvmehost.Controller, offset int64, data []byte) error {
+func write(host disk, offset int64, data []byte) error {
 	return inPieces(data, func(at int64, piece []byte) error { return host.Write(offset+at, piece) })
 }
 
 // expect reads through each of the hosts.
-func expect(offset int64, want []byte, hosts ...*nvmehost.Controller) error {
+func expect(offset int64, want []byte, hosts ...disk) error {
 	for i, host := range hosts {
 		if err := inPieces(want, func(at int64, piece []byte) error {
 			got := make([]byte, len(piece))
@@ -134,4 +146,29 @@ func expect(offset int64, want []byte, hosts ...*nvmehost.Controller) error {
 		}
 	}
 	return nil
+}
+
+// manyStripes are enough that each node leads some.
+const manyStripes = 24
+
+// writeStripes starts a write to each stripe at once.
+func writeStripes(host disk, data []byte) chan error {
+	done := make(chan error, manyStripes)
+	for i := range int64(manyStripes) {
+		go func() { done <- host.Write(i*mib, data) }()
+	}
+	return done
+}
+
+func expectStripes(host disk, data []byte) error {
+	return inParallel(manyStripes, manyStripes, func(i int) error { return expect(int64(i)*mib, data, host) })
+}
+
+func wantNone(t *testing.T, done chan error, period time.Duration) {
+	t.Helper()
+	select {
+	case err := <-done:
+		t.Fatalf("a write that had to wait ended with %v", err)
+	case <-time.After(period):
+	}
 }

@@ -7,10 +7,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -23,7 +24,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
-	"orlop.io/orlop/e2e/nvmehost"
 	"orlop.io/orlop/node-agent/engineclient"
 	"orlop.io/orlop/node-agent/enginepb"
 )
@@ -35,6 +35,8 @@ type cluster struct {
 	workDir string
 	// What commands get beside the test's own environment.
 	env []string
+	// Made on first use after each `up`.
+	client client.Client
 }
 
 // smallDrives are the least that a cluster can have. A node's capacity is smallCapacity.
@@ -60,6 +62,7 @@ func newCluster(t *testing.T, dir string, env ...string) *cluster {
 	t.Cleanup(func() {
 		if t.Failed() {
 			c.showLogs(t)
+			c.keepLogs(t)
 		}
 		must(t, errors.Join(pipe.Close(), sweeper.Wait()))
 	})
@@ -78,6 +81,7 @@ func memoryDir(t *testing.T) string {
 func (c *cluster) up(t *testing.T, flags ...string) *cluster {
 	t.Helper()
 	began := time.Now()
+	c.client = nil
 	c.do(t, append([]string{"up"}, flags...)...)
 	t.Logf("up %s took %.1f s", strings.Join(flags, " "), time.Since(began).Seconds())
 	return c
@@ -159,6 +163,18 @@ func (c *cluster) path(elements ...string) string {
 
 func nodeName(node int) string { return fmt.Sprintf("node-%d", node) }
 
+// nodes lists the numbers of all nodes but the given ones.
+func (c *cluster) nodes(except ...int) (nodes []int) {
+	for node := 1; ; node++ {
+		if _, err := os.Stat(c.path(nodeName(node))); err != nil {
+			return nodes
+		}
+		if !slices.Contains(except, node) {
+			nodes = append(nodes, node)
+		}
+	}
+}
+
 // pid reads the file of a process such as "node-1/engine".
 func (c *cluster) pid(t *testing.T, process string) int {
 	t.Helper()
@@ -182,14 +198,27 @@ func (c *cluster) status(node int) (*enginepb.Status, error) {
 
 func (c *cluster) api(t *testing.T) client.Client {
 	t.Helper()
+	if c.client != nil {
+		return c.client
+	}
 	config, err := clientcmd.BuildConfigFromFlags("", c.path("kubeconfig"))
 	must(t, err)
 	config.QPS = -1
 	scheme := runtime.NewScheme()
 	must(t, errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
-	api, err := client.New(config, client.Options{Scheme: scheme})
+	c.client, err = client.New(config, client.Options{Scheme: scheme})
 	must(t, err)
-	return api
+	return c.client
+}
+
+// keepLogs copies the whole logs to where `go test -artifacts` keeps them.
+func (c *cluster) keepLogs(t *testing.T) {
+	t.Helper()
+	logs, _ := fs.Glob(os.DirFS(c.dir), "*/*.log")
+	for _, log := range logs {
+		text, _ := os.ReadFile(c.path(log))
+		_ = os.WriteFile(filepath.Join(t.ArtifactDir(), strings.ReplaceAll(log, "/", "-")), text, 0o644)
+	}
 }
 
 func (c *cluster) showLogs(t *testing.T) {
@@ -200,51 +229,5 @@ func (c *cluster) showLogs(t *testing.T) {
 			text, _ := os.ReadFile(log)
 			t.Logf("%s ends with:\n%s", log, text[max(0, len(text)-1500):])
 		}
-	}
-}
-
-// target is what `volume` prints.
-type target struct {
-	NQN     string
-	HostNQN string
-	Paths   []struct {
-		Node, Address string
-		Port          int
-	}
-}
-
-func (c *cluster) volume(t *testing.T, name, size string, parameters ...string) (v target) {
-	t.Helper()
-	c.query(t, &v, append([]string{"volume", name, size}, parameters...)...)
-	return v
-}
-
-func (v target) options(node int) nvmehost.Options {
-	path := v.Paths[node-1]
-	return nvmehost.Options{
-		Address: net.JoinHostPort(path.Address, strconv.Itoa(path.Port)), NQN: v.NQN, HostNQN: v.HostNQN,
-	}
-}
-
-// connect does not retry: a path must serve as soon as `volume` or `start` has returned.
-func (v target) connect(t *testing.T, node int) *nvmehost.Controller {
-	t.Helper()
-	host, err := nvmehost.Connect(v.options(node))
-	must(t, err)
-	t.Cleanup(host.Close)
-	return host
-}
-
-func (v target) connectAll(t *testing.T) (hosts []*nvmehost.Controller) {
-	t.Helper()
-	for i := range v.Paths {
-		hosts = append(hosts, v.connect(t, i+1))
-	}
-	return hosts
-}
-
-func closeAll(hosts []*nvmehost.Controller) {
-	for _, host := range hosts {
-		host.Close()
 	}
 }

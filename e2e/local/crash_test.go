@@ -42,7 +42,7 @@ func TestCrashesWithoutAFlush(t *testing.T) {
 func crashRepeatedly(t *testing.T, drives string, count int) error {
 	const size = smallCapacity * 6 / 10 / mib * mib
 	c := newCluster(t, memoryDir(t), leastMemory, "ORLOP_TEST_DRIVES="+drives).up(t, smallDrives...)
-	v := c.volume(t, "crash", strconv.Itoa(size))
+	v := c.anyPathVolume(t, "crash", strconv.Itoa(size))
 	m := newModel(size)
 	hosts := v.connectAll(t)
 	if err := m.fill(hosts[0]); err != nil {
@@ -90,7 +90,7 @@ func crashRepeatedly(t *testing.T, drives string, count int) error {
 	return c.damage()
 }
 
-// crash kills engines at one moment, sometimes again while they recover, and waits until all serve.
+// crash kills engines at one moment, sometimes again while they recover, and waits until all are in sync.
 func (c *cluster) crash(t *testing.T, victims []int, random *rand.Rand) error {
 	t.Helper()
 	for _, node := range victims {
@@ -107,7 +107,7 @@ func (c *cluster) crash(t *testing.T, victims []int, random *rand.Rand) error {
 		if damage = c.damage(); damage != nil {
 			return nil
 		}
-		return c.writable()
+		return c.healthy(t)
 	})
 	return damage
 }
@@ -141,19 +141,6 @@ func (c *cluster) damage() error {
 			if shards.GetDiverged() > 0 {
 				return fmt.Errorf("%w: node %d leads %d diverged shards", errDamaged, node, shards.GetDiverged())
 			}
-		}
-	}
-	return nil
-}
-
-func (c *cluster) writable() error {
-	for node := 1; node <= 3; node++ {
-		status, err := c.status(node)
-		if err != nil {
-			return err
-		}
-		if maps := status.GetMaps(); len(maps) == 0 || maps[0].GetWritable() < maps[0].GetLed() {
-			return fmt.Errorf("node %d does not take writes: %v", node, status)
 		}
 	}
 	return nil

@@ -16,11 +16,10 @@ import (
 // TestDefaultCluster shares one cluster among the tests that leave it as they found it.
 func TestDefaultCluster(t *testing.T) {
 	c := newCluster(t, t.TempDir()).up(t)
-	for _, test := range []struct {
-		name string
-		run  func(*testing.T)
-	}{
+	inTurn(t, []subtest{
 		{"AnyPath", c.testAnyPath},
+		{"Token", c.testToken},
+		{"EachPathAlone", c.testEachPathAlone},
 		{"Sectors", c.testSectors},
 		{"Zeroing", c.testZeroing},
 		{"Compression", c.testCompression},
@@ -33,24 +32,23 @@ func TestDefaultCluster(t *testing.T) {
 		{"WrongKey", c.testWrongKey},
 		{"AgentRestart", c.testAgentRestart},
 		{"ControlPlaneStopped", c.testControlPlaneStopped},
-		{"WritesWaitForANode", c.testWritesWaitForANode},
+		{"WithoutANode", c.testWithoutANode},
+		{"EvictionNeedsTheAPI", c.testEvictionNeedsTheAPI},
 		{"EachNodeAlone", c.testEachNodeAlone},
-	} {
-		if !t.Run(test.name, test.run) {
-			return
-		}
-	}
+	})
 }
 
 func (c *cluster) testAnyPath(t *testing.T) {
-	hosts := c.volume(t, "paths", "1Gi").connectAll(t)
+	hosts := c.anyPathVolume(t, "paths", "1Gi").connectAll(t)
 	wantEqual(t, "paths", len(hosts), 3)
 	controllers := map[uint16]bool{}
-	for i, host := range hosts {
+	first := hosts[0].(*nvmehost.Controller)
+	for i := range hosts {
+		host := hosts[i].(*nvmehost.Controller)
 		// Linux drops a path that differs in these, or that shares a controller id.
-		wantEqual(t, "UUID", host.UUID, hosts[0].UUID)
-		wantEqual(t, "NGUID", host.NGUID, hosts[0].NGUID)
-		wantEqual(t, "serial", host.Serial, hosts[0].Serial)
+		wantEqual(t, "UUID", host.UUID, first.UUID)
+		wantEqual(t, "NGUID", host.NGUID, first.NGUID)
+		wantEqual(t, "serial", host.Serial, first.Serial)
 		wantEqual(t, "a controller id used twice", controllers[host.ControllerID], false)
 		controllers[host.ControllerID] = true
 		wantEqual(t, "sizes", [3]int64{host.Size, host.SectorSize, host.PhysicalBlockSize}, [3]int64{gib, sectorSize, blockSize})
@@ -75,7 +73,7 @@ func (c *cluster) testAnyPath(t *testing.T) {
 }
 
 func (c *cluster) testSectors(t *testing.T) {
-	hosts := c.volume(t, "sectors", "4Mi").connectAll(t)
+	hosts := c.anyPathVolume(t, "sectors", "4Mi").connectAll(t)
 	want := make([]byte, 4*mib)
 
 	// A block's sectors arrive at once through different gateways: first on zeros, then on destaged data.
@@ -103,7 +101,7 @@ func (c *cluster) testSectors(t *testing.T) {
 }
 
 func (c *cluster) testZeroing(t *testing.T) {
-	hosts := c.volume(t, "zeroing", "16Mi").connectAll(t)
+	hosts := c.anyPathVolume(t, "zeroing", "16Mi").connectAll(t)
 	for name, zero := range map[string]func(offset, length int64) error{
 		"trim": hosts[0].Deallocate, "write-zeroes": hosts[1].WriteZeroes,
 	} {
@@ -147,7 +145,7 @@ func (c *cluster) testCompression(t *testing.T) {
 	data := logLines(8 * mib)
 	stored := map[string]int64{}
 	for _, setting := range []string{"", "compression=none", "compression=fast", "compression=dense"} {
-		hosts := c.volume(t, "text", "8Mi", strings.Fields(setting)...).connectAll(t)
+		hosts := c.anyPathVolume(t, "text", "8Mi", strings.Fields(setting)...).connectAll(t)
 		must(t, write(hosts[0], 0, data))
 		must(t, expect(0, data, hosts...))
 		stored[setting] = c.usage(t).StoredBytes / 3
@@ -163,8 +161,8 @@ func (c *cluster) testCompression(t *testing.T) {
 }
 
 func (c *cluster) testHugeVolume(t *testing.T) {
-	hosts := c.volume(t, "huge", "64Ti").connectAll(t)
-	wantEqual(t, "size", hosts[0].Size, 64*tib)
+	hosts := c.anyPathVolume(t, "huge", "64Ti").connectAll(t)
+	wantEqual(t, "size", hosts[0].(*nvmehost.Controller).Size, 64*tib)
 	// These meet if a sector or block number is cut to 32 bits.
 	offsets := []int64{0, 2 * tib, 16 * tib, 32 * tib, 48*tib - pieceSize/2, 64*tib - pieceSize}
 	for i, offset := range offsets {

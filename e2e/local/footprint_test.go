@@ -29,7 +29,7 @@ func (c *cluster) checkPeakMemory(t *testing.T, limit uint64, nodes ...int) {
 
 // testIdle follows real work, since what polls for ever often starts at its first use.
 func (c *cluster) testIdle(t *testing.T) {
-	hosts := c.volume(t, "idle", "16Mi").connectAll(t)
+	hosts := c.anyPathVolume(t, "idle", "16Mi").connectAll(t)
 	m := newModel(16 * mib)
 	must(t, m.fill(hosts[0]))
 	must(t, m.verify(hosts...))

@@ -43,6 +43,8 @@ func TestBadCommandLines(t *testing.T) {
 		"up --capacity 17Ti":    "from 256Mi to 16Ti",
 		"up --capacity 2GB":     "written like",
 		"down --nodes 3":        "only for up",
+		"usage --any-path":      "only for volume",
+		"add":                   "holds no cluster",
 		"volume v 0":            "SIZE must be",
 		"volume v 1e30":         "SIZE must be",
 		"volume v 1Gi compress": "key=value",
@@ -120,7 +122,7 @@ func TestInterface(t *testing.T) {
 	// A script's own kill returns before the engine is gone.
 	c.signal(t, "node-1/engine", syscall.SIGKILL)
 	c.each(t, "start", 1)
-	must(t, expect(0, data, v.connectAll(t)...))
+	v.onEachPath(t, func(host disk) error { return expect(0, data, host) })
 
 	c.signal(t, "node-2/engine", syscall.SIGSTOP)
 	c.do(t, "down")
@@ -129,7 +131,7 @@ func TestInterface(t *testing.T) {
 	c.refuses(t, []string{"start", "1"}, "is down")
 	c.refuses(t, []string{"up", "--nodes", "3"}, "--nodes 2 --cache 256Mi --capacity 300Mi")
 
-	hosts := c.up(t).volume(t, "My_Volume", "10M").connectAll(t)
+	hosts := c.up(t).anyPathVolume(t, "My_Volume", "10M").connectAll(t)
 	must(t, write(hosts[0], mib, data))
 	must(t, expect(0, slices.Concat(data, data), hosts...))
 	c.do(t, "delete", "My_Volume")

@@ -28,6 +28,8 @@ type mix struct {
 	duplicates, compressible int
 	// A command covers from one to this many blocks.
 	maxBlocks int
+	// Whether each partial write is one sector.
+	singleSectors bool
 	// Whether a path may go away.
 	crashes bool
 }
@@ -42,9 +44,11 @@ type load struct {
 	commands, written, unanswered atomic.Int64
 	stopping, failed              atomic.Bool
 	workers                       errgroup.Group
+	// In nanoseconds.
+	slowest atomic.Int64
 }
 
-func (m *model) startLoad(t *testing.T, mix mix, hosts ...*nvmehost.Controller) *load {
+func (m *model) startLoad(t *testing.T, mix mix, hosts ...disk) *load {
 	const depth = 48
 	l := &load{mix: mix, model: m}
 	t.Cleanup(func() { l.stopping.Store(true) })
@@ -53,7 +57,10 @@ func (m *model) startLoad(t *testing.T, mix mix, hosts ...*nvmehost.Controller) 
 		l.workers.Go(func() error {
 			buffer := make([]byte, mix.maxBlocks*blockSize)
 			for !l.stopping.Load() {
-				if err := l.step(hosts[i%len(hosts)], random, buffer); mix.crashes && nvmehost.Retryable(err) {
+				began := time.Now()
+				err := l.step(hosts[i%len(hosts)], random, buffer)
+				l.note(time.Since(began))
+				if mix.crashes && nvmehost.Retryable(err) {
 					l.unanswered.Add(1)
 					return nil
 				} else if err != nil {
@@ -66,6 +73,15 @@ func (m *model) startLoad(t *testing.T, mix mix, hosts ...*nvmehost.Controller) 
 	}
 	return l
 }
+
+func (l *load) note(took time.Duration) {
+	for slowest := l.slowest.Load(); int64(took) > slowest && !l.slowest.CompareAndSwap(slowest, int64(took)); {
+		slowest = l.slowest.Load()
+	}
+}
+
+// longestPause is the slowest command's time, with its retries.
+func (l *load) longestPause() time.Duration { return time.Duration(l.slowest.Load()) }
 
 // stop waits for the commands in flight.
 func (l *load) stop() error {
@@ -89,7 +105,7 @@ func (l *load) await(bytes int64) error {
 	return nil
 }
 
-func (l *load) step(host *nvmehost.Controller, random *rand.Rand, buffer []byte) error {
+func (l *load) step(host disk, random *rand.Rand, buffer []byte) error {
 	m := l.model
 	first := random.IntN(len(m.blocks))
 	count := min(1+random.IntN(l.maxBlocks), len(m.blocks)-first)
@@ -119,6 +135,9 @@ func (l *load) step(host *nvmehost.Controller, random *rand.Rand, buffer []byte)
 	case roll < l.reads+l.trims+l.partialWrites && len(m.blocks[first]) == 1:
 		from := random.IntN(sectorsPerBlock)
 		to := from + 1 + random.IntN(sectorsPerBlock-from)
+		if l.singleSectors {
+			to = from + 1
+		}
 		v, s := m.blocks[first][0], l.stamp(random)
 		for i := from; i < to; i++ {
 			v[i] = s
@@ -149,7 +168,7 @@ func (l *load) stamp(random *rand.Rand) stamp {
 // underLoad does something while I/O goes on through every path of a new volume. No command may fail.
 func (c *cluster) underLoad(t *testing.T, disturb func(v target, l *load)) {
 	t.Helper()
-	v := c.volume(t, "load", "32Mi")
+	v := c.anyPathVolume(t, "load", "32Mi")
 	hosts := v.connectAll(t)
 	m := newModel(32 * mib)
 	l := m.startLoad(t, everyday, hosts...)

@@ -136,7 +136,7 @@ func (m *model) eachPiece(job func(first int, buffer []byte) error) error {
 }
 
 // store writes whole blocks.
-func (m *model) store(host *nvmehost.Controller, first int, buffer []byte, next func() stamp) error {
+func (m *model) store(host disk, first int, buffer []byte, next func() stamp) error {
 	versions := make([]version, len(buffer)/blockSize)
 	for i := range versions {
 		versions[i] = wholeBlock(next())
@@ -150,7 +150,7 @@ func (m *model) store(host *nvmehost.Controller, first int, buffer []byte, next 
 }
 
 // fill writes unique data that does not compress to every block. No load may run.
-func (m *model) fill(host *nvmehost.Controller) error {
+func (m *model) fill(host disk) error {
 	return m.eachPiece(func(first int, buffer []byte) error {
 		random := newRandom()
 		return m.store(host, first, buffer, func() stamp { return stamp(random.Uint64() &^ 1) })
@@ -158,7 +158,7 @@ func (m *model) fill(host *nvmehost.Controller) error {
 }
 
 // verify reads every block through each of the hosts. No load may run.
-func (m *model) verify(hosts ...*nvmehost.Controller) error {
+func (m *model) verify(hosts ...disk) error {
 	for i, host := range hosts {
 		if err := m.eachPiece(func(first int, buffer []byte) error {
 			if err := host.Read(int64(first)*blockSize, buffer); err != nil {

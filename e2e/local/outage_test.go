@@ -1,10 +1,13 @@
 package local_test
 
 import (
-	"slices"
 	"syscall"
 	"testing"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"orlop.io/orlop/api/v1alpha1"
 )
 
 func (c *cluster) testAgentRestart(t *testing.T) {
@@ -17,63 +20,78 @@ func (c *cluster) testAgentRestart(t *testing.T) {
 			wantEqual(t, "the engine's pid", c.pid(t, nodeName(node)+"/engine"), engine)
 		}
 		// The new agents work: each must act before a volume can be served and deleted.
-		closeAll(c.volume(t, "after", "1Mi").connectAll(t))
+		closeAll(c.anyPathVolume(t, "after", "1Mi").connectAll(t))
 		c.do(t, "delete", "after")
 	})
 }
 
 func (c *cluster) testControlPlaneStopped(t *testing.T) {
+	token := c.volume(t, "token", "1Mi")
 	c.underLoad(t, func(v target, l *load) {
 		for _, process := range []string{"control/kube-apiserver", "control/operator", "control/csi"} {
-			c.signal(t, process, syscall.SIGSTOP)
-			defer c.signal(t, process, syscall.SIGCONT)
+			defer c.freeze(t, process)()
 		}
+		token.onEachPath(t, func(host disk) error { return host.Write(0, randomBytes(1, blockSize)) })
 		for began := time.Now(); time.Since(began) < 5*time.Second; {
 			must(t, l.await(mib))
 		}
 		closeAll(v.connectAll(t))
 	})
+	c.do(t, "delete", "token")
 }
 
-func (c *cluster) testWritesWaitForANode(t *testing.T) {
-	v := c.volume(t, "wait", "64Mi")
-	host := v.connect(t, 1)
-	old, fresh := randomBytes(1, 32*mib), randomBytes(2, pieceSize)
-	must(t, write(host, 0, old))
+func (c *cluster) testWithoutANode(t *testing.T) {
+	v := c.anyPathVolume(t, "kept", "32Mi")
+	host, m := v.connect(t, 1), newModel(32*mib)
+	must(t, m.fill(host))
+	must(t, write(c.volume(t, "doomed", "8Mi").connect(t, 3), 0, randomBytes(1, 8*mib)))
 	c.each(t, "kill", 3)
+
+	must(t, m.verify(host))
+	must(t, m.fill(host))
 	missed := c.volume(t, "missed", "1Mi")
+	c.do(t, "delete", "doomed")
+	without := c.usage(t)
+	wantEqual(t, "mapped without a node", without.LogicalBytes, 32*mib)
+	wantEqual(t, "copies without a node", without.StoredBytes/(32*mib), 2)
+	t.Log(awaitCondition(t, c.api(t), v1alpha1.ConditionHealthy, metav1.ConditionFalse, "node-3"))
+	awaitCondition(t, c.api(t), v1alpha1.ConditionReady, metav1.ConditionTrue)
 
-	// Enough stripes that each node leads some.
-	const writes = 24
-	done := make(chan error, writes)
-	for i := range int64(writes) {
-		go func() { done <- host.Write((32+i)*mib, fresh) }()
-	}
-	must(t, expect(0, old, host))
-	select {
-	case err := <-done:
-		t.Fatalf("a write ended with %v while a copy's node was down", err)
-	case <-time.After(2 * time.Second):
-	}
-
-	began := time.Now()
 	c.each(t, "start", 3)
-	missed.connect(t, 3).Close()
-	for range writes {
-		must(t, <-done)
-	}
-	t.Logf("the writes finished %.1f s after start", time.Since(began).Seconds())
-	hosts := v.connectAll(t)
-	for i := range int64(writes) {
-		must(t, expect((32+i)*mib, fresh, hosts...))
-	}
-	c.do(t, "delete", "wait")
+	must(t, expect(0, make([]byte, mib), missed.connect(t, 3)))
+	must(t, m.verify(v.connect(t, 3)))
+	wantEqual(t, "usage once it is back", c.usage(t), usage{32 * mib, without.StoredBytes / 2 * 3})
+	c.awaitHealthy(t)
+	must(t, m.verify(v.connectAll(t)...))
+	c.do(t, "delete", "kept")
 	c.do(t, "delete", "missed")
 }
 
-// testEachNodeAlone shows that every node holds a whole copy, in its store and in its write log.
+// testEvictionNeedsTheAPI shows that nothing is acknowledged without a copy that the map still names.
+func (c *cluster) testEvictionNeedsTheAPI(t *testing.T) {
+	v := c.volume(t, "wait", "32Mi")
+	host, data := v.connect(t, 1), randomBytes(1, blockSize)
+	must(t, host.Write(0, data))
+	thaw := c.freeze(t, "control/kube-apiserver")
+	c.each(t, "kill", 3)
+	done := writeStripes(host, data)
+	wantNone(t, done, 3*time.Second)
+
+	thaw()
+	for range cap(done) {
+		must(t, <-done)
+	}
+	host.Close()
+	c.each(t, "start", 3)
+	c.awaitHealthy(t)
+	v.onEachPath(t, func(host disk) error { return expectStripes(host, data) })
+	c.do(t, "delete", "wait")
+}
+
+// testEachNodeAlone shows that every node holds a whole copy, in its store and in its write log, and
+// that one copy takes no writes.
 func (c *cluster) testEachNodeAlone(t *testing.T) {
-	v := c.volume(t, "alone", "32Mi")
+	v, other := c.anyPathVolume(t, "alone", "32Mi"), c.anyPathVolume(t, "waiting", "32Mi")
 	m := newModel(32 * mib)
 	for node := 1; node <= 3; node++ {
 		hosts := v.connectAll(t)
@@ -82,14 +100,19 @@ func (c *cluster) testEachNodeAlone(t *testing.T) {
 		l := m.startLoad(t, everyday, hosts...)
 		must(t, l.await(8*mib))
 		must(t, l.stop())
-		// A copy answers for a block by itself only once it knows that the last write was committed.
-		must(t, m.verify(hosts[node-1]))
-		time.Sleep(500 * time.Millisecond)
 
-		others := slices.Delete([]int{1, 2, 3}, node-1, node)
-		c.each(t, "kill", others...)
-		must(t, m.verify(v.connect(t, node)))
-		c.each(t, "start", others...)
+		var done chan error
+		data := randomBytes(byte(node), blockSize)
+		c.alone(t, node, func() {
+			done = writeStripes(other.connect(t, node), data)
+			must(t, m.verify(hosts[node-1]))
+			wantNone(t, done, 200*time.Millisecond)
+		})
+		for range cap(done) {
+			must(t, <-done)
+		}
+		must(t, expectStripes(other.connect(t, node%3+1), data))
 	}
 	c.do(t, "delete", "alone")
+	c.do(t, "delete", "waiting")
 }

@@ -32,11 +32,11 @@ func (c *cluster) testMisspeltParameter(t *testing.T) {
 
 func (c *cluster) testUnattachedHost(t *testing.T) {
 	c.underLoad(t, func(v target, _ *load) {
-		gone := c.volume(t, "gone", "1Mi")
+		gone := c.anyPathVolume(t, "gone", "1Mi")
 		detached := gone.connectAll(t)
 		c.do(t, "delete", "gone")
 		// A new volume of the same name must not admit the old one's host.
-		c.volume(t, "gone", "1Mi")
+		c.anyPathVolume(t, "gone", "1Mi")
 
 		for node := 1; node <= 3; node++ {
 			stranger := v.options(node)
@@ -52,7 +52,7 @@ func (c *cluster) testUnattachedHost(t *testing.T) {
 				t.Fatalf("a detached host's write through node %d returned %v", node, err)
 			}
 		}
-		must(t, expect(0, make([]byte, mib), c.volume(t, "gone", "1Mi").connectAll(t)...))
+		must(t, expect(0, make([]byte, mib), c.anyPathVolume(t, "gone", "1Mi").connectAll(t)...))
 		c.do(t, "delete", "gone")
 	})
 }
@@ -97,7 +97,7 @@ func (c *cluster) testGarbage(t *testing.T) {
 			return sendGarbage(socket[0], socket[1], garbage[i/len(sockets)])
 		}))
 		closeAll(v.connectAll(t))
-		must(t, c.writable())
+		must(t, c.healthy(t))
 	})
 }
 
@@ -143,6 +143,7 @@ func (c *cluster) testWrongKey(t *testing.T) {
 		open.Drives = append(open.Drives, &enginepb.DriveSpec{Path: filepath.Join(dir, name)})
 	}
 	c.each(t, "start", node)
+	c.awaitHealthy(t)
 
 	c.underLoad(t, func(_ target, l *load) {
 		socket := filepath.Join(dir, "engine.sock")
@@ -173,7 +174,7 @@ func (c *cluster) testWrongKey(t *testing.T) {
 			return refused
 		})
 		must(t, l.await(4*mib))
-		must(t, c.writable())
+		must(t, c.healthy(t))
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 func (c *cluster) exercise(t *testing.T, copies int64, nodes ...int) {
 	t.Helper()
 	const size = 128 * mib
-	v := c.volume(t, "data", "128Mi")
+	v := c.anyPathVolume(t, "data", "128Mi")
 	wantEqual(t, "paths", len(v.Paths), len(nodes))
 	hosts := v.connectAll(t)
 	m := newModel(size)
@@ -24,6 +24,7 @@ func (c *cluster) exercise(t *testing.T, copies int64, nodes ...int) {
 	must(t, l.stop())
 	c.each(t, "kill", nodes...)
 	c.each(t, "start", nodes...)
+	c.awaitHealthy(t)
 	must(t, m.verify(v.connectAll(t)...))
 }
 

@@ -31,7 +31,7 @@ func (c *cluster) testDedupe(t *testing.T) {
 
 	// The shift moves blocks to other stripes and shards, and another gateway takes them.
 	const shift = 37*mib + 3*blockSize
-	second := c.volume(t, "second", "1Gi").connectAll(t)
+	second := c.anyPathVolume(t, "second", "1Gi").connectAll(t)
 	must(t, write(second[1], shift, data))
 	two := c.usage(t)
 	wantEqual(t, "mapped", two.LogicalBytes, 128*mib)
@@ -43,7 +43,7 @@ func (c *cluster) testDedupe(t *testing.T) {
 
 	const tenfold = 10 * smallCapacity
 	began := time.Now()
-	third := c.volume(t, "third", strconv.Itoa(tenfold)).connectAll(t)
+	third := c.anyPathVolume(t, "third", strconv.Itoa(tenfold)).connectAll(t)
 	for i := range tenfold / len(data) {
 		must(t, write(third[i%3], int64(i*len(data)), data))
 	}
@@ -66,7 +66,7 @@ func (c *cluster) testDedupe(t *testing.T) {
 
 func (c *cluster) testOverwrites(t *testing.T) {
 	const size = (smallCapacity*8/10/blockSize + 1) * blockSize
-	hosts := c.volume(t, "churn", strconv.Itoa(size)).connectAll(t)
+	hosts := c.anyPathVolume(t, "churn", strconv.Itoa(size)).connectAll(t)
 	m := newModel(size)
 	must(t, m.fill(hosts[0]))
 	filled := c.usage(t)
@@ -88,7 +88,7 @@ func (c *cluster) testOverwrites(t *testing.T) {
 func (c *cluster) testFullPool(t *testing.T) {
 	api := c.api(t)
 	must(t, newModel(64*mib).fill(c.volume(t, "spare", "64Mi").connect(t, 1)))
-	hosts := c.volume(t, "filler", "1Gi").connectAll(t)
+	hosts := c.anyPathVolume(t, "filler", "1Gi").connectAll(t)
 	m := newModel(gib)
 
 	// fillUp goes on from where it last stopped, until the pool is full with nothing left to reclaim.
@@ -144,7 +144,8 @@ func (c *cluster) testFullPool(t *testing.T) {
 	// A full node must come back, too.
 	c.each(t, "kill", 2)
 	c.each(t, "start", 2)
-	must(t, m.verify(c.volume(t, "filler", "1Gi").connect(t, 2)))
+	c.awaitHealthy(t)
+	must(t, m.verify(c.anyPathVolume(t, "filler", "1Gi").connect(t, 2)))
 	c.do(t, "delete", "filler")
 	wantEqual(t, "usage with no volumes", c.usage(t), usage{})
 	awaitCondition(t, api, v1alpha1.ConditionPoolFull, metav1.ConditionFalse)

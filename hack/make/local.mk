@@ -1,5 +1,5 @@
 # The local cluster and its suite.
-.PHONY: build-local crash
+.PHONY: build-local crash thrash
 
 build: build-local
 build-local: kube-tools
@@ -14,3 +14,7 @@ test-local: build ## Run the local cluster's suite
 
 crash: build ## Crash the real engines 100 times under load, and again with each flush taken out
 	$(call local-suite,./e2e/local -run Crash -crashes 100)
+
+DURATION ?= 30m
+thrash: build ## Give the real engines a random fault every 5 s, for 30 minutes or DURATION
+	$(call local-suite,./e2e/local -timeout 0 -run Thrash -thrash $(DURATION))
