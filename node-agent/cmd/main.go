@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -38,6 +39,11 @@ func run() error {
 	nvmePort := flag.Uint("nvme-port", v1alpha1.DefaultNVMePort, "the engine's port for hosts")
 	peerPort := flag.Uint("peer-port", v1alpha1.DefaultPeerPort, "the engine's port for its peers")
 	scanDevices := flag.Bool("scan-devices", true, "look for drives among the machine's devices; when false, only files are drives")
+	flag.Func("api-server", "another API server, as host:port, in place of those that the API lists; may be repeated", func(address string) error {
+		o.APIServers = append(o.APIServers, address)
+		_, _, err := net.SplitHostPort(address)
+		return err
+	})
 	flag.Parse()
 
 	switch address, err := netip.ParseAddr(o.Endpoint.Address); {

@@ -64,6 +64,21 @@ func (c *Client) Destage(ctx context.Context) (*enginepb.Status, error) {
 	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Destage{Destage: &enginepb.Destage{}}})
 }
 
+// Proposals are the next versions of its maps that the engine wants.
+func (c *Client) Proposals(ctx context.Context) ([]*enginepb.Proposal, error) {
+	response, err := c.call(ctx, &enginepb.Request{Call: &enginepb.Request_Proposals{Proposals: &enginepb.GetProposals{}}})
+	return response.GetProposals().GetProposals(), err
+}
+
+// Catalog is the one on the engine's drives.
+func (c *Client) Catalog(ctx context.Context) (*enginepb.Catalog, error) {
+	response, err := c.call(ctx, &enginepb.Request{Call: &enginepb.Request_Catalog{Catalog: &enginepb.GetCatalog{}}})
+	if err == nil && response.GetCatalog() == nil {
+		return nil, errors.New("the engine did not answer with its catalog")
+	}
+	return response.GetCatalog(), err
+}
+
 func (c *Client) status(ctx context.Context, request *enginepb.Request) (*enginepb.Status, error) {
 	response, err := c.call(ctx, request)
 	if err != nil {

@@ -5,6 +5,14 @@ metadata:
   name: orlop-agent
 rules:
 - apiGroups:
+  - discovery.k8s.io
+  resourceNames:
+  - kubernetes
+  resources:
+  - endpointslices
+  verbs:
+  - get
+- apiGroups:
   - events.k8s.io
   resources:
   - events
@@ -30,6 +38,14 @@ rules:
   - orlop.io
   resources:
   - shardmaps
+  verbs:
+  - get
+  - list
+  - update
+  - watch
+- apiGroups:
+  - orlop.io
+  resources:
   - storageclusters
   - volumes
   verbs:

@@ -1,8 +1,9 @@
 // Package agent connects one node's engine to the Kubernetes API.
 //
-// Two loops run apart, so that neither a hung drive nor a dead API server stops the other's work.
+// Its loops run apart, so that neither a hung drive nor a dead API server stops the others' work.
 // The keeper examines drives and has the engine open its store. The reporter passes shard maps and
-// volumes to the engine, and writes the node's StorageNode and Drives.
+// volumes to the engine, and writes the node's StorageNode and Drives. The swapper stores the
+// maps that the engine proposes, and the restorer those that etcd has lost.
 package agent
 
 import (
@@ -14,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/fields"
@@ -47,25 +49,30 @@ type Options struct {
 	DeviceRoot string
 	// HostRoot is put before the path of each file drive.
 	HostRoot string
+	// APIServers, each as host:port, stand in for those that the API lists.
+	APIServers []string
 }
 
 type agent struct {
 	Options
 	engine *engineclient.Client
 	// api is uncached.
-	api    client.Client
-	cache  cache.Cache
-	synced atomic.Bool
+	api     client.Client
+	servers *servers
+	events  chan *eventsv1.Event
+	cache   cache.Cache
+	synced  atomic.Bool
 	// The keeper's latest decision, for the reporter.
-	plan                     atomic.Pointer[claim.Plan]
-	wakeKeeper, wakeReporter waker
+	plan                                   atomic.Pointer[claim.Plan]
+	wakeKeeper, wakeReporter, wakeRestorer waker
 }
 
 // Run works until the context ends. It starts whether or not the API server or the engine runs.
 func Run(ctx context.Context, config *rest.Config, options Options) error {
 	a := &agent{
 		Options: options, engine: engineclient.New(options.EngineSocket),
-		wakeKeeper: make(waker, 1), wakeReporter: make(waker, 1),
+		wakeKeeper: make(waker, 1), wakeReporter: make(waker, 1), wakeRestorer: make(waker, 1),
+		events: make(chan *eventsv1.Event, maxQueuedEvents),
 	}
 	if err := a.connect(ctx, config); err != nil {
 		return err
@@ -73,6 +80,12 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.cache.Start(ctx) })
 	group.Go(func() error { return newKeeper(ctx, a).run(ctx) })
+	group.Go(func() error { return waker(nil).loop(ctx, "swapper", (&swapper{agent: a}).step) })
+	group.Go(func() error { return a.wakeRestorer.loop(ctx, "restorer", a.restore) })
+	group.Go(func() error { return waker(nil).loop(ctx, "events", a.sendEvent) })
+	if len(a.APIServers) == 0 {
+		group.Go(func() error { return waker(nil).loop(ctx, "discovery", a.servers.discover) })
+	}
 	group.Go(func() error {
 		if !a.cache.WaitForCacheSync(ctx) {
 			return nil
@@ -87,18 +100,25 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 // connect makes the clients without a call to the server.
 func (a *agent) connect(ctx context.Context, config *rest.Config) error {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), eventsv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), discoveryv1.AddToScheme(scheme), eventsv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return err
 	}
 	mapper := meta.NewDefaultRESTMapper(nil)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Secret"), meta.RESTScopeNamespace)
 	mapper.Add(eventsv1.SchemeGroupVersion.WithKind("Event"), meta.RESTScopeNamespace)
+	mapper.Add(discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), meta.RESTScopeNamespace)
 	for _, kind := range []string{"StorageCluster", "StorageNode", "Drive", "Volume", "ShardMap"} {
 		mapper.Add(v1alpha1.GroupVersion.WithKind(kind), meta.RESTScopeRoot)
 	}
 
 	var err error
 	if a.api, err = client.New(config, client.Options{Scheme: scheme, Mapper: mapper}); err != nil {
+		return err
+	}
+	if a.servers, err = newServers(config, client.Options{Scheme: scheme, Mapper: mapper}); err != nil {
+		return err
+	}
+	if err = a.servers.use(a.APIServers); err != nil {
 		return err
 	}
 	a.cache, err = cache.New(config, cache.Options{

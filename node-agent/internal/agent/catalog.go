@@ -26,7 +26,7 @@ const (
 // feeder sends the engine what its catalog lacks.
 type feeder struct {
 	engine *engineclient.Client
-	// The peers and maps that were last sent, when, and the engine's refusal of them.
+	// The peers, maps and plans that were last sent, when, and the engine's refusal of them.
 	layout      *enginepb.Catalog
 	layoutSent  time.Time
 	layoutError error
@@ -125,9 +125,9 @@ func volumeStatuses(status *enginepb.Status) map[v1alpha1.ID]*enginepb.VolumeSta
 
 // adopted is false while a link is down, since the engine may then hold an old address.
 func adopted(status *enginepb.Status, layout *enginepb.Catalog) bool {
-	for _, sent := range layout.GetMaps() {
+	for i, sent := range layout.GetMaps() {
 		if !slices.ContainsFunc(status.GetMaps(), func(m *enginepb.MapStatus) bool {
-			return m.GetId() == sent.GetId() && m.GetVersion() >= sent.GetVersion()
+			return m.GetId() == sent.GetId() && m.GetVersion() >= sent.GetVersion() && m.GetPlan() >= layout.GetPlans()[i].GetVersion()
 		}) {
 			return false
 		}
@@ -141,49 +141,16 @@ func unlinked(status *enginepb.Status) []*enginepb.PeerStatus {
 	})
 }
 
-// layoutOf holds the maps whose members all have an address, and those members.
+// layoutOf holds the maps, their plans, and the members that have an address.
 func layoutOf(shardMaps []v1alpha1.ShardMap) *enginepb.Catalog {
 	layout := &enginepb.Catalog{}
 	for _, m := range shardMaps {
-		if len(m.Status.Endpoints) < len(m.Spec.Members) {
-			continue
-		}
 		for _, e := range m.Status.Endpoints {
 			layout.Peers = append(layout.Peers, &enginepb.Peer{
 				Store: e.Store.Uint64(), Node: e.Node, Address: net.JoinHostPort(e.Address, strconv.Itoa(int(e.PeerPort))),
 			})
 		}
-		converted := &enginepb.ShardMap{Id: uint32(m.Spec.ReplicationFactor), Version: uint64(m.Spec.Version)}
-		for _, shard := range m.Spec.Shards {
-			s := &enginepb.Shard{Epoch: uint32(shard.Epoch), Primary: shard.Primary.Uint64()}
-			for _, store := range shard.InSync {
-				s.InSync = append(s.InSync, store.Uint64())
-			}
-			converted.Shards = append(converted.Shards, s)
-		}
-		layout.Maps = append(layout.Maps, converted)
+		addMap(layout, &m.Spec)
 	}
 	return layout
-}
-
-var engineCompressions = map[v1alpha1.Compression]enginepb.Compression{
-	v1alpha1.CompressionNone:  enginepb.Compression_COMPRESSION_NONE,
-	v1alpha1.CompressionFast:  enginepb.Compression_COMPRESSION_FAST,
-	v1alpha1.CompressionDense: enginepb.Compression_COMPRESSION_DENSE,
-}
-
-func engineVolume(volume *v1alpha1.Volume) *enginepb.Volume {
-	spec := &volume.Spec
-	converted := &enginepb.Volume{
-		Id: spec.ID.Uint64(), Revision: uint64(volume.Generation), Name: volume.Name, Uuid: spec.UUID,
-		SizeBytes: uint64(spec.SizeBytes), SectorSize: uint32(spec.SectorSize), Map: uint32(spec.ReplicationFactor),
-		Compression: engineCompressions[spec.Compression], ClaimNamespace: spec.Claim.Namespace, ClaimName: spec.Claim.Name,
-		AttachEpoch: uint64(spec.AttachEpoch), Deleted: spec.DeleteData,
-	}
-	for _, a := range spec.Attachments {
-		converted.Attachments = append(converted.Attachments, &enginepb.Attachment{
-			Epoch: uint64(a.Epoch), Nqn: a.NQN, HostNqn: a.HostNQN, Gateways: a.Gateways, AnyPath: a.AnyPath,
-		})
-	}
-	return converted
 }

@@ -16,7 +16,7 @@ import (
 	"orlop.io/orlop/node-agent/enginepb"
 )
 
-const mockStore = 0xabc
+const mockStore, otherStore = 0xabc, 0xdef
 
 // mockEngine answers on a real socket as engine.proto says. It writes labels into the drives, and
 // keeps its catalog across restarts.
@@ -25,11 +25,15 @@ type mockEngine struct {
 	listener net.Listener
 
 	sync.Mutex
-	status  *enginepb.Status
-	opens   []*enginepb.Open
-	applies int
-	peers   []*enginepb.Peer
-	volumes map[uint64]*enginepb.Volume
+	status   *enginepb.Status
+	opens    []*enginepb.Open
+	applies  int
+	peers    []*enginepb.Peer
+	volumes  map[uint64]*enginepb.Volume
+	shardMap *enginepb.ShardMap
+	plan     *enginepb.Plan
+	// It stands until the engine has a map of its version.
+	proposal *enginepb.Proposal
 	// An Open fails with this, and a volume of this name is refused.
 	openError, refusedName string
 }
@@ -71,6 +75,14 @@ func (e *mockEngine) answer(request *enginepb.Request) *enginepb.Response {
 		if label, err = readLabel(call.Probe.GetPath()); err == nil {
 			return &enginepb.Response{Result: &enginepb.Response_Probed{Probed: &enginepb.Probed{Label: label}}}
 		}
+	case *enginepb.Request_Proposals:
+		proposals := &enginepb.Proposals{}
+		if e.proposal.GetMap().GetVersion() > e.shardMap.GetVersion() {
+			proposals.Proposals = []*enginepb.Proposal{e.proposal}
+		}
+		return &enginepb.Response{Result: &enginepb.Response_Proposals{Proposals: proposals}}
+	case *enginepb.Request_Catalog:
+		return &enginepb.Response{Result: &enginepb.Response_Catalog{Catalog: &enginepb.Catalog{Maps: []*enginepb.ShardMap{e.shardMap}}}}
 	case *enginepb.Request_Open:
 		err = e.open(call.Open)
 	case *enginepb.Request_Apply:
@@ -110,9 +122,12 @@ func (e *mockEngine) apply(catalog *enginepb.Catalog) error {
 	if slices.ContainsFunc(catalog.GetVolumes(), func(v *enginepb.Volume) bool { return v.GetName() == e.refusedName }) {
 		return errors.New("there are too many volumes")
 	}
-	for _, m := range catalog.GetMaps() {
-		shards := uint32(len(m.GetShards()))
-		e.peers, e.status.Maps = catalog.GetPeers(), []*enginepb.MapStatus{{Id: m.GetId(), Version: m.GetVersion(), Led: shards, Writable: shards}}
+	if len(catalog.GetPeers()) > 0 {
+		e.peers = catalog.GetPeers()
+	}
+	for i, m := range catalog.GetMaps() {
+		e.plan = catalog.GetPlans()[i]
+		e.adopt(m)
 	}
 	for _, volume := range catalog.GetVolumes() {
 		id, revision := volume.GetId(), volume.GetRevision()
@@ -124,6 +139,18 @@ func (e *mockEngine) apply(catalog *enginepb.Catalog) error {
 			&enginepb.VolumeStatus{Id: id, Revision: revision, FencedRevision: revision, Purged: volume.GetDeleted()})
 	}
 	return nil
+}
+
+func (e *mockEngine) adopt(m *enginepb.ShardMap) {
+	if m.GetVersion() > e.shardMap.GetVersion() {
+		e.shardMap = m
+	}
+	shards := uint32(len(m.GetShards()))
+	status := &enginepb.MapStatus{Id: m.GetId(), Version: e.shardMap.GetVersion(), Plan: e.plan.GetVersion(), Led: shards, Writable: shards}
+	if lineage := e.shardMap.GetLineage(); len(lineage) > 0 {
+		status.Stamp = lineage[0]
+	}
+	e.status.Maps = []*enginepb.MapStatus{status}
 }
 
 // readLabel is nil for a drive that starts with a zero, as a blank one and ext4 do.

@@ -79,7 +79,8 @@ func (k *keeper) step(ctx context.Context) (time.Duration, error) {
 	plan := claim.Decide(*target, findings)
 	serving := status.GetState() == enginepb.State_STATE_SERVING
 	k.surveyedIn, k.surveyDue = status.GetState(), time.Now().Add(eagerSurveyInterval)
-	if target.Formed && (serving || target.Outsider) || len(target.Selection.Capacity) == 0 && !target.Formed {
+	bystander := target.Store == "" && len(plan.Refusals) == 0 && plan.Hold.Reason == v1alpha1.ReasonNoDrives
+	if target.Formed && (serving || bystander) || len(target.Selection.Capacity) == 0 && !target.Formed {
 		k.surveyDue = time.Now().Add(lazySurveyInterval)
 	}
 
@@ -127,14 +128,7 @@ func (k *keeper) target(ctx context.Context) (*claim.Target, error) {
 		ClusterID: cluster.Status.ID, Node: k.Node, Generation: cluster.Generation,
 		Selection: cluster.Spec.DrivesFor(k.Node), Formed: cluster.Status.ShardMap != "" || len(shardMaps) > 0,
 	}
-	for _, m := range shardMaps {
-		for _, member := range m.Spec.Members {
-			if member.Node == k.Node {
-				target.Store = member.Store
-			}
-		}
-	}
-	target.Outsider = len(shardMaps) > 0 && target.Store == ""
+	target.Place(shardMaps)
 	return target, nil
 }
 

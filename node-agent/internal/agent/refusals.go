@@ -5,15 +5,11 @@ import (
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
 )
-
-// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create
 
 // The least time between two events about one volume.
 const refusalInterval = 5 * time.Minute
@@ -44,7 +40,7 @@ func (w *refusalWatch) note(ctx context.Context, node string, seen *observation)
 			continue
 		}
 		if err == nil && count != last.count && seen.now.Sub(last.at) > refusalInterval {
-			if err = w.api.Create(ctx, poolFullEvent(node, volume, count, seen.now)); err == nil {
+			if err = w.api.Create(ctx, poolFullEvent(node, volume, count)); err == nil {
 				last = told{count: count, at: seen.now}
 			}
 		}
@@ -53,20 +49,12 @@ func (w *refusalWatch) note(ctx context.Context, node string, seen *observation)
 	return err
 }
 
-func poolFullEvent(node string, volume *v1alpha1.Volume, count uint64, now time.Time) *eventsv1.Event {
+func poolFullEvent(node string, volume *v1alpha1.Volume, count uint64) *eventsv1.Event {
 	claim := ""
 	if c := volume.Spec.Claim; c.Name != "" {
 		claim = fmt.Sprintf(" (claim %s/%s)", c.Namespace, c.Name)
 	}
-	return &eventsv1.Event{
-		// Events about cluster-scoped objects belong in the default namespace.
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "orlop-pool-full-", Namespace: metav1.NamespaceDefault},
-		EventTime:  metav1.NewMicroTime(now),
-		Regarding:  corev1.ObjectReference{APIVersion: v1alpha1.GroupVersion.String(), Kind: "Volume", Name: volume.Name, UID: volume.UID},
-		Type:       corev1.EventTypeWarning, Reason: "PoolFull", Action: "Write",
-		ReportingController: "orlop-agent", ReportingInstance: node[:min(len(node), 128)],
-		Note: v1alpha1.EventNote(fmt.Sprintf(
-			"Volume %q%s: %d writes through node %q failed because the pool is full. Delete volumes, or delete files and run fstrim.",
-			volume.Name, claim, count, node)),
-	}
+	return newEvent(node, "Volume", volume, "PoolFull", fmt.Sprintf(
+		"Volume %q%s: %d writes through node %q failed because the pool is full. Delete volumes, or delete files and run fstrim.",
+		volume.Name, claim, count, node))
 }

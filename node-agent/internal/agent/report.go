@@ -116,7 +116,8 @@ func (o *observation) pool() *v1alpha1.PoolReport {
 	pool := o.engine.GetPool()
 	report := &v1alpha1.PoolReport{
 		CapacityBytes: int64(pool.GetCapacityBytes()), AvailableBytes: int64(pool.GetAvailableBytes()),
-		StoredBytes: int64(pool.GetStoredBytes()), Full: pool.GetFull(), DamagedBlocks: int64(pool.GetDamagedBlocks()),
+		StoredBytes: int64(pool.GetStoredBytes()), Full: pool.GetFull(),
+		DamagedBlocks: int64(pool.GetDamagedBlocks()), RepairedBlocks: int64(pool.GetRepairedBlocks()),
 	}
 	for _, volume := range o.engine.GetVolumes() {
 		report.MappedBytes += int64(volume.GetMappedBytes())
@@ -127,10 +128,15 @@ func (o *observation) pool() *v1alpha1.PoolReport {
 func (o *observation) maps() []v1alpha1.MapReport {
 	var reports []v1alpha1.MapReport
 	for _, m := range o.engine.GetMaps() {
-		reports = append(reports, v1alpha1.MapReport{
-			ReplicationFactor: int32(m.GetId()), Version: int64(m.GetVersion()),
+		report := v1alpha1.MapReport{
+			ReplicationFactor: int32(m.GetId()), Version: int64(m.GetVersion()), Plan: int64(m.GetPlan()),
 			Led: int32(m.GetLed()), Writable: int32(m.GetWritable()), Diverged: int32(m.GetDiverged()),
-		})
+			Resyncing: int32(m.GetResyncing()), FetchedBytes: int64(m.GetFetchedBytes()), Shedding: int32(m.GetShedding()),
+		}
+		if m.GetStamp() != 0 {
+			report.Stamp = v1alpha1.NewID(m.GetStamp())
+		}
+		reports = append(reports, report)
 	}
 	slices.SortFunc(reports, func(a, b v1alpha1.MapReport) int { return cmp.Compare(a.ReplicationFactor, b.ReplicationFactor) })
 	return reports

@@ -69,6 +69,9 @@ func (r *reporter) step(ctx context.Context) (time.Duration, error) {
 		}
 	}
 	seen.feeder = &r.feeder
+	if ahead(seen.engine, shardMaps) {
+		r.wakeRestorer.wake()
+	}
 
 	pause := idleInterval
 	if !seen.settled() {
@@ -147,8 +150,17 @@ func urgent(old, next *v1alpha1.StorageNodeStatus) bool {
 	}
 	a, b := *old, *next
 	a.Pool, b.Pool, a.Unreachable, b.Unreachable = nil, nil, nil, nil
+	a.Maps, b.Maps = withoutFigures(a.Maps), withoutFigures(b.Maps)
 	sameLinks := slices.EqualFunc(old.Unreachable, next.Unreachable, func(x, y v1alpha1.UnreachablePeer) bool { return x.Store == y.Store })
 	return !sameLinks || !equality.Semantic.DeepEqual(a, b)
+}
+
+func withoutFigures(reports []v1alpha1.MapReport) (bare []v1alpha1.MapReport) {
+	for _, report := range reports {
+		report.Resyncing, report.FetchedBytes, report.Shedding = 0, 0, 0
+		bare = append(bare, report)
+	}
+	return bare
 }
 
 // ignoreStale drops an error that comes of a lagging cache, whose next event starts another step.

@@ -91,7 +91,12 @@ func (s *suite) testFirstOpen(t *testing.T) {
 func (s *suite) testShardMap(t *testing.T) {
 	member := v1alpha1.Member{Store: v1alpha1.NewID(mockStore), Node: "n"}
 	shardMap := &v1alpha1.ShardMap{ObjectMeta: metav1.ObjectMeta{Name: "main-rf1"}, Spec: v1alpha1.ShardMapSpec{
-		Cluster: "main", ClusterID: clusterID, ReplicationFactor: 1, Version: 1, Members: []v1alpha1.Member{member},
+		Cluster: "main", ClusterID: clusterID, ReplicationFactor: 1, Version: 1, Active: []v1alpha1.ID{member.Store},
+		Members: []v1alpha1.Member{member, {Store: v1alpha1.NewID(otherStore), Node: "has-no-endpoint"}},
+		Plan: v1alpha1.Plan{
+			Version: 4, MinCopies: 1, FailureTimeout: metav1.Duration{Duration: 1500 * time.Millisecond},
+			Shards: []v1alpha1.PlannedShard{{Homes: []v1alpha1.ID{member.Store}}},
+		},
 		Shards: []v1alpha1.Shard{{Epoch: 1, Primary: member.Store, InSync: []v1alpha1.ID{member.Store}}},
 	}}
 	require.NoError(t, s.Create(t.Context(), shardMap))
@@ -99,9 +104,16 @@ func (s *suite) testShardMap(t *testing.T) {
 	require.NoError(t, s.Status().Update(t.Context(), shardMap))
 
 	s.Await(t, s.node, func(c *assert.CollectT) {
-		require.Equal(c, []v1alpha1.MapReport{{ReplicationFactor: 1, Version: 1, Led: 1, Writable: 1}}, s.node.Status.Maps)
+		require.Equal(c, []v1alpha1.MapReport{{ReplicationFactor: 1, Version: 1, Plan: 4, Led: 1, Writable: 1}}, s.node.Status.Maps)
 	})
-	s.engine.with(func() { require.Equal(t, "[::1]:4001", s.engine.peers[0].GetAddress()) })
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		s.engine.with(func() {
+			require.Len(c, s.engine.peers, 1)
+			require.Equal(c, "[::1]:4001", s.engine.peers[0].GetAddress())
+			require.EqualValues(c, 1500, s.engine.plan.GetFailureTimeoutMs())
+			require.Equal(c, []uint64{mockStore}, s.engine.plan.GetShards()[0].GetStores())
+		})
+	})
 }
 
 func (s *suite) testEngineRestart(t *testing.T) {
@@ -146,6 +158,22 @@ func (s *suite) testWiped(t *testing.T) {
 	s.engine.start(t)
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonStoreMissing, "store 0000000000000abc", "Nothing was formatted")
 	require.Len(t, s.opens(), opens)
+}
+
+func (s *suite) testReplaced(t *testing.T) {
+	opens, m := len(s.opens()), s.shardMap(t)
+	require.NoError(t, s.Change(t.Context(), m, func() {
+		m.Spec.Version++
+		m.Spec.Shards[0].InSync = append(m.Spec.Shards[0].InSync, v1alpha1.NewID(otherStore))
+	}))
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonServing)
+	require.True(t, s.opens()[opens].GetDrives()[0].GetBlank())
+
+	s.engine.stop()
+	require.NoError(t, os.RemoveAll(s.options.HostRoot))
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonEngineDown)
+	s.engine.start(t)
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonNoDrives, "cannot be found")
 }
 
 // Otherwise a slow start would open the old store each time, and keep the new cluster off the node.

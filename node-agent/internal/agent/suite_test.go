@@ -70,8 +70,15 @@ func TestAgent(t *testing.T) {
 	run("a deleted object frees nothing", s.testOrphan)
 	run("a refused volume holds no other back", s.testRefusedVolume)
 	run("a full pool is an event", s.testFullPool)
+	run("a proposal is stored and applied", s.testSwap)
+	run("a proposal that lost gives way", s.testLostSwap)
+	run("a proposal from another lineage is not stored", s.testForkedSwap)
+	run("a lone proposal waits", s.testLoneSwap)
+	run("a map that etcd lost is written back", s.testRestore)
 	run("a restarted engine is reopened", s.testEngineRestart)
 	stop()
+
+	run("a swap goes round a frozen API server", func(t *testing.T) { s.testFrozenServer(t, config) })
 
 	stop = s.startAgent(t, config)
 	run("a restarted, idle agent disturbs nothing", s.testIdle)
@@ -86,7 +93,8 @@ func TestAgent(t *testing.T) {
 	require.NoError(t, frozen.Close())
 
 	s.startAgent(t, config)
-	run("a wiped node is reported and not formatted", s.testWiped)
+	run("a wiped node with the only copy is not formatted", s.testWiped)
+	run("with a copy elsewhere it is, unless its files are missing", s.testReplaced)
 	run("a later cluster retires the saved state", s.testLaterCluster)
 }
 

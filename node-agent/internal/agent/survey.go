@@ -44,8 +44,8 @@ func (k *keeper) files(target *claim.Target, status *enginepb.Status) []drives.D
 			files = append(files, drives.File(k.HostRoot, path, sizeBytes))
 		}
 	}
-	// Once there is a store, a new file would never be used, and could hide that a mount is missing.
-	create := !target.Formed && status.GetState() != enginepb.State_STATE_SERVING
+	// While the node's copies count, a new file could hide that a mount is missing.
+	create := (!target.Formed || target.Replaceable && !target.InSync) && status.GetState() != enginepb.State_STATE_SERVING
 	for _, selector := range slices.Concat(target.Selection.Cache, target.Selection.Capacity) {
 		if selector.File != nil && create {
 			add(selector.File.Path, selector.File.Size.Value()/4096*4096)

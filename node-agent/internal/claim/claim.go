@@ -1,8 +1,8 @@
 // Package claim decides which drives a node's store is opened or made on. It does no I/O.
 //
 // Two rules keep data safe. A drive is offered as blank only if it was found blank and is selected.
-// And once the cluster has formed no store is made, so a node whose drives are late or wiped is
-// reported instead of starting afresh.
+// And no store is made in place of one that has a shard's only in-sync copy, so a node whose drives
+// are late or wiped is then reported instead of starting afresh.
 package claim
 
 import (
@@ -14,20 +14,6 @@ import (
 	"orlop.io/orlop/node-agent/enginepb"
 	"orlop.io/orlop/node-agent/internal/drives"
 )
-
-// Target is what is asked of a node.
-type Target struct {
-	ClusterID string
-	Node      string
-	// The StorageCluster's generation, or zero when the target comes from the state folder.
-	Generation int64
-	Selection  v1alpha1.DriveSelection
-	Formed     bool
-	// The store that the node must have, where that is known.
-	Store v1alpha1.ID
-	// The shard map is known, and does not name this node.
-	Outsider bool
-}
 
 // Finding is a drive, with either its Orlop label or a verdict on what else it holds.
 type Finding struct {
@@ -84,19 +70,16 @@ func Decide(target Target, findings []Finding) *Plan {
 	}
 
 	switch {
-	case target.Outsider && len(claimed)+len(blank) > 0:
-		p.hold(v1alpha1.ReasonNotMember, " came after the cluster formed, and a node cannot join later. Its drives are not used, but its pods can use volumes. To clear this, list it in spec.nodeOverrides with no drives.")
-		if len(target.Selection.Capacity) == 0 {
-			p.holdWithoutDrives()
-		}
-	case len(claimed) > 0 && target.Formed:
+	case target.Replaceable && target.Store == "" && len(target.Selection.Capacity) == 0:
+		p.holdWithoutDrives()
+	case len(claimed) > 0 && target.Formed && (store == target.Store || !target.Replaceable):
 		p.Open = claimed
 	case len(claimed) > 0:
 		// The blank ones let the engine finish a format that was cut short.
 		p.Open = slices.Concat(claimed, blank)
 	case store != "":
-		p.hold(v1alpha1.ReasonStoreMissing, ": store %s, which holds its copies, is on none of its drives. Nothing was formatted. Put those drives back; a wiped node cannot be rebuilt. To start the whole cluster afresh instead, see docs/cluster.md.", store)
-	case target.Formed || !has(enginepb.Role_ROLE_CAPACITY):
+		p.hold(v1alpha1.ReasonStoreMissing, ": store %s, which may hold the only current copy of some data, is on none of its drives. Nothing was formatted. Put those drives back. To start the whole cluster afresh instead, see docs/cluster.md.", store)
+	case target.Formed && !target.Replaceable || !has(enginepb.Role_ROLE_CAPACITY):
 		p.holdWithoutDrives()
 	case fixable:
 		p.hold(v1alpha1.ReasonDrivesIncomplete, " makes no store while a selected drive is refused, because a drive cannot be added later.")
@@ -106,7 +89,7 @@ func Decide(target Target, findings []Finding) *Plan {
 		p.Open = blank
 	}
 
-	if len(claimed) > 0 && !target.Outsider {
+	if len(claimed) > 0 {
 		for i := range findings {
 			if f := &findings[i]; f.Role != "" && f.Reason == v1alpha1.ReasonBlank {
 				f.Verdict = f.Verdictf(f.Reason, "is blank, but was selected after the node's store was made, and a drive cannot be added later. Deselect it.")
@@ -139,6 +122,10 @@ func (p *Plan) assignRoles(role v1alpha1.Role, selectors []v1alpha1.DriveSelecto
 // A drive of that store stays in it, whatever the selectors say now.
 func (p *Plan) judgeLabels() v1alpha1.ID {
 	store := p.Target.Store
+	present := slices.ContainsFunc(p.Findings, func(f Finding) bool { return f.Label != nil && v1alpha1.NewID(f.Label.GetStore()) == store })
+	if p.Target.Replaceable && !present {
+		store = ""
+	}
 	for i := range p.Findings {
 		f := &p.Findings[i]
 		if f.Label == nil {
@@ -184,7 +171,7 @@ func (p *Plan) holdWithoutDrives() {
 	switch {
 	case len(p.Target.Selection.Capacity) == 0:
 		p.hold(v1alpha1.ReasonNoDrives, " stores nothing, because no drives are selected for it.")
-	case len(p.Refusals) > 0 || p.Target.Formed:
+	case len(p.Refusals) > 0 || p.Target.Formed && !p.Target.Replaceable:
 		p.hold(v1alpha1.ReasonNoDrives, " has no usable capacity drive.")
 	default:
 		p.hold(v1alpha1.ReasonNoDrives, ": the capacity selectors match no drive, or only cache drives. Compare them with \"kubectl get drives -o wide\".")

@@ -35,8 +35,9 @@ func labelled(name, cluster, node string, store uint64) Finding {
 
 func ours(name string) Finding { return labelled(name, "ours", "n", 7) }
 
-func member(t *Target)   { t.Formed, t.Store = true, v1alpha1.NewID(7) }
-func outsider(t *Target) { t.Formed, t.Outsider = true, true }
+func member(t *Target)      { t.Formed, t.Store = true, v1alpha1.NewID(7) }
+func outsider(t *Target)    { t.Formed, t.Replaceable = true, true }
+func replaceable(t *Target) { member(t); t.Replaceable = true }
 
 func TestDecide(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -74,7 +75,20 @@ func TestDecide(t *testing.T) {
 		"a member with another store": {
 			target: member, findings: []Finding{labelled("big", "ours", "n", 9)}, hold: v1alpha1.ReasonStoreMissing, refusal: "holds store 0000000000000009",
 		},
-		"a late node":                {target: outsider, findings: []Finding{blank("fast"), blank("big")}, hold: v1alpha1.ReasonNotMember},
+		"a late node":                            {target: outsider, findings: []Finding{blank("fast"), blank("big")}, open: "fast+ big+"},
+		"a late node's format cut short":         {target: outsider, findings: []Finding{ours("fast"), blank("big")}, open: "fast big+", refusal: "cannot be added later"},
+		"a wiped member with copies elsewhere":   {target: replaceable, findings: []Finding{blank("fast"), blank("big")}, open: "fast+ big+"},
+		"its new store, before that is a member": {target: replaceable, findings: []Finding{labelled("big", "ours", "n", 9)}, open: "big"},
+		"its old drives are back": {
+			target: replaceable, findings: []Finding{labelled("big", "ours", "n", 9), ours("big2")}, open: "big2", refusal: "holds store 0000000000000009",
+		},
+		"a member that lost one drive": {target: replaceable, findings: []Finding{blank("fast"), ours("big")}, open: "big", refusal: "cannot be added later"},
+		"a wiped member with foreign data": {
+			target: replaceable, findings: []Finding{blank("fast"), found("big", v1alpha1.ReasonHoldsData)}, hold: v1alpha1.ReasonNoDrives, refusal: "HoldsData",
+		},
+		"a member that is being drained": {
+			target: func(t *Target) { replaceable(t); t.Selection = v1alpha1.DriveSelection{} }, findings: []Finding{ours("big")}, open: "big",
+		},
 		"a late node with no drives": {target: outsider, findings: []Finding{blank("spare")}, hold: v1alpha1.ReasonNoDrives},
 		"a late node that is excused": {
 			target: func(t *Target) { outsider(t); t.Selection = v1alpha1.DriveSelection{} }, findings: []Finding{ours("big")}, hold: v1alpha1.ReasonNoDrives,
@@ -102,6 +116,26 @@ func TestDecide(t *testing.T) {
 	}
 }
 
+func TestANodesPlaceInTheMap(t *testing.T) {
+	type ids = []v1alpha1.ID
+	for name, c := range map[string]struct {
+		homes, inSync ids
+		want          Target
+	}{
+		"another copy is in sync": {ids{"old", "peer"}, ids{"old", "peer"}, Target{Store: "old", Replaceable: true, InSync: true}},
+		"the plan has moved on":   {ids{"new", "peer"}, ids{"peer"}, Target{Store: "new", Replaceable: true}},
+		"it has the only copy":    {ids{"new", "peer"}, ids{"old"}, Target{Store: "old", InSync: true}},
+	} {
+		got := Target{Node: "n"}
+		got.Place([]v1alpha1.ShardMap{{Spec: v1alpha1.ShardMapSpec{
+			Members: []v1alpha1.Member{{Store: "peer", Node: "m"}, {Store: "old", Node: "n"}, {Store: "new", Node: "n"}},
+			Plan:    v1alpha1.Plan{Shards: []v1alpha1.PlannedShard{{Homes: c.homes}}}, Shards: []v1alpha1.Shard{{InSync: c.inSync}},
+		}}})
+		c.want.Node = "n"
+		require.Equal(t, c.want, got, name)
+	}
+}
+
 func TestUnmatchedSelectorsAreNamed(t *testing.T) {
 	wanted := target()
 	wanted.Selection.Capacity = append(wanted.Selection.Capacity, v1alpha1.DriveSelector{Model: "typo"})
@@ -113,7 +147,7 @@ func TestOnlySelectedBlankDrivesAreEverFormatted(t *testing.T) {
 	formats := 0
 	for range 3000 {
 		wanted := target()
-		[]func(*Target){member, outsider, func(t *Target) { t.Formed = true }, func(*Target) {}}[random.IntN(4)](&wanted)
+		[]func(*Target){member, outsider, replaceable, func(t *Target) { t.Formed = true }, func(*Target) {}}[random.IntN(5)](&wanted)
 		var findings []Finding
 		var formattable, own []string
 		for _, name := range []string{"fast", "big", "big2", "spare"} {
@@ -123,7 +157,7 @@ func TestOnlySelectedBlankDrivesAreEverFormatted(t *testing.T) {
 			}
 			kind := max(0, random.IntN(len(kinds)+3)-3)
 			findings = append(findings, kinds[kind])
-			if kind == 0 && name != "spare" && !wanted.Formed {
+			if kind == 0 && name != "spare" && (!wanted.Formed || wanted.Replaceable) {
 				formattable = append(formattable, name)
 			} else if kind == 1 {
 				own = append(own, name)

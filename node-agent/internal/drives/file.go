@@ -27,7 +27,7 @@ func File(hostRoot, path string, sizeBytes int64) Drive {
 	}
 	switch {
 	case err != nil:
-		drive.bar(v1alpha1.ReasonUnreadable, "cannot be found (%v), and no file is made once the node has a store or the cluster has formed. Put it back, or remove it from the spec.", cause(err))
+		drive.bar(v1alpha1.ReasonUnreadable, "cannot be found (%v), and no file is made while the node has a store whose copies count. Put it back, or remove it from the spec.", cause(err))
 	case !info.Mode().IsRegular():
 		// A link could lead to a device that hangs, or to a file that is selected under its own name.
 		drive.bar(v1alpha1.ReasonUnsuitable, "is not a regular file. Name a file, not a link or a folder; select a device with path.")

@@ -1,0 +1,73 @@
+package agent
+
+import (
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+// addMap puts a map and its plan into a catalog.
+func addMap(catalog *enginepb.Catalog, spec *v1alpha1.ShardMapSpec) *enginepb.Catalog {
+	id := uint32(spec.ReplicationFactor)
+	m := &enginepb.ShardMap{Id: id, Version: uint64(spec.Version), Active: engineIDs(spec.Active), Lineage: engineIDs(spec.Lineage)}
+	for _, shard := range spec.Shards {
+		m.Shards = append(m.Shards, &enginepb.Shard{Epoch: uint32(shard.Epoch), Primary: shard.Primary.Uint64(), InSync: engineIDs(shard.InSync)})
+	}
+	plan := &enginepb.Plan{
+		Map: id, Version: uint64(spec.Plan.Version),
+		MinCopies: uint32(spec.Plan.MinCopies), FailureTimeoutMs: uint32(spec.Plan.FailureTimeout.Milliseconds()),
+	}
+	for _, shard := range spec.Plan.Shards {
+		plan.Shards = append(plan.Shards, &enginepb.Homes{Stores: engineIDs(shard.Homes)})
+	}
+	catalog.Maps, catalog.Plans = append(catalog.Maps, m), append(catalog.Plans, plan)
+	return catalog
+}
+
+// withEngineMap is a copy of the object in which the agents' part is the engine's map.
+func withEngineMap(object *v1alpha1.ShardMap, m *enginepb.ShardMap) *v1alpha1.ShardMap {
+	object = object.DeepCopy()
+	spec := &object.Spec
+	spec.Version, spec.Active, spec.Lineage, spec.Shards = int64(m.GetVersion()), apiIDs(m.GetActive()), apiIDs(m.GetLineage()), nil
+	for _, shard := range m.GetShards() {
+		spec.Shards = append(spec.Shards, v1alpha1.Shard{
+			Epoch: int32(shard.GetEpoch()), Primary: v1alpha1.NewID(shard.GetPrimary()), InSync: apiIDs(shard.GetInSync()),
+		})
+	}
+	return object
+}
+
+func engineIDs(ids []v1alpha1.ID) (converted []uint64) {
+	for _, id := range ids {
+		converted = append(converted, id.Uint64())
+	}
+	return converted
+}
+
+func apiIDs(ids []uint64) (converted []v1alpha1.ID) {
+	for _, id := range ids {
+		converted = append(converted, v1alpha1.NewID(id))
+	}
+	return converted
+}
+
+var engineCompressions = map[v1alpha1.Compression]enginepb.Compression{
+	v1alpha1.CompressionNone:  enginepb.Compression_COMPRESSION_NONE,
+	v1alpha1.CompressionFast:  enginepb.Compression_COMPRESSION_FAST,
+	v1alpha1.CompressionDense: enginepb.Compression_COMPRESSION_DENSE,
+}
+
+func engineVolume(volume *v1alpha1.Volume) *enginepb.Volume {
+	spec := &volume.Spec
+	converted := &enginepb.Volume{
+		Id: spec.ID.Uint64(), Revision: uint64(volume.Generation), Name: volume.Name, Uuid: spec.UUID,
+		SizeBytes: uint64(spec.SizeBytes), SectorSize: uint32(spec.SectorSize), Map: uint32(spec.ReplicationFactor),
+		Compression: engineCompressions[spec.Compression], ClaimNamespace: spec.Claim.Namespace, ClaimName: spec.Claim.Name,
+		AttachEpoch: uint64(spec.AttachEpoch), Deleted: spec.DeleteData,
+	}
+	for _, a := range spec.Attachments {
+		converted.Attachments = append(converted.Attachments, &enginepb.Attachment{
+			Epoch: uint64(a.Epoch), Nqn: a.NQN, HostNqn: a.HostNQN, Gateways: a.Gateways, AnyPath: a.AnyPath,
+		})
+	}
+	return converted
+}

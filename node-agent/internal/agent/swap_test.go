@@ -1,0 +1,179 @@
+package agent
+
+import (
+	"context"
+	"net"
+	"net/url"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	eventsv1 "k8s.io/api/events/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"orlop.io/orlop/api/apitest"
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+func (s *suite) shardMap(t require.TestingT) *v1alpha1.ShardMap {
+	m := &v1alpha1.ShardMap{}
+	require.NoError(t, s.Get(context.Background(), client.ObjectKey{Name: "main-rf1"}, m))
+	return m
+}
+
+// successor follows the engine's map.
+func (s *suite) successor(stamp uint64) (next *enginepb.ShardMap) {
+	s.engine.with(func() { next = proto.CloneOf(s.engine.shardMap) })
+	next.Version, next.Lineage = next.GetVersion()+1, append([]uint64{stamp}, next.GetLineage()...)
+	next.Shards[0].Epoch++
+	return next
+}
+
+func (s *suite) propose(m *enginepb.ShardMap, lone bool) {
+	s.engine.with(func() { s.engine.proposal = &enginepb.Proposal{Map: m, Lone: lone, Reason: "A reason."} })
+}
+
+// awaitMap waits until the API and the engine both have this map.
+func (s *suite) awaitMap(t *testing.T, want *enginepb.ShardMap) {
+	t.Helper()
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		stored := addMap(&enginepb.Catalog{}, &s.shardMap(c).Spec).GetMaps()[0]
+		require.True(c, proto.Equal(want, stored), "the API has %v", stored)
+		s.engine.with(func() { require.True(c, proto.Equal(want, s.engine.shardMap), "the engine has %v", s.engine.shardMap) })
+	})
+}
+
+func (s *suite) awaitEvent(t *testing.T, reason, phrase string) {
+	t.Helper()
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		var events eventsv1.EventList
+		require.NoError(c, s.List(t.Context(), &events, client.MatchingFields{"reason": reason, "regarding.name": "main-rf1"}))
+		require.Len(c, events.Items, 1)
+		require.Contains(c, events.Items[0].Note, phrase)
+	})
+}
+
+func (s *suite) testSwap(t *testing.T) {
+	before, next := s.shardMap(t).Spec, s.successor(0x22)
+	next.Active = append(next.Active, otherStore)
+	s.propose(next, false)
+	s.awaitMap(t, next)
+	s.awaitEvent(t, "MapChanged", "A reason.")
+	require.Equal(t, before.Plan, s.shardMap(t).Spec.Plan)
+	s.Await(t, s.node, func(c *assert.CollectT) { require.Equal(c, v1alpha1.NewID(0x22), s.node.Status.Maps[0].Stamp) })
+}
+
+func (s *suite) testLostSwap(t *testing.T) {
+	winner, loser := s.successor(0x33), s.successor(0x34)
+	s.engine.with(func() {
+		require.NoError(t, s.Update(t.Context(), withEngineMap(s.shardMap(t), winner)))
+		s.engine.proposal = &enginepb.Proposal{Map: loser}
+	})
+	s.awaitMap(t, winner)
+}
+
+func (s *suite) testForkedSwap(t *testing.T) {
+	before, fork := s.shardMap(t).Spec, s.successor(0x44)
+	fork.Lineage[1] = 0x34
+	s.propose(fork, false)
+	time.Sleep(10 * proposalInterval)
+	require.Equal(t, before, s.shardMap(t).Spec)
+}
+
+func (s *suite) testLoneSwap(t *testing.T) {
+	next, started := s.successor(0x45), time.Now()
+	s.propose(next, true)
+	s.awaitMap(t, next)
+	require.Greater(t, time.Since(started), loneWait)
+}
+
+// An engine that is two versions ahead is what a restore of etcd leaves.
+func (s *suite) testRestore(t *testing.T) {
+	held := s.successor(0x55)
+	held.Version, held.Lineage = held.GetVersion()+1, append([]uint64{0x66}, held.GetLineage()...)
+	s.engine.with(func() { s.engine.adopt(held) })
+	s.awaitMap(t, held)
+	s.awaitEvent(t, "MapRestored", "put version 6 back")
+}
+
+// freezer loses what is written to it once it is frozen.
+type freezer struct {
+	net.Conn
+	frozen *atomic.Bool
+}
+
+func (f freezer) Write(data []byte) (int, error) {
+	if f.frozen.Load() {
+		return len(data), nil
+	}
+	return f.Conn.Write(data)
+}
+
+// An EndpointSlice admits no loopback address, so the dialer takes made-up ones to the one real server.
+func (s *suite) testFrozenServer(t *testing.T, config *rest.Config) {
+	const service, first, second = "192.0.2.1", "192.0.2.2", "192.0.2.3"
+	require.NoError(t, s.Create(t.Context(), &discoveryv1.EndpointSlice{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes"}, AddressType: discoveryv1.AddressTypeIPv4,
+		Endpoints: []discoveryv1.Endpoint{{Addresses: []string{first}}, {Addresses: []string{second}}},
+		Ports:     []discoveryv1.EndpointPort{{Port: new(int32(443))}},
+	}))
+	server, err := url.Parse(config.Host)
+	require.NoError(t, err)
+	var frozen atomic.Bool
+	config = rest.CopyConfig(config)
+	config.Host, config.ServerName = "https://"+service, server.Hostname()
+	config.Proxy = noProxy
+	config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, server.Host)
+		if err != nil || address == second+":443" {
+			return conn, err
+		}
+		context.AfterFunc(t.Context(), func() { _ = conn.Close() })
+		return freezer{conn, &frozen}, nil
+	}
+	s.startAgent(t, config)
+	swap := func(stamp uint64) time.Duration {
+		next, started := s.successor(stamp), time.Now()
+		s.propose(next, false)
+		s.awaitMap(t, next)
+		return time.Since(started)
+	}
+	swap(0x77)
+	frozen.Store(true)
+	took := swap(0x88)
+	require.Less(t, took, apiTimeout/2)
+	t.Logf("the first swap took %v, and the next %v", took, swap(0x99))
+}
+
+func TestALoneProposalWaitsAfreshAfterASilence(t *testing.T) {
+	var v vigil
+	now := time.Now()
+	answers := func(version uint64, count int) bool {
+		for range count {
+			now = now.Add(time.Second)
+			v = v.hear(version, now)
+		}
+		return v.over()
+	}
+	require.False(t, answers(2, 5))
+	now = now.Add(loneGap)
+	require.False(t, answers(2, 5))
+	require.True(t, answers(2, 1))
+	require.False(t, answers(3, 1))
+}
+
+func TestResyncFiguresAreNotUrgent(t *testing.T) {
+	report := func(m v1alpha1.MapReport) *v1alpha1.StorageNodeStatus {
+		return &v1alpha1.StorageNodeStatus{Maps: []v1alpha1.MapReport{m}}
+	}
+	old := report(v1alpha1.MapReport{Version: 1})
+	require.False(t, urgent(old, report(v1alpha1.MapReport{Version: 1, Resyncing: 1, FetchedBytes: 2, Shedding: 3})))
+	require.True(t, urgent(old, report(v1alpha1.MapReport{Version: 2})))
+}

@@ -1,0 +1,43 @@
+package claim
+
+import (
+	"slices"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// Target is what is asked of a node.
+type Target struct {
+	ClusterID string
+	Node      string
+	// The StorageCluster's generation, or zero when the target comes from the state folder.
+	Generation int64
+	Selection  v1alpha1.DriveSelection
+	Formed     bool
+	// The store that the node should have, where that is known.
+	Store v1alpha1.ID
+	// The shard map is known, and no shard has its only in-sync copy on this node.
+	Replaceable bool
+	// Some shard has an in-sync copy on this node.
+	InSync bool
+}
+
+// Place fills in what the maps say of the node. A wiped node has two members for a while.
+func (t *Target) Place(shardMaps []v1alpha1.ShardMap) {
+	t.Replaceable = len(shardMaps) > 0
+	for _, m := range shardMaps {
+		for _, member := range m.Spec.Members {
+			if member.Node != t.Node {
+				continue
+			}
+			t.InSync = t.InSync || m.Spec.IsInSync(member.Store)
+			if slices.ContainsFunc(m.Spec.Shards, func(s v1alpha1.Shard) bool { return len(s.InSync) == 1 && s.InSync[0] == member.Store }) {
+				t.Store, t.Replaceable = member.Store, false
+				return
+			}
+			if t.Store == "" || m.Spec.IsHome(member.Store) {
+				t.Store = member.Store
+			}
+		}
+	}
+}
