@@ -59,6 +59,8 @@ pub struct DriveIo {
     pub tag: u64,
     pub drive: usize,
     pub op: DriveOp,
+    /// The engine's own mark, by which it notices a request that never ends.
+    pub era: bool,
 }
 
 #[derive(Debug)]
@@ -77,12 +79,16 @@ pub enum DriveOp {
 }
 
 impl DriveIo {
+    pub fn new(tag: u64, drive: usize, op: DriveOp) -> Self {
+        DriveIo { tag, drive, op, era: false }
+    }
+
     pub fn read(tag: u64, at: Place, len: usize) -> Self {
-        DriveIo { tag, drive: at.drive(), op: DriveOp::Read { offset: at.offset(), buf: IoBuf::zeroed(len) } }
+        DriveIo::new(tag, at.drive(), DriveOp::Read { offset: at.offset(), buf: IoBuf::zeroed(len) })
     }
 
     pub fn write(tag: u64, at: Place, buf: Rc<IoBuf>, durable: bool) -> Self {
-        DriveIo { tag, drive: at.drive(), op: DriveOp::Write { offset: at.offset(), buf, durable } }
+        DriveIo::new(tag, at.drive(), DriveOp::Write { offset: at.offset(), buf, durable })
     }
 
     /// The bytes of a read that succeeded.
@@ -165,4 +171,6 @@ pub enum Waiter {
     Cleaner,
     Merge(u64),
     Scan,
+    Resync,
+    Repair,
 }

@@ -7,12 +7,13 @@ mod ids;
 mod message;
 mod placement;
 mod record;
+mod wire;
 
 pub use block::{BLOCK, BlockInfo, Codec, Coder, is_zero};
 pub use drive::{DriveIo, DriveOp, IoBuf, Miss, Owner, PAGE, Place, Waiter};
 pub use ids::{Ballot, ShardId, StoreId, Version, VolumeId};
-pub use message::{Grant, Level, Message, Op, Refusal, Request, SyncRefusal};
-pub use placement::{Members, STRIPE_BLOCKS, ShardMaps, shard_index};
+pub use message::{Answer, Grant, Level, Message, Op, Position, Question, Refusal, Request, SyncRefusal};
+pub use placement::{Members, STRIPE_BLOCKS, ShardMap, ShardMaps, shard_index};
 pub use record::{Cost, Head, Kind, MAX_PIECE, Record, RecordBuilder};
 
 /// Volumes are no larger, so that a block number takes 38 bits.

@@ -1,6 +1,7 @@
 //! Which shard holds a stripe, and which stores hold a shard.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use crate::{ShardId, StoreId, VolumeId};
 
@@ -21,24 +22,62 @@ pub struct Members {
     pub primary: StoreId,
     /// The in-sync copies, the primary among them.
     pub copies: Vec<StoreId>,
+    /// Where the plan wants the copies, and first the primary.
+    pub homes: Vec<StoreId>,
+}
+
+impl Members {
+    /// Some come twice.
+    pub fn stores(&self) -> impl Iterator<Item = StoreId> {
+        self.copies.iter().chain(&self.homes).copied()
+    }
+}
+
+/// A map with its plan.
+#[derive(Debug, Clone)]
+pub struct ShardMap {
+    pub version: u64,
+    /// Tells apart two maps of one version.
+    pub stamp: u64,
+    /// The stores that are not evicted.
+    pub active: Vec<StoreId>,
+    pub min_copies: usize,
+    pub failure_timeout: Duration,
+    pub shards: Vec<Members>,
+}
+
+impl ShardMap {
+    pub fn stores(&self) -> BTreeSet<StoreId> {
+        self.shards.iter().flat_map(Members::stores).chain(self.active.iter().copied()).collect()
+    }
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct ShardMaps(pub BTreeMap<u16, Vec<Members>>);
+pub struct ShardMaps(pub BTreeMap<u16, ShardMap>);
 
 impl ShardMaps {
     pub fn shard_count(&self, map: u16) -> Option<usize> {
-        self.0.get(&map).map(Vec::len)
+        self.0.get(&map).map(|map| map.shards.len())
     }
 
     pub fn members(&self, shard: ShardId) -> Option<&Members> {
-        self.0.get(&shard.map())?.get(usize::from(shard.index()))
+        self.0.get(&shard.map())?.shards.get(usize::from(shard.index()))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (ShardId, &Members)> {
         self.0
             .iter()
-            .flat_map(|(&map, shards)| (0..).zip(shards).map(move |(n, m)| (ShardId::new(map, n), m)))
+            .flat_map(|(&id, map)| (0..).zip(&map.shards).map(move |(n, m)| (ShardId::new(id, n), m)))
+    }
+
+    /// Two stores have the same view when they have the same versions. It is 0 with no map.
+    pub fn view(&self) -> u64 {
+        let words = self.0.iter().flat_map(|(&id, map)| [id.into(), map.version, map.stamp]);
+        words.fold(0, |view, word| crate::checksum(view, &word.to_le_bytes()))
+    }
+
+    pub fn failure_timeout(&self) -> Duration {
+        self.0.values().map(|map| map.failure_timeout).max().unwrap_or_default()
     }
 }
 

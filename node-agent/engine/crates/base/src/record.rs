@@ -172,6 +172,23 @@ impl RecordBuilder {
     /// `data` is the whole blocks of a write, and empty for a trim.
     pub fn build(&mut self, head: Head, codec: Codec, data: &[u8]) -> Record {
         assert_eq!(data.len(), head.listed_blocks() * BLOCK);
+        self.start(head);
+        for (n, block) in data.chunks(BLOCK).enumerate() {
+            let info = self.coder.encode(codec, block, &mut self.bytes);
+            self.list(n, info);
+        }
+        Record::parse(&self.bytes).expect("the primary checked the range")
+    }
+
+    /// A write of one block that is already encoded.
+    pub fn wrap(&mut self, head: Head, info: BlockInfo, payload: &[u8]) -> Record {
+        self.start(head);
+        self.list(0, info);
+        self.bytes.extend_from_slice(payload);
+        Record::parse(&self.bytes).expect("the block came from a record")
+    }
+
+    fn start(&mut self, head: Head) {
         let out = &mut self.bytes;
         out.clear();
         out.put_u8(head.kind as u8);
@@ -181,13 +198,12 @@ impl RecordBuilder {
         out.put_u64_le(head.first);
         out.put_u64_le(head.count);
         out.resize(HEAD_BYTES + head.listed_blocks() * INFO_BYTES, 0);
-        for (n, block) in data.chunks(BLOCK).enumerate() {
-            let info = self.coder.encode(codec, block, out);
-            let mut slot = &mut out[HEAD_BYTES + n * INFO_BYTES..];
-            slot.put_u64_le(info.hash);
-            slot.put_u16_le(info.len);
-            slot.put_u8(info.codec as u8);
-        }
-        Record::parse(out).expect("the primary checked the range")
+    }
+
+    fn list(&mut self, n: usize, info: BlockInfo) {
+        let mut slot = &mut self.bytes[HEAD_BYTES + n * INFO_BYTES..];
+        slot.put_u64_le(info.hash);
+        slot.put_u16_le(info.len);
+        slot.put_u8(info.codec as u8);
     }
 }

@@ -146,12 +146,8 @@ impl Gateway {
         }
     }
 
-    pub fn set_maps(&mut self, maps: Rc<ShardMaps>) {
-        self.maps = maps;
-    }
-
     /// The I/O must be within its volume and not empty, and `map` must be set.
-    pub fn submit(&mut self, io: HostIo, map: u16) {
+    pub fn submit(&mut self, io: HostIo, map: u16, token: u64) {
         let (volume, bytes) = (VolumeId(io.volume), io.offset..io.offset + io.op.bytes());
         let shards = self.maps.shard_count(map).expect("a volume's map is in the catalog");
         let splitter = Splitter { volume, shards, piece: self.piece_bytes };
@@ -159,8 +155,17 @@ impl Gateway {
         let mut add = |part: Part, op| {
             let (shard, offset, len) =
                 (ShardId::new(map, part.shard), part.bytes.start, part.bytes.end - part.bytes.start);
-            let request =
-                Request { id: self.next_id, shard, volume, attach_epoch: io.attach_epoch, offset, len, op };
+            let request = Request {
+                id: self.next_id,
+                shard,
+                epoch: 0,
+                volume,
+                attach_epoch: io.attach_epoch,
+                token,
+                offset,
+                len,
+                op,
+            };
             self.next_id += 1;
             self.enqueue(io.tag, request);
         };

@@ -1,6 +1,8 @@
 //! When a piece is sent, and where.
 
-use orlop_base::{BLOCK, Op, Refusal, Request, StoreId};
+use std::rc::Rc;
+
+use orlop_base::{BLOCK, Op, Refusal, Request, ShardMaps, StoreId};
 
 use crate::{Gateway, IoError, Output, Piece, State};
 
@@ -99,6 +101,7 @@ impl Gateway {
             return self.set_state(id, State::Parked);
         };
         piece.tried |= 1 << n;
+        piece.request.epoch = members.epoch;
         self.outputs.push_back(Output::Send { to, request: piece.request.clone() });
         self.set_state(id, State::Sent(to));
     }
@@ -143,7 +146,30 @@ impl Gateway {
 
     pub fn link_up(&mut self, peer: StoreId) {
         self.linked.insert(peer);
+        self.retry();
+    }
+
+    pub fn retry(&mut self) {
         self.unpark(u64::MAX);
+    }
+
+    /// A store that has lost its part may be frozen, so what it was sent goes elsewhere at once.
+    pub fn set_maps(&mut self, maps: Rc<ShardMaps>) {
+        let old = std::mem::replace(&mut self.maps, maps.clone());
+        for id in
+            self.ids_where(|piece| old.members(piece.request.shard) != maps.members(piece.request.shard))
+        {
+            let piece = self.piece(id);
+            let members = maps.members(piece.request.shard).expect("maps only grow");
+            (piece.tried, piece.damaged) = (0, 0);
+            if let State::Sent(to) = piece.state
+                && to != members.primary
+                && !(piece.is_read() && members.copies.contains(&to))
+            {
+                self.route(id);
+            }
+        }
+        self.retry();
     }
 
     /// Requests to the peer that [`Gateway::poll`] has not given out yet are taken back.

@@ -23,14 +23,26 @@ pub enum Entry {
         ballot: Ballot,
         keep: u64,
     },
+    /// The shard's copy is no longer whole, and later records do not follow from earlier ones.
+    Restart {
+        shard: ShardId,
+    },
 }
 
 impl Entry {
+    pub fn shard(&self) -> ShardId {
+        match self {
+            Entry::Record(record) => record.head.shard,
+            Entry::Commit { shard, .. } | Entry::Promise { shard, .. } | Entry::Restart { shard } => *shard,
+        }
+    }
+
     pub(crate) fn len(&self) -> usize {
         match self {
             Entry::Record(record) => RECORD_OFFSET + record.bytes().len(),
             Entry::Commit { .. } => 13,
             Entry::Promise { .. } => 21,
+            Entry::Restart { .. } => 5,
         }
     }
 
@@ -52,6 +64,10 @@ impl Entry {
                 ballot.put(out);
                 out.put_u64_le(*keep);
             }
+            Entry::Restart { shard } => {
+                out.put_u8(4);
+                out.put_u32_le(shard.0);
+            }
         }
     }
 
@@ -64,6 +80,7 @@ impl Entry {
                 ballot: Ballot::take(input)?,
                 keep: input.try_get_u64_le()?,
             },
+            4 => Entry::Restart { shard: ShardId(input.try_get_u32_le()?) },
             _ => return Err(Malformed("log entry")),
         })
     }

@@ -20,6 +20,8 @@ pub(crate) struct Queued {
     pub record: Option<Record>,
     /// A write's blocks that destage has not got past yet.
     pub left: Range<u64>,
+    /// It came by resync, and is in no log.
+    is_patch: bool,
 }
 
 /// The newest write of a block.
@@ -45,6 +47,9 @@ pub(crate) struct Backlog {
     pub ram_bytes: usize,
     max_ram_bytes: usize,
     pub read_back: u64,
+    pub patch_bytes: u64,
+    /// Something waits for the records before this number.
+    wanted_to: u64,
 }
 
 impl Backlog {
@@ -60,6 +65,8 @@ impl Backlog {
             ram_bytes: 0,
             max_ram_bytes,
             read_back: 0,
+            patch_bytes: 0,
+            wanted_to: 0,
         }
     }
 
@@ -76,7 +83,30 @@ impl Backlog {
         self.index.len() + self.queue.len()
     }
 
+    /// Has all that is here now destaged without delay.
+    pub fn hurry(&mut self) {
+        self.wanted_to = self.next_number();
+    }
+
+    pub fn is_hurried(&self) -> bool {
+        self.first_number < self.wanted_to
+    }
+
+    pub fn holds(&self, shard: ShardId) -> bool {
+        !self.trims.of(shard).is_empty() || self.queue.iter().any(|queued| queued.head.shard == shard)
+    }
+
     pub fn push(&mut self, Logged { record, spot }: Logged) {
+        self.add(record, spot, false);
+    }
+
+    pub fn push_patch(&mut self, record: Record, durable: Cursor) {
+        self.patch_bytes += record.cost.flow;
+        self.add(record, Spot { batch: durable, position: durable.position }, true);
+        self.hurry();
+    }
+
+    fn add(&mut self, record: Record, spot: Spot, is_patch: bool) {
         let (head, cost, number) = (record.head, record.cost, self.next_number());
         for (block, (info, payload)) in head.range().zip(record.blocks()) {
             self.index.insert((head.volume, block), Slot { number, info, offset: payload.start as u32 });
@@ -85,24 +115,29 @@ impl Backlog {
             self.trims
                 .add(head.shard, Trim { volume: head.volume, seq: head.version.seq, left: head.range() });
         }
-        let record = Some(record).filter(|_| self.ram_bytes < self.max_ram_bytes || self.is_carried(spot));
+        let record =
+            Some(record).filter(|_| is_patch || self.ram_bytes < self.max_ram_bytes || self.is_carried(spot));
         self.ram_bytes += record.as_ref().map_or(0, |record| record.bytes().len());
         self.cost += cost;
         let left = if head.kind == Kind::Write { head.range() } else { 0..0 };
-        self.queue.push_back(Queued { head, cost, spot, record, left });
+        self.queue.push_back(Queued { head, cost, spot, record, left, is_patch });
     }
 
     /// Drops the records at the front that are wholly destaged, and returns how many entries they had.
     pub fn pop_destaged(&mut self, max_sweeping: usize) -> usize {
         let mut entries = 0;
-        while let Some(Queued { head, cost, record, .. }) = self.queue.pop_front_if(|queued| {
+        while let Some(Queued { head, cost, record, is_patch, .. }) = self.queue.pop_front_if(|queued| {
             queued.left.is_empty()
                 && (queued.head.kind == Kind::Write || self.trims.sweeping() < max_sweeping)
         }) {
             self.first_number += 1;
             self.cost -= cost;
             self.ram_bytes -= record.map_or(0, |record| record.bytes().len());
-            self.destaged.insert(head.shard, head.version);
+            if is_patch {
+                self.patch_bytes -= cost.flow;
+            } else {
+                self.destaged.insert(head.shard, head.version);
+            }
             entries += 1 + head.listed_blocks();
             if head.kind == Kind::Trim {
                 self.trims.start_sweeping(head.shard, head.version.seq);

@@ -3,6 +3,8 @@
 //! Replay starts at the oldest committed record that is not destaged. Uncommitted records before
 //! that are carried in the checkpoint, so a shard that is stuck cannot pin the log.
 
+use std::time::Duration;
+
 use orlop_base::{Ballot, HashMap, Malformed, Record, ShardId, StoreId, Version, VolumeId};
 use orlop_log::{Cursor, Entry, Layout, Log, Spot};
 use orlop_replication::{ReplayError, Replicator, SavedShard};
@@ -19,7 +21,7 @@ use crate::trims::Trim;
 use crate::{Tuning, pb};
 
 /// Generous for a [`ShardState`] without its records.
-const SHARD_BYTES: usize = 64;
+const SHARD_BYTES: usize = 80;
 const TRIM_BYTES: usize = 48;
 
 #[derive(Message)]
@@ -55,6 +57,11 @@ struct ShardState {
     /// Those up to `destaged` that are not wholly swept.
     #[prost(message, repeated, tag = "9")]
     trims: Vec<TrimState>,
+    /// The copy is not whole, so nothing but its ballot counts.
+    #[prost(bool, tag = "10")]
+    partial: bool,
+    #[prost(uint64, tag = "11")]
+    restarted_at: u64,
 }
 
 #[derive(Message)]
@@ -113,6 +120,7 @@ impl Node {
         if let Some(catalog) = self.checkpoints.running.take() {
             self.local.log.release(self.local.backlog.replay_from.position);
             if let Some(catalog) = catalog {
+                self.local.staged.take_if(|_| !self.checkpoints.restaged);
                 self.adopt(Catalog::new(catalog));
             }
             return true;
@@ -140,27 +148,30 @@ impl Node {
             carried.entry(record.head.shard).or_default().push(record.bytes().to_vec());
             self.checkpoints.carried_records += 1;
         }
-        let shards = self.replicator.save().map(|SavedShard { id, promised, committed }| {
-            let destaged = backlog.destaged.get(&id).copied().unwrap_or_default();
-            ShardState {
-                id: id.0,
-                promised_epoch: promised.epoch,
-                promised_term: promised.term,
-                destaged_epoch: destaged.ballot.epoch,
-                destaged_term: destaged.ballot.term,
-                destaged: destaged.seq,
-                committed,
-                carried: carried.remove(&id).unwrap_or_default(),
-                trims: (backlog.trims.of(id).iter().filter(|trim| trim.seq <= destaged.seq))
-                    .map(|Trim { volume, seq, left }| TrimState {
-                        volume: volume.0,
-                        seq: *seq,
-                        first: left.start,
-                        end: left.end,
-                    })
-                    .collect(),
-            }
-        });
+        let shards =
+            self.replicator.save().map(|SavedShard { id, promised, committed, whole, restarted_at }| {
+                let destaged = backlog.destaged.get(&id).copied().unwrap_or_default();
+                ShardState {
+                    id: id.0,
+                    promised_epoch: promised.epoch,
+                    promised_term: promised.term,
+                    destaged_epoch: destaged.ballot.epoch,
+                    destaged_term: destaged.ballot.term,
+                    destaged: destaged.seq,
+                    committed,
+                    partial: !whole,
+                    restarted_at,
+                    carried: carried.remove(&id).unwrap_or_default(),
+                    trims: (backlog.trims.of(id).iter().filter(|trim| trim.seq <= destaged.seq))
+                        .map(|Trim { volume, seq, left }| TrimState {
+                            volume: volume.0,
+                            seq: *seq,
+                            first: left.start,
+                            end: left.end,
+                        })
+                        .collect(),
+                }
+            });
         let state = NodeState {
             catalog: self.checkpoints.staged.clone(),
             log_position: backlog.replay_from.position,
@@ -197,17 +208,26 @@ impl Recovery {
         let state = NodeState::decode(saved).map_err(|_| Malformed("checkpoint"))?;
         let catalog = Catalog::new(state.catalog);
         let mut replicator = Replicator::new(me);
-        replicator.adopt(&catalog.maps);
+        replicator.add_shards(&catalog.maps);
         let mut backlog =
             Backlog::new(Cursor { position: state.log_position, boot: state.log_boot }, tuning.backlog_ram);
         let mut commits = Vec::new();
-        for shard in state.shards {
+        for mut shard in state.shards {
+            if shard.partial {
+                let ShardState { id, promised_epoch, promised_term, partial, .. } = shard;
+                shard = ShardState { id, promised_epoch, promised_term, partial, ..ShardState::default() };
+            }
             let (id, committed) = (ShardId(shard.id), shard.committed);
             let promised = Ballot { epoch: shard.promised_epoch, term: shard.promised_term };
             let ballot = Ballot { epoch: shard.destaged_epoch, term: shard.destaged_term };
             let destaged = Version { ballot, seq: shard.destaged };
             let carried = shard.carried.iter().map(|bytes| Record::parse(bytes)).collect::<Result<_, _>>()?;
-            replicator.restore(SavedShard { id, promised, committed }, destaged, carried)?;
+            let (whole, restarted_at) = (!shard.partial, shard.restarted_at);
+            replicator.restore(
+                SavedShard { id, promised, committed, whole, restarted_at },
+                destaged,
+                carried,
+            )?;
             backlog.destaged.insert(id, destaged);
             for TrimState { volume, seq, first, end } in shard.trims {
                 backlog.trims.add(id, Trim { volume: VolumeId(volume), seq, left: first..end });
@@ -222,22 +242,34 @@ impl Recovery {
         self.replicator.replay(entry, spot, |logged| self.backlog.push(logged))
     }
 
-    pub fn finish(mut self, end: Cursor, boot: u64) -> Result<Node, ReplayError> {
+    pub fn finish(
+        mut self,
+        end: Cursor,
+        boot: u64,
+        name: String,
+        now: Duration,
+    ) -> Result<Node, ReplayError> {
         std::mem::take(&mut self.commits)
             .into_iter()
             .try_for_each(|commit| self.replay(commit, Spot::default()))?;
         let mut log = Log::new(self.layout, self.backlog.replay_from.position, end, boot);
         // Marks that never reached the log go in now, so that a later replay need not hold those records.
-        self.replicator.save().for_each(|shard| log.mark_committed(shard.id, shard.committed));
+        self.replicator
+            .save()
+            .filter(|shard| shard.whole && shard.committed > 0)
+            .for_each(|shard| log.mark_committed(shard.id, shard.committed));
         let local = Local {
             log,
             backlog: self.backlog,
             store: self.store,
             catalog: Catalog::default(),
+            staged: None,
+            repairs: Default::default(),
             links: Links::new(self.me),
             coder: Default::default(),
             damaged_blocks: 0,
         };
-        Ok(Node::new(local, self.replicator, self.catalog, self.tuning))
+        self.replicator.leases.advance(now);
+        Ok(Node::new(name, local, self.replicator, self.catalog, self.tuning))
     }
 }

@@ -1,6 +1,6 @@
 //! Moves the backlog into the store.
 
-use orlop_base::{BLOCK, Miss, VolumeId, Waiter};
+use orlop_base::{BLOCK, Head, Miss, Waiter};
 use orlop_store::{Store, StoreError};
 
 use crate::local::Local;
@@ -27,7 +27,6 @@ impl Node {
 
     /// Returns whether it got on.
     pub fn destage(&mut self, room: i64) -> Result<bool, StoreError> {
-        self.pace.drain &= !self.local.backlog.queue.is_empty();
         if !self.should_destage(room) || self.local.store.is_waiting(Waiter::Destage) {
             return Ok(false);
         }
@@ -49,12 +48,7 @@ impl Local {
             }
             for block in left {
                 attempts += 1;
-                let outcome = self.destage_block(
-                    self.backlog.first_number + n as u64,
-                    head.volume,
-                    block,
-                    head.version.seq,
-                );
+                let outcome = self.destage_block(self.backlog.first_number + n as u64, &head, block);
                 if outcome == Err(Miss::Busy) {
                     return Ok(worked);
                 }
@@ -71,7 +65,8 @@ impl Local {
         Ok(worked)
     }
 
-    fn destage_block(&mut self, number: u64, volume: VolumeId, block: u64, seq: u64) -> Result<(), Miss> {
+    fn destage_block(&mut self, number: u64, head: &Head, block: u64) -> Result<(), Miss> {
+        let (volume, seq) = (head.volume, head.version.seq);
         let Some(slot) =
             self.backlog.index.get(&(volume, block)).copied().filter(|slot| slot.number == number)
         else {
@@ -87,6 +82,7 @@ impl Local {
                 Err(Miss::Damaged) => {
                     put(&mut self.store, &[0; BLOCK][..usize::from(slot.info.len)])?;
                     self.damaged_blocks += 1;
+                    self.repairs.want((head.shard, volume, block));
                 }
                 outcome => outcome??,
             }

@@ -8,30 +8,40 @@ mod catalog;
 mod checkpoint;
 mod destage;
 mod format;
+mod gossip;
 mod label;
 mod links;
 mod local;
+mod merge;
 mod node;
 mod open;
 mod pace;
+mod paths;
+mod proposals;
 mod reads;
+mod repair;
+mod resync;
 mod status;
 mod trims;
 mod tuning;
+mod watchdog;
 
 use std::time::Duration;
 
+use orlop_base::VolumeId;
 pub use orlop_base::{DriveIo, DriveOp, IoBuf, StoreId};
 pub use orlop_gateway::{HostIo, HostOp, IoError};
 pub use orlop_proto as pb;
 
-pub use catalog::CatalogError;
 pub use label::{FORMAT_VERSION, LABEL_AREA, probe};
 pub use links::{MAX_FRAME, PeerError};
+pub use merge::CatalogError;
 use node::Node;
 use open::Opener;
+pub use paths::PathState;
 pub use status::Stats;
 pub use tuning::{Budget, Tuning};
+use watchdog::Watchdog;
 
 /// How often the host calls [`Engine::tick`].
 pub const TICK: Duration = Duration::from_millis(100);
@@ -70,6 +80,12 @@ pub enum Action {
         result: Result<Vec<u8>, IoError>,
     },
     CatalogChanged,
+    /// About the controller of the last [`Engine::path_up`].
+    Path {
+        volume: u64,
+        attach_epoch: u64,
+        state: PathState,
+    },
 }
 
 enum Stage {
@@ -86,6 +102,8 @@ pub struct Engine {
     order: Vec<usize>,
     store: Option<StoreId>,
     actions: Vec<Action>,
+    watchdog: Watchdog,
+    stopping: bool,
 }
 
 impl Engine {
@@ -94,7 +112,15 @@ impl Engine {
         let order = (0..config.drives.len()).collect();
         let stage = opener
             .map_or_else(|error| Stage::Failed(error.to_string()), |opener| Stage::Opening(opener.into()));
-        Engine { config, stage, order, store: None, actions: Vec::new() }
+        Engine {
+            config,
+            stage,
+            order,
+            store: None,
+            actions: Vec::new(),
+            watchdog: Watchdog::default(),
+            stopping: false,
+        }
     }
 
     pub fn state(&self) -> pb::State {
@@ -128,7 +154,40 @@ impl Engine {
     }
 
     pub fn destage(&mut self) {
-        self.with_node(|node| node.pace.drain = true);
+        self.with_node(|node| node.local.backlog.hurry());
+    }
+
+    pub fn proposals(&self) -> Vec<pb::Proposal> {
+        self.node().map(Node::proposals).unwrap_or_default()
+    }
+
+    /// Gives the time on a clock that never goes back or stands still. Leases rest on its being read
+    /// after a request has arrived, and before the engine gets it.
+    pub fn advance(&mut self, now: Duration) {
+        match &mut self.stage {
+            Stage::Opening(opener) => opener.now = now,
+            Stage::Serving(node) => node.replicator.leases.advance(now),
+            Stage::Failed(_) => {}
+        }
+    }
+
+    /// A host has connected to an attachment that has tokens. Its state is [`PathState::Undecided`].
+    pub fn path_up(&mut self, volume: u64, attach_epoch: u64) {
+        self.with_node(|node| node.path_up((VolumeId(volume), attach_epoch)));
+    }
+
+    pub fn path_down(&mut self, volume: u64, attach_epoch: u64) {
+        self.with_node(|node| node.path_down((VolumeId(volume), attach_epoch)));
+    }
+
+    /// Asks the others to take over. It takes effect with the next tick.
+    pub fn begin_stopping(&mut self) {
+        self.stopping = true;
+    }
+
+    /// Whether they have, or no one is left to.
+    pub fn may_stop(&self) -> bool {
+        self.stopping && self.node().is_none_or(|node| node.replicator.has_handed_over())
     }
 
     pub fn submit(&mut self, io: HostIo) {
@@ -139,6 +198,7 @@ impl Engine {
     }
 
     pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
+        self.watchdog.end(&io);
         if !ok && !matches!(io.op, DriveOp::Read { .. }) {
             let path = &self.config.drives[io.drive].path;
             return self.fail(format!("A write to {path} failed. Check the drive, then restart the engine."));
@@ -164,7 +224,11 @@ impl Engine {
     }
 
     pub fn tick(&mut self) {
-        self.with_node(Node::tick);
+        if let Stage::Serving(node) = &mut self.stage {
+            let hung = self.watchdog.tick(2 * node.local.catalog.maps.failure_timeout());
+            node.replicator.leases.leaving = self.stopping || hung;
+            node.tick();
+        }
     }
 
     /// Does a bounded slice of work, and returns whether there is more without a new event.
@@ -180,6 +244,7 @@ impl Engine {
         for action in &mut out[start..] {
             if let Action::Drive(io) = action {
                 io.drive = self.order[io.drive];
+                self.watchdog.begin(io);
             }
         }
         let more = outcome.unwrap_or_else(|error| {

@@ -88,6 +88,10 @@ impl Links {
         self.up.remove(&peer);
     }
 
+    pub fn peers(&self) -> Vec<StoreId> {
+        self.up.keys().copied().collect()
+    }
+
     /// Differs each time that the link comes up, and is `None` while it is down.
     pub fn session(&self, store: StoreId) -> Option<u64> {
         if store == self.me { Some(0) } else { self.up.get(&store).map(|outbox| outbox.session) }

@@ -1,24 +1,32 @@
 //! A serving node: passes events to its parts, and their outputs to each other.
 
-use orlop_base::{DriveIo, HashMap, Message, Op, Owner, Refusal, Request, StoreId, VolumeId, Waiter};
+use orlop_base::{
+    DriveIo, HashMap, Malformed, Message, Op, Owner, Refusal, Request, StoreId, VolumeId, Waiter,
+};
 use orlop_gateway::{Gateway, HostIo, IoError, Output};
 use orlop_replication::{Host, Origin, Replicator};
 use orlop_store::StoreError;
 
-use crate::catalog::{self, Catalog, CatalogError};
+use crate::catalog::Catalog;
 use crate::checkpoint::Checkpoints;
 use crate::links::{PeerError, take_frame};
 use crate::local::Local;
+use crate::merge::{CatalogError, merge};
 use crate::pace::Pace;
+use crate::paths::Paths;
 use crate::reads::Reads;
+use crate::resync::Resync;
 use crate::status::Fences;
-use crate::{Action, Tuning, pb};
+use crate::{Action, Tuning, gossip, pb, repair};
 
 pub(crate) struct Node {
+    pub name: String,
     pub local: Local,
     pub replicator: Replicator,
-    gateway: Gateway,
+    pub gateway: Gateway,
+    pub paths: Paths,
     reads: Reads,
+    pub resync: Resync,
     pub checkpoints: Checkpoints,
     pub pace: Pace,
     pub fences: Fences,
@@ -29,12 +37,15 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub fn new(local: Local, replicator: Replicator, catalog: Catalog, tuning: Tuning) -> Self {
+    pub fn new(name: String, local: Local, replicator: Replicator, catalog: Catalog, tuning: Tuning) -> Self {
         let mut node = Node {
+            name,
             gateway: Gateway::new(local.links.me, tuning.piece, tuning.gateway_window),
             local,
             replicator,
+            paths: Paths::default(),
             reads: Reads::default(),
+            resync: Resync::default(),
             checkpoints: Checkpoints::default(),
             pace: Pace::default(),
             fences: Fences::default(),
@@ -49,23 +60,34 @@ impl Node {
     }
 
     pub fn apply(&mut self, update: pb::Catalog) -> Result<(), CatalogError> {
-        let local = &self.local;
-        let is_purged = |id| local.catalog.is_deleted(id) && local.store.mapped_blocks(id) == 0;
-        let (changed, outcome) = catalog::merge(&mut self.checkpoints.staged, update, is_purged);
-        if changed {
-            self.checkpoints.restaged = true;
-            self.reserve_for_checkpoints();
+        let view = self.local.latest().maps.view();
+        let outcome = self.stage(pb::Catalog { tokens: Vec::new(), ..update }).1;
+        if self.local.latest().maps.view() != view {
+            let maps = self.checkpoints.staged.maps.clone();
+            self.tell(&self.local.links.peers(), pb::Catalog { maps, ..Default::default() }, false);
         }
         outcome
     }
 
+    /// Returns whether the update brought anything new, and its first refusal.
+    pub fn stage(&mut self, update: pb::Catalog) -> (bool, Result<(), CatalogError>) {
+        let local = &self.local;
+        let is_purged = |id| local.catalog.is_deleted(id) && local.store.mapped_blocks(id) == 0;
+        let (changed, outcome) = merge(&mut self.checkpoints.staged, update, is_purged);
+        if changed {
+            self.local.staged = Some(Catalog::new(self.checkpoints.staged.clone()));
+            (self.checkpoints.restaged, self.paths.due) = (true, true);
+            self.reserve_for_checkpoints();
+        }
+        (changed, outcome)
+    }
+
     /// Acts on a catalog that is durable.
     pub fn adopt(&mut self, catalog: Catalog) {
-        self.fences.adopt(&catalog, self.local.log.head());
+        self.tell(&self.local.links.peers(), gossip::news(&self.local.catalog, &catalog), true);
         self.refused_writes.retain(|&id, _| !catalog.is_deleted(id));
-        self.gateway.set_maps(catalog.maps.clone());
         self.gateway.abandon(|request| catalog.admit(request.volume, request.attach_epoch).is_err());
-        self.replicator.adopt(&catalog.maps);
+        self.gateway.set_maps(catalog.maps.clone());
         for volume in
             catalog.stored.volumes.iter().filter(|volume| volume.deleted).map(|volume| VolumeId(volume.id))
         {
@@ -74,46 +96,69 @@ impl Node {
             }
         }
         self.local.catalog = catalog;
-        self.replicator.start(&mut self.local);
+        self.replicator.adopt(self.local.catalog.maps.clone(), &mut self.local);
         self.replicator.fence(&mut self.local);
+        self.fences.adopt(&self.local.catalog, self.local.log.head());
         self.set_pace();
         self.reserve_for_checkpoints();
-
-        self.catalog_changed = true;
+        (self.catalog_changed, self.paths.due, self.resync.due) = (true, true, true);
     }
 
     /// Returns the result if there is one at once.
     pub fn submit(&mut self, io: HostIo) -> Option<Result<Vec<u8>, IoError>> {
-        let end = io.offset.saturating_add(io.op.bytes());
-        match self.local.catalog.admit(VolumeId(io.volume), io.attach_epoch) {
-            Err(_) => Some(Err(IoError::Fenced)),
-            Ok(volume) if end > volume.size_bytes => Some(Err(IoError::Invalid)),
-            Ok(_) if end == io.offset => Some(Ok(Vec::new())),
-            Ok(volume) => {
-                self.gateway.submit(io, volume.map as u16);
-                None
-            }
+        let (id, end) = (VolumeId(io.volume), io.offset.saturating_add(io.op.bytes()));
+        let Ok((volume, attachment)) = self.local.catalog.admit(id, io.attach_epoch) else {
+            return Some(Err(IoError::Fenced));
+        };
+        let Some(token) =
+            (if attachment.any_path { Some(0) } else { self.paths.token((id, io.attach_epoch)) })
+        else {
+            return Some(Err(IoError::Fenced));
+        };
+        if end > volume.size_bytes {
+            return Some(Err(IoError::Invalid));
         }
+        if end == io.offset {
+            return Some(Ok(Vec::new()));
+        }
+        self.resync.served[0] = true;
+        self.gateway.submit(io, volume.map as u16, token);
+        None
     }
 
     fn serve(&mut self, origin: Origin, request: Request) {
         let local = &mut self.local;
+        self.resync.served[0] = true;
         match local.admit(&request) {
             Err(refusal) => local.reply(origin, Err(refusal)),
-            Ok(_) if request.op != Op::Read => self.replicator.write(origin, request, local),
+            Ok(_) if !matches!(request.op, Op::Read | Op::Fetch) => {
+                self.replicator.write(origin, request, local)
+            }
             Ok(_) if self.replicator.can_read(&request) => self.reads.start(origin, request, local),
             Ok(_) => local.reply(origin, Err(Refusal::Unsure)),
         }
     }
 
-    fn deliver(&mut self, from: StoreId, session: u64, message: Message) {
+    fn deliver(&mut self, from: StoreId, session: u64, message: Message) -> Result<(), Malformed> {
         match message {
             Message::Request(request) => {
                 self.serve(Origin { gateway: from, session, id: request.id }, request)
             }
+            Message::Reply { id, result } if id >= repair::FIRST_ID => {
+                self.local.repairs.on_reply(id, result)
+            }
             Message::Reply { id, result } => self.gateway.on_reply(from, id, result),
-            message => self.replicator.receive(from, message, &mut self.local),
+            Message::Catalog { stored, bytes } => self.on_catalog(from, stored, &bytes)?,
+            Message::Question { shard, ballot, question } => self.on_question(from, shard, ballot, question),
+            Message::Answer { shard, ballot, answer } => self.on_answer(from, shard, ballot, answer),
+            message => {
+                if self.replicator.receive(from, message, &mut self.local) {
+                    self.gateway.retry();
+                    self.resync.due = true;
+                }
+            }
         }
+        Ok(())
     }
 
     pub fn receive(&mut self, peer: StoreId, bytes: &[u8]) -> Result<usize, PeerError> {
@@ -121,7 +166,7 @@ impl Node {
         let mut input = bytes;
         while let Some(mut frame) = take_frame(&mut input)? {
             while !frame.is_empty() {
-                self.deliver(peer, session, Message::take(&mut frame)?);
+                self.deliver(peer, session, Message::take(&mut frame)?)?;
             }
         }
         Ok(bytes.len() - input.len())
@@ -130,13 +175,15 @@ impl Node {
     pub fn link_up(&mut self, peer: StoreId) {
         self.link_down(peer);
         self.local.links.up(peer);
+        self.tell(&[peer], self.local.catalog.stored.clone(), true);
         self.replicator.link_up(peer, &mut self.local);
         self.gateway.link_up(peer);
     }
 
     pub fn link_down(&mut self, peer: StoreId) {
         self.local.links.down(peer);
-        self.replicator.link_down(peer);
+        self.replicator.link_down(peer, &mut self.local);
+        self.paths.due = true;
         self.gateway.link_down(peer);
     }
 
@@ -157,7 +204,10 @@ impl Node {
     }
 
     pub fn tick(&mut self) {
-        self.ticked = true;
+        (self.ticked, self.paths.due, self.resync.due) = (true, true, true);
+        self.resync.ticked_at = self.replicator.leases.now;
+        self.resync.served = [false, self.resync.served[0]];
+        self.local.repairs.tick();
         self.tick_pace();
         self.gateway.tick();
         self.replicator.tick(&mut self.local);
@@ -169,7 +219,7 @@ impl Node {
     fn settle(&mut self, out: &mut Vec<Action>) {
         loop {
             if let Some(message) = self.local.links.own.pop_front() {
-                self.deliver(self.local.links.me, 0, message);
+                self.deliver(self.local.links.me, 0, message).expect("a node sends itself no catalog");
                 continue;
             }
             match self.gateway.poll() {
@@ -186,11 +236,14 @@ impl Node {
     }
 
     pub fn poll(&mut self, out: &mut Vec<Action>) -> Result<bool, StoreError> {
+        self.review_paths(out);
         self.settle(out);
         let room = self.local.store.room();
         let worked = self.destage(room)?
             | self.local.sweep_trims()?
             | self.local.purge()?
+            | self.resync(room)?
+            | self.repair()?
             | self.local.store.work()?
             | self.checkpoint();
         let supply = self.supply(if worked { self.local.store.room() } else { room });
@@ -204,7 +257,7 @@ impl Node {
         if std::mem::take(&mut self.catalog_changed) {
             out.push(Action::CatalogChanged);
         }
-        Ok(worked || granted_to_self)
+        Ok(worked || granted_to_self || self.paths.due)
     }
 
     /// Fails all host I/O, so that hosts turn to another path.

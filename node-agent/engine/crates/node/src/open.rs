@@ -1,6 +1,7 @@
 //! From drives to a serving node: labels, a format if need be, the checkpoint, and then the log.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use orlop_base::{DriveIo, IoBuf, Malformed, Owner, Place, StoreId, checksum};
 use orlop_log::Replay;
@@ -78,6 +79,7 @@ enum Step {
 }
 
 pub(crate) struct Opener {
+    pub now: Duration,
     step: Step,
     ready: Vec<DriveIo>,
     in_flight: usize,
@@ -93,7 +95,13 @@ impl Opener {
         }
         let ready =
             (0..count).map(|n| DriveIo::read(Owner::Opener.tag(n as u64), Place::new(n, 0), LABEL_AREA));
-        Ok(Opener { step: Step::Labels, ready: ready.collect(), in_flight: 0, read: Vec::new() })
+        Ok(Opener {
+            now: Duration::ZERO,
+            step: Step::Labels,
+            ready: ready.collect(),
+            in_flight: 0,
+            read: Vec::new(),
+        })
     }
 
     pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
@@ -197,7 +205,12 @@ impl Opener {
                     self.ready.push(io);
                     return Ok(Step::Log(recovery, replay));
                 }
-                Step::Sealing(Box::new(recovery.finish(replay.end(), checksum(config.seed, b"boot"))?))
+                Step::Sealing(Box::new(recovery.finish(
+                    replay.end(),
+                    checksum(config.seed, b"boot"),
+                    config.node.clone(),
+                    self.now,
+                )?))
             }
             Step::Sealing(_) | Step::Moving => unreachable!("poll deals with these"),
         })

@@ -11,8 +11,6 @@ const IDLE_TICKS: u32 = 10;
 
 #[derive(Default)]
 pub(crate) struct Pace {
-    /// Destage until the backlog is empty.
-    pub drain: bool,
     idle_ticks: u32,
     commits_seen: u64,
     /// The most that a primary may have granted or uncommitted, and the sum of that over all primaries.
@@ -72,7 +70,7 @@ impl Node {
             || backlog.entries() > self.tuning.backlog_entries / 2
             || log.head() - oldest.spot.position > log.layout().bytes() / 3
             || room < (backlog.cost.space + 2 * self.pace.shares) as i64;
-        let wanted = self.pace.drain
+        let wanted = backlog.is_hurried()
             || self.is_idle()
             || backlog.trims.any_in_backlog()
             || backlog.ram_bytes > self.tuning.backlog_ram / 2;

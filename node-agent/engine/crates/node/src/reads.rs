@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use orlop_base::{BLOCK, HashMap, Miss, Refusal, Request, Waiter};
+use orlop_base::{BLOCK, HashMap, Miss, Op, Refusal, Request, Waiter};
 use orlop_replication::{Host, Origin};
 use orlop_store::Mapping;
 
@@ -24,9 +24,15 @@ pub(crate) struct Reads {
     next: u64,
 }
 
-/// Refuses a read whose volume was deleted while it waited, since that would read as zeros.
+/// Refuses a read whose volume was deleted or whose shard moved while it waited, since that may read as zeros.
 fn still_admitted(origin: Origin, request: &Request, local: &mut Local) -> bool {
-    local.admit(request).inspect_err(|refusal| local.reply(origin, Err(*refusal))).is_ok()
+    let in_sync = local
+        .catalog
+        .maps
+        .members(request.shard)
+        .is_some_and(|members| members.copies.contains(&local.links.me));
+    let verdict = local.admit(request).and_then(|_| if in_sync { Ok(()) } else { Err(Refusal::Unsure) });
+    verdict.inspect_err(|refusal| local.reply(origin, Err(*refusal))).is_ok()
 }
 
 impl Reads {
@@ -76,11 +82,23 @@ impl Reads {
     ) {
         let Request { shard, volume, offset, len, .. } = read.request;
         for (block, mut mapping) in blocks {
-            let out = &mut read.data[(block - offset / BLOCK as u64) as usize * BLOCK..][..BLOCK];
-            match local.read_block((shard, volume, block), &mut mapping, out, Waiter::Read(number)) {
+            let (at, waiter) = ((shard, volume, block), Waiter::Read(number));
+            let outcome = if read.request.op == Op::Fetch {
+                local.with_block(at, &mut mapping, waiter, |_, _, payload| {
+                    read.data = payload.to_vec();
+                    Ok(())
+                })
+            } else {
+                let out = &mut read.data[(block - offset / BLOCK as u64) as usize * BLOCK..][..BLOCK];
+                local.read_block(at, &mut mapping, out, waiter)
+            };
+            match outcome {
                 Ok(()) => {}
                 Err(Miss::Damaged | Miss::Unreadable) => {
                     local.damaged_blocks += 1;
+                    if read.request.op == Op::Read {
+                        local.repairs.want(at);
+                    }
                     return local.reply(read.origin, Err(Refusal::Damaged));
                 }
                 Err(_) => read.missing.push((block, mapping)),

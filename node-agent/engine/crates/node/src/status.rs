@@ -1,35 +1,46 @@
 //! What the engine reports to its agent.
 
 use orlop_base::{BLOCK, Cost, HashMap, HashSet, StoreId, VolumeId};
+use orlop_replication::Counts;
 
 use crate::catalog::Catalog;
 use crate::node::Node;
 use crate::{Engine, Stage, pb};
 
-/// For each volume, its revision and where the log was when that took effect.
+/// For each volume, its revision and where the log was when that or the latest map took effect.
 ///
-/// A fence holds here once every record from before then has been committed or dropped.
+/// A fence holds here once every record from before then has been committed or dropped. A map
+/// counts because the primary that it evicts may not have known of the fence.
 #[derive(Default)]
-pub(crate) struct Fences(HashMap<VolumeId, (u64, u64)>);
+pub(crate) struct Fences {
+    view: u64,
+    volumes: HashMap<VolumeId, (u64, u64)>,
+}
 
 impl Fences {
     pub fn adopt(&mut self, catalog: &Catalog, log_head: u64) {
+        if std::mem::replace(&mut self.view, catalog.maps.view()) != self.view {
+            self.volumes.clear();
+        }
         let fences = catalog.stored.volumes.iter().map(|volume| {
-            let known = self.0.get(&VolumeId(volume.id)).filter(|(revision, _)| *revision == volume.revision);
+            let known =
+                self.volumes.get(&VolumeId(volume.id)).filter(|(revision, _)| *revision == volume.revision);
             (VolumeId(volume.id), known.copied().unwrap_or((volume.revision, log_head)))
         });
-        self.0 = fences.collect();
+        self.volumes = fences.collect();
     }
 }
 
 /// Counts of rare events since the start, by which tests prove that each has run.
-pub type Stats = [(&'static str, u64); 10];
+pub type Stats = Vec<(&'static str, u64)>;
 
 impl Node {
     fn volumes(&self) -> Vec<pb::VolumeStatus> {
         let unfenced: HashSet<VolumeId> = (self.replicator.uncommitted())
             .map(|logged| (logged.record.head.volume, logged.spot.position))
-            .filter(|(volume, position)| self.fences.0.get(volume).is_some_and(|(_, head)| position <= head))
+            .filter(|(volume, position)| {
+                self.fences.volumes.get(volume).is_some_and(|(_, head)| position <= head)
+            })
             .map(|(volume, _)| volume)
             .collect();
         let status = |volume: &pb::Volume| {
@@ -56,10 +67,23 @@ impl Node {
             metadata_bytes: store.metadata_bytes(),
             full: self.replicator.is_full(),
             damaged_blocks: self.local.damaged_blocks,
+            repaired_blocks: self.local.repairs.repaired,
         });
         status.maps.extend(catalog.maps.iter().map(|map| {
-            let orlop_replication::Counts { led, writable, diverged } = self.replicator.counts(map.id as u16);
-            pb::MapStatus { id: map.id, version: map.version, led, writable, diverged }
+            let Counts { led, writable, diverged, resyncing, shedding } =
+                self.replicator.counts(map.id as u16);
+            pb::MapStatus {
+                id: map.id,
+                version: map.version,
+                led,
+                writable,
+                diverged,
+                plan: catalog.plans.iter().find(|plan| plan.map == map.id).map_or(0, |plan| plan.version),
+                stamp: map.lineage.first().copied().unwrap_or(0),
+                resyncing,
+                fetched_bytes: self.resync.fetched_bytes,
+                shedding,
+            }
         }));
         status.peers.extend(catalog.peers.iter().filter(|peer| peer.store != links.me.0).map(|peer| {
             pb::PeerStatus {
@@ -99,8 +123,18 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Option<Stats> {
-        let Node { local, replicator, checkpoints, .. } = self.node()?;
-        Some([
+        let Node { local, replicator, checkpoints, paths, .. } = self.node()?;
+        Some(vec![
+            ("records taken from a longer log", replicator.stats.adopted_records),
+            ("waits for a lease to run out", replicator.stats.lease_waits),
+            ("primaries found to lack records", replicator.stats.lacking_primaries),
+            ("copies found to lack records", replicator.stats.lacking_copies),
+            ("joining copies dismissed", replicator.stats.dismissals),
+            ("shards resynced", replicator.stats.resyncs),
+            ("shards shed", replicator.stats.sheds),
+            ("blocks repaired", local.repairs.repaired),
+            ("tokens claimed", paths.claims),
+            ("tokens lost", paths.losses),
             ("records dropped in a takeover", replicator.stats.dropped_records),
             ("records sent again in a takeover", replicator.stats.resent_records),
             ("partial blocks merged", replicator.stats.merged_blocks),

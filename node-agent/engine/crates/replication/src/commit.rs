@@ -3,7 +3,7 @@
 use orlop_base::{Ballot, Message, Record, ShardId, StoreId};
 
 use crate::copy::MAX_PENDING;
-use crate::{Host, Phase, Replicator};
+use crate::{Host, Phase, Replicator, Shard};
 
 impl Replicator {
     /// The shard, if `from` is its primary under the ballot that this copy has promised.
@@ -19,13 +19,23 @@ impl Replicator {
     }
 
     pub(crate) fn on_append(&mut self, from: StoreId, ballot: Ballot, record: Record, host: &mut impl Host) {
-        let Some(shard) = self.following(from, record.head.shard, ballot) else { return };
         // A takeover sends older records again, and they were paid for then.
         if record.head.version.ballot == ballot {
             self.account(from).received += record.cost;
         }
+        let id = record.head.shard;
+        let shard = match (self.following(from, id, ballot), self.leading(id, ballot)) {
+            (Some(shard), _) if self.shards[shard].copy.synced => shard,
+            // A copy's log is longer than this primary's, which may have lost its end.
+            (_, Some(shard)) if self.shards[shard].follower(from).is_some_and(|one| one.ack.is_none()) => {
+                self.stats.adopted_records += 1;
+                shard
+            }
+            _ => return,
+        };
         let copy = &self.shards[shard].copy;
-        if copy.synced && record.head.version.seq == copy.last() + 1 && copy.pending.len() < MAX_PENDING {
+        // A primary that has lost commit marks has more uncommitted than it would order.
+        if record.head.version.seq == copy.last() + 1 && copy.pending.len() < 2 * MAX_PENDING {
             self.log_record(shard, record, None, host);
         }
     }
@@ -34,19 +44,21 @@ impl Replicator {
     pub fn log_advanced(&mut self, host: &mut impl Host) {
         let durable = host.log().durable().position;
         while let Some((_, shard)) = self.unsynced.pop_front_if(|(position, _)| *position < durable) {
-            let state = &self.shards[shard];
-            let Some(seq) = state.copy.durable(durable) else { continue };
-            match &state.lead {
-                None => host.send(
-                    state.members.primary,
-                    Message::Ack { shard: state.id, ballot: state.copy.promised, seq },
-                ),
-                Some(lead) => {
-                    if lead.phase == Phase::Promising {
-                        self.send_syncs(shard, host);
-                    }
-                    self.advance(shard, host);
+            let Shard { id, members, copy, lead, .. } = &mut self.shards[shard];
+            let Some(seq) = copy.durable(durable) else { continue };
+            if let Some(lead) = lead {
+                if lead.phase == Phase::Promising {
+                    self.send_syncs(shard, host);
                 }
+                self.advance(shard, host);
+            } else if copy.synced && copy.owed.is_none_or(|owed| seq >= owed) {
+                if copy.owed.take().is_some()
+                    && copy.promised.epoch == members.epoch
+                    && members.copies.contains(&self.me)
+                {
+                    copy.proven_at.get_or_insert(self.leases.now);
+                }
+                host.send(members.primary, Message::Ack { shard: *id, ballot: copy.promised, seq });
             }
         }
     }
@@ -60,24 +72,40 @@ impl Replicator {
         host: &mut impl Host,
     ) {
         let Some(shard) = self.leading(shard, ballot) else { return };
-        let Some((_, ack)) = self.lead(shard).acks.iter_mut().find(|(store, _)| *store == from) else {
-            return;
-        };
-        *ack = Some(seq);
-        self.shards[shard].copy.checked = true;
+        let state = &mut self.shards[shard];
+        let Some(follower) = state.follower(from) else { return };
+        if follower.ack.replace(seq).is_none()
+            && state.members.copies.contains(&from)
+            && self.lead(shard).phase != Phase::Diverged
+        {
+            self.shards[shard].copy.proven_at.get_or_insert(self.leases.now);
+        }
         self.advance(shard, host);
     }
 
     /// Commits what every copy has, and ends a takeover that has nothing left to commit.
-    fn advance(&mut self, shard: usize, host: &mut impl Host) {
-        let own = self.shards[shard].copy.durable(host.log().durable().position);
+    pub(crate) fn advance(&mut self, shard: usize, host: &mut impl Host) {
+        let Shard { members, open, copy, lead: Some(lead), .. } = &mut self.shards[shard] else { return };
+        if !matches!(lead.phase, Phase::Syncing | Phase::Active) {
+            return;
+        }
+        if members.copies.len() == 1 {
+            copy.proven_at.get_or_insert(self.leases.now);
+        }
         // `None` is the least, so a copy that has not answered holds everything back.
-        let Some(seq) = self.lead(shard).acks.iter().map(|(_, ack)| *ack).fold(own, Option::min) else {
+        let own = copy.durable(host.log().durable().position).filter(|_| *open);
+        let Some(seq) = lead.followers.iter().map(|follower| follower.ack).fold(own, Option::min) else {
             return;
         };
+        if lead.phase == Phase::Syncing
+            && !copy.proven_at.is_some_and(|at| self.leases.outlived(&members.copies, at))
+        {
+            self.stats.lease_waits += 1;
+            return;
+        }
         if self.commit(shard, seq, host) {
             let state = &self.shards[shard];
-            for &store in state.members.copies.iter().filter(|&&store| store != self.me) {
+            for store in state.followers() {
                 host.send_lazily(
                     store,
                     Message::Commit { shard: state.id, ballot: state.copy.promised, seq },

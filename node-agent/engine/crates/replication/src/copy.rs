@@ -1,8 +1,9 @@
 //! One store's copy of one shard: the committed version, and the records after it.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use orlop_base::{Ballot, Version};
+use orlop_base::{Ballot, StoreId, Version};
 
 use crate::{Logged, Origin, Replicator};
 
@@ -12,9 +13,10 @@ pub(crate) const MAX_PENDING: usize = 256;
 pub(crate) struct Pending {
     pub logged: Logged,
     pub origin: Option<Origin>,
+    /// The primary whose grant it came under.
+    payer: StoreId,
 }
 
-#[derive(Default)]
 pub(crate) struct Copy {
     pub promised: Ballot,
     /// The promise's position in the log.
@@ -22,10 +24,32 @@ pub(crate) struct Copy {
     pub committed: Version,
     /// With no gaps, from the one after `committed`.
     pub pending: VecDeque<Pending>,
-    /// Since the start, another copy has agreed with this one's log.
-    pub checked: bool,
+    /// With the log, the store has every block as of `committed`.
+    pub whole: bool,
+    /// The log's entries up to this position are from before the copy last stopped being whole.
+    pub restarted_at: u64,
+    /// When, in sync and since the start, it first had all of a log that another copy agreed with.
+    pub proven_at: Option<Duration>,
     /// It accepted the primary's last sync, and so takes its records.
     pub synced: bool,
+    /// That sync's last record, until it is durable here.
+    pub owed: Option<u64>,
+}
+
+impl Default for Copy {
+    fn default() -> Self {
+        Copy {
+            promised: Ballot::default(),
+            promised_at: 0,
+            committed: Version::default(),
+            pending: VecDeque::new(),
+            whole: true,
+            restarted_at: 0,
+            proven_at: None,
+            synced: false,
+            owed: None,
+        }
+    }
 }
 
 impl Copy {
@@ -54,7 +78,7 @@ impl Replicator {
         let primary = self.shards[shard].members.primary;
         self.account(primary).held += logged.record.cost;
         self.in_flight += usize::from(primary == self.me);
-        self.shards[shard].copy.pending.push_back(Pending { logged, origin });
+        self.shards[shard].copy.pending.push_back(Pending { logged, origin, payer: primary });
     }
 
     /// Commits the next record if it is at most `seq`.
@@ -62,21 +86,20 @@ impl Replicator {
         let copy = &mut self.shards[shard].copy;
         let pending = copy.pending.pop_front_if(|pending| pending.logged.record.head.version.seq <= seq)?;
         copy.committed = pending.logged.record.head.version;
-        self.settle(shard, &pending);
+        self.settle(&pending);
         Some(pending)
     }
 
     pub(crate) fn drop_after(&mut self, shard: usize, keep: u64) {
         let after = |pending: &mut Pending| pending.logged.record.head.version.seq > keep;
         while let Some(pending) = self.shards[shard].copy.pending.pop_back_if(after) {
-            self.settle(shard, &pending);
+            self.settle(&pending);
             self.stats.dropped_records += 1;
         }
     }
 
-    fn settle(&mut self, shard: usize, pending: &Pending) {
-        let primary = self.shards[shard].members.primary;
-        self.account(primary).held -= pending.logged.record.cost;
-        self.in_flight -= usize::from(primary == self.me);
+    fn settle(&mut self, pending: &Pending) {
+        self.account(pending.payer).held -= pending.logged.record.cost;
+        self.in_flight -= usize::from(pending.payer == self.me);
     }
 }

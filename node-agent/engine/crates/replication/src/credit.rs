@@ -11,8 +11,8 @@ use crate::{Host, Replicator};
 #[derive(Default)]
 pub(crate) struct Account {
     pub linked: bool,
-    /// The other store leads a shard that has a copy here.
-    pub is_primary: bool,
+    /// The other store shares a shard with this one.
+    pub may_lead: bool,
     given: Grant,
     pub received: Cost,
     /// The other store's records that are uncommitted here. Only this outlasts the link.
@@ -31,7 +31,7 @@ impl Account {
     }
 
     pub fn reset(&mut self, linked: bool) {
-        *self = Account { linked, is_primary: self.is_primary, held: self.held, ..Account::default() };
+        *self = Account { linked, may_lead: self.may_lead, held: self.held, ..Account::default() };
     }
 
     fn unspent(&self) -> Cost {
@@ -68,32 +68,33 @@ impl Supply {
 pub(crate) enum Verdict {
     Go,
     Wait,
-    Full,
+    Full(StoreId),
 }
 
 impl Replicator {
-    /// How many stores lead shards that have a copy here.
+    /// How many stores may lead shards that have a copy here.
     pub fn primaries(&self) -> usize {
-        self.accounts.values().filter(|account| account.is_primary).count()
+        self.accounts.values().filter(|account| account.may_lead).count()
+    }
+
+    /// What primaries have been granted or have uncommitted here.
+    pub fn owed(&self) -> Cost {
+        self.accounts.values().fold(Cost::default(), |sum, account| sum + account.unspent() + account.held)
     }
 
     pub fn is_full(&self) -> bool {
-        self.accounts.values().any(|account| account.given.level != Level::Open)
+        self.accounts.values().any(|account| account.may_lead && account.given.level != Level::Open)
     }
 
     pub fn grant(&mut self, supply: Supply, host: &mut impl Host) {
-        let (mut flow, mut space, mut settled) = (supply.flow, supply.space, supply.settled);
-        for account in self.accounts.values() {
-            let owed = account.unspent() + account.held;
-            flow -= owed.flow as i64;
-            space -= owed.space as i64;
-            settled &= account.held.flow == 0;
-        }
+        let owed = self.owed();
+        let (mut flow, mut space) = (supply.flow - owed.flow as i64, supply.space - owed.space as i64);
+        let settled = supply.settled && self.accounts.values().all(|account| account.held.flow == 0);
         // Near the end, no primary gets so much that it strands the last space.
         let space_share =
             supply.share.min((space.max(0) as u64 / self.accounts.len() as u64).max(supply.most));
         for (&store, account) in
-            self.accounts.iter_mut().filter(|(_, account)| account.linked && account.is_primary)
+            self.accounts.iter_mut().filter(|(_, account)| account.linked && account.may_lead)
         {
             let mut unspent = account.unspent();
             let more = Cost {
@@ -130,11 +131,13 @@ impl Replicator {
     /// Whether every copy of the shard can take `cost`. A trim may overdraw a pool that is merely full.
     pub(crate) fn afford(&self, shard: usize, cost: Cost, is_trim: bool) -> Verdict {
         let mut verdict = Verdict::Go;
-        for account in self.shards[shard].members.copies.iter().map(|store| &self.accounts[store]) {
+        // Joining copies come last, so that none is dismissed over a write that fails anyway.
+        for store in [self.me].into_iter().chain(self.shards[shard].followers()) {
+            let account = &self.accounts[&store];
             let left = left(account.taken.total, account.spent);
             match (cost.space > left.space).then_some(account.taken.level) {
-                Some(Level::Exhausted) => return Verdict::Full,
-                Some(Level::Full) if !is_trim => return Verdict::Full,
+                Some(Level::Exhausted) => return Verdict::Full(store),
+                Some(Level::Full) if !is_trim => return Verdict::Full(store),
                 Some(Level::Open) => verdict = Verdict::Wait,
                 _ if cost.flow > left.flow => verdict = Verdict::Wait,
                 _ => {}

@@ -1,31 +1,44 @@
-//! Primary-backup replication of shards, with membership decided elsewhere.
+//! Primary-backup replication of shards, with membership decided by swaps in the API.
 //!
 //! - A record is committed once every in-sync copy has it durably, and only then acknowledged.
-//! - So each copy holds every committed record, and a primary's own log decides a takeover.
 //! - A primary sends nothing under a ballot before that ballot is on its own drive.
 //! - A copy drops only records that differ from its primary's, and those were never committed.
+//! - A copy that has restarted or is new is not believed until another has agreed with its log.
+//! - A primary commits nothing without a dropped copy until that copy's leases have run out.
 #![forbid(unsafe_code)]
 
+mod adopt;
 mod commit;
 mod copy;
 mod credit;
+mod join;
+mod lease;
+mod propose;
 mod read;
 mod recovery;
 mod takeover;
 mod write;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
 
 use orlop_base::{
     Codec, HashMap, Members, Message, Miss, Record, RecordBuilder, Refusal, Request, ShardId, ShardMaps,
-    StoreId, VolumeId,
+    StoreId, Version, VolumeId,
 };
 use orlop_log::{Log, Spot};
 
 use copy::Copy;
 use credit::Account;
 pub use credit::Supply;
+pub use join::Following;
+use join::Joining;
+pub use lease::Leases;
+use propose::Evictions;
+pub use propose::Proposal;
 pub use recovery::{ReplayError, SavedShard};
+use takeover::Offer;
 
 /// What replication needs from the rest of its node.
 pub trait Host {
@@ -38,7 +51,11 @@ pub trait Host {
     fn apply(&mut self, logged: Logged);
     /// Checks a write's attachment and range, and says how to compress it.
     fn admit(&self, request: &Request) -> Result<Codec, Refusal>;
-    /// After [`Miss::Wait`], the host calls [`Replicator::resume`].
+    /// Whether all of the shard's committed records are wholly in the store. If not, the host hurries.
+    fn drain(&mut self, shard: ShardId) -> bool;
+    /// A drained shard's next record follows `base`.
+    fn rebase(&mut self, shard: ShardId, base: Version);
+    /// After [`Miss::Wait`], the host calls [`Replicator::resume`]. [`Miss::Busy`] means a repair.
     fn read_committed(
         &mut self,
         shard: ShardId,
@@ -66,31 +83,74 @@ pub struct Logged {
 enum Phase {
     /// The new ballot is on its way to the primary's drive.
     Promising,
-    /// Some copy has not matched the primary's log yet.
+    /// Some copy has not matched the primary's log yet, or a dropped one may hold a lease.
     Syncing,
     /// A copy did not have the shard map, so the takeover is run again shortly.
     Early,
     Active,
+    /// The primary lacks something that is committed.
     Diverged,
+}
+
+/// An in-sync or joining copy, as its primary sees it.
+struct Follower {
+    store: StoreId,
+    /// How far it is durable under this ballot.
+    ack: Option<u64>,
+    /// It is joining, and whole.
+    ready: bool,
+}
+
+impl Follower {
+    fn new(store: StoreId) -> Self {
+        Follower { store, ack: None, ready: false }
+    }
 }
 
 /// What a primary knows beyond its own copy.
 struct Lead {
     phase: Phase,
-    /// How far each other copy is durable under this ballot.
-    acks: Vec<(StoreId, Option<u64>)>,
+    /// A write under an earlier epoch may since have been sent to another primary.
+    since: u32,
+    followers: Vec<Follower>,
+    /// In-sync copies that turned out to lack committed records.
+    lacking: Vec<StoreId>,
     queue: VecDeque<(Origin, Request)>,
-    /// A takeover has finished since the start, so it knows exactly what is committed.
+    /// It has finished a takeover, so it knows exactly what is committed.
     sure: bool,
     /// Listed in `Replicator::starved`.
     starved: bool,
 }
 
+impl Lead {
+    fn new(since: u32) -> Self {
+        let (followers, lacking, queue) = Default::default();
+        Lead { phase: Phase::Promising, since, followers, lacking, queue, sure: false, starved: false }
+    }
+}
+
 struct Shard {
     id: ShardId,
     members: Members,
+    /// It has enough copies for a commit.
+    open: bool,
     copy: Copy,
     lead: Option<Lead>,
+    joining: Joining,
+}
+
+impl Shard {
+    fn followers(&self) -> impl Iterator<Item = StoreId> {
+        self.lead.iter().flat_map(|lead| &lead.followers).map(|follower| follower.store)
+    }
+
+    fn follower(&mut self, store: StoreId) -> Option<&mut Follower> {
+        self.lead.as_mut()?.followers.iter_mut().find(|follower| follower.store == store)
+    }
+
+    fn is_writable(&self) -> bool {
+        self.open && self.lead.as_ref().is_some_and(|lead| lead.phase == Phase::Active)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -98,17 +158,30 @@ pub struct Counts {
     pub led: u32,
     pub writable: u32,
     pub diverged: u32,
+    pub resyncing: u32,
+    pub shedding: u32,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Stats {
     pub dropped_records: u64,
     pub resent_records: u64,
+    pub adopted_records: u64,
     pub merged_blocks: u64,
+    pub lease_waits: u64,
+    pub lacking_primaries: u64,
+    pub lacking_copies: u64,
+    pub dismissals: u64,
+    pub resyncs: u64,
+    pub sheds: u64,
 }
 
 pub struct Replicator {
     me: StoreId,
+    maps: Rc<ShardMaps>,
+    adopted_at: Duration,
+    evictions: Evictions,
+    pub leases: Leases,
     shards: Vec<Shard>,
     index: HashMap<ShardId, usize>,
     accounts: BTreeMap<StoreId, Account>,
@@ -116,8 +189,11 @@ pub struct Replicator {
     unsynced: VecDeque<(u64, usize)>,
     /// Shards whose next write waits for a grant.
     starved: VecDeque<usize>,
-    /// Records of the shards led here that are not committed yet.
+    /// Records that were ordered here and are not committed yet.
     in_flight: usize,
+    next_to_join: usize,
+    /// A primary has taken this store on for another shard.
+    pub joined: bool,
     ticks: u64,
     builder: RecordBuilder,
     pub stats: Stats,
@@ -127,28 +203,21 @@ impl Replicator {
     pub fn new(me: StoreId) -> Self {
         Replicator {
             me,
+            maps: Rc::default(),
+            adopted_at: Duration::ZERO,
+            evictions: Evictions::default(),
+            leases: Leases::default(),
             shards: Vec::new(),
             index: HashMap::default(),
             accounts: BTreeMap::from([(me, Account::linked())]),
             unsynced: VecDeque::new(),
             starved: VecDeque::new(),
             in_flight: 0,
+            next_to_join: 0,
+            joined: false,
             ticks: 0,
             builder: RecordBuilder::default(),
             stats: Stats::default(),
-        }
-    }
-
-    /// Adds this store's copies of shards that are new. [`Replicator::start`] comes after.
-    pub fn adopt(&mut self, maps: &ShardMaps) {
-        for (id, members) in maps.iter() {
-            if !members.copies.contains(&self.me) || self.index.contains_key(&id) {
-                continue;
-            }
-            members.copies.iter().for_each(|&store| _ = self.accounts.entry(store).or_default());
-            self.account(members.primary).is_primary = true;
-            self.index.insert(id, self.shards.len());
-            self.shards.push(Shard { id, members: members.clone(), copy: Copy::default(), lead: None });
         }
     }
 
@@ -156,18 +225,32 @@ impl Replicator {
         self.accounts.entry(store).or_default()
     }
 
-    pub fn receive(&mut self, from: StoreId, message: Message, host: &mut impl Host) {
+    /// Returns whether a peer has new maps, so that what it refused is worth another try.
+    pub fn receive(&mut self, from: StoreId, message: Message, host: &mut impl Host) -> bool {
         match message {
-            Message::Sync { shard, ballot, committed, tail } => {
-                self.on_sync(from, shard, (ballot, committed, &tail), host)
+            Message::Sync { shard, ballot, committed, tail, proven } => {
+                self.on_sync(from, shard, Offer { ballot, committed, tail, proven }, host)
             }
-            Message::SyncRefused { shard, ballot, why } => self.on_sync_refused(from, shard, ballot, why),
+            Message::SyncRefused { shard, ballot, why } => {
+                self.on_sync_refused(from, (shard, ballot), why, host)
+            }
             Message::Append { ballot, record } => self.on_append(from, ballot, record, host),
             Message::Ack { shard, ballot, seq } => self.on_ack(from, shard, ballot, seq, host),
             Message::Commit { shard, ballot, seq } => self.on_commit(from, shard, ballot, seq, host),
             Message::Grant(grant) => self.on_grant(from, grant, host),
-            Message::Request(_) | Message::Reply { .. } => unreachable!("the node routes these"),
+            Message::Ping { at, view, leaving } => {
+                if self.leases.on_ping(from, (at, view, leaving), host) {
+                    self.retry(true, host);
+                    return true;
+                }
+            }
+            Message::Pong { at, granted } => self.leases.on_pong(from, at, granted),
+            Message::Join { shard, epoch } => self.on_join(from, shard, epoch, host),
+            Message::Ready { shard } => self.on_ready(from, shard),
+            Message::Part { shard } => self.on_part(from, shard, host),
+            _ => unreachable!("the node routes the others"),
         }
+        false
     }
 
     /// Whether nothing will soon be sent that lazy messages could ride with.
@@ -181,12 +264,13 @@ impl Replicator {
 
     pub fn counts(&self, map: u16) -> Counts {
         let mut counts = Counts::default();
-        for lead in
-            self.shards.iter().filter(|shard| shard.id.map() == map).filter_map(|shard| shard.lead.as_ref())
-        {
-            counts.led += 1;
-            counts.writable += u32::from(lead.phase == Phase::Active);
-            counts.diverged += u32::from(lead.phase == Phase::Diverged);
+        for shard in self.shards.iter().filter(|shard| shard.id.map() == map) {
+            counts.led += u32::from(shard.lead.is_some());
+            counts.writable += u32::from(shard.is_writable());
+            counts.diverged +=
+                u32::from(shard.lead.as_ref().is_some_and(|lead| lead.phase == Phase::Diverged));
+            counts.resyncing += u32::from(shard.is_to_join(self.me));
+            counts.shedding += u32::from(shard.is_to_shed(self.me));
         }
         counts
     }

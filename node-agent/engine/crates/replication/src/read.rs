@@ -7,15 +7,17 @@ use crate::Replicator;
 impl Replicator {
     /// Whether what is committed here is the latest for these blocks.
     ///
-    /// Nothing commits without this copy, so it is unless a record for them is uncommitted here:
-    /// the primary may have acknowledged that one already.
+    /// While its leases last, nothing commits without this copy. So it is, unless a record for them
+    /// is uncommitted here: the primary may have acknowledged that one already.
     pub fn can_read(&self, request: &Request) -> bool {
         let Some(shard) = self.index.get(&request.shard).map(|&shard| &self.shards[shard]) else {
             return false;
         };
         let blocks = request.blocks();
         let mut records = shard.copy.pending.iter().map(|pending| &pending.logged.record);
-        shard.lead.as_ref().is_some_and(|lead| lead.sure)
-            || shard.copy.checked && !records.any(|record| record.head.touches(request.volume, &blocks))
+        shard.copy.proven_at.is_some()
+            && shard.members.copies.iter().all(|&store| store == self.me || self.leases.holds(store))
+            && (shard.lead.as_ref().is_some_and(|lead| lead.sure)
+                || !records.any(|record| record.head.touches(request.volume, &blocks)))
     }
 }

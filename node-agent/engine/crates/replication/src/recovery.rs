@@ -7,7 +7,7 @@ use crate::{Logged, Replicator};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReplayError {
-    #[error("the write log names shard {:#x}, which this store has no copy of", .0.0)]
+    #[error("the write log names shard {:#x}, which no shard map has", .0.0)]
     UnknownShard(ShardId),
     #[error("the write log lacks committed records of shard {:#x}", .0.0)]
     MissingRecords(ShardId),
@@ -18,6 +18,8 @@ pub struct SavedShard {
     pub id: ShardId,
     pub promised: Ballot,
     pub committed: u64,
+    pub whole: bool,
+    pub restarted_at: u64,
 }
 
 impl Replicator {
@@ -26,6 +28,8 @@ impl Replicator {
             id: shard.id,
             promised: shard.copy.promised,
             committed: shard.copy.committed.seq,
+            whole: shard.copy.whole,
+            restarted_at: shard.copy.restarted_at,
         })
     }
 
@@ -43,37 +47,41 @@ impl Replicator {
         carried: Vec<Record>,
     ) -> Result<(), ReplayError> {
         let shard = self.find(saved.id)?;
-        self.shards[shard].copy.promised = saved.promised;
-        self.shards[shard].copy.committed = destaged;
+        let copy = &mut self.shards[shard].copy;
+        (copy.promised, copy.committed) = (saved.promised, destaged);
+        (copy.whole, copy.restarted_at) = (saved.whole, saved.restarted_at);
         carried.into_iter().try_for_each(|record| self.replay(Entry::Record(record), Spot::default(), |_| {}))
     }
 
+    /// What comes from the checkpoint has the default spot.
     pub fn replay(
         &mut self,
         entry: Entry,
         spot: Spot,
         mut apply: impl FnMut(Logged),
     ) -> Result<(), ReplayError> {
+        let shard = self.find(entry.shard())?;
+        let copy = &mut self.shards[shard].copy;
+        if !copy.whole || (1..=copy.restarted_at).contains(&spot.position) {
+            return Ok(());
+        }
         match entry {
-            Entry::Record(record) => {
-                let shard = self.find(record.head.shard)?;
-                // An earlier one is in the store. One after a gap was dropped before the checkpoint.
-                if record.head.version.seq == self.shards[shard].copy.last() + 1 {
-                    self.push(shard, Logged { record, spot }, None);
-                }
+            // An earlier one is in the store. One after a gap was dropped before the checkpoint.
+            Entry::Record(record) if record.head.version.seq != copy.last() + 1 => {}
+            Entry::Record(record) => self.push(shard, Logged { record, spot }, None),
+            Entry::Commit { shard, seq } if seq > copy.last() => {
+                return Err(ReplayError::MissingRecords(shard));
             }
-            Entry::Commit { shard: id, seq } => {
-                let shard = self.find(id)?;
-                if seq > self.shards[shard].copy.last() {
-                    return Err(ReplayError::MissingRecords(id));
-                }
+            Entry::Commit { seq, .. } => {
                 std::iter::from_fn(|| self.commit_next(shard, seq)).for_each(|pending| apply(pending.logged));
             }
-            Entry::Promise { shard, ballot, keep } => {
-                let shard = self.find(shard)?;
-                self.drop_after(shard, keep);
-                let copy = &mut self.shards[shard].copy;
+            Entry::Promise { ballot, keep, .. } => {
                 copy.promised = copy.promised.max(ballot);
+                self.drop_after(shard, keep);
+            }
+            Entry::Restart { .. } => {
+                (copy.whole, copy.restarted_at) = (false, spot.position);
+                self.drop_after(shard, 0);
             }
         }
         Ok(())

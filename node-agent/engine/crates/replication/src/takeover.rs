@@ -1,60 +1,56 @@
-//! After a start or a lost link, a primary makes every copy's log equal its own, under a new ballot.
+//! After a start, a lost link or a swap, a primary makes every copy's log equal its own, under a new ballot.
+//!
+//! | A copy's log | Its answer |
+//! |---|---|
+//! | Has all that the primary knows committed, and the reverse | It drops what differs, and takes the rest |
+//! | The same, and goes on past that of a primary which no copy has checked yet | Those records, and `Longer` |
+//! | Lacks a committed record | `Behind`, or a new log if it is joining |
+//! | Has a committed record or a ballot that the primary lacks | `Ahead` |
 
 use orlop_base::{Ballot, Message, ShardId, StoreId, SyncRefusal, Version};
 use orlop_log::Entry;
 
 use crate::copy::Copy;
-use crate::{Host, Lead, Phase, Replicator};
+use crate::join::Joining;
+use crate::{Host, Phase, Replicator};
 
 const RETRY_TICKS: u64 = 5;
 
-/// How much of a copy's log matches its primary's, or `None` if either lacks a committed record.
-fn common_prefix(copy: &Copy, committed: Version, tail: &[Ballot]) -> Option<u64> {
-    let theirs = |seq: u64| match seq.checked_sub(committed.seq)? {
-        0 => Some(committed),
-        after => tail.get(after as usize - 1).map(|&ballot| Version { ballot, seq }),
-    };
-    let agree = |seq: &u64| copy.version(*seq).is_some_and(|version| Some(version) == theirs(*seq));
-    (committed.seq.max(copy.committed.seq)..=copy.last()).take_while(agree).last()
+/// A primary's log, as its sync tells it.
+pub(crate) struct Offer {
+    pub ballot: Ballot,
+    pub committed: Version,
+    pub tail: Vec<Ballot>,
+    pub proven: bool,
+}
+
+impl Offer {
+    fn last(&self) -> u64 {
+        self.committed.seq.saturating_add(self.tail.len() as u64)
+    }
+
+    /// How much of a copy's log matches, or `None` if either lacks a committed record.
+    fn common_prefix(&self, copy: &Copy) -> Option<u64> {
+        let theirs = |seq: u64| match seq.checked_sub(self.committed.seq)? {
+            0 => Some(self.committed),
+            after => self.tail.get(after as usize - 1).map(|&ballot| Version { ballot, seq }),
+        };
+        let agree = |seq: &u64| copy.version(*seq).is_some_and(|version| Some(version) == theirs(*seq));
+        (self.committed.seq.max(copy.committed.seq)..=copy.last()).take_while(agree).last()
+    }
 }
 
 impl Replicator {
-    /// Takes over the shards that name this store as their primary and are not led yet.
-    pub fn start(&mut self, host: &mut impl Host) {
-        for shard in 0..self.shards.len() {
-            let state = &mut self.shards[shard];
-            if state.members.primary == self.me && state.lead.is_none() {
-                let acks = state
-                    .members
-                    .copies
-                    .iter()
-                    .filter(|&&store| store != self.me)
-                    .map(|&store| (store, None));
-                let (acks, queue) = (acks.collect(), Default::default());
-                state.lead = Some(Lead { phase: Phase::Promising, acks, queue, sure: false, starved: false });
-                self.take_over(shard, host);
-            }
-        }
-    }
-
-    fn take_over(&mut self, shard: usize, host: &mut impl Host) {
+    pub(crate) fn take_over(&mut self, shard: usize, host: &mut impl Host) {
         let state = &self.shards[shard];
         let ballot = Ballot { epoch: state.members.epoch, term: state.copy.promised.term + 1 };
         self.promise(shard, ballot, state.copy.last(), host);
         let lead = self.lead(shard);
         lead.phase = Phase::Promising;
-        lead.acks.iter_mut().for_each(|(_, ack)| *ack = None);
+        lead.followers.iter_mut().for_each(|follower| follower.ack = None);
     }
 
-    fn take_over_where(&mut self, wanted: impl Fn(&Lead) -> bool, host: &mut impl Host) {
-        for shard in 0..self.shards.len() {
-            if self.shards[shard].lead.as_ref().is_some_and(&wanted) {
-                self.take_over(shard, host);
-            }
-        }
-    }
-
-    fn promise(&mut self, shard: usize, ballot: Ballot, keep: u64, host: &mut impl Host) {
+    pub(crate) fn promise(&mut self, shard: usize, ballot: Ballot, keep: u64, host: &mut impl Host) {
         self.drop_after(shard, keep);
         let state = &mut self.shards[shard];
         state.copy.promised = ballot;
@@ -62,24 +58,43 @@ impl Replicator {
         self.unsynced.push_back((state.copy.promised_at, shard));
     }
 
-    pub fn link_up(&mut self, peer: StoreId, host: &mut impl Host) {
-        self.account(peer).reset(true);
-        let needs_peer = |lead: &Lead| lead.acks.iter().any(|(store, _)| *store == peer);
-        self.take_over_where(
-            |lead| needs_peer(lead) && !matches!(lead.phase, Phase::Promising | Phase::Diverged),
-            host,
-        );
+    /// This primary lacks something that was committed, so it serves nothing and asks to be dropped.
+    pub(crate) fn diverge(&mut self, shard: usize) {
+        self.shards[shard].copy.proven_at = None;
+        let (me, lead) = (self.me, self.lead(shard));
+        (lead.phase, lead.sure, lead.lacking) = (Phase::Diverged, false, vec![me]);
+        self.stats.lacking_primaries += 1;
     }
 
-    pub fn link_down(&mut self, peer: StoreId) {
+    pub fn link_up(&mut self, peer: StoreId, host: &mut impl Host) {
+        self.account(peer).reset(true);
+        self.leases.watch(peer);
+        self.leases.ping(host);
+        for shard in 0..self.shards.len() {
+            if self.shards[shard].follower(peer).is_some()
+                && !matches!(self.lead(shard).phase, Phase::Promising | Phase::Diverged)
+            {
+                self.take_over(shard, host);
+            }
+        }
+    }
+
+    pub fn link_down(&mut self, peer: StoreId, host: &mut impl Host) {
         self.account(peer).reset(false);
-        for lead in self.shards.iter_mut().filter_map(|shard| shard.lead.as_mut()) {
-            // The gateway sends these again, and may follow them with writes to the same blocks.
-            lead.queue.retain(|(origin, _)| origin.gateway != peer);
-            if let Some((_, ack)) = lead.acks.iter_mut().find(|(store, _)| *store == peer) {
-                *ack = None;
-                if lead.phase == Phase::Active {
-                    lead.phase = Phase::Syncing;
+        self.leases.link_down(peer);
+        for shard in 0..self.shards.len() {
+            let state = &mut self.shards[shard];
+            if let Some(lead) = &mut state.lead {
+                // The gateway sends these again, and may follow them with writes to the same blocks.
+                lead.queue.retain(|(origin, _)| origin.gateway != peer);
+            }
+            if !state.members.copies.contains(&peer) || state.joining.is_under_way() {
+                let id = state.id;
+                self.on_part(peer, id, host);
+            } else if let Some(follower) = state.follower(peer) {
+                follower.ack = None;
+                if self.lead(shard).phase == Phase::Active {
+                    self.lead(shard).phase = Phase::Syncing;
                 }
             }
         }
@@ -87,68 +102,137 @@ impl Replicator {
 
     pub fn tick(&mut self, host: &mut impl Host) {
         self.ticks += 1;
-        if self.ticks.is_multiple_of(RETRY_TICKS) {
-            self.take_over_where(|lead| lead.phase == Phase::Early, host);
+        self.leases.ping(host);
+        let mut active = self.maps.0.values().flat_map(|map| &map.active).peekable();
+        self.leases.witness |=
+            active.peek().is_some() && active.all(|&store| store == self.me || self.leases.holds(store));
+        self.retry(self.ticks.is_multiple_of(RETRY_TICKS), host);
+    }
+
+    /// Goes on with the shards that wait for a lease, for a joining copy or, with `early`, for a copy's map.
+    pub(crate) fn retry(&mut self, early: bool, host: &mut impl Host) {
+        for shard in 0..self.shards.len() {
+            let state = &self.shards[shard];
+            let Some(lead) = &state.lead else { continue };
+            let mut followers = lead.followers.iter().map(|follower| follower.store);
+            if let Some(silent) =
+                followers.find(|&store| !state.members.copies.contains(&store) && !self.leases.is_fit(store))
+            {
+                self.dismiss(shard, silent, host);
+            }
+            match self.lead(shard).phase {
+                Phase::Early if early => self.take_over(shard, host),
+                _ => self.advance(shard, host),
+            }
         }
     }
 
     pub(crate) fn send_syncs(&mut self, shard: usize, host: &mut impl Host) {
         self.lead(shard).phase = Phase::Syncing;
         let state = &self.shards[shard];
-        let (ballot, committed) = (state.copy.promised, state.copy.committed);
+        let Copy { promised: ballot, committed, proven_at, .. } = state.copy;
         let records = || state.copy.pending.iter().map(|pending| &pending.logged.record);
-        for &store in
-            state.members.copies.iter().filter(|&&store| store != self.me && self.accounts[&store].linked)
-        {
+        for store in state.followers().filter(|store| self.accounts[store].linked) {
             let tail = records().map(|record| record.head.version.ballot).collect();
-            host.send(store, Message::Sync { shard: state.id, ballot, committed, tail });
+            host.send(
+                store,
+                Message::Sync { shard: state.id, ballot, committed, tail, proven: proven_at.is_some() },
+            );
             records().for_each(|record| host.send(store, Message::Append { ballot, record: record.clone() }));
             self.stats.resent_records += state.copy.pending.len() as u64;
         }
     }
 
-    pub(crate) fn on_sync(
-        &mut self,
-        from: StoreId,
-        id: ShardId,
-        (ballot, committed, tail): (Ballot, Version, &[Ballot]),
-        host: &mut impl Host,
-    ) {
-        let refusal = |why| Message::SyncRefused { shard: id, ballot, why };
+    pub(crate) fn on_sync(&mut self, from: StoreId, id: ShardId, offer: Offer, host: &mut impl Host) {
         let named = |shard: &usize| {
             let members = &self.shards[*shard].members;
-            members.primary == from && members.epoch == ballot.epoch
+            members.primary == from && members.epoch == offer.ballot.epoch
         };
-        let Some(shard) = self.index.get(&id).copied().filter(named) else {
-            return host.send(from, refusal(SyncRefusal::NoMap));
+        let outcome = match self.index.get(&id).copied().filter(named) {
+            Some(shard) => self.follow(shard, &offer, host),
+            None => Err(SyncRefusal::NoMap),
         };
-        let copy = &mut self.shards[shard].copy;
+        if let Err(why) = outcome {
+            host.send(from, Message::SyncRefused { shard: id, ballot: offer.ballot, why });
+        }
+    }
+
+    fn follow(&mut self, shard: usize, offer: &Offer, host: &mut impl Host) -> Result<(), SyncRefusal> {
+        let state = &mut self.shards[shard];
+        let (id, primary, in_sync) =
+            (state.id, state.members.primary, state.members.copies.contains(&self.me));
+        let (copy, joining) = (&mut state.copy, state.joining);
+        copy.synced = false;
+        let has_log = copy.whole || matches!(joining, Joining::Following(_));
+        let keep = offer.common_prefix(copy).filter(|_| has_log);
         // A primary stores each ballot before it uses it, so an old one means that it has lost its log.
-        let keep = common_prefix(copy, committed, tail).filter(|_| ballot > copy.promised);
-        copy.synced = keep.is_some();
-        // A copy that was whole and has run ever since still is, whatever its primary has lost.
-        copy.checked |= copy.synced;
-        let Some(keep) = keep else { return host.send(from, refusal(SyncRefusal::Diverged)) };
-        self.promise(shard, ballot, keep, host);
-        self.commit(shard, committed.seq, host);
+        if offer.ballot <= copy.promised
+            || (has_log && keep.is_none() && copy.committed.seq >= offer.committed.seq)
+        {
+            return Err(SyncRefusal::Ahead);
+        }
+        let keep = match keep {
+            Some(keep) if in_sync && !offer.proven && keep == offer.last() && keep < copy.last() => {
+                for pending in copy.pending.iter().filter(|one| one.logged.record.head.version.seq > keep) {
+                    host.send(
+                        primary,
+                        Message::Append { ballot: offer.ballot, record: pending.logged.record.clone() },
+                    );
+                }
+                return Err(SyncRefusal::Longer);
+            }
+            Some(keep) if in_sync || joining.is_under_way() => keep,
+            None if matches!(joining, Joining::AskedAt(_)) && host.drain(id) => {
+                self.restart_log(shard, offer.committed, host);
+                offer.committed.seq
+            }
+            _ => {
+                copy.proven_at = None;
+                return Err(SyncRefusal::Behind);
+            }
+        };
+        let state = &mut self.shards[shard];
+        (state.copy.synced, state.copy.owed) = (true, Some(offer.last()));
+        if let Joining::AskedAt(_) = joining {
+            (state.joining, self.joined) = (Joining::Following(offer.committed.seq), true);
+        }
+        if !in_sync && state.copy.whole {
+            host.send(primary, Message::Ready { shard: id });
+        }
+        self.promise(shard, offer.ballot, keep, host);
+        self.commit(shard, offer.committed.seq, host);
+        Ok(())
     }
 
     pub(crate) fn on_sync_refused(
         &mut self,
         from: StoreId,
-        shard: ShardId,
-        ballot: Ballot,
+        (id, ballot): (ShardId, Ballot),
         why: SyncRefusal,
+        host: &mut impl Host,
     ) {
-        let Some(&shard) = self.index.get(&shard) else { return };
-        let current = self.shards[shard].copy.promised == ballot;
-        let Some(lead) = &mut self.shards[shard].lead else { return };
+        let Some(&shard) = self.index.get(&id) else { return };
+        let state = &mut self.shards[shard];
+        if state.follower(from).is_none() {
+            return;
+        }
+        let (promised, in_sync) = (state.copy.promised, state.members.copies.contains(&from));
+        let (phase, lead) = (self.lead(shard).phase, self.lead(shard));
         match why {
-            _ if !lead.acks.iter().any(|(store, _)| *store == from) => {}
             // Under any ballot, since a later one might slip past the check that this one failed.
-            SyncRefusal::Diverged => lead.phase = Phase::Diverged,
-            SyncRefusal::NoMap if current && lead.phase == Phase::Syncing => lead.phase = Phase::Early,
-            SyncRefusal::NoMap => {}
+            SyncRefusal::Ahead => self.diverge(shard),
+            _ if ballot != promised || !matches!(phase, Phase::Syncing | Phase::Early) => {}
+            _ if !in_sync => {
+                self.dismiss(shard, from, host);
+                self.advance(shard, host);
+            }
+            SyncRefusal::NoMap => lead.phase = Phase::Early,
+            SyncRefusal::Longer => self.take_over(shard, host),
+            SyncRefusal::Behind if lead.lacking.contains(&from) => {}
+            SyncRefusal::Behind => {
+                lead.lacking.push(from);
+                self.stats.lacking_copies += 1;
+            }
         }
     }
 }

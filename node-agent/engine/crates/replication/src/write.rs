@@ -10,7 +10,7 @@ use orlop_log::Entry;
 
 use crate::copy::MAX_PENDING;
 use crate::credit::Verdict;
-use crate::{Host, Lead, Logged, Origin, Phase, Replicator};
+use crate::{Host, Lead, Logged, Origin, Replicator};
 
 enum Stop {
     Later,
@@ -20,7 +20,8 @@ enum Stop {
 impl From<Miss> for Stop {
     fn from(miss: Miss) -> Self {
         match miss {
-            Miss::Wait | Miss::Busy => Stop::Later,
+            Miss::Wait => Stop::Later,
+            Miss::Busy => Stop::Refused(Refusal::Unsure),
             Miss::Damaged | Miss::Unreadable => Stop::Refused(Refusal::Damaged),
         }
     }
@@ -41,9 +42,11 @@ impl Replicator {
     }
 
     pub fn write(&mut self, origin: Origin, request: Request, host: &mut impl Host) {
-        let Some(&shard) = self.index.get(&request.shard).filter(|&&shard| self.shards[shard].lead.is_some())
-        else {
-            return host.reply(origin, Err(Refusal::Invalid));
+        let leads = |&&shard: &&usize| {
+            self.shards[shard].lead.as_ref().is_some_and(|lead| request.epoch >= lead.since)
+        };
+        let Some(&shard) = self.index.get(&request.shard).filter(leads) else {
+            return host.reply(origin, Err(Refusal::Unsure));
         };
         self.lead(shard).queue.push_back((origin, request));
         self.pump(shard, host);
@@ -63,7 +66,7 @@ impl Replicator {
     }
 
     pub(crate) fn pump(&mut self, shard: usize, host: &mut impl Host) {
-        while self.lead(shard).phase == Phase::Active
+        while self.shards[shard].is_writable()
             && !self.lead(shard).starved
             && self.shards[shard].copy.pending.len() < MAX_PENDING
             && let Some((origin, request)) = self.lead(shard).queue.pop_front()
@@ -87,7 +90,13 @@ impl Replicator {
         };
         match self.afford(shard, cost, request.op == Op::Zero) {
             Verdict::Go => {}
-            Verdict::Full => return Err(Stop::Refused(Refusal::Full)),
+            Verdict::Full(store) if self.shards[shard].members.copies.contains(&store) => {
+                return Err(Stop::Refused(Refusal::Full));
+            }
+            Verdict::Full(joining) => {
+                self.dismiss(shard, joining, host);
+                return self.prepare(shard, request, host);
+            }
             Verdict::Wait => {
                 self.lead(shard).starved = true;
                 self.starved.push_back(shard);
@@ -153,7 +162,7 @@ impl Replicator {
 
     fn issue(&mut self, shard: usize, record: Record, origin: Origin, host: &mut impl Host) {
         let ballot = record.head.version.ballot;
-        for &store in &self.shards[shard].members.copies {
+        for store in self.shards[shard].followers().chain([self.me]) {
             self.accounts.get_mut(&store).expect("every copy has an account").spent += record.cost;
             if store != self.me {
                 host.send(store, Message::Append { ballot, record: record.clone() });

@@ -13,6 +13,7 @@ mod checkpoint;
 mod cleaner;
 mod dedupe;
 mod filter;
+mod listing;
 mod load;
 mod merge;
 mod packer;
@@ -29,6 +30,7 @@ mod writer;
 use orlop_base::{DriveIo, HashMap, Owner, VolumeId, Waiter};
 
 pub use blocks::Stored;
+pub use listing::Listing;
 pub use load::ManifestReader;
 pub use root::{ROOT_OFFSETS, Root, seal, unseal};
 pub use segments::{DriveGeometry, Geometry};

@@ -30,7 +30,7 @@ pub(crate) fn mapped_block(key: Key) -> u64 {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Mapping {
     pub(crate) id: u64,
-    pub(crate) hash: u64,
+    pub hash: u64,
     /// The version of the write, within its shard.
     pub seq: u64,
 }

@@ -24,7 +24,7 @@ impl Writer {
 
     pub fn flush(&mut self, drive: usize) {
         let tag = self.start(None);
-        self.ready.push(DriveIo { tag, drive, op: DriveOp::Flush });
+        self.ready.push(DriveIo::new(tag, drive, DriveOp::Flush));
     }
 
     fn start(&mut self, write: Option<(Place, Rc<IoBuf>)>) -> u64 {

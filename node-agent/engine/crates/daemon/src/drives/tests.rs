@@ -43,7 +43,7 @@ impl Rig {
     }
 
     fn start(&mut self, op: DriveOp) {
-        self.drives.queue(DriveIo { tag: 0, drive: 0, op });
+        self.drives.queue(DriveIo::new(0, 0, op));
     }
 
     /// Reaps only when the poller says so, as the daemon does.

@@ -1,0 +1,75 @@
+//! Engines pass their catalogs on, so that a swap, a fence or a token reaches a node whose agent is down.
+//!
+//! A link carries the whole catalog before anything else, and each change as it takes effect. So a
+//! store that has answered a takeover has also told the new primary of every fence that it knows.
+
+use orlop_base::{Malformed, Message, StoreId, VolumeId};
+use orlop_replication::Host;
+use prost::Message as _;
+
+use crate::catalog::Catalog;
+use crate::node::Node;
+use crate::pb;
+
+/// A message takes no more of a catalog past this, which keeps it within a frame.
+const FULL_MESSAGE: usize = 128 << 10;
+
+/// What `new` has that `old` lacks.
+pub(crate) fn news(old: &Catalog, new: &Catalog) -> pb::Catalog {
+    let pb::Catalog { maps, volumes, plans, tokens, .. } = &new.stored;
+    let is_known = |token: &pb::Token| old.token(VolumeId(token.volume), token.attach_epoch) == Some(token);
+    pb::Catalog {
+        peers: Vec::new(),
+        plans: plans.iter().filter(|plan| !old.stored.plans.contains(plan)).cloned().collect(),
+        maps: maps.iter().filter(|map| !old.stored.maps.contains(map)).cloned().collect(),
+        volumes: volumes
+            .iter()
+            .filter(|volume| old.volume(VolumeId(volume.id)) != Some(volume))
+            .cloned()
+            .collect(),
+        tokens: tokens.iter().filter(|token| !is_known(token)).copied().collect(),
+    }
+}
+
+impl Node {
+    pub fn tell(&mut self, stores: &[StoreId], catalog: pb::Catalog, stored: bool) {
+        // Encoded catalogs can be joined end to end. Each kind comes after those that it refers to.
+        let items = (catalog
+            .plans
+            .into_iter()
+            .map(|plan| pb::Catalog { plans: vec![plan], ..Default::default() }))
+        .chain(catalog.maps.into_iter().map(|map| pb::Catalog { maps: vec![map], ..Default::default() }))
+        .chain(
+            catalog
+                .volumes
+                .into_iter()
+                .map(|volume| pb::Catalog { volumes: vec![volume], ..Default::default() }),
+        )
+        .chain(
+            catalog.tokens.into_iter().map(|token| pb::Catalog { tokens: vec![token], ..Default::default() }),
+        );
+        let (mut items, mut bytes) = (items.peekable(), Vec::new());
+        while let Some(item) = items.next() {
+            bytes.extend(item.encode_to_vec());
+            if bytes.len() >= FULL_MESSAGE || items.peek().is_none() {
+                let message = Message::Catalog { stored, bytes: std::mem::take(&mut bytes) };
+                stores.iter().for_each(|&store| self.local.send(store, message.clone()));
+            }
+        }
+    }
+
+    /// For changes that I/O waits for: peers store them while this node does.
+    pub fn announce(&mut self, update: pb::Catalog) {
+        if self.stage(update.clone()).0 {
+            self.tell(&self.local.links.peers(), update, false);
+        }
+    }
+
+    pub fn on_catalog(&mut self, from: StoreId, stored: bool, bytes: &[u8]) -> Result<(), Malformed> {
+        let update = pb::Catalog::decode(bytes).map_err(|_| Malformed("catalog"))?;
+        update.tokens.iter().filter(|_| stored).for_each(|token| self.paths.note_stored(from, token));
+        // The agent hears of a refusal when it sends the same.
+        let _ = self.stage(pb::Catalog { peers: Vec::new(), ..update });
+        Ok(())
+    }
+}

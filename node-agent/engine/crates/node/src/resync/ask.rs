@@ -1,0 +1,130 @@
+//! The joining copy's side.
+
+use orlop_base::{Answer, Ballot, Message, Position, Question, STRIPE_BLOCKS, ShardId, StoreId};
+use orlop_replication::Host;
+use orlop_store::StoreError;
+
+use super::{START, block_digest, earlier, ready, stripe_digest};
+use crate::TICK;
+use crate::node::Node;
+
+/// Shards that are fetched at once.
+const WALKS: usize = 4;
+/// While hosts are served, resync gets one part in this many of each tick.
+const YIELD: u32 = 4;
+
+pub(super) struct Walk {
+    shard: ShardId,
+    /// Tells one attempt from the next.
+    attempt: u64,
+    /// `None` once the last answer has come.
+    at: Option<Position>,
+    /// The ballot of the open question, and this store's next block after its stripe.
+    asked: Option<(Ballot, Option<Position>)>,
+    send_blocks: bool,
+    skipped: bool,
+    primary_busy: bool,
+    /// The backlog's number after its last patch.
+    patched_to: u64,
+}
+
+impl Node {
+    pub(super) fn review_walks(&mut self) {
+        let (replicator, walks) = (&mut self.replicator, &mut self.resync.walks);
+        let before = walks.len();
+        walks.retain(|walk| {
+            replicator.following_to_resync(walk.shard).is_some_and(|now| now.attempt == walk.attempt)
+        });
+        self.resync.due |= std::mem::take(&mut replicator.joined) || walks.len() < before;
+        if !std::mem::take(&mut self.resync.due) {
+            return;
+        }
+        for (shard, attempt) in replicator.resyncing() {
+            if walks.iter().all(|walk| walk.shard != shard) {
+                let at = self.local.first_of(shard, Some(START));
+                let (send_blocks, skipped, primary_busy) = Default::default();
+                walks.push(Walk {
+                    shard,
+                    attempt,
+                    at,
+                    asked: None,
+                    send_blocks,
+                    skipped,
+                    primary_busy,
+                    patched_to: 0,
+                });
+            }
+        }
+        replicator.ask_to_join(WALKS.saturating_sub(walks.len()), &mut self.local);
+        self.review_shedding();
+    }
+
+    pub(super) fn ask(&mut self, room: i64) -> Result<bool, StoreError> {
+        let mut worked = false;
+        for n in 0..self.resync.walks.len() {
+            let supply = self.supply(room);
+            let (walk, local) = (&mut self.resync.walks[n], &mut self.local);
+            let Some(following) = self.replicator.following_to_resync(walk.shard) else { continue };
+            let Some(from) = walk.at else {
+                if walk.skipped {
+                    self.replicator.give_up_resync(walk.shard, local);
+                } else if local.backlog.first_number >= walk.patched_to {
+                    self.replicator.finish_resync(walk.shard, local);
+                } else {
+                    continue;
+                }
+                worked = true;
+                continue;
+            };
+            let busy = walk.primary_busy || self.resync.served.contains(&true);
+            if !following.acknowledged
+                || walk.asked.is_some_and(|(ballot, _)| ballot == following.ballot)
+                || (busy && self.replicator.leases.now > self.resync.ticked_at + TICK / YIELD)
+                || local.backlog.patch_bytes > (2 * WALKS as u64 * supply.most).min(self.pace.shares)
+            {
+                continue;
+            }
+            let Some(listing) = ready(local.list(walk.shard, from))? else { break };
+            let digest = stripe_digest(&listing.blocks);
+            let blocks = listing
+                .blocks
+                .iter()
+                .map(|(block, mapping)| ((block % STRIPE_BLOCKS) as u8, block_digest(mapping)));
+            let blocks = (walk.send_blocks || listing.blocks.is_empty()).then(|| blocks.collect());
+            // Like a trim, it may overdraw a little, since its patches often replace blocks.
+            let overdraft = local.store.capacity_bytes() as i64 / 256;
+            let has_room = supply.space - self.replicator.owed().space as i64 > -overdraft;
+            walk.asked = Some((following.ballot, listing.next));
+            let question = Question { base: following.base, from, has_room, digest, blocks };
+            local.send(
+                following.primary,
+                Message::Question { shard: walk.shard, ballot: following.ballot, question },
+            );
+        }
+        Ok(worked)
+    }
+
+    pub fn on_answer(&mut self, from: StoreId, shard: ShardId, ballot: Ballot, answer: Answer) {
+        let Some(following) = self.replicator.following_to_resync(shard) else { return };
+        let is_open =
+            |walk: &&mut Walk| walk.shard == shard && walk.asked.is_some_and(|(asked, _)| asked == ballot);
+        let Some(walk) = self.resync.walks.iter_mut().find(is_open) else { return };
+        let own_next = walk.asked.take().and_then(|(_, next)| next);
+        if (from, ballot, answer.committed) != (following.primary, following.ballot, following.committed) {
+            return;
+        }
+        let stays = |next: Position| {
+            walk.at.is_some_and(|at| (at.0, at.1 / STRIPE_BLOCKS) == (next.0, next.1 / STRIPE_BLOCKS))
+        };
+        walk.send_blocks = answer.wants_blocks || answer.next.is_some_and(stays);
+        (walk.skipped, walk.primary_busy) = (walk.skipped || answer.skipped, answer.busy);
+        if !answer.wants_blocks {
+            walk.at = self.local.first_of(shard, earlier(own_next, answer.next));
+        }
+        for patch in answer.patches {
+            self.resync.fetched_bytes += patch.bytes().len() as u64;
+            self.local.backlog.push_patch(patch, self.local.log.durable());
+            walk.patched_to = self.local.backlog.next_number();
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! A store that the plan names, and the map does not, follows the primary until it can be swapped in.
+//!
+//! - If its log fits the primary's, it only takes the rest.
+//! - If not, it starts a new log at the primary's committed version, and is not whole until its host
+//!   has fetched the blocks that differ.
+//! - Commits wait for it, but its primary may dismiss it without a swap.
+
+use std::time::Duration;
+
+use orlop_base::{Ballot, Message, ShardId, StoreId, Version};
+use orlop_log::Entry;
+
+use crate::{Follower, Host, Phase, Replicator, Shard};
+
+const RETRY: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Joining {
+    NotBefore(Duration),
+    AskedAt(Duration),
+    /// With the sequence at which its log starts.
+    Following(u64),
+}
+
+impl Default for Joining {
+    fn default() -> Self {
+        Joining::NotBefore(Duration::ZERO)
+    }
+}
+
+impl Joining {
+    pub fn is_under_way(self) -> bool {
+        !matches!(self, Joining::NotBefore(_))
+    }
+}
+
+/// How far a copy that is not whole has come with its new log.
+#[derive(Debug, Clone, Copy)]
+pub struct Following {
+    pub primary: StoreId,
+    pub ballot: Ballot,
+    /// Differs each time that it starts a new log.
+    pub attempt: u64,
+    pub base: u64,
+    pub committed: u64,
+    /// The primary has been told that this copy has its ballot.
+    pub acknowledged: bool,
+}
+
+impl Shard {
+    pub(crate) fn is_to_join(&self, me: StoreId) -> bool {
+        self.members.homes.contains(&me) && !self.members.copies.contains(&me)
+    }
+
+    /// The shard has all of its copies elsewhere, and this store may still hold some of its blocks.
+    pub(crate) fn is_to_shed(&self, me: StoreId) -> bool {
+        self.members.copies.len() >= self.members.homes.len()
+            && self.members.stores().all(|store| store != me)
+            && (!self.copy.whole || self.copy.committed.seq > 0)
+    }
+}
+
+/// The side of the store that joins.
+impl Replicator {
+    /// Asks for more shards, in turn, until `most` wait for an answer.
+    pub fn ask_to_join(&mut self, most: usize, host: &mut impl Host) {
+        let (now, count) = (self.leases.now, self.shards.len());
+        let is_asking = |shard: &Shard| matches!(shard.joining, Joining::AskedAt(at) if now < at + RETRY);
+        let mut asking = self.shards.iter().filter(|shard| is_asking(shard)).count();
+        // Looking through the backlog is not free.
+        let mut looks = 4 * most;
+        for shard in (self.next_to_join..count).chain(0..self.next_to_join) {
+            let state = &mut self.shards[shard];
+            let primary = state.members.primary;
+            let due = match state.joining {
+                Joining::NotBefore(at) => now >= at,
+                Joining::AskedAt(_) => !is_asking(state),
+                Joining::Following(_) => false,
+            };
+            if asking >= most || looks == 0 || self.leases.leaving {
+                return;
+            }
+            if due
+                && state.is_to_join(self.me)
+                && self.maps.0[&state.id.map()].active.contains(&self.me)
+                && self.leases.hears(primary)
+                && self.leases.shares_view(primary)
+            {
+                (self.next_to_join, looks) = (shard + 1, looks - 1);
+                if host.drain(state.id) {
+                    state.joining = Joining::AskedAt(now);
+                    host.send(primary, Message::Join { shard: state.id, epoch: state.members.epoch });
+                    asking += 1;
+                }
+            }
+        }
+    }
+
+    /// From here on, replay ignores the shard until a checkpoint calls it whole again.
+    pub(crate) fn restart_log(&mut self, shard: usize, base: Version, host: &mut impl Host) {
+        self.drop_after(shard, 0);
+        let state = &mut self.shards[shard];
+        state.copy.restarted_at = host.log().append(Entry::Restart { shard: state.id }).position;
+        (state.copy.whole, state.copy.committed) = (false, base);
+        host.rebase(state.id, base);
+    }
+
+    pub fn following_to_resync(&self, shard: ShardId) -> Option<Following> {
+        let Shard { members, copy, joining, .. } = &self.shards[*self.index.get(&shard)?];
+        let Joining::Following(base) = *joining else { return None };
+        let (ballot, committed, acknowledged) = (copy.promised, copy.committed.seq, copy.owed.is_none());
+        (!copy.whole).then_some(Following {
+            primary: members.primary,
+            ballot,
+            attempt: copy.restarted_at,
+            base,
+            committed,
+            acknowledged,
+        })
+    }
+
+    /// The shards that follow a primary and are not whole, each with its attempt.
+    pub fn resyncing(&self) -> impl Iterator<Item = (ShardId, u64)> {
+        let following = self.shards.iter().filter(|shard| matches!(shard.joining, Joining::Following(_)));
+        following.filter(|shard| !shard.copy.whole).map(|shard| (shard.id, shard.copy.restarted_at))
+    }
+
+    /// Every block that differed is in the store. The checkpoint that adopts the swap makes that durable.
+    pub fn finish_resync(&mut self, shard: ShardId, host: &mut impl Host) {
+        let state = &mut self.shards[self.index[&shard]];
+        state.copy.whole = true;
+        host.send(state.members.primary, Message::Ready { shard });
+        self.stats.resyncs += 1;
+    }
+
+    pub fn give_up_resync(&mut self, shard: ShardId, host: &mut impl Host) {
+        self.stop_following(self.index[&shard], host);
+    }
+
+    /// For a copy that is not in sync. Its uncommitted records would only tie up grants.
+    pub(crate) fn stop_following(&mut self, shard: usize, host: &mut impl Host) {
+        let state = &mut self.shards[shard];
+        if state.joining.is_under_way() {
+            host.send(state.members.primary, Message::Part { shard: state.id });
+            state.joining = Joining::NotBefore(self.leases.now + RETRY);
+        }
+        state.copy.synced = false;
+        if !state.copy.pending.is_empty() {
+            let (ballot, keep) = (state.copy.promised, state.copy.committed.seq);
+            self.promise(shard, ballot, keep, host);
+        }
+    }
+
+    pub fn is_to_shed(&self, id: ShardId) -> bool {
+        self.shards[self.index[&id]].is_to_shed(self.me)
+    }
+
+    pub fn begin_shedding(&mut self, host: &mut impl Host) -> Option<ShardId> {
+        let shard = self.shards.iter().position(|shard| shard.is_to_shed(self.me))?;
+        host.drain(self.shards[shard].id).then(|| {
+            self.restart_log(shard, Version::default(), host);
+            self.shards[shard].id
+        })
+    }
+
+    /// Whether the log says by now that the copy is given up.
+    pub fn may_shed(&self, id: ShardId, host: &mut impl Host) -> bool {
+        self.is_to_shed(id) && self.shards[self.index[&id]].copy.restarted_at < host.log().durable().position
+    }
+
+    pub fn finish_shedding(&mut self, id: ShardId) {
+        self.shards[self.index[&id]].copy.whole = true;
+        self.stats.sheds += 1;
+    }
+}
+
+/// The primary's side.
+impl Replicator {
+    pub(crate) fn on_join(&mut self, from: StoreId, id: ShardId, epoch: u32, host: &mut impl Host) {
+        let Some(&shard) = self.index.get(&id) else { return };
+        let state = &mut self.shards[shard];
+        let welcome = state.members.epoch == epoch
+            && state.is_to_join(from)
+            && self.maps.0[&id.map()].active.contains(&from);
+        if let Some(lead) = state.lead.as_mut().filter(|lead| welcome && lead.phase != Phase::Diverged) {
+            lead.followers.retain(|follower| follower.store != from);
+            lead.followers.push(Follower::new(from));
+            self.take_over(shard, host);
+        }
+    }
+
+    pub(crate) fn on_ready(&mut self, from: StoreId, id: ShardId) {
+        if let Some(follower) = self.index.get(&id).and_then(|&shard| self.shards[shard].follower(from)) {
+            follower.ready = true;
+        }
+    }
+
+    /// Either side may end it.
+    pub(crate) fn on_part(&mut self, from: StoreId, id: ShardId, host: &mut impl Host) {
+        let Some(&shard) = self.index.get(&id) else { return };
+        let state = &mut self.shards[shard];
+        if state.members.primary == from && state.joining.is_under_way() {
+            self.stop_following(shard, host);
+        } else if state.follower(from).is_some() && !state.members.copies.contains(&from) {
+            self.lead(shard).followers.retain(|follower| follower.store != from);
+            self.advance(shard, host);
+        }
+    }
+
+    /// The caller then advances the shard.
+    pub(crate) fn dismiss(&mut self, shard: usize, store: StoreId, host: &mut impl Host) {
+        self.lead(shard).followers.retain(|follower| follower.store != store);
+        host.send(store, Message::Part { shard: self.shards[shard].id });
+        self.stats.dismissals += 1;
+    }
+
+    /// The shard's committed sequence, if `store` follows it here under this ballot.
+    pub fn committed_for(&self, store: StoreId, id: ShardId, ballot: Ballot) -> Option<u64> {
+        let state = &self.shards[self.leading(id, ballot)?];
+        let mut followers = state.lead.as_ref()?.followers.iter();
+        followers.any(|one| one.store == store && one.ack.is_some()).then_some(state.copy.committed.seq)
+    }
+}

@@ -1,0 +1,130 @@
+//! The next shard map, as this store would have it. The API decides among proposals.
+
+use std::time::Duration;
+
+use orlop_base::{Members, ShardId, ShardMap, StoreId};
+
+use crate::{Phase, Replicator, Shard};
+
+/// Changes that can wait are gathered for this long, since each map costs every node a checkpoint.
+const CALM: Duration = Duration::from_millis(300);
+/// How long an evicted store must hear all the others. It doubles with each eviction of a series.
+const PROBATION: Duration = Duration::from_millis(200);
+const SERIES: Duration = Duration::from_secs(300);
+
+#[derive(Debug)]
+pub struct Proposal {
+    pub active: Vec<StoreId>,
+    pub shards: Vec<Members>,
+    /// This store hears under half of the active ones.
+    pub lone: bool,
+}
+
+/// This store's own evictions.
+#[derive(Default)]
+pub(crate) struct Evictions {
+    series: u32,
+    last: Duration,
+}
+
+impl Evictions {
+    pub fn note(&mut self, now: Duration) {
+        self.series = if now < self.last + SERIES { (self.series + 1).min(8) } else { 1 };
+        self.last = now;
+    }
+}
+
+impl Replicator {
+    pub fn propose(&self, id: u16) -> Option<Proposal> {
+        let map = self.maps.0.get(&id).filter(|_| !self.leases.leaving)?;
+        let active = self.next_active(map);
+        let next = |(n, _)| self.next_members(&self.shards[self.index[&ShardId::new(id, n)]], &active);
+        let shards: Vec<Members> = (0..).zip(&map.shards).map(next).collect();
+        let heard = map.active.iter().filter(|&&store| store == self.me || self.leases.hears(store));
+        let lone = 2 * heard.count() < map.active.len();
+        (active != map.active || shards != map.shards).then_some(Proposal { active, shards, lone })
+    }
+
+    /// No copy and no gateway that is heard still counts on this store.
+    pub fn has_handed_over(&self) -> bool {
+        let is_needed_by = |stores: &[StoreId]| {
+            stores.contains(&self.me) && stores.iter().any(|&store| self.leases.is_fit(store))
+        };
+        !self.maps.0.values().any(|map| {
+            is_needed_by(&map.active) || map.shards.iter().any(|shard| is_needed_by(&shard.copies))
+        })
+    }
+
+    fn next_active(&self, map: &ShardMap) -> Vec<StoreId> {
+        let leases = &self.leases;
+        let mut left = map.active.clone();
+        left.retain(|&store| !leases.has_failed(store));
+        let probation = PROBATION * 2_u32.pow(self.evictions.series);
+        let stores = map.stores();
+        let heard = stores.iter().filter(|&&store| leases.hears(store)).count();
+        if map.active.contains(&self.me) {
+            // A store that hears no one may have an old map, which a restored API could have too.
+            if heard > 0 || leases.witness {
+                return left;
+            }
+        } else if map.active.iter().all(|&store| leases.has_heard_for(store, probation)) {
+            return [&map.active[..], &[self.me]].concat();
+        } else if left.is_empty() && 2 * (heard + 1) > stores.len() {
+            return vec![self.me];
+        }
+        map.active.clone()
+    }
+
+    fn next_members(&self, shard: &Shard, active: &[StoreId]) -> Members {
+        let (old, mut new) = (&shard.members, shard.members.clone());
+        let lacking = shard.lead.as_ref().map_or(&[][..], |lead| &lead.lacking);
+        new.copies.retain(|store| active.contains(store) && !lacking.contains(store));
+        let allowed = match new.copies[..] {
+            _ if new.copies.len() == old.copies.len() => {
+                self.approach_plan(shard, &mut new);
+                true
+            }
+            [] => false,
+            // Nothing will check the last copy, so it must have been checked already.
+            [last] if last == self.me => {
+                shard.copy.proven_at.is_some() || lacking.len() + 1 == old.copies.len()
+            }
+            [_] => lacking.contains(&self.me),
+            _ => true,
+        };
+        if !allowed || new == *old {
+            return old.clone();
+        }
+        if !new.copies.contains(&new.primary) {
+            new.primary = *new.homes.iter().find(|home| new.copies.contains(home)).unwrap_or(&new.copies[0]);
+        }
+        Members { epoch: old.epoch + 1, ..new }
+    }
+
+    /// One step at a time, each by a primary that all copies have answered. So an untried copy is
+    /// always beside one that has every committed record.
+    fn approach_plan(&self, shard: &Shard, new: &mut Members) {
+        let Some(lead) = shard.lead.as_ref().filter(|_| self.leases.now >= self.adopted_at + CALM) else {
+            return;
+        };
+        if lead.followers.iter().any(|follower| follower.ack.is_none()) || lead.phase == Phase::Diverged {
+            return;
+        }
+        let joined =
+            lead.followers.iter().find(|follower| follower.ready && !new.copies.contains(&follower.store));
+        if let Some(follower) = joined.filter(|_| new.copies.len() <= new.homes.len()) {
+            new.copies.push(follower.store);
+        } else if lead.phase == Phase::Active {
+            if new.copies.len() > new.homes.len()
+                && let Some(surplus) = new.copies.iter().position(|store| !new.homes.contains(store))
+            {
+                new.copies.remove(surplus);
+            }
+            if new.copies.contains(&new.homes[0])
+                && (new.homes[0] == self.me || self.leases.is_fit(new.homes[0]))
+            {
+                new.primary = new.homes[0];
+            }
+        }
+    }
+}
