@@ -9,7 +9,7 @@ const AS_NEEDED: &str = "spdk_init spdk_vmd spdk_nvme spdk_sock spdk_keyring spd
     spdk_trace spdk_rpc spdk_jsonrpc spdk_json spdk_util spdk_log rte_mempool rte_ring rte_pci rte_telemetry \
     rte_argparse rte_kvargs rte_log isal isal_crypto";
 const SHARED: &str = "ssl crypto numa uuid lz4";
-const SHIM: [&str; 4] = ["shim/app.c", "shim/bdev.c", "shim/digest.c", "shim/transport.c"];
+const SHIM: [&str; 5] = ["shim/app.c", "shim/bdev.c", "shim/digest.c", "shim/path.c", "shim/transport.c"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-env-changed=SPDK_DIR");

@@ -1,6 +1,7 @@
 //! Answers the agent, and takes the engine from closed to open.
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use orlop_proto::{self as pb, request::Call, response::Result as Answer};
 use orlop_spdk::Handler;
@@ -9,6 +10,9 @@ use crate::mailbox::{self, Mailbox, Message};
 use crate::open::{self, OpenError, Opened};
 use crate::poller::Source;
 use crate::session::{Context, Session};
+
+/// How long a planned stop waits for the other nodes to take over.
+const HAND_OVER: Duration = Duration::from_secs(5);
 
 enum Phase {
     Closed,
@@ -22,20 +26,20 @@ pub struct Daemon {
     mailbox: Mailbox,
     socket: PathBuf,
     phase: Phase,
+    stop_by: Option<Instant>,
 }
 
 impl Daemon {
     pub fn new(context: Context, mailbox: Mailbox, socket: PathBuf) -> Daemon {
         log!("Waiting for the agent on {}", socket.display());
-        Daemon { context, mailbox, socket, phase: Phase::Closed }
+        Daemon { context, mailbox, socket, phase: Phase::Closed, stop_by: None }
     }
 
     fn read_mail(&mut self) {
         for message in self.mailbox.take() {
             match message {
                 Message::Call(call, reply) => {
-                    let answer =
-                        self.call(call).map_or_else(Answer::Error, |()| Answer::Status(self.status()));
+                    let answer = self.call(call).unwrap_or_else(Answer::Error);
                     // The agent may have gone.
                     let _ = reply.send(answer);
                 }
@@ -44,7 +48,7 @@ impl Daemon {
         }
     }
 
-    fn call(&mut self, call: Call) -> Result<(), String> {
+    fn call(&mut self, call: Call) -> Result<Answer, String> {
         match (call, &mut self.phase) {
             (Call::Open(request), Phase::Closed | Phase::Failed(_)) => self.open(request),
             (Call::Open(_), Phase::Open(session)) if session.failed_while_serving() => {
@@ -53,13 +57,20 @@ impl Daemon {
                 self.exit(1);
             }
             (Call::Apply(update), Phase::Open(session)) if session.serving() => session.apply(update)?,
-            (Call::Destage(_), Phase::Open(session)) if session.serving() => session.destage(),
-            (Call::Apply(_) | Call::Destage(_), _) => {
+            (Call::Destage(_), Phase::Open(session)) if session.serving() => session.engine().destage(),
+            (Call::Catalog(_), Phase::Open(session)) if session.serving() => {
+                return Ok(Answer::Catalog(session.engine().catalog()));
+            }
+            (Call::Proposals(_), Phase::Open(session)) if session.serving() => {
+                return Ok(Answer::Proposals(pb::Proposals { proposals: session.engine().proposals() }));
+            }
+            (Call::Proposals(_), _) => return Ok(Answer::Proposals(pb::Proposals::default())),
+            (Call::Apply(_) | Call::Destage(_) | Call::Catalog(_), _) => {
                 return Err("The engine is not serving. Open its store, and wait until it is.".into());
             }
             (Call::Open(_) | Call::Status(_) | Call::Probe(_), _) => {}
         }
-        Ok(())
+        Ok(Answer::Status(self.status()))
     }
 
     fn open(&mut self, request: pb::Open) {
@@ -118,6 +129,16 @@ impl Handler for Daemon {
                 self.phase = Phase::Failed(error);
             }
         }
+        if let Some(deadline) = self.stop_by {
+            let is_needed = match &mut self.phase {
+                Phase::Open(session) => !session.engine().may_stop(),
+                _ => false,
+            };
+            if !is_needed || Instant::now() >= deadline {
+                log!("Stopped{}", if is_needed { ", though the other nodes have not taken over" } else { "" });
+                self.exit(0);
+            }
+        }
     }
 
     fn tick(&mut self) {
@@ -128,6 +149,10 @@ impl Handler for Daemon {
 
     fn stop(&mut self) {
         log!("Stopping");
-        self.exit(0);
+        self.stop_by = Some(Instant::now() + HAND_OVER);
+        if let Phase::Open(session) = &mut self.phase {
+            session.engine().begin_stopping();
+        }
+        self.context.reactor.wake();
     }
 }

@@ -57,7 +57,7 @@ fn spec(
         size: volume.size_bytes,
         sector: volume.sector_size,
         controller_ids: before + 1..=before + IDS_PER_GATEWAY,
-        optimized: position == 0 || attachment.any_path,
+        tokens: !attachment.any_path,
     })
 }
 
@@ -178,15 +178,15 @@ mod tests {
     }
 
     #[test]
-    fn gateways_differ_only_in_controller_ids_and_path_state() {
+    fn gateways_differ_only_in_controller_ids() {
         let [first, second] = ["a", "b"].map(|node| wanted(node, &[volume(false)])[NQN].clone());
-        assert!(first.optimized && !second.optimized);
+        assert!(first.tokens);
         assert!(first.controller_ids.end() < second.controller_ids.start());
         assert_eq!(
             first,
-            ExportSpec { controller_ids: first.controller_ids.clone(), optimized: true, ..second }
+            ExportSpec { controller_ids: first.controller_ids.clone(), ..second }
         );
-        assert!(wanted("b", &[volume(true)])[NQN].optimized);
+        assert!(!wanted("b", &[volume(true)])[NQN].tokens);
         assert!(wanted("c", &[volume(true)]).is_empty());
     }
 

@@ -25,6 +25,7 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::time::Duration;
 
 use clap::{Command, arg, value_parser};
 use rustix::process::{Resource, Rlimit};
@@ -84,6 +85,12 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
         Box::new(daemon::Daemon::new(session::Context { reactor, poller, plan, layer }, mailbox, socket))
     })
     .into())
+}
+
+/// Goes on while the machine is suspended, so that no lease outlives that.
+fn now() -> Duration {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
 
 fn random<const N: usize>() -> [u8; N] {

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use orlop_node::{Action, Config, DriveIo, Engine, Tuning};
 use orlop_proto as pb;
-use orlop_spdk::Reactor;
+use orlop_spdk::{Owner, Reactor};
 
 use crate::drives::{Drives, Layer};
 use crate::exports::{self, Exports};
@@ -96,8 +96,8 @@ impl Session {
         screened.and(self.engine.apply(update).map_err(|error| error.to_string()))
     }
 
-    pub fn destage(&mut self) {
-        self.engine.destage();
+    pub fn engine(&mut self) -> &mut Engine {
+        &mut self.engine
     }
 
     pub fn status(&self) -> pb::Status {
@@ -126,6 +126,7 @@ impl Session {
     }
 
     pub fn tick(&mut self) {
+        self.engine.advance(crate::now());
         self.engine.tick();
         self.hosts.sweep();
         self.exports.retry();
@@ -135,7 +136,9 @@ impl Session {
     }
 
     pub fn turn(&mut self) {
-        self.hosts.collect(self.context.reactor);
+        // Hosts' commands arrive only between turns.
+        self.engine.advance(crate::now());
+        self.hosts.collect(self.context.reactor, &mut self.engine);
         let mut again = false;
         for _ in 0..ROUNDS {
             self.hosts.admit(&mut self.engine);
@@ -170,6 +173,9 @@ impl Session {
                 (Action::Done { tag, result }, _) => self.hosts.done(tag, result),
                 (Action::Send { peer, bytes }, Network::Up(peers)) => peers.queue(peer, bytes),
                 (Action::Send { .. }, _) => {}
+                (Action::Path { volume, attach_epoch: epoch, state }, _) => {
+                    self.hosts.path_changed(self.context.reactor, Owner { volume, epoch }, state)
+                }
                 (Action::CatalogChanged, _) => catalog_changed = true,
             }
         }

@@ -20,6 +20,7 @@ pub(crate) fn news(old: &Catalog, new: &Catalog) -> pb::Catalog {
     let is_known = |token: &pb::Token| old.token(VolumeId(token.volume), token.attach_epoch) == Some(token);
     pb::Catalog {
         peers: Vec::new(),
+        replaced: Vec::new(),
         plans: plans.iter().filter(|plan| !old.stored.plans.contains(plan)).cloned().collect(),
         maps: maps.iter().filter(|map| !old.stored.maps.contains(map)).cloned().collect(),
         volumes: volumes

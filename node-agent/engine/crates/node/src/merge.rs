@@ -95,9 +95,11 @@ fn merge_peers(catalog: &mut pb::Catalog, update: Vec<pb::Peer>) -> bool {
     let mut peers = catalog.peers.clone();
     peers.retain(|old| named.contains(&old.store));
     for peer in update {
-        peers.retain(|old| old.store != peer.store && old.node != peer.node);
+        let old = peers.extract_if(.., |old| old.store == peer.store || old.node == peer.node);
+        catalog.replaced.extend(old.map(|old| old.store));
         peers.push(peer);
     }
+    catalog.replaced.retain(|&store| named.contains(&store) && peers.iter().all(|peer| peer.store != store));
     peers.sort_by_key(|peer| peer.store);
     std::mem::replace(&mut catalog.peers, peers) != catalog.peers
 }

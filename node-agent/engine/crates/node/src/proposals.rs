@@ -16,8 +16,9 @@ impl Node {
         let catalog = &self.local.catalog.stored;
         // A later map is on its way to the drives.
         let current = catalog.maps.iter().filter(|map| self.checkpoints.staged.maps.contains(map));
+        let replaced: Vec<StoreId> = catalog.replaced.iter().copied().map(StoreId).collect();
         let propose = |old: &pb::ShardMap| {
-            let proposal = self.replicator.propose(old.id as u16)?;
+            let proposal = self.replicator.propose(old.id as u16, &replaced)?;
             let shard = |new: &Members| pb::Shard {
                 epoch: new.epoch,
                 primary: new.primary.0,

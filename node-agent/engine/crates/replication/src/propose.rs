@@ -35,10 +35,11 @@ impl Evictions {
 }
 
 impl Replicator {
-    pub fn propose(&self, id: u16) -> Option<Proposal> {
+    /// `replaced` stores will never return.
+    pub fn propose(&self, id: u16, replaced: &[StoreId]) -> Option<Proposal> {
         let map = self.maps.0.get(&id).filter(|_| !self.leases.leaving)?;
         let active = self.next_active(map);
-        let next = |(n, _)| self.next_members(&self.shards[self.index[&ShardId::new(id, n)]], &active);
+        let next = |(n, _)| self.next_members(&self.shards[self.index[&ShardId::new(id, n)]], &active, replaced);
         let shards: Vec<Members> = (0..).zip(&map.shards).map(next).collect();
         let heard = map.active.iter().filter(|&&store| store == self.me || self.leases.hears(store));
         let lone = 2 * heard.count() < map.active.len();
@@ -75,7 +76,7 @@ impl Replicator {
         map.active.clone()
     }
 
-    fn next_members(&self, shard: &Shard, active: &[StoreId]) -> Members {
+    fn next_members(&self, shard: &Shard, active: &[StoreId], replaced: &[StoreId]) -> Members {
         let (old, mut new) = (&shard.members, shard.members.clone());
         let lacking = shard.lead.as_ref().map_or(&[][..], |lead| &lead.lacking);
         new.copies.retain(|store| active.contains(store) && !lacking.contains(store));
@@ -85,9 +86,11 @@ impl Replicator {
                 true
             }
             [] => false,
-            // Nothing will check the last copy, so it must have been checked already.
+            // Nothing will check the last copy, so it must have been checked already,
+            // unless no other could ever be better.
             [last] if last == self.me => {
-                shard.copy.proven_at.is_some() || lacking.len() + 1 == old.copies.len()
+                let is_no_better = |store: &StoreId| *store == last || lacking.contains(store) || replaced.contains(store);
+                shard.copy.proven_at.is_some() || old.copies.iter().all(is_no_better)
             }
             [_] => lacking.contains(&self.me),
             _ => true,

@@ -2,14 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use orlop_node::{
-    Action, Config, DriveInfo, DriveIo, DriveOp, Engine, HostIo, IoError, LABEL_AREA, StoreId, TICK, Tuning,
-    pb,
-};
+use orlop_node::{Engine, HostIo, IoError, PathState, Tuning, pb};
 use rand::{Rng as _, SeedableRng};
 
-use crate::network::Network;
-use crate::{Coverage, Drive, MS, Rng, SECOND, Sabotage, Time};
+use crate::event::Event;
+use crate::{Api, Attachment, Command, Coverage, MS, Machine, Network, Rng, SECOND, Sabotage, Time};
 
 #[derive(Debug, Clone)]
 pub struct Shape {
@@ -23,33 +20,6 @@ pub struct Shape {
     pub sabotage: Option<Sabotage>,
 }
 
-pub struct Machine {
-    pub engine: Option<Engine>,
-    pub drives: Vec<(pb::Role, Drive)>,
-    /// Outlasts a crash, as the API's record of it does.
-    pub store: Option<StoreId>,
-    /// Events of earlier lives are ignored.
-    life: u64,
-    poll_due: bool,
-    /// Which drive the engine knows as its first.
-    turn: usize,
-}
-
-impl Machine {
-    fn drive(&mut self, index: usize) -> &mut (pb::Role, Drive) {
-        let count = self.drives.len();
-        &mut self.drives[(index + self.turn) % count]
-    }
-}
-
-enum Event {
-    Poll,
-    Tick,
-    Drive { io: DriveIo, ticket: u64 },
-    Bytes { from: usize, connection: usize, bytes: Vec<u8> },
-    LinkDown { peer: usize, connection: usize },
-}
-
 pub struct Cluster {
     pub now: Time,
     pub rng: Rng,
@@ -58,9 +28,15 @@ pub struct Cluster {
     pub coverage: Coverage,
     /// Host I/O that has ended.
     pub done: Vec<(u64, Result<Vec<u8>, IoError>)>,
+    /// News for hosts' controllers, by their ids.
+    pub paths: Vec<(u64, PathState)>,
     /// Every read of this node's capacity drives fails.
     pub unreadable: Option<usize>,
-    network: Network,
+    /// The share of reads from the first node's last drive that get a bit flipped.
+    pub corrupt_reads: f64,
+    pub network: Network,
+    /// With none, no agent runs and no map changes.
+    pub api: Option<Api>,
     events: BTreeMap<(Time, u64), (usize, u64, Event)>,
     scheduled: u64,
 }
@@ -69,15 +45,7 @@ impl Cluster {
     /// Its nodes are not started.
     pub fn new(seed: u64, shape: Shape) -> Self {
         let mut rng = Rng::seed_from_u64(seed);
-        let machines = (0..shape.nodes).map(|_| {
-            let cache = shape.cache.iter().map(|&size| (pb::Role::Cache, size));
-            let sizes = cache.chain(shape.capacity.iter().map(|&size| (pb::Role::Capacity, size)));
-            let drives = sizes.map(|(role, size)| {
-                (role, Drive::new(size, 512 << (3 * rng.random_range(0..2)), shape.sabotage))
-            });
-            Machine { engine: None, drives: drives.collect(), store: None, life: 0, poll_due: false, turn: 0 }
-        });
-        let machines = machines.collect();
+        let machines = (0..shape.nodes).map(|_| Machine::new(&shape, &mut rng)).collect();
         let (coverage, network, events) = Default::default();
         Cluster {
             now: 0,
@@ -86,30 +54,33 @@ impl Cluster {
             machines,
             coverage,
             done: Vec::new(),
+            paths: Vec::new(),
             unreadable: None,
+            corrupt_reads: 0.0,
+            api: None,
             network,
             events,
             scheduled: 0,
         }
     }
 
-    fn delay(&mut self, usual: Time) -> Time {
+    pub(crate) fn delay(&mut self, usual: Time) -> Time {
         let most = if self.rng.random_ratio(1, 100) { 30 * usual } else { 2 * usual };
         self.rng.random_range(1..=most)
     }
 
-    fn schedule(&mut self, at: Time, node: usize, event: Event) {
+    pub(crate) fn schedule(&mut self, at: Time, node: usize, event: Event) {
         self.scheduled += 1;
         self.events.insert((at, self.scheduled), (node, self.machines[node].life, event));
     }
 
     /// The node's engine if it serves, with a poll to follow whatever is done to it.
     pub fn engine(&mut self, node: usize) -> Option<&mut Engine> {
-        self.wake(node);
-        self.machines[node].engine.as_mut().filter(|engine| engine.state() == pb::State::Serving)
+        self.machines[node].serves().then(|| self.wake(node))?;
+        self.machines[node].running(self.now)
     }
 
-    fn wake(&mut self, node: usize) {
+    pub(crate) fn wake(&mut self, node: usize) {
         if !std::mem::replace(&mut self.machines[node].poll_due, true) {
             let at = self.now + self.delay(10);
             self.schedule(at, node, Event::Poll);
@@ -120,73 +91,45 @@ impl Cluster {
         self.machines[node].engine.as_ref().map(Engine::status)
     }
 
-    /// Returns false if the node does not serve.
+    /// For an attachment without tokens. Returns false if the node has not opened its store.
     pub fn submit(&mut self, node: usize, io: HostIo) -> bool {
-        self.engine(node).map(|engine| engine.submit(io)).is_some()
+        let is_open = self.machines[node].engine.as_ref().is_some_and(|engine| engine.store_id().is_some());
+        is_open.then(|| self.command(node, None, Command::Io(io), 0)).is_some()
+    }
+
+    pub fn command(&mut self, node: usize, controller: Option<(Attachment, u64)>, command: Command, delay: Time) {
+        if self.machines[node].engine.is_some() {
+            self.schedule(self.now + delay, node, Event::Host { controller, command });
+        }
     }
 
     pub fn start(&mut self, node: usize) {
-        let machine = &mut self.machines[node];
-        if machine.engine.is_some() {
-            return;
+        if self.machines[node].engine.is_none() {
+            self.machines[node].boot(node, &self.shape, &mut self.rng);
+            [Event::Tick, Event::Agent].into_iter().for_each(|event| self.schedule(self.now, node, event));
         }
-        // Drives change their order between boots.
-        machine.turn = self.rng.random_range(0..machine.drives.len());
-        let turned = machine.drives.iter().cycle().skip(machine.turn).take(machine.drives.len());
-        let drives = turned.enumerate().map(|(n, (role, drive))| DriveInfo {
-            path: format!("/dev/sim{n}"),
-            size: drive.medium.len() as u64,
-            sector: drive.sector,
-            role: *role,
-            blank: orlop_base::is_zero(&drive.medium[..LABEL_AREA]),
-        });
-        let (cluster, node_name, seed) = ("simulated".into(), format!("node-{node}"), self.rng.random());
-        let config =
-            Config { cluster, node: node_name, drives: drives.collect(), seed, tuning: self.shape.tuning };
-        machine.engine = Some(Engine::open(config));
-        machine.poll_due = false;
-        self.wake(node);
-        self.schedule(self.now, node, Event::Tick);
     }
 
     pub fn crash(&mut self, node: usize) {
+        self.halt(node, 20 * MS);
+    }
+
+    /// The node's peers notice within about `notice`.
+    pub fn halt(&mut self, node: usize, notice: Time) {
         let machine = &mut self.machines[node];
-        let Some(engine) = machine.engine.take() else { return };
-        machine.life += 1;
+        let Some(engine) = machine.halt() else { return };
         machine.drives.iter_mut().for_each(|(_, drive)| drive.crash(&mut self.rng, &mut self.coverage));
         engine.stats().into_iter().flatten().for_each(|(name, count)| self.coverage.add(name, count));
         self.coverage
             .add(if engine.state() == pb::State::Opening { "crashes while opening" } else { "crashes" }, 1);
-        for peer in 0..self.machines.len() {
-            self.cut(node, peer);
-            self.network.ends.remove(&(node, peer));
-        }
+        self.unplug(node, notice);
     }
 
-    pub fn cut(&mut self, a: usize, b: usize) {
-        let Some(connection) = self.network.whole(a, b) else { return };
-        let cut_at = self.now + self.delay(self.shape.link_delay);
-        self.network.connections[connection].cut_at = Some(cut_at);
-        for (node, peer) in [(a, b), (b, a)] {
-            let at = self.now + self.delay(20 * MS);
-            self.schedule(at, node, Event::LinkDown { peer, connection });
-        }
-    }
-
-    /// Links the pairs that serve and know each other.
-    fn connect(&mut self, a: usize) {
-        for b in 0..self.machines.len() {
-            let knows = |node: usize, peer: usize| {
-                let (status, store) = (self.status(node)?, self.machines[peer].store?);
-                status.peers.iter().any(|known| known.store == store.0).then_some(store)
-            };
-            if self.network.whole(a, b).is_none()
-                && let (Some(store_b), Some(store_a)) = (knows(a, b), knows(b, a))
-            {
-                self.network.connect(a, b);
-                self.engine(a).expect("it knows its peers").link_up(store_b);
-                self.engine(b).expect("it knows its peers").link_up(store_a);
-            }
+    pub fn freeze(&mut self, node: usize, until: Time) {
+        if self.machines[node].serves() {
+            self.machines[node].frozen = Some(Vec::new());
+            self.schedule(until, node, Event::Thaw);
+            self.coverage.add("freezes", 1);
         }
     }
 
@@ -198,78 +141,8 @@ impl Cluster {
         };
         let ((at, _), (node, life, event)) = next.remove_entry();
         self.now = at;
-        let machine = &mut self.machines[node];
-        let Some(engine) = machine.engine.as_mut().filter(|_| machine.life == life) else { return };
-        match event {
-            Event::Poll => return self.poll(node),
-            Event::Tick => {
-                engine.tick();
-                // Each node's clock runs at its own uneven pace.
-                let at = self.now + self.rng.random_range(1..=2 * TICK.as_micros() as Time);
-                self.schedule(at, node, Event::Tick);
-                self.connect(node);
-            }
-            Event::Drive { mut io, ticket } => {
-                let (role, drive) = machine.drive(io.drive);
-                let ok = self.unreadable != Some(node)
-                    || *role == pb::Role::Cache
-                    || !matches!(io.op, DriveOp::Read { .. });
-                drive.end(ticket, &mut io.op);
-                machine.engine.as_mut().expect("it is alive").drive_done(io, ok);
-            }
-            Event::Bytes { from, connection, bytes } => {
-                let peer = self.machines[from].store.expect("it was linked");
-                if let Some(end) = self.network.receiver(connection, (from, node), at) {
-                    end.unread.extend_from_slice(&bytes);
-                    let engine = self.machines[node].engine.as_mut().expect("it is alive");
-                    let used = engine.receive(peer, &end.unread);
-                    assert!(used.is_ok() || engine.state() == pb::State::Failed, "{used:?}");
-                    end.unread.drain(..used.unwrap_or(0));
-                }
-            }
-            Event::LinkDown { peer, connection } => {
-                if self.network.ends.get(&(node, peer)).is_some_and(|end| end.connection == connection) {
-                    self.network.ends.remove(&(node, peer));
-                    let peer = self.machines[peer].store.expect("it was linked");
-                    self.machines[node].engine.as_mut().expect("it is alive").link_down(peer);
-                }
-            }
-        }
-        self.wake(node);
-    }
-
-    fn poll(&mut self, node: usize) {
-        let (machine, mut actions) = (&mut self.machines[node], Vec::new());
-        let engine = machine.engine.as_mut().expect("it is alive");
-        machine.poll_due = false;
-        let more = engine.poll(&mut actions);
-        machine.store = engine.store_id().or(machine.store);
-        for action in actions {
-            match action {
-                Action::Drive(io) => {
-                    let ticket = self.machines[node].drive(io.drive).1.begin(&io.op);
-                    let at = self.now + self.delay(self.shape.drive_delay);
-                    self.schedule(at, node, Event::Drive { io, ticket });
-                }
-                Action::Send { peer, bytes } => self.send(node, peer, bytes),
-                Action::Done { tag, result } => self.done.push((tag, result)),
-                Action::CatalogChanged => self.connect(node),
-            }
-        }
-        if more {
-            self.wake(node);
-        }
-    }
-
-    fn send(&mut self, from: usize, peer: StoreId, mut bytes: Vec<u8>) {
-        let to = self.machines.iter().position(|machine| machine.store == Some(peer)).expect("it was linked");
-        let Some(connection) = self.network.whole(from, to) else { return };
-        let rest =
-            self.rng.random_ratio(1, 10).then(|| bytes.split_off(self.rng.random_range(0..bytes.len())));
-        for bytes in std::iter::once(bytes).chain(rest) {
-            let earliest = self.now + self.delay(self.shape.link_delay);
-            let at = self.network.arrival(connection, (from, to), earliest);
-            self.schedule(at, to, Event::Bytes { from, connection, bytes });
+        if self.machines[node].life == life && self.machines[node].engine.is_some() && !self.is_lost(&event) {
+            self.handle(node, event);
         }
     }
 
@@ -311,24 +184,5 @@ impl Cluster {
         self.run_until("every node served", |cluster| {
             (0..cluster.machines.len()).all(|n| cluster.engine(n).is_some())
         })
-    }
-
-    /// The peers and one shard map, for nodes that have all served.
-    pub fn catalog(&self, copies: usize, shards: usize) -> pb::Catalog {
-        let stores: Vec<u64> =
-            self.machines.iter().map(|machine| machine.store.expect("it has served").0).collect();
-        let shard = |n: usize| {
-            let in_sync: Vec<u64> = stores.iter().cycle().skip(n).take(copies).copied().collect();
-            pb::Shard { epoch: 1, primary: in_sync[0], in_sync }
-        };
-        pb::Catalog {
-            peers: stores.iter().map(|&store| pb::Peer { store, ..Default::default() }).collect(),
-            maps: vec![pb::ShardMap {
-                id: copies as u32,
-                version: 1,
-                shards: (0..shards).map(shard).collect(),
-            }],
-            volumes: Vec::new(),
-        }
     }
 }

@@ -1,24 +1,28 @@
 //! Random I/O, checked against the model.
 //!
-//! A volume's writes go through one gateway, as a kernel host's do. Its reads go through any.
+//! A volume's writes go through the controller that has its token. Reads go through any gateway, by
+//! another attachment, so that each copy is asked while it may be stale.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use orlop_node::{HostIo, HostOp, IoError};
+use orlop_node::{HostIo, HostOp, IoError, pb};
 use rand::Rng as _;
 
+use crate::controllers::Controllers;
 use crate::model::{Block, Pattern, SECTOR, SECTORS, fill, pattern_of};
 use crate::plan::Plan;
-use crate::{Cluster, Time};
+use crate::{Cluster, Command, Time};
 
 const BLOCK_SECTORS: u64 = SECTORS as u64;
+/// The epoch of the attachment that only reads.
+pub(crate) const READERS: u64 = 1;
+/// Reads are skipped past this, so that those which wait never keep writes from being issued.
+const MAX_READS: usize = 64;
 
 pub(crate) struct Volume {
-    pub id: u64,
-    /// The attachment that the host uses, which may have been removed already.
-    pub epoch: u64,
-    pub gateway: usize,
+    /// Of the attachment that writes, which may have been removed already.
+    controllers: Controllers,
     /// The sectors in use lie around the boundaries of some stripes.
     zones: Vec<Range<u64>>,
     blocks: BTreeMap<u64, Block>,
@@ -27,9 +31,11 @@ pub(crate) struct Volume {
 struct Open {
     volume: usize,
     gateway: usize,
-    epoch: u64,
+    /// The gateway's.
+    life: u64,
+    /// `None` for a read.
+    controller: Option<u64>,
     sectors: Range<u64>,
-    is_read: bool,
     began: Time,
 }
 
@@ -37,19 +43,34 @@ pub(crate) struct Hosts {
     pub volumes: Vec<Volume>,
     open: BTreeMap<u64, Open>,
     next_tag: u64,
+    next_controller: u64,
     may_fill: bool,
     may_be_damaged: bool,
 }
 
+impl Open {
+    fn is_read(&self) -> bool {
+        self.controller.is_none()
+    }
+}
+
+fn controllers(volume: &pb::Volume) -> Controllers {
+    Controllers::new((volume.id, volume.attach_epoch), volume.attachments[1].gateways.len())
+}
+
 impl Volume {
-    pub fn new(id: u64, plan: &Plan, cluster: &mut Cluster) -> Self {
+    pub fn new(volume: &pb::Volume, plan: &Plan) -> Self {
         let half = plan.zone_blocks / 2 * BLOCK_SECTORS;
         // Far apart in the last zone, so that long trims and high block numbers occur.
         let stripes = (1..plan.zones).chain([1 << 12]);
         let zones: Vec<_> = stripes.map(|stripe| stripe * 2048 - half..stripe * 2048 + half).collect();
         let numbers = zones.iter().flat_map(|zone| zone.start / BLOCK_SECTORS..zone.end / BLOCK_SECTORS);
         let blocks = numbers.map(|number| (number, Block::default())).collect();
-        Volume { id, epoch: 1, gateway: cluster.rng.random_range(0..plan.shape.nodes), zones, blocks }
+        Volume { controllers: controllers(volume), zones, blocks }
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.controllers.attachment.1
     }
 
     /// The blocks in use within `sectors`, each with a bit for each sector that is covered.
@@ -69,6 +90,7 @@ impl Hosts {
             volumes,
             open: BTreeMap::new(),
             next_tag: 1,
+            next_controller: 0,
             may_fill: plan.may_fill,
             may_be_damaged: plan.noise,
         }
@@ -78,27 +100,31 @@ impl Hosts {
         self.open.len()
     }
 
+    pub fn writing(&self) -> usize {
+        self.open.values().filter(|open| !open.is_read()).count()
+    }
+
     fn submit(
         &mut self,
         cluster: &mut Cluster,
         volume: usize,
-        gateway: usize,
+        (gateway, controller): (usize, Option<u64>),
         sectors: Range<u64>,
         op: HostOp,
     ) -> Option<u64> {
-        let Volume { id, epoch, .. } = self.volumes[volume];
-        let (tag, is_read) = (self.next_tag, matches!(op, HostOp::Read { .. }));
+        let (attachment, machine) = (self.volumes[volume].controllers.attachment, &cluster.machines[gateway]);
+        let (tag, life, attach_epoch) = (self.next_tag, machine.life, controller.map_or(READERS, |_| attachment.1));
         self.next_tag += 1;
-        let io = HostIo { tag, volume: id, attach_epoch: epoch, offset: sectors.start * SECTOR as u64, op };
-        cluster.submit(gateway, io).then(|| {
-            self.open.insert(tag, Open { volume, gateway, epoch, sectors, is_read, began: cluster.now });
-            tag
-        })
+        machine.catalog.volumes.iter().find(|exported| exported.id == attachment.0)?;
+        let io = HostIo { tag, volume: attachment.0, attach_epoch, offset: sectors.start * SECTOR as u64, op };
+        cluster.command(gateway, controller.map(|id| (attachment, id)), Command::Io(io), 0);
+        self.open.insert(tag, Open { volume, gateway, life, controller, sectors, began: cluster.now });
+        Some(tag)
     }
 
     fn read(&mut self, cluster: &mut Cluster, volume: usize, gateway: usize, sectors: Range<u64>) {
         let len = (sectors.end - sectors.start) as u32 * SECTOR as u32;
-        self.submit(cluster, volume, gateway, sectors, HostOp::Read { len });
+        self.submit(cluster, volume, (gateway, None), sectors, HostOp::Read { len });
     }
 
     /// With no pattern, it is a trim.
@@ -120,7 +146,8 @@ impl Hosts {
             }
             HostOp::Write { data }
         });
-        if let Some(tag) = self.submit(cluster, volume, self.volumes[volume].gateway, sectors.clone(), op) {
+        let Some((gateway, controller)) = self.volumes[volume].controllers.choose(cluster) else { return };
+        if let Some(tag) = self.submit(cluster, volume, (gateway, Some(controller)), sectors.clone(), op) {
             for (number, block, mask) in self.volumes[volume].covered(sectors) {
                 block.write(tag, mask, pattern.as_ref().map_or(0, |pattern| pattern(number)));
             }
@@ -142,6 +169,7 @@ impl Hosts {
         let (unique, gateway) = (self.next_tag as Pattern * 16, rng.random_range(0..plan.shape.nodes));
         let trim = None::<fn(u64) -> Pattern>;
         match rng.random_range(0..400) {
+            0..100 if self.in_flight() - self.writing() >= MAX_READS => {}
             0..100 => self.read(cluster, volume, gateway, sectors),
             100..110 => self.write(cluster, volume, sectors, trim),
             110 => {
@@ -167,58 +195,82 @@ impl Hosts {
         }
     }
 
-    fn give_up_where(&mut self, lost: impl Fn(&Open) -> bool) {
-        for (tag, open) in self.open.extract_if(.., |_, open| lost(open)).filter(|(_, open)| !open.is_read) {
+    fn give_up_where(&mut self, lost: impl Fn(&Open, &Volume) -> bool) {
+        let lost: Vec<_> = self.open.extract_if(.., |_, open| lost(open, &self.volumes[open.volume])).collect();
+        for (tag, open) in lost.into_iter().filter(|(_, open)| !open.is_read()) {
             self.volumes[open.volume].covered(open.sectors).for_each(|(_, block, _)| block.give_up(tag));
         }
     }
 
-    pub fn lose_gateway(&mut self, gateway: usize) {
-        self.give_up_where(|open| open.gateway == gateway);
+    pub fn have_paths(&self) -> bool {
+        self.volumes.iter().all(|volume| volume.controllers.active().count() == 1)
     }
 
-    /// Every node has reported the old attachment fenced, so a new host takes the volume.
-    pub fn hand_over(&mut self, volume: usize, epoch: u64, gateway: usize) {
-        self.give_up_where(|open| open.volume == volume);
+    /// Connects and drops controllers, and gives up the I/O of those that are gone.
+    pub fn maintain(&mut self, cluster: &mut Cluster) {
+        for (id, state) in cluster.paths.drain(..) {
+            self.volumes.iter_mut().for_each(|volume| volume.controllers.hear(id, state));
+        }
+        for volume in &mut self.volumes {
+            volume.controllers.maintain(cluster, &mut self.next_controller);
+        }
+        self.give_up_where(|open, volume| {
+            open.life != cluster.machines[open.gateway].life || open.controller.is_some_and(|id| !volume.controllers.has(id))
+        });
+    }
+
+    /// The host gives up on the controller that serves, whose gateway notices after `delay`.
+    pub fn drop_path(&mut self, cluster: &mut Cluster, volume: usize, delay: Time) {
+        let controllers = &mut self.volumes[volume].controllers;
+        if let Some((gateway, _)) = controllers.choose(cluster) {
+            controllers.disconnect(cluster, gateway, delay);
+        }
+    }
+
+    /// The old attachment is fenced, so a new host takes the volume.
+    pub fn hand_over(&mut self, volume: usize, attached: &pb::Volume) {
+        self.give_up_where(|open, _| open.volume == volume && !open.is_read());
         let volume = &mut self.volumes[volume];
         volume.blocks.values_mut().for_each(Block::fence);
-        (volume.epoch, volume.gateway) = (epoch, gateway);
+        volume.controllers = controllers(attached);
     }
 
-    /// Checks the I/O that has ended. `is_detached` says whether an attachment has been removed.
-    pub fn collect(
-        &mut self,
-        cluster: &mut Cluster,
-        is_detached: impl Fn(usize, u64) -> bool,
-    ) -> Result<(), String> {
+    /// Checks the I/O that has ended.
+    pub fn collect(&mut self, cluster: &mut Cluster) -> Result<(), String> {
         for (tag, result) in std::mem::take(&mut cluster.done) {
             let oldest_read =
-                self.open.values().find(|open| open.is_read).map_or(cluster.now, |open| open.began);
+                self.open.values().find(|open| open.is_read()).map_or(cluster.now, |open| open.began);
             let Some(open) = self.open.remove(&tag) else { continue };
             let volume = &mut self.volumes[open.volume];
             let covered = volume.covered(open.sectors.clone());
             match result {
-                Ok(data) if open.is_read => check_read(covered, &open, &data, cluster.now)?,
+                Ok(data) if open.is_read() => check_read(covered, &open, &data, cluster.now)?,
                 Ok(_) => {
                     covered.for_each(|(_, block, _)| block.acknowledge(tag, cluster.now, oldest_read));
                     cluster.coverage.add("writes acknowledged", 1);
                 }
                 Err(error) => {
                     let excuse = match error {
-                        IoError::Full if self.may_fill && !open.is_read => "writes refused by a full pool",
-                        IoError::Damaged if self.may_be_damaged && !open.is_read => {
-                            "partial writes to damaged blocks"
+                        IoError::Full if self.may_fill && !open.is_read() => "writes refused by a full pool",
+                        IoError::Damaged if self.may_be_damaged && was_sole_copy(cluster, 0) => {
+                            "I/O to blocks with no good copy"
                         }
-                        IoError::Fenced if is_detached(open.volume, open.epoch) => "I/O fenced",
+                        // A path status, which a host never passes on to its applications.
+                        IoError::Fenced if !open.is_read() => "I/O fenced",
                         _ => return Err(format!("I/O to sectors {:?} failed: {error:?}", open.sectors)),
                     };
                     cluster.coverage.add(excuse, 1);
-                    covered.filter(|_| !open.is_read).for_each(|(_, block, _)| block.give_up(tag));
+                    covered.filter(|_| !open.is_read()).for_each(|(_, block, _)| block.give_up(tag));
                 }
             }
         }
         Ok(())
     }
+}
+
+fn was_sole_copy(cluster: &Cluster, node: usize) -> bool {
+    let mut shards = cluster.api.iter().flat_map(|api| &api.history).flat_map(|map| &map.shards);
+    cluster.machines[node].store.is_some_and(|store| shards.any(|shard| shard.in_sync == [store.0]))
 }
 
 fn check_read<'a>(

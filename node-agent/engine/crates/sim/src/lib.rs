@@ -1,11 +1,16 @@
-//! Runs whole clusters of the production logic in one thread, on faulty drives and links.
+//! Runs whole clusters of the production logic in one thread, on faulty drives, links and clocks.
 //!
 //! A seed decides the cluster's shape, the workload and every fault, so a failure replays from it.
 #![forbid(unsafe_code)]
 
+mod api;
 mod cluster;
+mod controllers;
 mod drive;
+mod event;
+mod faults;
 mod hosts;
+mod machine;
 mod model;
 mod network;
 mod plan;
@@ -13,8 +18,12 @@ mod scenario;
 
 use std::collections::BTreeMap;
 
+pub use api::Api;
 pub use cluster::{Cluster, Shape};
 pub use drive::{Drive, Sabotage};
+pub use event::Command;
+pub use machine::{Attachment, Machine, node_name};
+pub use network::Network;
 
 pub type Rng = rand::rngs::SmallRng;
 /// Microseconds.

@@ -4,7 +4,7 @@ use orlop_node::{Budget, Tuning};
 use rand::seq::IndexedRandom;
 use rand::{Rng as _, SeedableRng};
 
-use crate::{Rng, Sabotage, Shape};
+use crate::{MS, Rng, Sabotage, Shape, Time};
 
 const KIB: usize = 1 << 10;
 
@@ -21,9 +21,12 @@ pub(crate) struct Plan {
     pub ios: usize,
     /// The mean number of I/Os between faults.
     pub fault_gap: u32,
+    /// The longest pause between I/Os while there is a fault.
+    pub slow_gap: Time,
+    pub failure_timeout_ms: u32,
     /// The volumes hold more than the pool.
     pub may_fill: bool,
-    /// One capacity drive of one node is overwritten here and there.
+    /// One capacity drive of one node is overwritten here and there, and some of its reads are corrupt.
     pub noise: bool,
 }
 
@@ -69,6 +72,8 @@ impl Plan {
             depth: pick(rng, &[1, 8, 32]),
             ios: pick(rng, &[300, 800, 1500]),
             fault_gap: pick(rng, &[30, 100, 400]) as u32,
+            slow_gap: pick(rng, &[20, 200, 600]) as Time * MS,
+            failure_timeout_ms: pick(rng, &[1000, 1000, 3000]) as u32,
             may_fill,
             noise: !may_fill && copies > 1 && drives > 1 && rng.random_ratio(1, 4),
         }

@@ -9,6 +9,7 @@
 struct export {
 	struct spdk_bdev bdev;
 	struct orlop_owner owner;
+	bool tokens;
 	char name[32];
 };
 
@@ -59,6 +60,7 @@ void orlop_io_complete(struct spdk_bdev_io *io, enum orlop_status status)
 		[ORLOP_STATUS_FULL] = {SPDK_NVME_SCT_GENERIC, SPDK_NVME_SC_CAPACITY_EXCEEDED},
 		[ORLOP_STATUS_DAMAGED] = {SPDK_NVME_SCT_MEDIA_ERROR, SPDK_NVME_SC_UNRECOVERED_READ_ERROR},
 		[ORLOP_STATUS_PATH] = {SPDK_NVME_SCT_PATH, SPDK_NVME_SC_INTERNAL_PATH_ERROR},
+		[ORLOP_STATUS_STANDBY] = {SPDK_NVME_SCT_PATH, SPDK_NVME_SC_ASYMMETRIC_ACCESS_INACCESSIBLE},
 		[ORLOP_STATUS_INVALID] = {SPDK_NVME_SCT_GENERIC, SPDK_NVME_SC_INVALID_FIELD},
 	};
 
@@ -139,7 +141,14 @@ static const struct spdk_bdev_fn_table g_functions = {
 	.get_io_channel = get_channel,
 };
 
-struct spdk_bdev *orlop_bdev_create(struct orlop_owner owner, uint64_t size, uint32_t sector)
+const struct orlop_owner *orlop_bdev_token_owner(const struct spdk_bdev *bdev)
+{
+	const struct export *export = bdev->ctxt;
+
+	return export->tokens ? &export->owner : NULL;
+}
+
+struct spdk_bdev *orlop_bdev_create(struct orlop_owner owner, uint64_t size, uint32_t sector, bool tokens)
 {
 	static uint64_t made;
 	struct export *export = calloc(1, sizeof(*export));
@@ -149,6 +158,7 @@ struct spdk_bdev *orlop_bdev_create(struct orlop_owner owner, uint64_t size, uin
 	}
 	snprintf(export->name, sizeof(export->name), "export%" PRIu64, ++made);
 	export->owner = owner;
+	export->tokens = tokens;
 	export->bdev.ctxt = export;
 	export->bdev.name = export->name;
 	export->bdev.product_name = "Orlop";

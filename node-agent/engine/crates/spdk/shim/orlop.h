@@ -32,6 +32,7 @@ enum orlop_status {
 	ORLOP_STATUS_FULL,
 	ORLOP_STATUS_DAMAGED,
 	ORLOP_STATUS_PATH,
+	ORLOP_STATUS_STANDBY,
 	ORLOP_STATUS_INVALID,
 };
 
@@ -56,6 +57,7 @@ struct orlop_app {
 	void (*started)(void);
 	void (*stopping)(void);
 	void (*submitted)(const struct orlop_io *io);
+	void (*path_changed)(struct orlop_owner owner, bool connected);
 };
 
 /* Returns only if SPDK cannot start. */
@@ -63,7 +65,9 @@ int orlop_app_run(const struct orlop_app *app);
 const struct orlop_app *orlop_app(void);
 struct iovec orlop_app_pool(void);
 
-struct spdk_bdev *orlop_bdev_create(struct orlop_owner owner, uint64_t size, uint32_t sector);
+struct spdk_bdev *orlop_bdev_create(struct orlop_owner owner, uint64_t size, uint32_t sector, bool tokens);
+/* NULL for an export without tokens. */
+const struct orlop_owner *orlop_bdev_token_owner(const struct spdk_bdev *bdev);
 /* A pointer's worth of room that stays with the I/O while it has a lent buffer. */
 void **orlop_io_slot(struct spdk_bdev_io *io);
 void orlop_io_copy(struct spdk_bdev_io *io, void *to, size_t len);
@@ -75,12 +79,26 @@ struct spdk_nvmf_qpair *orlop_io_connection(struct spdk_bdev_io *io);
 
 void orlop_target_start(void (*done)(int status));
 struct spdk_nvmf_tgt *orlop_target(void);
+struct spdk_nvmf_poll_group *orlop_target_group(void);
 int orlop_target_listen(const char *ip, uint16_t port, bool ipv6);
 void orlop_target_tick(void);
 uint64_t orlop_target_accepted(void);
 /* Takes any pointer, even one to a connection that is gone. */
 bool orlop_connection_closing(const struct spdk_nvmf_qpair *qpair);
 bool orlop_unmap_abandoned(const struct spdk_bdev *bdev);
-int orlop_subsystem_listen(struct spdk_nvmf_subsystem *subsystem, bool optimized);
+int orlop_subsystem_listen(struct spdk_nvmf_subsystem *subsystem);
 int orlop_subsystem_add_namespace(struct spdk_nvmf_subsystem *subsystem, struct spdk_bdev *bdev,
 				  const uint8_t *uuid);
+
+/* What the transport tells the paths. */
+struct spdk_nvmf_request;
+void orlop_path_connected(struct spdk_nvmf_qpair *qpair);
+void orlop_path_closed(struct spdk_nvmf_qpair *qpair);
+int orlop_path_hold_identify(struct spdk_nvmf_request *request);
+void orlop_path_correct_log(struct spdk_nvmf_request *request);
+void orlop_paths_tick(void);
+
+void orlop_path_decide(struct orlop_owner owner, bool optimized);
+void orlop_path_destroy(struct orlop_owner owner);
+/* Closes the connections of controllers that were replaced or destroyed, or lost their admin queue. */
+void orlop_paths_review(void);

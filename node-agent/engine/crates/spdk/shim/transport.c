@@ -5,6 +5,7 @@
 #include "orlop.h"
 
 #include "spdk/log.h"
+#include "spdk/nvmf_cmd.h"
 #include "spdk/nvmf_transport.h"
 
 #define MAX_IO_QUEUES 16
@@ -60,6 +61,7 @@ static void drop_oldest_stranger(void)
 void orlop_target_tick(void)
 {
 	g.ticks++;
+	orlop_paths_tick();
 	forget_strangers(NULL);
 	while (g.stranger_count > 0 && g.strangers[0].deadline < g.ticks) {
 		drop_oldest_stranger();
@@ -92,6 +94,7 @@ static int connection_add(struct spdk_nvmf_transport_poll_group *group, struct s
 static int connection_remove(struct spdk_nvmf_transport_poll_group *group, struct spdk_nvmf_qpair *qpair)
 {
 	forget_strangers(qpair);
+	orlop_path_closed(qpair);
 	g.connections--;
 	return g.tcp->poll_group_remove(group, qpair);
 }
@@ -138,10 +141,16 @@ static void request_complete(struct spdk_nvmf_request *request)
 	if (opcode == SPDK_NVME_OPC_FABRIC) {
 		/* Linux deletes a controller for good when it is told not to retry a reconnect. */
 		response->status.dnr = 0;
+		if (request->cmd->nvmf_cmd.fctype == SPDK_NVMF_FABRIC_COMMAND_CONNECT &&
+		    spdk_nvme_cpl_is_success(response)) {
+			orlop_path_connected(request->qpair);
+		}
 	} else if (request->qpair->qid != 0) {
 		response->status.dnr |= retry_is_futile(response->status);
 	} else if (opcode == SPDK_NVME_OPC_IDENTIFY && spdk_nvme_cpl_is_success(response)) {
 		correct_identify(request);
+	} else if (opcode == SPDK_NVME_OPC_GET_LOG_PAGE && spdk_nvme_cpl_is_success(response)) {
+		orlop_path_correct_log(request);
 	}
 	g.tcp->req_complete(request);
 }
@@ -205,6 +214,9 @@ static struct spdk_nvmf_transport *transport_create(void)
 	opts.buf_cache_size = 0;
 	opts.zcopy = true;
 	opts.ack_timeout = ACK_TIMEOUT_MS;
+	/* A host that is cut off keeps its token until its keep-alive runs out, which SPDK rounds up to 10 s. */
+	opts.kas = 10;
+	opts.min_kato = 1000;
 	opts.disable_command_passthru = true;
 	/* SPDK would emulate compare, copy and reservations, but on this gateway alone. */
 	opts.oncs = (struct spdk_nvme_cdata_oncs) {.nvmdsmsv = 1, .nvmwzsv = 1};
@@ -229,6 +241,7 @@ void orlop_target_start(void (*done)(int status))
 	struct spdk_nvmf_transport *transport;
 
 	g.started = done;
+	spdk_nvmf_set_custom_admin_cmd_hdlr(SPDK_NVME_OPC_IDENTIFY, orlop_path_hold_identify);
 	if ((g.target = spdk_nvmf_tgt_create(&opts)) == NULL || (transport = transport_create()) == NULL) {
 		done(-ENOMEM);
 		return;
@@ -239,6 +252,11 @@ void orlop_target_start(void (*done)(int status))
 struct spdk_nvmf_tgt *orlop_target(void)
 {
 	return g.target;
+}
+
+struct spdk_nvmf_poll_group *orlop_target_group(void)
+{
+	return g.group;
 }
 
 uint64_t orlop_target_accepted(void)
@@ -263,16 +281,13 @@ static void listener_added(void *result, int status)
 	*(int *)result = status;
 }
 
-int orlop_subsystem_listen(struct spdk_nvmf_subsystem *subsystem, bool optimized)
+int orlop_subsystem_listen(struct spdk_nvmf_subsystem *subsystem)
 {
-	struct spdk_nvmf_listener_opts opts;
 	/* The callback runs before the call returns. */
 	static int result;
 
 	result = -EINPROGRESS;
-	spdk_nvmf_subsystem_listener_opts_init(&opts, sizeof(opts));
-	opts.ana_state = optimized ? SPDK_NVME_ANA_OPTIMIZED_STATE : SPDK_NVME_ANA_INACCESSIBLE_STATE;
-	spdk_nvmf_subsystem_add_listener_ext(subsystem, &g.address, listener_added, &result, &opts);
+	spdk_nvmf_subsystem_add_listener(subsystem, &g.address, listener_added, &result);
 	return result;
 }
 

@@ -23,6 +23,18 @@ pub struct Owner {
     pub epoch: u64,
 }
 
+impl From<sys::orlop_owner> for Owner {
+    fn from(sys::orlop_owner { volume, epoch }: sys::orlop_owner) -> Self {
+        Owner { volume, epoch }
+    }
+}
+
+impl From<Owner> for sys::orlop_owner {
+    fn from(Owner { volume, epoch }: Owner) -> Self {
+        sys::orlop_owner { volume, epoch }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Read,
@@ -38,6 +50,8 @@ pub enum Failure {
     Damaged = sys::ORLOP_STATUS_DAMAGED,
     /// The host retries, on another path if it has one.
     Path = sys::ORLOP_STATUS_PATH,
+    /// The same, and the host leaves this path alone until it is told of a change.
+    Standby = sys::ORLOP_STATUS_STANDBY,
     Invalid = sys::ORLOP_STATUS_INVALID,
 }
 
@@ -66,7 +80,7 @@ impl Command {
     }
 
     pub fn owner(&self) -> Owner {
-        Owner { volume: self.0.owner.volume, epoch: self.0.owner.epoch }
+        self.0.owner.into()
     }
 
     pub fn offset(&self) -> u64 {

@@ -22,8 +22,8 @@ pub struct ExportSpec {
     /// 512 or 4096.
     pub sector: u32,
     pub controller_ids: RangeInclusive<u16>,
-    /// Otherwise the path is ANA-inaccessible.
-    pub optimized: bool,
+    /// It has one controller at a time, which is ANA-inaccessible until it is told otherwise.
+    pub tokens: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,6 @@ impl Export {
         if ![512, 4096].contains(&spec.sector) {
             return Err(Error("use that sector size"));
         }
-        let owner = sys::orlop_owner { volume: spec.owner.volume, epoch: spec.owner.epoch };
         // SAFETY: this is the reactor. SPDK copies the strings, and both pointers are checked
         // before use. A subsystem that never started has no controllers, so it is destroyed at once.
         unsafe {
@@ -64,7 +63,7 @@ impl Export {
             if subsystem.is_null() {
                 return Err(Error("create a subsystem with that NQN"));
             }
-            let bdev = sys::orlop_bdev_create(owner, spec.size, spec.sector);
+            let bdev = sys::orlop_bdev_create(spec.owner.into(), spec.size, spec.sector, spec.tokens);
             let parts = Rc::new(Parts { subsystem, bdev, state: Cell::new(ExportState::Starting) });
             let configure = || {
                 check(bdev.is_null().into(), "register a bdev")?;
@@ -84,7 +83,7 @@ impl Export {
                     sys::orlop_subsystem_add_namespace(subsystem, bdev, spec.uuid.as_ptr()),
                     "add a namespace",
                 )?;
-                check(sys::orlop_subsystem_listen(subsystem, spec.optimized), "add a listener")?;
+                check(sys::orlop_subsystem_listen(subsystem), "add a listener")?;
                 check(
                     sys::spdk_nvmf_subsystem_start(subsystem, Some(started), share(&parts)),
                     "start a subsystem",

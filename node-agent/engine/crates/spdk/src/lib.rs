@@ -6,6 +6,7 @@
 
 mod command;
 mod export;
+mod path;
 mod reactor;
 
 #[allow(dead_code, nonstandard_style, clippy::all, clippy::undocumented_unsafe_blocks)]
@@ -15,6 +16,7 @@ mod sys {
 
 pub use command::{Arrival, Command, Failure, Kind, Loan, Owner};
 pub use export::{Export, ExportSpec, ExportState};
+pub use path::PathChange;
 pub use reactor::{BASE_BYTES, CONNECTION_BYTES, Handler, Reactor, Settings, run};
 
 /// SPDK logs the details itself.

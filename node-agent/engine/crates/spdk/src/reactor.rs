@@ -9,7 +9,7 @@ use std::os::fd::RawFd;
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use crate::{Arrival, Error, check, command, sys};
+use crate::{Arrival, Error, check, command, path, sys};
 
 const BASE_POOL_BYTES: usize = 20 << 20;
 /// In-capsule buffers, PDUs and bdev I/Os.
@@ -100,6 +100,7 @@ pub fn run(settings: Settings, start: impl FnOnce(Reactor) -> Box<dyn Handler> +
         started: Some(started),
         stopping: Some(stopping),
         submitted: Some(command::submitted),
+        path_changed: Some(path::changed),
     };
     START.set(Some((settings, Box::new(start))));
     // SAFETY: `app` and its string outlive the call, and the callbacks run on this thread.

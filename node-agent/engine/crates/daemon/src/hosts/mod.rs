@@ -6,6 +6,7 @@
 //!   orphan that keeps its part of the budget, so reconnecting hosts cannot pile writes up.
 //! - No write of an attachment enters the engine while an orphan write of it is there, so the one
 //!   that the host gave up on cannot land over a later one.
+//! - Commands wait while their controller may yet get the token, and fail while another has it.
 
 mod budget;
 
@@ -13,8 +14,8 @@ use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
-use orlop_node::{Engine, HostIo, HostOp, IoError};
-use orlop_spdk::{Arrival, Command, Failure, Kind, Loan, Owner, Reactor};
+use orlop_node::{Engine, HostIo, HostOp, IoError, PathState};
+use orlop_spdk::{Arrival, Command, Failure, Kind, Loan, Owner, PathChange, Reactor};
 use slab::Slab;
 
 use budget::Budget;
@@ -31,12 +32,19 @@ struct Lane {
     /// Writes that have their data and their budget.
     fetched: VecDeque<(Command, Loan)>,
     orphan_writes: usize,
+    path: PathState,
 }
 
 impl Lane {
     fn may_admit(&self) -> bool {
-        self.orphan_writes == 0
-            && (!self.fetched.is_empty() || (!self.waiting.is_empty() && self.budget.has_room()))
+        match self.path {
+            PathState::Undecided => false,
+            PathState::Standby | PathState::Lost => !self.is_empty(),
+            PathState::Active => {
+                self.orphan_writes == 0
+                    && (!self.fetched.is_empty() || (!self.waiting.is_empty() && self.budget.has_room()))
+            }
+        }
     }
 
     fn is_empty(&self) -> bool {
@@ -60,6 +68,8 @@ pub struct Hosts {
     last_admitted: [Option<LaneKey>; 2],
     submitted: Slab<Submitted>,
     accepted: u64,
+    /// Of the controllers that have or want a token.
+    paths: BTreeMap<Owner, PathState>,
 }
 
 fn lane_key(command: &Command) -> LaneKey {
@@ -76,11 +86,22 @@ impl Hosts {
             last_admitted: [None; 2],
             submitted: Slab::new(),
             accepted: 0,
+            paths: BTreeMap::new(),
         }
     }
 
     /// Queues all that has arrived.
-    pub fn collect(&mut self, reactor: Reactor) {
+    pub fn collect(&mut self, reactor: Reactor, engine: &mut Engine) {
+        let mut changed = false;
+        while let Some(PathChange { owner, connected }) = reactor.next_path_change() {
+            changed = true;
+            if connected {
+                engine.path_up(owner.volume, owner.epoch);
+            } else {
+                engine.path_down(owner.volume, owner.epoch);
+            }
+            self.set_path(owner, connected.then_some(PathState::Undecided));
+        }
         while let Some(arrival) = reactor.next_arrival() {
             match arrival {
                 Arrival::New(command) => self.lane(lane_key(&command)).waiting.push_back(command),
@@ -90,8 +111,30 @@ impl Hosts {
             }
         }
         // A host may reconnect between two ticks, and its old writes must be orphans by then.
-        if std::mem::replace(&mut self.accepted, reactor.accepted()) != self.accepted {
+        if std::mem::replace(&mut self.accepted, reactor.accepted()) != self.accepted || changed {
             self.sweep();
+        }
+    }
+
+    pub fn path_changed(&mut self, reactor: Reactor, owner: Owner, state: PathState) {
+        self.set_path(owner, Some(state).filter(|state| *state != PathState::Lost));
+        match state {
+            PathState::Lost => {
+                reactor.destroy_path(owner);
+                self.sweep();
+            }
+            _ => reactor.decide_path(owner, state == PathState::Active),
+        }
+    }
+
+    /// With no controller, commands are all abandoned. So they may pass, like those that need no token.
+    fn set_path(&mut self, owner: Owner, state: Option<PathState>) {
+        match state {
+            Some(state) => self.paths.insert(owner, state),
+            None => self.paths.remove(&owner),
+        };
+        for (_, lane) in self.lanes.range_mut((owner, false)..=(owner, true)) {
+            lane.path = state.unwrap_or(PathState::Active);
         }
     }
 
@@ -102,6 +145,7 @@ impl Hosts {
             waiting: VecDeque::new(),
             fetched: VecDeque::new(),
             orphan_writes: 0,
+            path: self.paths.get(&key.0).copied().unwrap_or(PathState::Active),
         })
     }
 
@@ -125,6 +169,11 @@ impl Hosts {
                 self.busy.remove(&key);
             }
             return false;
+        }
+        if lane.path != PathState::Active {
+            let commands = lane.fetched.drain(..).map(|(command, _)| command).chain(lane.waiting.drain(..));
+            commands.for_each(|command| command.fail(Failure::Standby));
+            return true;
         }
         if let Some((command, loan)) = lane.fetched.pop_front() {
             self.submit(command, HostOp::Write { data: loan.data }, loan.guard, engine);

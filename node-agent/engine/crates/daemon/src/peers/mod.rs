@@ -39,6 +39,7 @@ impl Listener for Engine {
     }
 
     fn receive(&mut self, peer: StoreId, bytes: &[u8]) -> io::Result<usize> {
+        self.advance(crate::now());
         Engine::receive(self, peer, bytes).map_err(|error| io::Error::other(error.to_string()))
     }
 }

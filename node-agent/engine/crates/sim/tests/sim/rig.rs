@@ -43,7 +43,7 @@ pub fn volume(copies: usize) -> pb::Volume {
         sector_size: 512,
         map: copies as u32,
         attach_epoch: 1,
-        attachments: vec![pb::Attachment { epoch: 1, ..Default::default() }],
+        attachments: vec![pb::Attachment { epoch: 1, any_path: true, ..Default::default() }],
         ..Default::default()
     }
 }

@@ -1,0 +1,142 @@
+//! The Kubernetes API, the agents that pass its objects on and swap its map, and the operator's plans.
+
+use std::collections::BTreeSet;
+
+use orlop_node::pb;
+use rand::Rng as _;
+
+use crate::event::Event;
+use crate::{Cluster, MS, SECOND, Time, node_name};
+
+/// An engine that hears few others lets those swap first.
+const LONE_WAIT: Time = 5 * SECOND;
+
+#[derive(Default, Clone)]
+pub struct Agent {
+    pub down_until: Time,
+    /// What it last wrote of its engine.
+    pub report: Option<pb::Status>,
+    lone_since: Option<Time>,
+}
+
+pub struct Api {
+    /// With one map and its plan.
+    pub catalog: pb::Catalog,
+    pub agents: Vec<Agent>,
+    pub down_until: Time,
+    /// Every map that it has held.
+    pub history: Vec<pb::ShardMap>,
+    /// Swaps on their way to it, and when they arrive.
+    swaps: Vec<(Time, pb::ShardMap)>,
+    /// What an engine has refused.
+    pub refusal: Option<String>,
+}
+
+impl Api {
+    pub fn new(catalog: pb::Catalog) -> Api {
+        let (agents, history) = (vec![Agent::default(); catalog.peers.len()], catalog.maps.clone());
+        Api { catalog, agents, down_until: 0, history, swaps: Vec::new(), refusal: None }
+    }
+
+    pub fn map(&self) -> &pb::ShardMap {
+        &self.catalog.maps[0]
+    }
+
+    /// Gives each shard its homes among `stores`, in turn.
+    pub fn replan(&mut self, stores: &[u64]) {
+        let plan = &mut self.catalog.plans[0];
+        (plan.version, plan.shards) = (plan.version + 1, homes(stores, plan.map as usize, plan.shards.len()));
+    }
+
+    /// Every shard has just the copies and the primary that the plan gives it.
+    pub fn follows_plan(&self) -> bool {
+        self.map().shards.iter().zip(&self.catalog.plans[0].shards).all(|(shard, homes)| {
+            shard.primary == homes.stores[0]
+                && shard.in_sync.len() == homes.stores.len()
+                && homes.stores.iter().all(|home| shard.in_sync.contains(home) && self.map().active.contains(home))
+        })
+    }
+
+    /// Whether every store that is active or in sync has said so, with the map as it is.
+    pub fn all_report(&self, volume: u64, holds: impl Fn(&pb::VolumeStatus) -> bool) -> bool {
+        let map = self.map();
+        let stores: BTreeSet<&u64> = map.shards.iter().flat_map(|shard| &shard.in_sync).chain(&map.active).collect();
+        stores.into_iter().all(|store| {
+            self.agents.iter().filter_map(|agent| agent.report.as_ref()).any(|report| {
+                report.store == *store
+                    && report.maps.iter().any(|theirs| theirs.version == map.version)
+                    && report.volumes.iter().any(|status| status.id == volume && holds(status))
+            })
+        })
+    }
+
+    /// Takes a later map that descends from the one that it holds.
+    fn swap(&mut self, map: &pb::ShardMap, most_versions: u64) -> bool {
+        let ahead = map.version.saturating_sub(self.map().version);
+        let fits = (1..=most_versions).contains(&ahead) && map.lineage.get(ahead as usize) == self.map().lineage.first();
+        if fits {
+            self.catalog.maps[0] = map.clone();
+            self.history.push(map.clone());
+        }
+        fits
+    }
+
+    /// A node's new store takes the place of its old one.
+    fn replace(&mut self, node: usize, store: u64) {
+        let old = std::mem::replace(&mut self.catalog.peers[node].store, store);
+        let plan = &mut self.catalog.plans[0];
+        plan.version += 1;
+        plan.shards.iter_mut().flat_map(|homes| &mut homes.stores).filter(|home| **home == old).for_each(|home| *home = store);
+    }
+}
+
+fn homes(stores: &[u64], copies: usize, shards: usize) -> Vec<pb::Homes> {
+    (0..shards).map(|n| pb::Homes { stores: stores.iter().cycle().skip(n).take(copies).copied().collect() }).collect()
+}
+
+impl Cluster {
+    /// The peers, and one shard map with its plan, for nodes that have all served.
+    pub fn catalog(&self, copies: usize, shards: usize) -> pb::Catalog {
+        let stores: Vec<u64> =
+            self.machines.iter().map(|machine| machine.store.expect("it has served").0).collect();
+        let (id, homes) = (copies as u32, homes(&stores, copies, shards));
+        let shard = |homes: &pb::Homes| pb::Shard { epoch: 1, primary: homes.stores[0], in_sync: homes.stores.clone() };
+        let peer = |(node, &store)| pb::Peer { store, node: node_name(node), ..Default::default() };
+        pb::Catalog {
+            peers: stores.iter().enumerate().map(peer).collect(),
+            maps: vec![pb::ShardMap { id, version: 1, shards: homes.iter().map(shard).collect(), active: stores, lineage: Vec::new() }],
+            plans: vec![pb::Plan { map: id, version: 1, shards: homes, min_copies: id.div_ceil(2), failure_timeout_ms: 3000 }],
+            ..Default::default()
+        }
+    }
+
+    pub(crate) fn run_agent(&mut self, node: usize) {
+        let (now, next) = (self.now, self.rng.random_range(50 * MS..150 * MS));
+        self.schedule(now + next, node, Event::Agent);
+        let (latency, is_serving) = (self.delay(20 * MS), self.engine(node).is_some());
+        let Some(api) = self.api.as_mut().filter(|api| api.down_until <= now) else { return };
+        for (_, map) in api.swaps.extract_if(.., |(at, _)| *at <= now).collect::<Vec<_>>() {
+            self.coverage.add(if api.swap(&map, 1) { "swaps made" } else { "swaps lost" }, 1);
+        }
+        let machine = &mut self.machines[node];
+        let Some(engine) = machine.engine.as_mut().filter(|_| is_serving && api.agents[node].down_until <= now) else {
+            return;
+        };
+        let report = engine.status();
+        if report.store != api.catalog.peers[node].store {
+            api.replace(node, report.store);
+        }
+        api.agents[node].report = Some(report);
+        if machine.catalog.maps.first().is_some_and(|map| api.swap(map, 63)) {
+            self.coverage.add("maps restored from an engine", 1);
+        }
+        if let Err(error) = engine.apply(api.catalog.clone()) {
+            api.refusal = Some(error.to_string());
+        }
+        let (proposal, agent) = (engine.proposals().pop(), &mut api.agents[node]);
+        agent.lone_since = agent.lone_since.or(Some(now)).filter(|_| proposal.as_ref().is_some_and(|one| one.lone));
+        if agent.lone_since.is_none_or(|since| now >= since + LONE_WAIT) {
+            api.swaps.extend(proposal.and_then(|proposal| proposal.map).map(|map| (now + latency, map)));
+        }
+    }
+}

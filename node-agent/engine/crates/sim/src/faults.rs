@@ -1,0 +1,128 @@
+//! What a run does to its cluster. Every fault ends by itself.
+
+use orlop_node::{LABEL_AREA, pb};
+use rand::Rng as _;
+use rand::seq::{IndexedRandom, SliceRandom};
+
+use crate::scenario::Run;
+use crate::{MS, SECOND, Time};
+
+impl Run {
+    /// When a fault that begins now ends: too soon for anyone to notice, or long after.
+    fn end_of_fault(&mut self) -> Time {
+        let longest = *[5 * MS, 50 * MS, 2 * SECOND, 5 * SECOND, 15 * SECOND].choose(&mut self.cluster.rng).expect("there are some");
+        let end = self.cluster.now + self.cluster.rng.random_range(0..longest);
+        self.calm_at = self.calm_at.max(end);
+        end
+    }
+
+    pub fn crash(&mut self, node: usize) {
+        // A process that dies closes its sockets. A machine that loses power does not.
+        let notice = if self.cluster.rng.random_ratio(1, 3) { 10 * SECOND } else { 20 * MS };
+        self.cluster.halt(node, notice);
+        let end = self.end_of_fault();
+        self.restarts.push((end, node));
+    }
+
+    pub fn crash_all(&mut self) {
+        self.nodes().for_each(|node| self.crash(node));
+    }
+
+    pub fn fault(&mut self) -> Result<(), String> {
+        let (nodes, rng) = (self.nodes(), &mut self.cluster.rng);
+        let (a, b, volume) = (rng.random_range(nodes.clone()), rng.random_range(nodes), rng.random_range(0..2));
+        match rng.random_range(0..30) {
+            0..3 => self.crash(a),
+            3 => [a, b].into_iter().for_each(|node| self.crash(node)),
+            4 => self.crash_all(),
+            5 => {
+                // Again during the recovery or the takeover.
+                self.crash(a);
+                self.cluster.start(a);
+                let time = self.cluster.rng.random_range(0..30 * self.plan.shape.drive_delay);
+                self.pause(time)?;
+                self.crash(b);
+            }
+            6 | 7 => self.cluster.cut(a, b, 20 * MS),
+            8..11 => {
+                let end = self.end_of_fault();
+                self.cluster.freeze(a, end);
+            }
+            11..15 => self.partition(a, b),
+            15 => self.cluster.network.loss = (self.cluster.rng.random_range(0.0..=0.3), self.end_of_fault()),
+            16 => self.cluster.machines[a].drives_hang_until = self.end_of_fault(),
+            17 => self.cluster.engine(a).into_iter().for_each(|engine| engine.begin_stopping()),
+            18 => self.api().down_until = self.end_of_fault(),
+            19 => self.api().agents[a].down_until = self.end_of_fault(),
+            20 => {
+                let volume = &mut self.api().catalog.volumes[volume];
+                volume.revision += 1;
+                volume.attach_epoch += 1;
+                volume.attachments[1].epoch = volume.attach_epoch;
+            }
+            21 | 22 => {
+                let delay = self.end_of_fault() - self.cluster.now;
+                self.hosts.drop_path(&mut self.cluster, volume, delay);
+            }
+            23 | 24 if !self.plan.may_fill => self.replan(),
+            25 | 26 => self.lose_data(a),
+            27 => self.pause(3 * SECOND / 2)?,
+            _ if self.plan.noise => self.make_noise(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Between two nodes or around one, in one direction or both.
+    fn partition(&mut self, a: usize, b: usize) {
+        let (end, nodes, rng) = (self.end_of_fault(), self.nodes(), &mut self.cluster.rng);
+        let (others, directions) = (if rng.random() { nodes } else { b..b + 1 }, rng.random_range(1..=4));
+        for other in others {
+            let pairs = [(directions != 1, (a, other)), (directions != 2, (other, a))];
+            self.cluster.network.blocked.extend(pairs.into_iter().filter(|(cut, _)| *cut).map(|(_, pair)| (pair, end)));
+        }
+        if self.cluster.rng.random() {
+            self.api().agents[a].down_until = end;
+        }
+        self.cluster.coverage.add("partitions", 1);
+    }
+
+    fn replan(&mut self) {
+        let mut stores: Vec<u64> = self.api().catalog.peers.iter().map(|peer| peer.store).collect();
+        stores.shuffle(&mut self.cluster.rng);
+        stores.truncate(self.cluster.rng.random_range(self.plan.copies..=stores.len()));
+        self.api().replan(&stores);
+    }
+
+    /// Wipes a node, takes an image of its drives, or puts one back. Every shard has another whole copy.
+    fn lose_data(&mut self, node: usize) {
+        if self.plan.copies == 1 || self.plan.noise || self.plan.may_fill || !self.is_healed() {
+            return;
+        }
+        self.crash(node);
+        let (machine, coverage) = (&mut self.cluster.machines[node], &mut self.cluster.coverage);
+        let media = machine.drives.iter_mut().map(|(_, drive)| &mut drive.medium);
+        match self.images.remove(&node) {
+            Some(image) => {
+                media.zip(image).for_each(|(medium, old)| *medium = old);
+                coverage.add("old images put back", 1);
+            }
+            None if self.cluster.rng.random_ratio(1, 3) => {
+                media.for_each(|medium| medium.fill(0));
+                coverage.add("nodes wiped", 1);
+            }
+            None => drop(self.images.insert(node, media.map(|medium| medium.clone()).collect())),
+        }
+    }
+
+    /// Always on the same drive, which leaves its mirror and the other nodes whole.
+    fn make_noise(&mut self) {
+        let log_end = if self.plan.shape.cache.is_empty() { 32 * LABEL_AREA } else { 2 * LABEL_AREA };
+        let (role, drive) = self.cluster.machines[0].drives.last_mut().expect("it has drives");
+        assert_eq!(*role, pb::Role::Capacity);
+        for _ in 0..8 {
+            let at = self.cluster.rng.random_range(log_end..drive.medium.len() - 600);
+            self.cluster.rng.fill(&mut drive.medium[at..at + 600]);
+        }
+    }
+}

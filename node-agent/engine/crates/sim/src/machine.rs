@@ -1,0 +1,94 @@
+//! One node's engine, drives and clock.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use orlop_node::{Config, DriveInfo, Engine, LABEL_AREA, StoreId, pb};
+use rand::Rng as _;
+
+use crate::event::Event;
+use crate::{Drive, Rng, SECOND, Shape, Time};
+
+/// A volume and an attachment's epoch.
+pub type Attachment = (u64, u64);
+
+#[derive(Default)]
+pub struct Machine {
+    pub engine: Option<Engine>,
+    pub drives: Vec<(pb::Role, Drive)>,
+    /// Outlasts a crash, as the API's record of it does.
+    pub store: Option<StoreId>,
+    /// The engine's, as of its last change.
+    pub catalog: pb::Catalog,
+    /// Events of earlier lives are ignored.
+    pub(crate) life: u64,
+    pub(crate) poll_due: bool,
+    /// What has come for it since it froze.
+    pub(crate) frozen: Option<Vec<Event>>,
+    pub(crate) drives_hang_until: Time,
+    /// The one controller that each attachment has here.
+    pub(crate) controllers: BTreeMap<Attachment, u64>,
+    /// Which drive the engine knows as its first.
+    turn: usize,
+    /// Its clock's start, and its pace in percent.
+    clock: (Time, u64),
+}
+
+pub fn node_name(node: usize) -> String {
+    format!("node-{node}")
+}
+
+impl Machine {
+    pub(crate) fn new(shape: &Shape, rng: &mut Rng) -> Machine {
+        let cache = shape.cache.iter().map(|&size| (pb::Role::Cache, size));
+        let sizes = cache.chain(shape.capacity.iter().map(|&size| (pb::Role::Capacity, size)));
+        let drives = sizes
+            .map(|(role, size)| (role, Drive::new(size, 512 << (3 * rng.random_range(0..2)), shape.sabotage)));
+        Machine { drives: drives.collect(), ..Machine::default() }
+    }
+
+    pub(crate) fn boot(&mut self, node: usize, shape: &Shape, rng: &mut Rng) {
+        // Drives change their order between boots.
+        self.turn = rng.random_range(0..self.drives.len());
+        self.clock = (rng.random_range(0..1000 * SECOND), rng.random_range(92..=108));
+        let turned = self.drives.iter().cycle().skip(self.turn).take(self.drives.len());
+        let drives = turned.enumerate().map(|(n, (role, drive))| DriveInfo {
+            path: format!("/dev/sim{n}"),
+            size: drive.medium.len() as u64,
+            sector: drive.sector,
+            role: *role,
+            blank: orlop_base::is_zero(&drive.medium[..LABEL_AREA]),
+        });
+        let (cluster, node, seed) = ("simulated".into(), node_name(node), rng.random());
+        let config = Config { cluster, node, drives: drives.collect(), seed, tuning: shape.tuning };
+        self.engine = Some(Engine::open(config));
+    }
+
+    /// The engine's process ends.
+    pub(crate) fn halt(&mut self) -> Option<Engine> {
+        let (drives, engine) = (std::mem::take(&mut self.drives), self.engine.take());
+        *self = Machine { drives, store: self.store, life: self.life + 1, ..Machine::default() };
+        engine
+    }
+
+    /// The engine, told the time, unless it is dead or frozen.
+    pub(crate) fn running(&mut self, now: Time) -> Option<&mut Engine> {
+        let engine = self.engine.as_mut().filter(|_| self.frozen.is_none())?;
+        engine.advance(Duration::from_micros(self.clock.0 + now * self.clock.1 / 100));
+        Some(engine)
+    }
+
+    pub fn serves(&self) -> bool {
+        self.frozen.is_none() && self.engine.as_ref().is_some_and(|engine| engine.state() == pb::State::Serving)
+    }
+
+    pub(crate) fn knows(&self, peer: &Machine) -> bool {
+        self.serves() && self.catalog.peers.iter().any(|known| Some(StoreId(known.store)) == peer.store)
+    }
+
+    /// By the engine's numbering, and whether it is the last by the shape's.
+    pub(crate) fn drive(&mut self, index: usize) -> (&mut (pb::Role, Drive), bool) {
+        let (count, index) = (self.drives.len(), (index + self.turn) % self.drives.len());
+        (&mut self.drives[index], index + 1 == count)
+    }
+}
