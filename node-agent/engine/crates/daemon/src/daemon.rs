@@ -135,7 +135,10 @@ impl Handler for Daemon {
                 _ => false,
             };
             if !is_needed || Instant::now() >= deadline {
-                log!("Stopped{}", if is_needed { ", though the other nodes have not taken over" } else { "" });
+                log!(
+                    "Stopped{}",
+                    if is_needed { ", though the other nodes have not taken over" } else { "" }
+                );
                 self.exit(0);
             }
         }

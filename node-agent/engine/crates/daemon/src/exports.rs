@@ -182,10 +182,7 @@ mod tests {
         let [first, second] = ["a", "b"].map(|node| wanted(node, &[volume(false)])[NQN].clone());
         assert!(first.tokens);
         assert!(first.controller_ids.end() < second.controller_ids.start());
-        assert_eq!(
-            first,
-            ExportSpec { controller_ids: first.controller_ids.clone(), ..second }
-        );
+        assert_eq!(first, ExportSpec { controller_ids: first.controller_ids.clone(), ..second });
         assert!(!wanted("b", &[volume(true)])[NQN].tokens);
         assert!(wanted("c", &[volume(true)]).is_empty());
     }

@@ -53,6 +53,7 @@ impl Replicator {
             }
             self.adopt_shard(self.index[&id], members, host);
         }
+        self.revoke_grants(host);
     }
 
     fn adopt_shard(&mut self, shard: usize, new: &Members, host: &mut impl Host) {

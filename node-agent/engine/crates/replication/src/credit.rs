@@ -86,6 +86,16 @@ impl Replicator {
         self.accounts.values().any(|account| account.may_lead && account.given.level != Level::Open)
     }
 
+    /// Takes back what stores cannot spend any more. They would need a takeover first, which comes after this.
+    pub(crate) fn revoke_grants(&mut self, host: &mut impl Host) {
+        for (&store, account) in &mut self.accounts {
+            if !account.may_lead && account.unspent() != Cost::default() {
+                account.given.total = account.received;
+                host.send(store, Message::Grant(account.given));
+            }
+        }
+    }
+
     pub fn grant(&mut self, supply: Supply, host: &mut impl Host) {
         let owed = self.owed();
         let (mut flow, mut space) = (supply.flow - owed.flow as i64, supply.space - owed.space as i64);
@@ -122,6 +132,10 @@ impl Replicator {
 
     pub(crate) fn on_grant(&mut self, from: StoreId, grant: Grant, host: &mut impl Host) {
         self.account(from).taken = grant;
+        self.wake_starved(host);
+    }
+
+    pub(crate) fn wake_starved(&mut self, host: &mut impl Host) {
         for shard in std::mem::take(&mut self.starved) {
             self.lead(shard).starved = false;
             self.pump(shard, host);

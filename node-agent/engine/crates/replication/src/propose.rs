@@ -39,7 +39,8 @@ impl Replicator {
     pub fn propose(&self, id: u16, replaced: &[StoreId]) -> Option<Proposal> {
         let map = self.maps.0.get(&id).filter(|_| !self.leases.leaving)?;
         let active = self.next_active(map);
-        let next = |(n, _)| self.next_members(&self.shards[self.index[&ShardId::new(id, n)]], &active, replaced);
+        let next =
+            |(n, _)| self.next_members(&self.shards[self.index[&ShardId::new(id, n)]], &active, replaced);
         let shards: Vec<Members> = (0..).zip(&map.shards).map(next).collect();
         let heard = map.active.iter().filter(|&&store| store == self.me || self.leases.hears(store));
         let lone = 2 * heard.count() < map.active.len();
@@ -89,7 +90,8 @@ impl Replicator {
             // Nothing will check the last copy, so it must have been checked already,
             // unless no other could ever be better.
             [last] if last == self.me => {
-                let is_no_better = |store: &StoreId| *store == last || lacking.contains(store) || replaced.contains(store);
+                let is_no_better =
+                    |store: &StoreId| *store == last || lacking.contains(store) || replaced.contains(store);
                 shard.copy.proven_at.is_some() || old.copies.iter().all(is_no_better)
             }
             [_] => lacking.contains(&self.me),

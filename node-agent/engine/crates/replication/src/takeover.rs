@@ -106,6 +106,8 @@ impl Replicator {
         let mut active = self.maps.0.values().flat_map(|map| &map.active).peekable();
         self.leases.witness |=
             active.peek().is_some() && active.all(|&store| store == self.me || self.leases.holds(store));
+        // The copy that one waits for may have been dropped.
+        self.wake_starved(host);
         self.retry(self.ticks.is_multiple_of(RETRY_TICKS), host);
     }
 

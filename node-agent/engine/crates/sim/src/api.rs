@@ -53,14 +53,18 @@ impl Api {
         self.map().shards.iter().zip(&self.catalog.plans[0].shards).all(|(shard, homes)| {
             shard.primary == homes.stores[0]
                 && shard.in_sync.len() == homes.stores.len()
-                && homes.stores.iter().all(|home| shard.in_sync.contains(home) && self.map().active.contains(home))
+                && homes
+                    .stores
+                    .iter()
+                    .all(|home| shard.in_sync.contains(home) && self.map().active.contains(home))
         })
     }
 
     /// Whether every store that is active or in sync has said so, with the map as it is.
     pub fn all_report(&self, volume: u64, holds: impl Fn(&pb::VolumeStatus) -> bool) -> bool {
         let map = self.map();
-        let stores: BTreeSet<&u64> = map.shards.iter().flat_map(|shard| &shard.in_sync).chain(&map.active).collect();
+        let stores: BTreeSet<&u64> =
+            map.shards.iter().flat_map(|shard| &shard.in_sync).chain(&map.active).collect();
         stores.into_iter().all(|store| {
             self.agents.iter().filter_map(|agent| agent.report.as_ref()).any(|report| {
                 report.store == *store
@@ -73,7 +77,8 @@ impl Api {
     /// Takes a later map that descends from the one that it holds.
     fn swap(&mut self, map: &pb::ShardMap, most_versions: u64) -> bool {
         let ahead = map.version.saturating_sub(self.map().version);
-        let fits = (1..=most_versions).contains(&ahead) && map.lineage.get(ahead as usize) == self.map().lineage.first();
+        let fits = (1..=most_versions).contains(&ahead)
+            && map.lineage.get(ahead as usize) == self.map().lineage.first();
         if fits {
             self.catalog.maps[0] = map.clone();
             self.history.push(map.clone());
@@ -86,12 +91,18 @@ impl Api {
         let old = std::mem::replace(&mut self.catalog.peers[node].store, store);
         let plan = &mut self.catalog.plans[0];
         plan.version += 1;
-        plan.shards.iter_mut().flat_map(|homes| &mut homes.stores).filter(|home| **home == old).for_each(|home| *home = store);
+        plan.shards
+            .iter_mut()
+            .flat_map(|homes| &mut homes.stores)
+            .filter(|home| **home == old)
+            .for_each(|home| *home = store);
     }
 }
 
 fn homes(stores: &[u64], copies: usize, shards: usize) -> Vec<pb::Homes> {
-    (0..shards).map(|n| pb::Homes { stores: stores.iter().cycle().skip(n).take(copies).copied().collect() }).collect()
+    (0..shards)
+        .map(|n| pb::Homes { stores: stores.iter().cycle().skip(n).take(copies).copied().collect() })
+        .collect()
 }
 
 impl Cluster {
@@ -100,12 +111,28 @@ impl Cluster {
         let stores: Vec<u64> =
             self.machines.iter().map(|machine| machine.store.expect("it has served").0).collect();
         let (id, homes) = (copies as u32, homes(&stores, copies, shards));
-        let shard = |homes: &pb::Homes| pb::Shard { epoch: 1, primary: homes.stores[0], in_sync: homes.stores.clone() };
+        let shard = |homes: &pb::Homes| pb::Shard {
+            epoch: 1,
+            primary: homes.stores[0],
+            in_sync: homes.stores.clone(),
+        };
         let peer = |(node, &store)| pb::Peer { store, node: node_name(node), ..Default::default() };
         pb::Catalog {
             peers: stores.iter().enumerate().map(peer).collect(),
-            maps: vec![pb::ShardMap { id, version: 1, shards: homes.iter().map(shard).collect(), active: stores, lineage: Vec::new() }],
-            plans: vec![pb::Plan { map: id, version: 1, shards: homes, min_copies: id.div_ceil(2), failure_timeout_ms: 3000 }],
+            maps: vec![pb::ShardMap {
+                id,
+                version: 1,
+                shards: homes.iter().map(shard).collect(),
+                active: stores,
+                lineage: Vec::new(),
+            }],
+            plans: vec![pb::Plan {
+                map: id,
+                version: 1,
+                shards: homes,
+                min_copies: id.div_ceil(2),
+                failure_timeout_ms: 3000,
+            }],
             ..Default::default()
         }
     }
@@ -119,7 +146,9 @@ impl Cluster {
             self.coverage.add(if api.swap(&map, 1) { "swaps made" } else { "swaps lost" }, 1);
         }
         let machine = &mut self.machines[node];
-        let Some(engine) = machine.engine.as_mut().filter(|_| is_serving && api.agents[node].down_until <= now) else {
+        let Some(engine) =
+            machine.engine.as_mut().filter(|_| is_serving && api.agents[node].down_until <= now)
+        else {
             return;
         };
         let report = engine.status();
@@ -134,7 +163,8 @@ impl Cluster {
             api.refusal = Some(error.to_string());
         }
         let (proposal, agent) = (engine.proposals().pop(), &mut api.agents[node]);
-        agent.lone_since = agent.lone_since.or(Some(now)).filter(|_| proposal.as_ref().is_some_and(|one| one.lone));
+        agent.lone_since =
+            agent.lone_since.or(Some(now)).filter(|_| proposal.as_ref().is_some_and(|one| one.lone));
         if agent.lone_since.is_none_or(|since| now >= since + LONE_WAIT) {
             api.swaps.extend(proposal.and_then(|proposal| proposal.map).map(|map| (now + latency, map)));
         }

@@ -38,7 +38,7 @@ pub struct Cluster {
     /// With none, no agent runs and no map changes.
     pub api: Option<Api>,
     events: BTreeMap<(Time, u64), (usize, u64, Event)>,
-    scheduled: u64,
+    pub(crate) scheduled: u64,
 }
 
 impl Cluster {
@@ -97,7 +97,13 @@ impl Cluster {
         is_open.then(|| self.command(node, None, Command::Io(io), 0)).is_some()
     }
 
-    pub fn command(&mut self, node: usize, controller: Option<(Attachment, u64)>, command: Command, delay: Time) {
+    pub fn command(
+        &mut self,
+        node: usize,
+        controller: Option<(Attachment, u64)>,
+        command: Command,
+        delay: Time,
+    ) {
         if self.machines[node].engine.is_some() {
             self.schedule(self.now + delay, node, Event::Host { controller, command });
         }

@@ -57,18 +57,24 @@ impl Controllers {
         for gateway in 0..self.paths.len() {
             let (machine, now) = (&cluster.machines[gateway], cluster.now);
             let exports = || {
-                let mut volumes = machine.catalog.volumes.iter().filter(|volume| volume.id == self.attachment.0);
+                let mut volumes =
+                    machine.catalog.volumes.iter().filter(|volume| volume.id == self.attachment.0);
                 volumes.any(|volume| volume.attachments.iter().any(|one| one.epoch == self.attachment.1))
             };
             match &mut self.paths[gateway] {
-                Ok(one) if one.life != machine.life || one.state == PathState::Lost || now > one.heard + KEEP_ALIVE => {
+                Ok(one)
+                    if one.life != machine.life
+                        || one.state == PathState::Lost
+                        || now > one.heard + KEEP_ALIVE =>
+                {
                     self.disconnect(cluster, gateway, 0)
                 }
                 Ok(one) if machine.serves() => one.heard = now,
                 Err(at) if *at <= now && machine.serves() && exports() => {
                     *next_id += 1;
                     let (id, life) = (*next_id, machine.life);
-                    self.paths[gateway] = Ok(Controller { id, state: PathState::Undecided, life, heard: now });
+                    self.paths[gateway] =
+                        Ok(Controller { id, state: PathState::Undecided, life, heard: now });
                     cluster.command(gateway, Some((self.attachment, id)), Command::Connect, 0);
                 }
                 _ => {}

@@ -18,11 +18,24 @@ pub(crate) enum Event {
     Tick,
     Agent,
     Thaw,
-    Drive { io: DriveIo, ticket: u64 },
-    Bytes { from: usize, connection: usize, bytes: Vec<u8> },
-    LinkDown { peer: usize, connection: usize },
+    Drive {
+        io: DriveIo,
+        ticket: u64,
+    },
+    Bytes {
+        from: usize,
+        connection: usize,
+        bytes: Vec<u8>,
+    },
+    LinkDown {
+        peer: usize,
+        connection: usize,
+    },
     /// With no controller, it is I/O that needs no token.
-    Host { controller: Option<(Attachment, u64)>, command: Command },
+    Host {
+        controller: Option<(Attachment, u64)>,
+        command: Command,
+    },
 }
 
 impl Event {

@@ -10,7 +10,9 @@ use crate::{MS, SECOND, Time};
 impl Run {
     /// When a fault that begins now ends: too soon for anyone to notice, or long after.
     fn end_of_fault(&mut self) -> Time {
-        let longest = *[5 * MS, 50 * MS, 2 * SECOND, 5 * SECOND, 15 * SECOND].choose(&mut self.cluster.rng).expect("there are some");
+        let longest = *[5 * MS, 50 * MS, 2 * SECOND, 5 * SECOND, 15 * SECOND]
+            .choose(&mut self.cluster.rng)
+            .expect("there are some");
         let end = self.cluster.now + self.cluster.rng.random_range(0..longest);
         self.calm_at = self.calm_at.max(end);
         end
@@ -30,7 +32,8 @@ impl Run {
 
     pub fn fault(&mut self) -> Result<(), String> {
         let (nodes, rng) = (self.nodes(), &mut self.cluster.rng);
-        let (a, b, volume) = (rng.random_range(nodes.clone()), rng.random_range(nodes), rng.random_range(0..2));
+        let (a, b, volume) =
+            (rng.random_range(nodes.clone()), rng.random_range(nodes), rng.random_range(0..2));
         match rng.random_range(0..30) {
             0..3 => self.crash(a),
             3 => [a, b].into_iter().for_each(|node| self.crash(node)),
@@ -79,7 +82,10 @@ impl Run {
         let (others, directions) = (if rng.random() { nodes } else { b..b + 1 }, rng.random_range(1..=4));
         for other in others {
             let pairs = [(directions != 1, (a, other)), (directions != 2, (other, a))];
-            self.cluster.network.blocked.extend(pairs.into_iter().filter(|(cut, _)| *cut).map(|(_, pair)| (pair, end)));
+            self.cluster
+                .network
+                .blocked
+                .extend(pairs.into_iter().filter(|(cut, _)| *cut).map(|(_, pair)| (pair, end)));
         }
         if self.cluster.rng.random() {
             self.api().agents[a].down_until = end;

@@ -28,7 +28,8 @@ pub(crate) struct Volume {
     blocks: BTreeMap<u64, Block>,
 }
 
-struct Open {
+#[derive(Debug)]
+pub(crate) struct Open {
     volume: usize,
     gateway: usize,
     /// The gateway's.
@@ -100,6 +101,10 @@ impl Hosts {
         self.open.len()
     }
 
+    pub fn oldest(&self) -> Option<&Open> {
+        self.open.values().next()
+    }
+
     pub fn writing(&self) -> usize {
         self.open.values().filter(|open| !open.is_read()).count()
     }
@@ -113,10 +118,12 @@ impl Hosts {
         op: HostOp,
     ) -> Option<u64> {
         let (attachment, machine) = (self.volumes[volume].controllers.attachment, &cluster.machines[gateway]);
-        let (tag, life, attach_epoch) = (self.next_tag, machine.life, controller.map_or(READERS, |_| attachment.1));
+        let (tag, life, attach_epoch) =
+            (self.next_tag, machine.life, controller.map_or(READERS, |_| attachment.1));
         self.next_tag += 1;
         machine.catalog.volumes.iter().find(|exported| exported.id == attachment.0)?;
-        let io = HostIo { tag, volume: attachment.0, attach_epoch, offset: sectors.start * SECTOR as u64, op };
+        let io =
+            HostIo { tag, volume: attachment.0, attach_epoch, offset: sectors.start * SECTOR as u64, op };
         cluster.command(gateway, controller.map(|id| (attachment, id)), Command::Io(io), 0);
         self.open.insert(tag, Open { volume, gateway, life, controller, sectors, began: cluster.now });
         Some(tag)
@@ -135,7 +142,9 @@ impl Hosts {
         sectors: Range<u64>,
         pattern: Option<impl Fn(u64) -> Pattern>,
     ) {
-        if self.volumes[volume].covered(sectors.clone()).any(|(_, block, _)| block.is_crowded()) {
+        let is_crowded =
+            self.volumes[volume].covered(sectors.clone()).any(|(_, block, _)| block.is_crowded());
+        if is_crowded && !self.volumes[volume].zones.contains(&sectors) {
             return;
         }
         let len = (sectors.end - sectors.start) * SECTOR as u64;
@@ -185,6 +194,14 @@ impl Hosts {
         }
     }
 
+    pub fn trim_everything(&mut self, cluster: &mut Cluster) {
+        for volume in 0..self.volumes.len() {
+            for zone in self.volumes[volume].zones.clone() {
+                self.write(cluster, volume, zone, None::<fn(u64) -> Pattern>);
+            }
+        }
+    }
+
     pub fn read_everything(&mut self, cluster: &mut Cluster, gateway: usize) {
         for volume in 0..self.volumes.len() {
             self.volumes[volume]
@@ -196,7 +213,8 @@ impl Hosts {
     }
 
     fn give_up_where(&mut self, lost: impl Fn(&Open, &Volume) -> bool) {
-        let lost: Vec<_> = self.open.extract_if(.., |_, open| lost(open, &self.volumes[open.volume])).collect();
+        let lost: Vec<_> =
+            self.open.extract_if(.., |_, open| lost(open, &self.volumes[open.volume])).collect();
         for (tag, open) in lost.into_iter().filter(|(_, open)| !open.is_read()) {
             self.volumes[open.volume].covered(open.sectors).for_each(|(_, block, _)| block.give_up(tag));
         }
@@ -215,7 +233,8 @@ impl Hosts {
             volume.controllers.maintain(cluster, &mut self.next_controller);
         }
         self.give_up_where(|open, volume| {
-            open.life != cluster.machines[open.gateway].life || open.controller.is_some_and(|id| !volume.controllers.has(id))
+            open.life != cluster.machines[open.gateway].life
+                || open.controller.is_some_and(|id| !volume.controllers.has(id))
         });
     }
 
@@ -229,7 +248,7 @@ impl Hosts {
 
     /// The old attachment is fenced, so a new host takes the volume.
     pub fn hand_over(&mut self, volume: usize, attached: &pb::Volume) {
-        self.give_up_where(|open, _| open.volume == volume && !open.is_read());
+        self.give_up_where(|open, _| open.volume == volume);
         let volume = &mut self.volumes[volume];
         volume.blocks.values_mut().for_each(Block::fence);
         volume.controllers = controllers(attached);

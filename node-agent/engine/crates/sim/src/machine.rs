@@ -42,8 +42,9 @@ impl Machine {
     pub(crate) fn new(shape: &Shape, rng: &mut Rng) -> Machine {
         let cache = shape.cache.iter().map(|&size| (pb::Role::Cache, size));
         let sizes = cache.chain(shape.capacity.iter().map(|&size| (pb::Role::Capacity, size)));
-        let drives = sizes
-            .map(|(role, size)| (role, Drive::new(size, 512 << (3 * rng.random_range(0..2)), shape.sabotage)));
+        let drives = sizes.map(|(role, size)| {
+            (role, Drive::new(size, 512 << (3 * rng.random_range(0..2)), shape.sabotage))
+        });
         Machine { drives: drives.collect(), ..Machine::default() }
     }
 
@@ -79,7 +80,8 @@ impl Machine {
     }
 
     pub fn serves(&self) -> bool {
-        self.frozen.is_none() && self.engine.as_ref().is_some_and(|engine| engine.state() == pb::State::Serving)
+        self.frozen.is_none()
+            && self.engine.as_ref().is_some_and(|engine| engine.state() == pb::State::Serving)
     }
 
     pub(crate) fn knows(&self, peer: &Machine) -> bool {

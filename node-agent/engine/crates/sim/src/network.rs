@@ -56,7 +56,8 @@ impl Cluster {
     pub(crate) fn connect(&mut self, a: usize) {
         for b in (0..self.machines.len()).filter(|&b| b != a) {
             let is_ready = |(node, peer): (usize, usize)| {
-                self.machines[node].knows(&self.machines[peer]) && !self.network.is_blocked((node, peer), self.now)
+                self.machines[node].knows(&self.machines[peer])
+                    && !self.network.is_blocked((node, peer), self.now)
             };
             // One end at least has noticed that the last connection is gone.
             let is_free = |pair| !self.network.ends.contains_key(&pair);

@@ -13,6 +13,9 @@ const VOLUMES: u64 = 2;
 /// After the last fault. A node that was evicted often is readmitted slowly.
 const PATIENCE: Time = 300 * SECOND;
 
+/// Many times what any run needs.
+const MAX_EVENTS: u64 = 4_000_000;
+
 pub(crate) struct Run {
     pub plan: Plan,
     pub cluster: Cluster,
@@ -63,7 +66,8 @@ impl Run {
             attachments: attachments.clone(),
             ..Default::default()
         }));
-        let hosts = Hosts::new(catalog.volumes.iter().map(|volume| Volume::new(volume, &plan)).collect(), &plan);
+        let hosts =
+            Hosts::new(catalog.volumes.iter().map(|volume| Volume::new(volume, &plan)).collect(), &plan);
         cluster.api = Some(Api::new(catalog));
         let (restarts, images) = Default::default();
         let mut run = Run { plan, cluster, hosts, restarts, calm_at: 0, images, next_chores: 0 };
@@ -84,6 +88,9 @@ impl Run {
         let now = self.cluster.now;
         self.next_chores = now + 20 * MS;
         self.cluster.check_engines()?;
+        if self.cluster.scheduled > MAX_EVENTS {
+            return Err(self.describe("an engine never rests"));
+        }
         for (_, node) in self.restarts.extract_if(.., |(at, _)| *at <= now) {
             self.cluster.start(node);
         }
@@ -128,11 +135,7 @@ impl Run {
         let began = self.cluster.now;
         while !holds(self) {
             if self.cluster.now > began.max(self.calm_at) + PATIENCE {
-                let report = |node| self.cluster.status(node).map(|s| (s.store, s.pool, s.maps, s.backlog_bytes));
-                let reports: String = self.nodes().map(|node| format!("\n{:?}", report(node))).collect();
-                let pb::Catalog { maps, plans, .. } = self.api().catalog.clone();
-                let map = pb::ShardMap { lineage: Vec::new(), ..maps[0].clone() };
-                return Err(format!("five minutes passed before {what}\n{:?}\n{map:?}\n{plans:?}{reports}", self.plan));
+                return Err(self.describe(&format!("five minutes passed before {what}")));
             }
             self.advance(Time::MAX)?;
         }
@@ -140,13 +143,17 @@ impl Run {
     }
 
     fn stress(&mut self) -> Result<(), String> {
-        self.cluster.corrupt_reads = if self.plan.noise { self.cluster.rng.random_range(0.0..=0.1) } else { 0.0 };
+        self.cluster.corrupt_reads =
+            if self.plan.noise { self.cluster.rng.random_range(0.0..=0.1) } else { 0.0 };
         for _ in 0..self.plan.ios {
             self.run_until("an I/O ended", |run| run.hosts.writing() < run.plan.depth)?;
             self.hosts.issue_random(&mut self.cluster, &self.plan);
             // Slowly while there is a fault, so that I/O goes on through all of its phases.
             let is_slow = self.cluster.now < self.calm_at + 3 * SECOND && self.cluster.rng.random_ratio(1, 4);
-            let pause = self.cluster.rng.random_range(1..=if is_slow { self.plan.slow_gap } else { self.plan.shape.drive_delay });
+            let pause = self
+                .cluster
+                .rng
+                .random_range(1..=if is_slow { self.plan.slow_gap } else { self.plan.shape.drive_delay });
             self.pause(pause)?;
             if self.cluster.rng.random_ratio(1, self.plan.fault_gap) {
                 self.fault()?;
@@ -171,9 +178,34 @@ impl Run {
         self.cluster.now > self.calm_at && api.follows_plan() && self.nodes().all(is_settled)
     }
 
+    /// A copy whose pool is full cannot catch up, so its administrator frees some space.
+    fn make_room(&mut self) -> Result<(), String> {
+        let deadline = self.cluster.now.max(self.calm_at) + 60 * SECOND;
+        self.run_until("a minute passed", |run| {
+            !run.plan.may_fill || run.is_healed() || run.cluster.now > deadline
+        })?;
+        if self.cluster.now > deadline {
+            self.run_until("a path served", |run| run.hosts.have_paths())?;
+            self.hosts.trim_everything(&mut self.cluster);
+            self.run_until("the trim ended", |run| run.hosts.in_flight() == 0)?;
+            self.cluster.coverage.add("pools emptied for a resync", 1);
+        }
+        Ok(())
+    }
+
+    fn describe(&mut self, failure: &str) -> String {
+        let report = |node| self.cluster.status(node).map(|s| (s.store, s.pool, s.maps, s.backlog_bytes));
+        let reports: String = self.nodes().map(|node| format!("\n{:?}", report(node))).collect();
+        let pb::Catalog { maps, plans, .. } = self.api().catalog.clone();
+        let map = pb::ShardMap { lineage: Vec::new(), ..maps[0].clone() };
+        let oldest = self.hosts.oldest();
+        format!("{failure}\n{:?}\n{map:?}\n{plans:?}{reports}\n{oldest:?} at {}", self.plan, self.cluster.now)
+    }
+
     /// Reads everything through every node, which reads its own copy where it has one.
     fn verify(&mut self) -> Result<(), String> {
         self.run_until("the I/O ended", |run| run.hosts.in_flight() == 0)?;
+        self.make_room()?;
         self.run_until("the cluster healed", |run| run.is_healed() && run.hosts.have_paths())?;
         for node in self.nodes() {
             self.hosts.read_everything(&mut self.cluster, node);

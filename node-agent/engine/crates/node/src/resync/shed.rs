@@ -30,13 +30,11 @@ impl Node {
                 next = listing.next;
             } else {
                 let mut blocks = from.1..(from.1 + 1).next_multiple_of(STRIPE_BLOCKS);
-                return Ok(ready(local.store.trim(
-                    (from.0, u64::MAX),
-                    &mut blocks,
-                    |_| true,
-                    Waiter::Resync,
-                ))?
-                .is_some());
+                let trimmed = local.store.trim((from.0, u64::MAX), &mut blocks, |_| true, Waiter::Resync);
+                if ready(trimmed)?.is_none() {
+                    return Ok(false);
+                }
+                next = Some((from.0, blocks.start));
             }
         }
         self.resync.shedding = next.map(|next| (shard, next));
