@@ -185,6 +185,9 @@ type Path struct {
 	Port int32 `json:"port,omitempty"`
 	// The gateway has stored the attachment, and admits the host whenever it runs.
 	Exported bool `json:"exported"`
+	// The gateway's node is not up.
+	// +optional
+	Down bool `json:"down,omitempty"`
 }
 
 // Volume is a thin block device.

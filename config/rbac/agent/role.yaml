@@ -39,6 +39,7 @@ rules:
   resources:
   - shardmaps
   verbs:
+  - create
   - get
   - list
   - update

@@ -10,6 +10,7 @@ rules:
   - nodes
   verbs:
   - list
+  - patch
   - watch
 - apiGroups:
   - events.k8s.io
@@ -33,6 +34,7 @@ rules:
   verbs:
   - create
   - list
+  - update
   - watch
 - apiGroups:
   - orlop.io
@@ -95,6 +97,7 @@ rules:
   resources:
   - daemonsets
   verbs:
+  - delete
   - update
 - apiGroups:
   - coordination.k8s.io

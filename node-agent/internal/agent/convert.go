@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"time"
+
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
 )
@@ -34,6 +36,37 @@ func withEngineMap(object *v1alpha1.ShardMap, m *enginepb.ShardMap) *v1alpha1.Sh
 		})
 	}
 	return object
+}
+
+// engineMap is nil if the catalog has no such map.
+func engineMap(catalog *enginepb.Catalog, id uint32) *enginepb.ShardMap {
+	for _, m := range catalog.GetMaps() {
+		if m.GetId() == id {
+			return m
+		}
+	}
+	return nil
+}
+
+// apiMap is the whole object for one of a catalog's maps.
+func apiMap(cluster *v1alpha1.StorageCluster, catalog *enginepb.Catalog, id uint32) *v1alpha1.ShardMap {
+	object := &v1alpha1.ShardMap{Spec: v1alpha1.ShardMapSpec{Cluster: cluster.Name, ClusterID: cluster.Status.ID, ReplicationFactor: int32(id)}}
+	object.Name = v1alpha1.ShardMapName(cluster.Name, int32(id))
+	for _, peer := range catalog.GetPeers() {
+		object.Spec.Members = append(object.Spec.Members, v1alpha1.Member{Store: v1alpha1.NewID(peer.GetStore()), Node: peer.GetNode()})
+	}
+	for _, held := range catalog.GetPlans() {
+		if held.GetMap() != id {
+			continue
+		}
+		plan := &object.Spec.Plan
+		plan.Version, plan.MinCopies = int64(held.GetVersion()), int32(held.GetMinCopies())
+		plan.FailureTimeout.Duration = time.Duration(held.GetFailureTimeoutMs()) * time.Millisecond
+		for _, homes := range held.GetShards() {
+			plan.Shards = append(plan.Shards, v1alpha1.PlannedShard{Homes: apiIDs(homes.GetStores())})
+		}
+	}
+	return withEngineMap(object, engineMap(catalog, id))
 }
 
 func engineIDs(ids []v1alpha1.ID) (converted []uint64) {

@@ -82,7 +82,8 @@ func (e *mockEngine) answer(request *enginepb.Request) *enginepb.Response {
 		}
 		return &enginepb.Response{Result: &enginepb.Response_Proposals{Proposals: proposals}}
 	case *enginepb.Request_Catalog:
-		return &enginepb.Response{Result: &enginepb.Response_Catalog{Catalog: &enginepb.Catalog{Maps: []*enginepb.ShardMap{e.shardMap}}}}
+		catalog := &enginepb.Catalog{Peers: e.peers, Maps: []*enginepb.ShardMap{e.shardMap}, Plans: []*enginepb.Plan{e.plan}}
+		return &enginepb.Response{Result: &enginepb.Response_Catalog{Catalog: catalog}}
 	case *enginepb.Request_Open:
 		err = e.open(call.Open)
 	case *enginepb.Request_Apply:

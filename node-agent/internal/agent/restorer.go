@@ -7,10 +7,14 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
 )
+
+// +kubebuilder:rbac:groups=orlop.io,resources=shardmaps,verbs=create
 
 // A cache can outlive a restore of etcd and hide it, so the API is also read at this pace.
 const restoreInterval = 30 * time.Second
@@ -24,7 +28,9 @@ func (a *agent) restore(ctx context.Context) (time.Duration, error) {
 	status, _ := a.status(ctx)
 	for _, held := range status.GetMaps() {
 		stored, err := a.liveMap(ctx, status, held.GetId())
-		if err == nil && uint64(stored.Spec.Version) < held.GetVersion() {
+		if apierrors.IsNotFound(err) {
+			err = a.remake(ctx, status, held.GetId())
+		} else if err == nil && uint64(stored.Spec.Version) < held.GetVersion() {
 			err = a.writeBack(ctx, stored)
 		}
 		if err != nil {
@@ -39,22 +45,61 @@ func (a *agent) writeBack(ctx context.Context, stored *v1alpha1.ShardMap) error 
 	if err != nil {
 		return err
 	}
-	for _, m := range catalog.GetMaps() {
-		if int32(m.GetId()) == stored.Spec.ReplicationFactor && int64(m.GetVersion()) > stored.Spec.Version {
-			if _, err = a.servers.update(ctx, withEngineMap(stored, m)); err != nil {
-				return err
-			}
-			a.announce(ctx, stored, corev1.EventTypeWarning, "MapRestored", fmt.Sprintf(
-				"ShardMap %q was back at version %d, as after a restore of etcd. Node %q put version %d back from its drives.",
-				stored.Name, stored.Spec.Version, a.Node, m.GetVersion()))
-		}
+	m := engineMap(catalog, uint32(stored.Spec.ReplicationFactor))
+	if int64(m.GetVersion()) <= stored.Spec.Version {
+		return nil
 	}
+	if _, err = a.servers.update(ctx, withEngineMap(stored, m)); err != nil {
+		return err
+	}
+	a.announce(ctx, stored, corev1.EventTypeWarning, "MapRestored", fmt.Sprintf(
+		"ShardMap %q was back at version %d, as after a restore of etcd. Node %q put version %d back from its drives.",
+		stored.Name, stored.Spec.Version, a.Node, m.GetVersion()))
 	return nil
 }
 
-// ahead is true when etcd was restored, and also while the cache lags.
+// remake makes a lost map again, but not for a cluster that a user is removing.
+func (a *agent) remake(ctx context.Context, status *enginepb.Status, id uint32) error {
+	cluster, _, err := a.cluster(ctx)
+	if cluster == nil || cluster.Status.ID != status.GetCluster() || !cluster.DeletionTimestamp.IsZero() {
+		return err
+	}
+	catalog, err := a.engine.Catalog(ctx)
+	if err != nil {
+		return err
+	}
+	if !hearsMost(status, catalog, id) {
+		return fmt.Errorf("ShardMap %q is gone, and this node hears too few others to know that its own is the latest", v1alpha1.ShardMapName(a.Cluster, int32(id)))
+	}
+	object := apiMap(cluster, catalog, id)
+	if _, err = ask(ctx, a.servers, func(ctx context.Context, api client.Client) (any, error) {
+		return nil, api.Create(ctx, object.DeepCopy())
+	}); err != nil {
+		return err
+	}
+	stored, err := a.liveMap(ctx, status, id)
+	if err == nil {
+		a.announce(ctx, stored, corev1.EventTypeWarning, "MapRestored", fmt.Sprintf(
+			"ShardMap %q was gone. Node %q made it again, at version %d, from its drives.", object.Name, a.Node, object.Spec.Version))
+	}
+	return err
+}
+
+// hearsMost says whether the engine is, or is linked to, over half of a map's active stores. Linked
+// engines share their catalogs, so only then is its own a safe stand-in for the API's.
+func hearsMost(status *enginepb.Status, catalog *enginepb.Catalog, id uint32) bool {
+	active, heard := engineMap(catalog, id).GetActive(), 0
+	for _, store := range active {
+		if store == status.GetStore() || slices.ContainsFunc(status.GetPeers(), func(p *enginepb.PeerStatus) bool { return p.GetStore() == store && p.GetLinked() }) {
+			heard++
+		}
+	}
+	return 2*heard > len(active)
+}
+
+// ahead is true when etcd was restored or lost the map, and also while the cache lags.
 func ahead(status *enginepb.Status, shardMaps []v1alpha1.ShardMap) bool {
-	return slices.ContainsFunc(shardMaps, func(m v1alpha1.ShardMap) bool {
+	return len(status.GetMaps()) > len(shardMaps) || slices.ContainsFunc(shardMaps, func(m v1alpha1.ShardMap) bool {
 		return slices.ContainsFunc(status.GetMaps(), func(held *enginepb.MapStatus) bool {
 			return int32(held.GetId()) == m.Spec.ReplicationFactor && int64(held.GetVersion()) > m.Spec.Version
 		})

@@ -4,6 +4,8 @@ import (
 	"context"
 	"net"
 	"net/url"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	eventsv1 "k8s.io/api/events/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -55,8 +58,7 @@ func (s *suite) awaitEvent(t *testing.T, reason, phrase string) {
 	apitest.Eventually(t, func(c *assert.CollectT) {
 		var events eventsv1.EventList
 		require.NoError(c, s.List(t.Context(), &events, client.MatchingFields{"reason": reason, "regarding.name": "main-rf1"}))
-		require.Len(c, events.Items, 1)
-		require.Contains(c, events.Items[0].Note, phrase)
+		require.Len(c, slices.DeleteFunc(events.Items, func(e eventsv1.Event) bool { return !strings.Contains(e.Note, phrase) }), 1)
 	})
 }
 
@@ -101,6 +103,20 @@ func (s *suite) testRestore(t *testing.T) {
 	s.engine.with(func() { s.engine.adopt(held) })
 	s.awaitMap(t, held)
 	s.awaitEvent(t, "MapRestored", "put version 6 back")
+}
+
+func (s *suite) testLostMap(t *testing.T) {
+	lost := s.shardMap(t)
+	s.engine.with(func() {
+		s.engine.peers = append(s.engine.peers, &enginepb.Peer{Store: otherStore, Node: "has-no-endpoint"})
+		require.NoError(t, s.Delete(t.Context(), lost))
+	})
+	time.Sleep(idleInterval)
+	require.True(t, apierrors.IsNotFound(s.Get(t.Context(), client.ObjectKeyFromObject(lost), &v1alpha1.ShardMap{})), "it hears only one of two")
+
+	s.engine.with(func() { s.engine.status.Peers = []*enginepb.PeerStatus{{Store: otherStore, Linked: true}} })
+	s.awaitEvent(t, "MapRestored", "made it again, at version 6")
+	require.Equal(t, lost.Spec, s.shardMap(t).Spec)
 }
 
 // freezer loses what is written to it once it is frozen.

@@ -18,9 +18,10 @@ func storeOf(node string) v1alpha1.ID { return v1alpha1.NewID(uint64(node[0])) }
 
 // serving is a cluster that wants three copies, and whose nodes all have a store.
 func serving(nodes ...string) *Observed {
-	o := &Observed{ClusterID: "id", Reports: Reports{}, Cluster: &v1alpha1.StorageCluster{
+	o := &Observed{ClusterID: "id", Now: time.Unix(0, 0), Reports: Reports{}, Cluster: &v1alpha1.StorageCluster{
 		ObjectMeta: metav1.ObjectMeta{Name: "main", Generation: 2},
 		Spec: v1alpha1.StorageClusterSpec{
+			FailureTimeout: &metav1.Duration{Duration: time.Second}, RebuildAfter: &metav1.Duration{Duration: 10 * time.Minute},
 			ReplicationFactor: 3, Shards: 6, Drives: v1alpha1.DriveSelection{Capacity: []v1alpha1.DriveSelector{{Model: "big*"}}},
 		},
 	}}
@@ -36,11 +37,11 @@ func (o *Observed) says(node, reason string) {
 	v1alpha1.SetCondition(&o.Reports[node].Conditions, 0, v1alpha1.ConditionReady, reason == v1alpha1.ReasonServing, reason, node+" says "+reason)
 }
 
-func formed(t *testing.T) *Observed {
-	o := serving("a", "b", "c")
+func formed(t *testing.T, more ...string) *Observed {
+	o := serving(append([]string{"a", "b", "c"}, more...)...)
 	members, missing := o.Form()
 	require.Empty(t, missing)
-	o.Map = resources.ShardMap(o.Cluster, o.ClusterID, members)
+	o.Map = resources.ShardMap(o.FirstMap(members))
 	for _, report := range o.Reports {
 		report.Maps = []v1alpha1.MapReport{{ReplicationFactor: 3, Version: 1, Led: 2, Writable: 2}}
 	}
@@ -85,6 +86,13 @@ func TestForming(t *testing.T) {
 		"no node has the label": {
 			change: func(o *Observed) { o.Cluster.Spec.NodeSelector = map[string]string{"k": "v"} }, reason: "TooFewNodes",
 			phrases: []string{"spec.nodeSelector matches 0 of 4 nodes"},
+		},
+		"too few domains": {
+			change: func(o *Observed) { o.Cluster.Spec.FailureDomain = "rack" }, reason: "TooFewDomains",
+			phrases: []string{"3 values of the label rack, found 1", `Node "d" lacks the label rack`},
+		},
+		"an engine has a map": {
+			change: func(o *Observed) { o.Reports["b"].Maps = []v1alpha1.MapReport{{ReplicationFactor: 3, Version: 9}} }, reason: "ShardMapMissing",
 		},
 		"no selectors":     {change: func(o *Observed) { o.Cluster.Spec.Drives.Capacity = nil }, reason: "NoDrivesSelected"},
 		"the map was lost": {change: func(o *Observed) { o.Cluster.Status.ShardMap = "main-rf3" }, reason: "ShardMapMissing"},

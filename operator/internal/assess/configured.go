@@ -23,7 +23,7 @@ func (o *Observed) unhonoured() []Problem {
 			"StorageCluster %q: spec.nodeSelector (%s) matches no node that can run its pods. Label the storage nodes, or change it.",
 			cluster.Name, labels.Set(cluster.Spec.NodeSelector)))
 	}
-	if m := o.Map; m != nil && (m.Spec.ReplicationFactor != cluster.Spec.ReplicationFactor || len(m.Spec.Shards) != int(cluster.Spec.Shards)) {
+	if m := o.Map; m != nil && !o.specFits() {
 		problems = append(problems, Problemf("SpecDiffersFromData",
 			"StorageCluster %q was formed with replicationFactor %d and %d shards, which cannot change. Set those values.",
 			cluster.Name, m.Spec.ReplicationFactor, len(m.Spec.Shards)))
@@ -37,10 +37,14 @@ func (o *Observed) unhonoured() []Problem {
 		if drives := meta.FindStatusCondition(report.Conditions, v1alpha1.ConditionDrivesUsable); drives != nil && drives.Status == metav1.ConditionFalse {
 			problems = append(problems, Problem{Reason: drives.Reason, Message: drives.Message})
 		}
-		if state := readiness(report); state.Reason == v1alpha1.ReasonNotMember {
+		// Before the cluster has formed, Ready says this.
+		state := readiness(report)
+		if o.Map != nil && o.wanted(node) && (state.Reason == v1alpha1.ReasonDrivesIncomplete || state.Reason == v1alpha1.ReasonEngineFailed) &&
+			!slices.ContainsFunc(o.Map.Spec.Members, func(m v1alpha1.Member) bool { return m.Node == node }) {
 			problems = append(problems, state)
 		}
 	}
+	problems = append(problems, o.misplaced()...)
 
 	plain := slices.Clone(selected)
 	for i, override := range cluster.Spec.NodeOverrides {

@@ -6,19 +6,19 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 )
 
-// MaxMembers is what a ShardMap holds.
+// MaxMembers is how many nodes can hold data.
 const MaxMembers = 256
 
 // Form gives the members of the first shard map, or else what it waits for.
 //
-// The map is made once, so no timeout leaves a node out. A node is left out only on evidence: the
+// A node that joins later has to fetch its share, so one is left out only on evidence: the
 // spec selects no drives for it, or its agent found none that is usable under the latest spec.
 func (o *Observed) Form() ([]v1alpha1.Member, []Problem) {
 	cluster := o.Cluster
-	if cluster.Status.ShardMap != "" {
+	if o.HasFormed() {
 		return nil, []Problem{Problemf("ShardMapMissing",
-			"StorageCluster %q: ShardMap %q is gone. Attached volumes still work, but nothing can change. Restore it from a backup.",
-			cluster.Name, cluster.Status.ShardMap)}
+			"StorageCluster %q: its ShardMap is gone, so nothing can change or fail over. The nodes make it again from their drives once over half of them are up and linked. Bring them up.",
+			cluster.Name)}
 	}
 	if !selectsDrives(&cluster.Spec) {
 		return nil, []Problem{Problemf("NoDrivesSelected",
@@ -54,13 +54,32 @@ func (o *Observed) Form() ([]v1alpha1.Member, []Problem) {
 			cluster.Name, copies, copies, plural(copies, "node"), found)}, leftOut, o.unselected(), awaited)
 	case len(awaited) > 0:
 		return nil, append([]Problem{Problemf("WaitingForNodes",
-			"StorageCluster %q waits for %d of %d %s, because a node cannot join later. To go on without one, list it in spec.nodeOverrides with no drives.",
+			"StorageCluster %q waits for %d of %d %s. To go on without one for now, list it in spec.nodeOverrides with no drives.",
 			cluster.Name, len(awaited), found, plural(found, "node"))}, awaited...)
 	case found > MaxMembers:
 		return nil, []Problem{Problemf("TooManyNodes",
 			"StorageCluster %q: %d nodes have usable drives, and the limit is %d. Narrow spec.nodeSelector.", cluster.Name, found, MaxMembers)}
 	}
+	domains := map[string]bool{}
+	for _, member := range members {
+		domains[o.domain(member.Node)] = true
+	}
+	if len(domains) < copies {
+		return nil, append([]Problem{Problemf("TooFewDomains",
+			"StorageCluster %q: replicationFactor %d needs nodes with %d values of the label %s, found %d. Label the nodes, or change spec.failureDomain.",
+			cluster.Name, copies, copies, cluster.Spec.FailureDomain, len(domains))}, o.misplaced()...)
+	}
 	return members, nil
+}
+
+// HasFormed says whether anything shows that the cluster had a map. A second first map would count stale copies as in sync.
+func (o *Observed) HasFormed() bool {
+	for _, report := range o.Reports {
+		if len(report.Maps) > 0 {
+			return true
+		}
+	}
+	return o.Map != nil || o.Cluster.Status.ShardMap != ""
 }
 
 func selectsDrives(spec *v1alpha1.StorageClusterSpec) bool {

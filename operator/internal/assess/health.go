@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"orlop.io/orlop/api/v1alpha1"
 )
 
@@ -14,13 +12,10 @@ const reasonNodeDown = "NodeDown"
 // down says why a member does not serve. It is nil for one that does.
 func (o *Observed) down(member v1alpha1.Member) *Problem {
 	node := member.Node
-	index := slices.IndexFunc(o.Nodes, func(n corev1.Node) bool { return n.Name == node })
 	report := o.Reports[node]
 	switch {
-	case index < 0:
+	case o.node(node) == nil:
 		return new(Problemf(reasonNodeDown, "Node %q holds data, but is not in Kubernetes. Bring it back under that name.", node))
-	case !o.labelled(&o.Nodes[index]):
-		return new(Problemf(reasonNodeDown, "Node %q holds data, but no longer matches spec.nodeSelector. Give it its labels back.", node))
 	case report == nil:
 		return &Problem{Reason: reasonNodeDown, Message: o.silent(node)}
 	case readiness(report).Reason != v1alpha1.ReasonServing:
@@ -28,24 +23,32 @@ func (o *Observed) down(member v1alpha1.Member) *Problem {
 	case report.Store != member.Store:
 		return new(Problemf(v1alpha1.ReasonStoreMissing,
 			"Node %q shows store %s, but the shard map names %s. Put its drives back.", node, report.Store, member.Store))
-	case NotReady(&o.Nodes[index]):
+	case NotReady(o.node(node)):
 		return new(Problemf(reasonNodeDown, "Node %q is not ready in Kubernetes. Bring it back.", node))
 	}
-	return o.unreachable(member, report)
+	if problem := o.unreachable(member, report); problem != nil {
+		return problem
+	}
+	// A store that is new has no map yet, and one that died has an old one.
+	if absence, held := o.absence(member.Store), mapReport(report, &o.Map.Spec).Version; absence != nil && held > 0 && held < absence.Version {
+		return new(Problemf(reasonNodeDown, "Node %q was evicted, and has not reported since. Bring it back.", node))
+	}
+	return nil
 }
 
 // unreachable finds a node that died with its agent, and so still reports that it serves.
 //
 // A link breaks at both ends, and a dead node cannot say so. Where each end accuses the other, one
-// may be repeating what it said before it died, so the later word counts.
+// may be repeating what it said before it died, so the later word counts. An evicted node's word does not.
 func (o *Observed) unreachable(member v1alpha1.Member, own *v1alpha1.StorageNodeStatus) *Problem {
+	active := slices.Contains(o.Map.Spec.Active, member.Store)
 	for _, peer := range o.Map.Spec.Members {
 		witness := o.Reports.of(peer)
-		if witness == nil || readiness(witness).Reason != v1alpha1.ReasonServing {
+		if witness == nil || len(witness.Unreachable) == 0 || readiness(witness).Reason != v1alpha1.ReasonServing || !slices.Contains(o.Map.Spec.Active, peer.Store) {
 			continue
 		}
 		charge, reply := brokenLink(witness, member.Store), brokenLink(own, peer.Store)
-		if charge == nil || reply != nil && charge.Since.Before(&reply.Since) {
+		if charge == nil || active && reply != nil && charge.Since.Before(&reply.Since) {
 			continue
 		}
 		cause := ""
@@ -65,31 +68,44 @@ func brokenLink(report *v1alpha1.StorageNodeStatus, to v1alpha1.ID) *v1alpha1.Un
 	return nil
 }
 
-// unhealthy lists what keeps a formed cluster from taking writes on every shard.
-func (o *Observed) unhealthy() []Problem {
-	var problems []Problem
-	var writable, diverged int
-	for _, member := range o.Map.Spec.Members {
-		if problem := o.down(member); problem != nil {
-			problems = append(problems, *problem)
-			continue
-		}
-		for _, m := range o.Reports.of(member).Maps {
-			if m.ReplicationFactor == o.Map.Spec.ReplicationFactor {
-				writable += int(m.Writable)
-				diverged += int(m.Diverged)
-			}
+// unwritable lists what keeps a formed cluster from taking writes on every shard.
+func (o *Observed) unwritable() []Problem {
+	spec := &o.Map.Spec
+	// By primary: the shards with enough copies, and those without.
+	led, short := map[v1alpha1.ID]int{}, map[v1alpha1.ID]int{}
+	for _, shard := range spec.Shards {
+		if len(shard.InSync) >= int(spec.Plan.MinCopies) {
+			led[shard.Primary]++
+		} else {
+			short[shard.Primary]++
 		}
 	}
-	total := len(o.Map.Spec.Shards)
+	var problems []Problem
+	waiting, diverged := len(spec.Shards), 0
+	for _, member := range spec.Members {
+		if problem := o.down(member); problem != nil {
+			if spec.IsHome(member.Store) || spec.IsInSync(member.Store) {
+				problems = append(problems, *problem)
+			}
+		} else if report := mapReport(o.Reports.of(member), spec); report.Version > 0 {
+			// The report may be of the version before, so only what it says is stuck counts.
+			stuck := max(0, int(report.Led-report.Writable)-short[member.Store])
+			waiting -= max(0, led[member.Store]-stuck)
+			diverged += int(report.Diverged)
+		}
+	}
+	if waiting == 0 {
+		return nil
+	}
 	if diverged > 0 {
 		problems = append(problems, Problemf("ShardsDiverged",
-			"StorageCluster %q: in %d %s a copy has less than it once acknowledged, so they take no writes. If a node's drives were restored from an old image, put the current ones back.",
+			"StorageCluster %q: in %d %s the only in-sync copy has less than it once acknowledged, so they serve nothing. If a node's drives were restored from an old image, put the current ones back.",
 			o.Cluster.Name, diverged, plural(diverged, "shard")))
 	}
-	if writable < total {
-		problems = append(problems, Problemf("ShardsWaiting",
-			"StorageCluster %q: writes to %d of %d shards wait until all their copies serve.", o.Cluster.Name, total-writable, total))
+	cause := "each has a primary that is in touch with its copies"
+	if len(short) > 0 {
+		cause = fmt.Sprintf("each has %d copies in sync. Bring nodes back, or lower spec.minCopies", spec.Plan.MinCopies)
 	}
-	return problems
+	return append(problems, Problemf("ShardsWaiting",
+		"StorageCluster %q: writes to %d of %d shards wait until %s.", o.Cluster.Name, waiting, len(spec.Shards), cause))
 }

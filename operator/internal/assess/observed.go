@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -61,6 +62,18 @@ func (r Reports) of(member v1alpha1.Member) *v1alpha1.StorageNodeStatus {
 	return nil
 }
 
+// mapReport is zero where the node says nothing of this map.
+func mapReport(report *v1alpha1.StorageNodeStatus, spec *v1alpha1.ShardMapSpec) v1alpha1.MapReport {
+	if report != nil {
+		for _, m := range report.Maps {
+			if m.ReplicationFactor == spec.ReplicationFactor {
+				return m
+			}
+		}
+	}
+	return v1alpha1.MapReport{}
+}
+
 func readiness(report *v1alpha1.StorageNodeStatus) Problem {
 	if ready := meta.FindStatusCondition(report.Conditions, v1alpha1.ConditionReady); ready != nil {
 		return Problem{Reason: ready.Reason, Message: ready.Message}
@@ -81,6 +94,11 @@ type Observed struct {
 	Map *v1alpha1.ShardMap
 	// What went wrong in making the cluster's objects.
 	Faults []Problem
+	// Sorted by name, and to be read only.
+	Volumes []v1alpha1.Volume
+	Now     time.Time
+	// Set by Follow.
+	Resyncs Resyncs
 }
 
 // Selected names the nodes on which an agent is expected.

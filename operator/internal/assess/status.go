@@ -4,8 +4,13 @@ import (
 	"fmt"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"orlop.io/orlop/api/v1alpha1"
 )
+
+// ReasonNotFormed is why a cluster without a map is not Healthy.
+const ReasonNotFormed = "NotFormed"
 
 // ClusterStatus is the active cluster's next status.
 func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
@@ -14,26 +19,38 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 	status.ObservedGeneration, status.ID = generation, o.ClusterID
 
 	var missing []Problem
+	degraded := []Problem{Problemf(ReasonNotFormed, "StorageCluster %q has no shard map. Its Ready condition says why.", o.Cluster.Name)}
+	up := 0
 	if o.Map == nil {
 		_, missing = o.Form()
 		missing = slices.Concat(o.Faults, missing)
 	} else {
-		missing = o.unhealthy()
+		missing, degraded = o.unwritable(), o.degraded()
+		if len(degraded) == 0 {
+			degraded = missing
+		}
 		// This field fixes the spec, so it waits until the spec is that of the map.
-		if o.Map.Spec.ReplicationFactor == o.Cluster.Spec.ReplicationFactor && len(o.Map.Spec.Shards) == int(o.Cluster.Spec.Shards) {
+		if o.specFits() {
 			status.ShardMap = o.Map.Name
 		} else {
 			missing = append(missing, Problemf("SpecDiffersFromData", "StorageCluster %q: see its Configured condition.", o.Cluster.Name))
 		}
 		status.Nodes = nil
-		for _, member := range o.Map.Spec.Members {
-			status.Nodes = append(status.Nodes, v1alpha1.ClusterNode{Name: member.Node, Up: o.down(member) == nil})
+		for _, member := range o.presentMembers() {
+			node := v1alpha1.ClusterNode{
+				Name: member.Node, Up: slices.Contains(o.Map.Spec.Active, member.Store) && o.down(member) == nil, Leaving: o.dismissed(member.Node),
+			}
+			if status.Nodes = append(status.Nodes, node); node.Up {
+				up++
+			}
 		}
 		status.Usage = o.usage()
 	}
 
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionReady, missing,
-		Problemf("Serving", "Serving from %d %s.", len(status.Nodes), plural(len(status.Nodes), "node")))
+		Problemf("Serving", "Serving from %d %s.", up, plural(up, "node")))
+	setCondition(&status.Conditions, generation, v1alpha1.ConditionHealthy, degraded,
+		Problemf("InSync", "Every shard has all its copies in sync."))
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionConfigured, o.unhonoured(),
 		Problemf("Configured", "No node has reported a problem with the spec."))
 	if full := o.fullNodes(); len(full) > 0 {
@@ -59,6 +76,14 @@ func (o *Observed) MapStatus() v1alpha1.ShardMapStatus {
 	old := o.Map.Status
 	status := v1alpha1.ShardMapStatus{ObservedGeneration: o.Map.Generation, Conditions: slices.Clone(old.Conditions)}
 	for _, member := range o.Map.Spec.Members {
+		if absence := o.absence(member.Store); absence != nil {
+			status.Absent = append(status.Absent, *absence)
+		} else if !slices.Contains(o.Map.Spec.Active, member.Store) {
+			status.Absent = append(status.Absent, v1alpha1.Absence{Store: member.Store, Since: metav1.NewTime(o.Now).Rfc3339Copy(), Version: o.Map.Spec.Version})
+		}
+	}
+	// An engine keeps one peer for each node.
+	for _, member := range o.presentMembers() {
 		if report := o.Reports.of(member); report != nil {
 			status.Endpoints = append(status.Endpoints, v1alpha1.MemberEndpoint{Member: member, Endpoint: report.Endpoint})
 		} else if i := slices.IndexFunc(old.Endpoints, func(e v1alpha1.MemberEndpoint) bool { return e.Member == member }); i >= 0 {
@@ -67,7 +92,7 @@ func (o *Observed) MapStatus() v1alpha1.ShardMapStatus {
 	}
 	// Every agent watches the map, so the changing details stay with the cluster.
 	var problems []Problem
-	if len(o.unhealthy()) > 0 {
+	if len(o.unwritable()) > 0 {
 		problems = append(problems, Problemf("ShardsWaiting", "Some shards take no writes. StorageCluster %q says why.", o.Cluster.Name))
 	}
 	setCondition(&status.Conditions, o.Map.Generation, v1alpha1.ConditionReady, problems, Problemf("Writable", "Every shard takes writes."))
@@ -77,14 +102,18 @@ func (o *Observed) MapStatus() v1alpha1.ShardMapStatus {
 func (o *Observed) usage() *v1alpha1.ClusterUsage {
 	usage := &v1alpha1.ClusterUsage{}
 	for _, member := range o.Map.Spec.Members {
-		if report := o.Reports.of(member); report != nil && report.Pool != nil {
+		if report := o.Reports.of(member); report != nil && report.Pool != nil && counts(&o.Map.Spec, member.Store) {
 			usage.CapacityBytes += report.Pool.CapacityBytes
 			usage.AvailableBytes += report.Pool.AvailableBytes
 			usage.StoredBytes += report.Pool.StoredBytes
 			usage.LogicalBytes += report.Pool.MappedBytes
 		}
 	}
-	usage.LogicalBytes /= int64(o.Map.Spec.ReplicationFactor)
+	copies := 0
+	for _, shard := range o.Map.Spec.Shards {
+		copies += len(shard.InSync)
+	}
+	usage.LogicalBytes = int64(float64(usage.LogicalBytes) / (float64(copies) / float64(len(o.Map.Spec.Shards))))
 	return usage
 }
 
@@ -94,7 +123,7 @@ func (o *Observed) fullNodes() []string {
 	}
 	var full []string
 	for _, member := range o.Map.Spec.Members {
-		if report := o.Reports.of(member); report != nil && report.Pool != nil && report.Pool.Full {
+		if report := o.Reports.of(member); report != nil && report.Pool != nil && report.Pool.Full && counts(&o.Map.Spec, member.Store) {
 			full = append(full, member.Node)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"orlop.io/orlop/api/v1alpha1"
 )
@@ -33,7 +34,7 @@ func (o *ObservedVolume) Gone() bool {
 		// An object that no cluster ever took up stands for no data.
 		return o.Volume.Status.ClusterID == ""
 	}
-	return !slices.ContainsFunc(o.Map.Spec.Members, func(m v1alpha1.Member) bool { return !o.report(m).Purged })
+	return !slices.ContainsFunc(o.witnesses(), func(m v1alpha1.Member) bool { return !o.report(m).Purged })
 }
 
 // Status folds the nodes' reports. What was once stored, exported or fenced stays so, because an
@@ -63,13 +64,20 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 				volume.Name, volume.Generation, member.Node, report.Generation))
 			return status
 		}
+		stored = stored || report.Generation > 0
+	}
+	for _, member := range o.witnesses() {
+		report := o.report(member)
 		if report.Error != "" {
 			problems = append(problems, Problemf("Refused", "Node %q: %s", member.Node, report.Error))
 		}
 		if !report.Purged {
 			unpurged = append(unpurged, member.Node)
 		}
-		stored = stored || report.Generation > 0
+		// Words from different versions do not add up: a shard may have moved between them.
+		if held := mapReport(o.Reports.of(member), &o.Map.Spec); held.Version != o.Map.Spec.Version || held.Stamp != o.Map.Spec.Stamp() {
+			report.Fenced = 0
+		}
 		fenced = min(fenced, report.Fenced, volume.Generation)
 	}
 	status.FencedGeneration = max(status.FencedGeneration, fenced)
@@ -108,6 +116,27 @@ func (o *ObservedVolume) unplaced() *Problem {
 	return nil
 }
 
+// witnesses are the stores that are active or in sync. Any other learns of fences and deletes before
+// it serves again. One that is no member has no node, and so no report.
+func (o *ObservedVolume) witnesses() []v1alpha1.Member {
+	spec := &o.Map.Spec
+	stores := sets.New(spec.Active...)
+	for _, shard := range spec.Shards {
+		stores.Insert(shard.InSync...)
+	}
+	var witnesses []v1alpha1.Member
+	for _, member := range spec.Members {
+		if stores.Has(member.Store) {
+			witnesses = append(witnesses, member)
+			stores.Delete(member.Store)
+		}
+	}
+	for _, store := range sets.List(stores) {
+		witnesses = append(witnesses, v1alpha1.Member{Store: store})
+	}
+	return witnesses
+}
+
 // report is zero where the member has not reported the volume.
 func (o *ObservedVolume) report(member v1alpha1.Member) v1alpha1.VolumeReport {
 	if node := o.Reports.of(member); node != nil {
@@ -130,17 +159,19 @@ func (o *ObservedVolume) attachment(attachment v1alpha1.Attachment) v1alpha1.Att
 	status := v1alpha1.AttachmentStatus{Epoch: attachment.Epoch, Host: attachment.Host}
 	var served, lagging bool
 	for position, gateway := range attachment.Gateways {
-		path := v1alpha1.Path{Node: gateway, Exported: position < len(old.Paths) && old.Paths[position].Exported}
+		path := v1alpha1.Path{Node: gateway}
 		for _, endpoint := range o.Map.Status.Endpoints {
 			if endpoint.Node == gateway {
 				path.Address, path.Port = endpoint.Address, endpoint.NVMePort
-				path.Exported = path.Exported || o.report(endpoint.Member).Generation == o.Volume.Generation
+				path.Exported = position < len(old.Paths) && old.Paths[position].Exported ||
+					o.report(endpoint.Member).Generation == o.Volume.Generation
 			}
 		}
+		path.Down = !slices.ContainsFunc(o.Cluster.Status.Nodes, func(n v1alpha1.ClusterNode) bool { return n.Name == gateway && n.Up })
 		status.Paths = append(status.Paths, path)
-		served = served || path.Exported && (position == 0 || attachment.AnyPath)
+		served = served || path.Exported && !path.Down
 		// A host tries all its paths at once, so a gateway that is up is worth a moment's wait.
-		lagging = lagging || !path.Exported && slices.Contains(o.Cluster.Status.Nodes, v1alpha1.ClusterNode{Name: gateway, Up: true})
+		lagging = lagging || !path.Exported && !path.Down
 	}
 	status.Ready = old.Ready || served && (!lagging || o.Overdue)
 	return status

@@ -26,20 +26,20 @@ func (o *ObservedVolume) hear(report v1alpha1.VolumeReport, nodes ...string) {
 
 func TestWhenAnAttachmentIsReady(t *testing.T) {
 	for name, c := range map[string]struct {
-		anyPath, overdue, othersDown, ready bool
-		exporters                           []string
+		overdue, othersDown, ready bool
+		exporters                  []string
 	}{
-		"all export":                        {exporters: []string{"a", "b", "c"}, ready: true},
-		"the others are up and on the way":  {exporters: []string{"b"}},
-		"the others are late":               {exporters: []string{"b"}, overdue: true, ready: true},
-		"the others are down":               {exporters: []string{"b"}, othersDown: true, ready: true},
-		"only gateways that stand by":       {exporters: []string{"a", "c"}, overdue: true},
-		"any path, and the first is silent": {exporters: []string{"c"}, anyPath: true, overdue: true, ready: true},
-		"any path, and none exports":        {anyPath: true, overdue: true, othersDown: true},
+		"all export":                       {exporters: []string{"a", "b", "c"}, ready: true},
+		"the others are up and on the way": {exporters: []string{"b"}},
+		"the others are late":              {exporters: []string{"b"}, overdue: true, ready: true},
+		"the others are down":              {exporters: []string{"b"}, othersDown: true, ready: true},
+		"the first is silent":              {exporters: []string{"c"}, overdue: true, ready: true},
+		"only gateways that are down":      {exporters: []string{"a", "c"}, overdue: true, othersDown: true},
+		"none exports":                     {overdue: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := volumeAt(t)
-			apitest.Attach(o.Volume, "host", c.anyPath, "b", "a", "c")
+			apitest.Attach(o.Volume, "host", false, "b", "a", "c")
 			o.hear(v1alpha1.VolumeReport{Generation: 4}, "a", "b", "c")
 			o.hear(v1alpha1.VolumeReport{Generation: 5}, c.exporters...)
 			o.Overdue = c.overdue
@@ -57,7 +57,30 @@ func TestWhenAnAttachmentIsReady(t *testing.T) {
 	}
 }
 
-func TestAFenceNeedsEveryMember(t *testing.T) {
+func TestAnEvictedNodeBlocksNeitherFenceNorDelete(t *testing.T) {
+	o := volumeAt(t)
+	o.hear(v1alpha1.VolumeReport{Generation: 5, Fenced: 5, Purged: true}, "a", "b")
+	evict(o.Map, "c")
+	hold := func(node string, stamp v1alpha1.ID) {
+		o.Reports[node].Maps[0].Version, o.Reports[node].Maps[0].Stamp = o.Map.Spec.Version, stamp
+	}
+	hold("a", o.Map.Spec.Stamp())
+	require.Zero(t, o.Status().FencedGeneration, "b spoke of the version before")
+	hold("b", "another")
+	require.Zero(t, o.Status().FencedGeneration, "b spoke of another lineage")
+	hold("b", o.Map.Spec.Stamp())
+	require.EqualValues(t, 5, o.Status().FencedGeneration)
+	o.Volume.Spec.DeleteData = true
+	require.True(t, o.Gone())
+
+	for _, node := range []string{"c", "z"} {
+		o.Map.Spec.Shards[0].InSync = []v1alpha1.ID{storeOf("a"), storeOf(node)}
+		require.Zero(t, o.Status().FencedGeneration, "%s is in sync, though not active", node)
+		require.False(t, o.Gone())
+	}
+}
+
+func TestAFenceNeedsEveryActiveStore(t *testing.T) {
 	o := volumeAt(t)
 	o.hear(v1alpha1.VolumeReport{Generation: 5, Fenced: 5}, "a", "b")
 	require.Zero(t, o.Status().FencedGeneration)

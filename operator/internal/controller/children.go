@@ -20,9 +20,10 @@ import (
 	"orlop.io/orlop/operator/internal/resources"
 )
 
+// Some API servers let only those who may delete an object change its owner.
 // +kubebuilder:rbac:groups="",namespace=orlop-system,resources=secrets,verbs=get;create
 // +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,verbs=list;watch;create
-// +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,resourceNames=orlop-node-agent,verbs=update
+// +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,resourceNames=orlop-node-agent,verbs=update;delete
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=storageclasses,verbs=list;watch;create
 
 const specHashAnnotation = "orlop.io/spec-hash"
@@ -57,12 +58,12 @@ func (r *clusterReconciler) ensureIdentity(ctx context.Context, seen *assess.Obs
 	return nil
 }
 
-func (r *clusterReconciler) ensureDaemonSet(ctx context.Context, cluster *v1alpha1.StorageCluster) error {
+func (r *clusterReconciler) ensureDaemonSet(ctx context.Context, cluster *v1alpha1.StorageCluster, clusterID string) error {
 	var drives v1alpha1.DriveList
 	if err := r.List(ctx, &drives, client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
-	want := resources.DaemonSet(cluster, drives.Items, r.install)
+	want := resources.DaemonSet(cluster, clusterID, drives.Items, r.install)
 	spec, err := json.Marshal(want.Spec)
 	if err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/events"
@@ -37,7 +38,7 @@ import (
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
 const (
-	// The Secret is not watched, so its loss or return is noticed at this pace.
+	// The Secret and attachments are not watched, so changes to them are noticed at this pace.
 	recheckInterval = 30 * time.Second
 	// For this long after forming, engines that have not found each other are no cause for a warning.
 	linkingTime = 15 * time.Second
@@ -48,6 +49,7 @@ type clusterReconciler struct {
 	client.Client
 	events  events.EventRecorder
 	install resources.Install
+	resyncs assess.Resyncs
 }
 
 func setUpClusters(mgr manager.Manager, install resources.Install) error {
@@ -90,11 +92,12 @@ func (r *clusterReconciler) Reconcile(ctx context.Context, _ reconcile.Request) 
 		}
 	}
 	var err error
+	seen := &assess.Observed{Cluster: active, Namespace: r.install.Namespace, Now: time.Now()}
 	for i := range clusters.Items {
 		if cluster := &clusters.Items[i]; cluster != active {
 			err = errors.Join(err, r.writeStatus(ctx, cluster, assess.InactiveStatus(cluster, active), false))
 		} else if cluster.DeletionTimestamp.IsZero() {
-			err = errors.Join(err, r.reconcileActive(ctx, cluster))
+			err = errors.Join(err, r.reconcileActive(ctx, seen))
 		}
 	}
 	if err != nil {
@@ -102,18 +105,22 @@ func (r *clusterReconciler) Reconcile(ctx context.Context, _ reconcile.Request) 
 		log.FromContext(ctx).Error(err, "Reconciling the StorageCluster failed")
 		return reconcile.Result{RequeueAfter: 2 * time.Second}, nil
 	}
-	return reconcile.Result{RequeueAfter: recheckInterval}, nil
+	return reconcile.Result{RequeueAfter: seen.UntilRebuild(recheckInterval)}, nil
 }
 
-func (r *clusterReconciler) reconcileActive(ctx context.Context, cluster *v1alpha1.StorageCluster) error {
+func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Observed) error {
+	cluster := seen.Cluster
+	var volumes v1alpha1.VolumeList
 	var nodes corev1.NodeList
 	var storageNodes v1alpha1.StorageNodeList
 	var shardMaps v1alpha1.ShardMapList
-	if err := errors.Join(r.List(ctx, &nodes), r.List(ctx, &storageNodes, client.UnsafeDisableDeepCopy), r.List(ctx, &shardMaps)); err != nil {
+	if err := errors.Join(r.List(ctx, &nodes), r.List(ctx, &shardMaps),
+		r.List(ctx, &storageNodes, client.UnsafeDisableDeepCopy), r.List(ctx, &volumes, client.UnsafeDisableDeepCopy)); err != nil {
 		return err
 	}
 	slices.SortFunc(nodes.Items, func(a, b corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
-	seen := &assess.Observed{Cluster: cluster, Namespace: r.install.Namespace, Nodes: nodes.Items}
+	slices.SortFunc(volumes.Items, func(a, b v1alpha1.Volume) int { return cmp.Compare(a.Name, b.Name) })
+	seen.Nodes, seen.Volumes = nodes.Items, volumes.Items
 	if i := slices.IndexFunc(shardMaps.Items, func(m v1alpha1.ShardMap) bool { return m.Spec.Cluster == cluster.Name }); i >= 0 {
 		seen.Map = &shardMaps.Items[i]
 	}
@@ -127,22 +134,25 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, cluster *v1alph
 		}
 	}
 	try("its Secret", r.ensureIdentity(ctx, seen))
-	try("the node pods' DaemonSet", r.ensureDaemonSet(ctx, cluster))
+	try("the node pods' DaemonSet", r.ensureDaemonSet(ctx, cluster, seen.ClusterID))
 	try("the StorageClass", r.ensureStorageClass(ctx, seen))
 	seen.Reports = assess.NewReports(storageNodes.Items, seen.ClusterID)
 
 	if seen.Map == nil {
 		if members, missing := seen.Form(); len(missing) == 0 {
-			err := r.Create(ctx, resources.ShardMap(cluster, seen.ClusterID, members))
+			err := r.Create(ctx, resources.ShardMap(seen.FirstMap(members)))
 			if ignoreStale(err) == nil {
 				return failures // The map's arrival in the cache starts the next pass.
 			}
 			try("its ShardMap", err)
 		}
-	} else if status := seen.MapStatus(); !equality.Semantic.DeepEqual(status, seen.Map.Status) {
-		updated := seen.Map.DeepCopy()
-		updated.Status = status
-		failures = errors.Join(failures, ignoreStale(r.Status().Update(ctx, updated)))
+	} else {
+		err := r.replan(ctx, seen)
+		if apierrors.IsConflict(err) {
+			return failures // An agent was first, and its map starts the next pass.
+		}
+		try("its ShardMap", ignoreStale(err))
+		try("its nodes' labels", r.labelMembers(ctx, seen))
 	}
 	linking := seen.Map != nil && time.Since(seen.Map.CreationTimestamp.Time) < linkingTime
 	return errors.Join(failures, r.writeStatus(ctx, cluster, seen.ClusterStatus(), linking), r.forgetNodes(ctx, seen, storageNodes.Items))
@@ -176,13 +186,14 @@ func (r *clusterReconciler) writeStatus(ctx context.Context, cluster *v1alpha1.S
 	for _, now := range status.Conditions {
 		before := meta.FindStatusCondition(old.Conditions, now.Type)
 		good := (now.Status == metav1.ConditionTrue) != (now.Type == v1alpha1.ConditionPoolFull)
-		// Ready's message counts nodes and shards as they come up, which is not news.
-		same := before != nil && before.Reason == now.Reason && (now.Type == v1alpha1.ConditionReady || before.Message == now.Message)
-		if same || before == nil && good || linking && !good && now.Type == v1alpha1.ConditionReady {
+		// These two count nodes and shards as they come up, which is not news.
+		counting := now.Type == v1alpha1.ConditionReady || now.Type == v1alpha1.ConditionHealthy
+		same := before != nil && before.Reason == now.Reason && (counting || before.Message == now.Message)
+		if same || before == nil && good || linking && !good && counting || now.Reason == assess.ReasonNotFormed {
 			continue
 		}
 		kind := corev1.EventTypeWarning
-		if good || now.Reason == "WaitingForNodes" {
+		if good || now.Reason == "WaitingForNodes" || now.Reason == "Resyncing" {
 			kind = corev1.EventTypeNormal
 		}
 		r.events.Eventf(cluster, nil, kind, now.Reason, "Report"+now.Type, "%s", v1alpha1.EventNote(now.Message))

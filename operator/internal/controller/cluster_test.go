@@ -83,10 +83,15 @@ func (s *suite) testDaemonSet(t *testing.T) {
 
 	selectNodes(map[string]string{"disk": "yes"})
 	s.awaitCluster(t, v1alpha1.ConditionConfigured, "SelectorMatchesNothing", "disk=yes")
-	s.Await(t, pods, func(c *assert.CollectT) { require.Len(c, pods.Spec.Template.Spec.NodeSelector, 1) })
+	s.Await(t, pods, func(c *assert.CollectT) {
+		require.NotNil(c, pods.Spec.Template.Spec.Affinity)
+		terms := pods.Spec.Template.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+		require.Equal(c, []string{"yes"}, terms[0].MatchExpressions[0].Values)
+		require.Equal(c, []string{s.cluster.Status.ID}, terms[1].MatchExpressions[0].Values)
+	})
 
 	selectNodes(nil)
-	s.Await(t, pods, func(c *assert.CollectT) { require.Empty(c, pods.Spec.Template.Spec.NodeSelector) })
+	s.Await(t, pods, func(c *assert.CollectT) { require.Nil(c, pods.Spec.Template.Spec.Affinity) })
 
 	require.NoError(t, s.Change(ctx, pods, func() { pods.Spec.Template.Spec.Containers[0].Image = "tampered" }))
 	s.Await(t, pods, func(c *assert.CollectT) { require.Equal(c, "orlop:test", pods.Spec.Template.Spec.Containers[0].Image) })
@@ -153,27 +158,9 @@ func (s *suite) testIdle(t *testing.T) {
 	require.LessOrEqual(t, started-before, int64(3), "the class, perhaps twice, and the last operator's last event")
 
 	node := &corev1.Node{ObjectMeta: named("a")}
-	require.NoError(t, s.Change(t.Context(), node, func() { node.Labels = map[string]string{"starts": "a-pass"} }))
+	require.NoError(t, s.Change(t.Context(), node, func() { node.Labels["starts"] = "a-pass" }))
 	time.Sleep(time.Second)
 	require.Equal(t, started, s.writes.Load())
-}
-
-func (s *suite) testStrangers(t *testing.T) {
-	before := s.shardMap(t).Spec
-	s.report(t, "d", v1alpha1.ReasonNotMember, nil)
-	s.awaitCluster(t, v1alpha1.ConditionConfigured, v1alpha1.ReasonNotMember, "d says NotMember")
-
-	s.report(t, "c", v1alpha1.ReasonServing, func(status *v1alpha1.StorageNodeStatus) { status.Store = storeOf("z") })
-	s.awaitCluster(t, v1alpha1.ConditionReady, v1alpha1.ReasonStoreMissing, `Node "c" shows store`)
-	require.Equal(t, []v1alpha1.ClusterNode{{Name: "a", Up: true}, {Name: "b", Up: true}, {Name: "c"}}, s.cluster.Status.Nodes)
-	require.Equal(t, before, s.shardMap(t).Spec)
-
-	s.report(t, "c", v1alpha1.ReasonServing, nil)
-	require.NoError(t, s.Delete(t.Context(), &corev1.Node{ObjectMeta: named("d")}))
-	apitest.Eventually(t, func(c *assert.CollectT) {
-		require.True(c, apierrors.IsNotFound(s.Get(t.Context(), client.ObjectKey{Name: "d"}, &v1alpha1.StorageNode{})))
-	})
-	s.awaitCluster(t, v1alpha1.ConditionReady, "Serving")
 }
 
 func (s *suite) recreate(t *testing.T) {
@@ -186,6 +173,7 @@ func (s *suite) testRecreation(t *testing.T) {
 	id, secret, shardMap := s.cluster.Status.ID, s.secret(t), s.shardMap(t)
 	s.recreate(t)
 	s.awaitCluster(t, v1alpha1.ConditionReady, "Serving")
+	s.awaitCluster(t, v1alpha1.ConditionConfigured, "Configured")
 	require.Equal(t, id, s.cluster.Status.ID)
 	require.Equal(t, secret, s.secret(t))
 	require.Equal(t, shardMap.UID, s.shardMap(t).UID)
@@ -199,6 +187,6 @@ func (s *suite) testLosses(t *testing.T) {
 	s.requireAbsent(t, secretKey("main"), &corev1.Secret{})
 
 	require.NoError(t, s.Delete(t.Context(), s.shardMap(t)))
-	s.awaitCluster(t, v1alpha1.ConditionReady, "SecretMissing", `ShardMap "main-rf3" is gone`)
+	s.awaitCluster(t, v1alpha1.ConditionReady, "SecretMissing", "its ShardMap is gone")
 	s.requireAbsent(t, client.ObjectKey{Name: "main-rf3"}, &v1alpha1.ShardMap{})
 }

@@ -59,7 +59,9 @@ func TestOperator(t *testing.T) {
 	// Renewing a lease is a write too.
 	s.startOperator(t, false)
 	run("a restarted, idle operator writes nothing", s.testIdle)
-	run("late and wiped nodes are reported and not used", s.testStrangers)
+	run("a late node joins", s.testJoin)
+	run("an evicted node blocks no detach, and is rebuilt", s.testRebuild)
+	run("a deselected node keeps its pod until it is drained", s.testDrain)
 	run("a recreated cluster keeps its id, key and map", s.testRecreation)
 	run("a lost Secret or map is not replaced", s.testLosses)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -23,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -34,6 +36,8 @@ import (
 
 const (
 	volumeIDIndex = "spec.id"
+	// The volumes whose fence or delete a new version of the map may complete.
+	waitingIndex = "waiting"
 	// How long an attachment that one gateway can serve waits for others that seem to be up.
 	gatewayPatience = 2 * time.Second
 )
@@ -58,11 +62,18 @@ func setUpVolumes(ctx context.Context, mgr manager.Manager) error {
 	err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Volume{}, volumeIDIndex, func(object client.Object) []string {
 		return []string{string(object.(*v1alpha1.Volume).Spec.ID)}
 	})
+	err = errors.Join(err, mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Volume{}, waitingIndex, func(object client.Object) []string {
+		volume := object.(*v1alpha1.Volume)
+		return []string{strconv.FormatBool(volume.Spec.DeleteData || volume.Status.FencedGeneration < volume.Generation)}
+	}))
 	if err != nil {
 		return err
 	}
 	r := &volumeReconciler{Client: mgr.GetClient(), events: mgr.GetEventRecorder("orlop-operator")}
 	all := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return r.requests(ctx) })
+	waiting := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
+		return r.requests(ctx, client.MatchingFields{waitingIndex: "true"})
+	})
 	return builder.ControllerManagedBy(mgr).For(&v1alpha1.Volume{}).
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: 8,
@@ -74,6 +85,10 @@ func setUpVolumes(ctx context.Context, mgr manager.Manager) error {
 		})).
 		Watches(&v1alpha1.ShardMap{}, all, onChange(func(a, b *v1alpha1.ShardMap) bool {
 			return !slices.Equal(a.Status.Endpoints, b.Status.Endpoints)
+		})).
+		Watches(&v1alpha1.ShardMap{}, waiting, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&v1alpha1.StorageNode{}, waiting, onChange(func(a, b *v1alpha1.StorageNode) bool {
+			return !slices.EqualFunc(a.Status.Maps, b.Status.Maps, func(x, y v1alpha1.MapReport) bool { return x.Version == y.Version })
 		})).
 		Watches(&v1alpha1.StorageNode{}, handler.Funcs{
 			CreateFunc: func(ctx context.Context, e event.CreateEvent, queue requestQueue) {

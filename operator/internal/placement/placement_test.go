@@ -33,12 +33,12 @@ func TestCopiesAreDistinctAndBalanced(t *testing.T) {
 				shards := Initial(list, copies, count)
 				require.Len(t, shards, count)
 				for _, shard := range shards {
-					distinct := slices.Compact(slices.Sorted(slices.Values(shard.InSync)))
-					if len(distinct) != copies || !slices.Contains(distinct, shard.Primary) {
+					distinct := slices.Compact(slices.Sorted(slices.Values(shard.Homes)))
+					if len(distinct) != copies {
 						t.Fatalf("%d copies on %d nodes gave %+v", copies, nodes, shard)
 					}
-					led[shard.Primary]++
-					for _, store := range shard.InSync {
+					led[shard.Homes[0]]++
+					for _, store := range shard.Homes {
 						held[store]++
 					}
 				}
@@ -54,9 +54,9 @@ func TestAPrimarySendsToAllOthersEvenly(t *testing.T) {
 	list, partners := members(8)
 	delete(partners, list[0].Store)
 	for _, shard := range Initial(list, 3, 256) {
-		if shard.Primary == list[0].Store {
-			partners[shard.InSync[1]]++
-			partners[shard.InSync[2]]++
+		if shard.Homes[0] == list[0].Store {
+			partners[shard.Homes[1]]++
+			partners[shard.Homes[2]]++
 		}
 	}
 	require.LessOrEqual(t, spread(partners), 1)

@@ -3,6 +3,7 @@ package resources
 import (
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strconv"
@@ -42,7 +43,7 @@ type Install struct {
 
 // DaemonSet runs an engine and an agent on each selected node. They are two containers, so that
 // the agent's death leaves the engine alone.
-func DaemonSet(cluster *v1alpha1.StorageCluster, drives []v1alpha1.Drive, install Install) *appsv1.DaemonSet {
+func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1alpha1.Drive, install Install) *appsv1.DaemonSet {
 	volumes := []corev1.Volume{
 		{Name: "socket", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 		hostPath("dev", "/dev", corev1.HostPathDirectory),
@@ -84,13 +85,30 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, drives []v1alpha1.Drive, instal
 					PriorityClassName:  "system-node-critical",
 					ServiceAccountName: install.ServiceAccount,
 					ImagePullSecrets:   pullSecrets,
-					NodeSelector:       cluster.Spec.NodeSelector,
+					Affinity:           affinity(cluster.Spec.NodeSelector, clusterID),
 					Tolerations:        cluster.Spec.Tolerations,
 					EnableServiceLinks: new(false),
 				},
 			},
 		},
 	}
+}
+
+// affinity takes in the nodes that still hold copies, so that one which is deselected can be drained.
+func affinity(selector map[string]string, clusterID string) *corev1.Affinity {
+	if len(selector) == 0 {
+		return nil
+	}
+	term := func(labels map[string]string) (term corev1.NodeSelectorTerm) {
+		for _, key := range slices.Sorted(maps.Keys(labels)) {
+			term.MatchExpressions = append(term.MatchExpressions,
+				corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{labels[key]}})
+		}
+		return term
+	}
+	return &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{term(selector), term(map[string]string{v1alpha1.MemberLabel: clusterID})},
+	}}}
 }
 
 func engine(cluster *v1alpha1.StorageCluster, install Install, mounts []corev1.VolumeMount) corev1.Container {

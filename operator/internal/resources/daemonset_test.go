@@ -15,7 +15,7 @@ func smallCluster() *v1alpha1.StorageCluster {
 }
 
 func TestThePodIsGuaranteedAndCritical(t *testing.T) {
-	pod := DaemonSet(smallCluster(), nil, Install{}).Spec.Template.Spec
+	pod := DaemonSet(smallCluster(), "id", nil, Install{}).Spec.Template.Spec
 	require.True(t, pod.HostNetwork)
 	require.Equal(t, "system-node-critical", pod.PriorityClassName)
 	require.Len(t, pod.Containers, 2)
@@ -41,7 +41,7 @@ func TestBothContainersSeeTheFoldersOfFileDrives(t *testing.T) {
 	cluster.Spec.NodeOverrides = []v1alpha1.NodeOverride{{Drives: v1alpha1.DriveSelection{Cache: []v1alpha1.DriveSelector{file("/fast/c.img")}}}}
 	drives := []v1alpha1.Drive{dropped("/old/d.img", v1alpha1.ReasonClaimed), dropped("/typo/e.img", v1alpha1.ReasonUnreadable)}
 
-	for _, c := range DaemonSet(cluster, drives, Install{}).Spec.Template.Spec.Containers {
+	for _, c := range DaemonSet(cluster, "id", drives, Install{}).Spec.Template.Spec.Containers {
 		var paths []string
 		for _, mount := range c.VolumeMounts {
 			if mount.Name != "state" {

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"orlop.io/orlop/api/v1alpha1"
-	"orlop.io/orlop/operator/internal/placement"
 )
 
 func labels() map[string]string {
@@ -30,14 +29,10 @@ func Secret(cluster *v1alpha1.StorageCluster, namespace string) *corev1.Secret {
 }
 
 // ShardMap is a cluster's first map. It has no owner, because it must last as the drives do.
-func ShardMap(cluster *v1alpha1.StorageCluster, clusterID string, members []v1alpha1.Member) *v1alpha1.ShardMap {
-	copies := cluster.Spec.ReplicationFactor
+func ShardMap(spec v1alpha1.ShardMapSpec) *v1alpha1.ShardMap {
 	return &v1alpha1.ShardMap{
-		ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.ShardMapName(cluster.Name, copies), Labels: labels()},
-		Spec: v1alpha1.ShardMapSpec{
-			Cluster: cluster.Name, ClusterID: clusterID, ReplicationFactor: copies, Version: 1, Members: members,
-			Shards: placement.Initial(members, int(copies), int(cluster.Spec.Shards)),
-		},
+		ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.ShardMapName(spec.Cluster, spec.ReplicationFactor), Labels: labels()},
+		Spec:       spec,
 	}
 }
 

@@ -266,6 +266,9 @@ spec:
                             description: Empty for a node that is not in the shard
                               map.
                             type: string
+                          down:
+                            description: The gateway's node is not up.
+                            type: boolean
                           exported:
                             description: The gateway has stored the attachment, and
                               admits the host whenever it runs.

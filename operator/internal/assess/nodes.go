@@ -1,0 +1,114 @@
+package assess
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// node is nil for one that is not in Kubernetes.
+func (o *Observed) node(name string) *corev1.Node {
+	if i, found := slices.BinarySearchFunc(o.Nodes, name, func(n corev1.Node, name string) int { return cmp.Compare(n.Name, name) }); found {
+		return &o.Nodes[i]
+	}
+	return nil
+}
+
+// domain is one and the same for all nodes that lack the label, since nothing shows that they fail apart.
+func (o *Observed) domain(name string) string {
+	if node := o.node(name); node != nil && o.Cluster.Spec.FailureDomain != "" {
+		return node.Labels[o.Cluster.Spec.FailureDomain]
+	}
+	return "node/" + name
+}
+
+// wanted says whether the spec asks for a store on the node.
+func (o *Observed) wanted(name string) bool {
+	node := o.node(name)
+	return node != nil && o.labelled(node) && len(o.Cluster.Spec.DrivesFor(name).Capacity) > 0
+}
+
+// dismissed is false for a node that is gone from Kubernetes, which may be a mishap and counts as an outage.
+func (o *Observed) dismissed(name string) bool {
+	return len(o.Cluster.Spec.DrivesFor(name).Capacity) == 0 || o.node(name) != nil && !o.wanted(name)
+}
+
+func (o *Observed) leaving(name string) bool { return o.dismissed(name) && o.stranded(name) == nil }
+
+// stranded is a volume that a host reaches through this node, and through none that stays. An
+// attachment keeps its gateways, so the node must wait for it to end.
+func (o *Observed) stranded(name string) *v1alpha1.Volume {
+	for i := range o.Volumes {
+		for _, attachment := range o.Volumes[i].Spec.Attachments {
+			if slices.Contains(attachment.Gateways, name) && !slices.ContainsFunc(attachment.Gateways, o.wanted) {
+				return &o.Volumes[i]
+			}
+		}
+	}
+	return nil
+}
+
+// NeedsPod says whether the node's pod must run even if the selector no longer matches it.
+func (o *Observed) NeedsPod(name string) bool {
+	spec := &o.Map.Spec
+	return slices.ContainsFunc(spec.Members, func(m v1alpha1.Member) bool {
+		return m.Node == name && (spec.IsHome(m.Store) || spec.IsInSync(m.Store) || o.stranded(name) != nil)
+	})
+}
+
+// presentMembers has one member for each node: the store that the node shows, or else its last.
+func (o *Observed) presentMembers() []v1alpha1.Member {
+	var present []v1alpha1.Member
+	for _, member := range o.Map.Spec.Members {
+		if i := slices.IndexFunc(present, func(m v1alpha1.Member) bool { return m.Node == member.Node }); i < 0 {
+			present = append(present, member)
+		} else if o.Reports.of(present[i]) == nil {
+			present[i] = member
+		}
+	}
+	return present
+}
+
+// misplaced lists what keeps the plan from following the spec.
+func (o *Observed) misplaced() []Problem {
+	var problems []Problem
+	label, name := o.Cluster.Spec.FailureDomain, o.Cluster.Name
+	for _, node := range o.Selected() {
+		if o.wanted(node) && o.domain(node) == "" {
+			problems = append(problems, Problemf("DomainUnknown",
+				"Node %q lacks the label %s that spec.failureDomain names, so it shares a domain with all others that lack it. Label it.", node, label))
+		}
+	}
+	if o.Map == nil {
+		return problems
+	}
+	spec, domains := &o.Map.Spec, map[v1alpha1.ID]string{}
+	for _, member := range spec.Members {
+		domains[member.Store] = o.domain(member.Node)
+		if !o.dismissed(member.Node) || !spec.IsHome(member.Store) {
+			continue
+		}
+		if volume := o.stranded(member.Node); volume != nil {
+			problems = append(problems, Problemf("DrainBlocked",
+				"Node %q cannot leave, because Volume %q has no gateway that stays. Stop that volume's pod until it is detached, or select the node again.", member.Node, volume.Name))
+		} else {
+			problems = append(problems, Problemf("DrainBlocked",
+				"Node %q cannot leave, because no other failure domain can take its copies. Add a node, or select this one again.", member.Node))
+		}
+	}
+	if slices.ContainsFunc(spec.Plan.Shards, func(shard v1alpha1.PlannedShard) bool {
+		seen := map[string]bool{}
+		for _, home := range shard.Homes {
+			seen[domains[home]] = true
+		}
+		return len(seen) < len(shard.Homes)
+	}) {
+		problems = append(problems, Problemf("TooFewDomains",
+			"StorageCluster %q: some shards have two copies in one failure domain, because the nodes that are up have fewer than %d values of %s. Add nodes, or correct their labels.",
+			name, spec.ReplicationFactor, label))
+	}
+	return problems
+}

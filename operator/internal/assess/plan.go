@@ -1,0 +1,177 @@
+package assess
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/placement"
+)
+
+// FirstMap is version 1, in which every home is in sync.
+func (o *Observed) FirstMap(members []v1alpha1.Member) v1alpha1.ShardMapSpec {
+	wanted := &o.Cluster.Spec
+	spec := v1alpha1.ShardMapSpec{
+		Cluster: o.Cluster.Name, ClusterID: o.ClusterID, ReplicationFactor: wanted.ReplicationFactor, Members: members, Version: 1,
+		Plan: v1alpha1.Plan{Version: 1, MinCopies: wanted.CopiesNeeded(), FailureTimeout: *wanted.FailureTimeout},
+	}
+	var stores []placement.Store
+	for _, member := range members {
+		spec.Active = append(spec.Active, member.Store)
+		stores = append(stores, placement.Store{ID: member.Store, Domain: o.domain(member.Node), State: placement.Open})
+	}
+	spec.Plan.Shards = placement.Revise(placement.Initial(members, int(wanted.ReplicationFactor), int(wanted.Shards)), stores)
+	for _, shard := range spec.Plan.Shards {
+		spec.Shards = append(spec.Shards, v1alpha1.Shard{Epoch: 1, Primary: shard.Homes[0], InSync: slices.Clone(shard.Homes)})
+	}
+	return spec
+}
+
+// NextMap is the map with the members and the plan that it should have now.
+func (o *Observed) NextMap() v1alpha1.ShardMapSpec {
+	old := &o.Map.Spec
+	next := *old.DeepCopy()
+	// A cluster that was made again with other values says nothing about this map.
+	if !o.specFits() {
+		return next
+	}
+	next.Members = append(next.Members, o.joiners()...)
+	slices.SortStableFunc(next.Members, func(a, b v1alpha1.Member) int { return cmp.Compare(a.Node, b.Node) })
+
+	var stores []placement.Store
+	for _, member := range next.Members {
+		stores = append(stores, o.store(member, next.Members))
+	}
+	plan := &next.Plan
+	plan.Shards = placement.Revise(plan.Shards, stores)
+	plan.MinCopies, plan.FailureTimeout = o.Cluster.Spec.CopiesNeeded(), *o.Cluster.Spec.FailureTimeout
+
+	// After a restore of etcd, engines have later plans than this one, and would ignore it.
+	highest := plan.Version
+	for _, report := range o.Reports {
+		highest = max(highest, mapReport(report, old).Plan)
+	}
+	if highest > plan.Version || !equality.Semantic.DeepEqual(*plan, old.Plan) {
+		plan.Version = highest + 1
+	}
+
+	// A selected node stays a member while it is away, so that its peers notice its return.
+	next.Members = slices.DeleteFunc(next.Members, func(m v1alpha1.Member) bool {
+		return !counts(&next, m.Store) && !next.IsHome(m.Store) && (!o.wanted(m.Node) || o.successor(m) != "")
+	})
+	return next
+}
+
+func (o *Observed) specFits() bool {
+	return o.Map.Spec.ReplicationFactor == o.Cluster.Spec.ReplicationFactor && len(o.Map.Spec.Shards) == int(o.Cluster.Spec.Shards)
+}
+
+// counts says whether the engines reckon with a store.
+func counts(spec *v1alpha1.ShardMapSpec, store v1alpha1.ID) bool {
+	return slices.Contains(spec.Active, store) || spec.IsInSync(store)
+}
+
+// joiners are the new stores, and those that a restore of etcd took out of the members.
+func (o *Observed) joiners() []v1alpha1.Member {
+	var joiners []v1alpha1.Member
+	spec := &o.Map.Spec
+	room := MaxMembers - len(o.presentMembers())
+	for i := range o.Nodes {
+		node := o.Nodes[i].Name
+		report := o.Reports[node]
+		if report == nil || slices.ContainsFunc(spec.Members, func(m v1alpha1.Member) bool { return m.Store == report.Store }) {
+			continue
+		}
+		fresh := o.current(node) != nil && readiness(report).Reason == v1alpha1.ReasonServing && o.wanted(node)
+		if !slices.ContainsFunc(spec.Members, func(m v1alpha1.Member) bool { return m.Node == node }) && fresh {
+			room--
+			fresh = room >= 0
+		}
+		if fresh || counts(spec, report.Store) {
+			joiners = append(joiners, v1alpha1.Member{Store: report.Store, Node: node})
+		}
+	}
+	return joiners
+}
+
+func (o *Observed) store(member v1alpha1.Member, members []v1alpha1.Member) placement.Store {
+	store := placement.Store{ID: member.Store, Domain: o.domain(member.Node), State: placement.Waiting}
+	successor := v1alpha1.Member{Store: o.successor(member), Node: member.Node}
+	switch {
+	case successor.Store != "":
+		if slices.Contains(members, successor) && o.outlived(member) {
+			store.State, store.Successor = placement.Leaving, successor.Store
+		}
+	case o.leaving(member.Node) || o.lost(member):
+		store.State = placement.Leaving
+	case !o.outlivesAll(member):
+	case o.down(member) == nil:
+		store.State = placement.Open
+	}
+	return store
+}
+
+// successor is the store that the member's node has in its place, if any.
+func (o *Observed) successor(member v1alpha1.Member) v1alpha1.ID {
+	if report := o.Reports[member.Node]; report != nil && report.Store != member.Store {
+		return report.Store
+	}
+	return ""
+}
+
+// outlived says whether each of a wiped member's shards is in sync on a store that is not wiped too.
+func (o *Observed) outlived(member v1alpha1.Member) bool {
+	wiped := map[v1alpha1.ID]bool{}
+	for _, m := range o.Map.Spec.Members {
+		wiped[m.Store] = o.successor(m) != ""
+	}
+	return !slices.ContainsFunc(o.Map.Spec.Shards, func(shard v1alpha1.Shard) bool {
+		return slices.Contains(shard.InSync, member.Store) && !slices.ContainsFunc(shard.InSync, func(id v1alpha1.ID) bool { return !wiped[id] })
+	})
+}
+
+// outlivesAll is false for a new store on a node whose old one is still needed.
+func (o *Observed) outlivesAll(member v1alpha1.Member) bool {
+	return !slices.ContainsFunc(o.Map.Spec.Members, func(old v1alpha1.Member) bool {
+		return old.Node == member.Node && old != member && !o.outlived(old)
+	})
+}
+
+// rebuildAt is when an absent member's copies are given to others. With one copy there is nothing to rebuild from.
+func (o *Observed) rebuildAt(member v1alpha1.Member) (time.Time, bool) {
+	absence := o.absence(member.Store)
+	if absence == nil || o.Map.Spec.ReplicationFactor == 1 {
+		return time.Time{}, false
+	}
+	return absence.Since.Add(o.Cluster.Spec.RebuildAfter.Duration), true
+}
+
+func (o *Observed) lost(member v1alpha1.Member) bool {
+	at, absent := o.rebuildAt(member)
+	return absent && !o.Now.Before(at) && o.down(member) != nil
+}
+
+// absence is nil for an active store, and until the map's status has noted it.
+func (o *Observed) absence(store v1alpha1.ID) *v1alpha1.Absence {
+	i := slices.IndexFunc(o.Map.Status.Absent, func(a v1alpha1.Absence) bool { return a.Store == store })
+	if i < 0 || slices.Contains(o.Map.Spec.Active, store) {
+		return nil
+	}
+	return &o.Map.Status.Absent[i]
+}
+
+// UntilRebuild is the time to the next rebuild, or the limit if that is sooner.
+func (o *Observed) UntilRebuild(limit time.Duration) time.Duration {
+	if o.Map == nil {
+		return limit
+	}
+	for _, member := range o.Map.Spec.Members {
+		if at, absent := o.rebuildAt(member); absent && at.After(o.Now) {
+			limit = min(limit, at.Sub(o.Now))
+		}
+	}
+	return limit
+}
