@@ -39,8 +39,9 @@ csi:
 
   # Pods can use volumes only on the nodes where this runs.
   node:
-    # How long a gateway may be silent before the kernel resets its path.
-    keepAliveSeconds: 5
+    # How long a gateway may be silent before the kernel resets its path, and sends the I/O that
+    # waited there to another. Keep it equal to the StorageCluster's failureTimeout.
+    keepAliveSeconds: 3
     # A memory limit must leave room for e2fsck on the largest volume.
     resources:
       requests: {cpu: 10m, memory: 48Mi}

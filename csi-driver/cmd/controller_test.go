@@ -99,7 +99,7 @@ func (r rig) testRefusals(t *testing.T) {
 
 func (r rig) testPublish(t *testing.T) {
 	r.makeVolume(t, "moving")
-	waits(t, `"moving": still waiting for storage node "b" to export it`, r.publish("moving", "b"))
+	waits(t, `"moving": still waiting for one of the storage nodes ["b"`, r.publish("moving", "b"))
 	r.during(t, "moving", 2, r.publish("moving", "b"))
 	volume := r.volume(t, "moving")
 	first := volume.Spec.Attachments[0]
@@ -113,7 +113,7 @@ func (r rig) testPublish(t *testing.T) {
 	require.NoError(t, r.unpublish("moving", "compute")(t.Context()))
 	require.Equal(t, volume.Spec, r.volume(t, "moving").Spec)
 
-	const fence = `"moving": still waiting for every storage node to fence`
+	const fence = `"moving": still waiting for the storage nodes to fence`
 	waits(t, fence+" the host that was detached. The operator has not reported", r.unpublish("moving", "b"))
 	volume = r.volume(t, "moving")
 	volume.Status.ObservedGeneration = volume.Generation
@@ -150,7 +150,7 @@ func (r rig) testTestHost(t *testing.T) {
 
 func (r rig) testDelete(t *testing.T) {
 	r.makeVolume(t, "doomed")
-	waits(t, `"doomed": still waiting for every storage node to free`, r.remove("doomed"))
+	waits(t, `"doomed": still waiting for the storage nodes to free`, r.remove("doomed"))
 	volume := r.volume(t, "doomed")
 	require.True(t, volume.Spec.DeleteData)
 	csitest.Refused(t, r.publish("doomed", "b")(t.Context()), codes.NotFound, "being deleted")

@@ -17,7 +17,7 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 	initiator := &nvme.Initiator{Sys: "/sys", Dev: "/dev"}
 	name := flags.String("node-name", "", "The name of this Kubernetes node. Required.")
 	kubeletDir := flags.String("kubelet-dir", "/var/lib/kubelet", "Kubelet's root folder, at the same path as on the node.")
-	flags.IntVar(&initiator.KeepAliveSeconds, "keep-alive-seconds", 5, "How long a gateway may be silent before its path is reset.")
+	flags.IntVar(&initiator.KeepAliveSeconds, "keep-alive-seconds", 3, "How long a gateway may be silent before its path is reset.")
 
 	return func(ctx context.Context) error {
 		if *name == "" {

@@ -95,4 +95,8 @@ func TestGateways(t *testing.T) {
 		require.InDelta(t, 250, count, 60)
 	}
 	require.Equal(t, []string{"d", "down"}, chooseGateways(nodes[3:], "", "compute"))
+
+	nodes[3].Leaving = true
+	require.Equal(t, []string{"c", "down"}, chooseGateways(nodes[2:], "", "d"))
+	require.Equal(t, []string{"d", "down"}, chooseGateways(nodes[3:], "", "compute"))
 }

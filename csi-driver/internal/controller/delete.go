@@ -11,15 +11,15 @@ import (
 	"orlop.io/orlop/csi-driver/internal/volumes"
 )
 
-// DeleteVolume orders a volume's data freed. The operator removes the object when every node has
-// freed it, and that ends the wait.
+// DeleteVolume orders a volume's data freed. The operator removes the object when every node that
+// is not evicted has freed it, and that ends the wait.
 func (s *Service) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
 	if err := server.Require("volume id", request.GetVolumeId()); err != nil {
 		return nil, err
 	}
 	ordered := false
 	err := s.drive(ctx, request.GetVolumeId(), func(ctx context.Context) (string, error) {
-		const purge = "every storage node to free its data"
+		const purge = "the storage nodes to free its data"
 		volume, err := volumes.Get(ctx, s.API, request.GetVolumeId())
 		switch {
 		case status.Code(err) == codes.NotFound:

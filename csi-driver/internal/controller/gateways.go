@@ -16,6 +16,10 @@ const pathsPerHost = 3
 // The own node is first even while it is down. An attachment keeps its gateways, and an engine that
 // was starting at that moment should not send the pod's I/O over the network for ever after.
 func chooseGateways(nodes []v1alpha1.ClusterNode, volume v1alpha1.ID, host string) []string {
+	// A node that is leaving serves only where none that stays can.
+	if slices.ContainsFunc(nodes, func(node v1alpha1.ClusterNode) bool { return node.Up && !node.Leaving }) {
+		nodes = slices.DeleteFunc(slices.Clone(nodes), func(node v1alpha1.ClusterNode) bool { return node.Leaving })
+	}
 	rank := func(node v1alpha1.ClusterNode) []byte {
 		class := byte(2)
 		if node.Name == host {

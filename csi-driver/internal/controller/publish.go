@@ -23,7 +23,7 @@ import (
 	"orlop.io/orlop/csi-driver/internal/volumes"
 )
 
-const awaitFence = "every storage node to fence the host that was detached"
+const awaitFence = "the storage nodes to fence the host that was detached"
 
 // ControllerPublishVolume admits a node to a volume, and returns when a gateway serves it.
 func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
@@ -49,7 +49,7 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 		case attachment == nil:
 			return s.attach(ctx, volume, host, request.GetVolumeCapability().GetBlock() != nil)
 		case !state.Ready:
-			return fmt.Sprintf("storage node %q to export it", attachment.Gateways[0]), nil
+			return fmt.Sprintf("one of the storage nodes %q to export it", attachment.Gateways), nil
 		}
 		response.PublishContext, err = publishContext(attachment, state.Paths)
 		return "", err

@@ -43,7 +43,7 @@ func (s *Service) connect(ctx context.Context, volume *v1alpha1.Volume, attachme
 		case serving < 0 || found < 0:
 			lack = errors.Join(append([]error{errUnserved}, failures...)...)
 			if len(controllers) == 0 || len(failures) > 0 && time.Until(deadline) < s.Patience*9/10 {
-				// The gateway that failed is likely the one that serves, and only a new call tries it again.
+				// The others have had time to take over, and only a new call tries the one that failed again.
 				return nvme.Device{}, lack
 			}
 		case devices[found].Size < volume.Spec.SizeBytes:
@@ -86,9 +86,13 @@ func (s *Service) whileServed(ctx context.Context, volume string, work func() er
 func isServing(controller nvme.Controller) bool { return controller.Serving }
 
 // missingPaths are those that are exported and have no controller. The kernel reconnects the others.
+//
+// A connect to a dead node holds up all others on this one until TCP gives up, so a gateway that is
+// down is left for later, unless no other is to be had.
 func missingPaths(paths []v1alpha1.Path, controllers []nvme.Controller) []v1alpha1.Path {
+	choosy := slices.ContainsFunc(paths, func(path v1alpha1.Path) bool { return path.Exported && !path.Down })
 	return slices.DeleteFunc(slices.Clone(paths), func(path v1alpha1.Path) bool {
-		return !path.Exported || slices.ContainsFunc(controllers, func(c nvme.Controller) bool {
+		return !path.Exported || path.Down && choosy || slices.ContainsFunc(controllers, func(c nvme.Controller) bool {
 			return c.Address == path.Address && c.Port == int(path.Port)
 		})
 	})
