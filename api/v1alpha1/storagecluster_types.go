@@ -62,6 +62,11 @@ type StorageClusterSpec struct {
 	// +optional
 	RebuildAfter *metav1.Duration `json:"rebuildAfter,omitempty"`
 
+	// When the pods of a dead node are freed to start elsewhere.
+	// +kubebuilder:default={}
+	// +optional
+	WorkloadFailover WorkloadFailover `json:"workloadFailover,omitzero"`
+
 	// The labels that a storage node must have. Empty selects every node.
 	// +kubebuilder:validation:MaxProperties=64
 	// +optional
@@ -99,6 +104,21 @@ type StorageClusterSpec struct {
 	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('100m')) && !quantity(string(self)).isGreaterThan(quantity('256'))",message="cpu must be from 100m to 256, written like 500m or 1"
 	// +optional
 	CPU *resource.Quantity `json:"cpu,omitempty"`
+}
+
+// WorkloadFailover fences a dead node's volumes, and deletes the pods that use them.
+type WorkloadFailover struct {
+	// +kubebuilder:default=true
+	// +optional
+	Enabled *bool `json:"enabled,omitempty"`
+
+	// How long Kubernetes must have found the node unreachable.
+	// +kubebuilder:default="60s"
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('24h')",message="after must be from 1s to 24h, written like 60s or 5m; to turn failover off, set enabled: false"
+	// +optional
+	After *metav1.Duration `json:"after,omitempty"`
 }
 
 // NodeOverride replaces spec.drives, whole, for one node.

@@ -63,6 +63,8 @@ func testChartPods(t *testing.T, cluster *csitest.Cluster) {
 	require.Len(t, deployments.Items, 2)
 	for _, deployment := range deployments.Items {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: deployment.Name, Namespace: restricted.Name}, Spec: deployment.Spec.Template.Spec}
+		require.Equal(t, corev1.TaintNodeUnreachable, pod.Spec.Tolerations[0].Key)
+		require.EqualValues(t, 20, *pod.Spec.Tolerations[0].TolerationSeconds)
 		require.NoError(t, cluster.Create(t.Context(), pod, client.DryRunAll))
 	}
 

@@ -53,7 +53,11 @@ spec:
     metadata:
       labels: {{- include "orlop.labels" . | nindent 8 }}
     spec:
-      {{- include "orlop.pod" . | nindent 6 }}
+      {{- /* Workload failover needs these pods, so they leave a dead node well before the usual five minutes. */}}
+      {{- $values := deepCopy (index . 2) }}
+      {{- $prompt := dict "key" "node.kubernetes.io/unreachable" "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" 20 }}
+      {{- $_ := set $values "tolerations" (append ($values.tolerations | default list) $prompt) }}
+      {{- include "orlop.pod" (list (index . 0) (index . 1) $values) | nindent 6 }}
       priorityClassName: system-cluster-critical
       securityContext:
         runAsNonRoot: true

@@ -668,6 +668,24 @@ spec:
                 maxItems: 64
                 type: array
                 x-kubernetes-list-type: atomic
+              workloadFailover:
+                default: {}
+                description: When the pods of a dead node are freed to start elsewhere.
+                properties:
+                  after:
+                    default: 60s
+                    description: How long Kubernetes must have found the node unreachable.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'after must be from 1s to 24h, written like 60s or
+                        5m; to turn failover off, set enabled: false'
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
+                        >= duration('1s') && duration(self) <= duration('24h')
+                  enabled:
+                    default: true
+                    type: boolean
+                type: object
             type: object
             x-kubernetes-validations:
             - fieldPath: .minCopies

@@ -54,6 +54,7 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 	return mgr, errors.Join(
 		setUpClusters(mgr, install),
 		setUpVolumes(ctx, mgr),
+		setUpFailover(ctx, mgr),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
 	)
@@ -63,7 +64,7 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 func slimNode(object any) (any, error) {
 	if node, ok := object.(*corev1.Node); ok {
 		node.ManagedFields, node.Annotations = nil, nil
-		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions}
+		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions, VolumesInUse: node.Status.VolumesInUse}
 	}
 	return object, nil
 }

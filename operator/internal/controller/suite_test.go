@@ -61,6 +61,7 @@ func TestOperator(t *testing.T) {
 	run("a restarted, idle operator writes nothing", s.testIdle)
 	run("a late node joins", s.testJoin)
 	run("an evicted node blocks no detach, and is rebuilt", s.testRebuild)
+	run("a dead node's pods are freed, but only on evidence", s.testFailover)
 	run("a deselected node keeps its pod until it is drained", s.testDrain)
 	run("a recreated cluster keeps its id, key and map", s.testRecreation)
 	run("a lost Secret or map is not replaced", s.testLosses)
@@ -113,9 +114,14 @@ func (s *suite) awaitCluster(t *testing.T, kind, reason string, phrases ...strin
 
 func (s *suite) awaitWarning(t *testing.T, reason, phrase string) {
 	t.Helper()
+	s.awaitWarningOn(t, "main", reason, phrase)
+}
+
+func (s *suite) awaitWarningOn(t *testing.T, name, reason, phrase string) {
+	t.Helper()
 	apitest.Eventually(t, func(c *assert.CollectT) {
 		var list eventsv1.EventList
-		require.NoError(c, s.List(t.Context(), &list, client.MatchingFields{"regarding.name": "main", "reason": reason, "type": "Warning"}))
+		require.NoError(c, s.List(t.Context(), &list, client.MatchingFields{"regarding.name": name, "reason": reason, "type": "Warning"}))
 		notes := ""
 		for _, event := range list.Items {
 			notes += event.Note

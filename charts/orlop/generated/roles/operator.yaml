@@ -9,9 +9,30 @@ rules:
   resources:
   - nodes
   verbs:
+  - get
   - list
   - patch
   - watch
+- apiGroups:
+  - ""
+  resources:
+  - nodes/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumeclaims
+  - persistentvolumes
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - delete
+  - list
 - apiGroups:
   - events.k8s.io
   resources:
@@ -61,6 +82,13 @@ rules:
   - create
   - list
   - watch
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - volumeattachments
+  verbs:
+  - delete
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
