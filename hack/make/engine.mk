@@ -2,7 +2,7 @@
 CARGO := cd node-agent/engine && SPDK_DIR=$$(../../hack/setup/spdk.sh) cargo
 SEEDS ?= 10000
 
-.PHONY: lint-rust test-rust sim
+.PHONY: lint-rust test-rust sim soak planted-bugs
 lint: lint-rust
 test-unit: test-rust
 
@@ -15,3 +15,9 @@ test-rust: spdk ## Run the Rust unit tests and a slice of the simulator's seeds
 
 sim: ## Run 10,000 simulator seeds, or SEEDS of them
 	cd node-agent/engine && cargo run --locked -p orlop-sim -- --count $(SEEDS)
+
+soak: SEEDS = 100000
+soak: sim ## Run 100,000 simulator seeds
+
+planted-bugs: ## Plant protocol bugs one at a time, each of which the simulator must find
+	hack/planted-bugs

@@ -74,6 +74,12 @@ impl Api {
         })
     }
 
+    /// As from a backup of etcd.
+    pub fn restore(&mut self, from_history: usize) {
+        self.catalog.maps[0] = self.history[from_history].clone();
+        self.swaps.clear();
+    }
+
     /// Takes a later map that descends from the one that it holds.
     fn swap(&mut self, map: &pb::ShardMap, most_versions: u64) -> bool {
         let ahead = map.version.saturating_sub(self.map().version);

@@ -5,7 +5,7 @@ use rand::Rng as _;
 use rand::seq::{IndexedRandom, SliceRandom};
 
 use crate::scenario::Run;
-use crate::{MS, SECOND, Time};
+use crate::{Cluster, MS, SECOND, Time};
 
 impl Run {
     /// When a fault that begins now ends: too soon for anyone to notice, or long after.
@@ -34,7 +34,7 @@ impl Run {
         let (nodes, rng) = (self.nodes(), &mut self.cluster.rng);
         let (a, b, volume) =
             (rng.random_range(nodes.clone()), rng.random_range(nodes), rng.random_range(0..2));
-        match rng.random_range(0..30) {
+        match rng.random_range(0..32) {
             0..3 => self.crash(a),
             3 => [a, b].into_iter().for_each(|node| self.crash(node)),
             4 => self.crash_all(),
@@ -68,7 +68,9 @@ impl Run {
                 self.hosts.drop_path(&mut self.cluster, volume, delay);
             }
             23 | 24 if !self.plan.may_fill => self.replan(),
-            25 | 26 => self.lose_data(a),
+            25 => self.take_images(),
+            26 if self.plan.may_lose_nodes => self.lose_data(a)?,
+            28 => self.restore_api()?,
             27 => self.pause(3 * SECOND / 2)?,
             _ if self.plan.noise => self.make_noise(),
             _ => {}
@@ -100,25 +102,42 @@ impl Run {
         self.api().replan(&stores);
     }
 
-    /// Wipes a node, takes an image of its drives, or puts one back. Every shard has another whole copy.
-    fn lose_data(&mut self, node: usize) {
-        if self.plan.copies == 1 || self.plan.noise || self.plan.may_fill || !self.is_healed() {
-            return;
+    fn take_images(&mut self) {
+        for (node, machine) in self.cluster.machines.iter().enumerate().filter(|_| self.plan.may_lose_nodes) {
+            self.images.insert(node, machine.drives.iter().map(|(_, drive)| drive.medium.clone()).collect());
         }
+    }
+
+    /// Wipes a node or puts an old image of its drives back, once every shard has another whole copy.
+    fn lose_data(&mut self, node: usize) -> Result<(), String> {
+        self.run_until("the cluster healed", Run::is_healed)?;
         self.crash(node);
-        let (machine, coverage) = (&mut self.cluster.machines[node], &mut self.cluster.coverage);
-        let media = machine.drives.iter_mut().map(|(_, drive)| &mut drive.medium);
-        match self.images.remove(&node) {
-            Some(image) => {
-                media.zip(image).for_each(|(medium, old)| *medium = old);
-                coverage.add("old images put back", 1);
-            }
-            None if self.cluster.rng.random_ratio(1, 3) => {
-                media.for_each(|medium| medium.fill(0));
-                coverage.add("nodes wiped", 1);
-            }
-            None => drop(self.images.insert(node, media.map(|medium| medium.clone()).collect())),
+        let media = self.cluster.machines[node].drives.iter_mut().map(|(_, drive)| &mut drive.medium);
+        if let Some(image) = self.images.remove(&node) {
+            media.zip(image).for_each(|(medium, old)| *medium = old);
+            self.cluster.coverage.add("old images put back", 1);
+        } else {
+            media.for_each(|medium| medium.fill(0));
+            self.cluster.coverage.add("nodes wiped", 1);
         }
+        Ok(())
+    }
+
+    /// The API goes back to an earlier map, while the engines that run agree on the latest.
+    fn restore_api(&mut self) -> Result<(), String> {
+        let (now, Cluster { api: Some(api), machines, rng, .. }) = (self.cluster.now, &mut self.cluster)
+        else {
+            unreachable!("a run has an API")
+        };
+        let mut running = machines.iter().zip(&api.agents).filter(|(machine, _)| machine.engine.is_some());
+        if api.down_until <= now
+            && running.clone().all(|(machine, _)| machine.catalog.maps == api.catalog.maps)
+            && running.any(|(machine, agent)| machine.serves() && agent.down_until <= now)
+        {
+            api.restore(rng.random_range(0..api.history.len()));
+            self.pause(200 * MS)?;
+        }
+        Ok(())
     }
 
     /// Always on the same drive, which leaves its mirror and the other nodes whole.

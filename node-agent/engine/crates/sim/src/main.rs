@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use clap::Parser;
 use orlop_sim::{Coverage, Sabotage};
 
-/// Runs simulated clusters through crashes, and checks that no acknowledged write is lost or torn.
+/// Runs simulated clusters through faults, and checks that they keep their promises and heal.
 #[derive(Parser)]
 struct Options {
     /// The first seed
@@ -17,16 +17,23 @@ struct Options {
     /// Take a flush out, which must make seeds fail
     #[arg(long)]
     sabotage: Option<Sabotage>,
+    /// Stop at the first seed that fails
+    #[arg(long)]
+    fail_fast: bool,
 }
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let (next, failed, total) = (AtomicU64::new(0), AtomicU64::new(0), Mutex::new(Coverage::default()));
+    let [next, passed, failed] = [0; 3].map(AtomicU64::new);
+    let total = Mutex::new(Coverage::default());
     let work = || {
         let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for seed in numbers.take_while(|&n| n < options.count).map(|n| options.seed + n) {
+        let goes_on =
+            |&n: &u64| n < options.count && !(options.fail_fast && failed.load(Ordering::Relaxed) > 0);
+        for seed in numbers.take_while(goes_on).map(|n| options.seed + n) {
             match orlop_sim::run(seed, options.sabotage) {
                 Ok(coverage) => {
+                    passed.fetch_add(1, Ordering::Relaxed);
                     let mut total = total.lock().expect("nothing panics with the lock");
                     coverage.0.into_iter().for_each(|(name, count)| total.add(name, count));
                 }
@@ -46,6 +53,6 @@ fn main() -> ExitCode {
         println!("{count:>12}  {name}");
     }
     let failed = failed.into_inner();
-    println!("seeds: {} passed, {failed} failed", options.count - failed);
+    println!("seeds: {} passed, {failed} failed", passed.into_inner());
     if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -28,6 +28,8 @@ pub(crate) struct Plan {
     pub may_fill: bool,
     /// One capacity drive of one node is overwritten here and there, and some of its reads are corrupt.
     pub noise: bool,
+    /// A node may be wiped, or go back to an old image of its drives.
+    pub may_lose_nodes: bool,
 }
 
 impl Plan {
@@ -62,6 +64,7 @@ impl Plan {
         let capacity = vec![((pool + slice) / drives + 32 * KIB).next_multiple_of(4 * KIB); drives];
         let (drive_delay, link_delay) =
             (pick(rng, &[20, 200, 2000]) as u64, pick(rng, &[20, 200, 1000]) as u64);
+        let noise = !may_fill && copies > 1 && drives > 1 && rng.random_ratio(1, 4);
         Plan {
             shape: Shape { nodes, cache, capacity, tuning, drive_delay, link_delay, sabotage },
             copies,
@@ -75,7 +78,8 @@ impl Plan {
             slow_gap: pick(rng, &[20, 200, 600]) as Time * MS,
             failure_timeout_ms: pick(rng, &[1000, 1000, 3000]) as u32,
             may_fill,
-            noise: !may_fill && copies > 1 && drives > 1 && rng.random_ratio(1, 4),
+            noise,
+            may_lose_nodes: !may_fill && copies > 1 && !noise,
         }
     }
 }

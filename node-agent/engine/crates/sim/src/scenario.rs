@@ -131,7 +131,7 @@ impl Run {
         Ok(())
     }
 
-    fn run_until(&mut self, what: &str, holds: impl Fn(&Run) -> bool) -> Result<(), String> {
+    pub fn run_until(&mut self, what: &str, holds: impl Fn(&Run) -> bool) -> Result<(), String> {
         let began = self.cluster.now;
         while !holds(self) {
             if self.cluster.now > began.max(self.calm_at) + PATIENCE {

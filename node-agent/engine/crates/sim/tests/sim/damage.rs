@@ -10,17 +10,18 @@ fn damage_block(rig: &mut Rig, node: usize, block: u64) {
 }
 
 #[test]
-fn a_damaged_block_is_read_from_another_copy_and_fails_only_when_all_are_damaged() {
+fn a_damaged_block_is_repaired_from_another_copy_and_fails_only_when_all_are_damaged() {
     let mut rig = Rig::new(shape(3));
     rig.write(0, 0, unique(0..8, 0)).unwrap();
     rig.settle();
-    damage_block(&mut rig, 0, 3);
-    assert!(rig.read(0, 0..8).unwrap() == unique(0..8, 0));
-    assert_eq!(rig.pool(0).damaged_blocks, 1);
-    for node in 1..3 {
-        damage_block(&mut rig, node, 3);
-        rig.restart(node).unwrap();
-    }
+    damage_block(&mut rig, 0, 2);
+    (0..3).for_each(|node| damage_block(&mut rig, node, 3));
+    assert!(rig.read(0, 0..3).unwrap() == unique(0..3, 0));
+    rig.settle();
+    assert_eq!((rig.pool(0).damaged_blocks, rig.pool(0).repaired_blocks), (1, 1));
+    rig.restart(0).unwrap();
+    assert!(rig.read(0, 0..3).unwrap() == unique(0..3, 0) && rig.pool(0).damaged_blocks == 0);
+
     assert_eq!(rig.read(0, 3..4), Err(IoError::Damaged));
     assert!(rig.read(0, 4..8).unwrap() == unique(4..8, 0));
     rig.write(0, 3, unique(3..4, 0)).unwrap();
@@ -89,15 +90,23 @@ fn a_node_with_an_old_image_of_its_drives_serves_nothing_stale() {
     for (drive, image) in images.iter().enumerate() {
         rig.medium(0, drive)[..32 * MIB].copy_from_slice(image);
     }
+    // With no API nothing can drop it, however often it tries.
     for _ in 0..3 {
         rig.restart(0).unwrap();
-        assert!(rig.read(0, 0..2048).unwrap() == unique(0..2048, 1));
+        for stripe in 0..8 {
+            let op = HostOp::Read { len: 1 << 20 };
+            rig.cluster
+                .submit(0, HostIo { tag: stripe, volume: VOLUME, attach_epoch: 1, offset: stripe << 20, op });
+        }
+        rig.cluster.run_for(SECOND);
+        assert!(rig.cluster.done.drain(..).all(|(n, data)| data == Ok(unique(n * 256..(n + 1) * 256, 1))));
     }
-    assert!((0..3).map(|node| rig.status(node).maps[0].diverged).sum::<u32>() >= 8);
-    let op = HostOp::Write { data: unique(0..1, 2) };
-    rig.cluster.submit(0, HostIo { tag: 0, volume: VOLUME, attach_epoch: 1, offset: 0, op });
+    assert!(rig.status(0).maps[0].diverged > 0);
+    rig.restart(0).unwrap();
+    rig.start_api();
     rig.cluster.run_for(10 * SECOND);
-    assert!(rig.cluster.done.is_empty());
+    assert!(rig.cluster.api.as_ref().unwrap().follows_plan() && rig.stat(0, "shards resynced") == 8);
+    assert!(rig.read(0, 0..2048).unwrap() == unique(0..2048, 1));
 }
 
 #[test]

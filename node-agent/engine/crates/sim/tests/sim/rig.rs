@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use orlop_base::checksum;
 use orlop_node::{HostIo, HostOp, IoError, Tuning, pb};
-use orlop_sim::{Cluster, SECOND, Shape};
+use orlop_sim::{Api, Cluster, SECOND, Shape};
 
 pub const MIB: usize = 1 << 20;
 pub const VOLUME: u64 = 1000;
@@ -63,6 +63,13 @@ impl Rig {
         }
         rig.cluster.run_for(SECOND);
         rig
+    }
+
+    /// From here on, agents swap the map.
+    pub fn start_api(&mut self) {
+        self.cluster.api = Some(Api::new(self.cluster.machines[1].catalog.clone()));
+        let peers = &mut self.cluster.api.as_mut().unwrap().catalog.peers;
+        peers.sort_by_key(|peer| peer.node.clone());
     }
 
     pub fn status(&self, node: usize) -> pb::Status {

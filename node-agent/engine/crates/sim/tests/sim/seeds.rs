@@ -22,6 +22,22 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
         "unflushed writes torn",
         "volumes handed to another host",
         "writes refused by a full pool",
+        "blocks repaired",
+        "copies found to lack records",
+        "freezes",
+        "joining copies dismissed",
+        "maps restored from an engine",
+        "nodes wiped",
+        "old images put back",
+        "packets lost",
+        "planned stops",
+        "primaries found to lack records",
+        "reads corrupted",
+        "shards resynced",
+        "shards shed",
+        "swaps lost",
+        "tokens lost",
+        "waits for a lease to run out",
     ] {
         assert!(total.0.get(name).is_some_and(|&count| count > 0), "no seed had {name}");
     }

@@ -1,5 +1,6 @@
 //! I/O that has to wait must not hold up I/O that need not.
 
+use orlop_base::{VolumeId, shard_index};
 use orlop_node::{HostIo, HostOp, pb};
 use orlop_sim::SECOND;
 
@@ -13,51 +14,42 @@ fn step_until(rig: &mut Rig, holds: impl Fn(&Rig) -> bool) {
     }
 }
 
-/// Submits a MiB to each of 32 stripes, which is far more than the gateway's window.
-fn flood(rig: &mut Rig, volume: u64, op: impl Fn() -> HostOp) {
+/// Submits a MiB to each of 32 stripes, which is far more than the gateway's window. Returns how many end.
+fn flood(rig: &mut Rig, volume: u64, op: impl Fn() -> HostOp) -> usize {
     for stripe in 0..32 {
         rig.cluster.submit(
             0,
-            HostIo { tag: 1000 + stripe, volume, attach_epoch: 1, offset: stripe << 20, op: op() },
+            HostIo { tag: rig.cluster.now + stripe, volume, attach_epoch: 1, offset: stripe << 20, op: op() },
         );
     }
     rig.cluster.run_for(SECOND);
-    assert!(rig.cluster.done.len() < 28);
-    rig.cluster.done.clear();
+    rig.cluster.done.drain(..).count()
 }
 
 #[test]
-fn a_volume_that_one_node_has_not_heard_of_holds_up_no_other() {
+fn a_volume_reaches_the_nodes_whose_agents_are_down() {
     let mut rig = Rig::new(shape(3));
     let new = pb::Catalog { volumes: vec![pb::Volume { id: 2000, ..volume(3) }], ..Default::default() };
-    (0..2).for_each(|node| rig.cluster.engine(node).unwrap().apply(new.clone()).unwrap());
-    rig.cluster.run_for(SECOND);
-    flood(&mut rig, 2000, || HostOp::Write { data: unique(0..256, 0) });
-    rig.write(0, 0, unique(0..2048, 0)).unwrap();
-
-    rig.cluster.engine(2).unwrap().apply(new).unwrap();
-    rig.cluster.run_for(5 * SECOND);
+    rig.cluster.engine(0).unwrap().apply(new).unwrap();
+    step_until(&mut rig, |rig| rig.status(0).volumes.len() == 2);
+    assert_eq!(flood(&mut rig, 2000, || HostOp::Write { data: unique(0..256, 0) }), 32);
+    rig.settle();
     assert_eq!(rig.status(2).volumes[1].mapped_bytes, 32 << 20);
 }
 
 #[test]
-fn reads_that_no_copy_can_answer_hold_up_no_others() {
-    let mut rig = Rig::new(shape(3));
-    rig.write(0, 1 << 20, unique(0..2048, 0)).unwrap();
-    rig.settle();
-    // Node 2 dies when the others have logged its records, and have not heard that they are committed.
-    for stripe in 0..32 {
-        for piece in 0..8 {
-            let (op, offset) = (HostOp::Write { data: unique(0..1, 1) }, stripe << 20 | piece << 17);
-            rig.cluster.submit(2, HostIo { tag: offset, volume: VOLUME, attach_epoch: 1, offset, op });
-        }
-    }
-    step_until(&mut rig, |rig| rig.status(0).backlog_bytes > 200 * 4096);
-    rig.cluster.crash(2);
-    rig.cluster.run_for(SECOND);
-    rig.cluster.done.clear();
-    flood(&mut rig, VOLUME, || HostOp::Read { len: 1 << 20 });
-    assert!(rig.read(0, 1 << 20..(1 << 20) + 2048).unwrap() == unique(0..2048, 0));
+fn io_that_waits_for_a_dead_node_holds_up_none_that_need_not() {
+    let mut rig = Rig::new(shape(4));
+    let (dead, map) =
+        (rig.cluster.machines[3].store.unwrap().0, rig.cluster.machines[0].catalog.maps[0].clone());
+    let shard = |stripe| &map.shards[usize::from(shard_index(VolumeId(VOLUME), stripe, 256))];
+    let block = 256 * (100..).find(|&stripe| !shard(stripe).in_sync.contains(&dead)).unwrap();
+    rig.write(0, block, unique(0..256, 0)).unwrap();
+    rig.cluster.crash(3);
+    rig.cluster.run_for(2 * SECOND);
+    assert!(flood(&mut rig, VOLUME, || HostOp::Read { len: 1 << 20 }) < 16);
+    assert!(flood(&mut rig, VOLUME, || HostOp::Write { data: unique(0..256, 0) }) < 16);
+    assert!(rig.read(0, block..block + 256).unwrap() == unique(0..256, 0));
 }
 
 #[test]
