@@ -1046,7 +1046,7 @@ func (*GetCatalog) Descriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{12}
 }
 
-// Engines pass all of it but the peers on to each other.
+// Engines pass its maps, plans, volumes and tokens on to each other.
 type Catalog struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Peers   []*Peer                `protobuf:"bytes,1,rep,name=peers,proto3" json:"peers,omitempty"`
@@ -1055,7 +1055,9 @@ type Catalog struct {
 	// A map needs its plan, in the same update or an earlier one.
 	Plans []*Plan `protobuf:"bytes,4,rep,name=plans,proto3" json:"plans,omitempty"`
 	// Only engines set these.
-	Tokens        []*Token `protobuf:"bytes,5,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	Tokens []*Token `protobuf:"bytes,5,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	// Stores that a map still names, and whose node has another store now. Only engines set these.
+	Replaced      []uint64 `protobuf:"fixed64,6,rep,packed,name=replaced,proto3" json:"replaced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1121,6 +1123,13 @@ func (x *Catalog) GetPlans() []*Plan {
 func (x *Catalog) GetTokens() []*Token {
 	if x != nil {
 		return x.Tokens
+	}
+	return nil
+}
+
+func (x *Catalog) GetReplaced() []uint64 {
+	if x != nil {
+		return x.Replaced
 	}
 	return nil
 }
@@ -2379,13 +2388,14 @@ const file_engine_proto_rawDesc = "" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x12\n" +
 	"\x04lone\x18\x03 \x01(\bR\x04lone\"\f\n" +
 	"\n" +
-	"GetCatalog\"\xf5\x01\n" +
+	"GetCatalog\"\x91\x02\n" +
 	"\aCatalog\x12+\n" +
 	"\x05peers\x18\x01 \x03(\v2\x15.orlop.engine.v1.PeerR\x05peers\x12-\n" +
 	"\x04maps\x18\x02 \x03(\v2\x19.orlop.engine.v1.ShardMapR\x04maps\x121\n" +
 	"\avolumes\x18\x03 \x03(\v2\x17.orlop.engine.v1.VolumeR\avolumes\x12+\n" +
 	"\x05plans\x18\x04 \x03(\v2\x15.orlop.engine.v1.PlanR\x05plans\x12.\n" +
-	"\x06tokens\x18\x05 \x03(\v2\x16.orlop.engine.v1.TokenR\x06tokens\"J\n" +
+	"\x06tokens\x18\x05 \x03(\v2\x16.orlop.engine.v1.TokenR\x06tokens\x12\x1a\n" +
+	"\breplaced\x18\x06 \x03(\x06R\breplaced\"J\n" +
 	"\x04Peer\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\x06R\x05store\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
