@@ -12,6 +12,8 @@ const (
 	ConditionHealthy = "Healthy"
 	// ConditionConfigured is false while a part of the spec cannot be honoured.
 	ConditionConfigured = "Configured"
+	// ConditionDrainable is false while the drain of a cordoned node has to wait.
+	ConditionDrainable = "Drainable"
 	// ConditionPoolFull is true while a node refuses new data.
 	ConditionPoolFull = "PoolFull"
 )
@@ -153,7 +155,7 @@ type StorageClusterStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Ready, Healthy, Configured and PoolFull.
+	// Ready, Healthy, Configured, Drainable and PoolFull.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

@@ -696,7 +696,7 @@ spec:
               what is missing.
             properties:
               conditions:
-                description: Ready, Healthy, Configured and PoolFull.
+                description: Ready, Healthy, Configured, Drainable and PoolFull.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

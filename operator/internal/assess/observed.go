@@ -99,6 +99,8 @@ type Observed struct {
 	Now     time.Time
 	// Set by Follow.
 	Resyncs Resyncs
+	// Set by PlaceGuards.
+	Guards []Guard
 }
 
 // Selected names the nodes on which an agent is expected.

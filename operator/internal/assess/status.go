@@ -53,6 +53,8 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 		Problemf("InSync", "Every shard has all its copies in sync."))
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionConfigured, o.unhonoured(),
 		Problemf("Configured", "No node has reported a problem with the spec."))
+	setCondition(&status.Conditions, generation, v1alpha1.ConditionDrainable, o.waitingDrains(),
+		Problemf("NoDrainWaits", "No cordoned node has to wait."))
 	if full := o.fullNodes(); len(full) > 0 {
 		v1alpha1.SetCondition(&status.Conditions, generation, v1alpha1.ConditionPoolFull, true, "PoolFull", fmt.Sprintf(
 			"StorageCluster %q: the pool is full on %s %q, so writes of new data fail. Reads, trims and deletes go on. Delete volumes, or delete files and run fstrim.",

@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -47,6 +48,8 @@ const (
 // clusterReconciler handles all StorageClusters in one pass, because only one of them is active.
 type clusterReconciler struct {
 	client.Client
+	// live is uncached.
+	live    client.Reader
 	events  events.EventRecorder
 	install resources.Install
 	resyncs assess.Resyncs
@@ -61,6 +64,8 @@ func setUpClusters(mgr manager.Manager, install resources.Install) error {
 		Watches(&v1alpha1.ShardMap{}, pass).
 		Watches(&storagev1.StorageClass{}, pass).
 		Watches(&appsv1.DaemonSet{}, pass).
+		Watches(&corev1.Pod{}, pass).
+		Watches(&policyv1.PodDisruptionBudget{}, pass).
 		Watches(&v1alpha1.Drive{}, pass).
 		Watches(&v1alpha1.StorageNode{}, pass, onChange(func(a, b *v1alpha1.StorageNode) bool {
 			before, after := a.Status, b.Status
@@ -68,9 +73,9 @@ func setUpClusters(mgr manager.Manager, install resources.Install) error {
 			return !equality.Semantic.DeepEqual(before, after)
 		})).
 		Watches(&corev1.Node{}, pass, onChange(func(a, b *corev1.Node) bool {
-			return !maps.Equal(a.Labels, b.Labels) || !equality.Semantic.DeepEqual(a.Spec.Taints, b.Spec.Taints) || assess.NotReady(a) != assess.NotReady(b)
+			return !maps.Equal(a.Labels, b.Labels) || !equality.Semantic.DeepEqual(a.Spec, b.Spec) || assess.NotReady(a) != assess.NotReady(b)
 		})).
-		Complete(&clusterReconciler{Client: mgr.GetClient(), events: mgr.GetEventRecorder("orlop-operator"), install: install})
+		Complete(&clusterReconciler{Client: mgr.GetClient(), live: mgr.GetAPIReader(), events: mgr.GetEventRecorder("orlop-operator"), install: install})
 }
 
 // onChange lets through only the updates that matter.
@@ -153,6 +158,7 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Ob
 		}
 		try("its ShardMap", ignoreStale(err))
 		try("its nodes' labels", r.labelMembers(ctx, seen))
+		try("its guard pods", r.ensureGuards(ctx, seen))
 	}
 	linking := seen.Map != nil && time.Since(seen.Map.CreationTimestamp.Time) < linkingTime
 	return errors.Join(failures, r.writeStatus(ctx, cluster, seen.ClusterStatus(), linking), r.forgetNodes(ctx, seen, storageNodes.Items))

@@ -4,11 +4,14 @@ package controller
 import (
 	"context"
 	"errors"
+	"maps"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -37,11 +40,18 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 	options.LeaderElectionReleaseOnCancel = true
 	// Twice the defaults, so that a stall of the node or the API server does not end the operator.
 	options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = new(30*time.Second), new(20*time.Second), new(4*time.Second)
+	guards, err := labels.Parse(resources.GuardLabel)
+	if err != nil {
+		return nil, err
+	}
+	own := map[string]cache.Config{install.Namespace: {}}
 	options.Cache = cache.Options{
 		DefaultTransform: cache.TransformStripManagedFields(),
 		ByObject: map[client.Object]cache.ByObject{
-			&appsv1.DaemonSet{}: {Namespaces: map[string]cache.Config{install.Namespace: {}}},
-			&corev1.Node{}:      {Transform: slimNode},
+			&appsv1.DaemonSet{}:             {Namespaces: own},
+			&corev1.Pod{}:                   {Namespaces: maps.Clone(own), Label: guards},
+			&policyv1.PodDisruptionBudget{}: {Namespaces: maps.Clone(own), Label: guards},
+			&corev1.Node{}:                  {Transform: slimNode},
 		},
 	}
 	// Caching Secrets would need the right to list them.

@@ -107,6 +107,7 @@ func (s *suite) testDrain(t *testing.T) {
 
 	s.swap(t, "a", "b", "c", "d")
 	s.awaitMemberLabel(t, "d", "")
+	s.awaitGuards(t, "a", "b", "c")
 	s.swap(t, "a", "b", "c")
 	apitest.Eventually(t, func(c *assert.CollectT) {
 		require.True(c, apierrors.IsNotFound(s.Get(t.Context(), client.ObjectKey{Name: "d"}, &v1alpha1.StorageNode{})))

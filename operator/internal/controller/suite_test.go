@@ -62,6 +62,7 @@ func TestOperator(t *testing.T) {
 	run("a late node joins", s.testJoin)
 	run("an evicted node blocks no detach, and is rebuilt", s.testRebuild)
 	run("a dead node's pods are freed, but only on evidence", s.testFailover)
+	run("a second drain waits for the first node's return", s.testGuards)
 	run("a deselected node keeps its pod until it is drained", s.testDrain)
 	run("a recreated cluster keeps its id, key and map", s.testRecreation)
 	run("a lost Secret or map is not replaced", s.testLosses)

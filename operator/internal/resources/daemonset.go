@@ -41,6 +41,13 @@ type Install struct {
 	ServiceAccount   string
 }
 
+func (i Install) pullSecrets() (secrets []corev1.LocalObjectReference) {
+	for _, name := range i.ImagePullSecrets {
+		secrets = append(secrets, corev1.LocalObjectReference{Name: name})
+	}
+	return secrets
+}
+
 // DaemonSet runs an engine and an agent on each selected node. They are two containers, so that
 // the agent's death leaves the engine alone.
 func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1alpha1.Drive, install Install) *appsv1.DaemonSet {
@@ -56,10 +63,6 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1al
 		mounts = append(mounts, corev1.VolumeMount{Name: name, MountPath: hostRoot + folder})
 	}
 
-	var pullSecrets []corev1.LocalObjectReference
-	for _, name := range install.ImagePullSecrets {
-		pullSecrets = append(pullSecrets, corev1.LocalObjectReference{Name: name})
-	}
 	const nameLabel = "app.kubernetes.io/name"
 	podLabels := labels()
 	podLabels[nameLabel] = DaemonSetName
@@ -84,7 +87,7 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1al
 					HostNetwork:        true,
 					PriorityClassName:  "system-node-critical",
 					ServiceAccountName: install.ServiceAccount,
-					ImagePullSecrets:   pullSecrets,
+					ImagePullSecrets:   install.pullSecrets(),
 					Affinity:           affinity(cluster.Spec.NodeSelector, clusterID),
 					Tolerations:        cluster.Spec.Tolerations,
 					EnableServiceLinks: new(false),

@@ -1,0 +1,65 @@
+package resources
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// GuardLabel holds, on a guard pod and its budget, the name of both.
+const GuardLabel = "orlop.io/guard"
+
+// GuardName also fits in a label.
+func GuardName(node string) string {
+	name := "orlop-guard-" + node
+	if len(name) <= validation.LabelValueMaxLength {
+		return name
+	}
+	return fmt.Sprintf("%s-%.6x", strings.TrimRight(name[:50], ".-"), sha256.Sum256([]byte(node)))
+}
+
+// The owner also lets kubectl drain evict the pod without --force.
+func guardMeta(cluster *v1alpha1.StorageCluster, node string, install Install) metav1.ObjectMeta {
+	meta := metav1.ObjectMeta{Name: GuardName(node), Namespace: install.Namespace, Labels: labels(), OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster)}
+	meta.Labels[GuardLabel] = meta.Name
+	return meta
+}
+
+// GuardPod does nothing. It stands for the node pod, which a drain ignores because it is a DaemonSet's.
+func GuardPod(cluster *v1alpha1.StorageCluster, node string, install Install) *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: guardMeta(cluster, node, install), Spec: corev1.PodSpec{
+		NodeName: node,
+		Containers: []corev1.Container{{
+			Name: "guard", Image: install.Image, ImagePullPolicy: install.ImagePullPolicy, Command: []string{"sleep", "infinity"},
+			SecurityContext: &corev1.SecurityContext{
+				RunAsUser: new(int64(65532)), AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
+				Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			},
+		}},
+		// A budget does not hold a pending pod, so it must not wait for the pod network.
+		HostNetwork:                   true,
+		PriorityClassName:             "system-node-critical",
+		Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+		ServiceAccountName:            install.ServiceAccount,
+		AutomountServiceAccountToken:  new(false),
+		ImagePullSecrets:              install.pullSecrets(),
+		EnableServiceLinks:            new(false),
+		TerminationGracePeriodSeconds: new(int64(0)),
+	}}
+}
+
+// GuardBudget never allows an eviction. To let a drain pass, the operator deletes the pod.
+func GuardBudget(cluster *v1alpha1.StorageCluster, node string, install Install) *policyv1.PodDisruptionBudget {
+	return &policyv1.PodDisruptionBudget{ObjectMeta: guardMeta(cluster, node, install), Spec: policyv1.PodDisruptionBudgetSpec{
+		MinAvailable: new(intstr.FromInt32(1)),
+		Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{GuardLabel: GuardName(node)}},
+	}}
+}
