@@ -63,6 +63,17 @@ func (s *suite) testJoin(t *testing.T) {
 	require.Equal(t, before.Plan.Version+1, after.Spec.Plan.Version)
 	require.Len(t, after.Status.Endpoints, 4)
 
+	require.NoError(t, s.Change(t.Context(), after, func() {
+		after.Spec.Version, after.Spec.Active = after.Spec.Version+1, append(after.Spec.Active, storeOf("d"))
+	}))
+	s.awaitCluster(t, v1alpha1.ConditionHealthy, "Resyncing", `Node "d" is resyncing: 0 of 192 shards done.`)
+	require.NoError(t, s.Change(t.Context(), after, func() {
+		number := slices.IndexFunc(after.Spec.Plan.Shards, func(shard v1alpha1.PlannedShard) bool { return slices.Contains(shard.Homes, storeOf("d")) })
+		shard := &after.Spec.Shards[number]
+		after.Spec.Version, shard.InSync = after.Spec.Version+1, append(shard.InSync, storeOf("d"))
+	}))
+	s.awaitCluster(t, v1alpha1.ConditionHealthy, "Resyncing", "1 of 192 shards done, with about ", " left.")
+
 	s.swap(t, "a", "b", "c", "d")
 	s.awaitCluster(t, v1alpha1.ConditionHealthy, "InSync")
 }
