@@ -50,6 +50,7 @@ func testSamples(t *testing.T, server *apitest.Server) {
 		require.NoError(t, err)
 		require.Equal(t, map[string]any{
 			"replicationFactor": int64(3), "shards": int64(256), "memory": "1Gi", "cpu": "1", "failureTimeout": "3s", "rebuildAfter": "10m",
+			"workloadFailover": map[string]any{"enabled": true, "after": "60s"},
 		}, bare.Object["spec"])
 	}
 }
