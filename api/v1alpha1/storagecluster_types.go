@@ -69,6 +69,13 @@ type StorageClusterSpec struct {
 	// +optional
 	WorkloadFailover WorkloadFailover `json:"workloadFailover,omitzero"`
 
+	// The id of the Orlop cluster that the drives already hold. Its map and volumes are brought back
+	// from them, each volume with a retained PersistentVolume.
+	// +kubebuilder:validation:MaxLength=36
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$')",message="adopt must be a cluster's id, a UUID in lower case; the Configured condition names the one on the drives"
+	// +optional
+	Adopt string `json:"adopt,omitempty"`
+
 	// The labels that a storage node must have. Empty selects every node.
 	// +kubebuilder:validation:MaxProperties=64
 	// +optional
@@ -175,6 +182,11 @@ type StorageClusterStatus struct {
 	// +optional
 	Nodes []ClusterNode `json:"nodes,omitempty"`
 
+	// While the ShardMap is lost: where the stores listen, so that they can link and make it again.
+	// +listType=atomic
+	// +optional
+	Endpoints []MemberEndpoint `json:"endpoints,omitempty"`
+
 	// +optional
 	Usage *ClusterUsage `json:"usage,omitempty"`
 }
@@ -227,6 +239,9 @@ type StorageCluster struct {
 	// +optional
 	Status StorageClusterStatus `json:"status,omitzero"`
 }
+
+// Adopts says whether the order to adopt is in force.
+func (c *StorageCluster) Adopts() bool { return c.Spec.Adopt != "" && c.Spec.Adopt == c.Status.ID }
 
 // Precedes says which of two clusters is active: the one that has an id, then the older.
 func (c *StorageCluster) Precedes(other *StorageCluster) bool {

@@ -22,7 +22,7 @@ const (
 	MaxVolumeBytes = 1 << 50
 )
 
-// VolumeSpec is written by the CSI controller. Engines know metadata.generation as its revision.
+// VolumeSpec is written by the CSI controller. Engines know baseRevision plus metadata.generation as its revision.
 //
 // +kubebuilder:validation:XValidation:rule="!has(oldSelf.deleteData) || !oldSelf.deleteData || (has(self.deleteData) && self.deleteData)",message="deleteData cannot be taken back"
 // +kubebuilder:validation:XValidation:rule="!has(self.deleteData) || !self.deleteData || !has(self.attachments) || size(self.attachments) == 0",message="a volume with deleteData cannot have attachments; detach it first"
@@ -72,6 +72,14 @@ type VolumeSpec struct {
 	// The PersistentVolumeClaim that the volume was made for. Engines store it with the data.
 	// +optional
 	Claim ClaimReference `json:"claim,omitzero"`
+
+	// Set on a volume that was adopted from the drives, whose revisions go on above those that they hold.
+	// +kubebuilder:default=0
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=4611686018427387904
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="baseRevision cannot change"
+	// +optional
+	BaseRevision int64 `json:"baseRevision,omitempty"`
 
 	// The highest epoch that any attachment has had. One up to this that is not listed is fenced.
 	// +kubebuilder:default=0
@@ -151,6 +159,10 @@ type VolumeStatus struct {
 	// +optional
 	ClusterID string `json:"clusterID,omitempty"`
 
+	// The PersistentVolume of an adopted volume. It is made only once.
+	// +optional
+	PersistentVolume string `json:"persistentVolume,omitempty"`
+
 	// No write can still land from an attachment that this generation, or an earlier one, removed.
 	// +optional
 	FencedGeneration int64 `json:"fencedGeneration,omitempty"`
@@ -211,6 +223,14 @@ type Volume struct {
 	Spec VolumeSpec `json:"spec"`
 	// +optional
 	Status VolumeStatus `json:"status,omitzero"`
+}
+
+// Revision is the engines' number for this generation.
+func (v *Volume) Revision() uint64 { return uint64(v.Spec.BaseRevision + v.Generation) }
+
+// GenerationAt is the generation that a revision stands for, or zero for one from before this object.
+func (v *Volume) GenerationAt(revision uint64) int64 {
+	return max(0, int64(revision)-v.Spec.BaseRevision)
 }
 
 // Precedes says which of two objects with one id stands for the data: the one in use, then the older.

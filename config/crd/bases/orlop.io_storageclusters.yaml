@@ -66,6 +66,16 @@ spec:
             description: StorageClusterSpec says which nodes and drives make up the
               pool.
             properties:
+              adopt:
+                description: |-
+                  The id of the Orlop cluster that the drives already hold. Its map and volumes are brought back
+                  from them, each volume with a retained PersistentVolume.
+                maxLength: 36
+                type: string
+                x-kubernetes-validations:
+                - message: adopt must be a cluster's id, a UUID in lower case; the
+                    Configured condition names the one on the drives
+                  rule: self.matches('^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$')
               cpu:
                 anyOf:
                 - type: integer
@@ -755,6 +765,41 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              endpoints:
+                description: 'While the ShardMap is lost: where the stores listen,
+                  so that they can link and make it again.'
+                items:
+                  description: MemberEndpoint is where a member listens.
+                  properties:
+                    address:
+                      description: An IP address.
+                      type: string
+                    node:
+                      description: NodeName is the name of a Kubernetes node.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    nvmePort:
+                      format: int32
+                      type: integer
+                    peerPort:
+                      format: int32
+                      type: integer
+                    store:
+                      description: ID is a store's or a volume's 64-bit id, as 16
+                        hex digits.
+                      maxLength: 16
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                  required:
+                  - address
+                  - node
+                  - nvmePort
+                  - peerPort
+                  - store
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               id:
                 description: The UUID that is written on the cluster's drives.
                 type: string

@@ -66,7 +66,7 @@ spec:
             type: object
           spec:
             description: VolumeSpec is written by the CSI controller. Engines know
-              metadata.generation as its revision.
+              baseRevision plus metadata.generation as its revision.
             properties:
               attachEpoch:
                 default: 0
@@ -136,6 +136,17 @@ spec:
                 x-kubernetes-validations:
                 - message: a host has at most one attachment
                   rule: self.all(a, self.exists_one(b, b.host == a.host))
+              baseRevision:
+                default: 0
+                description: Set on a volume that was adopted from the drives, whose
+                  revisions go on above those that they hold.
+                format: int64
+                maximum: 4611686018427388000
+                minimum: 0
+                type: integer
+                x-kubernetes-validations:
+                - message: baseRevision cannot change
+                  rule: self == oldSelf
               claim:
                 description: The PersistentVolumeClaim that the volume was made for.
                   Engines store it with the data.
@@ -371,6 +382,10 @@ spec:
               observedGeneration:
                 format: int64
                 type: integer
+              persistentVolume:
+                description: The PersistentVolume of an adopted volume. It is made
+                  only once.
+                type: string
             type: object
         required:
         - spec

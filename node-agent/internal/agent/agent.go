@@ -3,7 +3,8 @@
 // Its loops run apart, so that neither a hung drive nor a dead API server stops the others' work.
 // The keeper examines drives and has the engine open its store. The reporter passes shard maps and
 // volumes to the engine, and writes the node's StorageNode and Drives. The swapper stores the
-// maps that the engine proposes, and the restorer those that etcd has lost.
+// maps that the engine proposes, and the restorer those that etcd has lost. The adopter brings back
+// lost volumes, when the StorageCluster asks for that.
 package agent
 
 import (
@@ -63,15 +64,15 @@ type agent struct {
 	cache   cache.Cache
 	synced  atomic.Bool
 	// The keeper's latest decision, for the reporter.
-	plan                                   atomic.Pointer[claim.Plan]
-	wakeKeeper, wakeReporter, wakeRestorer waker
+	plan                                                atomic.Pointer[claim.Plan]
+	wakeKeeper, wakeReporter, wakeRestorer, wakeAdopter waker
 }
 
 // Run works until the context ends. It starts whether or not the API server or the engine runs.
 func Run(ctx context.Context, config *rest.Config, options Options) error {
 	a := &agent{
 		Options: options, engine: engineclient.New(options.EngineSocket),
-		wakeKeeper: make(waker, 1), wakeReporter: make(waker, 1), wakeRestorer: make(waker, 1),
+		wakeKeeper: make(waker, 1), wakeReporter: make(waker, 1), wakeRestorer: make(waker, 1), wakeAdopter: make(waker, 1),
 		events: make(chan *eventsv1.Event, maxQueuedEvents),
 	}
 	if err := a.connect(ctx, config); err != nil {
@@ -82,6 +83,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	group.Go(func() error { return newKeeper(ctx, a).run(ctx) })
 	group.Go(func() error { return waker(nil).loop(ctx, "swapper", (&swapper{agent: a}).step) })
 	group.Go(func() error { return a.wakeRestorer.loop(ctx, "restorer", a.restore) })
+	group.Go(func() error { return a.wakeAdopter.loop(ctx, "adopter", a.adoptVolumes) })
 	group.Go(func() error { return waker(nil).loop(ctx, "events", a.sendEvent) })
 	if len(a.APIServers) == 0 {
 		group.Go(func() error { return waker(nil).loop(ctx, "discovery", a.servers.discover) })
@@ -131,7 +133,7 @@ func (a *agent) connect(ctx context.Context, config *rest.Config) error {
 		return err
 	}
 	return errors.Join(
-		a.watch(ctx, &v1alpha1.StorageCluster{}, a.wakeKeeper, a.wakeReporter),
+		a.watch(ctx, &v1alpha1.StorageCluster{}, a.wakeKeeper, a.wakeReporter, a.wakeAdopter),
 		a.watch(ctx, &v1alpha1.ShardMap{}, a.wakeKeeper, a.wakeReporter),
 		a.watch(ctx, &v1alpha1.StorageNode{}, a.wakeReporter),
 		a.watch(ctx, &v1alpha1.Volume{}, a.wakeReporter),

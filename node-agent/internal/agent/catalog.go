@@ -3,9 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
-	"net"
 	"slices"
-	"strconv"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -97,7 +95,7 @@ func (f *feeder) due(status *enginepb.Status, layout *enginepb.Catalog, volumes 
 		id, held := volume.Spec.ID, known[volume.Spec.ID]
 		mapped := slices.ContainsFunc(layout.GetMaps(), func(m *enginepb.ShardMap) bool { return m.GetId() == uint32(volume.Spec.ReplicationFactor) })
 		last := before[id]
-		current := held.GetRevision() >= uint64(volume.Generation)
+		current := held.GetRevision() >= volume.Revision()
 		if volume.Spec.DeleteData {
 			// The object may be a restored one, whose generation says nothing.
 			current = held.GetPurged()
@@ -146,9 +144,7 @@ func layoutOf(shardMaps []v1alpha1.ShardMap) *enginepb.Catalog {
 	layout := &enginepb.Catalog{}
 	for _, m := range shardMaps {
 		for _, e := range m.Status.Endpoints {
-			layout.Peers = append(layout.Peers, &enginepb.Peer{
-				Store: e.Store.Uint64(), Node: e.Node, Address: net.JoinHostPort(e.Address, strconv.Itoa(int(e.PeerPort))),
-			})
+			layout.Peers = append(layout.Peers, enginePeer(e))
 		}
 		addMap(layout, &m.Spec)
 	}

@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"net"
+	"strconv"
 	"time"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -69,6 +71,10 @@ func apiMap(cluster *v1alpha1.StorageCluster, catalog *enginepb.Catalog, id uint
 	return withEngineMap(object, engineMap(catalog, id))
 }
 
+func enginePeer(e v1alpha1.MemberEndpoint) *enginepb.Peer {
+	return &enginepb.Peer{Store: e.Store.Uint64(), Node: e.Node, Address: net.JoinHostPort(e.Address, strconv.Itoa(int(e.PeerPort)))}
+}
+
 func engineIDs(ids []v1alpha1.ID) (converted []uint64) {
 	for _, id := range ids {
 		converted = append(converted, id.Uint64())
@@ -92,7 +98,7 @@ var engineCompressions = map[v1alpha1.Compression]enginepb.Compression{
 func engineVolume(volume *v1alpha1.Volume) *enginepb.Volume {
 	spec := &volume.Spec
 	converted := &enginepb.Volume{
-		Id: spec.ID.Uint64(), Revision: uint64(volume.Generation), Name: volume.Name, Uuid: spec.UUID,
+		Id: spec.ID.Uint64(), Revision: volume.Revision(), Name: volume.Name, Uuid: spec.UUID,
 		SizeBytes: uint64(spec.SizeBytes), SectorSize: uint32(spec.SectorSize), Map: uint32(spec.ReplicationFactor),
 		Compression: engineCompressions[spec.Compression], ClaimNamespace: spec.Claim.Namespace, ClaimName: spec.Claim.Name,
 		AttachEpoch: uint64(spec.AttachEpoch), Deleted: spec.DeleteData,

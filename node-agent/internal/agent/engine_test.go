@@ -3,6 +3,7 @@ package agent
 import (
 	"bufio"
 	"errors"
+	"maps"
 	"net"
 	"os"
 	"slices"
@@ -83,6 +84,7 @@ func (e *mockEngine) answer(request *enginepb.Request) *enginepb.Response {
 		return &enginepb.Response{Result: &enginepb.Response_Proposals{Proposals: proposals}}
 	case *enginepb.Request_Catalog:
 		catalog := &enginepb.Catalog{Peers: e.peers, Maps: []*enginepb.ShardMap{e.shardMap}, Plans: []*enginepb.Plan{e.plan}}
+		catalog.Volumes = slices.Collect(maps.Values(e.volumes))
 		return &enginepb.Response{Result: &enginepb.Response_Catalog{Catalog: catalog}}
 	case *enginepb.Request_Open:
 		err = e.open(call.Open)
@@ -123,8 +125,9 @@ func (e *mockEngine) apply(catalog *enginepb.Catalog) error {
 	if slices.ContainsFunc(catalog.GetVolumes(), func(v *enginepb.Volume) bool { return v.GetName() == e.refusedName }) {
 		return errors.New("there are too many volumes")
 	}
-	if len(catalog.GetPeers()) > 0 {
-		e.peers = catalog.GetPeers()
+	for _, peer := range catalog.GetPeers() {
+		others := slices.DeleteFunc(slices.Clone(e.peers), func(p *enginepb.Peer) bool { return p.GetStore() == peer.GetStore() })
+		e.peers = append(others, peer)
 	}
 	for i, m := range catalog.GetMaps() {
 		e.plan = catalog.GetPlans()[i]

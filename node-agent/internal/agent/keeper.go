@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -42,6 +44,9 @@ type keeper struct {
 	// The engine's state at the last survey, and when the next is due if nothing changes.
 	surveyedIn enginepb.State
 	surveyDue  time.Time
+	// The key of this agent's last Open, and whether the engine runs with one that an adoption replaced.
+	openedWith string
+	staleKey   bool
 }
 
 func newKeeper(ctx context.Context, a *agent) *keeper {
@@ -91,6 +96,10 @@ func (k *keeper) step(ctx context.Context) (time.Duration, error) {
 		err, pause = k.open(ctx, plan), startingInterval
 	case status.GetCluster() == target.ClusterID:
 		err = k.remember(ctx, plan, v1alpha1.NewID(status.GetStore()))
+		if k.staleKey {
+			plan.Hold = drives.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf(
+				"Node %q: its engine still has the key from before the adoption. Delete its orlop-node-agent pod.", k.Node)}
+		}
 	}
 	k.plan.Store(plan)
 	k.wakeReporter.wake()
@@ -128,6 +137,10 @@ func (k *keeper) target(ctx context.Context) (*claim.Target, error) {
 		ClusterID: cluster.Status.ID, Node: k.Node, Generation: cluster.Generation,
 		Selection: cluster.Spec.DrivesFor(k.Node), Formed: cluster.Status.ShardMap != "" || len(shardMaps) > 0,
 	}
+	if cluster.Adopts() {
+		// Nothing is formatted until the map is back.
+		target.Formed, target.Adopter = true, string(cluster.UID)
+	}
 	target.Place(shardMaps)
 	return target, nil
 }
@@ -138,10 +151,11 @@ func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 		plan.Hold = drives.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf("Node %q cannot open its store: %v", k.Node, err)}
 		return err
 	}
-	key, err := k.key(ctx, plan.Target.ClusterID)
+	key, err := k.key(ctx, &plan.Target)
 	if err != nil {
 		return hold(err)
 	}
+	k.openedWith, k.staleKey = key, false
 	log.FromContext(ctx).Info("Opening the store", "cluster", plan.Target.ClusterID, "drives", fmt.Sprint(plan.Open))
 	address := func(port int32) string { return net.JoinHostPort(k.Endpoint.Address, strconv.Itoa(int(port))) }
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
@@ -162,7 +176,7 @@ func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 
 // remember saves what reopens the store that the engine serves.
 func (k *keeper) remember(ctx context.Context, plan *claim.Plan, store v1alpha1.ID) error {
-	next := lastOpen{ClusterID: plan.Target.ClusterID, Key: k.last.Key, Store: store}
+	next := lastOpen{ClusterID: plan.Target.ClusterID, Key: k.last.Key, Store: store, Adopter: cmp.Or(plan.Target.Adopter, k.last.Adopter)}
 	for _, finding := range plan.Findings {
 		if finding.Type == v1alpha1.DriveFile && finding.Reason == v1alpha1.ReasonClaimed {
 			next.Files = append(next.Files, finding.Path)
@@ -172,27 +186,34 @@ func (k *keeper) remember(ctx context.Context, plan *claim.Plan, store v1alpha1.
 		return nil
 	}
 	var err error
-	if next.Key, err = k.key(ctx, next.ClusterID); err == nil {
+	if next.Key, err = k.key(ctx, &plan.Target); err == nil {
 		err = next.save(k.StateDir)
 	}
 	if err != nil {
 		k.surveyDue = time.Now().Add(eagerSurveyInterval)
 		return fmt.Errorf("saving the state in %s: %w", k.StateDir, err)
 	}
+	if k.last.ClusterID == next.ClusterID && next.Key != k.last.Key && next.Key != k.openedWith {
+		k.staleKey = true
+	}
 	k.last = next
 	return nil
 }
 
-// key prefers the saved key, which needs no API. A cluster's key never changes.
-func (k *keeper) key(ctx context.Context, clusterID string) (string, error) {
-	if k.last.ClusterID == clusterID {
+// key prefers the saved key, which needs no API. Only an adoption changes a cluster's key.
+func (k *keeper) key(ctx context.Context, target *claim.Target) (string, error) {
+	clusterID := target.ClusterID
+	saved := k.last.ClusterID == clusterID
+	if saved && (target.Adopter == "" || target.Adopter == k.last.Adopter) {
 		return k.last.Key, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	secret := &corev1.Secret{}
 	name := client.ObjectKey{Namespace: k.Namespace, Name: v1alpha1.SecretName(k.Cluster)}
-	if err := k.api.Get(ctx, name, secret); err != nil {
+	if err := k.api.Get(ctx, name, secret); saved && apierrors.IsNotFound(err) {
+		return k.last.Key, nil
+	} else if err != nil {
 		return "", fmt.Errorf("reading the cluster's key: %w", err)
 	}
 	if id := string(secret.Data[v1alpha1.SecretIDField]); id != clusterID {

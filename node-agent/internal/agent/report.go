@@ -41,7 +41,7 @@ func (o *observation) settled() bool {
 		!slices.ContainsFunc(o.engine.GetMaps(), func(m *enginepb.MapStatus) bool { return m.GetWritable() < m.GetLed() }) &&
 		!slices.ContainsFunc(o.volumes, func(v *v1alpha1.Volume) bool {
 			held := known[v.Spec.ID]
-			return min(held.GetRevision(), held.GetFencedRevision()) < uint64(v.Generation) || v.Spec.DeleteData && !held.GetPurged()
+			return min(held.GetRevision(), held.GetFencedRevision()) < v.Revision() || v.Spec.DeleteData && !held.GetPurged()
 		})
 }
 
@@ -162,7 +162,8 @@ func (o *observation) volumeReports() (reports []v1alpha1.VolumeReport, orphans 
 		id := volume.Spec.ID
 		if held, refusal := known[id], o.feeder.volumes[id].refusal; held != nil || refusal != "" {
 			reports = append(reports, v1alpha1.VolumeReport{
-				ID: id, Generation: int64(held.GetRevision()), Fenced: int64(held.GetFencedRevision()), Purged: held.GetPurged(), Error: refusal,
+				ID: id, Generation: volume.GenerationAt(held.GetRevision()), Fenced: volume.GenerationAt(held.GetFencedRevision()),
+				Purged: held.GetPurged(), Error: refusal,
 			})
 		}
 		delete(known, id)

@@ -69,6 +69,10 @@ func (a *agent) remake(ctx context.Context, status *enginepb.Status, id uint32) 
 		return err
 	}
 	if !hearsMost(status, catalog, id) {
+		if moved := movedPeers(catalog, cluster.Status.Endpoints); len(moved) > 0 {
+			_, err = a.engine.Apply(ctx, &enginepb.Catalog{Peers: moved})
+			return err
+		}
 		return fmt.Errorf("ShardMap %q is gone, and this node hears too few others to know that its own is the latest", v1alpha1.ShardMapName(a.Cluster, int32(id)))
 	}
 	object := apiMap(cluster, catalog, id)
@@ -83,6 +87,19 @@ func (a *agent) remake(ctx context.Context, status *enginepb.Status, id uint32) 
 			"ShardMap %q was gone. Node %q made it again, at version %d, from its drives.", object.Name, a.Node, object.Spec.Version))
 	}
 	return err
+}
+
+// movedPeers are the stores that the engine knows under an old address.
+func movedPeers(catalog *enginepb.Catalog, endpoints []v1alpha1.MemberEndpoint) (moved []*enginepb.Peer) {
+	for _, endpoint := range endpoints {
+		now := enginePeer(endpoint)
+		if slices.ContainsFunc(catalog.GetPeers(), func(p *enginepb.Peer) bool {
+			return p.GetStore() == now.GetStore() && p.GetAddress() != now.GetAddress()
+		}) {
+			moved = append(moved, now)
+		}
+	}
+	return moved
 }
 
 // hearsMost says whether the engine is, or is linked to, over half of a map's active stores. Linked

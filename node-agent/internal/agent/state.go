@@ -19,6 +19,8 @@ type lastOpen struct {
 	Key       string      `json:"key"`
 	Store     v1alpha1.ID `json:"store,omitempty"`
 	Files     []string    `json:"files,omitempty"`
+	// The UID of the StorageCluster that last adopted the store.
+	Adopter string `json:"adopter,omitempty"`
 	// The API has since named another cluster, so this store is not opened without it.
 	Superseded bool `json:"superseded,omitempty"`
 }

@@ -121,7 +121,7 @@ func (s *suite) testEngineRestart(t *testing.T) {
 	s.engine.with(func() { s.engine.status.State = enginepb.State_STATE_CLOSED })
 	apitest.Eventually(t, func(c *assert.CollectT) { require.Len(c, s.opens(), before+1) })
 	open := s.opens()[before]
-	require.Equal(t, clusterKey, string(open.GetClusterKey()))
+	require.Equal(t, s.key, string(open.GetClusterKey()))
 	require.Len(t, open.GetDrives(), 2)
 	for _, drive := range open.GetDrives() {
 		require.False(t, drive.GetBlank())
@@ -188,5 +188,5 @@ func (s *suite) testLaterCluster(t *testing.T) {
 	target, err := restarted.target(t.Context())
 	require.NoError(t, err)
 	require.Nil(t, target)
-	require.Equal(t, clusterKey, restarted.last.Key, "the key is kept")
+	require.Equal(t, s.key, restarted.last.Key, "the key is kept")
 }

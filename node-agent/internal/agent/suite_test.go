@@ -32,6 +32,7 @@ type suite struct {
 	options Options
 	engine  *mockEngine
 	writes  *atomic.Int64
+	key     string
 	cluster *v1alpha1.StorageCluster
 	node    *v1alpha1.StorageNode
 }
@@ -52,7 +53,7 @@ func TestAgent(t *testing.T) {
 	s.engine = &mockEngine{socket: s.options.EngineSocket, status: &enginepb.Status{}, volumes: map[uint64]*enginepb.Volume{}}
 	config := s.As(t, "agent")
 	s.writes = apitest.CountWrites(config)
-	s.createCluster(t)
+	s.createCluster(t, clusterKey)
 	run := func(name string, step func(*testing.T)) {
 		if !t.Run(name, step) {
 			t.FailNow()
@@ -83,6 +84,7 @@ func TestAgent(t *testing.T) {
 
 	stop = s.startAgent(t, config)
 	run("a restarted, idle agent disturbs nothing", s.testIdle)
+	run("after etcd is wiped, adoption brings back the map and the volumes", s.testAdoption)
 	stop()
 
 	// It accepts connections and never answers, as a frozen API server does.
@@ -99,10 +101,11 @@ func TestAgent(t *testing.T) {
 	run("a later cluster retires the saved state", s.testLaterCluster)
 }
 
-func (s *suite) createCluster(t *testing.T) {
+func (s *suite) createCluster(t *testing.T, key string) {
+	s.key = key
 	require.NoError(t, s.Create(t.Context(), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: apitest.Namespace, Name: v1alpha1.SecretName("main")},
-		StringData: map[string]string{"id": clusterID, "key": clusterKey},
+		StringData: map[string]string{"id": clusterID, "key": key},
 	}))
 	require.NoError(t, s.Create(t.Context(), s.cluster))
 	s.cluster.Status.ID = clusterID

@@ -137,7 +137,8 @@ func (p *Plan) judgeLabels() v1alpha1.ID {
 			f.Verdict = f.Verdictf(v1alpha1.ReasonHoldsData,
 				"has an Orlop label that is damaged, or of a newer format (%d) than this release reads. Upgrade Orlop. %s", f.Label.GetFormatVersion(), f.WipeAdvice())
 		case f.Label.GetCluster() != p.Target.ClusterID:
-			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherCluster, "holds the data of another Orlop cluster, %s. %s", f.Label.GetCluster(), f.WipeAdvice())
+			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherCluster, "holds the data of another Orlop cluster, %s. To bring that cluster back, set spec.adopt to its id. Otherwise: %s",
+				f.Label.GetCluster(), f.WipeAdvice())
 		case f.Label.GetNode() != p.Target.Node:
 			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherStore, "holds the data of node %q. Put it back there, or give this node that name.", f.Label.GetNode())
 		case store != "" && store != labelled:

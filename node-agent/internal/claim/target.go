@@ -14,6 +14,8 @@ type Target struct {
 	Generation int64
 	Selection  v1alpha1.DriveSelection
 	Formed     bool
+	// The UID of a StorageCluster that adopts the drives, and so may bring a new key.
+	Adopter string
 	// The store that the node should have, where that is known.
 	Store v1alpha1.ID
 	// The shard map is known, and no shard has its only in-sync copy on this node.

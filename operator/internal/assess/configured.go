@@ -23,6 +23,11 @@ func (o *Observed) unhonoured() []Problem {
 			"StorageCluster %q: spec.nodeSelector (%s) matches no node that can run its pods. Label the storage nodes, or change it.",
 			cluster.Name, labels.Set(cluster.Spec.NodeSelector)))
 	}
+	if adopt := cluster.Spec.Adopt; adopt != "" && adopt != o.ClusterID && o.HasFormed() {
+		problems = append(problems, Problemf("AdoptIgnored",
+			"StorageCluster %q has formed as cluster %s, so it cannot adopt %s. Remove spec.adopt, or first remove this cluster as docs/cluster.md says.",
+			cluster.Name, o.ClusterID, adopt))
+	}
 	if m := o.Map; m != nil && !o.specFits() {
 		problems = append(problems, Problemf("SpecDiffersFromData",
 			"StorageCluster %q was formed with replicationFactor %d and %d shards, which cannot change. Set those values.",

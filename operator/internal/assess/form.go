@@ -15,7 +15,11 @@ const MaxMembers = 256
 // spec selects no drives for it, or its agent found none that is usable under the latest spec.
 func (o *Observed) Form() ([]v1alpha1.Member, []Problem) {
 	cluster := o.Cluster
-	if o.HasFormed() {
+	if cluster.Spec.Adopt != "" && cluster.Spec.Adopt == o.ClusterID && cluster.Status.ShardMap == "" {
+		return nil, append([]Problem{Problemf("Adopting",
+			"StorageCluster %q waits until over half of the nodes of cluster %s have opened their stores and linked.", cluster.Name, o.ClusterID)}, o.idle()...)
+	}
+	if o.HasFormed() || cluster.Spec.Adopt != "" {
 		return nil, []Problem{Problemf("ShardMapMissing",
 			"StorageCluster %q: its ShardMap is gone, so nothing can change or fail over. The nodes make it again from their drives once over half of them are up and linked. Bring them up.",
 			cluster.Name)}
@@ -70,6 +74,18 @@ func (o *Observed) Form() ([]v1alpha1.Member, []Problem) {
 			cluster.Name, copies, copies, cluster.Spec.FailureDomain, len(domains))}, o.misplaced()...)
 	}
 	return members, nil
+}
+
+// idle says why selected nodes do not serve.
+func (o *Observed) idle() (problems []Problem) {
+	for _, node := range o.Selected() {
+		if report := o.current(node); report == nil {
+			problems = append(problems, Problem{Message: o.silent(node)})
+		} else if state := readiness(report); state.Reason != v1alpha1.ReasonServing {
+			problems = append(problems, state)
+		}
+	}
+	return problems
 }
 
 // HasFormed says whether anything shows that the cluster had a map. A second first map would count stale copies as in sync.

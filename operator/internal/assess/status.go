@@ -21,7 +21,14 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 	var missing []Problem
 	degraded := []Problem{Problemf(ReasonNotFormed, "StorageCluster %q has no shard map. Its Ready condition says why.", o.Cluster.Name)}
 	up := 0
+	status.Endpoints = nil
 	if o.Map == nil {
+		for i := range o.Nodes {
+			if report := o.Reports[o.Nodes[i].Name]; report != nil && len(report.Maps) > 0 {
+				member := v1alpha1.Member{Store: report.Store, Node: o.Nodes[i].Name}
+				status.Endpoints = append(status.Endpoints, v1alpha1.MemberEndpoint{Member: member, Endpoint: report.Endpoint})
+			}
+		}
 		_, missing = o.Form()
 		missing = slices.Concat(o.Faults, missing)
 	} else {

@@ -37,6 +37,12 @@ func (o *ObservedVolume) Gone() bool {
 	return !slices.ContainsFunc(o.witnesses(), func(m v1alpha1.Member) bool { return !o.report(m).Purged })
 }
 
+// NeedsPersistentVolume is true for an adopted volume that was not yet given one.
+func (o *ObservedVolume) NeedsPersistentVolume() bool {
+	spec := &o.Volume.Spec
+	return spec.BaseRevision > 0 && !spec.DeleteData && o.Volume.Status.PersistentVolume == "" && o.unplaced() == nil
+}
+
 // Status folds the nodes' reports. What was once stored, exported or fenced stays so, because an
 // engine keeps it on its drives.
 func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
@@ -60,8 +66,8 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 		report := o.report(member)
 		if report.Generation > volume.Generation && !volume.Spec.DeleteData {
 			setReady(Problemf("OlderThanData",
-				"Volume %q is at generation %d, but node %q has generation %d of its id and ignores it. The data is kept. Restore the latest copy of etcd.",
-				volume.Name, volume.Generation, member.Node, report.Generation))
+				"Volume %q is at generation %d, but node %q has generation %d of its id and ignores it. The data is kept. Stop its pod, delete this object, and set the StorageCluster's spec.adopt to %s.",
+				volume.Name, volume.Generation, member.Node, report.Generation, status.ClusterID))
 			return status
 		}
 		stored = stored || report.Generation > 0

@@ -21,7 +21,7 @@ import (
 )
 
 // Some API servers let only those who may delete an object change its owner.
-// +kubebuilder:rbac:groups="",namespace=orlop-system,resources=secrets,verbs=get;create
+// +kubebuilder:rbac:groups="",namespace=orlop-system,resources=secrets,verbs=get;create;delete
 // +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,verbs=list;watch;create
 // +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,resourceNames=orlop-node-agent,verbs=update;delete
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=storageclasses,verbs=list;watch;create
@@ -29,7 +29,7 @@ import (
 const specHashAnnotation = "orlop.io/spec-hash"
 
 // ensureIdentity finds the cluster's id. It makes an id and a key only when nothing shows that
-// the cluster ever had them.
+// the cluster ever had them, and a key alone for a cluster that is to be adopted.
 func (r *clusterReconciler) ensureIdentity(ctx context.Context, seen *assess.Observed) error {
 	cluster := seen.Cluster
 	seen.ClusterID = cluster.Status.ID
@@ -40,7 +40,16 @@ func (r *clusterReconciler) ensureIdentity(ctx context.Context, seen *assess.Obs
 	secret := &corev1.Secret{}
 	key := client.ObjectKey{Namespace: r.install.Namespace, Name: v1alpha1.SecretName(cluster.Name)}
 	err := r.Get(ctx, key, secret)
-	if apierrors.IsNotFound(err) && seen.ClusterID == "" {
+	adopting := cluster.Spec.Adopt != "" && !seen.HasFormed()
+	found := err == nil
+	if adopting && found && string(secret.Data[v1alpha1.SecretIDField]) != cluster.Spec.Adopt {
+		// It is of a cluster that never formed, and it is immutable.
+		if err = r.Delete(ctx, secret, client.Preconditions{UID: &secret.UID}); err != nil {
+			return err
+		}
+		found = false
+	}
+	if !found && client.IgnoreNotFound(err) == nil && (seen.ClusterID == "" || adopting) {
 		secret = resources.Secret(cluster, r.install.Namespace)
 		err = r.Create(ctx, secret)
 	}
@@ -49,7 +58,9 @@ func (r *clusterReconciler) ensureIdentity(ctx context.Context, seen *assess.Obs
 	}
 
 	id := string(secret.Data[v1alpha1.SecretIDField])
-	seen.ClusterID = cmp.Or(seen.ClusterID, id)
+	if seen.ClusterID = cmp.Or(seen.ClusterID, id); adopting {
+		seen.ClusterID = cluster.Spec.Adopt
+	}
 	if id == "" || id != seen.ClusterID || len(secret.Data[v1alpha1.SecretKeyField]) < 16 {
 		seen.Faults = append(seen.Faults, assess.Problemf("SecretMissing",
 			"StorageCluster %q: Secret %q does not hold the key of cluster %q. Restore it from a backup, or make it with the fields id and key from /var/lib/orlop/open.json on a storage node.",

@@ -138,6 +138,7 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Ob
 			seen.Faults = append(seen.Faults, assess.Problemf("ApplyFailed", "StorageCluster %q: cannot make %s: %v.", cluster.Name, what, err))
 		}
 	}
+	seen.Reports = assess.NewReports(storageNodes.Items, cluster.Status.ID)
 	try("its Secret", r.ensureIdentity(ctx, seen))
 	try("the node pods' DaemonSet", r.ensureDaemonSet(ctx, cluster, seen.ClusterID))
 	try("the StorageClass", r.ensureStorageClass(ctx, seen))

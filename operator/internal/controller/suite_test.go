@@ -66,6 +66,7 @@ func TestOperator(t *testing.T) {
 	run("a deselected node keeps its pod until it is drained", s.testDrain)
 	run("a recreated cluster keeps its id, key and map", s.testRecreation)
 	run("a lost Secret or map is not replaced", s.testLosses)
+	run("after etcd is wiped, the drives are adopted", s.testAdoption)
 }
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"sync"
@@ -29,10 +30,12 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/operator/internal/assess"
+	"orlop.io/orlop/operator/internal/resources"
 )
 
 // +kubebuilder:rbac:groups=orlop.io,resources=volumes,verbs=list;watch;delete
 // +kubebuilder:rbac:groups=orlop.io,resources=volumes/status,verbs=update
+// +kubebuilder:rbac:groups="",resources=persistentvolumes,verbs=create
 
 const (
 	volumeIDIndex = "spec.id"
@@ -145,11 +148,21 @@ func (r *volumeReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	patience := gatewayPatience - r.age(volume)
 	seen.Overdue = patience <= 0
 	status := seen.Status()
+	var errOffer error
+	if seen.NeedsPersistentVolume() {
+		// One that outlived the loss of the Volume is kept as it is.
+		if errOffer = client.IgnoreAlreadyExists(r.Create(ctx, resources.PersistentVolume(volume))); errOffer == nil {
+			status.PersistentVolume = volume.Name
+		} else {
+			r.events.Eventf(volume, nil, corev1.EventTypeWarning, "ApplyFailed", "Adopt", "%s",
+				v1alpha1.EventNote(fmt.Sprintf("Volume %q: cannot make its PersistentVolume: %v.", volume.Name, errOffer)))
+		}
+	}
 	var result reconcile.Result
 	if !seen.Overdue && slices.ContainsFunc(status.Attachments, func(a v1alpha1.AttachmentStatus) bool { return !a.Ready }) {
 		result.RequeueAfter = patience
 	}
-	if err = r.writeStatus(ctx, volume, status); err != nil {
+	if err = errors.Join(errOffer, r.writeStatus(ctx, volume, status)); err != nil {
 		return reconcile.Result{}, err
 	}
 	return result, nil

@@ -2,11 +2,13 @@
 package resources
 
 import (
+	"cmp"
 	"crypto/rand"
 
 	"github.com/google/uuid"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -16,13 +18,13 @@ func labels() map[string]string {
 	return map[string]string{"app.kubernetes.io/part-of": "orlop", "app.kubernetes.io/managed-by": "orlop-operator"}
 }
 
-// Secret holds a new cluster id and key. It has no owner, because it must last as the drives do.
+// Secret holds a new key, and a new id unless one is adopted. It has no owner, because it must last as the drives do.
 func Secret(cluster *v1alpha1.StorageCluster, namespace string) *corev1.Secret {
 	return &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.SecretName(cluster.Name), Namespace: namespace, Labels: labels()},
 		Immutable:  new(true),
 		Data: map[string][]byte{
-			v1alpha1.SecretIDField:  []byte(uuid.NewString()),
+			v1alpha1.SecretIDField:  []byte(cmp.Or(cluster.Spec.Adopt, uuid.NewString())),
 			v1alpha1.SecretKeyField: []byte(rand.Text() + rand.Text()),
 		},
 	}
@@ -44,4 +46,26 @@ func StorageClass(cluster *v1alpha1.StorageCluster) *storagev1.StorageClass {
 		},
 		Provisioner: v1alpha1.CSIDriverName,
 	}
+}
+
+// PersistentVolume offers an adopted volume to the claim that it was made for. It names no filesystem,
+// so the node mounts the one that it finds.
+func PersistentVolume(volume *v1alpha1.Volume) *corev1.PersistentVolume {
+	pv := &corev1.PersistentVolume{
+		// The annotation lets the provisioner free the volume if its reclaim policy is changed to Delete.
+		ObjectMeta: metav1.ObjectMeta{Name: volume.Name, Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": v1alpha1.CSIDriverName}},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity:                      corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(volume.Spec.SizeBytes, resource.BinarySI)},
+			AccessModes:                   []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
+			StorageClassName:              v1alpha1.StorageClassName,
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				CSI: &corev1.CSIPersistentVolumeSource{Driver: v1alpha1.CSIDriverName, VolumeHandle: volume.Name},
+			},
+		},
+	}
+	if claim := volume.Spec.Claim; claim.Name != "" {
+		pv.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name}
+	}
+	return pv
 }

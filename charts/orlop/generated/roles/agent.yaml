@@ -48,7 +48,6 @@ rules:
   - orlop.io
   resources:
   - storageclusters
-  - volumes
   verbs:
   - list
   - watch
@@ -60,6 +59,14 @@ rules:
   - create
   - list
   - update
+  - watch
+- apiGroups:
+  - orlop.io
+  resources:
+  - volumes
+  verbs:
+  - create
+  - list
   - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1

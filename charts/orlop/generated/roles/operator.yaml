@@ -23,8 +23,14 @@ rules:
   - ""
   resources:
   - persistentvolumeclaims
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
   - persistentvolumes
   verbs:
+  - create
   - get
 - apiGroups:
   - ""
@@ -118,6 +124,7 @@ rules:
   - secrets
   verbs:
   - create
+  - delete
   - get
 - apiGroups:
   - apps

@@ -1,0 +1,77 @@
+package agent
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"orlop.io/orlop/api/apitest"
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+func (s *suite) testAdoption(t *testing.T) {
+	ctx, volume := t.Context(), apitest.Volume("kept", 330, 1)
+	volume.Spec.Compression, volume.Spec.SectorSize, volume.Spec.Claim = v1alpha1.CompressionDense, 4096, v1alpha1.ClaimReference{Namespace: "db", Name: "data"}
+	require.NoError(t, s.Create(ctx, volume))
+	require.NoError(t, s.Change(ctx, volume, func() { apitest.Attach(volume, "host", false, "n") }))
+	s.awaitFollowed(t, volume)
+	before, lost := s.held(330), s.shardMap(t)
+
+	s.engine.with(func() { s.engine.status.Peers = []*enginepb.PeerStatus{{Store: otherStore}} })
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: apitest.Namespace, Name: v1alpha1.SecretName("main")}}
+	for _, object := range []client.Object{s.cluster, secret, lost, s.node} {
+		require.NoError(t, s.Delete(ctx, object))
+	}
+	require.NoError(t, s.DeleteAllOf(ctx, &v1alpha1.Volume{}))
+	s.cluster = &v1alpha1.StorageCluster{ObjectMeta: metav1.ObjectMeta{Name: "main"}, Spec: s.cluster.Spec}
+	s.cluster.Spec.Adopt = clusterID
+	s.createCluster(t, "the key that the operator made anew")
+	// The garbage collector's job, in case the agent made it again for the old owner.
+	require.NoError(t, client.IgnoreNotFound(s.Delete(ctx, s.node)))
+
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonEngineFailed, "the key from before the adoption")
+	s.testEngineRestart(t)
+
+	// The other node has a new address, and the two link once the engine knows it.
+	s.cluster.Status.Endpoints = []v1alpha1.MemberEndpoint{{
+		Member: v1alpha1.Member{Store: v1alpha1.NewID(otherStore), Node: "has-no-endpoint"}, Endpoint: v1alpha1.Endpoint{Address: "127.0.0.9", PeerPort: 9},
+	}}
+	require.NoError(t, s.Status().Update(ctx, s.cluster))
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		s.engine.with(func() {
+			require.True(c, slices.ContainsFunc(s.engine.peers, func(p *enginepb.Peer) bool { return p.GetAddress() == "127.0.0.9:9" }))
+			s.engine.status.Peers[0].Linked = true
+		})
+	})
+
+	var volumes v1alpha1.VolumeList
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		require.NoError(c, s.List(ctx, &volumes))
+		require.Len(c, volumes.Items, 3, "bad, good and kept, but none that was deleted")
+	})
+	require.Equal(t, lost.Spec, s.shardMap(t).Spec)
+	s.awaitFollowed(t, &volumes.Items[2])
+	after := proto.CloneOf(s.held(330))
+	require.Empty(t, after.GetAttachments(), "the old host is fenced")
+	require.Greater(t, after.GetAttachEpoch(), before.GetAttachEpoch())
+	after.Revision, after.AttachEpoch, after.Attachments = before.GetRevision(), before.GetAttachEpoch(), before.GetAttachments()
+	require.True(t, proto.Equal(before, after), "%v", after)
+}
+
+func TestOnlyACurrentStoreAdopts(t *testing.T) {
+	status := &enginepb.Status{Store: mockStore, Maps: []*enginepb.MapStatus{{Id: 3, Version: 7}}}
+	current := func(version int64, active uint64) bool {
+		return isCurrent(status, []v1alpha1.ShardMap{{Spec: v1alpha1.ShardMapSpec{ReplicationFactor: 3, Version: version, Active: apiIDs([]uint64{active})}}})
+	}
+	require.True(t, current(7, mockStore))
+	require.False(t, current(8, mockStore))
+	require.False(t, current(7, otherStore))
+	require.False(t, isCurrent(status, nil))
+}
