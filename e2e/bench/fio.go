@@ -30,7 +30,7 @@ func (b *bench) fio(ctx context.Context, to path, job ...string) (result, error)
 		"--ioengine=spdk_bdev", "--spdk_json_conf=" + config, "--spdk_mem=1024", "--thread", "--filename=volumen1",
 		// The plugin moves its threads, so the job's CPU is given again.
 		fmt.Sprint("--cpus_allowed=", b.cpus[1]),
-		"--iodepth=64", "--allrandrepeat=1", fmt.Sprint("--randseed=", rand.Int32()),
+		"--iodepth=64", fmt.Sprint("--randseed=", rand.Int32()),
 		// 30% of each block is zeros, which LZ4 turns into 1.4:1. One write in five repeats the last.
 		"--refill_buffers", "--buffer_compress_percentage=30", "--buffer_compress_chunk=4k", "--dedupe_percentage=20",
 	}, job...)...)
