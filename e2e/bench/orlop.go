@@ -39,6 +39,10 @@ func (b *bench) orlop(ctx context.Context) (results []result, err error) {
 	}
 	fmt.Printf("\nBy hack/local usage, headers included, the data dedupes %.2f:1 and compresses %.2f:1.\n", dedupe, primed/dedupe)
 	fmt.Printf("A copy of the volume shrinks %.2f:1 when primed, and %.2f:1 after the runs.\n", primed, after)
+	// Random overwrites part more duplicates than they make.
+	if after > 1.02*primed {
+		return nil, errors.New("the data repeated between runs. Check that this fio honours --randseed")
+	}
 	return results, nil
 }
 

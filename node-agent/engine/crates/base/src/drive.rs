@@ -16,9 +16,9 @@ pub struct IoBuf {
 
 impl IoBuf {
     pub fn zeroed(len: usize) -> Self {
-        let mut bytes = vec![0; len + PAGE - 1];
+        let mut bytes = Vec::<u8>::with_capacity(len + PAGE - 1);
         let start = bytes.as_ptr().addr().wrapping_neg() % PAGE;
-        bytes.truncate(start + len);
+        bytes.resize(start + len, 0);
         IoBuf { bytes, start }
     }
 

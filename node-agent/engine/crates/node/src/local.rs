@@ -34,19 +34,7 @@ impl Local {
         self.staged.as_ref().unwrap_or(&self.catalog)
     }
 
-    /// Reads a block's last committed version. `mapping` saves a second look-up after a miss.
-    pub fn read_block(
-        &mut self,
-        at: Block,
-        mapping: &mut Option<Mapping>,
-        out: &mut [u8],
-        waiter: Waiter,
-    ) -> Result<(), Miss> {
-        self.with_block(at, mapping, waiter, |coder, info, payload| {
-            coder.decode(info, payload, out).map_err(|_| Miss::Damaged)
-        })
-    }
-
+    /// Calls `take` with a block's last committed version. `mapping` saves a second look-up after a miss.
     pub fn with_block(
         &mut self,
         (shard, volume, block): Block,
@@ -148,7 +136,13 @@ impl Host for Local {
         block: u64,
         out: &mut [u8],
     ) -> Result<(), Miss> {
-        match self.read_block((shard, volume, block), &mut None, out, Waiter::Shard(shard)) {
+        let outcome = self.with_block(
+            (shard, volume, block),
+            &mut None,
+            Waiter::Shard(shard),
+            |coder, info, payload| coder.decode(info, payload, out).map_err(|_| Miss::Damaged),
+        );
+        match outcome {
             Err(Miss::Damaged | Miss::Unreadable) if self.repairs.want((shard, volume, block)) => {
                 Err(Miss::Busy)
             }

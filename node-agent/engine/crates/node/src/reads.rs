@@ -1,6 +1,7 @@
 //! Reads that this node's copy answers, while they wait for its drives.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use orlop_base::{BLOCK, HashMap, Miss, Op, Refusal, Request, Waiter};
 use orlop_replication::{Host, Origin};
@@ -11,7 +12,7 @@ use crate::local::Local;
 struct Read {
     origin: Origin,
     request: Request,
-    /// Whole blocks.
+    /// Whole blocks. It is empty until the first has come, so that reads which wait take no cache lines.
     data: Vec<u8>,
     missing: Vec<(u64, Option<Mapping>)>,
 }
@@ -50,9 +51,8 @@ impl Reads {
 
     fn begin(&mut self, origin: Origin, request: Request, local: &mut Local) {
         let blocks = request.blocks();
-        let data = vec![0; (blocks.end - blocks.start) as usize * BLOCK];
         self.next += 1;
-        let read = Read { origin, request, data, missing: Vec::new() };
+        let read = Read { origin, request, data: Vec::new(), missing: Vec::new() };
         self.attempt(self.next, read, blocks.map(|block| (block, None)), local);
     }
 
@@ -81,17 +81,18 @@ impl Reads {
         local: &mut Local,
     ) {
         let Request { shard, volume, offset, len, .. } = read.request;
+        let Range { start, end } = read.request.blocks();
         for (block, mut mapping) in blocks {
             let (at, waiter) = ((shard, volume, block), Waiter::Read(number));
-            let outcome = if read.request.op == Op::Fetch {
-                local.with_block(at, &mut mapping, waiter, |_, _, payload| {
+            let outcome = local.with_block(at, &mut mapping, waiter, |coder, info, payload| {
+                if read.request.op == Op::Fetch {
                     read.data = payload.to_vec();
-                    Ok(())
-                })
-            } else {
-                let out = &mut read.data[(block - offset / BLOCK as u64) as usize * BLOCK..][..BLOCK];
-                local.read_block(at, &mut mapping, out, waiter)
-            };
+                    return Ok(());
+                }
+                read.data.resize((end - start) as usize * BLOCK, 0);
+                let out = &mut read.data[(block - start) as usize * BLOCK..][..BLOCK];
+                coder.decode(info, payload, out).map_err(|_| Miss::Damaged)
+            });
             match outcome {
                 Ok(()) => {}
                 Err(Miss::Damaged | Miss::Unreadable) => {

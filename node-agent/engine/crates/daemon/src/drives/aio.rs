@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use orlop_node::{DriveIo, DriveOp};
 use slab::Slab;
 
+use super::submit::Submitter;
 use super::{Drive, Drives};
 use crate::poller::Bell;
 
@@ -30,11 +32,11 @@ struct IoEvent {
 pub struct Aio {
     context: libc::c_ulong,
     drives: Vec<Drive>,
-    bell: Bell,
+    bell: Arc<Bell>,
+    submitter: Submitter,
     queued: VecDeque<DriveIo>,
     /// The kernel uses these buffers until they are reaped.
     flying: Slab<DriveIo>,
-    refused: Vec<(DriveIo, bool)>,
     events: Vec<IoEvent>,
     last_logged: Option<Instant>,
 }
@@ -46,13 +48,14 @@ impl Aio {
         if unsafe { libc::syscall(libc::SYS_io_setup, DEPTH, &raw mut context) } != 0 {
             return Err(io::Error::last_os_error());
         }
+        let bell = Arc::new(bell);
         Ok(Aio {
+            submitter: Submitter::new(context, bell.clone())?,
             context,
             drives,
             bell,
             queued: VecDeque::new(),
             flying: Slab::with_capacity(DEPTH),
-            refused: Vec::new(),
             events: Vec::with_capacity(DEPTH),
             last_logged: None,
         })
@@ -110,43 +113,30 @@ impl Drives for Aio {
     }
 
     fn submit(&mut self) -> bool {
-        let mut iocbs = Vec::with_capacity(self.queued.len().min(DEPTH));
+        let (mut urgent, mut background) = (Vec::with_capacity(self.queued.len().min(DEPTH)), Vec::new());
         while self.flying.len() < DEPTH
             && let Some(io) = self.queued.pop_front()
         {
-            iocbs.push(self.prepare(io));
+            let is_urgent = !matches!(io.op, DriveOp::Write { durable: false, .. });
+            if is_urgent { &mut urgent } else { &mut background }.push(self.prepare(io));
         }
-        let pointers: Vec<*mut libc::iocb> = iocbs.iter_mut().map(std::ptr::from_mut).collect();
-        let mut next = 0;
-        while next < pointers.len() {
-            let rest = &pointers[next..];
-            // SAFETY: each iocb names a heap buffer that `flying` keeps alive and unused until it is reaped.
-            match unsafe { libc::syscall(libc::SYS_io_submit, self.context, rest.len(), rest.as_ptr()) } {
-                taken @ 1.. => next += taken as usize,
-                _ => {
-                    let errno = io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO);
-                    // SAFETY: it points into `iocbs`.
-                    let key = unsafe { (*rest[0]).aio_data };
-                    if errno == libc::EAGAIN {
-                        // The kernel is short of memory, which says nothing about the drive.
-                        self.queued.push_back(self.flying.remove(key as usize));
-                    } else {
-                        let failed = self.finish(key, -i64::from(errno));
-                        self.refused.push(failed);
-                    }
-                    self.bell.ring();
-                    next += 1;
-                }
-            }
-        }
-        !pointers.is_empty()
+        // SAFETY: each names a heap buffer that `flying` keeps alive and unused, also until `drop` is through.
+        unsafe { self.submitter.submit(&mut urgent, background) };
+        !urgent.is_empty()
     }
 
     fn reap(&mut self, done: &mut Vec<(DriveIo, bool)>) {
         if !self.bell.take() {
             return;
         }
-        done.append(&mut self.refused);
+        while let Ok((key, errno)) = self.submitter.refusals.try_recv() {
+            if errno == libc::EAGAIN {
+                // The kernel is short of memory, which says nothing about the drive.
+                self.queued.push_back(self.flying.remove(key as usize));
+            } else {
+                done.push(self.finish(key, -i64::from(errno)));
+            }
+        }
         let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: `events` has room for DEPTH, and the kernel says how many it wrote.
         unsafe {
@@ -162,12 +152,13 @@ impl Drives for Aio {
     }
 
     fn idle(&self) -> bool {
-        self.queued.is_empty() && self.flying.is_empty() && self.refused.is_empty()
+        self.queued.is_empty() && self.flying.is_empty()
     }
 }
 
 impl Drop for Aio {
     fn drop(&mut self) {
+        self.submitter.stop();
         // SAFETY: the context is ours. This waits for what is in flight, before its buffers go.
         unsafe { libc::syscall(libc::SYS_io_destroy, self.context) };
     }

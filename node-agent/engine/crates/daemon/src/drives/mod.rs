@@ -3,6 +3,7 @@
 mod aio;
 mod file;
 mod forgetful;
+mod submit;
 
 use std::io;
 
