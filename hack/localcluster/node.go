@@ -8,8 +8,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/engineclient"
@@ -59,8 +62,28 @@ func (n node) serving(ctx context.Context) (*enginepb.Status, error) {
 }
 
 func (c *cluster) startEngine(n node) error {
-	return n.engine().start(exec.Command(c.program("orlop-engine"),
-		"--socket", engineSocket, "--memory", strconv.FormatInt(c.Memory, 10)))
+	command := exec.Command(c.program("orlop-engine"), "--socket", engineSocket, "--memory", strconv.FormatInt(c.Memory, 10))
+	cpus, err := allowedCPUs()
+	if err != nil {
+		return err
+	}
+	// Linux stacks processes that wake each other on one CPU, which real nodes never share.
+	// So the first is left to the first path's gateway.
+	if n.name != c.nodes()[0].name && len(cpus) > 1 {
+		command.Args = append(command.Args, "--reactor-cpus", strings.Join(cpus[1:], ","))
+	}
+	return n.engine().start(command)
+}
+
+func allowedCPUs() (cpus []string, err error) {
+	var set unix.CPUSet
+	err = unix.SchedGetaffinity(0, &set)
+	for cpu := 0; len(cpus) < set.Count(); cpu++ {
+		if set.IsSet(cpu) {
+			cpus = append(cpus, strconv.Itoa(cpu))
+		}
+	}
+	return cpus, err
 }
 
 func (c *cluster) startAgent(n node) error {

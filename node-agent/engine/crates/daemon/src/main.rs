@@ -45,6 +45,11 @@ fn command() -> Command {
                 .default_value("1Gi")
                 .value_parser(memory::Plan::parse),
         )
+        .arg(
+            arg!(--"reactor-cpus" <NUMBERS> "Keep the thread that serves I/O to these CPUs, such as 2,3")
+                .value_delimiter(',')
+                .value_parser(value_parser!(usize)),
+        )
 }
 
 fn main() -> ExitCode {
@@ -58,6 +63,16 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
     let socket: PathBuf = arguments.get_one("socket").cloned().expect("it is required");
     let plan: memory::Plan = *arguments.get_one("memory").expect("it has a default");
     let layer = drives::Layer::from_environment()?;
+    let allowed = rustix::thread::sched_getaffinity(None)?;
+    let mut cpus: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
+    if let Some(wanted) = arguments.get_many::<usize>("reactor-cpus") {
+        if let Some(cpu) = wanted.clone().find(|cpu| !cpus.contains(cpu)) {
+            return Err(
+                format!("this process may not use CPU {cpu}. Give --reactor-cpus some of {cpus:?}.").into()
+            );
+        }
+        cpus = wanted.copied().collect();
+    }
 
     // Reclaim may be waiting for this process's I/O, so its own allocations must not wait for reclaim.
     if let Err(error) = rustix::process::configure_io_flusher_behavior(true) {
@@ -72,9 +87,8 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
     let mailbox = mailbox::Mailbox::new(&poller)?;
     control::serve(&socket, mailbox.sender())?;
 
-    let allowed = rustix::thread::sched_getaffinity(None)?;
     let settings = orlop_spdk::Settings {
-        cpus: (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect(),
+        cpus,
         connections: plan.connections,
         tick: orlop_node::TICK,
         events: poller.fd(),
@@ -82,7 +96,11 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
     Err(orlop_spdk::run(settings, move |reactor| {
         memory::lock([heap, reactor.pool()]);
         ask_for_short_turns();
-        Box::new(daemon::Daemon::new(session::Context { reactor, poller, plan, layer }, mailbox, socket))
+        Box::new(daemon::Daemon::new(
+            session::Context { reactor, poller, plan, layer, allowed },
+            mailbox,
+            socket,
+        ))
     })
     .into())
 }
@@ -110,7 +128,7 @@ fn ask_for_short_turns() {
     // SAFETY: both calls use only `attributes`, whose size they are given.
     unsafe {
         if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0 {
-            attributes.sched_runtime = 400_000;
+            attributes.sched_runtime = 100_000;
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
         }
     }

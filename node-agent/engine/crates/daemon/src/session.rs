@@ -8,6 +8,7 @@ use std::time::Instant;
 use orlop_node::{Action, Config, DriveIo, Engine, Tuning};
 use orlop_proto as pb;
 use orlop_spdk::{Owner, Reactor};
+use rustix::thread::CpuSet;
 
 use crate::drives::{Drives, Layer};
 use crate::exports::{self, Exports};
@@ -27,6 +28,8 @@ pub struct Context {
     pub poller: Rc<Poller>,
     pub plan: Plan,
     pub layer: Layer,
+    /// The process's CPUs, of which the reactor may have only some.
+    pub allowed: CpuSet,
 }
 
 pub struct Session {
@@ -63,7 +66,7 @@ impl Session {
             tuning: Tuning::for_memory(context.plan.logic_bytes),
         };
         Ok(Session {
-            drives: context.layer.start(drives, &context.poller)?,
+            drives: context.layer.start(drives, &context.poller, context.allowed)?,
             engine: Engine::open(config),
             hosts: Hosts::new(context.plan.host_bytes),
             exports: Exports::new(context.reactor, request.node.clone()),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use orlop_node::{DriveIo, DriveOp};
+use rustix::thread::CpuSet;
 use slab::Slab;
 
 use super::submit::Submitter;
@@ -42,7 +43,7 @@ pub struct Aio {
 }
 
 impl Aio {
-    pub fn new(drives: Vec<Drive>, bell: Bell) -> io::Result<Aio> {
+    pub fn new(drives: Vec<Drive>, bell: Bell, cpus: CpuSet) -> io::Result<Aio> {
         let mut context: libc::c_ulong = 0;
         // SAFETY: the kernel writes only to `context`.
         if unsafe { libc::syscall(libc::SYS_io_setup, DEPTH, &raw mut context) } != 0 {
@@ -50,7 +51,7 @@ impl Aio {
         }
         let bell = Arc::new(bell);
         Ok(Aio {
-            submitter: Submitter::new(context, bell.clone())?,
+            submitter: Submitter::new(context, bell.clone(), cpus)?,
             context,
             drives,
             bell,

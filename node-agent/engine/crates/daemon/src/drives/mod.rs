@@ -8,6 +8,7 @@ mod submit;
 use std::io;
 
 use orlop_node::DriveIo;
+use rustix::thread::CpuSet;
 
 use crate::poller::{Bell, Poller, Source};
 pub use file::{Drive, DriveError, probe};
@@ -48,10 +49,10 @@ impl Layer {
         Ok(Layer::Forgetful(omission))
     }
 
-    pub fn start(self, drives: Vec<Drive>, poller: &Poller) -> io::Result<Box<dyn Drives>> {
+    pub fn start(self, drives: Vec<Drive>, poller: &Poller, cpus: CpuSet) -> io::Result<Box<dyn Drives>> {
         let bell = Bell::new(poller, Source::Drives)?;
         Ok(match self {
-            Layer::Aio => Box::new(aio::Aio::new(drives, bell)?),
+            Layer::Aio => Box::new(aio::Aio::new(drives, bell, cpus)?),
             Layer::Forgetful(omission) => {
                 Box::new(Forgetful::new(drives, bell, omission, u64::from_le_bytes(crate::random()))?)
             }

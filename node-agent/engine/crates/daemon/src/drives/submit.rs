@@ -6,7 +6,7 @@
 use std::io;
 use std::sync::{Arc, mpsc};
 
-use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use crate::poller::Bell;
 
@@ -54,9 +54,9 @@ pub struct Submitter {
 
 impl Submitter {
     /// The bell rings for each refusal.
-    pub fn new(context: libc::c_ulong, bell: Arc<Bell>) -> io::Result<Submitter> {
+    pub fn new(context: libc::c_ulong, bell: Arc<Bell>, allowed: CpuSet) -> io::Result<Submitter> {
         let ((background, batches), (refused, refusals)) = (mpsc::channel::<(Vec<_>, _)>(), mpsc::channel());
-        let (kernel, allowed) = (Kernel { context, refusals: refused, bell }, sched_getaffinity(None)?);
+        let kernel = Kernel { context, refusals: refused, bell };
         let (theirs, (running, ended)) = (kernel.clone(), mpsc::channel());
         crate::mailbox::spawn("submit", move || {
             let (_running, mut avoided) = (running, None);

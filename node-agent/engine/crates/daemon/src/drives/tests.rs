@@ -33,7 +33,9 @@ impl Rig {
         file.as_file().set_len(SIZE).unwrap();
         let (poller, drives) = (Poller::new().unwrap(), vec![Drive::open(&spec(&file)).unwrap()]);
         let drives = match layer {
-            Layer::Aio => layer.start(drives, &poller).unwrap(),
+            Layer::Aio => {
+                layer.start(drives, &poller, rustix::thread::sched_getaffinity(None).unwrap()).unwrap()
+            }
             Layer::Forgetful(omission) => {
                 let bell = Bell::new(&poller, Source::Drives).unwrap();
                 Box::new(Forgetful::new(drives, bell, omission, seed).unwrap())
