@@ -108,6 +108,7 @@ pub enum Owner {
     Reader,
     Writer,
     Cleaner,
+    Direct,
 }
 
 impl Owner {
@@ -118,7 +119,7 @@ impl Owner {
     }
 
     pub fn of(tag: u64) -> Self {
-        [Owner::Opener, Owner::Log, Owner::Reader, Owner::Writer, Owner::Cleaner]
+        [Owner::Opener, Owner::Log, Owner::Reader, Owner::Writer, Owner::Cleaner, Owner::Direct]
             [(tag >> Self::SHIFT) as usize]
     }
 }

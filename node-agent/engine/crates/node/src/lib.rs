@@ -7,6 +7,7 @@ mod backlog;
 mod catalog;
 mod checkpoint;
 mod destage;
+mod direct;
 mod format;
 mod gossip;
 mod label;

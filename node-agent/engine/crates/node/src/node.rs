@@ -25,7 +25,7 @@ pub(crate) struct Node {
     pub replicator: Replicator,
     pub gateway: Gateway,
     pub paths: Paths,
-    reads: Reads,
+    pub reads: Reads,
     pub resync: Resync,
     pub checkpoints: Checkpoints,
     pub pace: Pace,
@@ -188,11 +188,14 @@ impl Node {
     }
 
     pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
-        if Owner::of(io.tag) == Owner::Log {
-            self.local.log.written(io.tag);
-            return self.replicator.log_advanced(&mut self.local);
+        match Owner::of(io.tag) {
+            Owner::Log => {
+                self.local.log.written(io.tag);
+                return self.replicator.log_advanced(&mut self.local);
+            }
+            Owner::Direct => return self.reads.direct_done(io, ok, &mut self.local),
+            _ => self.local.store.drive_done(io, ok),
         }
-        self.local.store.drive_done(io, ok);
         // At once, while what was read is sure to be in the cache.
         while let Some(waiter) = self.local.store.next_woken() {
             match waiter {
@@ -253,6 +256,7 @@ impl Node {
 
         self.local.links.flush(std::mem::take(&mut self.ticked) || self.replicator.is_quiet(), out);
         out.extend(std::iter::from_fn(|| self.local.log.poll()).map(Action::Drive));
+        out.extend(self.reads.direct.ready.drain(..).map(Action::Drive));
         self.local.store.drain_io(|io| out.push(Action::Drive(io)));
         if std::mem::take(&mut self.catalog_changed) {
             out.push(Action::CatalogChanged);

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use orlop_base::{BLOCK, HashMap, Miss, Op, Refusal, Request, Waiter};
+use orlop_base::{BLOCK, DriveIo, HashMap, Miss, Op, Refusal, Request, Waiter};
 use orlop_replication::{Host, Origin};
 use orlop_store::Mapping;
 
+use crate::direct::DirectReads;
 use crate::local::Local;
 
 struct Read {
@@ -23,6 +24,7 @@ pub(crate) struct Reads {
     /// Behind as many as the page cache can serve at once.
     queued: VecDeque<(Origin, Request)>,
     next: u64,
+    pub direct: DirectReads,
 }
 
 /// Refuses a read whose volume was deleted or whose shard moved while it waited, since that may read as zeros.
@@ -36,8 +38,28 @@ fn still_admitted(origin: Origin, request: &Request, local: &mut Local) -> bool 
     verdict.inspect_err(|refusal| local.reply(origin, Err(*refusal))).is_ok()
 }
 
+pub(crate) fn cut_to_request(mut blocks: Vec<u8>, request: &Request) -> Vec<u8> {
+    blocks.drain(..request.offset as usize % BLOCK);
+    blocks.truncate(request.len as usize);
+    blocks
+}
+
 impl Reads {
     pub fn start(&mut self, origin: Origin, request: Request, local: &mut Local) {
+        if let Some(request) = self.direct.start(origin, request, local) {
+            self.start_through_cache(origin, request, local);
+        }
+    }
+
+    pub fn direct_done(&mut self, io: DriveIo, ok: bool, local: &mut Local) {
+        if let Some((origin, request)) = self.direct.done(io, ok, local)
+            && still_admitted(origin, &request, local)
+        {
+            self.start_through_cache(origin, request, local);
+        }
+    }
+
+    fn start_through_cache(&mut self, origin: Origin, request: Request, local: &mut Local) {
         if self.has_room(local) {
             self.begin(origin, request, local);
         } else {
@@ -80,7 +102,7 @@ impl Reads {
         blocks: impl Iterator<Item = (u64, Option<Mapping>)>,
         local: &mut Local,
     ) {
-        let Request { shard, volume, offset, len, .. } = read.request;
+        let Request { shard, volume, .. } = read.request;
         let Range { start, end } = read.request.blocks();
         for (block, mut mapping) in blocks {
             let (at, waiter) = ((shard, volume, block), Waiter::Read(number));
@@ -109,8 +131,6 @@ impl Reads {
             self.waiting.insert(number, read);
             return;
         }
-        read.data.drain(..offset as usize % BLOCK);
-        read.data.truncate(len as usize);
-        local.reply(read.origin, Ok(read.data));
+        local.reply(read.origin, Ok(cut_to_request(read.data, &read.request)));
     }
 }

@@ -123,7 +123,7 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Option<Stats> {
-        let Node { local, replicator, checkpoints, paths, .. } = self.node()?;
+        let Node { local, replicator, checkpoints, paths, reads, .. } = self.node()?;
         Some(vec![
             ("records taken from a longer log", replicator.stats.adopted_records),
             ("waits for a lease to run out", replicator.stats.lease_waits),
@@ -133,6 +133,7 @@ impl Engine {
             ("shards resynced", replicator.stats.resyncs),
             ("shards shed", replicator.stats.sheds),
             ("blocks repaired", local.repairs.repaired),
+            ("direct reads that failed", reads.direct.failures),
             ("tokens claimed", paths.claims),
             ("tokens lost", paths.losses),
             ("records dropped in a takeover", replicator.stats.dropped_records),

@@ -26,7 +26,8 @@ impl Tuning {
         let percent = |share: usize| heap_bytes / 100 * share;
         Tuning {
             store: Budget {
-                block_cache: percent(25),
+                block_cache: percent(15),
+                shortcuts: percent(10),
                 page_cache: percent(10),
                 index: percent(10),
                 // Twice over during a checkpoint, at about 80 bytes each.

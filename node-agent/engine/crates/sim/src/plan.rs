@@ -44,6 +44,7 @@ impl Plan {
                 block_cache: pick(rng, &[64 * KIB, 1024 * KIB]),
                 page_cache: pick(rng, &[80 * KIB, 1024 * KIB]),
                 index: pick(rng, &[64, 64 * KIB]),
+                shortcuts: pick(rng, &[KIB, 256 * KIB]),
                 changes: pick(rng, &[64, 1000]),
             },
             backlog_ram: pick(rng, &[0, 32 * KIB, 1024 * KIB]),

@@ -23,6 +23,9 @@ pub struct Stored {
 impl Store {
     /// `None` means zeros.
     pub fn mapping(&mut self, volume: VolumeId, block: u64, waiter: Waiter) -> Result<Option<Mapping>, Miss> {
+        if let Some(mapping) = self.shortcuts.mapping(volume, block) {
+            return Ok(Some(mapping));
+        }
         Ok(self.tree.get(map_key(volume, block), &mut self.pool.reader, waiter)?.map(Mapping::parse))
     }
 
@@ -53,10 +56,15 @@ impl Store {
         self.tree.get(key(BLOCKS, id), &mut self.pool.reader, waiter)?.map(BlockRow::parse).transpose()
     }
 
+    /// Bytes that a drive read could not see yet.
+    pub(crate) fn unwritten(&self, at: Place, len: usize) -> Option<&[u8]> {
+        let packed = self.fresh.unwritten(at, len).or_else(|| self.moved.unwritten(at, len));
+        packed.or_else(|| self.pool.writer.unwritten(at, len))
+    }
+
     pub(crate) fn read_block(&mut self, id: u64, row: BlockRow, waiter: Waiter) -> Result<Stored, Miss> {
         let (BlockRow { at, info, .. }, len) = (row, usize::from(row.info.len));
-        let unwritten = self.fresh.unwritten(at, len).or_else(|| self.moved.unwritten(at, len));
-        if let Some(payload) = unwritten.or_else(|| self.pool.writer.unwritten(at, len)) {
+        if let Some(payload) = self.unwritten(at, len) {
             return Ok(Stored { info, payload: payload.into() });
         }
         self.pool.reader.block(BlockKey::Id(id), at, info, waiter)
@@ -105,7 +113,9 @@ impl Store {
             }
             None => self.add_block(info, payload)?,
         };
-        self.tree.set(at, Mapping { id, hash: info.hash, seq }.value());
+        let mapping = Mapping { id, hash: info.hash, seq };
+        self.tree.set(at, mapping.value());
+        self.note_shortcut(volume, block, mapping, row);
         match old {
             Some((old_id, _)) if old_id == id => return Ok(()),
             Some((old_id, old_row)) => self.drop_reference(old_id, old_row),
@@ -139,6 +149,7 @@ impl Store {
 
     fn unmap(&mut self, volume: VolumeId, at: Key, id: u64, row: BlockRow) {
         self.tree.set(at, DELETED);
+        self.forget_shortcut(volume, mapped_block(at));
         self.drop_reference(id, row);
         let mapped = self.mapped.get_mut(&volume).expect("the volume maps this block");
         *mapped -= 1;

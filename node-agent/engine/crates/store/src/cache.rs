@@ -85,10 +85,24 @@ impl BlockCache {
         }
     }
 
+    fn mark(&self, key: BlockKey) -> (usize, u16) {
+        let hash = Hasher::default().hash_one(key);
+        (hash as usize % self.seen.len(), (hash >> 48) as u16)
+    }
+
+    /// Notes a read from the drives, and returns whether there was another lately.
+    pub fn see(&mut self, key: BlockKey) -> bool {
+        let (slot, tag) = self.mark(key);
+        std::mem::replace(&mut self.seen[slot], tag) == tag
+    }
+
+    pub fn has_or_wants(&self, key: BlockKey) -> bool {
+        let (slot, tag) = self.mark(key);
+        self.seen[slot] == tag || self.blocks.contains(&key)
+    }
+
     pub fn insert(&mut self, key: BlockKey, stored: Stored) {
-        let (hash, slots) = (Hasher::default().hash_one(key), self.seen.len());
-        let tag = (hash >> 48) as u16;
-        let stays = std::mem::replace(&mut self.seen[hash as usize % slots], tag) == tag;
+        let stays = self.see(key);
         self.room -= weight(&stored);
         while self.room < 0
             && let Some((_, (old, _))) = self.blocks.pop_lru()

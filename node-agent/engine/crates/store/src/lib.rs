@@ -22,6 +22,7 @@ mod reader;
 mod root;
 mod run;
 mod segments;
+mod shortcuts;
 mod space;
 mod tables;
 mod tree;
@@ -34,6 +35,7 @@ pub use listing::Listing;
 pub use load::ManifestReader;
 pub use root::{ROOT_OFFSETS, Root, seal, unseal};
 pub use segments::{DriveGeometry, Geometry};
+pub use shortcuts::Extent;
 pub use tables::Mapping;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -52,6 +54,7 @@ pub struct Budget {
     pub block_cache: usize,
     pub page_cache: usize,
     pub index: usize,
+    pub shortcuts: usize,
     /// Rows that may change between two checkpoints.
     pub changes: usize,
 }
@@ -83,6 +86,7 @@ pub struct Store {
     pool: Pool,
     tree: tree::Tree,
     index: dedupe::Index,
+    shortcuts: shortcuts::Shortcuts,
     /// Packs what destage brings.
     fresh: packer::Packer,
     /// Packs what the cleaner moves.

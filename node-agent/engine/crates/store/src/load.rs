@@ -9,6 +9,7 @@ use crate::page::Key;
 use crate::reader::Reader;
 use crate::root::{Manifest, Root};
 use crate::segments::{Geometry, Segments, State};
+use crate::shortcuts::Shortcuts;
 use crate::tables::{SEGMENTS, key};
 use crate::tree::Tree;
 use crate::{Budget, Pool, Store, StoreError};
@@ -88,6 +89,7 @@ impl ManifestReader {
                 next_block,
                 manifest.stored_blocks,
             ),
+            shortcuts: Shortcuts::new(budget.shortcuts),
             fresh: Packer::new(geometry.drives.len()),
             moved: Packer::new(geometry.drives.len()),
             cleaner: Default::default(),

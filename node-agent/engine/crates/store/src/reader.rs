@@ -135,10 +135,16 @@ impl Reader {
         Miss::Wait
     }
 
+    /// The start and the end of the sectors that hold these bytes.
+    pub fn sectors_of(&self, at: Place, len: usize) -> (Place, Place) {
+        let sector = u64::from(self.sectors[at.drive()]);
+        (Place(at.0 / sector * sector), Place(at.plus(len).0.next_multiple_of(sector)))
+    }
+
     fn span(&self, item: &Item) -> (u64, u64) {
         let fetch = &self.fetches[item];
-        let sector = u64::from(self.sectors[fetch.at.drive()]);
-        (fetch.at.0 / sector * sector, fetch.at.plus(fetch.len()).0.next_multiple_of(sector))
+        let (start, end) = self.sectors_of(fetch.at, fetch.len());
+        (start.0, end.0)
     }
 
     /// The next drive read. Neighbours that were asked for in order share one.

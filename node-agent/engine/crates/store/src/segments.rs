@@ -77,6 +77,8 @@ pub(crate) struct Segment {
     pub state: State,
     /// Of block data with its headers.
     pub live: u32,
+    /// Since the start.
+    pub reuses: u32,
     changed: bool,
 }
 
@@ -116,7 +118,7 @@ impl Segments {
     pub fn load(&mut self, at: Place, state: State, live: u32) -> bool {
         let valid = self.geometry.is_segment(at) && self.get(at).state == State::Free;
         if valid {
-            *self.get_mut(at) = Segment { state, live, changed: false };
+            *self.get_mut(at) = Segment { state, live, ..Segment::default() };
             self.live_bytes += u64::from(live);
         }
         valid
@@ -203,7 +205,8 @@ impl Segments {
 
     pub fn release(&mut self, at: Place) {
         let number = self.geometry.number(at).expect("it is in the pool");
-        self.table[at.drive()][number].state = State::Free;
+        let segment = &mut self.table[at.drive()][number];
+        (segment.state, segment.reuses) = (State::Free, segment.reuses.wrapping_add(1));
         self.free[at.drive()].push(Reverse(number as u32));
         self.free_count += 1;
         self.soon_free -= 1;

@@ -24,6 +24,7 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
         "writes refused by a full pool",
         "blocks repaired",
         "copies found to lack records",
+        "direct reads that failed",
         "freezes",
         "joining copies dismissed",
         "maps restored from an engine",
