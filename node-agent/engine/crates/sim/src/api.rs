@@ -83,8 +83,9 @@ impl Api {
     /// Takes a later map that descends from the one that it holds.
     fn swap(&mut self, map: &pb::ShardMap, most_versions: u64) -> bool {
         let ahead = map.version.saturating_sub(self.map().version);
-        let fits = (1..=most_versions).contains(&ahead)
-            && map.lineage.get(ahead as usize) == self.map().lineage.first();
+        let descends =
+            map.lineage.get(ahead as usize).is_none_or(|stamp| Some(stamp) == self.map().lineage.first());
+        let fits = (1..=most_versions).contains(&ahead) && descends;
         if fits {
             self.catalog.maps[0] = map.clone();
             self.history.push(map.clone());
@@ -162,7 +163,7 @@ impl Cluster {
             api.replace(node, report.store);
         }
         api.agents[node].report = Some(report);
-        if machine.catalog.maps.first().is_some_and(|map| api.swap(map, 63)) {
+        if machine.catalog.maps.first().is_some_and(|map| api.swap(map, u64::MAX)) {
             self.coverage.add("maps restored from an engine", 1);
         }
         if let Err(error) = engine.apply(api.catalog.clone()) {

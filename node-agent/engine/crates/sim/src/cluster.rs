@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orlop_node::{Engine, HostIo, IoError, PathState, Tuning, pb};
+use orlop_node::{Engine, HostIo, IoError, LABEL_AREA, PathState, Tuning, pb};
 use rand::{Rng as _, SeedableRng};
 
 use crate::event::Event;
@@ -18,6 +18,13 @@ pub struct Shape {
     pub drive_delay: Time,
     pub link_delay: Time,
     pub sabotage: Option<Sabotage>,
+}
+
+impl Shape {
+    /// A capacity drive has only segments from here on. Nothing mirrors the log.
+    pub(crate) fn log_end(&self) -> usize {
+        if self.cache.is_empty() { 32 * LABEL_AREA } else { 2 * LABEL_AREA }
+    }
 }
 
 pub struct Cluster {

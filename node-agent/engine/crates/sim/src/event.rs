@@ -96,11 +96,15 @@ impl Cluster {
         let ((role, drive), is_last) = self.machines[node].drive(io.drive);
         let mut ok = true;
         drive.end(ticket, &mut io.op);
-        if let DriveOp::Read { buf, .. } = &mut io.op
+        if let DriveOp::Read { offset, buf } = &mut io.op
             && *role == pb::Role::Capacity
         {
             ok = self.unreadable != Some(node);
-            if node == 0 && is_last && self.rng.random_bool(self.corrupt_reads) {
+            if node == 0
+                && is_last
+                && *offset as usize >= self.shape.log_end()
+                && self.rng.random_bool(self.corrupt_reads)
+            {
                 let at = self.rng.random_range(0..buf.len());
                 buf[at] ^= 1;
                 self.coverage.add("reads corrupted", 1);

@@ -1,6 +1,6 @@
 //! What a run does to its cluster. Every fault ends by itself.
 
-use orlop_node::{LABEL_AREA, pb};
+use orlop_node::pb;
 use rand::Rng as _;
 use rand::seq::{IndexedRandom, SliceRandom};
 
@@ -142,7 +142,7 @@ impl Run {
 
     /// Always on the same drive, which leaves its mirror and the other nodes whole.
     fn make_noise(&mut self) {
-        let log_end = if self.plan.shape.cache.is_empty() { 32 * LABEL_AREA } else { 2 * LABEL_AREA };
+        let log_end = self.plan.shape.log_end();
         let (role, drive) = self.cluster.machines[0].drives.last_mut().expect("it has drives");
         assert_eq!(*role, pb::Role::Capacity);
         for _ in 0..8 {
