@@ -8,7 +8,9 @@ use crate::pb;
 
 const MAX_VOLUMES: usize = 10_000;
 /// Deleted volumes are remembered for a while, so that a late update does not bring one back.
-const MAX_TOMBSTONES: usize = 1024;
+const TOMBSTONES: usize = 1024;
+/// A store that is away learns of deletes only by these.
+const TOMBSTONES_WHILE_AWAY: usize = 16_384;
 const MAX_SHARDS: usize = 4096;
 const MAX_COPIES: usize = 8;
 pub(crate) const MAX_LINEAGE: usize = 64;
@@ -66,8 +68,9 @@ pub(crate) fn merge(
     if !deleted.is_empty() {
         // The list keeps tombstones in the order of their deletion.
         catalog.volumes.sort_by_key(|volume| deleted.contains(&volume.id));
-        let mut excess =
-            catalog.volumes.iter().filter(|volume| volume.deleted).count().saturating_sub(MAX_TOMBSTONES);
+        let is_away = |peer: &pb::Peer| catalog.maps.iter().any(|map| !map.active.contains(&peer.store));
+        let kept = if catalog.peers.iter().any(is_away) { TOMBSTONES_WHILE_AWAY } else { TOMBSTONES };
+        let mut excess = catalog.volumes.iter().filter(|volume| volume.deleted).count().saturating_sub(kept);
         catalog.volumes.retain(|volume| {
             let forget = excess > 0 && volume.deleted && is_purged(VolumeId(volume.id));
             excess -= usize::from(forget);
@@ -200,6 +203,7 @@ fn next_volume(
         return Ok(Some(pb::Volume {
             id: new.id,
             revision: new.revision,
+            uuid: new.uuid.clone(),
             deleted: true,
             ..Default::default()
         }));

@@ -72,7 +72,13 @@ impl Node {
     /// Returns whether the update brought anything new, and its first refusal.
     pub fn stage(&mut self, update: pb::Catalog) -> (bool, Result<(), CatalogError>) {
         let local = &self.local;
-        let is_purged = |id| local.catalog.is_deleted(id) && local.store.mapped_blocks(id) == 0;
+        let is_purged = |id| {
+            let queued = local.backlog.queue.iter().map(|queued| queued.head);
+            let mut heads = queued.chain(self.replicator.uncommitted().map(|logged| logged.record.head));
+            local.catalog.is_deleted(id)
+                && local.store.mapped_blocks(id) == 0
+                && heads.all(|head| head.volume != id)
+        };
         let (changed, outcome) = merge(&mut self.checkpoints.staged, update, is_purged);
         if changed {
             self.local.staged = Some(Catalog::new(self.checkpoints.staged.clone()));
@@ -127,10 +133,13 @@ impl Node {
     }
 
     fn serve(&mut self, origin: Origin, request: Request) {
+        // Trims that cannot be swept yet would stop destage, and so everyone's writes.
+        let must_wait = request.op == Op::Trim && self.local.backlog.trims.count() > self.max_sweeping() / 2;
         let local = &mut self.local;
         self.resync.served[0] = true;
         match local.admit(&request) {
             Err(refusal) => local.reply(origin, Err(refusal)),
+            Ok(_) if must_wait => local.reply(origin, Err(Refusal::Unsure)),
             Ok(_) if !matches!(request.op, Op::Read | Op::Fetch) => {
                 self.replicator.write(origin, request, local)
             }

@@ -41,6 +41,10 @@ impl Trims {
         self.sweeping.push_back((shard, seq));
     }
 
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
     pub fn sweeping(&self) -> usize {
         self.sweeping.len()
     }

@@ -85,6 +85,9 @@ impl Replicator {
         let is_new = state.lead.is_none() || new.epoch != old.epoch;
         state.copy.synced = false;
         let lead = state.lead.get_or_insert_with(|| Lead::new(new.epoch));
+        if !state.open {
+            lead.queue.drain(..).for_each(|(origin, _)| host.reply(origin, Err(Refusal::Unsure)));
+        }
         let followers: Vec<_> = lead.followers.iter().map(|follower| follower.store).collect();
         for store in followers.into_iter().filter(|store| !new.copies.contains(store)) {
             if is_new || !may_join(store) {

@@ -10,7 +10,7 @@ use orlop_log::Entry;
 
 use crate::copy::MAX_PENDING;
 use crate::credit::Verdict;
-use crate::{Host, Lead, Logged, Origin, Replicator};
+use crate::{Host, Lead, Logged, Origin, Replicator, Shard};
 
 enum Stop {
     Later,
@@ -43,7 +43,9 @@ impl Replicator {
 
     pub fn write(&mut self, origin: Origin, request: Request, host: &mut impl Host) {
         let leads = |&&shard: &&usize| {
-            self.shards[shard].lead.as_ref().is_some_and(|lead| request.epoch >= lead.since)
+            // A write that waited here for more copies would keep its gateway from sending others.
+            let Shard { open, lead, .. } = &self.shards[shard];
+            *open && lead.as_ref().is_some_and(|lead| request.epoch >= lead.since)
         };
         let Some(&shard) = self.index.get(&request.shard).filter(leads) else {
             return host.reply(origin, Err(Refusal::Unsure));

@@ -58,6 +58,7 @@ impl Run {
         catalog.volumes.extend((0..VOLUMES).map(|n| pb::Volume {
             id: 1000 + n,
             revision: 1,
+            uuid: n.to_string(),
             size_bytes: 64 << 40,
             sector_size: 512,
             map: plan.copies as u32,

@@ -92,7 +92,7 @@ int orlop_subsystem_add_namespace(struct spdk_nvmf_subsystem *subsystem, struct 
 
 /* What the transport tells the paths. */
 struct spdk_nvmf_request;
-void orlop_path_connected(struct spdk_nvmf_qpair *qpair);
+void orlop_path_connected(struct spdk_nvmf_qpair *qpair, uint32_t keep_alive_ms);
 void orlop_path_closed(struct spdk_nvmf_qpair *qpair);
 int orlop_path_hold_identify(struct spdk_nvmf_request *request);
 void orlop_path_correct_log(struct spdk_nvmf_request *request);

@@ -101,7 +101,13 @@ int orlop_path_hold_identify(struct spdk_nvmf_request *request)
 	return SPDK_NVMF_REQUEST_EXEC_STATUS_ASYNCHRONOUS;
 }
 
-void orlop_path_connected(struct spdk_nvmf_qpair *qpair)
+/* A host sends no keep-alive while it waits for Identify. A tick is 100 ms. */
+static uint32_t patience(uint32_t keep_alive_ms)
+{
+	return keep_alive_ms == 0 ? VERDICT_TICKS : spdk_min(VERDICT_TICKS, keep_alive_ms / 100 / 3);
+}
+
+void orlop_path_connected(struct spdk_nvmf_qpair *qpair, uint32_t keep_alive_ms)
 {
 	const struct orlop_owner *owner = token_owner(qpair);
 	struct path *path;
@@ -114,7 +120,7 @@ void orlop_path_connected(struct spdk_nvmf_qpair *qpair)
 		forget(path);
 	}
 	if ((path = malloc(sizeof(*path))) != NULL) {
-		*path = (struct path) {.owner = *owner, .admin = qpair, .patience = VERDICT_TICKS};
+		*path = (struct path) {.owner = *owner, .admin = qpair, .patience = patience(keep_alive_ms)};
 		TAILQ_INSERT_TAIL(&g_paths, path, link);
 	}
 	orlop_app()->path_changed(*owner, path != NULL);

@@ -143,7 +143,7 @@ static void request_complete(struct spdk_nvmf_request *request)
 		response->status.dnr = 0;
 		if (request->cmd->nvmf_cmd.fctype == SPDK_NVMF_FABRIC_COMMAND_CONNECT &&
 		    spdk_nvme_cpl_is_success(response)) {
-			orlop_path_connected(request->qpair);
+			orlop_path_connected(request->qpair, request->cmd->connect_cmd.kato);
 		}
 	} else if (request->qpair->qid != 0) {
 		response->status.dnr |= retry_is_futile(response->status);

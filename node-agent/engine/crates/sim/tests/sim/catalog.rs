@@ -76,3 +76,37 @@ fn a_fence_waits_for_the_old_hosts_uncommitted_write() {
     rig.restart(2).unwrap();
     assert_eq!(rig.status(0).volumes[0].fenced_revision, 2);
 }
+
+#[test]
+fn a_node_that_was_away_for_thousands_of_deletes_frees_the_volume_and_does_not_bring_it_back() {
+    let mut rig = Rig::new(shape(3));
+    rig.start_api();
+    rig.write(0, 0, unique(0..4, 0)).unwrap();
+    rig.settle();
+    rig.cluster.crash(2);
+    rig.cluster.run_for(3 * SECOND);
+    rig.cluster.api.as_mut().unwrap().catalog.volumes.clear();
+    let deleted = |id| pb::Volume { id, revision: 2, deleted: true, ..volume(3) };
+    for ids in [VOLUME..VOLUME + 1, 2000..4000, 4000..4001] {
+        apply(&mut rig, 0, ids.map(deleted).collect()).unwrap();
+    }
+    rig.restart(2).unwrap();
+    rig.settle();
+    assert_eq!(rig.pool(2).stored_bytes, 0);
+    assert!(
+        rig.cluster.machines.iter().flat_map(|machine| &machine.catalog.volumes).all(|volume| volume.deleted)
+    );
+}
+
+#[test]
+fn a_deleted_volume_is_remembered_while_the_backlog_has_its_writes() {
+    let mut rig = Rig::new(shape(1));
+    rig.write(0, 0, unique(0..4, 0)).unwrap();
+    for ids in [VOLUME..VOLUME + 1, 2000..4000] {
+        let volumes = ids.map(|id| pb::Volume { id, revision: 2, deleted: true, ..volume(1) }).collect();
+        rig.cluster.engine(0).unwrap().apply(pb::Catalog { volumes, ..Default::default() }).unwrap();
+        rig.cluster.run_for(SECOND / 10);
+    }
+    rig.settle();
+    assert_eq!(rig.pool(0).stored_bytes, 0);
+}

@@ -39,6 +39,7 @@ pub fn volume(copies: usize) -> pb::Volume {
         id: VOLUME,
         revision: 1,
         name: "data".into(),
+        uuid: "0e4f7a52".into(),
         size_bytes: 64 << 40,
         sector_size: 512,
         map: copies as u32,

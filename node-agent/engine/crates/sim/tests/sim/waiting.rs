@@ -74,3 +74,31 @@ fn writes_are_destaged_past_a_long_trim_which_survives_a_restart() {
     assert_eq!(mapped(&rig), 4096);
     assert!(rig.read(0, 199_999..200_001).unwrap() == [vec![0; 4096], unique(0..1, 1)].concat());
 }
+
+#[test]
+fn writes_to_shards_with_too_few_copies_hold_up_no_others() {
+    let mut rig = Rig::new(shape(5));
+    rig.start_api();
+    [3, 4].into_iter().for_each(|node| rig.cluster.crash(node));
+    rig.cluster.run_for(5 * SECOND);
+    let map = rig.cluster.machines[0].catalog.maps[0].clone();
+    let shard = |stripe| &map.shards[usize::from(shard_index(VolumeId(VOLUME), stripe, 256))];
+    assert!(flood(&mut rig, VOLUME, || HostOp::Write { data: unique(0..256, 0) }) < 28);
+    let block = 256 * (100..).find(|&stripe| shard(stripe).in_sync.len() > 1).unwrap();
+    rig.write(0, block, unique(0..256, 0)).unwrap();
+}
+
+#[test]
+fn more_trims_than_can_be_swept_wait_outside_the_backlog() {
+    let mut rig = Rig::new(shape(1));
+    (0..256).for_each(|n| rig.write(0, n * 1024, unique(0..1024, 0)).unwrap());
+    rig.settle();
+    // A record for each stripe, which is twice what this pool sweeps at once.
+    for stripe in 0..1024 {
+        let op = HostOp::Zero { len: 1 << 20 };
+        rig.cluster
+            .submit(0, HostIo { tag: stripe, volume: VOLUME, attach_epoch: 1, offset: stripe << 20, op });
+    }
+    step_until(&mut rig, |rig| rig.cluster.done.len() == 1024);
+    assert!(rig.status(0).volumes[0].mapped_bytes < 512 << 20);
+}
