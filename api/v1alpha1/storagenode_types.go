@@ -23,6 +23,9 @@ const (
 	ReasonStoreMissing = "StoreMissing"
 )
 
+// ConditionAwaitsNodes is there only while a node needs others to make a lost ShardMap again.
+const ConditionAwaitsNodes = "AwaitsNodes"
+
 // Endpoint is where an engine listens.
 type Endpoint struct {
 	// An IP address.
@@ -33,7 +36,7 @@ type Endpoint struct {
 
 // StorageNodeStatus is an agent's report. An idle agent does not rewrite it.
 type StorageNodeStatus struct {
-	// Ready and DrivesUsable.
+	// Ready, DrivesUsable and AwaitsNodes.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

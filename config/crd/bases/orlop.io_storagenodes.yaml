@@ -64,7 +64,7 @@ spec:
                 description: The id of the cluster that the agent works for.
                 type: string
               conditions:
-                description: Ready and DrivesUsable.
+                description: Ready, DrivesUsable and AwaitsNodes.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

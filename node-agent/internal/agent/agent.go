@@ -63,6 +63,8 @@ type agent struct {
 	events  chan *eventsv1.Event
 	cache   cache.Cache
 	synced  atomic.Bool
+	// Why the restorer last held back from making a lost map again, for the reporter.
+	remakeWaits atomic.Pointer[string]
 	// The keeper's latest decision, for the reporter.
 	plan                                                atomic.Pointer[claim.Plan]
 	wakeKeeper, wakeReporter, wakeRestorer, wakeAdopter waker

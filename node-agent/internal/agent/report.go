@@ -28,6 +28,8 @@ type observation struct {
 	// Nil until the drives are examined.
 	plan   *claim.Plan
 	feeder *feeder
+	// Nil unless the ShardMap is gone and other nodes are awaited.
+	remakeWaits *string
 }
 
 func (o *observation) serving() bool {
@@ -64,6 +66,11 @@ func (o *observation) report(old *v1alpha1.StorageNodeStatus) v1alpha1.StorageNo
 			}
 		}
 		v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionDrivesUsable, len(o.plan.Refusals) == 0, reason, v1alpha1.JoinMessages(messages))
+	}
+	if o.remakeWaits != nil {
+		v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionAwaitsNodes, true, "ShardMapMissing", *o.remakeWaits)
+	} else {
+		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionAwaitsNodes)
 	}
 	reason, message := o.readiness(meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady))
 	v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionReady, reason == v1alpha1.ReasonServing, reason, message)

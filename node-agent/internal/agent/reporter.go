@@ -69,6 +69,11 @@ func (r *reporter) step(ctx context.Context) (time.Duration, error) {
 		}
 	}
 	seen.feeder = &r.feeder
+	if len(shardMaps) > 0 {
+		r.remakeWaits.Store(nil)
+	} else if seen.serving() {
+		seen.remakeWaits = r.remakeWaits.Load()
+	}
 	if ahead(seen.engine, shardMaps) {
 		r.wakeRestorer.wake()
 	}

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -68,13 +69,19 @@ func (a *agent) remake(ctx context.Context, status *enginepb.Status, id uint32) 
 	if err != nil {
 		return err
 	}
-	if !hearsMost(status, catalog, id) {
+	if engineMap(catalog, id) == nil {
+		return nil
+	}
+	if nodes := awaited(status, catalog, id); len(nodes) > 0 {
+		waits := fmt.Sprintf("Node %q cannot tell that its shard map is the latest while it has no link to the nodes %q. Bring them up.", a.Node, nodes)
+		a.remakeWaits.Store(&waits)
 		if moved := movedPeers(catalog, cluster.Status.Endpoints); len(moved) > 0 {
 			_, err = a.engine.Apply(ctx, &enginepb.Catalog{Peers: moved})
 			return err
 		}
-		return fmt.Errorf("ShardMap %q is gone, and this node hears too few others to know that its own is the latest", v1alpha1.ShardMapName(a.Cluster, int32(id)))
+		return fmt.Errorf("ShardMap %q is gone: %s", v1alpha1.ShardMapName(a.Cluster, int32(id)), waits)
 	}
+	a.remakeWaits.Store(nil)
 	object := apiMap(cluster, catalog, id)
 	if _, err = ask(ctx, a.servers, func(ctx context.Context, api client.Client) (any, error) {
 		return nil, api.Create(ctx, object.DeepCopy())
@@ -102,16 +109,42 @@ func movedPeers(catalog *enginepb.Catalog, endpoints []v1alpha1.MemberEndpoint) 
 	return moved
 }
 
-// hearsMost says whether the engine is, or is linked to, over half of a map's active stores. Linked
-// engines share their catalogs, so only then is its own a safe stand-in for the API's.
-func hearsMost(status *enginepb.Status, catalog *enginepb.Catalog, id uint32) bool {
-	active, heard := engineMap(catalog, id).GetActive(), 0
-	for _, store := range active {
-		if store == status.GetStore() || slices.ContainsFunc(status.GetPeers(), func(p *enginepb.PeerStatus) bool { return p.GetStore() == store && p.GetLinked() }) {
-			heard++
+// awaited names the nodes that may have a later map. Linked engines share their catalogs, so the
+// engine's own stands in for the API's once it hears over half of the active stores, and no shard
+// has enough unheard copies to have taken writes without it. A majority alone does not show that,
+// because a minority can win a swap.
+func awaited(status *enginepb.Status, catalog *enginepb.Catalog, id uint32) []string {
+	unheard := func(stores []uint64) []uint64 {
+		return slices.DeleteFunc(slices.Clone(stores), func(store uint64) bool {
+			return store == status.GetStore() ||
+				slices.ContainsFunc(status.GetPeers(), func(p *enginepb.PeerStatus) bool { return p.GetStore() == store && p.GetLinked() })
+		})
+	}
+	m, minCopies, stores := engineMap(catalog, id), 1, sets.New[uint64]()
+	for _, plan := range catalog.GetPlans() {
+		if plan.GetMap() == id {
+			minCopies = int(plan.GetMinCopies())
 		}
 	}
-	return 2*heard > len(active)
+	if silent := unheard(m.GetActive()); 2*len(silent) >= len(m.GetActive()) {
+		stores.Insert(silent...)
+	}
+	for _, shard := range m.GetShards() {
+		if silent := unheard(shard.GetInSync()); len(silent) >= minCopies {
+			stores.Insert(silent...)
+		}
+	}
+	names := sets.New[string]()
+	for store := range stores {
+		name := "of store " + string(v1alpha1.NewID(store))
+		for _, peer := range catalog.GetPeers() {
+			if peer.GetStore() == store {
+				name = peer.GetNode()
+			}
+		}
+		names.Insert(name)
+	}
+	return sets.List(names)
 }
 
 // ahead is true when etcd was restored or lost the map, and also while the cache lags.

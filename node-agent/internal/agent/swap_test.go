@@ -113,6 +113,7 @@ func (s *suite) testLostMap(t *testing.T) {
 	})
 	time.Sleep(idleInterval)
 	require.True(t, apierrors.IsNotFound(s.Get(t.Context(), client.ObjectKeyFromObject(lost), &v1alpha1.ShardMap{})), "it hears only one of two")
+	s.awaitNode(t, v1alpha1.ConditionAwaitsNodes, "ShardMapMissing", `["has-no-endpoint"]`)
 
 	s.engine.with(func() { s.engine.status.Peers = []*enginepb.PeerStatus{{Store: otherStore, Linked: true}} })
 	s.awaitEvent(t, "MapRestored", "made it again, at version 6")

@@ -94,6 +94,10 @@ func TestForming(t *testing.T) {
 		"an engine has a map": {
 			change: func(o *Observed) { o.Reports["b"].Maps = []v1alpha1.MapReport{{ReplicationFactor: 3, Version: 9}} }, reason: "ShardMapMissing",
 		},
+		"the lost map waits for a node": {reason: "ShardMapMissing", phrases: []string{"a waits for e"}, change: func(o *Observed) {
+			o.Cluster.Status.ShardMap = "main-rf3"
+			v1alpha1.SetCondition(&o.Reports["a"].Conditions, 0, v1alpha1.ConditionAwaitsNodes, true, "ShardMapMissing", "a waits for e")
+		}},
 		"no selectors":     {change: func(o *Observed) { o.Cluster.Spec.Drives.Capacity = nil }, reason: "NoDrivesSelected"},
 		"the map was lost": {change: func(o *Observed) { o.Cluster.Status.ShardMap = "main-rf3" }, reason: "ShardMapMissing"},
 	} {

@@ -3,6 +3,8 @@ package assess
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+
 	"orlop.io/orlop/api/v1alpha1"
 )
 
@@ -16,13 +18,13 @@ const MaxMembers = 256
 func (o *Observed) Form() ([]v1alpha1.Member, []Problem) {
 	cluster := o.Cluster
 	if cluster.Spec.Adopt != "" && cluster.Spec.Adopt == o.ClusterID && cluster.Status.ShardMap == "" {
-		return nil, append([]Problem{Problemf("Adopting",
-			"StorageCluster %q waits until over half of the nodes of cluster %s have opened their stores and linked.", cluster.Name, o.ClusterID)}, o.idle()...)
+		return nil, slices.Concat([]Problem{Problemf("Adopting",
+			"StorageCluster %q waits until enough nodes of cluster %s have opened their stores and linked.", cluster.Name, o.ClusterID)}, o.awaiting(), o.idle())
 	}
 	if o.HasFormed() || cluster.Spec.Adopt != "" {
-		return nil, []Problem{Problemf("ShardMapMissing",
-			"StorageCluster %q: its ShardMap is gone, so nothing can change or fail over. The nodes make it again from their drives once over half of them are up and linked. Bring them up.",
-			cluster.Name)}
+		return nil, append([]Problem{Problemf("ShardMapMissing",
+			"StorageCluster %q: its ShardMap is gone, so nothing can change or fail over. The nodes make it again from their drives once enough of them are up and linked. Bring them up.",
+			cluster.Name)}, o.awaiting()...)
 	}
 	if !selectsDrives(&cluster.Spec) {
 		return nil, []Problem{Problemf("NoDrivesSelected",
@@ -74,6 +76,18 @@ func (o *Observed) Form() ([]v1alpha1.Member, []Problem) {
 			cluster.Name, copies, copies, cluster.Spec.FailureDomain, len(domains))}, o.misplaced()...)
 	}
 	return members, nil
+}
+
+// awaiting says which nodes the agents need before they make a lost map again.
+func (o *Observed) awaiting() (problems []Problem) {
+	for i := range o.Nodes {
+		if report := o.Reports[o.Nodes[i].Name]; report != nil {
+			if waits := meta.FindStatusCondition(report.Conditions, v1alpha1.ConditionAwaitsNodes); waits != nil {
+				problems = append(problems, Problem{Message: waits.Message})
+			}
+		}
+	}
+	return problems
 }
 
 // idle says why selected nodes do not serve.
