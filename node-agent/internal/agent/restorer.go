@@ -50,6 +50,10 @@ func (a *agent) writeBack(ctx context.Context, stored *v1alpha1.ShardMap) error 
 	if int64(m.GetVersion()) <= stored.Spec.Version {
 		return nil
 	}
+	if !descends(m, &stored.Spec) {
+		return fmt.Errorf("ShardMap %q: this node's version %d does not descend from the API's version %d, so it is not put back. Stop this node and keep its drives, which may hold writes that the others lack",
+			stored.Name, m.GetVersion(), stored.Spec.Version)
+	}
 	if _, err = a.servers.update(ctx, withEngineMap(stored, m)); err != nil {
 		return err
 	}
@@ -57,6 +61,12 @@ func (a *agent) writeBack(ctx context.Context, stored *v1alpha1.ShardMap) error 
 		"ShardMap %q was back at version %d, as after a restore of etcd. Node %q put version %d back from its drives.",
 		stored.Name, stored.Spec.Version, a.Node, m.GetVersion()))
 	return nil
+}
+
+// descends believes a later map whose lineage ends before the stored version, as engines do.
+func descends(later *enginepb.ShardMap, stored *v1alpha1.ShardMapSpec) bool {
+	steps, lineage := later.GetVersion()-uint64(stored.Version), later.GetLineage()
+	return steps >= uint64(len(lineage)) || v1alpha1.NewID(lineage[steps]) == stored.Stamp()
 }
 
 // remake makes a lost map again, but not for a cluster that a user is removing.

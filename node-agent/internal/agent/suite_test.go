@@ -75,6 +75,7 @@ func TestAgent(t *testing.T) {
 	run("a proposal that lost gives way", s.testLostSwap)
 	run("a proposal from another lineage is not stored", s.testForkedSwap)
 	run("a lone proposal waits", s.testLoneSwap)
+	run("a later map from another lineage is not written back", s.testForkedRestore)
 	run("a map that etcd lost is written back", s.testRestore)
 	run("a deleted map is made again once most stores are heard", s.testLostMap)
 	run("a restarted engine is reopened", s.testEngineRestart)

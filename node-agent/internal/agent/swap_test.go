@@ -96,6 +96,16 @@ func (s *suite) testLoneSwap(t *testing.T) {
 	require.Greater(t, time.Since(started), loneWait)
 }
 
+func (s *suite) testForkedRestore(t *testing.T) {
+	before, fork := s.shardMap(t).Spec, s.successor(0x54)
+	fork.Lineage[1] = 0x44
+	var own *enginepb.ShardMap
+	s.engine.with(func() { own = s.engine.shardMap; s.engine.adopt(fork) })
+	time.Sleep(3 * idleInterval)
+	require.Equal(t, before, s.shardMap(t).Spec)
+	s.engine.with(func() { s.engine.shardMap = nil; s.engine.adopt(own) })
+}
+
 // An engine that is two versions ahead is what a restore of etcd leaves.
 func (s *suite) testRestore(t *testing.T) {
 	held := s.successor(0x55)
