@@ -65,6 +65,19 @@ func (s *suite) testAdoption(t *testing.T) {
 	require.True(t, proto.Equal(before, after), "%v", after)
 }
 
+// A node that was away for an adoption finds only another key in the Secret.
+func (s *suite) testMissedAdoption(t *testing.T) {
+	s.key = "the key of an adoption that it missed"
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: apitest.Namespace, Name: v1alpha1.SecretName("main")}}
+	require.NoError(t, s.Change(t.Context(), secret, func() { secret.Data[v1alpha1.SecretKeyField] = []byte(s.key) }))
+	s.testEngineRestart(t)
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		last, err := loadLastOpen(s.options.StateDir)
+		require.NoError(c, err)
+		require.Equal(c, s.key, last.Key)
+	})
+}
+
 func TestOnlyACurrentStoreAdopts(t *testing.T) {
 	status := &enginepb.Status{Store: mockStore, Maps: []*enginepb.MapStatus{{Id: 3, Version: 7}}}
 	current := func(version int64, active uint64) bool {

@@ -28,6 +28,10 @@ import (
 const (
 	// How long the API gets before the state folder stands in for it.
 	apiPatience = 2 * time.Second
+	// How long the Secret gets before the saved key stands in for it.
+	keyPatience = time.Second
+	// The engine refuses a shorter key.
+	minKeyBytes = 16
 	// The pace while the engine is starting or opening.
 	startingInterval = 100 * time.Millisecond
 	// How often drives are examined while someone may be fixing them, and otherwise.
@@ -47,6 +51,8 @@ type keeper struct {
 	// The key of this agent's last Open, and whether the engine runs with one that an adoption replaced.
 	openedWith string
 	staleKey   bool
+	// The saved key was compared with the Secret since the last Open.
+	keyChecked bool
 }
 
 func newKeeper(ctx context.Context, a *agent) *keeper {
@@ -151,11 +157,11 @@ func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 		plan.Hold = drives.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf("Node %q cannot open its store: %v", k.Node, err)}
 		return err
 	}
-	key, err := k.key(ctx, &plan.Target)
+	key, _, err := k.key(ctx, &plan.Target)
 	if err != nil {
 		return hold(err)
 	}
-	k.openedWith, k.staleKey = key, false
+	k.openedWith, k.staleKey, k.keyChecked = key, false, false
 	log.FromContext(ctx).Info("Opening the store", "cluster", plan.Target.ClusterID, "drives", fmt.Sprint(plan.Open))
 	address := func(port int32) string { return net.JoinHostPort(k.Endpoint.Address, strconv.Itoa(int(port))) }
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
@@ -182,11 +188,15 @@ func (k *keeper) remember(ctx context.Context, plan *claim.Plan, store v1alpha1.
 			next.Files = append(next.Files, finding.Path)
 		}
 	}
-	if k.last.ClusterID == next.ClusterID && reflect.DeepEqual(next, k.last) {
+	if k.keyChecked && reflect.DeepEqual(next, k.last) {
 		return nil
 	}
-	var err error
-	if next.Key, err = k.key(ctx, &plan.Target); err == nil {
+	key, fromSecret, err := k.key(ctx, &plan.Target)
+	if next.Key = key; !fromSecret && k.openedWith != "" && !k.staleKey {
+		// The Secret may have answered for the Open and not now.
+		next.Key = k.openedWith
+	}
+	if err == nil && !reflect.DeepEqual(next, k.last) {
 		err = next.save(k.StateDir)
 	}
 	if err != nil {
@@ -196,28 +206,39 @@ func (k *keeper) remember(ctx context.Context, plan *claim.Plan, store v1alpha1.
 	if k.last.ClusterID == next.ClusterID && next.Key != k.last.Key && next.Key != k.openedWith {
 		k.staleKey = true
 	}
-	k.last = next
+	k.last, k.keyChecked = next, fromSecret
 	return nil
 }
 
-// key prefers the saved key, which needs no API. Only an adoption changes a cluster's key.
-func (k *keeper) key(ctx context.Context, target *claim.Target) (string, error) {
-	clusterID := target.ClusterID
-	saved := k.last.ClusterID == clusterID
-	if saved && (target.Adopter == "" || target.Adopter == k.last.Adopter) {
-		return k.last.Key, nil
+// key prefers the Secret, because the node may have missed an adoption, which changes the key.
+func (k *keeper) key(ctx context.Context, target *claim.Target) (key string, fromSecret bool, err error) {
+	saved := k.last.ClusterID == target.ClusterID
+	adopting := target.Adopter != "" && target.Adopter != k.last.Adopter
+	patience := apiTimeout
+	if saved && !adopting {
+		patience = keyPatience
 	}
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	key, err = k.secretKey(ctx, target.ClusterID)
+	if err != nil && saved && (!adopting || apierrors.IsNotFound(err)) {
+		return k.last.Key, false, nil
+	}
+	return key, err == nil, err
+}
+
+func (k *keeper) secretKey(ctx context.Context, clusterID string) (string, error) {
 	secret := &corev1.Secret{}
 	name := client.ObjectKey{Namespace: k.Namespace, Name: v1alpha1.SecretName(k.Cluster)}
-	if err := k.api.Get(ctx, name, secret); saved && apierrors.IsNotFound(err) {
-		return k.last.Key, nil
-	} else if err != nil {
+	if err := k.api.Get(ctx, name, secret); err != nil {
 		return "", fmt.Errorf("reading the cluster's key: %w", err)
 	}
 	if id := string(secret.Data[v1alpha1.SecretIDField]); id != clusterID {
 		return "", fmt.Errorf("the Secret %s is for cluster %q, not %s; restore the right one", name, id, clusterID)
 	}
-	return string(secret.Data[v1alpha1.SecretKeyField]), nil
+	key := secret.Data[v1alpha1.SecretKeyField]
+	if len(key) < minKeyBytes {
+		return "", fmt.Errorf("the Secret %s has a key of under %d bytes; restore the right one", name, minKeyBytes)
+	}
+	return string(key), nil
 }

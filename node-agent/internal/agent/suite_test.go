@@ -86,6 +86,7 @@ func TestAgent(t *testing.T) {
 	stop = s.startAgent(t, config)
 	run("a restarted, idle agent disturbs nothing", s.testIdle)
 	run("after etcd is wiped, adoption brings back the map and the volumes", s.testAdoption)
+	run("the Secret's key replaces the saved one", s.testMissedAdoption)
 	stop()
 
 	// It accepts connections and never answers, as a frozen API server does.
