@@ -52,6 +52,26 @@ func TestWhenANodeIsDead(t *testing.T) {
 	}
 }
 
+func TestInlineNetworkVolumesKeepAPod(t *testing.T) {
+	stays := func(source corev1.VolumeSource) string {
+		pod := &corev1.Pod{Spec: corev1.PodSpec{Volumes: []corev1.Volume{{Name: "extra", VolumeSource: source}}}}
+		pod.OwnerReferences = []metav1.OwnerReference{{Controller: new(true)}}
+		workloads := []Workload{{Pod: pod, Volumes: []string{"data"}}}
+		Sort(workloads)
+		return workloads[0].Stays
+	}
+	for _, source := range []corev1.VolumeSource{
+		{ISCSI: &corev1.ISCSIVolumeSource{}}, {FC: &corev1.FCVolumeSource{}}, {NFS: &corev1.NFSVolumeSource{}}, {CSI: &corev1.CSIVolumeSource{}}, {},
+	} {
+		require.Contains(t, stays(source), `cannot fence its volume "extra"`)
+	}
+	for _, source := range []corev1.VolumeSource{
+		{EmptyDir: &corev1.EmptyDirVolumeSource{}}, {Projected: &corev1.ProjectedVolumeSource{}}, {Ephemeral: &corev1.EphemeralVolumeSource{}},
+	} {
+		require.Empty(t, stays(source))
+	}
+}
+
 func TestWhichPodsStay(t *testing.T) {
 	owned := func(tolerations ...corev1.Toleration) *corev1.Pod {
 		pod := &corev1.Pod{Spec: corev1.PodSpec{Tolerations: tolerations}}

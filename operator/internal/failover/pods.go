@@ -36,6 +36,20 @@ func Claims(pod *corev1.Pod) (names []string) {
 	return names
 }
 
+// foreignVolume names an inline volume through which the pod might still write to shared storage.
+// Kinds are allowed one by one, so that one which Kubernetes adds counts as foreign.
+func foreignVolume(pod *corev1.Pod) string {
+	for _, v := range pod.Spec.Volumes {
+		claim := v.PersistentVolumeClaim != nil || v.Ephemeral != nil
+		local := v.EmptyDir != nil || v.HostPath != nil
+		readOnly := v.ConfigMap != nil || v.Secret != nil || v.DownwardAPI != nil || v.Projected != nil || v.Image != nil
+		if !claim && !local && !readOnly {
+			return v.Name
+		}
+	}
+	return ""
+}
+
 // Sort marks the pods that stay, and returns their volumes, which must not be fenced.
 func Sort(workloads []Workload) sets.Set[string] {
 	kept := sets.New[string]()
@@ -54,7 +68,9 @@ func Sort(workloads []Workload) sets.Set[string] {
 
 func (w *Workload) obstacle(kept sets.Set[string]) string {
 	unreachable := &corev1.Taint{Key: corev1.TaintNodeUnreachable, Effect: corev1.TaintEffectNoExecute}
-	switch {
+	switch inline := foreignVolume(w.Pod); {
+	case inline != "":
+		return fmt.Sprintf("Orlop cannot fence its volume %q", inline)
 	case w.ForeignClaim != "":
 		return fmt.Sprintf("Orlop cannot fence its claim %q", w.ForeignClaim)
 	case kept.HasAny(w.Volumes...):
