@@ -120,6 +120,20 @@ func TestWhatBlocksADrain(t *testing.T) {
 	apitest.HasCondition(t, o.pass(), v1alpha1.ConditionConfigured, "DrainBlocked", `Node "c" cannot leave, because no other failure domain`)
 }
 
+func TestAnEmptiedNodeLeavesTheStatusWhileItsEngineRuns(t *testing.T) {
+	o := formed(t, "d")
+	o.Cluster.Spec.NodeOverrides = []v1alpha1.NodeOverride{{Name: "d"}}
+	o.pass()
+	require.Contains(t, o.Cluster.Status.Nodes, v1alpha1.ClusterNode{Name: "d", Up: true, Leaving: true})
+
+	for number, shard := range o.Map.Spec.Plan.Shards {
+		o.Map.Spec.Shards[number].Primary, o.Map.Spec.Shards[number].InSync = shard.Homes[0], slices.Clone(shard.Homes)
+	}
+	o.pass()
+	require.Contains(t, o.Map.Spec.Active, storeOf("d"))
+	require.Equal(t, []v1alpha1.ClusterNode{{Name: "a", Up: true}, {Name: "b", Up: true}, {Name: "c", Up: true}}, o.Cluster.Status.Nodes)
+}
+
 func TestAPlanOvertakesThoseThatEtcdLost(t *testing.T) {
 	o := formed(t)
 	o.Reports["b"].Maps[0].Plan = 7

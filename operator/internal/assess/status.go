@@ -44,6 +44,10 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 		}
 		status.Nodes = nil
 		for _, member := range o.presentMembers() {
+			// An override leaves the engine running, so its store stays active with nothing on it.
+			if o.dismissed(member.Node) && !o.NeedsPod(member.Node) {
+				continue
+			}
 			node := v1alpha1.ClusterNode{
 				Name: member.Node, Up: slices.Contains(o.Map.Spec.Active, member.Store) && o.down(member) == nil, Leaving: o.dismissed(member.Node),
 			}

@@ -171,6 +171,12 @@ func (r *clusterReconciler) forgetNodes(ctx context.Context, seen *assess.Observ
 	for _, member := range seen.Cluster.Status.Nodes {
 		keep = append(keep, member.Name)
 	}
+	// An emptied node has left the status, but fences need its report while its store is active.
+	if seen.Map != nil {
+		for _, member := range seen.Map.Spec.Members {
+			keep = append(keep, member.Node)
+		}
+	}
 	var err error
 	for i := range storageNodes {
 		if node := &storageNodes[i]; seen.Reports[node.Name] != nil && !slices.Contains(keep, node.Name) {
