@@ -26,6 +26,9 @@ const (
 // ConditionReady is the condition that sums up an object.
 const ConditionReady = "Ready"
 
+// ReasonOlderThanData means that a Volume is not Ready because engines hold a later revision of it.
+const ReasonOlderThanData = "OlderThanData"
+
 // SecretName names the Secret with a cluster's id and key, in the operator's namespace.
 func SecretName(cluster string) string { return "orlop-cluster-" + cluster }
 

@@ -95,6 +95,13 @@ func (r rig) testRefusals(t *testing.T) {
 	volume.Status.ClusterID = "earlier"
 	require.NoError(t, r.Status().Update(t.Context(), volume))
 	csitest.Refused(t, r.publish("big", "b")(t.Context()), codes.FailedPrecondition, "(id earlier)")
+
+	r.makeVolume(t, "restored")
+	volume = r.volume(t, "restored")
+	v1alpha1.SetCondition(&volume.Status.Conditions, volume.Generation, v1alpha1.ConditionReady, false, v1alpha1.ReasonOlderThanData, "Adopt it.")
+	require.NoError(t, r.Status().Update(t.Context(), volume))
+	csitest.Refused(t, r.publish("restored", "b")(t.Context()), codes.FailedPrecondition, "Adopt it.")
+	require.Equal(t, volume.Spec, r.volume(t, "restored").Spec)
 }
 
 func (r rig) testPublish(t *testing.T) {

@@ -65,7 +65,7 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 	for _, member := range o.Map.Spec.Members {
 		report := o.report(member)
 		if report.Generation > volume.Generation && !volume.Spec.DeleteData {
-			setReady(Problemf("OlderThanData",
+			setReady(Problemf(v1alpha1.ReasonOlderThanData,
 				"Volume %q is at generation %d, but node %q has generation %d of its id and ignores it. The data is kept. Stop its pod, delete this object, and set the StorageCluster's spec.adopt to %s.",
 				volume.Name, volume.Generation, member.Node, report.Generation, status.ClusterID))
 			return status
