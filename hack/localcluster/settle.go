@@ -42,8 +42,27 @@ func (n node) answers(ctx context.Context) bool {
 	}) == nil
 }
 
-// checkSettled is pending until every copy is where it is planned, and nowhere else.
+// checkSettled is pending until every copy is where it is planned, and nowhere else. It leaves out
+// what needs a node that is down, which is one without a status.
 func checkSettled(shards *v1alpha1.ShardMapSpec, statuses map[string]*enginepb.Status) error {
+	running := map[v1alpha1.ID]bool{}
+	for _, status := range statuses {
+		running[v1alpha1.NewID(status.GetStore())] = true
+	}
+	down := func(store v1alpha1.ID) bool { return !running[store] }
+	whole := true
+	for i, shard := range shards.Shards {
+		homes := shards.Plan.Shards[i].Homes
+		// A surplus copy stays until every home has the shard.
+		complete := !slices.ContainsFunc(slices.Concat(homes, shard.InSync), down)
+		whole = whole && complete
+		fetching := !down(shard.Primary) && slices.ContainsFunc(homes, func(home v1alpha1.ID) bool {
+			return running[home] && !slices.Contains(shard.InSync, home)
+		})
+		if fetching || complete && len(shard.InSync) != len(homes) {
+			return pending("shard %d to reach its planned stores", i)
+		}
+	}
 	for name, status := range statuses {
 		if !slices.ContainsFunc(shards.Active, func(id v1alpha1.ID) bool { return id.Uint64() == status.GetStore() }) {
 			return pending("%s to join the shard map", name)
@@ -51,14 +70,9 @@ func checkSettled(shards *v1alpha1.ShardMapSpec, statuses map[string]*enginepb.S
 		if !slices.ContainsFunc(status.GetMaps(), func(m *enginepb.MapStatus) bool {
 			return m.GetId() == uint32(shards.ReplicationFactor) &&
 				m.GetVersion() == uint64(shards.Version) && m.GetPlan() == uint64(shards.Plan.Version) &&
-				m.GetResyncing() == 0 && m.GetShedding() == 0
+				(!whole || m.GetResyncing() == 0 && m.GetShedding() == 0)
 		}) {
 			return pending("%s to catch up: %v", name, status.GetMaps())
-		}
-	}
-	for i, shard := range shards.Shards {
-		if !slices.Equal(slices.Sorted(slices.Values(shard.InSync)), slices.Sorted(slices.Values(shards.Plan.Shards[i].Homes))) {
-			return pending("shard %d to reach its planned stores", i)
 		}
 	}
 	return nil

@@ -37,7 +37,7 @@ func (c *cluster) usage(ctx context.Context) (total usage, err error) {
 			return err
 		}
 		statuses, err := destage(ctx, up)
-		if err == nil && len(up) == c.Nodes {
+		if err == nil {
 			err = checkSettled(shards, statuses)
 		}
 		if err == nil {
