@@ -31,24 +31,37 @@ func (c *cluster) usage(ctx context.Context) (total usage, err error) {
 	if err != nil {
 		return total, err
 	}
-	err = await(ctx, 10*time.Minute, func(ctx context.Context) error {
-		shards, up, err := c.awaitEvictions(ctx, api)
-		if err != nil {
+	err = c.unlessStarved(ctx, api, func(ctx context.Context, progressed func()) error {
+		seen := map[string]bool{}
+		return await(ctx, 10*time.Minute, func(ctx context.Context) (err error) {
+			// What is awaited has figures, so a new text is progress.
+			if total, err = c.measure(ctx, api); err != nil && !seen[err.Error()] {
+				seen[err.Error()] = true
+				progressed()
+			}
 			return err
-		}
-		statuses, err := destage(ctx, up)
-		if err == nil {
-			err = checkSettled(shards, statuses)
-		}
-		if err == nil {
-			err = checkPurged(ctx, api, statuses)
-		}
-		if err == nil {
-			total = sum(shards, statuses)
-		}
-		return err
+		})
 	})
 	return total, err
+}
+
+// measure is pending until the running nodes have nothing left to do.
+func (c *cluster) measure(ctx context.Context, api client.Client) (usage, error) {
+	shards, up, err := c.awaitEvictions(ctx, api)
+	if err != nil {
+		return usage{}, err
+	}
+	statuses, err := destage(ctx, up)
+	if err == nil {
+		err = checkSettled(shards, statuses)
+	}
+	if err == nil {
+		err = checkPurged(ctx, api, statuses)
+	}
+	if err != nil {
+		return usage{}, err
+	}
+	return sum(shards, statuses), nil
 }
 
 // awaitEvictions returns the nodes that are up, once the map counts on no other.

@@ -106,12 +106,19 @@ func (c *cluster) deleteVolume(ctx context.Context, name string) error {
 	if err := c.enterRunning(); err != nil {
 		return err
 	}
-	id := volumeid.ForName(name)
-	if err := unpublish(ctx, id); err != nil {
+	api, err := newAPIClient()
+	if err != nil {
 		return err
 	}
-	return callCSI(ctx, func(ctx context.Context, controller csi.ControllerClient) error {
-		_, err := controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id})
-		return err
+	id := volumeid.ForName(name)
+	return c.unlessStarved(ctx, api, func(ctx context.Context, progressed func()) error {
+		if err := unpublish(ctx, id); err != nil {
+			return err
+		}
+		progressed()
+		return callCSI(ctx, func(ctx context.Context, controller csi.ControllerClient) error {
+			_, err := controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id})
+			return err
+		})
 	})
 }
