@@ -34,7 +34,7 @@ fn still_admitted(origin: Origin, request: &Request, local: &mut Local) -> bool 
         .maps
         .members(request.shard)
         .is_some_and(|members| members.copies.contains(&local.links.me));
-    let verdict = local.admit(request).and_then(|_| if in_sync { Ok(()) } else { Err(Refusal::Unsure) });
+    let verdict = local.admit(request).and(if in_sync { Ok(()) } else { Err(Refusal::Unsure) });
     verdict.inspect_err(|refusal| local.reply(origin, Err(*refusal))).is_ok()
 }
 
