@@ -54,7 +54,12 @@ impl Run {
             11..15 => self.partition(a, b),
             15 => self.cluster.network.loss = (self.cluster.rng.random_range(0.0..=0.3), self.end_of_fault()),
             16 => self.cluster.machines[a].drives_hang_until = self.end_of_fault(),
-            17 => self.cluster.engine(a).into_iter().for_each(|engine| engine.begin_stopping()),
+            17 => {
+                if let Some(engine) = self.cluster.engine(a) {
+                    engine.begin_stopping();
+                    self.cluster.machines[a].stop_by = Some(self.cluster.now + 5 * SECOND);
+                }
+            }
             18 => self.api().down_until = self.end_of_fault(),
             19 => self.api().agents[a].down_until = self.end_of_fault(),
             20 => {

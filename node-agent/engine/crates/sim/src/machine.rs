@@ -26,6 +26,8 @@ pub struct Machine {
     /// What has come for it since it froze.
     pub(crate) frozen: Option<Vec<Event>>,
     pub(crate) drives_hang_until: Time,
+    /// A planned stop ends then, whether or not the others have taken over.
+    pub(crate) stop_by: Option<Time>,
     /// The one controller that each attachment has here.
     pub(crate) controllers: BTreeMap<Attachment, u64>,
     /// Which drive the engine knows as its first.

@@ -7,7 +7,7 @@ use rand::Rng as _;
 
 use crate::hosts::{Hosts, READERS, Volume};
 use crate::plan::Plan;
-use crate::{Api, Cluster, Coverage, MS, SECOND, Sabotage, Time, node_name};
+use crate::{Api, Cluster, Coverage, MS, Machine, SECOND, Sabotage, Time, node_name};
 
 const VOLUMES: u64 = 2;
 /// After the last fault. A node that was evicted often is readmitted slowly.
@@ -96,7 +96,9 @@ impl Run {
             self.cluster.start(node);
         }
         for node in self.nodes() {
-            if self.cluster.machines[node].engine.as_ref().is_some_and(|engine| engine.may_stop()) {
+            let Machine { engine, stop_by, .. } = &self.cluster.machines[node];
+            if engine.as_ref().is_some_and(|engine| engine.may_stop()) || stop_by.is_some_and(|by| by <= now)
+            {
                 self.crash(node);
                 self.cluster.coverage.add("planned stops", 1);
             }
