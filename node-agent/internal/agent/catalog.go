@@ -121,11 +121,13 @@ func volumeStatuses(status *enginepb.Status) map[v1alpha1.ID]*enginepb.VolumeSta
 	return byID
 }
 
-// adopted is false while a link is down, since the engine may then hold an old address.
+// adopted is false while a link is down, since the engine may then hold an old address. So it is while a
+// shard takes no writes, since a restarted engine that has its only copy waits to be sent the map.
 func adopted(status *enginepb.Status, layout *enginepb.Catalog) bool {
 	for i, sent := range layout.GetMaps() {
 		if !slices.ContainsFunc(status.GetMaps(), func(m *enginepb.MapStatus) bool {
-			return m.GetId() == sent.GetId() && m.GetVersion() >= sent.GetVersion() && m.GetPlan() >= layout.GetPlans()[i].GetVersion()
+			return m.GetId() == sent.GetId() && m.GetVersion() >= sent.GetVersion() && m.GetPlan() >= layout.GetPlans()[i].GetVersion() &&
+				m.GetWritable() == m.GetLed()
 		}) {
 			return false
 		}

@@ -145,6 +145,15 @@ func (s *suite) testIdle(t *testing.T) {
 	require.Len(t, s.opens(), opens)
 }
 
+func (s *suite) testUnconfirmedMap(t *testing.T) {
+	var before int
+	s.engine.with(func() { before, s.engine.status.Maps[0].Writable = s.engine.applies, 0 })
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		s.engine.with(func() { assert.Greater(c, s.engine.applies, before) })
+	})
+	s.engine.with(func() { s.engine.status.Maps[0].Writable = s.engine.status.Maps[0].GetLed() })
+}
+
 func (s *suite) testWiped(t *testing.T) {
 	opens := len(s.opens())
 	s.engine.stop()

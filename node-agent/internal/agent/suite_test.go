@@ -85,6 +85,7 @@ func TestAgent(t *testing.T) {
 
 	stop = s.startAgent(t, config)
 	run("a restarted, idle agent disturbs nothing", s.testIdle)
+	run("the map is sent again while shards take no writes", s.testUnconfirmedMap)
 	run("after etcd is wiped, adoption brings back the map and the volumes", s.testAdoption)
 	run("the Secret's key replaces the saved one", s.testMissedAdoption)
 	stop()

@@ -1,5 +1,7 @@
 //! A serving node: passes events to its parts, and their outputs to each other.
 
+use std::collections::BTreeSet;
+
 use orlop_base::{
     DriveIo, HashMap, Malformed, Message, Op, Owner, Refusal, Request, StoreId, VolumeId, Waiter,
 };
@@ -32,6 +34,8 @@ pub(crate) struct Node {
     pub fences: Fences,
     pub refused_writes: HashMap<VolumeId, u64>,
     pub tuning: Tuning,
+    /// The maps that the agent has sent, until those are on the drives.
+    sent_maps: BTreeSet<u16>,
     catalog_changed: bool,
     ticked: bool,
 }
@@ -51,6 +55,7 @@ impl Node {
             fences: Fences::default(),
             refused_writes: HashMap::default(),
             tuning,
+            sent_maps: BTreeSet::new(),
             catalog_changed: false,
             ticked: false,
         };
@@ -61,6 +66,7 @@ impl Node {
 
     pub fn apply(&mut self, update: pb::Catalog) -> Result<(), CatalogError> {
         let view = self.local.latest().maps.view();
+        self.sent_maps.extend(update.maps.iter().map(|map| map.id as u16));
         let outcome = self.stage(pb::Catalog { tokens: Vec::new(), ..update }).1;
         if self.local.latest().maps.view() != view {
             let maps = self.checkpoints.staged.maps.clone();
@@ -222,6 +228,9 @@ impl Node {
         self.local.repairs.tick();
         self.tick_pace();
         self.gateway.tick();
+        if self.local.latest().maps.view() == self.local.catalog.maps.view() {
+            self.replicator.confirmed.append(&mut self.sent_maps);
+        }
         self.replicator.tick(&mut self.local);
         self.local.log.write_marks();
         self.local.store.tick();

@@ -1,7 +1,7 @@
 //! Which of an attachment's NVMe controllers may serve it (promise P4).
 //!
 //! - A gateway claims a token with a higher number than any that it knows, when no active store holds one.
-//! - It serves once every active store has that token on its drives. Primaries refuse lower ones.
+//! - It serves once every active or in-sync store has that token on its drives. Primaries refuse lower ones.
 //! - A controller that has served and loses the token never gets it again, since the host may have left writes in it.
 
 use std::collections::BTreeMap;
@@ -140,12 +140,16 @@ impl Node {
         let may_serve = map.active.contains(&me) && !leases.leaving;
 
         if let Some((number, stores)) = &path.claim {
-            let everywhere = map.active.iter().all(|store| *store == me || stores.contains(store))
-                && local.catalog.token(id, epoch).is_some_and(|stored| stored.number == *number)
-                // A later map may have more stores.
-                && local.latest().maps.view() == local.catalog.maps.view();
+            // An evicted store that has a shard's last copies may not know it, and go on under the old token.
+            let mut needed = map.active.iter().chain(map.shards.iter().flat_map(|shard| &shard.copies));
+            let is_current = token.number == *number && may_serve;
             match path.state {
-                _ if token.number == *number && may_serve => {
+                PathState::Active if is_current => return PathState::Active,
+                _ if is_current => {
+                    let everywhere = needed.all(|store| *store == me || stores.contains(store))
+                        && local.catalog.token(id, epoch).is_some_and(|stored| stored.number == *number)
+                        // A later map may have more stores.
+                        && local.latest().maps.view() == local.catalog.maps.view();
                     return if everywhere { PathState::Active } else { path.state };
                 }
                 PathState::Active => return PathState::Lost,

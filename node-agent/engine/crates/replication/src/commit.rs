@@ -85,11 +85,12 @@ impl Replicator {
 
     /// Commits what every copy has, and ends a takeover that has nothing left to commit.
     pub(crate) fn advance(&mut self, shard: usize, host: &mut impl Host) {
-        let Shard { members, open, copy, lead: Some(lead), .. } = &mut self.shards[shard] else { return };
+        let Shard { id, members, open, copy, lead: Some(lead), .. } = &mut self.shards[shard] else { return };
         if !matches!(lead.phase, Phase::Syncing | Phase::Active) {
             return;
         }
-        if members.copies.len() == 1 {
+        // On an old image of the drives, the map is old too.
+        if members.copies.len() == 1 && self.confirmed.contains(&id.map()) {
             copy.proven_at.get_or_insert(self.leases.now);
         }
         // `None` is the least, so a copy that has not answered holds everything back.

@@ -4,6 +4,7 @@
 //! - A primary sends nothing under a ballot before that ballot is on its own drive.
 //! - A copy drops only records that differ from its primary's, and those were never committed.
 //! - A copy that has restarted or is new is not believed until another has agreed with its log.
+//!   A shard's only copy is not believed until its map is known to be the latest.
 //! - A primary commits nothing without a dropped copy until that copy's leases have run out.
 #![forbid(unsafe_code)]
 
@@ -19,7 +20,7 @@ mod recovery;
 mod takeover;
 mod write;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -180,6 +181,8 @@ pub struct Replicator {
     me: StoreId,
     maps: Rc<ShardMaps>,
     adopted_at: Duration,
+    /// The maps that the API, or every store in them, has shown to be no older than its own since the start.
+    pub confirmed: BTreeSet<u16>,
     evictions: Evictions,
     pub leases: Leases,
     shards: Vec<Shard>,
@@ -205,6 +208,7 @@ impl Replicator {
             me,
             maps: Rc::default(),
             adopted_at: Duration::ZERO,
+            confirmed: BTreeSet::new(),
             evictions: Evictions::default(),
             leases: Leases::default(),
             shards: Vec::new(),

@@ -106,6 +106,13 @@ impl Replicator {
         let mut active = self.maps.0.values().flat_map(|map| &map.active).peekable();
         self.leases.witness |=
             active.peek().is_some() && active.all(|&store| store == self.me || self.leases.holds(store));
+        for (&id, map) in &self.maps.0 {
+            if !self.confirmed.contains(&id)
+                && map.stores().into_iter().all(|store| store == self.me || self.leases.holds(store))
+            {
+                self.confirmed.insert(id);
+            }
+        }
         // The copy that one waits for may have been dropped.
         self.wake_starved(host);
         self.retry(self.ticks.is_multiple_of(RETRY_TICKS), host);

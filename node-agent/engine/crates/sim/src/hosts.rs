@@ -37,7 +37,7 @@ pub(crate) struct Open {
     /// `None` for a read.
     controller: Option<u64>,
     sectors: Range<u64>,
-    began: Time,
+    pub began: Time,
 }
 
 pub(crate) struct Hosts {

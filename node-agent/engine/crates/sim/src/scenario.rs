@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use orlop_node::pb;
+use orlop_node::{Engine, pb};
 use rand::Rng as _;
 
-use crate::hosts::{Hosts, READERS, Volume};
+use crate::hosts::{Hosts, Open, READERS, Volume};
 use crate::plan::Plan;
 use crate::{Api, Cluster, Coverage, MS, Machine, SECOND, Sabotage, Time, node_name};
 
@@ -104,6 +104,7 @@ impl Run {
             }
         }
         self.hosts.maintain(&mut self.cluster);
+        self.lower_min_copies();
         let api = self.cluster.api.as_mut().expect("a run has an API");
         for (n, volume) in api.catalog.volumes.iter().enumerate() {
             if self.hosts.volumes[n].epoch() != volume.attach_epoch
@@ -179,6 +180,25 @@ impl Run {
                 && self.cluster.status(node).is_some_and(|status| status.maps.iter().all(is_idle))
         };
         self.cluster.now > self.calm_at && api.follows_plan() && self.nodes().all(is_settled)
+    }
+
+    /// Writes and trims wait for a copy that a full pool keeps out, until an administrator does this.
+    fn lower_min_copies(&mut self) {
+        let Cluster { now, machines, api: Some(api), coverage, .. } = &mut self.cluster else { return };
+        let is_stuck = |open: &Open| *now > open.began.max(self.calm_at) + 60 * SECOND;
+        let is_kept_out = |machine: &Machine| {
+            machine.engine.as_ref().map(Engine::status).is_some_and(|status| {
+                status.pool.is_some_and(|pool| pool.full) && status.maps.iter().any(|map| map.resyncing > 0)
+            })
+        };
+        let plan = &mut api.catalog.plans[0];
+        if plan.min_copies > 1
+            && self.hosts.oldest().is_some_and(is_stuck)
+            && machines.iter().any(is_kept_out)
+        {
+            (plan.min_copies, plan.version) = (1, plan.version + 1);
+            coverage.add("minCopies lowered for a full pool", 1);
+        }
     }
 
     /// A copy whose pool is full cannot catch up, so its administrator frees some space.

@@ -3,6 +3,7 @@
 mod catalog;
 mod damage;
 mod drives;
+mod last_copy;
 mod rig;
 mod scale;
 mod seeds;

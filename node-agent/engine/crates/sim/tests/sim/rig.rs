@@ -55,7 +55,10 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(shape: Shape) -> Rig {
-        let copies = shape.nodes.min(3);
+        Rig::with_copies(shape.nodes.min(3), shape)
+    }
+
+    pub fn with_copies(copies: usize, shape: Shape) -> Rig {
         let mut rig = Rig { cluster: Cluster::new(1, shape) };
         rig.cluster.start_all().unwrap();
         let catalog = pb::Catalog { volumes: vec![volume(copies)], ..rig.cluster.catalog(copies, 256) };
