@@ -94,6 +94,7 @@ impl Node {
             // Like a trim, it may overdraw a little, since its patches often replace blocks.
             let overdraft = local.store.capacity_bytes() as i64 / 256;
             let has_room = supply.space - self.replicator.owed().space as i64 > -overdraft;
+            self.resync.lacks_room &= !has_room;
             walk.asked = Some((following.ballot, listing.next));
             let question = Question { base: following.base, from, has_room, digest, blocks };
             local.send(
@@ -118,6 +119,7 @@ impl Node {
         };
         walk.send_blocks = answer.wants_blocks || answer.next.is_some_and(stays);
         (walk.skipped, walk.primary_busy) = (walk.skipped || answer.skipped, answer.busy);
+        self.resync.lacks_room |= answer.skipped;
         if !answer.wants_blocks {
             walk.at = self.local.first_of(shard, earlier(own_next, answer.next));
         }

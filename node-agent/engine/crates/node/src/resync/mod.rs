@@ -32,6 +32,8 @@ pub(crate) struct Resync {
     /// Hosts' I/O came here during this tick, and during the last.
     pub served: [bool; 2],
     pub fetched_bytes: u64,
+    /// Blocks were left out for want of room, and there has been none since.
+    pub lacks_room: bool,
 }
 
 fn block_digest(mapping: &Mapping) -> u64 {
