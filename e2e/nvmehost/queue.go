@@ -158,7 +158,8 @@ func (q *queue) receivePDU(in *bufio.Reader) error {
 	}
 	kind, id := header[0], le.Uint16(header[8:])
 	if kind == pduC2HTermReq {
-		return fmt.Errorf("nvme: the controller ended the connection with fatal error %d", id)
+		// SPDK sends one when data arrives on a queue that it is closing. Linux then fails over.
+		return fmt.Errorf("%w: the controller reported fatal error %d", ErrDisconnected, id)
 	}
 	if kind == pduCapsuleResp {
 		id = le.Uint16(header[20:])
