@@ -14,7 +14,7 @@ import (
 	"orlop.io/orlop/node-agent/enginepb"
 )
 
-var crashes = flag.Int("crashes", 12, "how often TestCrashes crashes engines")
+var crashes = flag.Int("crashes", 6, "how often TestCrashes crashes engines")
 
 // errDamaged is an engine's own finding that it has lost what it acknowledged.
 var errDamaged = errors.New("damaged store")

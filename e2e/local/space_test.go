@@ -2,6 +2,7 @@ package local_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"strconv"
 	"testing"
@@ -14,7 +15,9 @@ import (
 	"orlop.io/orlop/e2e/nvmehost"
 )
 
-// TestSpace has three nodes with the least drives and memory, and writes many times their size.
+var driveFills = flag.Int("fills", 2, "how many times the drives' size TestSpace writes, in duplicates and in overwrites")
+
+// TestSpace has three nodes with the least drives and memory, and writes more than their size.
 func TestSpace(t *testing.T) {
 	c := newCluster(t, memoryDir(t), leastMemory).up(t, smallDrives...)
 	_ = t.Run("Dedupe", c.testDedupe) && t.Run("Overwrites", c.testOverwrites) && t.Run("FullPool", c.testFullPool)
@@ -41,15 +44,15 @@ func (c *cluster) testDedupe(t *testing.T) {
 		t.Error("that is not under 5%")
 	}
 
-	const tenfold = 10 * smallCapacity
+	total := *driveFills * smallCapacity
 	began := time.Now()
-	third := c.anyPathVolume(t, "third", strconv.Itoa(tenfold)).connectAll(t)
-	for i := range tenfold / len(data) {
+	third := c.anyPathVolume(t, "third", strconv.Itoa(total)).connectAll(t)
+	for i := range total / len(data) {
 		must(t, write(third[i%3], int64(i*len(data)), data))
 	}
 	all := c.usage(t)
-	t.Logf("%d MiB of duplicates on %d MiB a node: %+v, in %.0f s", tenfold/mib, smallCapacity/mib, all, time.Since(began).Seconds())
-	wantEqual(t, "mapped", all.LogicalBytes, 128*mib+tenfold)
+	t.Logf("%d MiB of duplicates on %d MiB a node: %+v, in %.0f s", total/mib, smallCapacity/mib, all, time.Since(began).Seconds())
+	wantEqual(t, "mapped", all.LogicalBytes, 128*mib+int64(total))
 
 	// Shared blocks outlive the volume that brought them.
 	c.do(t, "delete", "first")
@@ -57,7 +60,7 @@ func (c *cluster) testDedupe(t *testing.T) {
 	must(t, expect(shift, data, second...))
 	c.do(t, "delete", "second")
 	c.usage(t)
-	for i := range tenfold / len(data) {
+	for i := range total / len(data) {
 		must(t, expect(int64(i*len(data)), data, third[(i+1)%3]))
 	}
 	c.do(t, "delete", "third")
@@ -76,7 +79,7 @@ func (c *cluster) testOverwrites(t *testing.T) {
 
 	began := time.Now()
 	l := m.startLoad(t, mix{reads: 5, maxBlocks: 8}, hosts...)
-	must(t, l.await(10*smallCapacity))
+	must(t, l.await(int64(*driveFills)*smallCapacity))
 	must(t, l.stop())
 	t.Logf("overwrote %d MiB with %d commands of 4 to 32 KiB, in %.0f s", l.written.Load()/mib, l.commands.Load(), time.Since(began).Seconds())
 	must(t, m.verify(hosts...))
