@@ -15,6 +15,7 @@ const (
 	ReasonHoldsData    = "HoldsData"
 	ReasonOtherCluster = "OtherCluster"
 	ReasonOtherStore   = "OtherStore"
+	ReasonGivenUp      = "GivenUp"
 	ReasonInUse        = "InUse"
 	ReasonUnreadable   = "Unreadable"
 	ReasonUnsuitable   = "Unsuitable"

@@ -95,6 +95,12 @@ type Plan struct {
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1s') && duration(self) <= duration('10m')",message="failureTimeout must be from 1s to 10m"
 	FailureTimeout metav1.Duration `json:"failureTimeout"`
 
+	// The stores that are down, on nodes that the StorageCluster abandons.
+	// +kubebuilder:validation:MaxItems=512
+	// +listType=atomic
+	// +optional
+	Abandoned []ID `json:"abandoned,omitempty"`
+
 	// A shard's number is its position.
 	// +kubebuilder:validation:MaxItems=1024
 	// +listType=atomic

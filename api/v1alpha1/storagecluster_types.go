@@ -64,10 +64,22 @@ type StorageClusterSpec struct {
 	// +optional
 	RebuildAfter *metav1.Duration `json:"rebuildAfter,omitempty"`
 
+	// Nodes that are down and will not return. A shard's one remaining copy then goes on without them,
+	// although nothing has checked it. If its drives lack writes that it once had, those are lost.
+	// +kubebuilder:validation:MaxItems=256
+	// +listType=set
+	// +optional
+	AbandonNodesAcceptingDataLoss []NodeName `json:"abandonNodesAcceptingDataLoss,omitempty"`
+
 	// When the pods of a dead node are freed to start elsewhere.
 	// +kubebuilder:default={}
 	// +optional
 	WorkloadFailover WorkloadFailover `json:"workloadFailover,omitzero"`
+
+	// When and how fast each node reads its data back, to find and repair damage.
+	// +kubebuilder:default={}
+	// +optional
+	Scrub Scrub `json:"scrub,omitzero"`
 
 	// The id of the Orlop cluster that the drives already hold. Its map and volumes are brought back
 	// from them, each volume with a retained PersistentVolume.
@@ -113,6 +125,34 @@ type StorageClusterSpec struct {
 	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('100m')) && !quantity(string(self)).isGreaterThan(quantity('256'))",message="cpu must be from 100m to 256, written like 500m or 1"
 	// +optional
 	CPU *resource.Quantity `json:"cpu,omitempty"`
+}
+
+// Scrub checks all that a node stores, and compares its copies with those on other nodes.
+type Scrub struct {
+	// With false, a node scrubs only for the sake of "at".
+	// +kubebuilder:default=true
+	// +optional
+	Enabled *bool `json:"enabled,omitempty"`
+
+	// From the start of one scrub to that of the next.
+	// +kubebuilder:default="168h"
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1s') && duration(self) <= duration('8760h')",message="interval must be from 1s to 8760h, written like 12h; a week is 168h; to turn scrubs off, set enabled: false"
+	// +optional
+	Interval *metav1.Duration `json:"interval,omitempty"`
+
+	// The most bytes that a node's scrub reads in a second.
+	// +kubebuilder:default="32Mi"
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:MaxLength=24
+	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('1M')) && !quantity(string(self)).isGreaterThan(quantity('1Ti'))",message="rate is bytes a second, from 1M to 1Ti, written like 32Mi"
+	// +optional
+	Rate *resource.Quantity `json:"rate,omitempty"`
+
+	// Once this time has come, each node whose last scrub began before it starts another.
+	// +optional
+	At *metav1.Time `json:"at,omitempty"`
 }
 
 // WorkloadFailover fences a dead node's volumes, and deletes the pods that use them.

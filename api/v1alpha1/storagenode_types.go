@@ -65,6 +65,10 @@ type StorageNodeStatus struct {
 	// +optional
 	Pool *PoolReport `json:"pool,omitempty"`
 
+	// The latest scrub.
+	// +optional
+	Scrub *ScrubReport `json:"scrub,omitempty"`
+
 	// +listType=map
 	// +listMapKey=replicationFactor
 	// +optional
@@ -105,6 +109,19 @@ type PoolReport struct {
 	// Those of them that were fetched from another copy and stored anew.
 	// +optional
 	RepairedBlocks int64 `json:"repairedBlocks,omitempty"`
+	// Volumes' blocks that were damaged on every in-sync copy when they were last looked at.
+	// +optional
+	LostBlocks int64 `json:"lostBlocks,omitempty"`
+	// Stripes in which the latest scrub found this node's copy to differ from its primary's.
+	// +optional
+	DifferingStripes int64 `json:"differingStripes,omitempty"`
+}
+
+// ScrubReport is a scrub's progress.
+type ScrubReport struct {
+	Began metav1.Time `json:"began"`
+	// 100 when it has ended.
+	Percent int32 `json:"percent"`
 }
 
 // MapReport is an engine's view of one ShardMap.

@@ -51,6 +51,7 @@ func testSamples(t *testing.T, server *apitest.Server) {
 		require.Equal(t, map[string]any{
 			"replicationFactor": int64(3), "shards": int64(256), "memory": "1Gi", "cpu": "1", "failureTimeout": "3s", "rebuildAfter": "10m",
 			"workloadFailover": map[string]any{"enabled": true, "after": "60s"},
+			"scrub":            map[string]any{"enabled": true, "interval": "168h", "rate": "32Mi"},
 		}, bare.Object["spec"])
 	}
 }
@@ -85,6 +86,13 @@ func testClusterSpec(t *testing.T, server *apitest.Server) {
 		`{minCopies: 0}`:                               "greater than or equal to 1",
 		`{replicationFactor: 2, minCopies: 3}`:         "cannot exceed replicationFactor",
 		`{failureDomain: rack=a}`:                      "the key of a node label",
+
+		`{scrub: {interval: 12h, rate: 100M, at: 2027-01-31T02:00:00Z}}`: "",
+		`{scrub: {enabled: false, rate: 1048576}}`:                       "",
+		`{scrub: {interval: 7d}}`:                                        "a week is 168h",
+		`{scrub: {rate: 32MB/s}}`:                                        "written like 32Mi",
+		`{scrub: {rate: 32}}`:                                            "bytes a second",
+		`{scrub: {at: now}}`:                                             "date-time",
 
 		`{drives: {capacity: [{}]}}`:                                           "at least 1 properties",
 		`{drives: {capacity: [{model: ""}]}}`:                                  "at least 1 chars",

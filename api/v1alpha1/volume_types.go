@@ -110,6 +110,9 @@ type ClaimReference struct {
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	Name string `json:"name,omitempty"`
+	// Its volumeMode is Block.
+	// +optional
+	Block bool `json:"block,omitempty"`
 }
 
 // Attachment admits one host to a volume.

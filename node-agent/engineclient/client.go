@@ -64,6 +64,11 @@ func (c *Client) Destage(ctx context.Context) (*enginepb.Status, error) {
 	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Destage{Destage: &enginepb.Destage{}}})
 }
 
+// Scrub sets the rate of scrubs, and begins one if its number is new.
+func (c *Client) Scrub(ctx context.Context, order *enginepb.Scrub) (*enginepb.Status, error) {
+	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Scrub{Scrub: order}})
+}
+
 // Proposals are the next versions of its maps that the engine wants.
 func (c *Client) Proposals(ctx context.Context) ([]*enginepb.Proposal, error) {
 	response, err := c.call(ctx, &enginepb.Request{Call: &enginepb.Request_Proposals{Proposals: &enginepb.GetProposals{}}})

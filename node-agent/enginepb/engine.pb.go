@@ -77,6 +77,57 @@ func (Role) EnumDescriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{0}
 }
 
+type Salvage int32
+
+const (
+	Salvage_SALVAGE_NONE Salvage = 0
+	// Capacity drives that are missing. Resync then fetches the blocks that they held.
+	Salvage_SALVAGE_WITHOUT_MISSING_DRIVES Salvage = 1
+	// All of it. Its drives are formatted for a new store.
+	Salvage_SALVAGE_START_AFRESH Salvage = 2
+)
+
+// Enum value maps for Salvage.
+var (
+	Salvage_name = map[int32]string{
+		0: "SALVAGE_NONE",
+		1: "SALVAGE_WITHOUT_MISSING_DRIVES",
+		2: "SALVAGE_START_AFRESH",
+	}
+	Salvage_value = map[string]int32{
+		"SALVAGE_NONE":                   0,
+		"SALVAGE_WITHOUT_MISSING_DRIVES": 1,
+		"SALVAGE_START_AFRESH":           2,
+	}
+)
+
+func (x Salvage) Enum() *Salvage {
+	p := new(Salvage)
+	*p = x
+	return p
+}
+
+func (x Salvage) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Salvage) Descriptor() protoreflect.EnumDescriptor {
+	return file_engine_proto_enumTypes[1].Descriptor()
+}
+
+func (Salvage) Type() protoreflect.EnumType {
+	return &file_engine_proto_enumTypes[1]
+}
+
+func (x Salvage) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Salvage.Descriptor instead.
+func (Salvage) EnumDescriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{1}
+}
+
 type Compression int32
 
 const (
@@ -110,11 +161,11 @@ func (x Compression) String() string {
 }
 
 func (Compression) Descriptor() protoreflect.EnumDescriptor {
-	return file_engine_proto_enumTypes[1].Descriptor()
+	return file_engine_proto_enumTypes[2].Descriptor()
 }
 
 func (Compression) Type() protoreflect.EnumType {
-	return &file_engine_proto_enumTypes[1]
+	return &file_engine_proto_enumTypes[2]
 }
 
 func (x Compression) Number() protoreflect.EnumNumber {
@@ -123,7 +174,7 @@ func (x Compression) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Compression.Descriptor instead.
 func (Compression) EnumDescriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{1}
+	return file_engine_proto_rawDescGZIP(), []int{2}
 }
 
 type State int32
@@ -163,11 +214,11 @@ func (x State) String() string {
 }
 
 func (State) Descriptor() protoreflect.EnumDescriptor {
-	return file_engine_proto_enumTypes[2].Descriptor()
+	return file_engine_proto_enumTypes[3].Descriptor()
 }
 
 func (State) Type() protoreflect.EnumType {
-	return &file_engine_proto_enumTypes[2]
+	return &file_engine_proto_enumTypes[3]
 }
 
 func (x State) Number() protoreflect.EnumNumber {
@@ -176,7 +227,7 @@ func (x State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use State.Descriptor instead.
 func (State) EnumDescriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{2}
+	return file_engine_proto_rawDescGZIP(), []int{3}
 }
 
 type Request struct {
@@ -190,6 +241,7 @@ type Request struct {
 	//	*Request_Destage
 	//	*Request_Proposals
 	//	*Request_Catalog
+	//	*Request_Scrub
 	Call          isRequest_Call `protobuf_oneof:"call"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -295,6 +347,15 @@ func (x *Request) GetCatalog() *GetCatalog {
 	return nil
 }
 
+func (x *Request) GetScrub() *Scrub {
+	if x != nil {
+		if x, ok := x.Call.(*Request_Scrub); ok {
+			return x.Scrub
+		}
+	}
+	return nil
+}
+
 type isRequest_Call interface {
 	isRequest_Call()
 }
@@ -328,6 +389,10 @@ type Request_Catalog struct {
 	Catalog *GetCatalog `protobuf:"bytes,7,opt,name=catalog,proto3,oneof"`
 }
 
+type Request_Scrub struct {
+	Scrub *Scrub `protobuf:"bytes,8,opt,name=scrub,proto3,oneof"`
+}
+
 func (*Request_Probe) isRequest_Call() {}
 
 func (*Request_Open) isRequest_Call() {}
@@ -341,6 +406,8 @@ func (*Request_Destage) isRequest_Call() {}
 func (*Request_Proposals) isRequest_Call() {}
 
 func (*Request_Catalog) isRequest_Call() {}
+
+func (*Request_Scrub) isRequest_Call() {}
 
 type Response struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -641,8 +708,9 @@ func (x *DriveLabel) GetRole() Role {
 	return Role_ROLE_UNSPECIFIED
 }
 
-// Opens the store on these drives, or makes one when none of them has a label. The answer comes at
-// once; Status says how it went. It does nothing while the engine is opening or serving.
+// Opens the store on these drives and adds the blank capacity drives to it, or makes one when none of
+// them has a label. The answer comes at once; Status says how it went. It does nothing while the engine
+// is opening or serving. An engine whose store has stopped starts again, and must then be asked again.
 type Open struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -651,8 +719,11 @@ type Open struct {
 	// What peers must prove that they know. At least 16 bytes.
 	ClusterKey []byte `protobuf:"bytes,4,opt,name=cluster_key,json=clusterKey,proto3" json:"cluster_key,omitempty"`
 	// Both as IP:port.
-	PeerListen    string `protobuf:"bytes,5,opt,name=peer_listen,json=peerListen,proto3" json:"peer_listen,omitempty"`
-	NvmeListen    string `protobuf:"bytes,6,opt,name=nvme_listen,json=nvmeListen,proto3" json:"nvme_listen,omitempty"`
+	PeerListen string `protobuf:"bytes,5,opt,name=peer_listen,json=peerListen,proto3" json:"peer_listen,omitempty"`
+	NvmeListen string `protobuf:"bytes,6,opt,name=nvme_listen,json=nvmeListen,proto3" json:"nvme_listen,omitempty"`
+	// What the engine may give up of this store. The agent sets them only while no shard map counts on it.
+	SalvageStore  uint64  `protobuf:"fixed64,7,opt,name=salvage_store,json=salvageStore,proto3" json:"salvage_store,omitempty"`
+	Salvage       Salvage `protobuf:"varint,8,opt,name=salvage,proto3,enum=orlop.engine.v1.Salvage" json:"salvage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -727,6 +798,20 @@ func (x *Open) GetNvmeListen() string {
 		return x.NvmeListen
 	}
 	return ""
+}
+
+func (x *Open) GetSalvageStore() uint64 {
+	if x != nil {
+		return x.SalvageStore
+	}
+	return 0
+}
+
+func (x *Open) GetSalvage() Salvage {
+	if x != nil {
+		return x.Salvage
+	}
+	return Salvage_SALVAGE_NONE
 }
 
 type DriveSpec struct {
@@ -864,6 +949,61 @@ func (*Destage) Descriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{8}
 }
 
+// Sets the rate, which is 0 after a start. It also begins a scrub if none is under way and the number
+// is higher than the last one's.
+type Scrub struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The agent gives the time, in milliseconds since 1970.
+	Number         uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	BytesPerSecond uint64 `protobuf:"varint,2,opt,name=bytes_per_second,json=bytesPerSecond,proto3" json:"bytes_per_second,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Scrub) Reset() {
+	*x = Scrub{}
+	mi := &file_engine_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Scrub) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Scrub) ProtoMessage() {}
+
+func (x *Scrub) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Scrub.ProtoReflect.Descriptor instead.
+func (*Scrub) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Scrub) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Scrub) GetBytesPerSecond() uint64 {
+	if x != nil {
+		return x.BytesPerSecond
+	}
+	return 0
+}
+
 // Cheap enough to ask ten times a second. An engine that is not serving has none.
 type GetProposals struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -873,7 +1013,7 @@ type GetProposals struct {
 
 func (x *GetProposals) Reset() {
 	*x = GetProposals{}
-	mi := &file_engine_proto_msgTypes[9]
+	mi := &file_engine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +1025,7 @@ func (x *GetProposals) String() string {
 func (*GetProposals) ProtoMessage() {}
 
 func (x *GetProposals) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[9]
+	mi := &file_engine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +1038,7 @@ func (x *GetProposals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProposals.ProtoReflect.Descriptor instead.
 func (*GetProposals) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{9}
+	return file_engine_proto_rawDescGZIP(), []int{10}
 }
 
 type Proposals struct {
@@ -910,7 +1050,7 @@ type Proposals struct {
 
 func (x *Proposals) Reset() {
 	*x = Proposals{}
-	mi := &file_engine_proto_msgTypes[10]
+	mi := &file_engine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -922,7 +1062,7 @@ func (x *Proposals) String() string {
 func (*Proposals) ProtoMessage() {}
 
 func (x *Proposals) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[10]
+	mi := &file_engine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -935,7 +1075,7 @@ func (x *Proposals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proposals.ProtoReflect.Descriptor instead.
 func (*Proposals) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{10}
+	return file_engine_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Proposals) GetProposals() []*Proposal {
@@ -960,7 +1100,7 @@ type Proposal struct {
 
 func (x *Proposal) Reset() {
 	*x = Proposal{}
-	mi := &file_engine_proto_msgTypes[11]
+	mi := &file_engine_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1112,7 @@ func (x *Proposal) String() string {
 func (*Proposal) ProtoMessage() {}
 
 func (x *Proposal) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[11]
+	mi := &file_engine_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1125,7 @@ func (x *Proposal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proposal.ProtoReflect.Descriptor instead.
 func (*Proposal) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{11}
+	return file_engine_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Proposal) GetMap() *ShardMap {
@@ -1018,7 +1158,7 @@ type GetCatalog struct {
 
 func (x *GetCatalog) Reset() {
 	*x = GetCatalog{}
-	mi := &file_engine_proto_msgTypes[12]
+	mi := &file_engine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1030,7 +1170,7 @@ func (x *GetCatalog) String() string {
 func (*GetCatalog) ProtoMessage() {}
 
 func (x *GetCatalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[12]
+	mi := &file_engine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1043,7 +1183,7 @@ func (x *GetCatalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCatalog.ProtoReflect.Descriptor instead.
 func (*GetCatalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{12}
+	return file_engine_proto_rawDescGZIP(), []int{13}
 }
 
 // Engines pass its maps, plans, volumes and tokens on to each other.
@@ -1064,7 +1204,7 @@ type Catalog struct {
 
 func (x *Catalog) Reset() {
 	*x = Catalog{}
-	mi := &file_engine_proto_msgTypes[13]
+	mi := &file_engine_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1216,7 @@ func (x *Catalog) String() string {
 func (*Catalog) ProtoMessage() {}
 
 func (x *Catalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[13]
+	mi := &file_engine_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +1229,7 @@ func (x *Catalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalog.ProtoReflect.Descriptor instead.
 func (*Catalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{13}
+	return file_engine_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Catalog) GetPeers() []*Peer {
@@ -1147,7 +1287,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_engine_proto_msgTypes[14]
+	mi := &file_engine_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1159,7 +1299,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[14]
+	mi := &file_engine_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1172,7 +1312,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{14}
+	return file_engine_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Peer) GetStore() uint64 {
@@ -1214,7 +1354,7 @@ type ShardMap struct {
 
 func (x *ShardMap) Reset() {
 	*x = ShardMap{}
-	mi := &file_engine_proto_msgTypes[15]
+	mi := &file_engine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1366,7 @@ func (x *ShardMap) String() string {
 func (*ShardMap) ProtoMessage() {}
 
 func (x *ShardMap) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[15]
+	mi := &file_engine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1379,7 @@ func (x *ShardMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardMap.ProtoReflect.Descriptor instead.
 func (*ShardMap) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{15}
+	return file_engine_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ShardMap) GetId() uint32 {
@@ -1289,7 +1429,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_engine_proto_msgTypes[16]
+	mi := &file_engine_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1301,7 +1441,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[16]
+	mi := &file_engine_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1314,7 +1454,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{16}
+	return file_engine_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Shard) GetEpoch() uint32 {
@@ -1351,13 +1491,16 @@ type Plan struct {
 	MinCopies uint32 `protobuf:"varint,4,opt,name=min_copies,json=minCopies,proto3" json:"min_copies,omitempty"`
 	// How long a store may be silent before it is evicted. From 1000 to 600000.
 	FailureTimeoutMs uint32 `protobuf:"varint,5,opt,name=failure_timeout_ms,json=failureTimeoutMs,proto3" json:"failure_timeout_ms,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// An administrator accepts the loss of what only these stores hold. A copy may drop them although
+	// no other has checked it since its start.
+	Abandoned     []uint64 `protobuf:"fixed64,6,rep,packed,name=abandoned,proto3" json:"abandoned,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_engine_proto_msgTypes[17]
+	mi := &file_engine_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1369,7 +1512,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[17]
+	mi := &file_engine_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1382,7 +1525,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{17}
+	return file_engine_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Plan) GetMap() uint32 {
@@ -1420,6 +1563,13 @@ func (x *Plan) GetFailureTimeoutMs() uint32 {
 	return 0
 }
 
+func (x *Plan) GetAbandoned() []uint64 {
+	if x != nil {
+		return x.Abandoned
+	}
+	return nil
+}
+
 type Homes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The first should be the primary.
@@ -1430,7 +1580,7 @@ type Homes struct {
 
 func (x *Homes) Reset() {
 	*x = Homes{}
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1442,7 +1592,7 @@ func (x *Homes) String() string {
 func (*Homes) ProtoMessage() {}
 
 func (x *Homes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1455,7 +1605,7 @@ func (x *Homes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Homes.ProtoReflect.Descriptor instead.
 func (*Homes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{18}
+	return file_engine_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Homes) GetStores() []uint64 {
@@ -1482,7 +1632,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1644,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1657,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{19}
+	return file_engine_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Token) GetVolume() uint64 {
@@ -1567,14 +1717,16 @@ type Volume struct {
 	AttachEpoch uint64        `protobuf:"varint,11,opt,name=attach_epoch,json=attachEpoch,proto3" json:"attach_epoch,omitempty"`
 	Attachments []*Attachment `protobuf:"bytes,12,rep,name=attachments,proto3" json:"attachments,omitempty"`
 	// The order to free the volume's data. It cannot be taken back.
-	Deleted       bool `protobuf:"varint,13,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	Deleted bool `protobuf:"varint,13,opt,name=deleted,proto3" json:"deleted,omitempty"`
+	// The claim is for a raw device, not a filesystem.
+	ClaimBlock    bool `protobuf:"varint,14,opt,name=claim_block,json=claimBlock,proto3" json:"claim_block,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1738,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1751,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{20}
+	return file_engine_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Volume) GetId() uint64 {
@@ -1693,6 +1845,13 @@ func (x *Volume) GetDeleted() bool {
 	return false
 }
 
+func (x *Volume) GetClaimBlock() bool {
+	if x != nil {
+		return x.ClaimBlock
+	}
+	return false
+}
+
 type Attachment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Starts at 1, and is never used twice for a volume.
@@ -1711,7 +1870,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_engine_proto_msgTypes[21]
+	mi := &file_engine_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1882,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[21]
+	mi := &file_engine_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1895,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{21}
+	return file_engine_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Attachment) GetEpoch() uint64 {
@@ -1786,14 +1945,19 @@ type Status struct {
 	Volumes []*VolumeStatus        `protobuf:"bytes,8,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	Peers   []*PeerStatus          `protobuf:"bytes,9,rep,name=peers,proto3" json:"peers,omitempty"`
 	// What the write log holds that is not destaged yet.
-	BacklogBytes  uint64 `protobuf:"varint,10,opt,name=backlog_bytes,json=backlogBytes,proto3" json:"backlog_bytes,omitempty"`
+	BacklogBytes uint64       `protobuf:"varint,10,opt,name=backlog_bytes,json=backlogBytes,proto3" json:"backlog_bytes,omitempty"`
+	Scrub        *ScrubStatus `protobuf:"bytes,11,opt,name=scrub,proto3" json:"scrub,omitempty"`
+	// After a failure, what would get past it.
+	Salvage Salvage `protobuf:"varint,12,opt,name=salvage,proto3,enum=orlop.engine.v1.Salvage" json:"salvage,omitempty"`
+	// After a failure, the drive that could not be read or written.
+	FailedDrive   string `protobuf:"bytes,13,opt,name=failed_drive,json=failedDrive,proto3" json:"failed_drive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_engine_proto_msgTypes[22]
+	mi := &file_engine_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1805,7 +1969,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[22]
+	mi := &file_engine_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1818,7 +1982,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{22}
+	return file_engine_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Status) GetState() State {
@@ -1891,11 +2055,94 @@ func (x *Status) GetBacklogBytes() uint64 {
 	return 0
 }
 
+func (x *Status) GetScrub() *ScrubStatus {
+	if x != nil {
+		return x.Scrub
+	}
+	return nil
+}
+
+func (x *Status) GetSalvage() Salvage {
+	if x != nil {
+		return x.Salvage
+	}
+	return Salvage_SALVAGE_NONE
+}
+
+func (x *Status) GetFailedDrive() string {
+	if x != nil {
+		return x.FailedDrive
+	}
+	return ""
+}
+
+type ScrubStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the latest Scrub that began one.
+	Number uint64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// 100 when none is under way.
+	Percent        uint32 `protobuf:"varint,2,opt,name=percent,proto3" json:"percent,omitempty"`
+	BytesPerSecond uint64 `protobuf:"varint,3,opt,name=bytes_per_second,json=bytesPerSecond,proto3" json:"bytes_per_second,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ScrubStatus) Reset() {
+	*x = ScrubStatus{}
+	mi := &file_engine_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScrubStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScrubStatus) ProtoMessage() {}
+
+func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScrubStatus.ProtoReflect.Descriptor instead.
+func (*ScrubStatus) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ScrubStatus) GetNumber() uint64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *ScrubStatus) GetPercent() uint32 {
+	if x != nil {
+		return x.Percent
+	}
+	return 0
+}
+
+func (x *ScrubStatus) GetBytesPerSecond() uint64 {
+	if x != nil {
+		return x.BytesPerSecond
+	}
+	return 0
+}
+
 type DriveStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	Role  Role                   `protobuf:"varint,2,opt,name=role,proto3,enum=orlop.engine.v1.Role" json:"role,omitempty"`
-	// False for a drive that was offered after the store was made.
+	// False for a drive that has been given up, or that could not be added.
 	InUse         bool   `protobuf:"varint,3,opt,name=in_use,json=inUse,proto3" json:"in_use,omitempty"`
 	SizeBytes     uint64 `protobuf:"varint,4,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1904,7 +2151,7 @@ type DriveStatus struct {
 
 func (x *DriveStatus) Reset() {
 	*x = DriveStatus{}
-	mi := &file_engine_proto_msgTypes[23]
+	mi := &file_engine_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1916,7 +2163,7 @@ func (x *DriveStatus) String() string {
 func (*DriveStatus) ProtoMessage() {}
 
 func (x *DriveStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[23]
+	mi := &file_engine_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1929,7 +2176,7 @@ func (x *DriveStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriveStatus.ProtoReflect.Descriptor instead.
 func (*DriveStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{23}
+	return file_engine_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DriveStatus) GetPath() string {
@@ -1981,7 +2228,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1993,7 +2240,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2006,7 +2253,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{24}
+	return file_engine_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *PoolStatus) GetCapacityBytes() uint64 {
@@ -2083,7 +2330,7 @@ type MapStatus struct {
 
 func (x *MapStatus) Reset() {
 	*x = MapStatus{}
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2095,7 +2342,7 @@ func (x *MapStatus) String() string {
 func (*MapStatus) ProtoMessage() {}
 
 func (x *MapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2108,7 +2355,7 @@ func (x *MapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapStatus.ProtoReflect.Descriptor instead.
 func (*MapStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{25}
+	return file_engine_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *MapStatus) GetId() uint32 {
@@ -2195,13 +2442,17 @@ type VolumeStatus struct {
 	Purged bool `protobuf:"varint,5,opt,name=purged,proto3" json:"purged,omitempty"`
 	// Writes that this gateway failed because a copy's pool was full, since the engine started.
 	RefusedWrites uint64 `protobuf:"varint,6,opt,name=refused_writes,json=refusedWrites,proto3" json:"refused_writes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Those that are damaged here and on every other in-sync copy.
+	LostBlocks *Flaws `protobuf:"bytes,7,opt,name=lost_blocks,json=lostBlocks,proto3" json:"lost_blocks,omitempty"`
+	// Those in which the latest scrub found this copy to differ from its primary's.
+	DifferingStripes *Flaws `protobuf:"bytes,8,opt,name=differing_stripes,json=differingStripes,proto3" json:"differing_stripes,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *VolumeStatus) Reset() {
 	*x = VolumeStatus{}
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2213,7 +2464,7 @@ func (x *VolumeStatus) String() string {
 func (*VolumeStatus) ProtoMessage() {}
 
 func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2226,7 +2477,7 @@ func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeStatus.ProtoReflect.Descriptor instead.
 func (*VolumeStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{26}
+	return file_engine_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *VolumeStatus) GetId() uint64 {
@@ -2271,6 +2522,73 @@ func (x *VolumeStatus) GetRefusedWrites() uint64 {
 	return 0
 }
 
+func (x *VolumeStatus) GetLostBlocks() *Flaws {
+	if x != nil {
+		return x.LostBlocks
+	}
+	return nil
+}
+
+func (x *VolumeStatus) GetDifferingStripes() *Flaws {
+	if x != nil {
+		return x.DifferingStripes
+	}
+	return nil
+}
+
+type Flaws struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Count uint64                 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	// In bytes.
+	FirstOffset   uint64 `protobuf:"varint,2,opt,name=first_offset,json=firstOffset,proto3" json:"first_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Flaws) Reset() {
+	*x = Flaws{}
+	mi := &file_engine_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Flaws) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Flaws) ProtoMessage() {}
+
+func (x *Flaws) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Flaws.ProtoReflect.Descriptor instead.
+func (*Flaws) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Flaws) GetCount() uint64 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *Flaws) GetFirstOffset() uint64 {
+	if x != nil {
+		return x.FirstOffset
+	}
+	return 0
+}
+
 type PeerStatus struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Store  uint64                 `protobuf:"fixed64,1,opt,name=store,proto3" json:"store,omitempty"`
@@ -2283,7 +2601,7 @@ type PeerStatus struct {
 
 func (x *PeerStatus) Reset() {
 	*x = PeerStatus{}
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2295,7 +2613,7 @@ func (x *PeerStatus) String() string {
 func (*PeerStatus) ProtoMessage() {}
 
 func (x *PeerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2308,7 +2626,7 @@ func (x *PeerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeerStatus.ProtoReflect.Descriptor instead.
 func (*PeerStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{27}
+	return file_engine_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *PeerStatus) GetStore() uint64 {
@@ -2336,7 +2654,7 @@ var File_engine_proto protoreflect.FileDescriptor
 
 const file_engine_proto_rawDesc = "" +
 	"\n" +
-	"\fengine.proto\x12\x0forlop.engine.v1\"\x84\x03\n" +
+	"\fengine.proto\x12\x0forlop.engine.v1\"\xb4\x03\n" +
 	"\aRequest\x12.\n" +
 	"\x05probe\x18\x01 \x01(\v2\x16.orlop.engine.v1.ProbeH\x00R\x05probe\x12+\n" +
 	"\x04open\x18\x02 \x01(\v2\x15.orlop.engine.v1.OpenH\x00R\x04open\x120\n" +
@@ -2344,7 +2662,8 @@ const file_engine_proto_rawDesc = "" +
 	"\x06status\x18\x04 \x01(\v2\x1a.orlop.engine.v1.GetStatusH\x00R\x06status\x124\n" +
 	"\adestage\x18\x05 \x01(\v2\x18.orlop.engine.v1.DestageH\x00R\adestage\x12=\n" +
 	"\tproposals\x18\x06 \x01(\v2\x1d.orlop.engine.v1.GetProposalsH\x00R\tproposals\x127\n" +
-	"\acatalog\x18\a \x01(\v2\x1b.orlop.engine.v1.GetCatalogH\x00R\acatalogB\x06\n" +
+	"\acatalog\x18\a \x01(\v2\x1b.orlop.engine.v1.GetCatalogH\x00R\acatalog\x12.\n" +
+	"\x05scrub\x18\b \x01(\v2\x16.orlop.engine.v1.ScrubH\x00R\x05scrubB\x06\n" +
 	"\x04call\"\x84\x02\n" +
 	"\bResponse\x12\x16\n" +
 	"\x05error\x18\x01 \x01(\tH\x00R\x05error\x121\n" +
@@ -2363,7 +2682,7 @@ const file_engine_proto_rawDesc = "" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\tR\x04node\x12\x14\n" +
 	"\x05store\x18\x04 \x01(\x06R\x05store\x12)\n" +
-	"\x04role\x18\x05 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\"\xcb\x01\n" +
+	"\x04role\x18\x05 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\"\xa4\x02\n" +
 	"\x04Open\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x122\n" +
@@ -2373,13 +2692,18 @@ const file_engine_proto_rawDesc = "" +
 	"\vpeer_listen\x18\x05 \x01(\tR\n" +
 	"peerListen\x12\x1f\n" +
 	"\vnvme_listen\x18\x06 \x01(\tR\n" +
-	"nvmeListen\"`\n" +
+	"nvmeListen\x12#\n" +
+	"\rsalvage_store\x18\a \x01(\x06R\fsalvageStore\x122\n" +
+	"\asalvage\x18\b \x01(\x0e2\x18.orlop.engine.v1.SalvageR\asalvage\"`\n" +
 	"\tDriveSpec\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12)\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\x12\x14\n" +
 	"\x05blank\x18\x03 \x01(\bR\x05blank\"\v\n" +
 	"\tGetStatus\"\t\n" +
-	"\aDestage\"\x0e\n" +
+	"\aDestage\"I\n" +
+	"\x05Scrub\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12(\n" +
+	"\x10bytes_per_second\x18\x02 \x01(\x04R\x0ebytesPerSecond\"\x0e\n" +
 	"\fGetProposals\"D\n" +
 	"\tProposals\x127\n" +
 	"\tproposals\x18\x01 \x03(\v2\x19.orlop.engine.v1.ProposalR\tproposals\"c\n" +
@@ -2409,14 +2733,15 @@ const file_engine_proto_rawDesc = "" +
 	"\x05Shard\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\rR\x05epoch\x12\x18\n" +
 	"\aprimary\x18\x02 \x01(\x06R\aprimary\x12\x17\n" +
-	"\ain_sync\x18\x03 \x03(\x06R\x06inSync\"\xaf\x01\n" +
+	"\ain_sync\x18\x03 \x03(\x06R\x06inSync\"\xcd\x01\n" +
 	"\x04Plan\x12\x10\n" +
 	"\x03map\x18\x01 \x01(\rR\x03map\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12.\n" +
 	"\x06shards\x18\x03 \x03(\v2\x16.orlop.engine.v1.HomesR\x06shards\x12\x1d\n" +
 	"\n" +
 	"min_copies\x18\x04 \x01(\rR\tminCopies\x12,\n" +
-	"\x12failure_timeout_ms\x18\x05 \x01(\rR\x10failureTimeoutMs\"\x1f\n" +
+	"\x12failure_timeout_ms\x18\x05 \x01(\rR\x10failureTimeoutMs\x12\x1c\n" +
+	"\tabandoned\x18\x06 \x03(\x06R\tabandoned\"\x1f\n" +
 	"\x05Homes\x12\x16\n" +
 	"\x06stores\x18\x01 \x03(\x06R\x06stores\"\x8c\x01\n" +
 	"\x05Token\x12\x16\n" +
@@ -2424,7 +2749,7 @@ const file_engine_proto_rawDesc = "" +
 	"\fattach_epoch\x18\x02 \x01(\x04R\vattachEpoch\x12\x16\n" +
 	"\x06number\x18\x03 \x01(\x04R\x06number\x12\x14\n" +
 	"\x05store\x18\x04 \x01(\x06R\x05store\x12\x1a\n" +
-	"\breleased\x18\x05 \x01(\bR\breleased\"\xb2\x03\n" +
+	"\breleased\x18\x05 \x01(\bR\breleased\"\xd3\x03\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x12\n" +
@@ -2442,14 +2767,16 @@ const file_engine_proto_rawDesc = "" +
 	" \x01(\tR\tclaimName\x12!\n" +
 	"\fattach_epoch\x18\v \x01(\x04R\vattachEpoch\x12=\n" +
 	"\vattachments\x18\f \x03(\v2\x1b.orlop.engine.v1.AttachmentR\vattachments\x12\x18\n" +
-	"\adeleted\x18\r \x01(\bR\adeleted\"\x86\x01\n" +
+	"\adeleted\x18\r \x01(\bR\adeleted\x12\x1f\n" +
+	"\vclaim_block\x18\x0e \x01(\bR\n" +
+	"claimBlock\"\x86\x01\n" +
 	"\n" +
 	"Attachment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x10\n" +
 	"\x03nqn\x18\x02 \x01(\tR\x03nqn\x12\x19\n" +
 	"\bhost_nqn\x18\x03 \x01(\tR\ahostNqn\x12\x1a\n" +
 	"\bgateways\x18\x04 \x03(\tR\bgateways\x12\x19\n" +
-	"\bany_path\x18\x05 \x01(\bR\aanyPath\"\xa4\x03\n" +
+	"\bany_path\x18\x05 \x01(\bR\aanyPath\"\xaf\x04\n" +
 	"\x06Status\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.orlop.engine.v1.StateR\x05state\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x18\n" +
@@ -2461,7 +2788,14 @@ const file_engine_proto_rawDesc = "" +
 	"\avolumes\x18\b \x03(\v2\x1d.orlop.engine.v1.VolumeStatusR\avolumes\x121\n" +
 	"\x05peers\x18\t \x03(\v2\x1b.orlop.engine.v1.PeerStatusR\x05peers\x12#\n" +
 	"\rbacklog_bytes\x18\n" +
-	" \x01(\x04R\fbacklogBytes\"\x82\x01\n" +
+	" \x01(\x04R\fbacklogBytes\x122\n" +
+	"\x05scrub\x18\v \x01(\v2\x1c.orlop.engine.v1.ScrubStatusR\x05scrub\x122\n" +
+	"\asalvage\x18\f \x01(\x0e2\x18.orlop.engine.v1.SalvageR\asalvage\x12!\n" +
+	"\ffailed_drive\x18\r \x01(\tR\vfailedDrive\"i\n" +
+	"\vScrubStatus\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x18\n" +
+	"\apercent\x18\x02 \x01(\rR\apercent\x12(\n" +
+	"\x10bytes_per_second\x18\x03 \x01(\x04R\x0ebytesPerSecond\"\x82\x01\n" +
 	"\vDriveStatus\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12)\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\x12\x15\n" +
@@ -2488,14 +2822,20 @@ const file_engine_proto_rawDesc = "" +
 	"\tresyncing\x18\b \x01(\rR\tresyncing\x12#\n" +
 	"\rfetched_bytes\x18\t \x01(\x04R\ffetchedBytes\x12\x1a\n" +
 	"\bshedding\x18\n" +
-	" \x01(\rR\bshedding\"\xc5\x01\n" +
+	" \x01(\rR\bshedding\"\xc3\x02\n" +
 	"\fVolumeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12'\n" +
 	"\x0ffenced_revision\x18\x03 \x01(\x04R\x0efencedRevision\x12!\n" +
 	"\fmapped_bytes\x18\x04 \x01(\x04R\vmappedBytes\x12\x16\n" +
 	"\x06purged\x18\x05 \x01(\bR\x06purged\x12%\n" +
-	"\x0erefused_writes\x18\x06 \x01(\x04R\rrefusedWrites\"P\n" +
+	"\x0erefused_writes\x18\x06 \x01(\x04R\rrefusedWrites\x127\n" +
+	"\vlost_blocks\x18\a \x01(\v2\x16.orlop.engine.v1.FlawsR\n" +
+	"lostBlocks\x12C\n" +
+	"\x11differing_stripes\x18\b \x01(\v2\x16.orlop.engine.v1.FlawsR\x10differingStripes\"@\n" +
+	"\x05Flaws\x12\x14\n" +
+	"\x05count\x18\x01 \x01(\x04R\x05count\x12!\n" +
+	"\ffirst_offset\x18\x02 \x01(\x04R\vfirstOffset\"P\n" +
 	"\n" +
 	"PeerStatus\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\x06R\x05store\x12\x16\n" +
@@ -2505,7 +2845,11 @@ const file_engine_proto_rawDesc = "" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
 	"ROLE_CACHE\x10\x01\x12\x11\n" +
-	"\rROLE_CAPACITY\x10\x02*P\n" +
+	"\rROLE_CAPACITY\x10\x02*Y\n" +
+	"\aSalvage\x12\x10\n" +
+	"\fSALVAGE_NONE\x10\x00\x12\"\n" +
+	"\x1eSALVAGE_WITHOUT_MISSING_DRIVES\x10\x01\x12\x18\n" +
+	"\x14SALVAGE_START_AFRESH\x10\x02*P\n" +
 	"\vCompression\x12\x14\n" +
 	"\x10COMPRESSION_FAST\x10\x00\x12\x14\n" +
 	"\x10COMPRESSION_NONE\x10\x01\x12\x15\n" +
@@ -2528,80 +2872,90 @@ func file_engine_proto_rawDescGZIP() []byte {
 	return file_engine_proto_rawDescData
 }
 
-var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_engine_proto_goTypes = []any{
 	(Role)(0),            // 0: orlop.engine.v1.Role
-	(Compression)(0),     // 1: orlop.engine.v1.Compression
-	(State)(0),           // 2: orlop.engine.v1.State
-	(*Request)(nil),      // 3: orlop.engine.v1.Request
-	(*Response)(nil),     // 4: orlop.engine.v1.Response
-	(*Probe)(nil),        // 5: orlop.engine.v1.Probe
-	(*Probed)(nil),       // 6: orlop.engine.v1.Probed
-	(*DriveLabel)(nil),   // 7: orlop.engine.v1.DriveLabel
-	(*Open)(nil),         // 8: orlop.engine.v1.Open
-	(*DriveSpec)(nil),    // 9: orlop.engine.v1.DriveSpec
-	(*GetStatus)(nil),    // 10: orlop.engine.v1.GetStatus
-	(*Destage)(nil),      // 11: orlop.engine.v1.Destage
-	(*GetProposals)(nil), // 12: orlop.engine.v1.GetProposals
-	(*Proposals)(nil),    // 13: orlop.engine.v1.Proposals
-	(*Proposal)(nil),     // 14: orlop.engine.v1.Proposal
-	(*GetCatalog)(nil),   // 15: orlop.engine.v1.GetCatalog
-	(*Catalog)(nil),      // 16: orlop.engine.v1.Catalog
-	(*Peer)(nil),         // 17: orlop.engine.v1.Peer
-	(*ShardMap)(nil),     // 18: orlop.engine.v1.ShardMap
-	(*Shard)(nil),        // 19: orlop.engine.v1.Shard
-	(*Plan)(nil),         // 20: orlop.engine.v1.Plan
-	(*Homes)(nil),        // 21: orlop.engine.v1.Homes
-	(*Token)(nil),        // 22: orlop.engine.v1.Token
-	(*Volume)(nil),       // 23: orlop.engine.v1.Volume
-	(*Attachment)(nil),   // 24: orlop.engine.v1.Attachment
-	(*Status)(nil),       // 25: orlop.engine.v1.Status
-	(*DriveStatus)(nil),  // 26: orlop.engine.v1.DriveStatus
-	(*PoolStatus)(nil),   // 27: orlop.engine.v1.PoolStatus
-	(*MapStatus)(nil),    // 28: orlop.engine.v1.MapStatus
-	(*VolumeStatus)(nil), // 29: orlop.engine.v1.VolumeStatus
-	(*PeerStatus)(nil),   // 30: orlop.engine.v1.PeerStatus
+	(Salvage)(0),         // 1: orlop.engine.v1.Salvage
+	(Compression)(0),     // 2: orlop.engine.v1.Compression
+	(State)(0),           // 3: orlop.engine.v1.State
+	(*Request)(nil),      // 4: orlop.engine.v1.Request
+	(*Response)(nil),     // 5: orlop.engine.v1.Response
+	(*Probe)(nil),        // 6: orlop.engine.v1.Probe
+	(*Probed)(nil),       // 7: orlop.engine.v1.Probed
+	(*DriveLabel)(nil),   // 8: orlop.engine.v1.DriveLabel
+	(*Open)(nil),         // 9: orlop.engine.v1.Open
+	(*DriveSpec)(nil),    // 10: orlop.engine.v1.DriveSpec
+	(*GetStatus)(nil),    // 11: orlop.engine.v1.GetStatus
+	(*Destage)(nil),      // 12: orlop.engine.v1.Destage
+	(*Scrub)(nil),        // 13: orlop.engine.v1.Scrub
+	(*GetProposals)(nil), // 14: orlop.engine.v1.GetProposals
+	(*Proposals)(nil),    // 15: orlop.engine.v1.Proposals
+	(*Proposal)(nil),     // 16: orlop.engine.v1.Proposal
+	(*GetCatalog)(nil),   // 17: orlop.engine.v1.GetCatalog
+	(*Catalog)(nil),      // 18: orlop.engine.v1.Catalog
+	(*Peer)(nil),         // 19: orlop.engine.v1.Peer
+	(*ShardMap)(nil),     // 20: orlop.engine.v1.ShardMap
+	(*Shard)(nil),        // 21: orlop.engine.v1.Shard
+	(*Plan)(nil),         // 22: orlop.engine.v1.Plan
+	(*Homes)(nil),        // 23: orlop.engine.v1.Homes
+	(*Token)(nil),        // 24: orlop.engine.v1.Token
+	(*Volume)(nil),       // 25: orlop.engine.v1.Volume
+	(*Attachment)(nil),   // 26: orlop.engine.v1.Attachment
+	(*Status)(nil),       // 27: orlop.engine.v1.Status
+	(*ScrubStatus)(nil),  // 28: orlop.engine.v1.ScrubStatus
+	(*DriveStatus)(nil),  // 29: orlop.engine.v1.DriveStatus
+	(*PoolStatus)(nil),   // 30: orlop.engine.v1.PoolStatus
+	(*MapStatus)(nil),    // 31: orlop.engine.v1.MapStatus
+	(*VolumeStatus)(nil), // 32: orlop.engine.v1.VolumeStatus
+	(*Flaws)(nil),        // 33: orlop.engine.v1.Flaws
+	(*PeerStatus)(nil),   // 34: orlop.engine.v1.PeerStatus
 }
 var file_engine_proto_depIdxs = []int32{
-	5,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
-	8,  // 1: orlop.engine.v1.Request.open:type_name -> orlop.engine.v1.Open
-	16, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
-	10, // 3: orlop.engine.v1.Request.status:type_name -> orlop.engine.v1.GetStatus
-	11, // 4: orlop.engine.v1.Request.destage:type_name -> orlop.engine.v1.Destage
-	12, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
-	15, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
-	6,  // 7: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
-	25, // 8: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
-	13, // 9: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
-	16, // 10: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
-	7,  // 11: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
-	0,  // 12: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
-	9,  // 13: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
-	0,  // 14: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
-	14, // 15: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
-	18, // 16: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
-	17, // 17: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
-	18, // 18: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
-	23, // 19: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
-	20, // 20: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
-	22, // 21: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
-	19, // 22: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
-	21, // 23: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
-	1,  // 24: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
-	24, // 25: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
-	2,  // 26: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
-	26, // 27: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
-	27, // 28: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
-	28, // 29: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
-	29, // 30: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
-	30, // 31: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
-	0,  // 32: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	6,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
+	9,  // 1: orlop.engine.v1.Request.open:type_name -> orlop.engine.v1.Open
+	18, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
+	11, // 3: orlop.engine.v1.Request.status:type_name -> orlop.engine.v1.GetStatus
+	12, // 4: orlop.engine.v1.Request.destage:type_name -> orlop.engine.v1.Destage
+	14, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
+	17, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
+	13, // 7: orlop.engine.v1.Request.scrub:type_name -> orlop.engine.v1.Scrub
+	7,  // 8: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
+	27, // 9: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
+	15, // 10: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
+	18, // 11: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
+	8,  // 12: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
+	0,  // 13: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
+	10, // 14: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
+	1,  // 15: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
+	0,  // 16: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
+	16, // 17: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
+	20, // 18: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
+	19, // 19: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
+	20, // 20: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
+	25, // 21: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
+	22, // 22: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
+	24, // 23: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
+	21, // 24: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
+	23, // 25: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
+	2,  // 26: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
+	26, // 27: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
+	3,  // 28: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
+	29, // 29: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
+	30, // 30: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
+	31, // 31: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
+	32, // 32: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
+	34, // 33: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
+	28, // 34: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
+	1,  // 35: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
+	0,  // 36: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
+	33, // 37: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
+	33, // 38: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_engine_proto_init() }
@@ -2617,6 +2971,7 @@ func file_engine_proto_init() {
 		(*Request_Destage)(nil),
 		(*Request_Proposals)(nil),
 		(*Request_Catalog)(nil),
+		(*Request_Scrub)(nil),
 	}
 	file_engine_proto_msgTypes[1].OneofWrappers = []any{
 		(*Response_Error)(nil),
@@ -2630,8 +2985,8 @@ func file_engine_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_engine_proto_rawDesc), len(file_engine_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   28,
+			NumEnums:      4,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -132,6 +132,18 @@ spec:
                 description: Plan is where the operator wants the copies. Engines
                   get there by resync.
                 properties:
+                  abandoned:
+                    description: The stores that are down, on nodes that the StorageCluster
+                      abandons.
+                    items:
+                      description: ID is a store's or a volume's 64-bit id, as 16
+                        hex digits.
+                      maxLength: 16
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                    maxItems: 512
+                    type: array
+                    x-kubernetes-list-type: atomic
                   failureTimeout:
                     description: How long a store may be silent before it is evicted.
                     type: string

@@ -151,6 +151,9 @@ spec:
                 description: The PersistentVolumeClaim that the volume was made for.
                   Engines store it with the data.
                 properties:
+                  block:
+                    description: Its volumeMode is Block.
+                    type: boolean
                   name:
                     maxLength: 253
                     type: string

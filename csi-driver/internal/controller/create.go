@@ -29,6 +29,7 @@ func (s *Service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 	if err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
+	wanted.claim.Block = request.GetVolumeCapabilities()[0].GetBlock() != nil
 	size, err := chooseSize(request.GetCapacityRange(), request.GetVolumeCapabilities())
 	if err != nil {
 		return nil, err

@@ -18,7 +18,7 @@ import (
 
 func (s *suite) testAdoption(t *testing.T) {
 	ctx, volume := t.Context(), apitest.Volume("kept", 330, 1)
-	volume.Spec.Compression, volume.Spec.SectorSize, volume.Spec.Claim = v1alpha1.CompressionDense, 4096, v1alpha1.ClaimReference{Namespace: "db", Name: "data"}
+	volume.Spec.Compression, volume.Spec.SectorSize, volume.Spec.Claim = v1alpha1.CompressionDense, 4096, v1alpha1.ClaimReference{Namespace: "db", Name: "data", Block: true}
 	require.NoError(t, s.Create(ctx, volume))
 	require.NoError(t, s.Change(ctx, volume, func() { apitest.Attach(volume, "host", false, "n") }))
 	s.awaitFollowed(t, volume)

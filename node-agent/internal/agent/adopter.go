@@ -75,7 +75,7 @@ func adoptedVolume(cluster string, held *enginepb.Volume) *v1alpha1.Volume {
 	volume := &v1alpha1.Volume{Spec: v1alpha1.VolumeSpec{
 		Cluster: cluster, ID: v1alpha1.NewID(held.GetId()), UUID: held.GetUuid(),
 		SizeBytes: int64(held.GetSizeBytes()), SectorSize: int32(held.GetSectorSize()), ReplicationFactor: int32(held.GetMap()),
-		Claim:        v1alpha1.ClaimReference{Namespace: held.GetClaimNamespace(), Name: held.GetClaimName()},
+		Claim:        v1alpha1.ClaimReference{Namespace: held.GetClaimNamespace(), Name: held.GetClaimName(), Block: held.GetClaimBlock()},
 		BaseRevision: int64(held.GetRevision()) + adoptMargin, AttachEpoch: int64(held.GetAttachEpoch()) + adoptMargin,
 	}}
 	volume.Name = held.GetName()

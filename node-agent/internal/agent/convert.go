@@ -17,7 +17,7 @@ func addMap(catalog *enginepb.Catalog, spec *v1alpha1.ShardMapSpec) *enginepb.Ca
 		m.Shards = append(m.Shards, &enginepb.Shard{Epoch: uint32(shard.Epoch), Primary: shard.Primary.Uint64(), InSync: engineIDs(shard.InSync)})
 	}
 	plan := &enginepb.Plan{
-		Map: id, Version: uint64(spec.Plan.Version),
+		Map: id, Version: uint64(spec.Plan.Version), Abandoned: engineIDs(spec.Plan.Abandoned),
 		MinCopies: uint32(spec.Plan.MinCopies), FailureTimeoutMs: uint32(spec.Plan.FailureTimeout.Milliseconds()),
 	}
 	for _, shard := range spec.Plan.Shards {
@@ -62,7 +62,7 @@ func apiMap(cluster *v1alpha1.StorageCluster, catalog *enginepb.Catalog, id uint
 			continue
 		}
 		plan := &object.Spec.Plan
-		plan.Version, plan.MinCopies = int64(held.GetVersion()), int32(held.GetMinCopies())
+		plan.Version, plan.MinCopies, plan.Abandoned = int64(held.GetVersion()), int32(held.GetMinCopies()), apiIDs(held.GetAbandoned())
 		plan.FailureTimeout.Duration = time.Duration(held.GetFailureTimeoutMs()) * time.Millisecond
 		for _, homes := range held.GetShards() {
 			plan.Shards = append(plan.Shards, v1alpha1.PlannedShard{Homes: apiIDs(homes.GetStores())})
@@ -101,7 +101,7 @@ func engineVolume(volume *v1alpha1.Volume) *enginepb.Volume {
 		Id: spec.ID.Uint64(), Revision: volume.Revision(), Name: volume.Name, Uuid: spec.UUID,
 		SizeBytes: uint64(spec.SizeBytes), SectorSize: uint32(spec.SectorSize), Map: uint32(spec.ReplicationFactor),
 		Compression: engineCompressions[spec.Compression], ClaimNamespace: spec.Claim.Namespace, ClaimName: spec.Claim.Name,
-		AttachEpoch: uint64(spec.AttachEpoch), Deleted: spec.DeleteData,
+		ClaimBlock: spec.Claim.Block, AttachEpoch: uint64(spec.AttachEpoch), Deleted: spec.DeleteData,
 	}
 	for _, a := range spec.Attachments {
 		converted.Attachments = append(converted.Attachments, &enginepb.Attachment{

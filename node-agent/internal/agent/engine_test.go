@@ -86,6 +86,8 @@ func (e *mockEngine) answer(request *enginepb.Request) *enginepb.Response {
 		catalog := &enginepb.Catalog{Peers: e.peers, Maps: []*enginepb.ShardMap{e.shardMap}, Plans: []*enginepb.Plan{e.plan}}
 		catalog.Volumes = slices.Collect(maps.Values(e.volumes))
 		return &enginepb.Response{Result: &enginepb.Response_Catalog{Catalog: catalog}}
+	case *enginepb.Request_Scrub:
+		e.status.Scrub = &enginepb.ScrubStatus{Number: call.Scrub.GetNumber(), Percent: 100, BytesPerSecond: call.Scrub.GetBytesPerSecond()}
 	case *enginepb.Request_Open:
 		err = e.open(call.Open)
 	case *enginepb.Request_Apply:

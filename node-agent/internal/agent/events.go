@@ -35,6 +35,10 @@ func (a *agent) announce(ctx context.Context, m *v1alpha1.ShardMap, eventType, r
 	log.FromContext(ctx).Info(note, "shardMap", m.Name, "version", m.Spec.Version)
 	event := newEvent(a.Node, "ShardMap", m, reason, note)
 	event.Type = eventType
+	a.queue(event)
+}
+
+func (a *agent) queue(event *eventsv1.Event) {
 	select {
 	case a.events <- event:
 	default:

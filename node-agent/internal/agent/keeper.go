@@ -45,6 +45,7 @@ type keeper struct {
 	started  time.Time
 	last     lastOpen
 	examiner *examiner
+	salvager salvager
 	// The engine's state at the last survey, and when the next is due if nothing changes.
 	surveyedIn enginepb.State
 	surveyDue  time.Time
@@ -60,7 +61,10 @@ func newKeeper(ctx context.Context, a *agent) *keeper {
 	if err != nil {
 		log.FromContext(ctx).Error(err, "The saved state is unreadable, so opening the store needs the API", "folder", a.StateDir)
 	}
-	return &keeper{agent: a, started: time.Now(), last: last, examiner: &examiner{engine: a.engine, timeout: examineTimeout}}
+	return &keeper{
+		agent: a, started: time.Now(), last: last,
+		examiner: &examiner{engine: a.engine, timeout: examineTimeout}, salvager: salvager{strikes: map[string]int{}},
+	}
 }
 
 func (k *keeper) run(ctx context.Context) error { return k.wakeKeeper.loop(ctx, "keeper", k.step) }
@@ -71,6 +75,7 @@ func (k *keeper) step(ctx context.Context) (time.Duration, error) {
 		k.surveyDue = time.Time{}
 		return startingInterval, err
 	}
+	k.salvager.observe(status, time.Now())
 	if status.GetState() == enginepb.State_STATE_OPENING {
 		return startingInterval, nil
 	}
@@ -148,6 +153,10 @@ func (k *keeper) target(ctx context.Context) (*claim.Target, error) {
 		target.Formed, target.Adopter = true, string(cluster.UID)
 	}
 	target.Place(shardMaps)
+	if target.Replaceable && target.Store != "" && k.last.ClusterID == target.ClusterID {
+		// A drive that was left out of a new store still has the old one's label.
+		target.Store = k.last.Store
+	}
 	return target, nil
 }
 
@@ -162,14 +171,20 @@ func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 		return hold(err)
 	}
 	k.openedWith, k.staleKey, k.keyChecked = key, false, false
-	log.FromContext(ctx).Info("Opening the store", "cluster", plan.Target.ClusterID, "drives", fmt.Sprint(plan.Open))
 	address := func(port int32) string { return net.JoinHostPort(k.Endpoint.Address, strconv.Itoa(int(port))) }
-	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
-	defer cancel()
-	_, err = k.engine.Open(ctx, &enginepb.Open{
+	open := &enginepb.Open{
 		Cluster: plan.Target.ClusterID, Node: k.Node, Drives: plan.Open, ClusterKey: []byte(key),
 		PeerListen: address(k.Endpoint.PeerPort), NvmeListen: address(k.Endpoint.NVMePort),
-	})
+	}
+	if !k.salvage(ctx, plan, open) {
+		return nil
+	}
+	log.FromContext(ctx).Info("Opening the store", "cluster", plan.Target.ClusterID, "drives", fmt.Sprint(open.GetDrives()))
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	_, err = k.engine.Open(ctx, open)
+	// With no answer, the engine may still show the failure that was counted.
+	k.salvager.counted = k.salvager.counted && err != nil
 	if _, refused := errors.AsType[*engineclient.RefusedError](err); refused {
 		return hold(err)
 	}

@@ -80,6 +80,10 @@ func (o *observation) report(old *v1alpha1.StorageNodeStatus) v1alpha1.StorageNo
 		status.Store = v1alpha1.NewID(o.engine.GetStore())
 		status.Pool, status.Maps, status.Unreachable = o.pool(), o.maps(), o.unreachable(old.Unreachable)
 		status.Volumes, status.OrphanedVolumes = o.volumeReports()
+		status.Scrub = nil
+		if scrub := o.engine.GetScrub(); scrub.GetNumber() > 0 {
+			status.Scrub = &v1alpha1.ScrubReport{Began: metav1.Unix(int64(scrub.GetNumber()/1000), 0), Percent: int32(scrub.GetPercent())}
+		}
 	}
 	return status
 }
@@ -128,6 +132,8 @@ func (o *observation) pool() *v1alpha1.PoolReport {
 	}
 	for _, volume := range o.engine.GetVolumes() {
 		report.MappedBytes += int64(volume.GetMappedBytes())
+		report.LostBlocks += int64(volume.GetLostBlocks().GetCount())
+		report.DifferingStripes += int64(volume.GetDifferingStripes().GetCount())
 	}
 	return report
 }

@@ -31,15 +31,15 @@ const (
 // reporter passes objects to the engine, and the engine's status back.
 type reporter struct {
 	*agent
-	feeder   feeder
-	drives   driveWriter
-	refusals refusalWatch
+	feeder feeder
+	drives driveWriter
+	warner warner
 	// When the engine was last given something new, and when the report was last written.
 	fed, written time.Time
 }
 
 func newReporter(a *agent) *reporter {
-	return &reporter{agent: a, feeder: feeder{engine: a.engine}, drives: driveWriter{api: a.api}, refusals: refusalWatch{api: a.api}}
+	return &reporter{agent: a, feeder: feeder{engine: a.engine}, drives: driveWriter{api: a.api}, warner: warner{api: a.api}}
 }
 
 func (r *reporter) run(ctx context.Context) error {
@@ -67,6 +67,7 @@ func (r *reporter) step(ctx context.Context) (time.Duration, error) {
 		if seen.engine, news, errFeed = r.feeder.feed(ctx, seen.engine, shardMaps, seen.volumes); news {
 			r.fed = time.Now()
 		}
+		errFeed = errors.Join(errFeed, r.scrub(ctx, cluster, seen.engine))
 	}
 	seen.feeder = &r.feeder
 	if len(shardMaps) > 0 {
@@ -144,7 +145,7 @@ func (r *reporter) publish(ctx context.Context, cluster *v1alpha1.StorageCluster
 			log.FromContext(ctx).Info(now.Message, "reason", now.Reason)
 		}
 	}
-	return errors.Join(r.drives.write(ctx, node, seen.plan), r.refusals.note(ctx, r.Node, seen))
+	return errors.Join(r.drives.write(ctx, node, seen.plan), r.warner.note(ctx, r.Node, seen))
 }
 
 // urgent is false for a change in figures alone. A pool that fills is urgent and one that gains
@@ -154,7 +155,7 @@ func urgent(old, next *v1alpha1.StorageNodeStatus) bool {
 		return true
 	}
 	a, b := *old, *next
-	a.Pool, b.Pool, a.Unreachable, b.Unreachable = nil, nil, nil, nil
+	a.Pool, b.Pool, a.Scrub, b.Scrub, a.Unreachable, b.Unreachable = nil, nil, nil, nil, nil, nil
 	a.Maps, b.Maps = withoutFigures(a.Maps), withoutFigures(b.Maps)
 	sameLinks := slices.EqualFunc(old.Unreachable, next.Unreachable, func(x, y v1alpha1.UnreachablePeer) bool { return x.Store == y.Store })
 	return !sameLinks || !equality.Semantic.DeepEqual(a, b)

@@ -31,6 +31,7 @@ func (k *keeper) survey(ctx context.Context, target *claim.Target, status *engin
 		if findings[i], err = k.examiner.examine(ctx, drive); err != nil {
 			return nil, err
 		}
+		findings[i].GivenUp = status.GetState() == enginepb.State_STATE_SERVING && findings[i].Label.GetStore() == status.GetStore()
 		findings[i].Message = k.hostPaths(findings[i].Message)
 	}
 	return findings, nil

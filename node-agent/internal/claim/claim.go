@@ -20,6 +20,8 @@ type Finding struct {
 	drives.Drive
 	drives.Verdict
 	Label *enginepb.DriveLabel
+	// It has the label of the store that is serving, and that store does not use it.
+	GivenUp bool
 	// Set by Decide.
 	Role v1alpha1.Role
 }
@@ -34,6 +36,8 @@ type Plan struct {
 	Target Target
 	// Each has a verdict.
 	Findings []Finding
+	// The store that the node should have, if any.
+	Store v1alpha1.ID
 	// The drives to open. When there are none, Hold says why.
 	Open []*enginepb.DriveSpec
 	Hold drives.Verdict
@@ -48,7 +52,7 @@ func Decide(target Target, findings []Finding) *Plan {
 	p := &Plan{Target: target, Findings: findings}
 	p.assignRoles(v1alpha1.RoleCache, target.Selection.Cache)
 	p.assignRoles(v1alpha1.RoleCapacity, target.Selection.Capacity)
-	store := p.judgeLabels()
+	p.Store = p.judgeLabels()
 
 	var claimed, blank []*enginepb.DriveSpec
 	// A drive that the node is using, such as its boot disk, is not one that somebody meant to wipe.
@@ -72,17 +76,18 @@ func Decide(target Target, findings []Finding) *Plan {
 	switch {
 	case target.Replaceable && target.Store == "" && len(target.Selection.Capacity) == 0:
 		p.holdWithoutDrives()
-	case len(claimed) > 0 && target.Formed && (store == target.Store || !target.Replaceable):
+	case len(claimed) > 0 && target.Formed && !target.Replaceable && target.Store == "":
+		// Nothing is formatted while the map is not known.
 		p.Open = claimed
 	case len(claimed) > 0:
-		// The blank ones let the engine finish a format that was cut short.
+		// The engine adds the blank ones, or finishes a format that was cut short.
 		p.Open = slices.Concat(claimed, blank)
-	case store != "":
-		p.hold(v1alpha1.ReasonStoreMissing, ": store %s, which may hold the only current copy of some data, is on none of its drives. Nothing was formatted. Put those drives back. To start the whole cluster afresh instead, see docs/cluster.md.", store)
+	case p.Store != "":
+		p.hold(v1alpha1.ReasonStoreMissing, ": store %s, which may hold the only current copy of some data, is on none of its drives. Nothing was formatted. Put those drives back. To start the whole cluster afresh instead, see docs/cluster.md.", p.Store)
 	case target.Formed && !target.Replaceable || !has(enginepb.Role_ROLE_CAPACITY):
 		p.holdWithoutDrives()
 	case fixable:
-		p.hold(v1alpha1.ReasonDrivesIncomplete, " makes no store while a selected drive is refused, because a drive cannot be added later.")
+		p.hold(v1alpha1.ReasonDrivesIncomplete, " makes no store while a selected drive is refused, because the write log cannot be moved later.")
 	case len(target.Selection.Cache) > 0 && !has(enginepb.Role_ROLE_CACHE):
 		p.hold(v1alpha1.ReasonDrivesIncomplete, ": no usable drive matches the cache selectors. Correct them, or give the node an entry in spec.nodeOverrides with no cache.")
 	default:
@@ -92,7 +97,10 @@ func Decide(target Target, findings []Finding) *Plan {
 	if len(claimed) > 0 {
 		for i := range findings {
 			if f := &findings[i]; f.Role != "" && f.Reason == v1alpha1.ReasonBlank {
-				f.Verdict = f.Verdictf(f.Reason, "is blank, but was selected after the node's store was made, and a drive cannot be added later. Deselect it.")
+				f.Verdict = f.Verdictf(f.Reason, "is blank, and not in the node's store yet. To add it, delete the node's orlop-node-agent pod.")
+				if f.Role == v1alpha1.RoleCache {
+					f.Verdict = f.Verdictf(f.Reason, "is blank, but a cache drive cannot be added to a store. Deselect it, or wipe the node's other drives and delete its orlop-node-agent pod.")
+				}
 				p.refuse(drives.Verdict{Reason: "SelectedLate", Message: f.Message})
 			}
 		}
@@ -143,6 +151,8 @@ func (p *Plan) judgeLabels() v1alpha1.ID {
 			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherStore, "holds the data of node %q. Put it back there, or give this node that name.", f.Label.GetNode())
 		case store != "" && store != labelled:
 			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherStore, "holds store %s, but this node's store is %s. %s", labelled, store, f.WipeAdvice())
+		case f.GivenUp:
+			f.Verdict = f.Verdictf(v1alpha1.ReasonGivenUp, "was given up when it failed or was missing, and other drives have its data now. Replace it. If it is sound: %s", f.WipeAdvice())
 		default:
 			store, f.Role = labelled, v1alpha1.RoleCapacity
 			if f.Label.GetRole() == enginepb.Role_ROLE_CACHE {

@@ -35,6 +35,12 @@ func labelled(name, cluster, node string, store uint64) Finding {
 
 func ours(name string) Finding { return labelled(name, "ours", "n", 7) }
 
+func givenUp(name string) Finding {
+	f := ours(name)
+	f.GivenUp = true
+	return f
+}
+
 func member(t *Target)      { t.Formed, t.Store = true, v1alpha1.NewID(7) }
 func outsider(t *Target)    { t.Formed, t.Replaceable = true, true }
 func replaceable(t *Target) { member(t); t.Replaceable = true }
@@ -67,22 +73,24 @@ func TestDecide(t *testing.T) {
 		},
 		"another node's drive": {findings: []Finding{labelled("big", "ours", "m", 8)}, hold: v1alpha1.ReasonNoDrives, refusal: `the data of node "m"`},
 		"a damaged label":      {findings: []Finding{labelled("big", "", "", 0)}, hold: v1alpha1.ReasonNoDrives, refusal: "damaged"},
-		"a format cut short":   {findings: []Finding{ours("fast"), blank("big")}, open: "fast big+", refusal: "cannot be added later"},
+		"a format cut short":   {findings: []Finding{ours("fast"), blank("big")}, open: "fast big+", refusal: "To add it"},
 
-		"reopening, whatever the selectors say": {target: member, findings: []Finding{ours("renamed"), ours("big")}, open: "renamed big"},
-		"a drive selected late":                 {target: member, findings: []Finding{ours("big"), blank("big2")}, open: "big", refusal: "cannot be added later"},
-		"a wiped member":                        {target: member, findings: []Finding{blank("fast"), blank("big")}, hold: v1alpha1.ReasonStoreMissing},
+		"reopening, whatever the selectors say":  {target: member, findings: []Finding{ours("renamed"), ours("big")}, open: "renamed big"},
+		"a drive selected late":                  {target: member, findings: []Finding{ours("big"), blank("big2")}, open: "big big2+", refusal: "To add it"},
+		"a drive selected while the map is lost": {target: func(t *Target) { t.Formed = true }, findings: []Finding{ours("big"), blank("big2")}, open: "big", refusal: "To add it"},
+		"a drive that was given up":              {target: member, findings: []Finding{ours("big"), givenUp("big2")}, open: "big", refusal: "big2 was given up"},
+		"a wiped member":                         {target: member, findings: []Finding{blank("fast"), blank("big")}, hold: v1alpha1.ReasonStoreMissing},
 		"a member with another store": {
 			target: member, findings: []Finding{labelled("big", "ours", "n", 9)}, hold: v1alpha1.ReasonStoreMissing, refusal: "holds store 0000000000000009",
 		},
 		"a late node":                            {target: outsider, findings: []Finding{blank("fast"), blank("big")}, open: "fast+ big+"},
-		"a late node's format cut short":         {target: outsider, findings: []Finding{ours("fast"), blank("big")}, open: "fast big+", refusal: "cannot be added later"},
+		"a late node's format cut short":         {target: outsider, findings: []Finding{ours("fast"), blank("big")}, open: "fast big+", refusal: "To add it"},
 		"a wiped member with copies elsewhere":   {target: replaceable, findings: []Finding{blank("fast"), blank("big")}, open: "fast+ big+"},
 		"its new store, before that is a member": {target: replaceable, findings: []Finding{labelled("big", "ours", "n", 9)}, open: "big"},
 		"its old drives are back": {
 			target: replaceable, findings: []Finding{labelled("big", "ours", "n", 9), ours("big2")}, open: "big2", refusal: "holds store 0000000000000009",
 		},
-		"a member that lost one drive": {target: replaceable, findings: []Finding{blank("fast"), ours("big")}, open: "big", refusal: "cannot be added later"},
+		"a member that lost one drive": {target: replaceable, findings: []Finding{blank("fast"), ours("big")}, open: "big fast+", refusal: "a cache drive cannot be added"},
 		"a wiped member with foreign data": {
 			target: replaceable, findings: []Finding{blank("fast"), found("big", v1alpha1.ReasonHoldsData)}, hold: v1alpha1.ReasonNoDrives, refusal: "HoldsData",
 		},
@@ -157,7 +165,7 @@ func TestOnlySelectedBlankDrivesAreEverFormatted(t *testing.T) {
 			}
 			kind := max(0, random.IntN(len(kinds)+3)-3)
 			findings = append(findings, kinds[kind])
-			if kind == 0 && name != "spare" && (!wanted.Formed || wanted.Replaceable) {
+			if kind == 0 && name != "spare" && (!wanted.Formed || wanted.Replaceable || wanted.Store != "") {
 				formattable = append(formattable, name)
 			} else if kind == 1 {
 				own = append(own, name)
@@ -165,6 +173,9 @@ func TestOnlySelectedBlankDrivesAreEverFormatted(t *testing.T) {
 		}
 		plan := Decide(wanted, findings)
 		require.NotEqual(t, len(plan.Open) > 0, plan.Hold.Reason != "", "a plan opens drives, or says why not")
+		if wanted.Store != "" && !wanted.Replaceable && len(own) == 0 {
+			require.Empty(t, plan.Open, "no store takes the place of an only copy")
+		}
 		for _, drive := range plan.Open {
 			allowed := own
 			if drive.GetBlank() {

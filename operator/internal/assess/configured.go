@@ -33,6 +33,13 @@ func (o *Observed) unhonoured() []Problem {
 			"StorageCluster %q was formed with replicationFactor %d and %d shards, which cannot change. Set those values.",
 			cluster.Name, m.Spec.ReplicationFactor, len(m.Spec.Shards)))
 	}
+	// Left in place, the order would apply to a later outage.
+	for _, node := range cluster.Spec.AbandonNodesAcceptingDataLoss {
+		if o.Map == nil || !slices.ContainsFunc(o.Map.Spec.Members, func(m v1alpha1.Member) bool { return m.Node == node && o.abandoned(m) && counts(&o.Map.Spec, m.Store) }) {
+			problems = append(problems, Problemf("NothingToAbandon",
+				"StorageCluster %q: no shard waits for a node %q that is down. Take it out of spec.abandonNodesAcceptingDataLoss, or correct the name.", cluster.Name, node))
+		}
+	}
 
 	for _, node := range selected {
 		report := o.current(node)

@@ -42,10 +42,14 @@ func (o *Observed) NextMap() v1alpha1.ShardMapSpec {
 	slices.SortStableFunc(next.Members, func(a, b v1alpha1.Member) int { return cmp.Compare(a.Node, b.Node) })
 
 	var stores []placement.Store
+	plan := &next.Plan
+	plan.Abandoned = nil
 	for _, member := range next.Members {
 		stores = append(stores, o.store(member, next.Members))
+		if o.abandoned(member) && counts(&next, member.Store) {
+			plan.Abandoned = append(plan.Abandoned, member.Store)
+		}
 	}
-	plan := &next.Plan
 	plan.Shards = placement.Revise(plan.Shards, stores)
 	plan.MinCopies, plan.FailureTimeout = o.Cluster.Spec.CopiesNeeded(), *o.Cluster.Spec.FailureTimeout
 
@@ -151,7 +155,11 @@ func (o *Observed) rebuildAt(member v1alpha1.Member) (time.Time, bool) {
 
 func (o *Observed) lost(member v1alpha1.Member) bool {
 	at, absent := o.rebuildAt(member)
-	return absent && !o.Now.Before(at) && o.down(member) != nil
+	return absent && (!o.Now.Before(at) && o.down(member) != nil || o.abandoned(member))
+}
+
+func (o *Observed) abandoned(member v1alpha1.Member) bool {
+	return slices.Contains(o.Cluster.Spec.AbandonNodesAcceptingDataLoss, member.Node) && o.down(member) != nil
 }
 
 // absence is nil for an active store, and until the map's status has noted it.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"orlop.io/orlop/api/apitest"
@@ -56,6 +57,23 @@ func TestAnOutageFromEvictionToRebuild(t *testing.T) {
 	o.Reports["b"].Maps[0].Version = o.Map.Spec.Version
 	o.pass()
 	require.True(t, o.Map.Spec.IsHome(storeOf("b")))
+}
+
+func TestOnlyANodeThatIsDownIsAbandoned(t *testing.T) {
+	o := formed(t, "d")
+	o.Cluster.Spec.AbandonNodesAcceptingDataLoss = []string{"b"}
+	apitest.HasCondition(t, o.pass(), v1alpha1.ConditionConfigured, "NothingToAbandon", `"b"`)
+	require.Empty(t, o.Map.Spec.Plan.Abandoned)
+
+	o.Reports["b"].Conditions[0].Reason = v1alpha1.ReasonEngineDown
+	require.True(t, meta.IsStatusConditionTrue(o.pass(), v1alpha1.ConditionConfigured))
+	require.Equal(t, []v1alpha1.ID{storeOf("b")}, o.Map.Spec.Plan.Abandoned)
+
+	evict(o.Map, "b")
+	o.pass()
+	apitest.HasCondition(t, o.pass(), v1alpha1.ConditionConfigured, "NothingToAbandon")
+	require.Empty(t, o.Map.Spec.Plan.Abandoned)
+	require.False(t, o.Map.Spec.IsHome(storeOf("b")), "its rebuild does not wait")
 }
 
 func TestWithNoSpareNodeCopiesWait(t *testing.T) {

@@ -46,14 +46,14 @@ func (s *suite) testAdoption(t *testing.T) {
 	require.Empty(t, s.cluster.Status.Endpoints)
 
 	volume := apitest.Volume("pvc-adopted", 400, 3)
-	volume.Spec.BaseRevision, volume.Spec.Claim = 1002, v1alpha1.ClaimReference{Namespace: "shop", Name: "data"}
+	volume.Spec.BaseRevision, volume.Spec.Claim = 1002, v1alpha1.ClaimReference{Namespace: "shop", Name: "data", Block: true}
 	require.NoError(t, s.Create(ctx, volume))
 	s.Await(t, volume, func(c *assert.CollectT) { require.Equal(c, volume.Name, volume.Status.PersistentVolume) })
 	pv := &corev1.PersistentVolume{}
 	require.NoError(t, s.Get(ctx, client.ObjectKeyFromObject(volume), pv))
-	require.Equal(t, []string{"Retain", "shop", "data", "", "pvc-adopted", "1Gi"}, []string{
+	require.Equal(t, []string{"Retain", "shop", "data", "", "pvc-adopted", "1Gi", "Block"}, []string{
 		string(pv.Spec.PersistentVolumeReclaimPolicy), pv.Spec.ClaimRef.Namespace, pv.Spec.ClaimRef.Name, string(pv.Spec.ClaimRef.UID),
-		pv.Spec.CSI.VolumeHandle, pv.Spec.Capacity.Storage().String(),
+		pv.Spec.CSI.VolumeHandle, pv.Spec.Capacity.Storage().String(), string(*pv.Spec.VolumeMode),
 	})
 	s.requireAbsent(t, client.ObjectKey{Name: "silent"}, &corev1.PersistentVolume{})
 

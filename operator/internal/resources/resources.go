@@ -64,6 +64,9 @@ func PersistentVolume(volume *v1alpha1.Volume) *corev1.PersistentVolume {
 			},
 		},
 	}
+	if volume.Spec.Claim.Block {
+		pv.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
+	}
 	if claim := volume.Spec.Claim; claim.Name != "" {
 		pv.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name}
 	}

@@ -66,6 +66,18 @@ spec:
             description: StorageClusterSpec says which nodes and drives make up the
               pool.
             properties:
+              abandonNodesAcceptingDataLoss:
+                description: |-
+                  Nodes that are down and will not return. A shard's one remaining copy then goes on without them,
+                  although nothing has checked it. If its drives lack writes that it once had, those are lost.
+                items:
+                  description: NodeName is the name of a Kubernetes node.
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 256
+                type: array
+                x-kubernetes-list-type: set
               adopt:
                 description: |-
                   The id of the Orlop cluster that the drives already hold. Its map and volumes are brought back
@@ -628,6 +640,45 @@ spec:
                 maximum: 3
                 minimum: 1
                 type: integer
+              scrub:
+                default: {}
+                description: When and how fast each node reads its data back, to find
+                  and repair damage.
+                properties:
+                  at:
+                    description: Once this time has come, each node whose last scrub
+                      began before it starts another.
+                    format: date-time
+                    type: string
+                  enabled:
+                    default: true
+                    description: With false, a node scrubs only for the sake of "at".
+                    type: boolean
+                  interval:
+                    default: 168h
+                    description: From the start of one scrub to that of the next.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'interval must be from 1s to 8760h, written like 12h;
+                        a week is 168h; to turn scrubs off, set enabled: false'
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
+                        >= duration('1s') && duration(self) <= duration('8760h')
+                  rate:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    default: 32Mi
+                    description: The most bytes that a node's scrub reads in a second.
+                    maxLength: 24
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: rate is bytes a second, from 1M to 1Ti, written like
+                        32Mi
+                      rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('1M'))
+                        && !quantity(string(self)).isGreaterThan(quantity('1Ti'))
+                type: object
               shards:
                 default: 256
                 description: How many shards the stripes of all volumes are spread

@@ -227,9 +227,19 @@ spec:
                       engine started.
                     format: int64
                     type: integer
+                  differingStripes:
+                    description: Stripes in which the latest scrub found this node's
+                      copy to differ from its primary's.
+                    format: int64
+                    type: integer
                   full:
                     description: This node refuses new data.
                     type: boolean
+                  lostBlocks:
+                    description: Volumes' blocks that were damaged on every in-sync
+                      copy when they were last looked at.
+                    format: int64
+                    type: integer
                   mappedBytes:
                     description: What this node's copies map.
                     format: int64
@@ -248,6 +258,20 @@ spec:
                 - capacityBytes
                 - mappedBytes
                 - storedBytes
+                type: object
+              scrub:
+                description: The latest scrub.
+                properties:
+                  began:
+                    format: date-time
+                    type: string
+                  percent:
+                    description: 100 when it has ended.
+                    format: int32
+                    type: integer
+                required:
+                - began
+                - percent
                 type: object
               store:
                 description: The store on this node's drives.

@@ -109,6 +109,7 @@ pub enum Owner {
     Writer,
     Cleaner,
     Direct,
+    Scrub,
 }
 
 impl Owner {
@@ -119,7 +120,7 @@ impl Owner {
     }
 
     pub fn of(tag: u64) -> Self {
-        [Owner::Opener, Owner::Log, Owner::Reader, Owner::Writer, Owner::Cleaner, Owner::Direct]
+        [Owner::Opener, Owner::Log, Owner::Reader, Owner::Writer, Owner::Cleaner, Owner::Direct, Owner::Scrub]
             [(tag >> Self::SHIFT) as usize]
     }
 }
@@ -174,4 +175,7 @@ pub enum Waiter {
     Scan,
     Resync,
     Repair,
+    Scrub,
+    Compare,
+    Mend,
 }

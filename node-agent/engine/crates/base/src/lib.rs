@@ -12,7 +12,9 @@ mod wire;
 pub use block::{BLOCK, BlockInfo, Codec, Coder, is_zero};
 pub use drive::{DriveIo, DriveOp, IoBuf, Miss, Owner, PAGE, Place, Waiter};
 pub use ids::{Ballot, ShardId, StoreId, Version, VolumeId};
-pub use message::{Answer, Grant, Level, Message, Op, Position, Question, Refusal, Request, SyncRefusal};
+pub use message::{
+    Answer, Digest, Grant, Level, Message, Op, Position, Question, Refusal, Request, SyncRefusal,
+};
 pub use placement::{Members, STRIPE_BLOCKS, ShardMap, ShardMaps, shard_index};
 pub use record::{Cost, Head, Kind, MAX_PIECE, Record, RecordBuilder};
 

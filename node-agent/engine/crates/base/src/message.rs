@@ -126,6 +126,17 @@ pub struct Answer {
     pub patches: Vec<Record>,
 }
 
+/// What a primary's copy holds of one stripe.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Digest {
+    /// It is as of this sequence.
+    pub committed: u64,
+    /// `None` for a volume that is deleted or not known.
+    pub blocks: Option<u64>,
+    /// Its store has nothing more before this.
+    pub next: Option<Position>,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Message {
     Request(Request),
@@ -200,5 +211,15 @@ pub enum Message {
         shard: ShardId,
         ballot: Ballot,
         answer: Answer,
+    },
+    /// A copy that scrubs asks for a digest.
+    Check {
+        shard: ShardId,
+        from: Position,
+    },
+    Digest {
+        shard: ShardId,
+        from: Position,
+        digest: Digest,
     },
 }

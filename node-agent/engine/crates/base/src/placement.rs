@@ -41,6 +41,8 @@ pub struct ShardMap {
     pub stamp: u64,
     /// The stores that are not evicted.
     pub active: Vec<StoreId>,
+    /// An administrator has ordered that these are not waited for.
+    pub abandoned: Vec<StoreId>,
     pub min_copies: usize,
     pub failure_timeout: Duration,
     pub shards: Vec<Members>,

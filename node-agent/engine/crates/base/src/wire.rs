@@ -3,8 +3,8 @@
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::{
-    Answer, Ballot, Cost, Grant, Level, Malformed, Message, Op, Question, Record, Refusal, Request, ShardId,
-    SyncRefusal, Version, VolumeId, take_sized,
+    Answer, Ballot, Cost, Digest, Grant, Level, Malformed, Message, Op, Question, Record, Refusal, Request,
+    ShardId, SyncRefusal, Version, VolumeId, take_sized,
 };
 
 trait Wire: Sized {
@@ -50,6 +50,7 @@ structs! {
     Request { id, shard, epoch, volume, attach_epoch, token, offset, len, op }
     Question { base, from, has_room, digest, blocks }
     Answer { committed, wants_blocks, skipped, busy, next, patches }
+    Digest { committed, blocks, next }
 }
 
 macro_rules! choices {
@@ -94,6 +95,8 @@ choices!(Message {
     14 => Part { shard: a },
     15 => Question { shard: a, ballot: b, question: c },
     16 => Answer { shard: a, ballot: b, answer: c },
+    17 => Check { shard: a, from: b },
+    18 => Digest { shard: a, from: b, digest: c },
 });
 
 impl Message {

@@ -1,11 +1,15 @@
 //! Answers the agent, and takes the engine from closed to open.
 
+use std::io;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use orlop_proto::{self as pb, request::Call, response::Result as Answer};
 use orlop_spdk::Handler;
 
+use crate::drives::DriveError;
 use crate::mailbox::{self, Mailbox, Message};
 use crate::open::{self, OpenError, Opened};
 use crate::poller::Source;
@@ -18,7 +22,7 @@ enum Phase {
     Closed,
     TakingDrives,
     Open(Box<Session>),
-    Failed(String),
+    Failed(Box<pb::Status>),
 }
 
 pub struct Daemon {
@@ -53,11 +57,13 @@ impl Daemon {
             (Call::Open(request), Phase::Closed | Phase::Failed(_)) => self.open(request),
             (Call::Open(_), Phase::Open(session)) if session.failed_while_serving() => {
                 // Recovery is the one way back to a known state, and a new process runs it.
-                log!("Exiting, so that the store is opened afresh");
+                log!("Starting again, so that the store is opened afresh");
+                log!("That failed: {}", self.start_again());
                 self.exit(1);
             }
             (Call::Apply(update), Phase::Open(session)) if session.serving() => session.apply(update)?,
             (Call::Destage(_), Phase::Open(session)) if session.serving() => session.engine().destage(),
+            (Call::Scrub(order), Phase::Open(session)) if session.serving() => session.engine().scrub(order),
             (Call::Catalog(_), Phase::Open(session)) if session.serving() => {
                 return Ok(Answer::Catalog(session.engine().catalog()));
             }
@@ -65,7 +71,7 @@ impl Daemon {
                 return Ok(Answer::Proposals(pb::Proposals { proposals: session.engine().proposals() }));
             }
             (Call::Proposals(_), _) => return Ok(Answer::Proposals(pb::Proposals::default())),
-            (Call::Apply(_) | Call::Destage(_) | Call::Catalog(_), _) => {
+            (Call::Apply(_) | Call::Destage(_) | Call::Scrub(_) | Call::Catalog(_), _) => {
                 return Err("The engine is not serving. Open its store, and wait until it is.".into());
             }
             (Call::Open(_) | Call::Status(_) | Call::Probe(_), _) => {}
@@ -87,7 +93,15 @@ impl Daemon {
             Ok(session) => Phase::Open(Box::new(session)),
             Err(error) => {
                 log!("{error}");
-                Phase::Failed(error.to_string())
+                let failed_drive = match &error {
+                    OpenError::Drive(DriveError::Io(path, _)) => path.clone(),
+                    _ => String::new(),
+                };
+                Phase::Failed(Box::new(pb::Status {
+                    failed_drive,
+                    error: error.to_string(),
+                    ..bare_status(pb::State::Failed)
+                }))
             }
         };
     }
@@ -97,8 +111,19 @@ impl Daemon {
             Phase::Closed => bare_status(pb::State::Closed),
             Phase::TakingDrives => bare_status(pb::State::Opening),
             Phase::Open(session) => session.status(),
-            Phase::Failed(error) => pb::Status { error: error.clone(), ..bare_status(pb::State::Failed) },
+            Phase::Failed(status) => (**status).clone(),
         }
+    }
+
+    /// Becomes a new process in place, which spares kubelet's back-off. It returns only why that failed.
+    fn start_again(&self) -> io::Error {
+        // SAFETY: it takes no pointers, and closes nothing before the exec. SPDK's sockets lack this flag.
+        unsafe { libc::close_range(3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC as i32) };
+        if let Err(error) = rustix::thread::sched_setaffinity(None, &self.context.allowed) {
+            return error.into();
+        }
+        let mut arguments = std::env::args_os();
+        Command::new(arguments.next().unwrap_or_default()).args(arguments).exec()
     }
 
     /// All that was acknowledged is durable, so there is nothing to write out or take down.
@@ -124,9 +149,9 @@ impl Handler for Daemon {
         }
         if let Phase::Open(session) = &mut self.phase {
             session.turn();
-            if let Some(error) = session.failure_to_open() {
-                log!("{error}");
-                self.phase = Phase::Failed(error);
+            if let Some(status) = session.failure_to_open() {
+                log!("{}", status.error);
+                self.phase = Phase::Failed(Box::new(status));
             }
         }
         if let Some(deadline) = self.stop_by {

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
 use std::time::Instant;
 
-use orlop_node::{Action, Config, DriveIo, Engine, Tuning};
+use orlop_node::{Action, Config, DriveIo, Engine, StoreId, Tuning};
 use orlop_proto as pb;
 use orlop_spdk::{Owner, Reactor};
 use rustix::thread::CpuSet;
@@ -64,6 +64,7 @@ impl Session {
             drives: drives.iter().map(|drive| drive.info()).collect(),
             seed: u64::from_le_bytes(crate::random()),
             tuning: Tuning::for_memory(context.plan.logic_bytes),
+            salvage: Some((StoreId(request.salvage_store), request.salvage())),
         };
         Ok(Session {
             drives: context.layer.start(drives, &context.poller, context.allowed)?,
@@ -87,11 +88,11 @@ impl Session {
     }
 
     /// Why the session never served, once it can be dropped.
-    pub fn failure_to_open(&self) -> Option<String> {
-        match &self.network {
-            Network::Down { served: false, error } if self.drives.idle() => Some(error.clone()),
-            _ => None,
-        }
+    pub fn failure_to_open(&self) -> Option<pb::Status> {
+        (matches!(self.network, Network::Down { served: false, .. }) && self.drives.idle()).then(|| {
+            let pb::Status { state, error, salvage, failed_drive, .. } = self.status();
+            pb::Status { state, error, salvage, failed_drive, ..Default::default() }
+        })
     }
 
     pub fn apply(&mut self, mut update: pb::Catalog) -> Result<(), String> {

@@ -32,6 +32,7 @@ fn shard_map(map: &pb::ShardMap, plan: &pb::Plan) -> ShardMap {
         version: map.version,
         stamp: map.lineage.first().copied().unwrap_or(0),
         active: stores(&map.active),
+        abandoned: stores(&plan.abandoned),
         min_copies: plan.min_copies as usize,
         failure_timeout: Duration::from_millis(plan.failure_timeout_ms.into()),
         shards: map.shards.iter().zip(&plan.shards).map(members).collect(),

@@ -17,6 +17,7 @@ use crate::links::Links;
 use crate::local::Local;
 use crate::node::Node;
 use crate::open::OpenError;
+use crate::scrub::Progress;
 use crate::trims::Trim;
 use crate::{Tuning, pb};
 
@@ -34,6 +35,8 @@ struct NodeState {
     log_boot: u64,
     #[prost(message, repeated, tag = "4")]
     shards: Vec<ShardState>,
+    #[prost(message, required, tag = "5")]
+    scrub: Progress,
 }
 
 #[derive(Message)]
@@ -177,6 +180,7 @@ impl Node {
             log_position: backlog.replay_from.position,
             log_boot: backlog.replay_from.boot,
             shards: shards.collect(),
+            scrub: self.scrub.progress,
         };
         self.local.store.begin_checkpoint(state.encode_to_vec());
         self.checkpoints.running =
@@ -193,15 +197,17 @@ pub(crate) struct Recovery {
     replicator: Replicator,
     catalog: Catalog,
     commits: Vec<Entry>,
+    scrub: Progress,
     layout: Layout,
     tuning: Tuning,
 }
 
 impl Recovery {
+    /// With `lost_drive`, no copy is whole any more.
     pub fn new(
         me: StoreId,
         store: Store,
-        saved: &[u8],
+        (saved, lost_drive): (&[u8], bool),
         layout: Layout,
         tuning: Tuning,
     ) -> Result<Box<Self>, OpenError> {
@@ -213,6 +219,7 @@ impl Recovery {
             Backlog::new(Cursor { position: state.log_position, boot: state.log_boot }, tuning.backlog_ram);
         let mut commits = Vec::new();
         for mut shard in state.shards {
+            shard.partial |= lost_drive;
             if shard.partial {
                 let ShardState { id, promised_epoch, promised_term, partial, .. } = shard;
                 shard = ShardState { id, promised_epoch, promised_term, partial, ..ShardState::default() };
@@ -235,7 +242,8 @@ impl Recovery {
             }
             commits.push(Entry::Commit { shard: id, seq: committed });
         }
-        Ok(Box::new(Recovery { me, store, backlog, replicator, catalog, commits, layout, tuning }))
+        let scrub = state.scrub;
+        Ok(Box::new(Recovery { me, store, backlog, replicator, catalog, commits, scrub, layout, tuning }))
     }
 
     pub fn replay(&mut self, entry: Entry, spot: Spot) -> Result<(), ReplayError> {
@@ -270,6 +278,8 @@ impl Recovery {
             damaged_blocks: 0,
         };
         self.replicator.leases.advance(now);
-        Ok(Node::new(name, local, self.replicator, self.catalog, self.tuning))
+        let mut node = Node::new(name, local, self.replicator, self.catalog, self.tuning);
+        node.resume_scrub(self.scrub);
+        Ok(node)
     }
 }

@@ -21,11 +21,9 @@ pub(crate) struct Label {
     pub store: u64,
     #[prost(enumeration = "pb::Role", tag = "4")]
     pub role: i32,
-    /// The drive's number in places.
-    #[prost(uint32, tag = "5")]
-    pub number: u32,
-    #[prost(uint32, tag = "6")]
-    pub drives: u32,
+    /// Random. Its position in a root's list is the drive's number in places.
+    #[prost(fixed64, tag = "5")]
+    pub id: u64,
     #[prost(fixed64, tag = "7")]
     pub salt: u64,
     #[prost(uint64, tag = "8")]

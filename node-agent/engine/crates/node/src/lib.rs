@@ -12,16 +12,19 @@ mod format;
 mod gossip;
 mod label;
 mod links;
+mod listing;
 mod local;
 mod merge;
 mod node;
 mod open;
 mod pace;
 mod paths;
+mod plan;
 mod proposals;
 mod reads;
 mod repair;
 mod resync;
+mod scrub;
 mod status;
 mod trims;
 mod tuning;
@@ -33,6 +36,7 @@ use orlop_base::VolumeId;
 pub use orlop_base::{DriveIo, DriveOp, IoBuf, StoreId};
 pub use orlop_gateway::{HostIo, HostOp, IoError};
 pub use orlop_proto as pb;
+use orlop_store::StoreError;
 
 pub use label::{FORMAT_VERSION, LABEL_AREA, probe};
 pub use links::{MAX_FRAME, PeerError};
@@ -66,6 +70,8 @@ pub struct Config {
     /// Random, and new for each start.
     pub seed: u64,
     pub tuning: Tuning,
+    /// What may be given up, and of which store.
+    pub salvage: Option<(StoreId, pb::Salvage)>,
 }
 
 #[derive(Debug)]
@@ -89,18 +95,38 @@ pub enum Action {
     },
 }
 
+#[derive(Default)]
+struct Failure {
+    message: String,
+    salvage: pb::Salvage,
+    /// The path of the drive that gave an error, if one did.
+    drive: String,
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        let salvage = match error {
+            StoreError::DamagedMetadata => pb::Salvage::StartAfresh,
+            StoreError::NoRoom | StoreError::UnreadableLog => pb::Salvage::None,
+        };
+        let message =
+            format!("The store has stopped, because {error}. Other nodes' copies are not affected.");
+        Failure { message, salvage, ..Failure::default() }
+    }
+}
+
 enum Stage {
     Opening(Box<Opener>),
     Serving(Box<Node>),
     /// For good: after a failed write, nothing on the drives can be relied on until they are opened again.
-    Failed(String),
+    Failed(Failure),
 }
 
 pub struct Engine {
     config: Config,
     stage: Stage,
-    /// For each of the store's drives, its index in `config.drives`.
-    order: Vec<usize>,
+    /// For each of the store's drives, its index in `config.drives`. A lost one has none.
+    order: Vec<Option<usize>>,
     store: Option<StoreId>,
     actions: Vec<Action>,
     watchdog: Watchdog,
@@ -110,9 +136,9 @@ pub struct Engine {
 impl Engine {
     pub fn open(config: Config) -> Engine {
         let opener = Opener::new(&config);
-        let order = (0..config.drives.len()).collect();
-        let stage = opener
-            .map_or_else(|error| Stage::Failed(error.to_string()), |opener| Stage::Opening(opener.into()));
+        let order = (0..config.drives.len()).map(Some).collect();
+        let stage =
+            opener.map_or_else(|error| Stage::Failed(error.into()), |opener| Stage::Opening(opener.into()));
         Engine {
             config,
             stage,
@@ -158,6 +184,10 @@ impl Engine {
         self.with_node(|node| node.local.backlog.hurry());
     }
 
+    pub fn scrub(&mut self, order: pb::Scrub) {
+        self.with_node(|node| node.order_scrub(order));
+    }
+
     pub fn proposals(&self) -> Vec<pb::Proposal> {
         self.node().map(Node::proposals).unwrap_or_default()
     }
@@ -201,9 +231,14 @@ impl Engine {
     pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
         self.watchdog.end(&io);
         if !ok && !matches!(io.op, DriveOp::Read { .. }) {
-            let path = &self.config.drives[io.drive].path;
-            return self.fail(format!("A write to {path} failed. Check the drive, then restart the engine."));
+            let drive = self.config.drives[io.drive].path.clone();
+            let message = format!("A write to {drive} failed. Check the drive.");
+            return self.fail(Failure { message, drive, ..Failure::default() });
         }
+        self.end_drive_io(io, ok);
+    }
+
+    fn end_drive_io(&mut self, io: DriveIo, ok: bool) {
         match &mut self.stage {
             Stage::Opening(opener) => opener.drive_done(io, ok),
             Stage::Serving(node) => node.drive_done(io, ok),
@@ -237,39 +272,42 @@ impl Engine {
         let start = out.len();
         let outcome = match &mut self.stage {
             Stage::Opening(_) => self.poll_opener(out),
-            Stage::Serving(node) => node.poll(out).map_err(|error| {
-                format!("The store has stopped, because {error}. Restart the engine; other nodes' copies are not affected.")
-            }),
+            Stage::Serving(node) => node.poll(out).map_err(Failure::from),
             Stage::Failed(_) => Ok(false),
         };
-        for action in &mut out[start..] {
-            if let Action::Drive(io) = action {
-                io.drive = self.order[io.drive];
-                self.watchdog.begin(io);
-            }
-        }
-        let more = outcome.unwrap_or_else(|error| {
+        let for_lost_drive = |action: &mut Action| {
+            let Action::Drive(io) = action else { return false };
+            let Some(index) = self.order[io.drive] else { return true };
+            io.drive = index;
+            self.watchdog.begin(io);
+            false
+        };
+        let unserved: Vec<Action> = out.extract_if(start.., for_lost_drive).collect();
+        let mut more = outcome.unwrap_or_else(|error| {
             self.fail(error);
             false
         });
+        for action in unserved {
+            let Action::Drive(io @ DriveIo { op: DriveOp::Read { .. }, .. }) = action else {
+                unreachable!("nothing is written to a lost drive")
+            };
+            self.end_drive_io(io, false);
+            more = true;
+        }
         out.append(&mut self.actions);
         more
     }
 
-    fn poll_opener(&mut self, out: &mut Vec<Action>) -> Result<bool, String> {
+    fn poll_opener(&mut self, out: &mut Vec<Action>) -> Result<bool, Failure> {
         let Stage::Opening(opener) = &mut self.stage else { return Ok(false) };
-        let Some(node) =
-            opener.poll(&self.config, &mut self.order, out).map_err(|error| error.to_string())?
-        else {
-            return Ok(false);
-        };
+        let Some(node) = opener.poll(&self.config, &mut self.order, out)? else { return Ok(false) };
         self.store = Some(node.local.links.me);
         self.stage = Stage::Serving(node);
         self.actions.push(Action::CatalogChanged);
         Ok(true)
     }
 
-    fn fail(&mut self, error: String) {
+    fn fail(&mut self, error: Failure) {
         if let Stage::Serving(node) = &mut self.stage {
             node.abandon(&mut self.actions);
             self.actions.push(Action::CatalogChanged);

@@ -18,6 +18,7 @@ use crate::pace::Pace;
 use crate::paths::Paths;
 use crate::reads::Reads;
 use crate::resync::Resync;
+use crate::scrub::Scrub;
 use crate::status::Fences;
 use crate::{Action, Tuning, gossip, pb, repair};
 
@@ -29,6 +30,7 @@ pub(crate) struct Node {
     pub paths: Paths,
     pub reads: Reads,
     pub resync: Resync,
+    pub scrub: Scrub,
     pub checkpoints: Checkpoints,
     pub pace: Pace,
     pub fences: Fences,
@@ -50,6 +52,7 @@ impl Node {
             paths: Paths::default(),
             reads: Reads::default(),
             resync: Resync::default(),
+            scrub: Scrub::default(),
             checkpoints: Checkpoints::default(),
             pace: Pace::default(),
             fences: Fences::default(),
@@ -106,6 +109,10 @@ impl Node {
             if self.local.store.mapped_blocks(volume) > 0 {
                 self.local.backlog.trims.purge(volume);
             }
+        }
+        if catalog.maps.view() != self.local.catalog.maps.view() {
+            self.local.repairs.forget_losses();
+            self.scrub.mend.try_again();
         }
         self.local.catalog = catalog;
         self.replicator.adopt(self.local.catalog.maps.clone(), &mut self.local);
@@ -166,6 +173,8 @@ impl Node {
             Message::Catalog { stored, bytes } => self.on_catalog(from, stored, &bytes)?,
             Message::Question { shard, ballot, question } => self.on_question(from, shard, ballot, question),
             Message::Answer { shard, ballot, answer } => self.on_answer(from, shard, ballot, answer),
+            Message::Check { shard, from: position } => self.on_check(from, shard, position),
+            Message::Digest { shard, from, digest } => self.on_digest(shard, from, digest),
             message => {
                 if self.replicator.receive(from, message, &mut self.local) {
                     self.gateway.retry();
@@ -227,6 +236,7 @@ impl Node {
         self.resync.served = [false, self.resync.served[0]];
         self.local.repairs.tick();
         self.tick_pace();
+        self.tick_scrub();
         self.gateway.tick();
         if self.local.latest().maps.view() == self.local.catalog.maps.view() {
             self.replicator.confirmed.append(&mut self.sent_maps);
@@ -264,6 +274,7 @@ impl Node {
             | self.local.sweep_trims()?
             | self.local.purge()?
             | self.resync(room)?
+            | self.scrub()?
             | self.repair()?
             | self.local.store.work()?
             | self.checkpoint();

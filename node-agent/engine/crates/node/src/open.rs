@@ -3,15 +3,15 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use orlop_base::{DriveIo, IoBuf, Malformed, Owner, Place, StoreId, checksum};
+use orlop_base::{DriveIo, IoBuf, Malformed, Owner, PAGE, Place, StoreId, checksum};
 use orlop_log::Replay;
 use orlop_store::{ManifestReader, ROOT_OFFSETS, Root, StoreError};
 
 use crate::checkpoint::Recovery;
-use crate::format::{MAX_DRIVES, Plan, plan};
 use crate::label::{FORMAT_VERSION, LABEL_AREA, LABEL_OFFSETS, Label};
 use crate::node::Node;
-use crate::{Action, Config};
+use crate::plan::{MAX_DRIVES, Plan, plan};
+use crate::{Action, Config, Failure, pb};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum OpenError {
@@ -42,7 +42,7 @@ pub(crate) enum OpenError {
     #[error(
         "The node's store has {needed} drives, and only {found} of them were found. Bring the others back."
     )]
-    MissingDrives { found: usize, needed: u32 },
+    MissingDrives { found: usize, needed: usize, can_go_on: bool },
     #[error("{path} has shrunk below the {needed} bytes that it was formatted with. Restore its size.")]
     Shrunk { path: String, needed: u64 },
     #[error(
@@ -51,6 +51,23 @@ pub(crate) enum OpenError {
     NoRoot,
     #[error("The store does not open, because {0}. Nothing was changed; check the drives.")]
     Damaged(String),
+}
+
+impl From<OpenError> for Failure {
+    fn from(error: OpenError) -> Self {
+        let mut failure = Failure { message: error.to_string(), ..Failure::default() };
+        match error {
+            OpenError::Unreadable { path } => failure.drive = path,
+            OpenError::MissingDrives { can_go_on: true, .. } => {
+                failure.salvage = pb::Salvage::WithoutMissingDrives
+            }
+            OpenError::MissingDrives { .. } | OpenError::NoRoot | OpenError::Damaged(_) => {
+                failure.salvage = pb::Salvage::StartAfresh;
+            }
+            _ => {}
+        }
+        failure
+    }
 }
 
 macro_rules! damage_from {
@@ -66,9 +83,13 @@ damage_from!(StoreError, Malformed, orlop_log::ReplayError, orlop_replication::R
 
 enum Step {
     Labels,
+    /// A discarded store's first labels go last, so that a crash leaves each drive blank or still Orlop's.
+    Discard(Plan),
+    Claim(Plan),
     /// Roots go before the final labels, so that a drive which has lost its roots never looks new.
     FormatRoots(Plan),
     FormatLabels(Plan),
+    Root(Plan),
     Manifest(Plan, ManifestReader),
     Segments(Box<Recovery>, Replay),
     Log(Box<Recovery>, Replay),
@@ -117,7 +138,7 @@ impl Opener {
     pub fn poll(
         &mut self,
         config: &Config,
-        order: &mut Vec<usize>,
+        order: &mut Vec<Option<usize>>,
         out: &mut Vec<Action>,
     ) -> Result<Option<Box<Node>>, OpenError> {
         while self.in_flight == 0 && self.ready.is_empty() {
@@ -139,7 +160,12 @@ impl Opener {
         Ok(None)
     }
 
-    fn advance(&mut self, step: Step, config: &Config, order: &mut Vec<usize>) -> Result<Step, OpenError> {
+    fn advance(
+        &mut self,
+        step: Step,
+        config: &Config,
+        order: &mut Vec<Option<usize>>,
+    ) -> Result<Step, OpenError> {
         let mut read = std::mem::take(&mut self.read);
         Ok(match step {
             Step::Labels => {
@@ -148,15 +174,24 @@ impl Opener {
                     area.as_deref().ok_or_else(|| OpenError::Unreadable { path: drive.path.clone() })
                 });
                 let plan = plan(config, &areas.collect::<Result<Vec<_>, _>>()?)?;
-                order.clone_from(&plan.order);
-                if plan.root.is_some() {
-                    return self.read_manifest(plan, config);
+                *order = plan.order();
+                if !plan.discards {
+                    return Ok(Step::Claim(plan));
                 }
+                self.write_each(&plan, &[PAGE], |_| IoBuf::zeroed(LABEL_AREA - PAGE));
+                Step::Discard(plan)
+            }
+            Step::Discard(plan) => {
+                self.write_each(&plan, &[0], |_| IoBuf::zeroed(PAGE));
+                Step::Claim(plan)
+            }
+            Step::Claim(plan) => {
                 // The first write claims a drive, so that a crash never leaves bytes that look like someone else's.
+                let formatting = plan.root.generation == 0;
                 self.write_each(&plan, &LABEL_OFFSETS[..1], |label| {
-                    Label { formatting: true, ..label.clone() }.to_page()
+                    Label { formatting, ..label.clone() }.to_page()
                 });
-                Step::FormatRoots(plan)
+                if formatting { Step::FormatRoots(plan) } else { Step::FormatLabels(plan) }
             }
             Step::FormatRoots(plan) => {
                 self.write_each(&plan, &ROOT_OFFSETS.map(|at| at as usize), |label| {
@@ -166,11 +201,18 @@ impl Opener {
             }
             Step::FormatLabels(plan) => {
                 self.write_each(&plan, &LABEL_OFFSETS, |label| label.to_page());
-                let reader = ManifestReader::new(plan.geometry(config), Root::default())?;
+                Step::Root(plan)
+            }
+            Step::Root(plan) => {
+                let reader = ManifestReader::new(plan.geometry(), plan.root.clone())?;
+                self.ready.extend(reader.next_read());
+                if self.ready.is_empty() && plan.root.generation > 0 {
+                    return Err(StoreError::DamagedMetadata.into());
+                }
                 Step::Manifest(plan, reader)
             }
             Step::Manifest(plan, mut reader) => {
-                if plan.root.is_some() {
+                if plan.root.generation > 0 {
                     reader.feed(read.pop().and_then(|(_, bytes)| bytes).as_deref())?;
                 }
                 if let Some(io) = reader.next_read() {
@@ -178,8 +220,9 @@ impl Opener {
                     return Ok(Step::Manifest(plan, reader));
                 }
                 let (store, saved) = reader.into_store(config.tuning.store)?;
-                let me = StoreId(plan.labels[0].store);
-                let recovery = Recovery::new(me, store, &saved, plan.log_layout(), config.tuning)?;
+                let me = StoreId(plan.label().store);
+                let saved = (&saved[..], plan.gives_up_a_drive());
+                let recovery = Recovery::new(me, store, saved, plan.log_layout(), config.tuning)?;
                 let replay = Replay::new(plan.log_layout(), recovery.backlog.replay_from);
                 Step::Segments(recovery, replay)
             }
@@ -216,14 +259,9 @@ impl Opener {
         })
     }
 
-    fn read_manifest(&mut self, plan: Plan, config: &Config) -> Result<Step, OpenError> {
-        let reader = ManifestReader::new(plan.geometry(config), plan.root.clone().unwrap_or_default())?;
-        self.ready.push(reader.next_read().ok_or(StoreError::DamagedMetadata)?);
-        Ok(Step::Manifest(plan, reader))
-    }
-
+    /// To each drive that the root does not list yet.
     fn write_each(&mut self, plan: &Plan, offsets: &[usize], page: impl Fn(&Label) -> IoBuf) {
-        for (drive, label) in plan.labels.iter().enumerate() {
+        for (drive, label) in plan.labels().filter(|(drive, _)| *drive >= plan.root.drives.len()) {
             let page = Rc::new(page(label));
             let write = |&at: &usize| {
                 DriveIo::write(Owner::Opener.tag(0), Place::new(drive, at as u64), page.clone(), true)

@@ -48,6 +48,16 @@ impl Repairs {
         may_exist
     }
 
+    /// For when there may be other copies to ask.
+    pub fn forget_losses(&mut self) {
+        self.lost.clear();
+    }
+
+    /// Whether asking for this block now would change nothing.
+    pub fn is_busy(&self, block: Block) -> bool {
+        self.jobs.len() >= MAX_JOBS || self.jobs.contains_key(&block)
+    }
+
     pub fn tick(&mut self) {
         self.ticks += 1;
         self.lost.retain(|_, until| *until > self.ticks);
@@ -112,6 +122,7 @@ impl Node {
                 repairs.lost.pop_first();
             }
             repairs.lost.insert((shard, volume, block), repairs.ticks + PATIENCE_TICKS);
+            self.scrub.mend.note_loss(mapping.id);
             return Ok(true);
         }
         let Some(store) = untried.find(|&store| self.replicator.leases.hears(store)) else { return Ok(true) };

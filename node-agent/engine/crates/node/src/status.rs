@@ -53,6 +53,8 @@ impl Node {
                 mapped_bytes: mapped * BLOCK as u64,
                 purged: volume.deleted && mapped == 0,
                 refused_writes: self.refused_writes.get(&id).copied().unwrap_or(0),
+                lost_blocks: self.scrub.mend.lost.of(id),
+                differing_stripes: self.scrub.compare.differing.of(id),
             }
         };
         self.local.catalog.stored.volumes.iter().map(status).collect()
@@ -94,6 +96,7 @@ impl Node {
             }
         }));
         status.volumes = self.volumes();
+        status.scrub = Some(self.scrub_status());
         let uncommitted: u64 = self.replicator.uncommitted().map(|logged| logged.record.cost.flow).sum();
         let trims = self.local.backlog.trims.sweeping() as u64 * Cost::TRIM.flow;
         status.backlog_bytes = self.local.backlog.cost.flow + uncommitted + trims;
@@ -105,7 +108,7 @@ impl Engine {
         let drives = self.config.drives.iter().enumerate().map(|(index, drive)| pb::DriveStatus {
             path: drive.path.clone(),
             role: drive.role.into(),
-            in_use: self.store.is_some() && self.order.contains(&index),
+            in_use: self.store.is_some() && self.order.contains(&Some(index)),
             size_bytes: drive.size,
         });
         let mut status = pb::Status {
@@ -118,13 +121,16 @@ impl Engine {
         match &self.stage {
             Stage::Opening(_) => {}
             Stage::Serving(node) => node.fill_status(&mut status),
-            Stage::Failed(error) => status.error.clone_from(error),
+            Stage::Failed(failure) => {
+                (status.error, status.failed_drive) = (failure.message.clone(), failure.drive.clone());
+                status.set_salvage(failure.salvage);
+            }
         }
         status
     }
 
     pub fn stats(&self) -> Option<Stats> {
-        let Node { local, replicator, checkpoints, paths, reads, .. } = self.node()?;
+        let Node { local, replicator, checkpoints, paths, reads, scrub, .. } = self.node()?;
         Some(vec![
             ("records taken from a longer log", replicator.stats.adopted_records),
             ("waits for a lease to run out", replicator.stats.lease_waits),
@@ -134,6 +140,10 @@ impl Engine {
             ("shards resynced", replicator.stats.resyncs),
             ("shards shed", replicator.stats.sheds),
             ("blocks repaired", local.repairs.repaired),
+            ("scrubs ended", scrub.ended),
+            ("stripes compared", scrub.compare.compared),
+            ("runs rewritten", local.store.stats.rewritten_runs),
+            ("labels rewritten", local.store.stats.rewritten_labels),
             ("direct reads that failed", reads.direct.failures),
             ("tokens claimed", paths.claims),
             ("tokens lost", paths.losses),

@@ -38,7 +38,7 @@ impl Replicator {
     /// `replaced` stores will never return.
     pub fn propose(&self, id: u16, replaced: &[StoreId]) -> Option<Proposal> {
         let map = self.maps.0.get(&id).filter(|_| !self.leases.leaving)?;
-        let active = self.next_active(map);
+        let (active, replaced) = (self.next_active(map), &[replaced, &map.abandoned].concat());
         let next =
             |(n, _)| self.next_members(&self.shards[self.index[&ShardId::new(id, n)]], &active, replaced);
         let shards: Vec<Members> = (0..).zip(&map.shards).map(next).collect();
@@ -66,7 +66,9 @@ impl Replicator {
         let heard = stores.iter().filter(|&&store| leases.hears(store)).count();
         if map.active.contains(&self.me) {
             // A store that hears no one may have an old map, which a restored API could have too.
-            if heard > 0 || leases.witness {
+            let is_ordered =
+                map.active.iter().all(|store| *store == self.me || map.abandoned.contains(store));
+            if heard > 0 || leases.witness || is_ordered {
                 return left;
             }
         } else if map.active.iter().all(|&store| leases.has_heard_for(store, probation)) {

@@ -1,10 +1,16 @@
 //! Which copies may answer a read.
 
-use orlop_base::Request;
+use orlop_base::{Request, ShardId};
 
 use crate::Replicator;
 
 impl Replicator {
+    /// The sequence that this store's blocks of a shard are as of, if it has a whole copy that is in sync.
+    pub fn committed(&self, id: ShardId) -> Option<u64> {
+        let shard = &self.shards[*self.index.get(&id)?];
+        (shard.copy.whole && shard.members.copies.contains(&self.me)).then_some(shard.copy.committed.seq)
+    }
+
     /// Whether what is committed here is the latest for these blocks.
     ///
     /// While its leases last, nothing commits without this copy. So it is, unless a record for them

@@ -28,6 +28,7 @@ pub struct Api {
     pub history: Vec<pb::ShardMap>,
     /// Swaps on their way to it, and when they arrive.
     swaps: Vec<(Time, pb::ShardMap)>,
+    pub scrub: pb::Scrub,
     /// What an engine has refused.
     pub refusal: Option<String>,
 }
@@ -35,17 +36,36 @@ pub struct Api {
 impl Api {
     pub fn new(catalog: pb::Catalog) -> Api {
         let (agents, history) = (vec![Agent::default(); catalog.peers.len()], catalog.maps.clone());
-        Api { catalog, agents, down_until: 0, history, swaps: Vec::new(), refusal: None }
+        Api {
+            catalog,
+            agents,
+            down_until: 0,
+            history,
+            swaps: Vec::new(),
+            scrub: pb::Scrub::default(),
+            refusal: None,
+        }
     }
 
     pub fn map(&self) -> &pb::ShardMap {
         &self.catalog.maps[0]
     }
 
+    pub fn is_in_sync(&self, store: u64) -> bool {
+        self.map().shards.iter().any(|shard| shard.in_sync.contains(&store))
+    }
+
     /// Gives each shard its homes among `stores`, in turn.
     pub fn replan(&mut self, stores: &[u64]) {
         let plan = &mut self.catalog.plans[0];
         (plan.version, plan.shards) = (plan.version + 1, homes(stores, plan.map as usize, plan.shards.len()));
+    }
+
+    /// Gives each shard another primary among the same homes.
+    pub fn reverse_homes(&mut self) {
+        let plan = &mut self.catalog.plans[0];
+        plan.version += 1;
+        plan.shards.iter_mut().for_each(|homes| homes.stores.reverse());
     }
 
     /// Every shard has just the copies and the primary that the plan gives it.
@@ -139,6 +159,7 @@ impl Cluster {
                 shards: homes,
                 min_copies: id.div_ceil(2),
                 failure_timeout_ms: 3000,
+                abandoned: Vec::new(),
             }],
             ..Default::default()
         }
@@ -153,6 +174,17 @@ impl Cluster {
             self.coverage.add(if api.swap(&map, 1) { "swaps made" } else { "swaps lost" }, 1);
         }
         let machine = &mut self.machines[node];
+        if let Some(salvage) = machine.failure().map(|status| status.salvage())
+            && machine.is_damaged
+            && api.agents[node].down_until <= now
+            && machine.store.is_some_and(|store| !api.is_in_sync(store.0))
+        {
+            self.crash(node);
+            self.machines[node].salvage = salvage;
+            self.start(node);
+            let is_whole = salvage == pb::Salvage::StartAfresh;
+            return self.coverage.add(if is_whole { "stores discarded" } else { "drives given up" }, 1);
+        }
         let Some(engine) =
             machine.engine.as_mut().filter(|_| is_serving && api.agents[node].down_until <= now)
         else {
@@ -169,6 +201,7 @@ impl Cluster {
         if let Err(error) = engine.apply(api.catalog.clone()) {
             api.refusal = Some(error.to_string());
         }
+        engine.scrub(api.scrub);
         let (proposal, agent) = (engine.proposals().pop(), &mut api.agents[node]);
         agent.lone_since =
             agent.lone_since.or(Some(now)).filter(|_| proposal.as_ref().is_some_and(|one| one.lone));

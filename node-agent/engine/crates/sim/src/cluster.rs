@@ -166,12 +166,12 @@ impl Cluster {
         }
     }
 
-    /// Says why if an engine has failed.
+    /// Says why if an engine has failed, unless that is for damage which its agent can get past.
     pub fn check_engines(&self) -> Result<(), String> {
-        let mut engines = self.machines.iter().filter_map(|machine| machine.engine.as_ref());
-        engines
-            .find(|engine| engine.state() == pb::State::Failed)
-            .map_or(Ok(()), |engine| Err(engine.status().error))
+        let unexcused = |machine: &Machine| {
+            machine.failure().filter(|status| !machine.is_damaged || status.salvage() == pb::Salvage::None)
+        };
+        self.machines.iter().find_map(unexcused).map_or(Ok(()), |status| Err(status.error))
     }
 
     /// Runs until `holds`, which must be within a minute.

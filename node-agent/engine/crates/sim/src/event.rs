@@ -153,7 +153,8 @@ impl Cluster {
                 }
                 Action::CatalogChanged => {
                     let engine = machine.engine.as_ref().expect("it was just polled");
-                    (machine.store, machine.catalog) = (engine.store_id(), engine.catalog());
+                    (machine.store, machine.catalog) =
+                        (engine.store_id().or(machine.store), engine.catalog());
                     self.forget_replaced_peers(node);
                     self.connect(node);
                 }

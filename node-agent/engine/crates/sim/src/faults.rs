@@ -2,10 +2,10 @@
 
 use orlop_node::pb;
 use rand::Rng as _;
-use rand::seq::{IndexedRandom, SliceRandom};
+use rand::seq::{IndexedMutRandom, IndexedRandom, SliceRandom};
 
 use crate::scenario::Run;
-use crate::{Cluster, MS, SECOND, Time};
+use crate::{Cluster, MS, Machine, SECOND, Time};
 
 impl Run {
     /// When a fault that begins now ends: too soon for anyone to notice, or long after.
@@ -34,7 +34,7 @@ impl Run {
         let (nodes, rng) = (self.nodes(), &mut self.cluster.rng);
         let (a, b, volume) =
             (rng.random_range(nodes.clone()), rng.random_range(nodes), rng.random_range(0..2));
-        match rng.random_range(0..32) {
+        match rng.random_range(0..35) {
             0..3 => self.crash(a),
             3 => [a, b].into_iter().for_each(|node| self.crash(node)),
             4 => self.crash_all(),
@@ -62,25 +62,50 @@ impl Run {
             }
             18 => self.api().down_until = self.end_of_fault(),
             19 => self.api().agents[a].down_until = self.end_of_fault(),
-            20 => {
-                let volume = &mut self.api().catalog.volumes[volume];
-                volume.revision += 1;
-                volume.attach_epoch += 1;
-                volume.attachments[1].epoch = volume.attach_epoch;
+            20 => self.detach(volume),
+            30 => {
+                // The old host's writes are then on some copies and not on others.
+                self.stall(a, b);
+                for _ in 0..8 {
+                    self.hosts.issue_random(&mut self.cluster, &self.plan);
+                }
+                self.detach(volume);
             }
+            31 | 32 if !self.plan.may_fill => self.move_primaries_and_back(a, b),
             21 | 22 => {
                 let delay = self.end_of_fault() - self.cluster.now;
                 self.hosts.drop_path(&mut self.cluster, volume, delay);
             }
             23 | 24 if !self.plan.may_fill => self.replan(),
             25 => self.take_images(),
-            26 if self.plan.may_lose_nodes => self.lose_data(a)?,
+            26 | 29 if self.plan.may_lose_nodes => self.lose_data(a)?,
             28 => self.restore_api()?,
             27 => self.pause(3 * SECOND / 2)?,
             _ if self.plan.noise => self.make_noise(),
             _ => {}
         }
         Ok(())
+    }
+
+    fn detach(&mut self, volume: usize) {
+        let volume = &mut self.api().catalog.volumes[volume];
+        volume.revision += 1;
+        volume.attach_epoch += 1;
+        volume.attachments[1].epoch = volume.attach_epoch;
+    }
+
+    /// Holds up one direction of a link, for too short a time to evict anyone.
+    fn stall(&mut self, from: usize, to: usize) {
+        let end = self.cluster.now + Time::from(self.plan.failure_timeout_ms) * MS * 45 / 100;
+        self.cluster.network.blocked.insert((from, to), end);
+        self.calm_at = self.calm_at.max(end);
+    }
+
+    /// A write in the stalled link may reach its primary after that has lost the shard and got it back.
+    fn move_primaries_and_back(&mut self, from: usize, to: usize) {
+        self.stall(from, to);
+        self.api().reverse_homes();
+        self.move_back_at = Some(self.cluster.now + 2 * SECOND / 3);
     }
 
     /// Between two nodes or around one, in one direction or both.
@@ -108,23 +133,45 @@ impl Run {
     }
 
     fn take_images(&mut self) {
-        for (node, machine) in self.cluster.machines.iter().enumerate().filter(|_| self.plan.may_lose_nodes) {
+        let machines = self.cluster.machines.iter().enumerate();
+        for (node, machine) in machines.filter(|(_, machine)| self.plan.may_lose_nodes && !machine.is_damaged)
+        {
             self.images.insert(node, machine.drives.iter().map(|(_, drive)| drive.medium.clone()).collect());
         }
     }
 
-    /// Wipes a node or puts an old image of its drives back, once every shard has another whole copy.
+    /// Takes some or all of a node's data, once every shard has another whole copy.
     fn lose_data(&mut self, node: usize) -> Result<(), String> {
         self.run_until("the cluster healed", Run::is_healed)?;
+        self.cluster.machines.iter_mut().for_each(|machine| machine.is_damaged = false);
         self.crash(node);
-        let media = self.cluster.machines[node].drives.iter_mut().map(|(_, drive)| &mut drive.medium);
-        if let Some(image) = self.images.remove(&node) {
-            media.zip(image).for_each(|(medium, old)| *medium = old);
-            self.cluster.coverage.add("old images put back", 1);
-        } else {
-            media.for_each(|medium| medium.fill(0));
-            self.cluster.coverage.add("nodes wiped", 1);
-        }
+        let Cluster { machines, rng, coverage, .. } = &mut self.cluster;
+        let Machine { drives, is_damaged, .. } = &mut machines[node];
+        let what = match (self.images.remove(&node), rng.random_range(0..4)) {
+            (Some(image), _) => {
+                drives.iter_mut().zip(image).for_each(|((_, drive), old)| drive.medium = old);
+                "old images put back"
+            }
+            (None, 0) if drives[0].0 == pb::Role::Cache => {
+                let log = &mut drives[0].1.medium[self.plan.shape.log_end()..];
+                for _ in 0..8 {
+                    let at = rng.random_range(0..log.len() - 600);
+                    rng.fill(&mut log[at..at + 600]);
+                }
+                *is_damaged = true;
+                "logs damaged"
+            }
+            (None, 1 | 2) if drives.len() > 1 => {
+                drives.choose_mut(rng).expect("it has drives").1.medium.fill(0);
+                *is_damaged = true;
+                "drives replaced"
+            }
+            _ => {
+                machines[node].wipe();
+                "nodes wiped"
+            }
+        };
+        coverage.add(what, 1);
         Ok(())
     }
 

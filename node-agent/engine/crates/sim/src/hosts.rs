@@ -203,12 +203,12 @@ impl Hosts {
     }
 
     pub fn read_everything(&mut self, cluster: &mut Cluster, gateway: usize) {
-        for volume in 0..self.volumes.len() {
-            self.volumes[volume]
-                .zones
-                .clone()
-                .into_iter()
-                .for_each(|zone| self.read(cluster, volume, gateway, zone));
+        (0..self.volumes.len()).for_each(|volume| self.read_volume(cluster, volume, gateway));
+    }
+
+    pub fn read_volume(&mut self, cluster: &mut Cluster, volume: usize, gateway: usize) {
+        for zone in self.volumes[volume].zones.clone() {
+            self.read(cluster, volume, gateway, zone);
         }
     }
 

@@ -20,6 +20,10 @@ pub struct Machine {
     pub store: Option<StoreId>,
     /// The engine's, as of its last change.
     pub catalog: pb::Catalog,
+    /// Its drives have been damaged, so its store may fail.
+    pub is_damaged: bool,
+    /// What its next start may give up.
+    pub(crate) salvage: pb::Salvage,
     /// Events of earlier lives are ignored.
     pub(crate) life: u64,
     pub(crate) poll_due: bool,
@@ -63,14 +67,20 @@ impl Machine {
             blank: orlop_base::is_zero(&drive.medium[..LABEL_AREA]),
         });
         let (cluster, node, seed) = ("simulated".into(), node_name(node), rng.random());
-        let config = Config { cluster, node, drives: drives.collect(), seed, tuning: shape.tuning };
+        let salvage = self.store.map(|store| (store, std::mem::take(&mut self.salvage)));
+        let config = Config { cluster, node, drives: drives.collect(), seed, tuning: shape.tuning, salvage };
         self.engine = Some(Engine::open(config));
+    }
+
+    pub(crate) fn wipe(&mut self) {
+        self.drives.iter_mut().for_each(|(_, drive)| drive.medium.fill(0));
     }
 
     /// The engine's process ends.
     pub(crate) fn halt(&mut self) -> Option<Engine> {
         let (drives, engine) = (std::mem::take(&mut self.drives), self.engine.take());
-        *self = Machine { drives, store: self.store, life: self.life + 1, ..Machine::default() };
+        let Machine { store, is_damaged, life, .. } = *self;
+        *self = Machine { drives, store, is_damaged, life: life + 1, ..Machine::default() };
         engine
     }
 
@@ -84,6 +94,11 @@ impl Machine {
     pub fn serves(&self) -> bool {
         self.frozen.is_none()
             && self.engine.as_ref().is_some_and(|engine| engine.state() == pb::State::Serving)
+    }
+
+    /// The status of an engine that has failed.
+    pub fn failure(&self) -> Option<pb::Status> {
+        self.engine.as_ref().filter(|engine| engine.state() == pb::State::Failed).map(Engine::status)
     }
 
     pub(crate) fn knows(&self, peer: &Machine) -> bool {

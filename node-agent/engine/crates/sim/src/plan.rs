@@ -28,8 +28,10 @@ pub(crate) struct Plan {
     pub may_fill: bool,
     /// One capacity drive of one node is overwritten here and there, and some of its reads are corrupt.
     pub noise: bool,
-    /// A node may be wiped, or go back to an old image of its drives.
+    /// A node may be wiped, lose a drive or part of its log, or go back to an old image of its drives.
     pub may_lose_nodes: bool,
+    /// The time between scrubs, if there are any before the last.
+    pub scrub_gap: Option<Time>,
 }
 
 impl Plan {
@@ -81,6 +83,7 @@ impl Plan {
             may_fill,
             noise,
             may_lose_nodes: !may_fill && copies > 1 && !noise,
+            scrub_gap: rng.random_ratio(1, 3).then(|| pick(rng, &[300, 3000]) as Time * MS),
         }
     }
 }

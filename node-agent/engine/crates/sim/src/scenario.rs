@@ -25,6 +25,8 @@ pub(crate) struct Run {
     pub calm_at: Time,
     /// What some nodes' drives once held.
     pub images: BTreeMap<usize, Vec<Vec<u8>>>,
+    /// When each shard's homes are turned round again.
+    pub move_back_at: Option<Time>,
     next_chores: Time,
 }
 
@@ -32,6 +34,7 @@ pub(crate) fn run(seed: u64, sabotage: Option<Sabotage>) -> Result<Coverage, Str
     let mut run = Run::new(seed, Plan::new(seed, sabotage))?;
     run.stress()?;
     run.verify()?;
+    run.scrub()?;
     run.crash_all();
     run.verify()?;
     run.delete_volumes()?;
@@ -69,9 +72,10 @@ impl Run {
         }));
         let hosts =
             Hosts::new(catalog.volumes.iter().map(|volume| Volume::new(volume, &plan)).collect(), &plan);
-        cluster.api = Some(Api::new(catalog));
+        cluster.api.insert(Api::new(catalog)).scrub.bytes_per_second = 16 << 20;
         let (restarts, images) = Default::default();
-        let mut run = Run { plan, cluster, hosts, restarts, calm_at: 0, images, next_chores: 0 };
+        let mut run =
+            Run { plan, cluster, hosts, restarts, calm_at: 0, images, move_back_at: None, next_chores: 0 };
         run.run_until("the cluster formed", |run| run.is_healed() && run.hosts.have_paths())?;
         Ok(run)
     }
@@ -105,16 +109,34 @@ impl Run {
         }
         self.hosts.maintain(&mut self.cluster);
         self.lower_min_copies();
+        self.wipe_stuck_stores();
         let api = self.cluster.api.as_mut().expect("a run has an API");
+        if self.move_back_at.take_if(|at| *at <= now).is_some() {
+            api.reverse_homes();
+        }
+        api.scrub.number = self.plan.scrub_gap.map_or(api.scrub.number, |gap| now / gap * gap);
+        let reports = api.agents.iter().filter_map(|agent| agent.report.as_ref());
+        if let Some(volume) = reports.flat_map(|report| &report.volumes).find(|volume| {
+            volume.differing_stripes.is_some() || (volume.lost_blocks.is_some() && !self.plan.noise)
+        }) {
+            return Err(format!("scrub found {volume:?}"));
+        }
+        let mut handed_over = Vec::new();
         for (n, volume) in api.catalog.volumes.iter().enumerate() {
             if self.hosts.volumes[n].epoch() != volume.attach_epoch
                 && api.all_report(volume.id, |status| status.fenced_revision == volume.revision)
             {
                 self.hosts.hand_over(n, volume);
-                self.cluster.coverage.add("volumes handed to another host", 1);
+                handed_over.push(n);
             }
         }
-        api.refusal.take().map_or(Ok(()), Err)
+        let refusal = api.refusal.take();
+        // What a new host reads first must stay, whatever the old one had sent.
+        for volume in handed_over {
+            self.cluster.coverage.add("volumes handed to another host", 1);
+            self.nodes().for_each(|node| self.hosts.read_volume(&mut self.cluster, volume, node));
+        }
+        refusal.map_or(Ok(()), Err)
     }
 
     /// Handles events until an I/O ends, or until `limit`. So each answer is checked at its own time.
@@ -199,6 +221,42 @@ impl Run {
             (plan.min_copies, plan.version) = (1, plan.version + 1);
             coverage.add("minCopies lowered for a full pool", 1);
         }
+    }
+
+    /// The last other copy of a shard cannot drop a damaged one unless it has been checked since its start.
+    fn wipe_stuck_stores(&mut self) {
+        for node in self.nodes().filter(|_| self.cluster.now > self.calm_at + 60 * SECOND).collect::<Vec<_>>()
+        {
+            if self.cluster.machines[node].failure().is_some() {
+                self.crash(node);
+                self.cluster.machines[node].wipe();
+                self.cluster.coverage.add("damaged stores wiped by hand", 1);
+            }
+        }
+    }
+
+    /// Every copy must equal its primary's, and one scrub must leave the next nothing to find.
+    fn scrub(&mut self) -> Result<(), String> {
+        (self.plan.scrub_gap, self.cluster.corrupt_reads) = (None, 0.0);
+        let mut found = Vec::new();
+        for _ in 0..1 + usize::from(self.plan.noise) {
+            let number = self.cluster.now + 1;
+            self.api().scrub.number = number;
+            let has_ended =
+                |status: pb::Status| status.scrub.is_some_and(|s| (s.number, s.percent) == (number, 100));
+            self.run_until("the scrub ended", |run| {
+                run.nodes().all(|node| run.cluster.status(node).is_some_and(has_ended))
+            })?;
+            self.pause(200 * MS)?;
+            found.extend(
+                self.cluster.status(0).and_then(|status| status.pool).map(|pool| pool.damaged_blocks),
+            );
+        }
+        let volumes = self.cluster.status(0).map(|status| status.volumes).unwrap_or_default();
+        if found.first() != found.last() && volumes.iter().all(|volume| volume.lost_blocks.is_none()) {
+            return Err(format!("a second scrub found damage again: {found:?}"));
+        }
+        Ok(())
     }
 
     /// A copy whose pool is full cannot catch up, so its administrator frees some space.

@@ -78,7 +78,8 @@ impl Store {
         waiter: Waiter,
     ) -> Result<Option<(u64, BlockRow)>, Miss> {
         let Some(id) = self.index.candidate(info.hash) else { return Ok(None) };
-        let Some(row) = self.block_row(id, waiter)?.filter(|row| row.info == info) else { return Ok(None) };
+        let row = self.block_row(id, waiter)?.filter(|row| row.info == info && !self.is_lost(row.at));
+        let Some(row) = row else { return Ok(None) };
         match self.read_block(id, row, waiter) {
             Ok(stored) => Ok((*stored.payload == *payload).then_some((id, row))),
             Err(Miss::Damaged | Miss::Unreadable) => Ok(None),

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use lru::LruCache;
-use orlop_base::{HashMap, Hasher, PAGE};
+use orlop_base::{HashMap, Hasher, PAGE, Place};
 
 use crate::blocks::Stored;
 use crate::page::Page;
@@ -61,6 +61,8 @@ pub(crate) enum BlockKey {
     Id(u64),
     /// A payload in the write log, by its position.
     Logged(u64),
+    /// A block that is read to see whether its place holds it. It does not stay.
+    Placed(u64, Place),
 }
 
 /// Keeps a block only when it is read a second time, so that a scan pushes nothing out.
@@ -102,7 +104,7 @@ impl BlockCache {
     }
 
     pub fn insert(&mut self, key: BlockKey, stored: Stored) {
-        let stays = self.see(key);
+        let stays = !matches!(key, BlockKey::Placed(..)) && self.see(key);
         self.room -= weight(&stored);
         while self.room < 0
             && let Some((_, (old, _))) = self.blocks.pop_lru()

@@ -47,6 +47,15 @@ impl Store {
         self.root.generation
     }
 
+    /// For one that begins after this call.
+    pub fn ask_for_checkpoint(&mut self) {
+        self.asked_for = self.root.generation + 1 + u64::from(self.is_checkpointing());
+    }
+
+    pub fn is_checkpoint_asked_for(&self) -> bool {
+        self.root.generation < self.asked_for
+    }
+
     pub fn begin_checkpoint(&mut self, host: Vec<u8>) {
         assert!(self.checkpoint.is_none());
         let pool = &mut self.pool;
@@ -66,7 +75,11 @@ impl Store {
                 ..Manifest::default()
             },
             run: RunBuilder::new(self.tree.new_run_id(), Some(self.tree.frozen.len() as u64), pool),
-            root: Root { generation: self.root.generation + 1, ..Root::default() },
+            root: Root {
+                generation: self.root.generation + 1,
+                drives: pool.segments.geometry.drives.clone(),
+                ..Root::default()
+            },
             frees: pool.segments.take_given_up(),
             phase: Phase::Run(0),
             after: 0,
@@ -126,7 +139,9 @@ impl Store {
         job.root.manifest_len = bytes.len() as u64;
         job.root.manifest_sum = checksum(0, &bytes);
         for part in bytes.chunks(self.pool.segments.size()) {
-            let places = self.pool.segments.allocate_mirrored().ok_or(StoreError::NoRoom)?;
+            let mut places = self.pool.segments.allocate_mirrored().ok_or(StoreError::NoRoom)?;
+            // It has one checksum, so each whole copy should keep to one drive.
+            places.sort();
             job.root.segments.push(places[0].0);
             job.root.mirrors.extend(places.get(1).map(|at| at.0));
             for (n, piece) in part.chunks(MAX_WRITE).enumerate() {
@@ -145,7 +160,7 @@ impl Store {
         if page.len() > PAGE {
             return Err(StoreError::NoRoom);
         }
-        for drive in 0..geometry.drives.len() {
+        for drive in (0..geometry.drives.len()).filter(|&drive| !geometry.drives[drive].lost) {
             let at = Place::new(drive, ROOT_OFFSETS[root.generation as usize % 2]);
             self.pool.writer.write(at, page.clone(), true);
         }

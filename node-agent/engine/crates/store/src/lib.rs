@@ -21,6 +21,7 @@ mod page;
 mod reader;
 mod root;
 mod run;
+mod scrub;
 mod segments;
 mod shortcuts;
 mod space;
@@ -28,12 +29,15 @@ mod tables;
 mod tree;
 mod writer;
 
-use orlop_base::{DriveIo, HashMap, Owner, VolumeId, Waiter};
+use std::collections::BTreeSet;
+
+use orlop_base::{DriveIo, HashMap, Owner, Place, VolumeId, Waiter};
 
 pub use blocks::Stored;
 pub use listing::Listing;
 pub use load::ManifestReader;
 pub use root::{ROOT_OFFSETS, Root, seal, unseal};
+pub use scrub::Scrubbed;
 pub use segments::{DriveGeometry, Geometry};
 pub use shortcuts::Extent;
 pub use tables::Mapping;
@@ -66,6 +70,8 @@ pub struct Stats {
     pub shelved_segments: u64,
     pub merges: u64,
     pub duplicates: u64,
+    pub rewritten_runs: u64,
+    pub rewritten_labels: u64,
 }
 
 /// The drives, as the store's jobs share them.
@@ -95,7 +101,12 @@ pub struct Store {
     merges: Vec<merge::Merge>,
     /// Whether to look for a merge again.
     runs_changed: bool,
+    /// The ids of runs that have fewer whole copies than they should.
+    unsound: BTreeSet<u64>,
+    scrub: Option<scrub::Scrub>,
     checkpoint: Option<checkpoint::Checkpoint>,
+    /// The generation that someone waits for.
+    asked_for: u64,
     /// Of the last durable checkpoint.
     root: Root,
     /// While opening, the rest of the segment table.
@@ -123,6 +134,7 @@ impl Store {
 
     pub fn drain_io(&mut self, mut submit: impl FnMut(DriveIo)) {
         std::iter::from_fn(|| self.pool.reader.poll()).for_each(&mut submit);
+        self.scrub.iter_mut().flat_map(|scrub| scrub.ready.drain(..)).for_each(&mut submit);
         self.pool.writer.ready.drain(..).chain(self.cleaner.ready.take()).for_each(submit);
     }
 
@@ -131,6 +143,7 @@ impl Store {
         match Owner::of(io.tag) {
             Owner::Reader => self.pool.reader.done(io, ok),
             Owner::Cleaner => self.cleaner.done(io, ok),
+            Owner::Scrub => self.scrub.as_mut().expect("it waits for its reads").done(io, ok),
             _ => self.pool.writer.done(io.tag),
         }
     }
@@ -155,6 +168,11 @@ impl Store {
 
     pub fn mapped_blocks(&self, volume: VolumeId) -> u64 {
         self.mapped.get(&volume).copied().unwrap_or(0)
+    }
+
+    /// Whether a place is on a drive that has been given up.
+    fn is_lost(&self, at: Place) -> bool {
+        self.pool.segments.geometry.is_lost(at)
     }
 
     pub fn capacity_bytes(&self) -> u64 {

@@ -1,8 +1,9 @@
-//! What resync and repair need beyond reads and writes.
+//! What resync, scrub and repair need beyond reads and writes.
 
 use orlop_base::{BlockInfo, Miss, Position, STRIPE_BLOCKS, VolumeId, Waiter};
 
 use crate::Store;
+use crate::cache::BlockKey;
 use crate::tables::{BLOCKS, BlockRow, Mapping, key, map_key, mapped_block};
 
 /// The blocks that are mapped from some position to the end of its stripe.
@@ -28,6 +29,30 @@ impl Store {
     /// What a block should hold, even where it is damaged.
     pub fn info(&mut self, mapping: Mapping, waiter: Waiter) -> Result<BlockInfo, Miss> {
         Ok(self.block_row(mapping.id, waiter)?.ok_or(Miss::Damaged)?.info)
+    }
+
+    /// Whether a drive has a block whole, or it has been freed. One that only the cache has is stored anew.
+    pub fn check(&mut self, mapping: Mapping, waiter: Waiter) -> Result<bool, Miss> {
+        let Some(row) = self.block_row(mapping.id, waiter)? else { return Ok(true) };
+        if self.unwritten(row.at, row.info.len.into()).is_some() {
+            return Ok(true);
+        }
+        match self.pool.reader.block(BlockKey::Placed(mapping.id, row.at), row.at, row.info, waiter) {
+            Ok(_) => Ok(true),
+            Err(Miss::Damaged | Miss::Unreadable) => {
+                match self.pool.reader.blocks.get(BlockKey::Id(mapping.id)) {
+                    Some(cached) => self.repair(mapping, &cached.payload, waiter),
+                    None => Ok(false),
+                }
+            }
+            Err(miss) => Err(miss),
+        }
+    }
+
+    /// Whether a block was on a drive that has been given up.
+    pub fn has_lost(&mut self, mapping: Mapping, waiter: Waiter) -> Result<bool, Miss> {
+        Ok(self.pool.segments.lost_bytes > 0
+            && self.block_row(mapping.id, waiter)?.is_some_and(|row| self.is_lost(row.at)))
     }
 
     /// Stores a damaged block anew, for every volume that shares it. Returns false if these are not its bytes.

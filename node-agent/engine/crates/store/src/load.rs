@@ -25,11 +25,16 @@ pub struct ManifestReader {
 }
 
 impl ManifestReader {
-    pub fn new(geometry: Geometry, root: Root) -> Result<Self, StoreError> {
+    pub fn new(geometry: Geometry, mut root: Root) -> Result<Self, StoreError> {
         let segments = root.manifest_len.div_ceil(geometry.segment_bytes.into()) as usize;
         let whole = root.segments.len() == segments && [0, segments].contains(&root.mirrors.len());
         if !whole || !root.places().all(|at| geometry.is_segment(at)) {
             return Err(StoreError::DamagedMetadata);
+        }
+        for (first, mirror) in root.segments.iter_mut().zip(&mut root.mirrors) {
+            if geometry.is_lost(Place(*first)) {
+                std::mem::swap(first, mirror);
+            }
         }
         Ok(ManifestReader { geometry, root, from_mirror: false, bytes: Vec::new() })
     }
@@ -76,7 +81,13 @@ impl ManifestReader {
         }
         let sectors = geometry.drives.iter().map(|drive| drive.sector).collect();
         let next_block = manifest.next_block.max(1);
+        let unsound = manifest.runs.iter().filter(|run| {
+            run.places().any(|at| geometry.is_lost(at)) || (run.mirrors.is_empty() && geometry.mirrors() > 1)
+        });
         let mut store = Store {
+            unsound: unsound.map(|run| run.id).collect(),
+            scrub: None,
+            asked_for: root.generation + u64::from(root.drives != geometry.drives),
             pool: Pool {
                 segments,
                 reader: Reader::new(sectors, budget.page_cache, budget.block_cache),

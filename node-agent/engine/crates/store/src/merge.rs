@@ -40,6 +40,11 @@ impl Store {
         self.merges.iter().map(|merge| merge.output.run.segments.len() + merge.output.run.mirrors.len()).sum()
     }
 
+    /// Whether an unsound run may yet be rewritten without more room.
+    pub(crate) fn is_rewriting(&self) -> bool {
+        !self.unsound.is_empty() && (self.runs_changed || !self.merges.is_empty())
+    }
+
     fn next_merge(&self) -> Option<Range<usize>> {
         let runs = &self.tree.runs;
         let idle = |run: &Run| !self.merges.iter().any(|merge| merge.inputs.contains(&run.id));
@@ -50,14 +55,15 @@ impl Store {
             let (mut end, mut rows, mut segments) =
                 (first + 1, runs[first].rows, runs[first].places().count());
             while let Some(run) = runs.get(end).filter(|run| idle(run) && rows * RATIO >= run.rows) {
-                segments += run.places().count();
-                if segments > spare || rows + run.rows > most_rows {
+                if segments + run.places().count() > spare || rows + run.rows > most_rows {
                     break;
                 }
+                segments += run.places().count();
                 rows += run.rows;
                 end += 1;
             }
-            (end > first + 1).then_some(first..end)
+            let rewrite = self.unsound.contains(&runs[first].id) && rows <= most_rows && segments <= spare;
+            (end > first + 1 || rewrite).then_some(first..end)
         })
     }
 
@@ -102,6 +108,10 @@ impl Store {
                     self.tree.install(inputs, &mut merge.output).iter().for_each(|run| pool.retire(run));
                     self.runs_changed = true;
                     self.stats.merges += 1;
+                    if merge.inputs.iter().filter(|id| self.unsound.remove(id)).count() > 0 {
+                        self.stats.rewritten_runs += 1;
+                        self.ask_for_checkpoint();
+                    }
                     return Ok(Step::Ended);
                 }
                 Phase::Copying(from) if !pool.writer.is_busy() && !pool.reader.is_waiting(waiter) => from,

@@ -4,6 +4,7 @@ use orlop_base::{IoBuf, PAGE, Place, checksum};
 use prost::Message;
 
 use crate::run::Run;
+use crate::segments::DriveGeometry;
 
 /// Checkpoints take turns at these, so a torn root leaves the one before it.
 pub const ROOT_OFFSETS: [u64; 2] = [PAGE as u64, 2 * PAGE as u64];
@@ -21,6 +22,9 @@ pub struct Root {
     pub(crate) segments: Vec<u64>,
     #[prost(fixed64, repeated, tag = "5")]
     pub(crate) mirrors: Vec<u64>,
+    /// By their numbers. Generation 0 has none.
+    #[prost(message, repeated, tag = "6")]
+    pub drives: Vec<DriveGeometry>,
 }
 
 impl Root {

@@ -51,6 +51,10 @@ impl Run {
         Some(Place(*start).plus((page % self.pages_per_segment) as usize * PAGE))
     }
 
+    pub fn copies_of(&self, page: u32) -> impl Iterator<Item = Place> {
+        [&self.segments, &self.mirrors].into_iter().filter_map(move |segments| self.place(segments, page))
+    }
+
     fn page(&self, page: u32, sum: u64, reader: &mut Reader, waiter: Waiter) -> Result<Rc<Page>, Miss> {
         let places = || (self.place(&self.segments, page), self.place(&self.mirrors, page));
         reader.page(((self.id, page), sum), places, waiter)
@@ -161,11 +165,7 @@ impl RunBuilder {
         let first = self.run.pages - (self.unwritten.len() / PAGE) as u32;
         let buf = Rc::new(IoBuf::padded(&self.unwritten));
         self.unwritten.clear();
-        for segments in [&self.run.segments, &self.run.mirrors] {
-            if let Some(at) = self.run.place(segments, first) {
-                pool.writer.write(at, buf.clone(), false);
-            }
-        }
+        self.run.copies_of(first).for_each(|at| pool.writer.write(at, buf.clone(), false));
     }
 
     /// Writes the rest. A run with no rows has no pages.

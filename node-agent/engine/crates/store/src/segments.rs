@@ -5,8 +5,9 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
+use std::rc::Rc;
 
-use orlop_base::Place;
+use orlop_base::{IoBuf, Place};
 
 /// Where a store's segments lie.
 #[derive(Debug, Clone)]
@@ -15,20 +16,34 @@ pub struct Geometry {
     pub drives: Vec<DriveGeometry>,
     /// Seeds the checksum of roots.
     pub salt: u64,
+    /// Pages that never change, for scrub to compare.
+    pub labels: Vec<(Place, Rc<IoBuf>)>,
 }
 
-#[derive(Debug, Clone, Copy)]
+/// Roots store these, so that a store knows what a missing drive was.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct DriveGeometry {
+    /// As in its label.
+    #[prost(fixed64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
     pub first_segment: u64,
     /// 0 for a cache drive.
+    #[prost(uint32, tag = "3")]
     pub segments: u32,
     /// What a read must be aligned to.
+    #[prost(uint32, tag = "4")]
     pub sector: u32,
+    #[prost(bool, tag = "5")]
+    pub has_log: bool,
+    /// It has been given up, for good.
+    #[prost(bool, tag = "6")]
+    pub lost: bool,
 }
 
 impl Geometry {
     pub fn segments(&self) -> usize {
-        self.drives.iter().map(|drive| drive.segments as usize).sum()
+        self.capacity_drives().map(|drive| self.drives[drive].segments as usize).sum()
     }
 
     pub fn bytes(&self) -> u64 {
@@ -36,7 +51,11 @@ impl Geometry {
     }
 
     pub(crate) fn capacity_drives(&self) -> impl Iterator<Item = usize> {
-        (0..self.drives.len()).filter(|&drive| self.drives[drive].segments > 0)
+        (0..self.drives.len()).filter(|&drive| self.drives[drive].segments > 0 && !self.drives[drive].lost)
+    }
+
+    pub(crate) fn is_lost(&self, at: Place) -> bool {
+        self.drives[at.drive()].lost
     }
 
     /// How many times metadata is kept.
@@ -70,6 +89,8 @@ pub(crate) enum State {
     Cleaning,
     Metadata,
     GivenUp,
+    /// Its drive is. It is neither cleaned nor reused.
+    Lost,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -89,6 +110,8 @@ pub(crate) struct Segments {
     free: Vec<BinaryHeap<Reverse<u32>>>,
     pub free_count: usize,
     pub live_bytes: u64,
+    /// The part of those that is on lost drives.
+    pub lost_bytes: u64,
     changed: Vec<Place>,
     given_up: Vec<Place>,
     /// Given up and not yet free, whether or not a checkpoint has taken them.
@@ -108,6 +131,7 @@ impl Segments {
             geometry,
             free_count: 0,
             live_bytes: 0,
+            lost_bytes: 0,
             changed: Vec::new(),
             given_up: Vec::new(),
             soon_free: 0,
@@ -118,14 +142,17 @@ impl Segments {
     pub fn load(&mut self, at: Place, state: State, live: u32) -> bool {
         let valid = self.geometry.is_segment(at) && self.get(at).state == State::Free;
         if valid {
+            let state = if self.geometry.is_lost(at) { State::Lost } else { state };
             *self.get_mut(at) = Segment { state, live, ..Segment::default() };
+            self.lost_bytes += if state == State::Lost { u64::from(live) } else { 0 };
             self.live_bytes += u64::from(live);
         }
         valid
     }
 
     pub fn finish_loading(&mut self) {
-        for (segments, free) in self.table.iter().zip(&mut self.free) {
+        for drive in self.geometry.capacity_drives() {
+            let (segments, free) = (&self.table[drive], &mut self.free[drive]);
             free.extend((0..).zip(segments).filter(|(_, s)| s.state == State::Free).map(|(n, _)| Reverse(n)));
             self.free_count += free.len();
         }
@@ -177,6 +204,9 @@ impl Segments {
         let segment = &mut self.table[at.drive()][number];
         segment.live = segment.live.strict_add_signed(bytes);
         self.live_bytes = self.live_bytes.strict_add_signed(bytes.into());
+        if segment.state == State::Lost {
+            self.lost_bytes = self.lost_bytes.strict_add_signed(bytes.into());
+        }
         let start = self.geometry.start(at.drive(), number);
         if !std::mem::replace(&mut segment.changed, true) {
             self.changed.push(start);
@@ -194,6 +224,9 @@ impl Segments {
     }
 
     pub fn give_up(&mut self, at: Place) {
+        if self.geometry.is_lost(at) {
+            return;
+        }
         self.get_mut(at).state = State::GivenUp;
         self.given_up.push(at);
         self.soon_free += 1;

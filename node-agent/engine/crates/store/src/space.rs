@@ -100,7 +100,9 @@ impl Store {
         let worth_it = segments.soon_free >= headroom / 2
             || segments.free_count <= self.cleaner_floor()
             || !self.cleaner.is_active();
-        self.change_count() >= self.max_changes / 4 * 3 || (short && segments.soon_free > 0 && worth_it)
+        self.is_checkpoint_asked_for()
+            || self.change_count() >= self.max_changes / 4 * 3
+            || (short && segments.soon_free > 0 && worth_it)
     }
 
     pub fn has_changes(&self) -> bool {

@@ -29,7 +29,7 @@ pub(crate) fn mapped_block(key: Key) -> u64 {
 /// What a volume's block maps to. The id survives the cleaner's moves, and is never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Mapping {
-    pub(crate) id: u64,
+    pub id: u64,
     pub hash: u64,
     /// The version of the write, within its shard.
     pub seq: u64,

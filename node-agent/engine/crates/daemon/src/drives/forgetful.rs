@@ -2,7 +2,8 @@
 //!
 //! The file stands for the medium, and this process's memory for the drive's volatile cache. Each
 //! I/O takes a few turns and they finish in any order. Some of a write's sectors reach the file as
-//! it starts, and the rest only once they have to be durable.
+//! it starts, and the rest only once they have to be durable. A file that loses its write
+//! permission fails every write, as a worn-out drive does.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -75,6 +76,9 @@ impl Cached {
 
     /// Lets a few runs of a write's sectors reach the file early.
     fn leak(&mut self, offset: u64, buf: &[u8], random: &mut SmallRng) -> io::Result<()> {
+        if self.drive.file.metadata()?.permissions().readonly() {
+            return Err(io::ErrorKind::ReadOnlyFilesystem.into());
+        }
         let sectors = buf.len() / SECTOR;
         for _ in 0..random.random_range(0..=sectors.min(3)) {
             let first = random.random_range(0..sectors);
@@ -144,6 +148,7 @@ impl Drives for Forgetful {
         for Flying { mut io, ok, writes_before, .. } in self.flying.extract_if(.., due) {
             let drive = &mut self.drives[io.drive];
             let result = match &mut io.op {
+                _ if !ok => Ok(()),
                 DriveOp::Read { offset, buf } => drive.read(*offset, buf),
                 DriveOp::Write { offset, buf, durable: true }
                     if self.omission != Some(Omission::DurableWrites) =>

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use orlop_base::{
-    Answer, BLOCK, Ballot, BlockInfo, Head, Kind, MAX_VOLUME_BYTES, Message, Miss, Question, RecordBuilder,
-    STRIPE_BLOCKS, ShardId, StoreId, Version, VolumeId, Waiter,
+    Answer, BLOCK, Ballot, BlockInfo, Head, Kind, Message, Miss, Question, RecordBuilder, STRIPE_BLOCKS,
+    ShardId, StoreId, Version, Waiter,
 };
 use orlop_replication::Host;
 use orlop_store::{Mapping, StoreError, Stored};
 
-use super::{block_digest, ready, stripe_digest};
+use super::{block_digest, stripe_digest};
+use crate::listing::{is_position, ready};
 use crate::local::Local;
 use crate::node::Node;
 
@@ -24,8 +25,7 @@ pub(super) struct Job {
 
 impl Node {
     pub fn on_question(&mut self, from: StoreId, shard: ShardId, ballot: Ballot, question: Question) {
-        let (volume, block) = question.from;
-        if volume >= VolumeId::FIRST && block < MAX_VOLUME_BYTES / BLOCK as u64 {
+        if is_position(question.from) {
             self.resync.questions.retain(|job| (job.from, job.shard) != (from, shard));
             self.resync.questions.push_back(Job { from, shard, ballot, question, loaded: Vec::new() });
         }
@@ -63,7 +63,7 @@ impl Local {
             self.backlog.hurry();
             return Err(Miss::Busy);
         }
-        let listing = self.list(job.shard, (volume, first))?;
+        let listing = self.list(job.shard, (volume, first), Waiter::Resync)?;
         let mut answer = Answer {
             committed: 0,
             wants_blocks: false,

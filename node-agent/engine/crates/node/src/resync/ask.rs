@@ -1,17 +1,18 @@
 //! The joining copy's side.
 
-use orlop_base::{Answer, Ballot, Message, Position, Question, STRIPE_BLOCKS, ShardId, StoreId};
+use orlop_base::{
+    Answer, Ballot, Message, Miss, Position, Question, STRIPE_BLOCKS, ShardId, StoreId, Waiter,
+};
 use orlop_replication::Host;
-use orlop_store::StoreError;
+use orlop_store::{Listing, StoreError};
 
-use super::{START, block_digest, earlier, ready, stripe_digest};
-use crate::TICK;
+use super::{block_digest, stripe_digest};
+use crate::listing::{START, earlier, ready};
+use crate::local::Local;
 use crate::node::Node;
 
 /// Shards that are fetched at once.
 const WALKS: usize = 4;
-/// While hosts are served, resync gets one part in this many of each tick.
-const YIELD: u32 = 4;
 
 pub(super) struct Walk {
     shard: ShardId,
@@ -26,6 +27,21 @@ pub(super) struct Walk {
     primary_busy: bool,
     /// The backlog's number after its last patch.
     patched_to: u64,
+}
+
+impl Local {
+    /// A block that was on a lost drive is listed as some other write, so the primary sends its own.
+    fn list_to_compare(&mut self, shard: ShardId, from: Position) -> Result<Listing, Miss> {
+        let (mut listing, mut outcome) = (self.list(shard, from, Waiter::Resync)?, Ok(()));
+        for (_, mapping) in &mut listing.blocks {
+            match self.store.has_lost(*mapping, Waiter::Resync) {
+                Ok(lost) => mapping.seq = if lost { 0 } else { mapping.seq },
+                Err(Miss::Wait) if self.store.may_wait_more(Waiter::Resync) => outcome = Err(Miss::Wait),
+                Err(miss) => return Err(miss),
+            }
+        }
+        outcome.map(|()| listing)
+    }
 }
 
 impl Node {
@@ -63,6 +79,8 @@ impl Node {
         let mut worked = false;
         for n in 0..self.resync.walks.len() {
             let supply = self.supply(room);
+            let yields =
+                self.resync.must_yield(self.resync.walks[n].primary_busy, self.replicator.leases.now);
             let (walk, local) = (&mut self.resync.walks[n], &mut self.local);
             let Some(following) = self.replicator.following_to_resync(walk.shard) else { continue };
             let Some(from) = walk.at else {
@@ -76,15 +94,14 @@ impl Node {
                 worked = true;
                 continue;
             };
-            let busy = walk.primary_busy || self.resync.served.contains(&true);
             if !following.acknowledged
                 || walk.asked.is_some_and(|(ballot, _)| ballot == following.ballot)
-                || (busy && self.replicator.leases.now > self.resync.ticked_at + TICK / YIELD)
+                || yields
                 || local.backlog.patch_bytes > (2 * WALKS as u64 * supply.most).min(self.pace.shares)
             {
                 continue;
             }
-            let Some(listing) = ready(local.list(walk.shard, from))? else { break };
+            let Some(listing) = ready(local.list_to_compare(walk.shard, from))? else { break };
             let digest = stripe_digest(&listing.blocks);
             let blocks = listing
                 .blocks

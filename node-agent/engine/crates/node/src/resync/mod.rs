@@ -11,15 +11,14 @@ mod shed;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use orlop_base::{
-    BLOCK, MAX_VOLUME_BYTES, Miss, Position, STRIPE_BLOCKS, ShardId, VolumeId, Waiter, checksum, shard_index,
-};
-use orlop_store::{Listing, Mapping, StoreError};
+use orlop_base::{Position, ShardId, Waiter, checksum};
+use orlop_store::{Mapping, StoreError};
 
-use crate::local::Local;
+use crate::TICK;
 use crate::node::Node;
 
-const START: Position = (VolumeId::FIRST, 0);
+/// While hosts are served, resync and scrub get one part in this many of each tick.
+const YIELD: u32 = 4;
 
 #[derive(Default)]
 pub(crate) struct Resync {
@@ -36,6 +35,13 @@ pub(crate) struct Resync {
     pub lacks_room: bool,
 }
 
+impl Resync {
+    /// `busy` is for hosts that another node serves.
+    pub fn must_yield(&self, busy: bool, now: Duration) -> bool {
+        (busy || self.served.contains(&true)) && now > self.ticked_at + TICK / YIELD
+    }
+}
+
 fn block_digest(mapping: &Mapping) -> u64 {
     checksum(mapping.seq, &mapping.hash.to_le_bytes())
 }
@@ -45,48 +51,6 @@ fn stripe_digest(blocks: &[(u64, Mapping)]) -> u64 {
     blocks
         .iter()
         .fold(0, |digest, (block, mapping)| checksum(digest ^ block, &block_digest(mapping).to_le_bytes()))
-}
-
-/// `None` stands for the end.
-fn earlier(a: Option<Position>, b: Option<Position>) -> Option<Position> {
-    a.into_iter().chain(b).min()
-}
-
-impl Local {
-    /// The shard's first block from a position on, in a volume that may have any.
-    fn first_of(&self, shard: ShardId, from: Option<Position>) -> Option<Position> {
-        let (mut volume, mut block) = from?;
-        let shards = self.catalog.maps.shard_count(shard.map())?;
-        loop {
-            let counts = self
-                .catalog
-                .volume(volume)
-                .is_none_or(|known| !known.deleted && known.map == u32::from(shard.map()));
-            let mut stripes = block / STRIPE_BLOCKS..if counts {
-                MAX_VOLUME_BYTES / BLOCK as u64 / STRIPE_BLOCKS
-            } else {
-                0
-            };
-            if let Some(stripe) = stripes.find(|&stripe| shard_index(volume, stripe, shards) == shard.index())
-            {
-                return Some((volume, block.max(stripe * STRIPE_BLOCKS)));
-            }
-            (volume, block) = (VolumeId(volume.0.checked_add(1)?), 0);
-        }
-    }
-
-    /// What the store has of a stripe, without what has been trimmed.
-    fn list(&mut self, shard: ShardId, from: Position) -> Result<Listing, Miss> {
-        let (mut listing, volume) = (self.store.list(from, Waiter::Resync)?, from.0);
-        // Which map it belongs to shows when a peer's catalog has been stored.
-        if !listing.blocks.is_empty() && self.catalog.volume(volume).is_none() {
-            return Err(Miss::Busy);
-        }
-        listing
-            .blocks
-            .retain(|(block, mapping)| mapping.seq > self.backlog.trims.horizon(shard, volume, *block));
-        Ok(listing)
-    }
 }
 
 impl Node {
@@ -105,13 +69,5 @@ impl Node {
             worked |= self.shed()?;
         }
         Ok(worked)
-    }
-}
-
-/// `None` while it has to wait.
-fn ready<T>(outcome: Result<T, Miss>) -> Result<Option<T>, StoreError> {
-    match outcome {
-        Err(Miss::Damaged) => Err(StoreError::DamagedMetadata),
-        other => Ok(other.ok()),
     }
 }

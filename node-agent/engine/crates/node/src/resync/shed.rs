@@ -3,7 +3,7 @@
 use orlop_base::{STRIPE_BLOCKS, Waiter};
 use orlop_store::StoreError;
 
-use super::{START, ready};
+use crate::listing::{START, ready};
 use crate::node::Node;
 
 impl Node {
@@ -25,7 +25,7 @@ impl Node {
         };
         let mut next = local.first_of(shard, Some(at));
         if let Some(from) = next {
-            let Some(listing) = ready(local.list(shard, from))? else { return Ok(false) };
+            let Some(listing) = ready(local.list(shard, from, Waiter::Resync))? else { return Ok(false) };
             if listing.blocks.is_empty() {
                 next = listing.next;
             } else {

@@ -4,18 +4,13 @@ use rand::{Rng as _, SeedableRng};
 
 use crate::rig::{MIB, Rig, VOLUME, shape, unique};
 
-fn damage_block(rig: &mut Rig, node: usize, block: u64) {
-    let bytes = unique(block..block + 1, 0);
-    assert_eq!(rig.damage(node, 1, &bytes) + rig.damage(node, 2, &bytes), 1);
-}
-
 #[test]
 fn a_damaged_block_is_repaired_from_another_copy_and_fails_only_when_all_are_damaged() {
     let mut rig = Rig::new(shape(3));
     rig.write(0, 0, unique(0..8, 0)).unwrap();
     rig.settle();
-    damage_block(&mut rig, 0, 2);
-    (0..3).for_each(|node| damage_block(&mut rig, node, 3));
+    rig.damage_block(0, 2);
+    (0..3).for_each(|node| rig.damage_block(node, 3));
     assert!(rig.read(0, 0..3).unwrap() == unique(0..3, 0));
     rig.settle();
     assert_eq!((rig.pool(0).damaged_blocks, rig.pool(0).repaired_blocks), (1, 1));
@@ -34,7 +29,7 @@ fn the_cleaner_empties_a_segment_that_holds_a_damaged_block() {
     let mut rig = Rig::new(shape(1));
     rig.write(0, 0, unique(0..40, 0)).unwrap();
     rig.settle();
-    damage_block(&mut rig, 0, 3);
+    rig.damage_block(0, 3);
     let mut rng = Rng::seed_from_u64(1);
     for version in 1..120 {
         let targets: Vec<u64> = (0..1024).map(|_| rng.random_range(100..40_000)).collect();

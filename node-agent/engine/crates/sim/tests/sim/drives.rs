@@ -20,7 +20,8 @@ fn refusal(areas: &[Vec<u8>], change: impl Fn(&mut Config)) -> String {
         blank: true,
     };
     let (drives, tuning) = ((0..areas.len()).map(drive).collect(), Tuning::for_memory(96 * MIB));
-    let mut config = Config { cluster: "simulated".into(), node: "node-0".into(), drives, seed: 1, tuning };
+    let mut config =
+        Config { cluster: "simulated".into(), node: "node-0".into(), drives, seed: 1, tuning, salvage: None };
     change(&mut config);
     let (mut engine, mut actions) = (Engine::open(config), Vec::new());
     engine.poll(&mut actions);

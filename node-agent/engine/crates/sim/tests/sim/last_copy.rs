@@ -26,6 +26,29 @@ fn it_serves_after_a_restart_while_the_other_node_stays_away() {
 }
 
 #[test]
+fn a_restarted_copy_goes_on_alone_only_when_the_others_are_abandoned() {
+    let mut rig = Rig::new(shape(3));
+    rig.start_api();
+    rig.write(0, 0, unique(0..2048, 0)).unwrap();
+    (0..3).for_each(|node| rig.cluster.crash(node));
+    rig.cluster.start(0);
+    for node in 1..3 {
+        rig.cluster.run_for(30 * SECOND);
+        let api = rig.cluster.api.as_mut().unwrap();
+        assert_eq!(api.map().version, 1);
+        let plan = &mut api.catalog.plans[0];
+        plan.abandoned.push(rig.cluster.machines[node].store.unwrap().0);
+        (plan.version, plan.min_copies) = (plan.version + 1, 1);
+    }
+    assert!(rig.read(0, 0..2048).unwrap() == unique(0..2048, 0));
+    rig.write(0, 0, unique(0..2048, 1)).unwrap();
+
+    rig.cluster.start_all().unwrap();
+    rig.cluster.run_until("it healed", |cluster| cluster.api.as_ref().unwrap().follows_plan()).unwrap();
+    assert!(rig.read(2, 0..2048).unwrap() == unique(0..2048, 1));
+}
+
+#[test]
 fn an_old_image_from_when_it_was_alone_serves_nothing() {
     let mut rig = alone();
     let images: Vec<Vec<u8>> = (0..3).map(|drive| rig.medium(0, drive).clone()).collect();

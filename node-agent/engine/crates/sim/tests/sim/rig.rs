@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use orlop_base::checksum;
 use orlop_node::{HostIo, HostOp, IoError, Tuning, pb};
-use orlop_sim::{Api, Cluster, SECOND, Shape};
+use orlop_sim::{Api, Cluster, SECOND, Shape, Time};
 
 pub const MIB: usize = 1 << 20;
 pub const VOLUME: u64 = 1000;
@@ -121,6 +121,25 @@ impl Rig {
     pub fn settle(&mut self) {
         self.cluster.run_for(4 * SECOND);
         assert!((0..self.cluster.machines.len()).all(|node| self.status(node).backlog_bytes == 0));
+    }
+
+    /// Returns how long it took.
+    pub fn scrub(&mut self, node: usize, bytes_per_second: u64) -> Time {
+        let began = self.cluster.now;
+        self.cluster.engine(node).unwrap().scrub(pb::Scrub { number: began, bytes_per_second });
+        self.await_scrub(node);
+        self.cluster.now - began
+    }
+
+    pub fn await_scrub(&mut self, node: usize) {
+        let has_ended = |cluster: &mut Cluster| cluster.status(node).unwrap().scrub.unwrap().percent == 100;
+        self.cluster.run_until("the scrub ended", has_ended).unwrap();
+    }
+
+    /// Flips a bit of a block that [`unique`] made at version 0.
+    pub fn damage_block(&mut self, node: usize, block: u64) {
+        let bytes = unique(block..block + 1, 0);
+        assert_eq!(self.damage(node, 1, &bytes) + self.damage(node, 2, &bytes), 1);
     }
 
     /// Returns the error if the node does not open.
