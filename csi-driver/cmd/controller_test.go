@@ -138,7 +138,10 @@ func (r rig) testPublish(t *testing.T) {
 }
 
 func (r rig) testTestHost(t *testing.T) {
-	r.makeVolume(t, "raw")
+	request := createRequest("raw", 1<<30, nil)
+	request.VolumeCapabilities = []*csi.VolumeCapability{csitest.Block()}
+	r.during(t, "raw", 1, r.create(request))
+	require.True(t, r.volume(t, "raw").Spec.Claim.Block)
 	var response *csi.ControllerPublishVolumeResponse
 	r.during(t, "raw", 2, func(ctx context.Context) (err error) {
 		response, err = r.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{VolumeId: "raw", NodeId: "test-host", VolumeCapability: csitest.Block()})

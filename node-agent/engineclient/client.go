@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protodelim"
 
@@ -69,9 +70,10 @@ func (c *Client) Scrub(ctx context.Context, order *enginepb.Scrub) (*enginepb.St
 	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Scrub{Scrub: order}})
 }
 
-// Proposals are the next versions of its maps that the engine wants.
-func (c *Client) Proposals(ctx context.Context) ([]*enginepb.Proposal, error) {
-	response, err := c.call(ctx, &enginepb.Request{Call: &enginepb.Request_Proposals{Proposals: &enginepb.GetProposals{}}})
+// Proposals are the next versions of its maps that the engine wants. It waits a while for some.
+func (c *Client) Proposals(ctx context.Context, wait time.Duration) ([]*enginepb.Proposal, error) {
+	get := &enginepb.GetProposals{WaitMs: uint32(wait.Milliseconds())}
+	response, err := c.call(ctx, &enginepb.Request{Call: &enginepb.Request_Proposals{Proposals: get}})
 	return response.GetProposals().GetProposals(), err
 }
 

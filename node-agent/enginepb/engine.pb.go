@@ -1004,9 +1004,11 @@ func (x *Scrub) GetBytesPerSecond() uint64 {
 	return 0
 }
 
-// Cheap enough to ask ten times a second. An engine that is not serving has none.
+// An engine that is not serving has none.
 type GetProposals struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// While there are none, the answer is held back this long, up to 10 s, or until this is asked again.
+	WaitMs        uint32 `protobuf:"varint,1,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1039,6 +1041,13 @@ func (x *GetProposals) ProtoReflect() protoreflect.Message {
 // Deprecated: Use GetProposals.ProtoReflect.Descriptor instead.
 func (*GetProposals) Descriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *GetProposals) GetWaitMs() uint32 {
+	if x != nil {
+		return x.WaitMs
+	}
+	return 0
 }
 
 type Proposals struct {
@@ -2703,8 +2712,9 @@ const file_engine_proto_rawDesc = "" +
 	"\aDestage\"I\n" +
 	"\x05Scrub\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12(\n" +
-	"\x10bytes_per_second\x18\x02 \x01(\x04R\x0ebytesPerSecond\"\x0e\n" +
-	"\fGetProposals\"D\n" +
+	"\x10bytes_per_second\x18\x02 \x01(\x04R\x0ebytesPerSecond\"'\n" +
+	"\fGetProposals\x12\x17\n" +
+	"\await_ms\x18\x01 \x01(\rR\x06waitMs\"D\n" +
 	"\tProposals\x127\n" +
 	"\tproposals\x18\x01 \x03(\v2\x19.orlop.engine.v1.ProposalR\tproposals\"c\n" +
 	"\bProposal\x12+\n" +

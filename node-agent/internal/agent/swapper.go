@@ -18,6 +18,8 @@ import (
 
 const (
 	proposalInterval = 100 * time.Millisecond
+	// The engine answers as soon as it has a proposal, so an idle node need not be asked often.
+	proposalWait = 5 * time.Second
 	// How long a lone proposal waits, so that a majority that was also cut off from the API swaps first.
 	loneWait = 5 * time.Second
 	// A longer time between two of the API's answers starts that wait again.
@@ -56,7 +58,7 @@ func (s *swapper) step(ctx context.Context) (time.Duration, error) {
 	before := s.lone
 	s.lone = map[uint32]vigil{}
 	// The reporter tells of an engine that does not answer.
-	proposals, _ := s.engine.Proposals(ctx)
+	proposals, _ := s.engine.Proposals(ctx, proposalWait)
 
 	var failures error
 	for _, proposal := range proposals {

@@ -4,6 +4,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use orlop_proto::{self as pb, request::Call, response::Result as Answer};
@@ -17,6 +18,7 @@ use crate::session::{Context, Session};
 
 /// How long a planned stop waits for the other nodes to take over.
 const HAND_OVER: Duration = Duration::from_secs(5);
+const MAX_WAIT_MS: u32 = 10_000;
 
 enum Phase {
     Closed,
@@ -31,17 +33,27 @@ pub struct Daemon {
     socket: PathBuf,
     phase: Phase,
     stop_by: Option<Instant>,
+    /// The call that waits for a proposal, and until when.
+    asker: Option<(mpsc::Sender<Answer>, Instant)>,
 }
 
 impl Daemon {
     pub fn new(context: Context, mailbox: Mailbox, socket: PathBuf) -> Daemon {
         log!("Waiting for the agent on {}", socket.display());
-        Daemon { context, mailbox, socket, phase: Phase::Closed, stop_by: None }
+        Daemon { context, mailbox, socket, phase: Phase::Closed, stop_by: None, asker: None }
     }
 
     fn read_mail(&mut self) {
         for message in self.mailbox.take() {
             match message {
+                Message::Call(Call::Proposals(pb::GetProposals { wait_ms }), reply) => {
+                    self.offer_proposals(true);
+                    self.asker = Some((
+                        reply,
+                        Instant::now() + Duration::from_millis(wait_ms.min(MAX_WAIT_MS).into()),
+                    ));
+                    self.offer_proposals(false);
+                }
                 Message::Call(call, reply) => {
                     let answer = self.call(call).unwrap_or_else(Answer::Error);
                     // The agent may have gone.
@@ -49,6 +61,19 @@ impl Daemon {
                 }
                 Message::Opened(opened) => self.opened(opened),
             }
+        }
+    }
+
+    /// With `now`, the asker gets an answer even if there are none.
+    fn offer_proposals(&mut self, now: bool) {
+        let Some((reply, until)) = &self.asker else { return };
+        let proposals = match &mut self.phase {
+            Phase::Open(session) if session.serving() => session.engine().proposals(),
+            _ => Vec::new(),
+        };
+        if now || !proposals.is_empty() || Instant::now() >= *until {
+            let _ = reply.send(Answer::Proposals(pb::Proposals { proposals }));
+            self.asker = None;
         }
     }
 
@@ -67,14 +92,10 @@ impl Daemon {
             (Call::Catalog(_), Phase::Open(session)) if session.serving() => {
                 return Ok(Answer::Catalog(session.engine().catalog()));
             }
-            (Call::Proposals(_), Phase::Open(session)) if session.serving() => {
-                return Ok(Answer::Proposals(pb::Proposals { proposals: session.engine().proposals() }));
-            }
-            (Call::Proposals(_), _) => return Ok(Answer::Proposals(pb::Proposals::default())),
             (Call::Apply(_) | Call::Destage(_) | Call::Scrub(_) | Call::Catalog(_), _) => {
                 return Err("The engine is not serving. Open its store, and wait until it is.".into());
             }
-            (Call::Open(_) | Call::Status(_) | Call::Probe(_), _) => {}
+            (Call::Open(_) | Call::Status(_) | Call::Probe(_) | Call::Proposals(_), _) => {}
         }
         Ok(Answer::Status(self.status()))
     }
@@ -173,6 +194,7 @@ impl Handler for Daemon {
         if let Phase::Open(session) = &mut self.phase {
             session.tick();
         }
+        self.offer_proposals(false);
     }
 
     fn stop(&mut self) {

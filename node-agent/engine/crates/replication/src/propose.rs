@@ -38,6 +38,9 @@ impl Replicator {
     /// `replaced` stores will never return.
     pub fn propose(&self, id: u16, replaced: &[StoreId]) -> Option<Proposal> {
         let map = self.maps.0.get(&id).filter(|_| !self.leases.leaving)?;
+        if self.is_at_rest(id, map) {
+            return None;
+        }
         let (active, replaced) = (self.next_active(map), &[replaced, &map.abandoned].concat());
         let next =
             |(n, _)| self.next_members(&self.shards[self.index[&ShardId::new(id, n)]], &active, replaced);
@@ -45,6 +48,19 @@ impl Replicator {
         let heard = map.active.iter().filter(|&&store| store == self.me || self.leases.hears(store));
         let lone = 2 * heard.count() < map.active.len();
         (active != map.active || shards != map.shards).then_some(Proposal { active, shards, lone })
+    }
+
+    /// The usual case, which is asked about with every tick: no one has failed, and the plan is met.
+    fn is_at_rest(&self, id: u16, map: &ShardMap) -> bool {
+        let is_placed = |Shard { members: Members { primary, copies, homes, .. }, lead, .. }: &Shard| {
+            *primary == homes[0]
+                && copies.len() == homes.len()
+                && copies.iter().all(|store| homes.contains(store) && map.active.contains(store))
+                && lead.as_ref().is_none_or(|lead| lead.lacking.is_empty())
+        };
+        map.active.contains(&self.me)
+            && !map.active.iter().any(|&store| self.leases.has_failed(store))
+            && self.shards.iter().filter(|shard| shard.id.map() == id).all(is_placed)
     }
 
     /// No copy and no gateway that is heard still counts on this store.

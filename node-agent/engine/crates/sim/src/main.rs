@@ -20,6 +20,9 @@ struct Options {
     /// Stop at the first seed that fails
     #[arg(long)]
     fail_fast: bool,
+    /// Name the seeds in which this counted event occurs
+    #[arg(long)]
+    show: Option<String>,
 }
 
 fn main() -> ExitCode {
@@ -34,6 +37,11 @@ fn main() -> ExitCode {
             match orlop_sim::run(seed, options.sabotage) {
                 Ok(coverage) => {
                     passed.fetch_add(1, Ordering::Relaxed);
+                    if let Some(event) =
+                        options.show.as_deref().filter(|event| coverage.0.get(event) > Some(&0))
+                    {
+                        println!("in seed {seed}: {event}");
+                    }
                     let mut total = total.lock().expect("nothing panics with the lock");
                     coverage.0.into_iter().for_each(|(name, count)| total.add(name, count));
                 }
