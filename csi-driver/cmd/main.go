@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/internal/relist"
 )
 
 // A command declares its flags, and returns what to run once they are parsed.
@@ -63,6 +64,7 @@ func connectAPI() (*rest.Config, client.Client, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	cfg.Wrap(relist.AfterBreak)
 	scheme := runtime.NewScheme()
 	if err := errors.Join(corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return nil, nil, err

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/internal/relist"
 	"orlop.io/orlop/node-agent/internal/agent"
 )
 
@@ -69,5 +70,6 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	restConfig.Wrap(relist.AfterBreak)
 	return agent.Run(signals.SetupSignalHandler(), restConfig, o)
 }

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
+	"orlop.io/orlop/internal/relist"
 	"orlop.io/orlop/operator/internal/controller"
 	"orlop.io/orlop/operator/internal/resources"
 )
@@ -56,6 +57,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	restConfig.Wrap(relist.AfterBreak)
 	ctx := signals.SetupSignalHandler()
 	mgr, err := controller.NewManager(ctx, restConfig, options, install)
 	if err != nil {
