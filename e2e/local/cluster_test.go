@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,7 +20,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -35,6 +38,8 @@ type cluster struct {
 	workDir string
 	// What commands get beside the test's own environment.
 	env []string
+	// Nil for a cluster on loopback.
+	network *network
 	// Made on first use after each `up`.
 	client client.Client
 }
@@ -89,6 +94,9 @@ func (c *cluster) up(t *testing.T, flags ...string) *cluster {
 
 func (c *cluster) command(args ...string) *exec.Cmd {
 	command := exec.Command(inCheckout("hack/local"), args...)
+	if c.network != nil {
+		command = c.network.places[controlPlane].command(inCheckout("hack/local"), args...)
+	}
 	command.Dir, command.Env = c.workDir, append(os.Environ(), c.env...)
 	return command
 }
@@ -198,17 +206,30 @@ func (c *cluster) status(node int) (*enginepb.Status, error) {
 
 func (c *cluster) api(t *testing.T) client.Client {
 	t.Helper()
-	if c.client != nil {
-		return c.client
+	if c.client == nil {
+		c.client = newClient(t, c.restConfig(t))
 	}
+	return c.client
+}
+
+func (c *cluster) restConfig(t *testing.T) *rest.Config {
+	t.Helper()
 	config, err := clientcmd.BuildConfigFromFlags("", c.path("kubeconfig"))
 	must(t, err)
 	config.QPS = -1
+	if c.network != nil {
+		config.Dial, config.Proxy = c.network.places[controlPlane].dial, http.ProxyURL(nil)
+	}
+	return config
+}
+
+func newClient(t *testing.T, config *rest.Config) client.Client {
+	t.Helper()
 	scheme := runtime.NewScheme()
-	must(t, errors.Join(corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
-	c.client, err = client.New(config, client.Options{Scheme: scheme})
+	must(t, errors.Join(corev1.AddToScheme(scheme), discoveryv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)))
+	api, err := client.New(config, client.Options{Scheme: scheme})
 	must(t, err)
-	return c.client
+	return api
 }
 
 // keepLogs copies the whole logs to where `go test -artifacts` keeps them.
@@ -225,7 +246,7 @@ func (c *cluster) showLogs(t *testing.T) {
 	t.Helper()
 	logs, _ := filepath.Glob(c.path("*", "*.log"))
 	for _, log := range logs {
-		if name := filepath.Base(log); name != "etcd.log" && name != "kube-apiserver.log" {
+		if name := filepath.Base(log); name != "etcd.log" && !strings.HasPrefix(name, "kube-apiserver") {
 			text, _ := os.ReadFile(log)
 			t.Logf("%s ends with:\n%s", log, text[max(0, len(text)-1500):])
 		}

@@ -31,11 +31,16 @@ type target struct {
 		Node, Address string
 		Port          int
 	}
+	// Where the host is, if the cluster has a network.
+	from *place
 }
 
 func (c *cluster) volume(t *testing.T, name, size string, parameters ...string) (v target) {
 	t.Helper()
 	c.query(t, &v, append([]string{"volume", name, size}, parameters...)...)
+	if c.network != nil {
+		v.from = c.network.places[computeNode]
+	}
 	return v
 }
 
@@ -47,9 +52,13 @@ func (c *cluster) anyPathVolume(t *testing.T, name, size string, parameters ...s
 
 func (v target) options(node int) nvmehost.Options {
 	path := v.Paths[node-1]
-	return nvmehost.Options{
+	options := nvmehost.Options{
 		Address: net.JoinHostPort(path.Address, strconv.Itoa(path.Port)), NQN: v.NQN, HostNQN: v.HostNQN,
 	}
+	if v.from != nil {
+		options.Dial = v.from.dial
+	}
+	return options
 }
 
 // connect does not retry: a path must serve as soon as `volume` or `start` has returned.

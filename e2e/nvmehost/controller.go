@@ -4,8 +4,10 @@ package nvmehost
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/google/uuid"
@@ -43,6 +45,8 @@ type Options struct {
 	Timeout time.Duration
 	// KeepAlive is Linux's keep_alive_tmo. By default none are sent, and the target expects none.
 	KeepAlive time.Duration
+	// Dial makes each connection, as from another network namespace. The default is a net.Dialer's.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Controller is a connection to a subsystem's first namespace. Any number of goroutines may use it.
@@ -55,6 +59,9 @@ type Controller struct {
 func Connect(options Options) (*Controller, error) {
 	options.Depth = cmp.Or(options.Depth, 127)
 	options.Timeout = cmp.Or(options.Timeout, time.Minute)
+	if options.Dial == nil {
+		options.Dial = new(net.Dialer).DialContext
+	}
 	c := &Controller{}
 	if err := c.connect(options); err != nil {
 		c.Close()
@@ -74,7 +81,7 @@ func (c *Controller) Close() {
 
 func (c *Controller) connect(options Options) (err error) {
 	const anyController, numberOfQueues = 0xffff, 7
-	if c.admin, err = dialQueue(options.Address, adminQueueSize-1, adminInCapsule, options.Timeout); err != nil {
+	if c.admin, err = dialQueue(options, adminQueueSize-1, adminInCapsule); err != nil {
 		return err
 	}
 	if c.ControllerID, err = c.admin.connect(options, 0, anyController); err != nil {
@@ -97,7 +104,7 @@ func (c *Controller) connect(options Options) (err error) {
 		return err
 	}
 	depth := min(options.Depth, int(uint16(capabilities)))
-	if c.io, err = dialQueue(options.Address, depth, c.inCapsule, options.Timeout); err != nil {
+	if c.io, err = dialQueue(options, depth, c.inCapsule); err != nil {
 		return err
 	}
 	if options.KeepAlive > 0 {

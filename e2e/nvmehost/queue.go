@@ -2,6 +2,7 @@ package nvmehost
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -36,17 +37,19 @@ type queue struct {
 	err      error
 }
 
-func dialQueue(address string, depth, inCapsule int, timeout time.Duration) (*queue, error) {
-	conn, err := net.DialTimeout("tcp", address, timeout)
+func dialQueue(options Options, depth, inCapsule int) (*queue, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), options.Timeout)
+	defer cancel()
+	conn, err := options.Dial(ctx, "tcp", options.Address)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrDisconnected, err)
 	}
 	q := &queue{
-		conn: conn, inCapsule: inCapsule, timeout: timeout,
+		conn: conn, inCapsule: inCapsule, timeout: options.Timeout,
 		ids: make(chan uint16, depth), wake: make(chan struct{}, 1), ended: make(chan struct{}),
 		inFlight: map[uint16]*command{},
 	}
-	timer := time.AfterFunc(timeout, func() { _ = q.fail(ErrTimeout) })
+	timer := time.AfterFunc(options.Timeout, func() { _ = q.fail(ErrTimeout) })
 	defer timer.Stop()
 	if q.link, err = initialize(conn); err != nil {
 		return nil, q.fail(fmt.Errorf("%w: %w", ErrDisconnected, err))

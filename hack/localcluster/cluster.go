@@ -37,7 +37,9 @@ type cluster struct {
 	shape
 	Memory int64 `json:"memoryBytes"`
 	// There are ports for nodes that are yet to be added, too.
-	Ports []nodePorts `json:"ports"`
+	Ports      []nodePorts     `json:"ports"`
+	Kubernetes kubernetesPorts `json:"kubernetes"`
+	Network    network         `json:"network,omitzero"`
 
 	dir      string
 	checkout string
@@ -91,7 +93,7 @@ func (c *cluster) save() error {
 }
 
 func (c *cluster) processes() []process {
-	all := []process{etcd, apiServer, operator, csiDriver}
+	all := append(c.kubernetes(), operator, csiDriver)
 	for _, n := range c.nodes() {
 		all = append(all, n.agent(), n.engine())
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,11 +29,26 @@ import (
 var etcdData = filepath.Join(controlDir, "etcd")
 
 type kubernetesPorts struct {
-	etcd, etcdPeer, api int
+	Etcd     int `json:"etcd"`
+	EtcdPeer int `json:"etcdPeer"`
+	API      int `json:"api"`
 }
 
-// startKubernetes starts etcd and the API server, and installs the CRDs.
-func (c *cluster) startKubernetes(ctx context.Context, ports kubernetesPorts, reserved []*os.File) error {
+// kubernetes returns etcd, and then an API server for each address.
+func (c *cluster) kubernetes() []process {
+	all := []process{etcd, apiServer}
+	for number := 2; number <= len(c.Network.apiAddresses()); number++ {
+		all = append(all, process{controlDir, fmt.Sprintf("%s-%d", apiServer.name, number)})
+	}
+	return all
+}
+
+func (c *cluster) apiURL(address string) string {
+	return fmt.Sprintf("https://%s:%d", address, c.Kubernetes.API)
+}
+
+// startKubernetes starts etcd and the API servers, and installs the CRDs.
+func (c *cluster) startKubernetes(ctx context.Context, reserved []*os.File) error {
 	setup := exec.CommandContext(ctx, filepath.Join(c.checkout, "hack/setup/kube.sh"))
 	setup.Stderr = os.Stderr
 	output, err := setup.Output()
@@ -40,50 +56,60 @@ func (c *cluster) startKubernetes(ctx context.Context, ports kubernetesPorts, re
 		return fmt.Errorf("finding the Kubernetes programs: %w", err)
 	}
 	tools := strings.TrimSpace(string(output))
-	if err := writeCredentials(ports.api); err != nil {
-		return err
-	}
 
-	etcdURL := fmt.Sprintf("http://%s:%d", loopback, ports.etcd)
+	etcdURL := fmt.Sprintf("http://%s:%d", loopback, c.Kubernetes.Etcd)
 	command := exec.Command(filepath.Join(tools, "etcd"), "--data-dir=etcd", "--log-level=warn",
 		"--unsafe-no-fsync", "--heartbeat-interval=50", "--election-timeout=250",
 		"--listen-client-urls="+etcdURL, "--advertise-client-urls="+etcdURL,
-		fmt.Sprintf("--listen-peer-urls=http://%s:%d", loopback, ports.etcdPeer))
+		fmt.Sprintf("--listen-peer-urls=http://%s:%d", loopback, c.Kubernetes.EtcdPeer))
 	command.ExtraFiles = reserved
 	if err := etcd.start(command); err != nil {
 		return err
 	}
-	if err := apiServer.start(exec.Command(filepath.Join(tools, "kube-apiserver"), "--etcd-servers="+etcdURL,
-		"--bind-address="+loopback, "--advertise-address="+loopback, "--secure-port="+strconv.Itoa(ports.api),
-		"--tls-cert-file=api.crt", "--tls-private-key-file=api.key", "--token-auth-file=tokens.csv",
-		"--authorization-mode=RBAC", "--service-account-issuer=https://kubernetes.default.svc",
-		"--service-account-key-file=api.key", "--service-account-signing-key-file=api.key",
-		"--service-cluster-ip-range=10.96.0.0/24", "--endpoint-reconciler-type=none",
-		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-		"--allow-privileged", "--enable-priority-and-fairness=false", "--profiling=false")); err != nil {
-		return err
-	}
-
 	config, err := restConfig()
 	if err != nil {
 		return err
 	}
-	if err := awaitAPIServer(ctx, config); err != nil {
-		return err
+	for i, address := range c.Network.apiAddresses() {
+		server := c.kubernetes()[1+i]
+		if err := server.start(c.apiServerCommand(tools, etcdURL, address)); err != nil {
+			return err
+		}
+		config.Host = c.apiURL(address)
+		if err := awaitAPIServer(ctx, server, config); err != nil {
+			return err
+		}
 	}
+	config.Host = c.apiURL(c.Network.apiAddresses()[0])
 	_, err = envtest.InstallCRDs(config, envtest.CRDInstallOptions{
 		Paths: []string{filepath.Join(c.checkout, "config/crd/bases")}, ErrorIfPathMissing: true, MaxTime: time.Minute,
 	})
 	return err
 }
 
-func awaitAPIServer(ctx context.Context, config *rest.Config) error {
+func (c *cluster) apiServerCommand(tools, etcdURL, address string) *exec.Cmd {
+	// Agents find the servers in the Service "kubernetes", which takes no loopback address.
+	reconciler := "lease"
+	if net.ParseIP(address).IsLoopback() {
+		reconciler = "none"
+	}
+	return exec.Command(filepath.Join(tools, "kube-apiserver"), "--etcd-servers="+etcdURL,
+		"--bind-address="+address, "--advertise-address="+address, "--secure-port="+strconv.Itoa(c.Kubernetes.API),
+		"--tls-cert-file=api.crt", "--tls-private-key-file=api.key", "--token-auth-file=tokens.csv",
+		"--authorization-mode=RBAC", "--service-account-issuer=https://kubernetes.default.svc",
+		"--service-account-key-file=api.key", "--service-account-signing-key-file=api.key",
+		"--service-cluster-ip-range=10.96.0.0/24", "--endpoint-reconciler-type="+reconciler,
+		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+		"--allow-privileged", "--enable-priority-and-fairness=false", "--profiling=false")
+}
+
+func awaitAPIServer(ctx context.Context, server process, config *rest.Config) error {
 	api, err := discovery.NewDiscoveryClientForConfig(config)
 	if err != nil {
 		return err
 	}
 	return await(ctx, 2*time.Minute, func(ctx context.Context) error {
-		if err := checkAlive(etcd, apiServer); err != nil {
+		if err := checkAlive(etcd, server); err != nil {
 			return err
 		}
 		if err := api.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error(); err != nil {
@@ -93,8 +119,13 @@ func awaitAPIServer(ctx context.Context, config *rest.Config) error {
 	})
 }
 
-func writeCredentials(port int) error {
-	certificate, key, err := cert.GenerateSelfSignedCertKey(loopback, nil, nil)
+func (c *cluster) writeCredentials() error {
+	addresses := c.Network.apiAddresses()
+	var others []net.IP
+	for _, address := range addresses[1:] {
+		others = append(others, net.ParseIP(address))
+	}
+	certificate, key, err := cert.GenerateSelfSignedCertKey(addresses[0], others, nil)
 	if err != nil {
 		return err
 	}
@@ -106,7 +137,7 @@ func writeCredentials(port int) error {
 		os.WriteFile(filepath.Join(controlDir, "tokens.csv"), []byte(token+",admin,admin,system:masters\n"), 0o600),
 		clientcmd.WriteToFile(clientcmdapi.Config{
 			Clusters: map[string]*clientcmdapi.Cluster{
-				name: {Server: fmt.Sprintf("https://%s:%d", loopback, port), CertificateAuthorityData: certificate},
+				name: {Server: c.apiURL(addresses[0]), CertificateAuthorityData: certificate},
 			},
 			AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},
 			Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},

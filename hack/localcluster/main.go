@@ -96,6 +96,8 @@ func run(ctx context.Context, args []string) error {
 		return printJSON(c.volume(ctx, args[0], args[1], args[2:], *anyPath))
 	case command == "delete" && len(args) == 1:
 		return c.deleteVolume(ctx, args[0])
+	case (command == "kill" || command == "start") && len(args) == 1 && isControlPart(args[0]):
+		return c.changeControl(ctx, command, args[0])
 	case command == "kill" && len(args) == 1:
 		return c.killNode(ctx, args[0])
 	case command == "start" && len(args) == 1:

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -25,12 +24,13 @@ const engineSocket = "engine.sock"
 type node struct {
 	name  string
 	ports nodePorts
+	place
 }
 
 func (c *cluster) nodes() []node {
 	nodes := make([]node, c.Nodes)
 	for i, ports := range c.Ports[:c.Nodes] {
-		nodes[i] = node{fmt.Sprintf("node-%d", i+1), ports}
+		nodes[i] = node{fmt.Sprintf("node-%d", i+1), ports, c.Network.place(i)}
 	}
 	return nodes
 }
@@ -62,7 +62,7 @@ func (n node) serving(ctx context.Context) (*enginepb.Status, error) {
 }
 
 func (c *cluster) startEngine(n node) error {
-	command := exec.Command(c.program("orlop-engine"), "--socket", engineSocket, "--memory", strconv.FormatInt(c.Memory, 10))
+	command := n.command(c.program("orlop-engine"), "--socket", engineSocket, "--memory", strconv.FormatInt(c.Memory, 10))
 	cpus, err := allowedCPUs()
 	if err != nil {
 		return err
@@ -87,9 +87,9 @@ func allowedCPUs() (cpus []string, err error) {
 }
 
 func (c *cluster) startAgent(n node) error {
-	command := exec.Command(c.program("orlop-agent"), "--kubeconfig", filepath.Join("..", kubeconfig),
+	command := n.command(c.program("orlop-agent"), "--kubeconfig", filepath.Join("..", kubeconfig),
 		"--cluster", clusterName, "--namespace", namespace, "--node-name", n.name,
-		"--address", loopback, "--nvme-port", strconv.Itoa(n.ports.NVMe), "--peer-port", strconv.Itoa(n.ports.Peer),
+		"--address", n.Address, "--nvme-port", strconv.Itoa(n.ports.NVMe), "--peer-port", strconv.Itoa(n.ports.Peer),
 		"--engine-socket", engineSocket, "--state-dir", ".", "--host-root", "/", "--scan-devices=false")
 	// The agent runs wipefs, which is not on a plain user's PATH.
 	command.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")

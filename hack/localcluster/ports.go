@@ -8,8 +8,8 @@ import (
 )
 
 // reservations are sockets that are bound but do not listen. The kernel gives their ports to no one
-// who asks for a free one, yet a server with SO_REUSEADDR can listen there. Etcd inherits them, so
-// a dead node's ports stay its own until the cluster is down.
+// who asks for a free one, yet a server with SO_REUSEADDR can listen there. Etcd and the CSI controller
+// inherit them, so a dead process's ports stay its own until the cluster is down.
 type reservations struct {
 	sockets []*os.File
 	err     error

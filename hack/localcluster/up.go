@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"syscall"
 
@@ -45,9 +44,12 @@ func (c *cluster) up(ctx context.Context, wanted shapeFlags) error {
 	if c.Memory, err = engineMemory(); err != nil {
 		return err
 	}
+	if c.Network, err = readNetwork(); err != nil {
+		return err
+	}
 
 	var reserved reservations
-	ports := kubernetesPorts{reserved.take(), reserved.take(), reserved.take()}
+	c.Kubernetes = kubernetesPorts{reserved.take(), reserved.take(), reserved.take()}
 	c.Ports = make([]nodePorts, maxNodes)
 	for i := range c.Ports {
 		c.Ports[i] = nodePorts{reserved.take(), reserved.take()}
@@ -60,7 +62,7 @@ func (c *cluster) up(ctx context.Context, wanted shapeFlags) error {
 	if isNew {
 		made = c.missingFiles()
 	}
-	if err = c.launch(ctx, ports, reserved.sockets); err == nil {
+	if err = c.launch(ctx, reserved.sockets); err == nil {
 		return nil
 	}
 	if stuck := kill(c.processes()...); stuck != nil {
@@ -86,8 +88,11 @@ func (c *cluster) missingFiles() (missing []string) {
 	return missing
 }
 
-func (c *cluster) launch(ctx context.Context, ports kubernetesPorts, reserved []*os.File) error {
+func (c *cluster) launch(ctx context.Context, reserved []*os.File) error {
 	if err := errors.Join(c.save(), os.MkdirAll(controlDir, 0o700)); err != nil {
+		return err
+	}
+	if err := c.writeCredentials(); err != nil {
 		return err
 	}
 	for _, n := range c.nodes() {
@@ -98,7 +103,7 @@ func (c *cluster) launch(ctx context.Context, ports kubernetesPorts, reserved []
 			return err
 		}
 	}
-	if err := c.startKubernetes(ctx, ports, reserved); err != nil {
+	if err := c.startKubernetes(ctx, reserved); err != nil {
 		return err
 	}
 	api, err := newAPIClient()
@@ -109,15 +114,7 @@ func (c *cluster) launch(ctx context.Context, ports kubernetesPorts, reserved []
 		return err
 	}
 
-	config := filepath.Join("..", kubeconfig)
-	// No kubelet runs the operator's DaemonSet, so its image is never pulled.
-	if err := operator.start(exec.Command(c.program("orlop-operator"), "--kubeconfig", config,
-		"--namespace", namespace, "--image", "localhost/orlop", "--leader-elect=false",
-		"--health-probe-bind-address", "0", "--metrics-bind-address", "0")); err != nil {
-		return err
-	}
-	if err := csiDriver.start(exec.Command(c.program("orlop-csi"), "controller", "--kubeconfig", config,
-		"--socket", csiSocket, "--test-host", testHost, "--leader-elect=false")); err != nil {
+	if err := errors.Join(c.startOperator(), c.startCSI(reserved)); err != nil {
 		return err
 	}
 	for _, n := range c.nodes() {

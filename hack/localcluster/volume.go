@@ -96,7 +96,7 @@ func (c *cluster) target(volume *v1alpha1.Volume) (*target, error) {
 	t := &target{NQN: attachment.NQN, HostNQN: attachment.HostNQN}
 	for _, n := range c.nodes() {
 		if slices.Contains(attachment.Gateways, n.name) {
-			t.Paths = append(t.Paths, path{n.name, loopback, n.ports.NVMe})
+			t.Paths = append(t.Paths, path{n.name, n.Address, n.ports.NVMe})
 		}
 	}
 	return t, nil

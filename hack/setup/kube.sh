@@ -11,7 +11,7 @@ kubernetes_programs=(kube-apiserver kube-controller-manager kube-scheduler kubel
 
 installed() {
   local program
-  for program in "${kubernetes_programs[@]}" etcd helm golangci-lint; do
+  for program in "${kubernetes_programs[@]}" etcd etcdctl helm golangci-lint; do
     [ -x "$dir/bin/$program" ] || return 1
   done
 }
@@ -21,7 +21,7 @@ from_conda_forge() {
     kubernetes-{server,node,client}="$kubernetes" kubernetes-helm="$helm" etcd golangci-lint=2.12 >&2
 }
 
-# unpack URL PROGRAM: takes one program from the top folder of a release's tarball.
+# unpack URL PATTERN: takes programs from the top folder of a release's tarball.
 unpack() {
   curl -fsSL "$1" | tar -xz -C "$dir/bin" --strip-components 1 --wildcards "*/$2"
 }
@@ -34,7 +34,7 @@ from_releases() {
     curl -fsSL -o "$dir/bin/$program" "https://dl.k8s.io/release/v$kubernetes/bin/linux/amd64/$program"
     chmod +x "$dir/bin/$program"
   done
-  unpack "https://github.com/etcd-io/etcd/releases/download/$etcd/etcd-$etcd-linux-amd64.tar.gz" etcd
+  unpack "https://github.com/etcd-io/etcd/releases/download/$etcd/etcd-$etcd-linux-amd64.tar.gz" 'etcd*'
   unpack "https://get.helm.sh/helm-v$helm.0-linux-amd64.tar.gz" helm
   unpack "https://github.com/golangci/golangci-lint/releases/download/v$lint/golangci-lint-$lint-linux-amd64.tar.gz" golangci-lint
 }
