@@ -71,7 +71,7 @@ func descends(later *enginepb.ShardMap, stored *v1alpha1.ShardMapSpec) bool {
 
 // remake makes a lost map again, but not for a cluster that a user is removing.
 func (a *agent) remake(ctx context.Context, status *enginepb.Status, id uint32) error {
-	cluster, _, err := a.cluster(ctx)
+	cluster, err := a.liveCluster(ctx)
 	if cluster == nil || cluster.Status.ID != status.GetCluster() || !cluster.DeletionTimestamp.IsZero() {
 		return err
 	}
@@ -104,6 +104,18 @@ func (a *agent) remake(ctx context.Context, status *enginepb.Status, id uint32) 
 			"ShardMap %q was gone. Node %q made it again, at version %d, from its drives.", object.Name, a.Node, object.Spec.Version))
 	}
 	return err
+}
+
+// liveCluster is nil if there is none. The cache may still have one that went with the map, when
+// etcd was wiped, and a map made for that would keep a new StorageCluster from refusing the drives.
+func (a *agent) liveCluster(ctx context.Context) (*v1alpha1.StorageCluster, error) {
+	return ask(ctx, a.servers, func(ctx context.Context, api client.Client) (*v1alpha1.StorageCluster, error) {
+		var found v1alpha1.StorageClusterList
+		if err := api.List(ctx, &found, client.MatchingFields{"metadata.name": a.Cluster}); err != nil || len(found.Items) == 0 {
+			return nil, err
+		}
+		return &found.Items[0], nil
+	})
 }
 
 // movedPeers are the stores that the engine knows under an old address.
