@@ -1,5 +1,5 @@
 # The local cluster and its suite.
-.PHONY: build-local space crash thrash
+.PHONY: build-local space crash thrash faults
 
 build: build-local
 build-local: kube-tools
@@ -10,7 +10,7 @@ local-suite = CGO_ENABLED=0 PATH="$$PATH:/usr/sbin:/sbin" go test -count 1 -p 1 
 
 test-local: build ## Run the local cluster's suite
 	@source hack/setup/common.sh && apt_install util-linux e2fsprogs fdisk
-	$(call local-suite,./e2e/nvmehost ./e2e/local -skip WithoutAFlush)
+	$(call local-suite,./e2e/nvmehost ./e2e/local -skip 'WithoutAFlush|^TestFault')
 
 space: build ## Write ten times the drives' size, in duplicates and in overwrites
 	$(call local-suite,./e2e/local -run TestSpace -fills 10)
@@ -21,3 +21,10 @@ crash: build ## Crash the real engines 100 times under load, and again with each
 DURATION ?= 30m
 thrash: build ## Give the real engines a random fault every 5 s, for 30 minutes or DURATION
 	$(call local-suite,./e2e/local -timeout 0 -run Thrash -thrash $(DURATION))
+
+LOAD ?= 10m
+# A user other than root can make network namespaces only inside a user namespace.
+as-namespace-root = $(if $(filter 0,$(shell id -u)),,-exec 'unshare --map-root-user')
+faults: build ## Restore and wipe etcd, cut the network, freeze an API server, rebuild a node, and run full load for 10 minutes or LOAD
+	@source hack/setup/common.sh && apt_install util-linux iproute2 iptables
+	$(call local-suite,$(as-namespace-root) ./e2e/local -run '^TestFault' -load $(LOAD))
