@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,6 +27,9 @@ const (
 	loneGap = 2 * time.Second
 	// The operator's writes conflict with a swap too, and those are worth no pause.
 	swapTries = 4
+	// While this node fetches shards, it stores changes that can wait at this pace. Each map costs every
+	// node a checkpoint, and agents that race for one make the API server validate all their proposals.
+	gatherTime = 5 * time.Second
 )
 
 // swapper stores the engine's proposals in the API. It reads no cache, and waits for no other loop.
@@ -33,6 +37,10 @@ type swapper struct {
 	*agent
 	// By map id.
 	lone map[uint32]vigil
+	// When this agent last stored a map.
+	swapped time.Time
+	// The map that was last read, which spares the API a read for each proposal that waits.
+	read *v1alpha1.ShardMapSpec
 }
 
 // vigil is how long a lone proposal has stood while the API answered.
@@ -86,9 +94,15 @@ func (s *swapper) swap(ctx context.Context, proposal *enginepb.Proposal) error {
 	if err != nil {
 		return err
 	}
+	if s.gathers(status, next) {
+		return nil
+	}
 	stored, err := s.liveMap(ctx, status, next.GetId())
 	if err != nil {
 		return err
+	}
+	if s.read = &stored.Spec; s.gathers(status, next) {
+		return nil
 	}
 	switch version := uint64(stored.Spec.Version); {
 	case version >= next.GetVersion():
@@ -110,6 +124,7 @@ func (s *swapper) swap(ctx context.Context, proposal *enginepb.Proposal) error {
 	if stored, err = s.servers.update(ctx, withEngineMap(stored, next)); err != nil {
 		return err
 	}
+	s.swapped = time.Now()
 	err = s.adopt(ctx, stored)
 	kind := corev1.EventTypeNormal
 	if len(stored.Spec.Active) < before {
@@ -117,6 +132,30 @@ func (s *swapper) swap(ctx context.Context, proposal *enginepb.Proposal) error {
 	}
 	s.announce(ctx, stored, kind, "MapChanged", proposal.GetReason())
 	return err
+}
+
+// gathers is true while a proposal is held for more changes to join it.
+func (s *swapper) gathers(status *enginepb.Status, next *enginepb.ShardMap) bool {
+	fetching := slices.ContainsFunc(status.GetMaps(), func(m *enginepb.MapStatus) bool { return m.GetResyncing() > 0 })
+	return fetching && time.Since(s.swapped) < gatherTime && s.read != nil && canWait(s.read, next)
+}
+
+// canWait is true if next follows stored, and only adds copies to shards that take writes or moves their primaries.
+func canWait(stored *v1alpha1.ShardMapSpec, next *enginepb.ShardMap) bool {
+	keeps := func(stores []uint64, old []v1alpha1.ID) bool {
+		return !slices.ContainsFunc(old, func(id v1alpha1.ID) bool { return !slices.Contains(stores, id.Uint64()) })
+	}
+	if uint32(stored.ReplicationFactor) != next.GetId() || uint64(stored.Version)+1 != next.GetVersion() ||
+		len(stored.Shards) != len(next.GetShards()) || len(stored.Active) != len(next.GetActive()) || !keeps(next.GetActive(), stored.Active) {
+		return false
+	}
+	for i, old := range stored.Shards {
+		copies := next.GetShards()[i].GetInSync()
+		if !keeps(copies, old.InSync) || len(copies) > len(old.InSync) && len(old.InSync) < int(stored.Plan.MinCopies) {
+			return false
+		}
+	}
+	return true
 }
 
 func parentStamp(m *enginepb.ShardMap) v1alpha1.ID {
