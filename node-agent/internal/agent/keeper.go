@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"reflect"
 	"strconv"
@@ -76,6 +77,9 @@ func (k *keeper) step(ctx context.Context) (time.Duration, error) {
 		return startingInterval, err
 	}
 	k.salvager.observe(status, time.Now())
+	if err = k.rememberMaps(status); err != nil {
+		log.FromContext(ctx).Error(err, "Saving the state failed", "folder", k.StateDir)
+	}
 	if status.GetState() == enginepb.State_STATE_OPENING {
 		return startingInterval, nil
 	}
@@ -155,7 +159,7 @@ func (k *keeper) target(ctx context.Context) (*claim.Target, error) {
 	target.Place(shardMaps)
 	if target.Replaceable && target.Store != "" && k.last.ClusterID == target.ClusterID {
 		// A drive that was left out of a new store still has the old one's label.
-		target.Store = k.last.Store
+		target.Store, target.Discarded = k.last.Store, k.last.Discarded
 	}
 	return target, nil
 }
@@ -176,7 +180,9 @@ func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 		Cluster: plan.Target.ClusterID, Node: k.Node, Drives: plan.Open, ClusterKey: []byte(key),
 		PeerListen: address(k.Endpoint.PeerPort), NvmeListen: address(k.Endpoint.NVMePort),
 	}
-	if !k.salvage(ctx, plan, open) {
+	if send, err := k.salvage(ctx, plan, open); err != nil {
+		return hold(err)
+	} else if !send {
 		return nil
 	}
 	log.FromContext(ctx).Info("Opening the store", "cluster", plan.Target.ClusterID, "drives", fmt.Sprint(open.GetDrives()))
@@ -198,6 +204,9 @@ func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 // remember saves what reopens the store that the engine serves.
 func (k *keeper) remember(ctx context.Context, plan *claim.Plan, store v1alpha1.ID) error {
 	next := lastOpen{ClusterID: plan.Target.ClusterID, Key: k.last.Key, Store: store, Adopter: cmp.Or(plan.Target.Adopter, k.last.Adopter)}
+	if store == k.last.Store {
+		next.Maps = k.last.Maps
+	}
 	for _, finding := range plan.Findings {
 		if finding.Type == v1alpha1.DriveFile && finding.Reason == v1alpha1.ReasonClaimed {
 			next.Files = append(next.Files, finding.Path)
@@ -223,6 +232,26 @@ func (k *keeper) remember(ctx context.Context, plan *claim.Plan, store v1alpha1.
 	}
 	k.last, k.keyChecked = next, fromSecret
 	return nil
+}
+
+func (k *keeper) rememberMaps(status *enginepb.Status) error {
+	next := k.last
+	next.Maps = map[uint32]uint64{}
+	for _, m := range status.GetMaps() {
+		next.Maps[m.GetId()] = m.GetVersion()
+	}
+	if len(next.Maps) == 0 || v1alpha1.NewID(status.GetStore()) != next.Store || maps.Equal(next.Maps, k.last.Maps) {
+		return nil
+	}
+	return k.save(next)
+}
+
+func (k *keeper) save(next lastOpen) error {
+	err := next.save(k.StateDir)
+	if err == nil {
+		k.last = next
+	}
+	return err
 }
 
 // key prefers the Secret, because the node may have missed an adoption, which changes the key.

@@ -21,7 +21,7 @@ const (
 	salvageGrace = 10 * time.Second
 	// How long a store that has stopped stays shut for its eviction. Opened again, it would hide its fault.
 	evictionPatience = 20 * time.Second
-	// A drive is given up at its second error, since one may pass.
+	// A drive or a store is given up at its second error, since one may pass.
 	maxStrikes = 2
 )
 
@@ -29,6 +29,8 @@ const (
 type salvager struct {
 	// Each drive's errors since the agent started.
 	strikes map[string]int
+	// How often the engine has asked for a new store since it was last allowed one.
+	ruined int
 	// The engine's failure has been counted, and there was no Open since.
 	counted bool
 	serving bool
@@ -41,9 +43,13 @@ type outage struct {
 	// The store was serving when it failed.
 	stopped bool
 	cause   string
+	// What would get past the last failure, and the drive that it named.
 	salvage enginepb.Salvage
-	// A drive with too many strikes.
-	culprit string
+	drive   string
+	// A drive has had too many strikes.
+	struckOut bool
+	// The drives that the last Open could have had.
+	found []string
 	// The last event's reason.
 	told string
 }
@@ -56,13 +62,19 @@ func (s *salvager) observe(status *enginepb.Status, now time.Time) {
 		if s.counted {
 			return
 		}
-		if s.outage.since.IsZero() {
-			s.outage.since, s.outage.stopped = now, s.serving
+		o := &s.outage
+		if o.since.IsZero() {
+			o.since, o.stopped = now, s.serving
 		}
-		s.serving, s.counted, s.outage.cause, s.outage.salvage = false, true, status.GetError(), status.GetSalvage()
-		if drive := status.GetFailedDrive(); drive != "" {
-			if s.strikes[drive]++; s.strikes[drive] >= maxStrikes {
-				s.outage.culprit = drive
+		s.serving, s.counted = false, true
+		o.cause, o.salvage, o.drive = status.GetError(), status.GetSalvage(), status.GetFailedDrive()
+		if o.drive != "" {
+			s.strikes[o.drive]++
+			o.struckOut = o.struckOut || s.isBad(o.drive)
+		}
+		if o.salvage == enginepb.Salvage_SALVAGE_START_AFRESH {
+			if s.ruined++; s.ruined < maxStrikes {
+				o.salvage = enginepb.Salvage_SALVAGE_NONE
 			}
 		}
 	default:
@@ -70,45 +82,95 @@ func (s *salvager) observe(status *enginepb.Status, now time.Time) {
 	}
 }
 
+func (s *salvager) isBad(drive string) bool { return s.strikes[drive] >= maxStrikes }
+
 // advise says whether to salvage if the maps allow it, and otherwise whether to put off the next Open.
 func (s *salvager) advise(target *claim.Target, now time.Time) (salvage, wait bool) {
-	if !target.Replaceable || s.outage.salvage == enginepb.Salvage_SALVAGE_NONE && s.outage.culprit == "" {
+	if !target.Replaceable || s.outage.salvage == enginepb.Salvage_SALVAGE_NONE && !s.outage.struckOut {
 		return false, false
 	}
 	age := now.Sub(s.outage.since)
 	return age >= salvageGrace, s.outage.stopped && age < evictionPatience
 }
 
+// complete leaves bad drives out of an Open, and returns them. If allowed, it lets the engine give up data.
+func (s *salvager) complete(open *enginepb.Open, allowed bool) (omitted []string) {
+	var found []string
+	var sound []*enginepb.DriveSpec
+	for _, drive := range open.GetDrives() {
+		if found = append(found, drive.GetPath()); s.isBad(drive.GetPath()) {
+			omitted = append(omitted, drive.GetPath())
+		} else {
+			sound = append(sound, drive)
+		}
+	}
+	// A drive that has come back may be all that the store lacked.
+	if allowed && slices.Equal(found, s.outage.found) {
+		open.Salvage = s.outage.salvage
+	}
+	s.outage.found = found
+	// The store may not need the drive that has just failed. If it does, the next Open has it again.
+	mayOpen := s.isBad(s.outage.drive) && slices.ContainsFunc(sound, func(d *enginepb.DriveSpec) bool { return !d.GetBlank() })
+	if !allowed && !mayOpen {
+		return nil
+	}
+	open.Drives = sound
+	return omitted
+}
+
 // isExpendable says whether the other nodes have gone on without a store, so that it holds nothing current.
-func isExpendable(store v1alpha1.ID, clusterID string, all []v1alpha1.ShardMap) bool {
+// held has the versions of the maps that it last knew.
+func isExpendable(store v1alpha1.ID, clusterID string, held map[uint32]uint64, all []v1alpha1.ShardMap) bool {
 	all = slices.DeleteFunc(slices.Clone(all), func(m v1alpha1.ShardMap) bool { return m.Spec.ClusterID != clusterID })
-	return len(all) > 0 && !slices.ContainsFunc(all, func(m v1alpha1.ShardMap) bool {
-		return m.Spec.IsInSync(store) || !slices.ContainsFunc(m.Spec.Members, func(member v1alpha1.Member) bool { return member.Store == store })
-	})
+	stored := map[uint32]uint64{}
+	for _, m := range all {
+		if m.Spec.IsInSync(store) || !slices.ContainsFunc(m.Spec.Members, func(member v1alpha1.Member) bool { return member.Store == store }) {
+			return false
+		}
+		stored[uint32(m.Spec.ReplicationFactor)] = uint64(m.Spec.Version)
+	}
+	for id, version := range held {
+		if stored[id] < version {
+			return false
+		}
+	}
+	return len(all) > 0
 }
 
 // salvage completes an Open, and returns false if that should not be sent yet.
-func (k *keeper) salvage(ctx context.Context, plan *claim.Plan, open *enginepb.Open) bool {
-	wanted, wait := k.salvager.advise(&plan.Target, time.Now())
-	if !wanted {
-		return !wait
+func (k *keeper) salvage(ctx context.Context, plan *claim.Plan, open *enginepb.Open) (send bool, err error) {
+	allowed, wait := k.salvager.advise(&plan.Target, time.Now())
+	if allowed {
+		// Not from the cache, which may be from before the store was last needed.
+		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+		defer cancel()
+		var shardMaps v1alpha1.ShardMapList
+		var held map[uint32]uint64
+		if k.last.Store == plan.Store {
+			held = k.last.Maps
+		}
+		allowed = k.api.List(ctx, &shardMaps) == nil && isExpendable(plan.Store, plan.Target.ClusterID, held, shardMaps.Items)
 	}
-	// Not from the cache, which may be from before the store was last needed.
-	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
-	defer cancel()
-	var shardMaps v1alpha1.ShardMapList
-	if k.api.List(ctx, &shardMaps) != nil || !isExpendable(plan.Store, plan.Target.ClusterID, shardMaps.Items) {
-		return !wait
+	if wait && !allowed {
+		return false, nil
 	}
-	outage := &k.salvager.outage
-	open.SalvageStore, open.Salvage = plan.Store.Uint64(), outage.salvage
-	open.Drives = slices.DeleteFunc(slices.Clone(open.GetDrives()), func(d *enginepb.DriveSpec) bool { return d.GetPath() == outage.culprit })
-
-	reason, step := "DriveGivenUp", "goes on without "+cmp.Or(outage.culprit, "a missing drive")+", and fetches the blocks that it held"
-	if outage.salvage == enginepb.Salvage_SALVAGE_START_AFRESH {
+	omitted := k.salvager.complete(open, allowed)
+	if open.GetSalvage() == enginepb.Salvage_SALVAGE_NONE {
+		return true, nil
+	}
+	open.SalvageStore = plan.Store.Uint64()
+	reason, step := "DriveGivenUp", "goes on without "+cmp.Or(strings.Join(omitted, " and "), "a missing drive")+", and fetches the blocks that it held"
+	if open.GetSalvage() == enginepb.Salvage_SALVAGE_START_AFRESH {
 		reason, step = "StoreGivenUp", "makes a new store, and fetches all of its copies"
+		if next := k.last; next.Store == plan.Store {
+			next.Discarded = true
+			if err = k.save(next); err != nil {
+				return false, fmt.Errorf("saving the state in %s: %w", k.StateDir, err)
+			}
+		}
+		k.salvager.ruined = 0
 	}
-	if outage.salvage != enginepb.Salvage_SALVAGE_NONE && outage.told != reason {
+	if outage := &k.salvager.outage; outage.told != reason {
 		outage.told = reason
 		// The engine's remedy no longer applies.
 		cause, _, _ := strings.Cut(outage.cause, ". ")
@@ -119,5 +181,5 @@ func (k *keeper) salvage(ctx context.Context, plan *claim.Plan, open *enginepb.O
 			k.queue(newEvent(k.Node, "StorageNode", node, reason, note))
 		}
 	}
-	return true
+	return true, nil
 }

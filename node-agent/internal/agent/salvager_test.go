@@ -13,14 +13,18 @@ import (
 
 func TestOnlyAStoreThatTheMapHasDroppedIsExpendable(t *testing.T) {
 	shardMap := v1alpha1.ShardMap{Spec: v1alpha1.ShardMapSpec{
-		ClusterID: "ours", Members: []v1alpha1.Member{{Store: "in"}, {Store: "out"}}, Shards: []v1alpha1.Shard{{InSync: []v1alpha1.ID{"in"}}},
+		ClusterID: "ours", ReplicationFactor: 3, Version: 7,
+		Members: []v1alpha1.Member{{Store: "in"}, {Store: "out"}}, Shards: []v1alpha1.Shard{{InSync: []v1alpha1.ID{"in"}}},
 	}}
 	maps := []v1alpha1.ShardMap{shardMap}
-	require.True(t, isExpendable("out", "ours", maps))
-	require.False(t, isExpendable("in", "ours", maps))
-	require.False(t, isExpendable("unknown", "ours", maps), "the map may be from a backup")
-	require.False(t, isExpendable("out", "another", maps))
-	require.False(t, isExpendable("out", "ours", nil))
+	require.True(t, isExpendable("out", "ours", nil, maps))
+	require.True(t, isExpendable("out", "ours", map[uint32]uint64{3: 7}, maps))
+	require.False(t, isExpendable("out", "ours", map[uint32]uint64{3: 8}, maps), "the map is from a backup")
+	require.False(t, isExpendable("out", "ours", map[uint32]uint64{3: 7, 1: 1}, maps), "a map is missing")
+	require.False(t, isExpendable("in", "ours", nil, maps))
+	require.False(t, isExpendable("unknown", "ours", nil, maps), "the map may be from a backup")
+	require.False(t, isExpendable("out", "another", nil, maps))
+	require.False(t, isExpendable("out", "ours", nil, nil))
 }
 
 func TestADriveIsGivenUpAtItsSecondErrorAndAfterTheGrace(t *testing.T) {
@@ -40,9 +44,57 @@ func TestADriveIsGivenUpAtItsSecondErrorAndAfterTheGrace(t *testing.T) {
 	now = now.Add(time.Hour)
 	s.observe(serving, now)
 	s.observe(failed, now)
-	require.Equal(t, "/dev/a", s.outage.culprit)
 	require.Equal(t, [2]bool{false, true}, advice(true, 0))
 	require.Equal(t, [2]bool{true, true}, advice(true, salvageGrace))
 	require.Equal(t, [2]bool{true, false}, advice(true, evictionPatience))
 	require.Equal(t, [2]bool{false, false}, advice(false, salvageGrace), "an only copy is opened again at once")
+}
+
+// fail is an Open that ends in a failure.
+func (s *salvager) fail(drive string, salvage enginepb.Salvage) {
+	s.counted = false
+	s.observe(&enginepb.Status{State: enginepb.State_STATE_FAILED, FailedDrive: drive, Salvage: salvage}, time.Unix(1, 0))
+}
+
+// offer returns what an Open keeps of the drives, of which "blank" is blank.
+func (s *salvager) offer(allowed bool, paths ...string) (kept []string, salvage enginepb.Salvage) {
+	open := &enginepb.Open{}
+	for _, path := range paths {
+		open.Drives = append(open.Drives, &enginepb.DriveSpec{Path: path, Blank: path == "blank"})
+	}
+	s.complete(open, allowed)
+	for _, drive := range open.GetDrives() {
+		kept = append(kept, drive.GetPath())
+	}
+	return kept, open.GetSalvage()
+}
+
+func TestBadDrivesAreLeftOut(t *testing.T) {
+	s := salvager{strikes: map[string]int{"a": maxStrikes, "b": maxStrikes}}
+	s.fail("a", enginepb.Salvage_SALVAGE_NONE)
+	kept, _ := s.offer(true, "a", "b", "c")
+	require.Equal(t, []string{"c"}, kept, "all of them at once")
+
+	kept, salvage := s.offer(false, "a", "c")
+	require.Equal(t, []string{"c"}, kept, "a store that is needed may open without it")
+	require.Equal(t, enginepb.Salvage_SALVAGE_NONE, salvage)
+	kept, _ = s.offer(false, "a", "blank")
+	require.Equal(t, []string{"a", "blank"}, kept, "that would make a new store")
+
+	s.fail("", enginepb.Salvage_SALVAGE_WITHOUT_MISSING_DRIVES)
+	kept, _ = s.offer(false, "a", "c")
+	require.Equal(t, []string{"a", "c"}, kept, "the store does need it")
+}
+
+func TestAStoreIsDiscardedOnlyAfterASecondFailureOnTheSameDrives(t *testing.T) {
+	s := salvager{strikes: map[string]int{}}
+	try := func(paths ...string) enginepb.Salvage {
+		s.fail("", enginepb.Salvage_SALVAGE_START_AFRESH)
+		_, salvage := s.offer(true, paths...)
+		return salvage
+	}
+	s.offer(false, "a")
+	require.Equal(t, enginepb.Salvage_SALVAGE_NONE, try("a"), "one read may have failed")
+	require.Equal(t, enginepb.Salvage_SALVAGE_NONE, try("a", "cache"), "a drive has come back")
+	require.Equal(t, enginepb.Salvage_SALVAGE_START_AFRESH, try("a", "cache"))
 }

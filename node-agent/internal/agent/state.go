@@ -19,6 +19,10 @@ type lastOpen struct {
 	Key       string      `json:"key"`
 	Store     v1alpha1.ID `json:"store,omitempty"`
 	Files     []string    `json:"files,omitempty"`
+	// By id, the version of each map that the store last held. A restored etcd has older ones.
+	Maps map[uint32]uint64 `json:"maps,omitempty"`
+	// The engine was told to discard the store, so any other store on the drives is its successor.
+	Discarded bool `json:"discarded,omitempty"`
 	// The UID of the StorageCluster that last adopted the store.
 	Adopter string `json:"adopter,omitempty"`
 	// The API has since named another cluster, so this store is not opened without it.

@@ -134,6 +134,12 @@ func (p *Plan) judgeLabels() v1alpha1.ID {
 	if p.Target.Replaceable && !present {
 		store = ""
 	}
+	for _, f := range p.Findings {
+		ours := f.Label.GetCluster() == p.Target.ClusterID && f.Label.GetNode() == p.Target.Node
+		if labelled := v1alpha1.NewID(f.Label.GetStore()); p.Target.Discarded && ours && labelled != p.Target.Store {
+			store = labelled
+		}
+	}
 	for i := range p.Findings {
 		f := &p.Findings[i]
 		if f.Label == nil {

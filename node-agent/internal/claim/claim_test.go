@@ -53,8 +53,13 @@ func TestDecide(t *testing.T) {
 		open          string
 		hold, refusal string
 	}{
-		"first format":      {findings: []Finding{blank("fast"), blank("big"), blank("spare")}, open: "fast+ big+"},
-		"no cache is asked": {target: func(t *Target) { t.Selection.Cache = nil }, findings: []Finding{blank("fast"), blank("big")}, open: "big+"},
+		"a crash just after a store was discarded": {
+			target:   func(t *Target) { replaceable(t); t.Discarded = true },
+			findings: []Finding{ours("big-bad"), labelled("big", "ours", "n", 8)}, open: "big", refusal: "big-bad holds store",
+		},
+		"a crash just before that": {target: func(t *Target) { replaceable(t); t.Discarded = true }, findings: []Finding{ours("big")}, open: "big"},
+		"first format":             {findings: []Finding{blank("fast"), blank("big"), blank("spare")}, open: "fast+ big+"},
+		"no cache is asked":        {target: func(t *Target) { t.Selection.Cache = nil }, findings: []Finding{blank("fast"), blank("big")}, open: "big+"},
 		"the boot disk matches too": {
 			findings: []Finding{blank("fast"), blank("big"), found("big-boot", v1alpha1.ReasonInUse)}, open: "fast+ big+", refusal: "big-boot is InUse",
 		},

@@ -18,6 +18,8 @@ type Target struct {
 	Adopter string
 	// The store that the node should have, where that is known.
 	Store v1alpha1.ID
+	// That store was being replaced, so it counts only if the drives hold no other.
+	Discarded bool
 	// The shard map is known, and no shard has its only in-sync copy on this node.
 	Replaceable bool
 	// Some shard has an in-sync copy on this node.
