@@ -14,7 +14,7 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 )
 
-func TestDamage(t *testing.T) {
+func TestFaultDamage(t *testing.T) {
 	c := newCluster(t, memoryDir(t), leastMemory, "ORLOP_TEST_DRIVES=forgetful").up(t, smallDrives...)
 	inTurn(t, []subtest{
 		{"ScrubRepairsNoise", c.testScrubRepairsNoise},

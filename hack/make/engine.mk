@@ -14,10 +14,11 @@ test-rust: spdk ## Run the Rust unit tests and a slice of the simulator's seeds
 	$(CARGO) test --workspace --locked
 
 sim: ## Run 10,000 simulator seeds, or SEEDS of them
-	cd node-agent/engine && cargo run --locked -p orlop-sim -- --count $(SEEDS)
+	cd node-agent/engine && cargo run --locked --profile soak -p orlop-sim -- --count $(SEEDS)
 
-soak: SEEDS = 100000
-soak: sim ## Run 100,000 simulator seeds
+# One seed in seven has a single node, so this leaves over 100,000 with more.
+soak: SEEDS = 120000
+soak: sim ## Run 120,000 simulator seeds
 
 planted-bugs: ## Plant protocol bugs one at a time, each of which the simulator must find
 	hack/planted-bugs
