@@ -36,6 +36,13 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 		}
 		service := &node.Service{Name: *name, API: api, Initiator: initiator, Mounts: mounts.New(), Patience: time.Minute}
 		go service.TendPaths(ctx)
-		return node.Serve(ctx, *kubeletDir, service)
+		// Not after Serve, which waits for calls that may themselves be waiting for I/O.
+		limited := make(chan error, 1)
+		stop := context.AfterFunc(ctx, func() { limited <- limitWaitsAtShutdown(context.WithoutCancel(ctx), initiator) })
+		err = node.Serve(ctx, *kubeletDir, service)
+		if ctx.Err() == nil && stop() {
+			return err
+		}
+		return errors.Join(err, <-limited)
 	}
 }

@@ -43,6 +43,7 @@ spec:
             - {name: dev, mountPath: /dev}
             - {name: sys, mountPath: /sys}
             - {name: modules, mountPath: /lib/modules, readOnly: true}
+            - {name: systemd, mountPath: /run/systemd, readOnly: true}
       volumes:
         - name: kubelet
           hostPath: {path: {{ quote $kubeletDir }}, type: Directory}
@@ -53,3 +54,6 @@ spec:
         # A kernel with everything built in may have no such folder.
         - name: modules
           hostPath: {path: /lib/modules}
+        # To tell the node's shutdown from the pod's. A node may have no systemd.
+        - name: systemd
+          hostPath: {path: /run/systemd, type: DirectoryOrCreate}

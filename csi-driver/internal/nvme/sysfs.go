@@ -78,15 +78,20 @@ func (i *Initiator) Devices() []Device {
 
 // Rescan has the kernel read the namespace's size again.
 func (i *Initiator) Rescan(controller Controller) error {
-	return i.order(controller, "rescan_controller")
+	return i.order(controller, "rescan_controller", 1)
 }
 
 // Disconnect removes a path. When the last one goes, the I/O that waits for it fails.
 func (i *Initiator) Disconnect(controller Controller) error {
-	return i.order(controller, "delete_controller")
+	return i.order(controller, "delete_controller", 1)
 }
 
-func (i *Initiator) order(controller Controller, name string) error {
+// GiveUpAfter has the kernel remove a path once it has failed to reconnect for about that long.
+func (i *Initiator) GiveUpAfter(controller Controller, seconds int) error {
+	return i.order(controller, "ctrl_loss_tmo", seconds)
+}
+
+func (i *Initiator) order(controller Controller, name string, value int) error {
 	dir := filepath.Join(i.Sys, "class/nvme", controller.Name)
 	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
 	if os.IsNotExist(err) {
@@ -99,7 +104,7 @@ func (i *Initiator) order(controller Controller, name string) error {
 	if attribute(dir, "subsysnqn") != controller.Subsystem {
 		return nil
 	}
-	_, err = file.WriteString("1")
+	_, err = file.WriteString(strconv.Itoa(value))
 	return err
 }
 

@@ -38,7 +38,9 @@ func GuardPod(cluster *v1alpha1.StorageCluster, node string, install Install) *c
 	return &corev1.Pod{ObjectMeta: guardMeta(cluster, node, install), Spec: corev1.PodSpec{
 		NodeName: node,
 		Containers: []corev1.Container{{
-			Name: "guard", Image: install.Image, ImagePullPolicy: install.ImagePullPolicy, Command: []string{"sleep", "infinity"},
+			Name: "guard", Image: install.Image, ImagePullPolicy: install.ImagePullPolicy,
+			// A container's first process ignores SIGTERM unless it traps it, and systemd would wait 90 s at shutdown.
+			Command: []string{"sh", "-c", "trap exit TERM; sleep infinity & wait"},
 			SecurityContext: &corev1.SecurityContext{
 				RunAsUser: new(int64(65532)), AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
 				Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
