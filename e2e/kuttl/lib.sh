@@ -36,3 +36,17 @@ in_phase() {
 
 # says PATTERN COMMAND...: prints the lines of the command's output that match.
 says() { grep -E "$1" <<<"$("${@:2}")"; }
+
+condition() { kubectl get storagecluster main -o "jsonpath={.status.conditions[?(@.type==\"$1\")].${2:-status}}"; }
+is_healthy() { [ "$(condition Healthy)" = "$1" ]; }
+configure() { kubectl patch storagecluster main --type merge --patch "{\"spec\": $1}"; }
+
+# verifies POD: waits for two more lines from a pod that prints one for each round, so for one whole round.
+verifies() {
+  eventually "pod $1 to run" in_phase "$1" Running
+  eventually "pod $1 to verify its data" has_lines "$1" $(($(k logs "$1" | wc -l) + 2))
+}
+has_lines() { in_phase "$1" Running && (($(k logs "$1" | wc -l) >= $2)); }
+
+boot_id() { kubectl get node "$1" -o 'jsonpath={.status.nodeInfo.bootID}'; }
+has_rebooted() { [ "$(boot_id "$1")" != "$2" ]; }

@@ -11,7 +11,7 @@ create_network() {
   # The API server answers on its Service's address itself, which spares the guests kube-proxy.
   ip -n "$netns" address add "$api_service_address/32" dev lo
   ip -n "$netns" link set bridge0 up
-  for node in "${nodes[@]}"; do
+  for node in "${all_nodes[@]}"; do
     ip -n "$netns" tuntap add "$node" mode tap
     ip -n "$netns" link set "$node" master bridge0 up
     ip -n "$netns" route add "10.78.${node#node-}.0/24" via "$(node_address "$node")"
@@ -54,7 +54,7 @@ create_credentials() {
   signed_certificate api /CN=api -addext "subjectAltName=IP:$host_address,IP:$api_service_address"
   kubeconfig admin /O=system:masters/CN=admin >"$lab/admin.kubeconfig"
   chmod 600 "$lab/admin.kubeconfig"
-  for node in "${nodes[@]}"; do
+  for node in "${all_nodes[@]}"; do
     kubeconfig "$node" "/O=system:nodes/CN=system:node:$node" >"$lab/share/$node.kubeconfig"
   done
   ssh-keygen -q -t ed25519 -N '' -C lab -f "$lab/ssh"

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # common.sh and images.sh set the variables
 # The lab's nodes: QEMU guests with emulated NVMe drives.
 
-# Each guest has these drives, with serial numbers such as cache-1.
+# Each storage node has these drives, with serial numbers such as cache-1.
 declare -A drive_sizes=([cache]=512M [capacity]=2G [spare]=256M)
 
 kernel_options=(
@@ -16,6 +16,7 @@ kernel_options=(
   mitigations=off init_on_alloc=0 clearcpuid=rep_good cryptomgr.notests lsm=yama audit=0
 )
 
+drives_of() { [ "$1" = "$compute_node" ] || echo cache capacity spare; }
 sector_size() { if [ "$1" = node-2 ]; then echo 4096; else echo 512; fi; }
 
 create_disks() {
@@ -24,7 +25,7 @@ create_disks() {
   qemu-img create -q -f qcow2 -F raw -b "$guest/root.img" "$lab/$node/root.qcow2"
   qemu-img create -q -f qcow2 -F raw -b "$lab/images.img" "$lab/$node/images.qcow2"
   ln -s "$guest"/tree/boot/{vmlinuz,initrd} "$lab/$node/"
-  for drive in "${!drive_sizes[@]}"; do truncate -s "${drive_sizes[$drive]}" "$lab/$node/$drive.img"; done
+  for drive in $(drives_of "$node"); do truncate -s "${drive_sizes[$drive]}" "$lab/$node/$drive.img"; done
   if [ "$node" = node-3 ]; then
     printf 'label: gpt\nsize=64MiB\nsize=+\n' | sfdisk --quiet "$lab/$node/capacity.img" >/dev/null
   fi
@@ -40,7 +41,7 @@ power_on() {
     # Newer models offer wide vectors and string instructions, which are slower when emulated.
     arguments=(-accel tcg -cpu Westmere)
   fi
-  for drive in cache capacity spare; do
+  for drive in $(drives_of "$node"); do
     arguments+=(-drive "if=none,id=$drive,format=raw,cache=unsafe,discard=unmap,file=$dir/$drive.img"
       -device "nvme,drive=$drive,serial=$drive-$number,logical_block_size=$sector,physical_block_size=$sector")
   done

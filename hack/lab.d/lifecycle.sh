@@ -27,16 +27,18 @@ up() {
   create_network
   create_credentials
   for_each_node create_disks
+  create_disks "$compute_node"
   for_each_node power_on
   start_control_plane
   for_each_node wait_for_node
+  in_lab kubectl label nodes "${nodes[@]}" lab/storage=true >/dev/null
   say "The nodes are Ready"
 }
 
 # Keeps the logs.
 down() {
   local name
-  for name in "${nodes[@]}" "${control_plane[@]}"; do stop "$name"; done
+  for name in "${all_nodes[@]}" "${control_plane[@]}"; do stop "$name"; done
   [ ! -e "/run/netns/$netns" ] || ip netns delete "$netns"
   [ ! -d "$lab" ] || find "$lab" -mindepth 1 -maxdepth 1 ! -name logs -exec rm -rf {} +
 }
@@ -53,7 +55,7 @@ clean_up_failure() {
 
 status() {
   local name
-  for name in "${control_plane[@]}" "${nodes[@]}"; do
+  for name in "${control_plane[@]}" "${all_nodes[@]}"; do
     printf '%-24s %s\n' "$name" "$(running "$name" && echo running || echo stopped)"
   done
   echo
@@ -62,6 +64,7 @@ status() {
 
 diagnose() {
   local node pod kubectl=(in_lab kubectl --request-timeout 30s)
+  ! running "$compute_node" || nodes+=("$compute_node")
   status || true
   "${kubectl[@]}" get storageclusters,storagenodes,drives,volumes.orlop.io,volumeattachments,pvc --all-namespaces || true
   say "Warnings"
@@ -84,6 +87,7 @@ install_orlop() {
 }
 
 reload() {
+  ! running "$compute_node" || nodes+=("$compute_node")
   {
     flock 7
     build_orlop_image

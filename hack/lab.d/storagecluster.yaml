@@ -4,6 +4,7 @@ kind: StorageCluster
 metadata: {name: main}
 spec:
   replicationFactor: 3
+  nodeSelector: {lab/storage: "true"}
   # Emulated guests stall for many seconds.
   failureTimeout: 60s
   memory: 256Mi

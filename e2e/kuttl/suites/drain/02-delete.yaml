@@ -1,0 +1,5 @@
+apiVersion: kuttl.dev/v1beta1
+kind: TestStep
+delete:
+  - {apiVersion: v1, kind: Pod, name: load}
+  - {apiVersion: v1, kind: PersistentVolumeClaim, name: data}

@@ -1,0 +1,5 @@
+apiVersion: kuttl.dev/v1beta1
+kind: TestStep
+delete:
+  - {apiVersion: apps/v1, kind: StatefulSet, name: app}
+  - {apiVersion: v1, kind: PersistentVolumeClaim, name: data-app-0}
