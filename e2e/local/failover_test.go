@@ -40,6 +40,7 @@ func TestFailover(t *testing.T) {
 		{"Frozen", c.pausesUnder(6*time.Second, c.freezeEngine, 1, 3)},
 		{"Stopped", c.pausesUnder(time.Second, c.stopEngine, 1, 3)},
 		{"LateWrite", c.testLateWrite},
+		{"ForcedDetach", c.testForcedDetach},
 	})
 }
 

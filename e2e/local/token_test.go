@@ -100,3 +100,33 @@ func (c *cluster) testLateWrite(t *testing.T) {
 	v.onEachPath(t, func(host disk) error { return expectStripes(host, later) })
 	c.do(t, "delete", "late")
 }
+
+// testForcedDetach gives the old host no token, so only the fence can stop its writes. Its gateway's agent
+// stays frozen, so the gateway is not told of the detach from there.
+func (c *cluster) testForcedDetach(t *testing.T) {
+	first, late, later := randomBytes(1, blockSize), randomBytes(2, blockSize), randomBytes(3, blockSize)
+	old := c.anyPathVolume(t, "forced", "32Mi").connect(t, 1)
+	for done, i := writeStripes(old, first), 0; i < cap(done); i++ {
+		must(t, <-done)
+	}
+
+	thawAgent, thawEngine := c.freeze(t, "node-1/agent"), c.freeze(t, "node-1/engine")
+	left := writeStripes(old, late)
+	v := c.volume(t, "forced", "32Mi")
+	next := v.connect(t, 2)
+	for done, i := writeStripes(next, later), 0; i < cap(done); i++ {
+		must(t, <-done)
+	}
+	thawEngine()
+	for range cap(left) {
+		if err := <-left; err == nil || errors.Is(err, nvmehost.ErrTimeout) {
+			t.Errorf("a write of the detached host ended with %v", err)
+		}
+	}
+	thawAgent()
+	c.awaitHealthy(t)
+	old.Close()
+	next.Close()
+	v.onEachPath(t, func(host disk) error { return expectStripes(host, later) })
+	c.do(t, "delete", "forced")
+}

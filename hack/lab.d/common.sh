@@ -10,7 +10,7 @@ kube_bin=$ORLOP_CACHE/kube/bin
 control_plane=(etcd kube-apiserver kube-controller-manager kube-scheduler)
 nodes=(node-1 node-2 node-3)
 # It has no drives, and no power until it is asked for.
-compute_node=node-4
+compute_node="node-4"
 all_nodes=("${nodes[@]}" "$compute_node")
 host_address=10.77.0.1
 api_service_address=10.96.0.1

@@ -155,7 +155,8 @@ fn old_store(config: &Config, labelled: &[Labelled], root: Root, may_lose: bool)
     let can_go_on = plan.labels().any(|(_, label)| label.segments > 0)
         && missing.len() == 1
         && !missing.iter().any(|drive| drive.has_log);
-    if !missing.is_empty() && !(can_go_on && may_lose) {
+    let goes_on = can_go_on && may_lose;
+    if !missing.is_empty() && !goes_on {
         let found = plan.labels().count();
         return Err(OpenError::MissingDrives { found, needed: found + missing.len(), can_go_on });
     }
