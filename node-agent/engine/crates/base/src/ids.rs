@@ -22,6 +22,44 @@ impl VolumeId {
     pub const FIRST: VolumeId = VolumeId(256);
 }
 
+/// What one volume wrote between two snapshots. A *lineage* is a volume with all that descends from it,
+/// and has that volume's id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Layer {
+    pub generation: u32,
+    /// The volume's id XOR its lineage's, so that the first volume's takes no room in a page.
+    pub branch: u64,
+}
+
+impl Layer {
+    pub const BASE: Layer = Layer { generation: 0, branch: 0 };
+    pub const GENERATION_BITS: u32 = 24;
+    pub const LAST_GENERATION: u32 = (1 << Layer::GENERATION_BITS) - 1;
+
+    pub fn of(lineage: VolumeId, volume: VolumeId, generation: u32) -> Layer {
+        Layer { generation, branch: lineage.0 ^ volume.0 }
+    }
+
+    pub fn volume(self, lineage: VolumeId) -> VolumeId {
+        VolumeId(lineage.0 ^ self.branch)
+    }
+}
+
+/// Names a row of the volumes' maps, which are kept in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub lineage: VolumeId,
+    pub block: u64,
+    pub layer: Layer,
+}
+
+impl Position {
+    /// Of a block's first row.
+    pub const fn new(lineage: VolumeId, block: u64) -> Position {
+        Position { lineage, block, layer: Layer::BASE }
+    }
+}
+
 /// A shard map's id in the high half, and a position in that map in the low half.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShardId(pub u32);

@@ -3,6 +3,7 @@
 
 mod block;
 mod drive;
+mod family;
 mod ids;
 mod message;
 mod placement;
@@ -11,15 +12,17 @@ mod wire;
 
 pub use block::{BLOCK, BlockInfo, Codec, Coder, is_zero};
 pub use drive::{DriveIo, DriveOp, IoBuf, Miss, Owner, PAGE, Place, Waiter};
-pub use ids::{Ballot, ShardId, StoreId, Version, VolumeId};
+pub use family::{Family, Member, Sight, Standing};
+pub use ids::{Ballot, Layer, Position, ShardId, StoreId, Version, VolumeId};
 pub use message::{
-    Answer, Digest, Grant, Level, Message, Op, Position, Question, Refusal, Request, SyncRefusal,
+    Answer, Digest, Grant, Level, Message, Op, Question, Refusal, Request, Stance, SyncRefusal,
 };
 pub use placement::{Members, STRIPE_BLOCKS, ShardMap, ShardMaps, shard_index};
 pub use record::{Cost, Head, Kind, MAX_PIECE, Record, RecordBuilder};
 
 /// Volumes are no larger, so that a block number takes 38 bits.
 pub const MAX_VOLUME_BYTES: u64 = 1 << 50;
+pub const MAX_VOLUME_BLOCKS: u64 = MAX_VOLUME_BYTES / BLOCK as u64;
 
 /// Has no random state, so that a simulation replays from its seed.
 pub type Hasher = foldhash::fast::FixedState;

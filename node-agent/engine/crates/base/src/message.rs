@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::{BLOCK, Ballot, Cost, MAX_PIECE, MAX_VOLUME_BYTES, Record, ShardId, Version, VolumeId};
+use crate::{
+    BLOCK, Ballot, Cost, Layer, MAX_PIECE, MAX_VOLUME_BYTES, Position, Record, ShardId, Version, VolumeId,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Op {
@@ -14,8 +16,8 @@ pub enum Op {
     Zero,
     /// Whole blocks of any number of stripes. Each shard zeroes its own.
     Trim,
-    /// One block's stored payload, for a copy whose own is damaged.
-    Fetch,
+    /// The stored payload with this hash, from any of one block's layers, for a copy whose own is damaged.
+    Fetch(u64),
 }
 
 /// One shard's part of a host's I/O.
@@ -25,6 +27,7 @@ pub struct Request {
     pub shard: ShardId,
     /// The shard's, by the gateway's map.
     pub epoch: u32,
+    pub lineage: VolumeId,
     pub volume: VolumeId,
     pub attach_epoch: u64,
     pub token: u64,
@@ -49,7 +52,7 @@ impl Request {
         match &self.op {
             Op::Read | Op::Zero => one_piece,
             Op::Write(data) => one_piece && data.len() as u64 == self.len,
-            Op::Fetch => self.len == BLOCK as u64 && self.offset.is_multiple_of(self.len),
+            Op::Fetch(_) => self.len == BLOCK as u64 && self.offset.is_multiple_of(self.len),
             Op::Trim => (self.offset | self.len).is_multiple_of(BLOCK as u64),
         }
     }
@@ -94,21 +97,20 @@ pub enum SyncRefusal {
     Longer,
 }
 
-/// A volume and a block number. Resync goes through them in order.
-pub type Position = (VolumeId, u64);
-
-/// What a joining copy stores from one position to the end of that stripe.
+/// What a joining copy stores from one position on, within a stripe.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Question {
     /// It has every record after this one.
     pub base: u64,
     pub from: Position,
+    /// The block after the last.
+    pub end: u64,
     /// Otherwise it takes only the patches that free blocks.
     pub has_room: bool,
     /// Of all the blocks.
     pub digest: u64,
-    /// Each block's place in the stripe and its digest, once the primary has asked for them.
-    pub blocks: Option<Vec<(u8, u64)>>,
+    /// Each row's place in the stripe, its layer and its digest, once the primary has asked for them.
+    pub blocks: Option<Vec<(u8, Layer, u64)>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -126,15 +128,31 @@ pub struct Answer {
     pub patches: Vec<Record>,
 }
 
-/// What a primary's copy holds of one stripe.
+/// What a primary's copy holds of some blocks of one stripe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Digest {
     /// It is as of this sequence.
     pub committed: u64,
-    /// `None` for a volume that is deleted or not known.
+    /// Stands for the lineage's views. Digests are comparable only under the same.
+    pub views: u64,
+    /// `None` for a lineage that is deleted or not known.
     pub blocks: Option<u64>,
     /// Its store has nothing more before this.
     pub next: Option<Position>,
+}
+
+/// Digests of how far a store has come with the volumes of one shard map.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Stance {
+    pub map: u32,
+    /// Its maps, its volumes and snapshots, and their generations, all as they are on its drives.
+    pub maps: u64,
+    pub views: u64,
+    pub stored: u64,
+    /// The generations before which it orders no more writes.
+    pub switched: u64,
+    /// It orders writes under those.
+    pub open: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -216,10 +234,13 @@ pub enum Message {
     Check {
         shard: ShardId,
         from: Position,
+        end: u64,
     },
     Digest {
         shard: ShardId,
         from: Position,
+        end: u64,
         digest: Digest,
     },
+    Stance(Stance),
 }

@@ -9,9 +9,9 @@ use crate::{ShardId, StoreId, VolumeId};
 pub const STRIPE_BLOCKS: u64 = 256;
 
 /// Part of the drive format: data is found again by it.
-pub fn shard_index(volume: VolumeId, stripe: u64, shards: usize) -> u16 {
+pub fn shard_index(lineage: VolumeId, stripe: u64, shards: usize) -> u16 {
     let mut key = [0; 16];
-    key[..8].copy_from_slice(&volume.0.to_le_bytes());
+    key[..8].copy_from_slice(&lineage.0.to_le_bytes());
     key[8..].copy_from_slice(&stripe.to_le_bytes());
     (crate::checksum(0, &key) % shards as u64) as u16
 }

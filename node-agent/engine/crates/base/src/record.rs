@@ -5,12 +5,14 @@ use std::rc::Rc;
 
 use bytes::{Buf, BufMut};
 
-use crate::{BLOCK, BlockInfo, Codec, Coder, MAX_VOLUME_BYTES, Malformed, ShardId, Version, VolumeId};
+use crate::{
+    BLOCK, BlockInfo, Codec, Coder, Layer, MAX_VOLUME_BLOCKS, Malformed, ShardId, Version, VolumeId,
+};
 
 /// No read or write between engines spans a multiple of this.
 pub const MAX_PIECE: usize = 128 << 10;
 
-const HEAD_BYTES: usize = 45;
+const HEAD_BYTES: usize = 57;
 const INFO_BYTES: usize = 11;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,7 +27,8 @@ pub struct Head {
     pub kind: Kind,
     pub shard: ShardId,
     pub version: Version,
-    pub volume: VolumeId,
+    pub lineage: VolumeId,
+    pub layer: Layer,
     pub first: u64,
     pub count: u64,
 }
@@ -35,8 +38,12 @@ impl Head {
         self.first..self.first + self.count
     }
 
-    pub fn touches(&self, volume: VolumeId, blocks: &Range<u64>) -> bool {
-        self.volume == volume && self.first < blocks.end && blocks.start < self.first + self.count
+    pub fn volume(&self) -> VolumeId {
+        self.layer.volume(self.lineage)
+    }
+
+    pub fn touches(&self, lineage: VolumeId, blocks: &Range<u64>) -> bool {
+        self.lineage == lineage && self.first < blocks.end && blocks.start < self.first + self.count
     }
 
     pub fn listed_blocks(&self) -> usize {
@@ -107,15 +114,16 @@ impl Record {
             },
             shard: ShardId(input.try_get_u32_le()?),
             version: Version::take(&mut input)?,
-            volume: VolumeId(input.try_get_u64_le()?),
+            lineage: VolumeId(input.try_get_u64_le()?),
+            layer: Layer { generation: input.try_get_u32_le()?, branch: input.try_get_u64_le()? },
             first: input.try_get_u64_le()?,
             count: input.try_get_u64_le()?,
         };
-        let in_volume =
-            head.first.checked_add(head.count).is_some_and(|end| end <= MAX_VOLUME_BYTES / BLOCK as u64);
+        let in_volume = head.first.checked_add(head.count).is_some_and(|end| end <= MAX_VOLUME_BLOCKS);
         if !in_volume
             || head.count == 0
-            || head.volume < VolumeId::FIRST
+            || head.lineage < VolumeId::FIRST
+            || head.layer.generation > Layer::LAST_GENERATION
             || head.listed_blocks() > MAX_PIECE / BLOCK
         {
             return Err(Malformed("record range"));
@@ -194,7 +202,9 @@ impl RecordBuilder {
         out.put_u8(head.kind as u8);
         out.put_u32_le(head.shard.0);
         head.version.put(out);
-        out.put_u64_le(head.volume.0);
+        out.put_u64_le(head.lineage.0);
+        out.put_u32_le(head.layer.generation);
+        out.put_u64_le(head.layer.branch);
         out.put_u64_le(head.first);
         out.put_u64_le(head.count);
         out.resize(HEAD_BYTES + head.listed_blocks() * INFO_BYTES, 0);

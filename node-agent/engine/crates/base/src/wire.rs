@@ -3,8 +3,8 @@
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::{
-    Answer, Ballot, Cost, Digest, Grant, Level, Malformed, Message, Op, Question, Record, Refusal, Request,
-    ShardId, SyncRefusal, Version, VolumeId, take_sized,
+    Answer, Ballot, Cost, Digest, Grant, Layer, Level, Malformed, Message, Op, Position, Question, Record,
+    Refusal, Request, ShardId, Stance, SyncRefusal, Version, VolumeId, take_sized,
 };
 
 trait Wire: Sized {
@@ -47,10 +47,12 @@ structs! {
     Version { ballot, seq }
     Cost { flow, space }
     Grant { total, level }
-    Request { id, shard, epoch, volume, attach_epoch, token, offset, len, op }
-    Question { base, from, has_room, digest, blocks }
+    Request { id, shard, epoch, lineage, volume, attach_epoch, token, offset, len, op }
+    Position { lineage, block, layer }
+    Stance { map, maps, views, stored, switched, open }
+    Question { base, from, end, has_room, digest, blocks }
     Answer { committed, wants_blocks, skipped, busy, next, patches }
-    Digest { committed, blocks, next }
+    Digest { committed, views, blocks, next }
 }
 
 macro_rules! choices {
@@ -77,7 +79,7 @@ macro_rules! choices {
 choices!(Level { 0 => Open {}, 1 => Full {}, 2 => Exhausted {}, });
 choices!(Refusal { 1 => Full {}, 2 => Damaged {}, 3 => Fenced {}, 4 => Invalid {}, 5 => Unsure {}, });
 choices!(SyncRefusal { 1 => NoMap {}, 2 => Behind {}, 3 => Ahead {}, 4 => Longer {}, });
-choices!(Op { 1 => Read {}, 2 => Write { 0: data }, 3 => Zero {}, 4 => Trim {}, 5 => Fetch {}, });
+choices!(Op { 1 => Read {}, 2 => Write { 0: data }, 3 => Zero {}, 4 => Trim {}, 5 => Fetch { 0: hash }, });
 choices!(Message {
     1 => Request { 0: a },
     2 => Reply { id: a, result: b },
@@ -95,8 +97,9 @@ choices!(Message {
     14 => Part { shard: a },
     15 => Question { shard: a, ballot: b, question: c },
     16 => Answer { shard: a, ballot: b, answer: c },
-    17 => Check { shard: a, from: b },
-    18 => Digest { shard: a, from: b, digest: c },
+    17 => Check { shard: a, from: b, end: c },
+    18 => Digest { shard: a, from: b, end: c, digest: d },
+    19 => Stance { 0: a },
 });
 
 impl Message {
@@ -122,14 +125,34 @@ impl Wire for bool {
     }
 }
 
-impl<A: Wire, B: Wire> Wire for (A, B) {
+/// The base layer, which most rows have, takes one byte.
+impl Wire for Layer {
     fn put(&self, out: &mut Vec<u8>) {
-        self.0.put(out);
-        self.1.put(out);
+        (*self != Layer::BASE).put(out);
+        if *self != Layer::BASE {
+            self.generation.put(out);
+            self.branch.put(out);
+        }
     }
 
     fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
-        Ok((A::take(input)?, B::take(input)?))
+        if !bool::take(input)? {
+            return Ok(Layer::BASE);
+        }
+        let layer = Layer { generation: Wire::take(input)?, branch: Wire::take(input)? };
+        if layer.generation <= Layer::LAST_GENERATION { Ok(layer) } else { Err(Malformed("generation")) }
+    }
+}
+
+impl<A: Wire, B: Wire, C: Wire> Wire for (A, B, C) {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.0.put(out);
+        self.1.put(out);
+        self.2.put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
+        Ok((A::take(input)?, B::take(input)?, C::take(input)?))
     }
 }
 
@@ -162,7 +185,7 @@ impl<T: Wire, E: Wire> Wire for Result<T, E> {
 trait Item: Wire {}
 impl Item for Ballot {}
 impl Item for Record {}
-impl Item for (u8, u64) {}
+impl Item for (u8, Layer, u64) {}
 
 impl<T: Item> Wire for Vec<T> {
     fn put(&self, out: &mut Vec<u8>) {

@@ -147,10 +147,10 @@ impl Gateway {
     }
 
     /// The I/O must be within its volume and not empty, and `map` must be set.
-    pub fn submit(&mut self, io: HostIo, map: u16, token: u64) {
+    pub fn submit(&mut self, io: HostIo, (map, lineage): (u16, VolumeId), token: u64) {
         let (volume, bytes) = (VolumeId(io.volume), io.offset..io.offset + io.op.bytes());
         let shards = self.maps.shard_count(map).expect("a volume's map is in the catalog");
-        let splitter = Splitter { volume, shards, piece: self.piece_bytes };
+        let splitter = Splitter { lineage, shards, piece: self.piece_bytes };
         let (len, first_id) = (io.op.bytes() as usize, self.next_id);
         let mut add = |part: Part, op| {
             let (shard, offset, len) =
@@ -159,6 +159,7 @@ impl Gateway {
                 id: self.next_id,
                 shard,
                 epoch: 0,
+                lineage,
                 volume,
                 attach_epoch: io.attach_epoch,
                 token,

@@ -17,7 +17,7 @@ pub(crate) struct Part {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Splitter {
-    pub volume: VolumeId,
+    pub lineage: VolumeId,
     pub shards: usize,
     /// Divides a stripe.
     pub piece: u64,
@@ -29,7 +29,7 @@ impl Splitter {
             let start = bytes.start;
             bytes.start = bytes.end.min((start + 1).next_multiple_of(self.piece));
             (start < bytes.start).then(|| Part {
-                shard: shard_index(self.volume, start / STRIPE_BYTES, self.shards),
+                shard: shard_index(self.lineage, start / STRIPE_BYTES, self.shards),
                 bytes: start..bytes.start,
                 is_trim: false,
             })
@@ -44,7 +44,7 @@ impl Splitter {
         let whole = bytes.start.next_multiple_of(BLOCK as u64)..bytes.end / BLOCK as u64 * BLOCK as u64;
         let mut shards = BTreeSet::new();
         for stripe in whole.start / STRIPE_BYTES..whole.end.div_ceil(STRIPE_BYTES) {
-            shards.insert(shard_index(self.volume, stripe, self.shards));
+            shards.insert(shard_index(self.lineage, stripe, self.shards));
             if shards.len() == self.shards {
                 break;
             }
@@ -58,7 +58,7 @@ impl Splitter {
 mod tests {
     use super::*;
 
-    const SPLITTER: Splitter = Splitter { volume: VolumeId(300), shards: 256, piece: 128 << 10 };
+    const SPLITTER: Splitter = Splitter { lineage: VolumeId(300), shards: 256, piece: 128 << 10 };
 
     #[test]
     fn pieces_end_at_piece_boundaries() {

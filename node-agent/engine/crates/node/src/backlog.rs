@@ -1,14 +1,17 @@
 //! Committed records that are not destaged yet, and the index by which reads find their blocks.
 
 use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use orlop_base::{
-    BlockInfo, Codec, Cost, HashMap, Head, Kind, Miss, Record, ShardId, Version, VolumeId, Waiter,
+    BlockInfo, Codec, Cost, HashMap, Head, Kind, Layer, Miss, Position, Record, ShardId, Version, VolumeId,
+    Waiter,
 };
 use orlop_log::{Cursor, Layout, Spot};
 use orlop_replication::Logged;
 use orlop_store::Store;
+use smallvec::SmallVec;
 
 use crate::trims::{Trim, Trims};
 
@@ -24,7 +27,7 @@ pub(crate) struct Queued {
     is_patch: bool,
 }
 
-/// The newest write of a block.
+/// A layer's newest write of a block.
 #[derive(Clone, Copy)]
 pub(crate) struct Slot {
     /// The record's place in the queue, counted from the first ever.
@@ -37,7 +40,9 @@ pub(crate) struct Backlog {
     /// In the order of their commits.
     pub queue: VecDeque<Queued>,
     pub first_number: u64,
-    pub index: HashMap<(VolumeId, u64), Slot>,
+    /// By lineage and block.
+    index: HashMap<(VolumeId, u64), SmallVec<[Slot; 1]>>,
+    slots: usize,
     pub trims: Trims,
     /// The last record of each shard that has left the queue.
     pub destaged: HashMap<ShardId, Version>,
@@ -58,6 +63,7 @@ impl Backlog {
             queue: VecDeque::new(),
             first_number: 0,
             index: HashMap::default(),
+            slots: 0,
             trims: Trims::default(),
             destaged: HashMap::default(),
             replay_from,
@@ -80,7 +86,7 @@ impl Backlog {
     }
 
     pub fn entries(&self) -> usize {
-        self.index.len() + self.queue.len()
+        self.slots + self.queue.len()
     }
 
     /// Has all that is here now destaged without delay.
@@ -109,11 +115,19 @@ impl Backlog {
     fn add(&mut self, record: Record, spot: Spot, is_patch: bool) {
         let (head, cost, number) = (record.head, record.cost, self.next_number());
         for (block, (info, payload)) in head.range().zip(record.blocks()) {
-            self.index.insert((head.volume, block), Slot { number, info, offset: payload.start as u32 });
+            let slots = self.index.entry((head.lineage, block)).or_default();
+            let layer = |slot: &Slot| self.queue[(slot.number - self.first_number) as usize].head.layer;
+            match slots.iter().position(|slot| layer(slot) == head.layer) {
+                Some(n) => _ = slots.swap_remove(n),
+                None => self.slots += 1,
+            }
+            slots.push(Slot { number, info, offset: payload.start as u32 });
         }
         if head.kind == Kind::Trim {
-            self.trims
-                .add(head.shard, Trim { volume: head.volume, seq: head.version.seq, left: head.range() });
+            self.trims.add(
+                head.shard,
+                Trim { lineage: head.lineage, layer: head.layer, seq: head.version.seq, left: head.range() },
+            );
         }
         let record =
             Some(record).filter(|_| is_patch || self.ram_bytes < self.max_ram_bytes || self.is_carried(spot));
@@ -150,9 +164,30 @@ impl Backlog {
         &self.queue[(slot.number - self.first_number) as usize]
     }
 
-    /// A block's newest write and its sequence, unless the store has that.
-    pub fn find(&self, volume: VolumeId, block: u64) -> Option<(Slot, u64)> {
-        self.index.get(&(volume, block)).map(|&slot| (slot, self.queued(slot).head.version.seq))
+    pub fn slots(&self, lineage: VolumeId, block: u64) -> &[Slot] {
+        self.index.get(&(lineage, block)).map_or(&[], |slots| slots)
+    }
+
+    /// Each layer's newest write of a block and its sequence, unless the store has that.
+    pub fn writes(&self, lineage: VolumeId, block: u64) -> impl Iterator<Item = (Slot, Layer, u64)> {
+        self.slots(lineage, block).iter().map(|&slot| {
+            let head = &self.queued(slot).head;
+            (slot, head.layer, head.version.seq)
+        })
+    }
+
+    pub fn covers(&self, at: Position) -> bool {
+        self.writes(at.lineage, at.block).any(|(_, layer, _)| layer == at.layer)
+    }
+
+    pub fn remove(&mut self, lineage: VolumeId, block: u64, Slot { number, .. }: Slot) {
+        if let Entry::Occupied(mut slots) = self.index.entry((lineage, block)) {
+            slots.get_mut().retain(|slot| slot.number != number);
+            self.slots -= 1;
+            if slots.get().is_empty() {
+                slots.remove();
+            }
+        }
     }
 
     /// Calls `take` with a slot's payload, from RAM or else from the log.

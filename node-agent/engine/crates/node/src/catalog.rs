@@ -1,9 +1,12 @@
-//! What a node knows of peers, shard maps, volumes and tokens. It is stored with each checkpoint.
+//! What a node knows of peers, shard maps, volumes, tokens and generations. It is stored with each checkpoint.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use orlop_base::{Codec, HashMap, Members, Refusal, ShardMap, ShardMaps, StoreId, VolumeId};
+use orlop_base::{
+    Codec, Family, HashMap, HashSet, Member, Members, Refusal, ShardMap, ShardMaps, Sight, Standing, StoreId,
+    VolumeId,
+};
 
 use crate::paths::Attachment;
 use crate::pb;
@@ -15,6 +18,27 @@ pub(crate) struct Catalog {
     pub maps: Rc<ShardMaps>,
     volumes: HashMap<VolumeId, usize>,
     tokens: HashMap<Attachment, usize>,
+    generations: HashMap<VolumeId, usize>,
+    /// Of the volumes that have an origin.
+    lineages: HashMap<VolumeId, VolumeId>,
+    /// A lineage with just its first volume, live and never cut, has none.
+    families: HashMap<VolumeId, Rc<Family>>,
+    held: HashSet<u64>,
+}
+
+/// An order in which each volume comes after its origin, and a group's snapshots are next to each other.
+pub(crate) fn ancestors_first(volume: &pb::Volume) -> (bool, u64, u32) {
+    (volume.snapshot, volume.group, first_generation(volume))
+}
+
+pub(crate) fn first_generation(volume: &pb::Volume) -> u32 {
+    volume.origin.map_or(0, |origin| origin.generation.saturating_add(1))
+}
+
+/// Of a volume that was never cut.
+pub(crate) fn uncut(volume: &pb::Volume) -> pb::Generation {
+    let first = first_generation(volume);
+    pb::Generation { volume: volume.id, raised: first, opened: first, settled: first }
 }
 
 fn stores(ids: &[u64]) -> Vec<StoreId> {
@@ -47,7 +71,80 @@ impl Catalog {
         let volumes = stored.volumes.iter().map(|volume| VolumeId(volume.id)).zip(0..).collect();
         let tokens =
             stored.tokens.iter().map(|token| (VolumeId(token.volume), token.attach_epoch)).zip(0..).collect();
-        Catalog { maps: Rc::new(ShardMaps(maps.collect())), volumes, tokens, stored }
+        let mut catalog = Catalog {
+            maps: Rc::new(ShardMaps(maps.collect())),
+            volumes,
+            tokens,
+            generations: stored.generations.iter().map(|entry| VolumeId(entry.volume)).zip(0..).collect(),
+            held: stored.held.iter().copied().collect(),
+            stored,
+            ..Catalog::default()
+        };
+        catalog.find_families();
+        catalog
+    }
+
+    fn find_families(&mut self) {
+        let mut descendants: Vec<_> =
+            self.stored.volumes.iter().filter_map(|one| Some((one.id, one.origin?))).collect();
+        descendants.sort_by_key(|(_, origin)| origin.generation);
+        for (id, origin) in descendants {
+            self.lineages.insert(VolumeId(id), self.lineage(VolumeId(origin.volume)));
+        }
+        let mut members: HashMap<VolumeId, Vec<Member>> = HashMap::default();
+        for volume in &self.stored.volumes {
+            let id = VolumeId(volume.id);
+            let (standing, settled) = match (volume.deleted, self.held.contains(&volume.id)) {
+                (false, _) => (Standing::Live, self.generation(volume).settled),
+                (true, true) => (Standing::Held, first_generation(volume)),
+                (true, false) => (Standing::Released, u32::MAX),
+            };
+            let origin = volume.origin.map(|origin| (VolumeId(origin.volume), origin.generation));
+            members.entry(self.lineage(id)).or_default().push(Member { id, origin, standing, settled });
+        }
+        members.retain(|lineage, members| {
+            members.len() > 1
+                || members[0].standing != Standing::Live
+                || self.generations.contains_key(lineage)
+        });
+        self.families =
+            members.into_iter().map(|(id, members)| (id, Rc::new(Family::new(id, members)))).collect();
+    }
+
+    pub fn lineage(&self, id: VolumeId) -> VolumeId {
+        self.lineages.get(&id).copied().unwrap_or(id)
+    }
+
+    pub fn family(&self, lineage: VolumeId) -> Option<&Rc<Family>> {
+        self.families.get(&lineage)
+    }
+
+    /// Whether anything may still read a lineage's blocks. `None` for one that is not known.
+    pub fn has_views(&self, lineage: VolumeId) -> Option<bool> {
+        self.volume(lineage).map(|_| self.family(lineage).is_none_or(|family| family.has_views()))
+    }
+
+    pub fn generation(&self, volume: &pb::Volume) -> pb::Generation {
+        self.generations
+            .get(&VolumeId(volume.id))
+            .map_or_else(|| uncut(volume), |&n| self.stored.generations[n])
+    }
+
+    /// For a volume that is known.
+    pub fn sight(&self, view: VolumeId) -> Sight {
+        let lineage = self.lineage(view);
+        let Some((family, volume)) =
+            self.family(lineage).and_then(|family| Some((family, self.volume(view)?)))
+        else {
+            return Sight::plain(view);
+        };
+        let generation = self.generation(volume).raised - u32::from(volume.snapshot);
+        Sight { view, lineage, generation, family: Some(family.clone()) }
+    }
+
+    /// Deleted, with nothing to wait for before its blocks are freed.
+    pub fn is_released(&self, id: VolumeId) -> bool {
+        self.is_deleted(id) && !self.held.contains(&id.0)
     }
 
     pub fn volume(&self, id: VolumeId) -> Option<&pb::Volume> {

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use orlop_base::{Ballot, HashMap, Malformed, Record, ShardId, StoreId, Version, VolumeId};
+use orlop_base::{Ballot, HashMap, Layer, Malformed, Record, ShardId, StoreId, Version, VolumeId};
 use orlop_log::{Cursor, Entry, Layout, Log, Spot};
 use orlop_replication::{ReplayError, Replicator, SavedShard};
 use orlop_store::Store;
@@ -13,6 +13,7 @@ use prost::Message;
 
 use crate::backlog::Backlog;
 use crate::catalog::Catalog;
+use crate::collect::Collector;
 use crate::links::Links;
 use crate::local::Local;
 use crate::node::Node;
@@ -23,7 +24,9 @@ use crate::{Tuning, pb};
 
 /// Generous for a [`ShardState`] without its records.
 const SHARD_BYTES: usize = 80;
-const TRIM_BYTES: usize = 48;
+/// For its count of blocks, and its place among the uncollected.
+const VOLUME_BYTES: usize = 40;
+const TRIM_BYTES: usize = 64;
 
 #[derive(Message)]
 struct NodeState {
@@ -37,6 +40,9 @@ struct NodeState {
     shards: Vec<ShardState>,
     #[prost(message, required, tag = "5")]
     scrub: Progress,
+    /// Lineages that may have rows which no view needs.
+    #[prost(fixed64, repeated, tag = "6")]
+    uncollected: Vec<u64>,
 }
 
 #[derive(Message)]
@@ -70,13 +76,17 @@ struct ShardState {
 #[derive(Message)]
 struct TrimState {
     #[prost(fixed64, tag = "1")]
-    volume: u64,
+    lineage: u64,
     #[prost(uint64, tag = "2")]
     seq: u64,
     #[prost(uint64, tag = "3")]
     first: u64,
     #[prost(uint64, tag = "4")]
     end: u64,
+    #[prost(uint32, tag = "5")]
+    generation: u32,
+    #[prost(fixed64, tag = "6")]
+    branch: u64,
 }
 
 #[derive(Default)]
@@ -95,7 +105,8 @@ impl Node {
     pub fn reserve_for_checkpoints(&mut self) {
         let state = self.checkpoints.staged.encoded_len()
             + self.replicator.shard_count() * SHARD_BYTES
-            + self.max_sweeping() * TRIM_BYTES;
+            + self.max_sweeping() * TRIM_BYTES
+            + self.checkpoints.staged.volumes.len() * VOLUME_BYTES;
         self.local.store.reserve_for_checkpoints(state + self.pace.shares as usize);
     }
 
@@ -109,7 +120,7 @@ impl Node {
             || entries > self.tuning.backlog_entries / 2
             || (self.is_idle()
                 && backlog.queue.is_empty()
-                && !backlog.trims.will_free()
+                && !self.local.will_free()
                 && (entries > 0 || store.has_changes()))
             || (unneeded > log.released() + log.layout().bytes() / 8 * 3
                 && (entries > 0 || backlog.queue.is_empty()))
@@ -166,8 +177,10 @@ impl Node {
                     restarted_at,
                     carried: carried.remove(&id).unwrap_or_default(),
                     trims: (backlog.trims.of(id).iter().filter(|trim| trim.seq <= destaged.seq))
-                        .map(|Trim { volume, seq, left }| TrimState {
-                            volume: volume.0,
+                        .map(|Trim { lineage, layer, seq, left }| TrimState {
+                            lineage: lineage.0,
+                            generation: layer.generation,
+                            branch: layer.branch,
                             seq: *seq,
                             first: left.start,
                             end: left.end,
@@ -181,6 +194,13 @@ impl Node {
             log_boot: backlog.replay_from.boot,
             shards: shards.collect(),
             scrub: self.scrub.progress,
+            uncollected: self
+                .local
+                .collector
+                .lineages()
+                .chain(self.local.store.unsettled.iter().copied())
+                .map(|id| id.0)
+                .collect(),
         };
         self.local.store.begin_checkpoint(state.encode_to_vec());
         self.checkpoints.running =
@@ -197,6 +217,7 @@ pub(crate) struct Recovery {
     replicator: Replicator,
     catalog: Catalog,
     commits: Vec<Entry>,
+    collector: Collector,
     scrub: Progress,
     layout: Layout,
     tuning: Tuning,
@@ -236,14 +257,27 @@ impl Recovery {
                 carried,
             )?;
             backlog.destaged.insert(id, destaged);
-            for TrimState { volume, seq, first, end } in shard.trims {
-                backlog.trims.add(id, Trim { volume: VolumeId(volume), seq, left: first..end });
+            for TrimState { lineage, generation, branch, seq, first, end } in shard.trims {
+                let (lineage, layer) = (VolumeId(lineage), Layer { generation, branch });
+                backlog.trims.add(id, Trim { lineage, layer, seq, left: first..end });
                 backlog.trims.start_sweeping(id, seq);
             }
             commits.push(Entry::Commit { shard: id, seq: committed });
         }
-        let scrub = state.scrub;
-        Ok(Box::new(Recovery { me, store, backlog, replicator, catalog, commits, scrub, layout, tuning }))
+        let (scrub, mut collector) = (state.scrub, Collector::default());
+        collector.add(state.uncollected.into_iter().map(VolumeId));
+        Ok(Box::new(Recovery {
+            me,
+            store,
+            backlog,
+            replicator,
+            catalog,
+            commits,
+            collector,
+            scrub,
+            layout,
+            tuning,
+        }))
     }
 
     pub fn replay(&mut self, entry: Entry, spot: Spot) -> Result<(), ReplayError> {
@@ -272,6 +306,8 @@ impl Recovery {
             store: self.store,
             catalog: Catalog::default(),
             staged: None,
+            halted: HashMap::default(),
+            collector: self.collector,
             repairs: Default::default(),
             links: Links::new(self.me),
             coder: Default::default(),

@@ -1,9 +1,8 @@
 //! Moves the backlog into the store.
 
-use orlop_base::{BLOCK, Head, Miss, Waiter};
-use orlop_store::{Store, StoreError};
+use orlop_base::{BLOCK, Head, Layer, Miss, Position, Waiter};
+use orlop_store::{Rules, Store, StoreError};
 
-use crate::local::Local;
 use crate::node::Node;
 
 const BLOCKS_IN_A_STEP: u64 = 64;
@@ -30,34 +29,32 @@ impl Node {
         if !self.should_destage(room) || self.local.store.is_waiting(Waiter::Destage) {
             return Ok(false);
         }
-        let worked = self.local.destage_writes()?;
+        let worked = self.destage_writes()?;
         let entries = self.local.backlog.pop_destaged(self.max_sweeping());
         self.checkpoints.entries_since += entries;
         Ok(worked || entries > 0)
     }
-}
 
-impl Local {
-    /// Only a block's newest write is destaged, so these need no order among themselves.
+    /// Only a layer's newest write of a block is destaged, so these need no order among themselves.
     fn destage_writes(&mut self) -> Result<bool, StoreError> {
         let (mut worked, mut attempts) = (false, 0);
-        for n in 0..self.backlog.queue.len().min(LOOK_AHEAD) {
-            let (head, left) = (self.backlog.queue[n].head, self.backlog.queue[n].left.clone());
+        for n in 0..self.local.backlog.queue.len().min(LOOK_AHEAD) {
+            let (head, left) = (self.local.backlog.queue[n].head, self.local.backlog.queue[n].left.clone());
             if attempts >= BLOCKS_IN_A_STEP {
                 break;
             }
             for block in left {
                 attempts += 1;
-                let outcome = self.destage_block(self.backlog.first_number + n as u64, &head, block);
+                let outcome = self.destage_block(self.local.backlog.first_number + n as u64, &head, block);
                 if outcome == Err(Miss::Busy) {
                     return Ok(worked);
                 }
-                let left = &mut self.backlog.queue[n].left;
+                let left = &mut self.local.backlog.queue[n].left;
                 if progress(outcome)? && left.start == block {
                     left.start += 1;
                     worked = true;
                 }
-                if !self.store.may_wait_more(Waiter::Destage) {
+                if !self.local.store.may_wait_more(Waiter::Destage) {
                     return Ok(worked);
                 }
             }
@@ -66,28 +63,34 @@ impl Local {
     }
 
     fn destage_block(&mut self, number: u64, head: &Head, block: u64) -> Result<(), Miss> {
-        let (volume, seq) = (head.volume, head.version.seq);
-        let Some(slot) =
-            self.backlog.index.get(&(volume, block)).copied().filter(|slot| slot.number == number)
-        else {
-            return Ok(());
-        };
-        if !self.catalog.is_deleted(volume) {
+        let (local, Head { lineage, layer, shard, .. }) = (&mut self.local, *head);
+        let slots = local.backlog.slots(lineage, block);
+        let Some(&slot) = slots.iter().find(|slot| slot.number == number) else { return Ok(()) };
+        let family = local.latest().family(lineage).cloned();
+        if family.as_ref().is_none_or(|family| !family.is_abandoned(layer)) {
+            let is_layered = family.is_some() || layer != Layer::BASE;
+            let keep_holes = is_layered && (slots.len() > 1 || self.replicator.is_in_resync(shard));
             let put = |store: &mut Store, payload: &[u8]| {
-                store.put((volume, block, seq), slot.info, payload, Waiter::Destage)
+                let (row, rules) =
+                    (Position { lineage, block, layer }, Rules { family: family.as_deref(), keep_holes });
+                store.put((row, head.version.seq), (slot.info, payload), rules, Waiter::Destage)
             };
-            match self.backlog.with_payload(slot, (&mut self.store, self.log.layout()), Waiter::Destage, put)
-            {
+            match local.backlog.with_payload(
+                slot,
+                (&mut local.store, local.log.layout()),
+                Waiter::Destage,
+                put,
+            ) {
                 // The log has lost it. A block that fails its checksum sends readers to another copy.
                 Err(Miss::Damaged) => {
-                    put(&mut self.store, &[0; BLOCK][..usize::from(slot.info.len)])?;
-                    self.damaged_blocks += 1;
-                    self.repairs.want((head.shard, volume, block));
+                    put(&mut local.store, &[0; BLOCK][..usize::from(slot.info.len)])?;
+                    local.damaged_blocks += 1;
+                    local.repairs.want(((shard, lineage, block), slot.info.hash));
                 }
                 outcome => outcome??,
             }
         }
-        self.backlog.index.remove(&(volume, block));
+        local.backlog.remove(lineage, block, slot);
         Ok(())
     }
 }

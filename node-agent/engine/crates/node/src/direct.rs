@@ -33,19 +33,19 @@ pub(crate) struct DirectReads {
 impl DirectReads {
     /// Gives the request back if it cannot go this way.
     pub fn start(&mut self, origin: Origin, request: Request, local: &mut Local) -> Option<Request> {
-        let Request { shard, volume, .. } = request;
+        let Request { shard, lineage, volume, .. } = request;
         if request.op != Op::Read || self.drive_reads >= MAX_DRIVE_READS {
             return Some(request);
         }
         let mut extents = Vec::with_capacity(request.blocks().count());
+        let sight = local.latest().sight(volume);
         for block in request.blocks() {
-            let extent = match local.backlog.find(volume, block) {
-                Some(_) => None,
-                None => local.store.uncached_extent(volume, block),
+            let extent = match local.backlog.slots(lineage, block) {
+                [] => local.store.uncached_extent(&sight, block),
+                _ => None,
             };
-            match extent
-                .filter(|extent| extent.mapping.seq > local.backlog.trims.horizon(shard, volume, block))
-            {
+            let horizon = local.backlog.trims.horizon((shard, lineage, block), |layer| sight.sees(layer));
+            match extent.filter(|Extent { seen, .. }| (seen.generation, seen.mapping.seq) > horizon) {
                 Some(extent) => extents.push((extent, 0, extent.at)),
                 None => return Some(request),
             }
@@ -97,7 +97,7 @@ impl DirectReads {
         let Read { origin, request, data, failed, .. } = self.reads.remove(&id)?;
         if failed {
             self.failures += 1;
-            request.blocks().for_each(|block| local.store.forget_shortcut(request.volume, block));
+            request.blocks().for_each(|block| local.store.forget_shortcut(request.lineage, block));
             return Some((origin, request));
         }
         local.reply(origin, Ok(cut_to_request(data, &request)));

@@ -7,7 +7,7 @@ use orlop_base::{Malformed, Message, StoreId, VolumeId};
 use orlop_replication::Host;
 use prost::Message as _;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, ancestors_first};
 use crate::node::Node;
 use crate::pb;
 
@@ -16,11 +16,12 @@ const FULL_MESSAGE: usize = 128 << 10;
 
 /// What `new` has that `old` lacks.
 pub(crate) fn news(old: &Catalog, new: &Catalog) -> pb::Catalog {
-    let pb::Catalog { maps, volumes, plans, tokens, .. } = &new.stored;
+    let pb::Catalog { maps, volumes, plans, tokens, generations, .. } = &new.stored;
+    let is_raised = |entry: &&pb::Generation| {
+        old.volume(VolumeId(entry.volume)).is_none_or(|volume| old.generation(volume).raised < entry.raised)
+    };
     let is_known = |token: &pb::Token| old.token(VolumeId(token.volume), token.attach_epoch) == Some(token);
     pb::Catalog {
-        peers: Vec::new(),
-        replaced: Vec::new(),
         plans: plans.iter().filter(|plan| !old.stored.plans.contains(plan)).cloned().collect(),
         maps: maps.iter().filter(|map| !old.stored.maps.contains(map)).cloned().collect(),
         volumes: volumes
@@ -29,23 +30,24 @@ pub(crate) fn news(old: &Catalog, new: &Catalog) -> pb::Catalog {
             .cloned()
             .collect(),
         tokens: tokens.iter().filter(|token| !is_known(token)).copied().collect(),
+        generations: generations.iter().filter(is_raised).copied().collect(),
+        ..Default::default()
     }
 }
 
 impl Node {
-    pub fn tell(&mut self, stores: &[StoreId], catalog: pb::Catalog, stored: bool) {
+    pub fn tell(&mut self, stores: &[StoreId], mut catalog: pb::Catalog, stored: bool) {
+        catalog.volumes.sort_by_key(ancestors_first);
+        let groups = catalog.volumes.chunk_by(|a, b| a.group != 0 && a.group == b.group);
+        let generations = Some(catalog.generations).filter(|all| !all.is_empty());
         // Encoded catalogs can be joined end to end. Each kind comes after those that it refers to.
         let items = (catalog
             .plans
             .into_iter()
             .map(|plan| pb::Catalog { plans: vec![plan], ..Default::default() }))
         .chain(catalog.maps.into_iter().map(|map| pb::Catalog { maps: vec![map], ..Default::default() }))
-        .chain(
-            catalog
-                .volumes
-                .into_iter()
-                .map(|volume| pb::Catalog { volumes: vec![volume], ..Default::default() }),
-        )
+        .chain(groups.map(|group| pb::Catalog { volumes: group.to_vec(), ..Default::default() }))
+        .chain(generations.map(|generations| pb::Catalog { generations, ..Default::default() }))
         .chain(
             catalog.tokens.into_iter().map(|token| pb::Catalog { tokens: vec![token], ..Default::default() }),
         );

@@ -6,6 +6,8 @@
 mod backlog;
 mod catalog;
 mod checkpoint;
+mod collect;
+mod cuts;
 mod destage;
 mod direct;
 mod format;
@@ -14,6 +16,7 @@ mod label;
 mod links;
 mod listing;
 mod local;
+mod lookup;
 mod merge;
 mod node;
 mod open;

@@ -1,17 +1,18 @@
 //! Goes through what the store has of a shard, a stripe at a time, for resync and scrub.
 
-use orlop_base::{
-    BLOCK, MAX_VOLUME_BYTES, Miss, Position, STRIPE_BLOCKS, ShardId, VolumeId, Waiter, shard_index,
-};
+use orlop_base::{MAX_VOLUME_BLOCKS, Miss, Position, STRIPE_BLOCKS, ShardId, VolumeId, Waiter, shard_index};
 use orlop_store::{Listing, StoreError};
 
 use crate::local::Local;
 
-pub(crate) const START: Position = (VolumeId::FIRST, 0);
+pub(crate) const START: Position = Position::new(VolumeId::FIRST, 0);
 
-/// For one that a peer has sent.
-pub(crate) fn is_position((volume, block): Position) -> bool {
-    volume >= VolumeId::FIRST && block < MAX_VOLUME_BYTES / BLOCK as u64
+/// For a start and an end that a peer has sent.
+pub(crate) fn is_range(from: Position, end: u64) -> bool {
+    from.lineage >= VolumeId::FIRST
+        && from.block < end
+        && end <= MAX_VOLUME_BLOCKS
+        && from.block / STRIPE_BLOCKS == (end - 1) / STRIPE_BLOCKS
 }
 
 /// `None` stands for the end.
@@ -20,44 +21,46 @@ pub(crate) fn earlier(a: Option<Position>, b: Option<Position>) -> Option<Positi
 }
 
 impl Local {
-    /// The shard's first block from a position on, in a volume that may have any.
+    /// The shard's first row from a position on, in a lineage that may have any.
     pub fn first_of(&self, shard: ShardId, from: Option<Position>) -> Option<Position> {
-        let (mut volume, mut block) = from?;
-        let shards = self.catalog.maps.shard_count(shard.map())?;
+        let (mut from, catalog) = (from?, self.latest());
+        let shards = catalog.maps.shard_count(shard.map())?;
         loop {
-            let counts = self
-                .catalog
-                .volume(volume)
-                .is_none_or(|known| !known.deleted && known.map == u32::from(shard.map()));
-            let mut stripes = block / STRIPE_BLOCKS..if counts {
-                MAX_VOLUME_BYTES / BLOCK as u64 / STRIPE_BLOCKS
-            } else {
-                0
-            };
-            if let Some(stripe) = stripes.find(|&stripe| shard_index(volume, stripe, shards) == shard.index())
+            let lineage = from.lineage;
+            let counts = catalog.volume(lineage).is_none_or(|first| {
+                first.map == u32::from(shard.map()) && catalog.has_views(lineage) == Some(true)
+            });
+            let mut stripes =
+                from.block / STRIPE_BLOCKS..if counts { MAX_VOLUME_BLOCKS / STRIPE_BLOCKS } else { 0 };
+            if let Some(stripe) =
+                stripes.find(|&stripe| shard_index(lineage, stripe, shards) == shard.index())
             {
-                return Some((volume, block.max(stripe * STRIPE_BLOCKS)));
+                return Some(from.max(Position::new(lineage, stripe * STRIPE_BLOCKS)));
             }
-            (volume, block) = (VolumeId(volume.0.checked_add(1)?), 0);
+            from = Position::new(VolumeId(lineage.0.checked_add(1)?), 0);
         }
     }
 
-    /// The start of the next volume in the catalog.
-    pub fn after(&self, volume: VolumeId) -> Option<Position> {
-        let ids = self.catalog.stored.volumes.iter().map(|known| VolumeId(known.id));
-        ids.filter(|&id| id > volume).min().map(|id| (id, 0))
+    /// The start of the next lineage in the catalog.
+    pub fn after(&self, lineage: VolumeId) -> Option<Position> {
+        let firsts = self.catalog.stored.volumes.iter().filter(|known| known.origin.is_none());
+        firsts.map(|first| VolumeId(first.id)).filter(|&id| id > lineage).min().map(|id| Position::new(id, 0))
     }
 
-    /// What the store has of a stripe, without what has been trimmed.
-    pub fn list(&mut self, shard: ShardId, from: Position, waiter: Waiter) -> Result<Listing, Miss> {
-        let (mut listing, volume) = (self.store.list(from, waiter)?, from.0);
+    /// What the store has of a stripe, without the rows that their own layer has trimmed.
+    pub fn list(
+        &mut self,
+        shard: ShardId,
+        from: Position,
+        end: u64,
+        waiter: Waiter,
+    ) -> Result<Listing, Miss> {
+        let mut listing = self.store.list(from, end, waiter)?;
         // Which map it belongs to shows when a peer's catalog has been stored.
-        if !listing.blocks.is_empty() && self.catalog.volume(volume).is_none() {
+        if !listing.rows.is_empty() && self.catalog.volume(from.lineage).is_none() {
             return Err(Miss::Busy);
         }
-        listing
-            .blocks
-            .retain(|(block, mapping)| mapping.seq > self.backlog.trims.horizon(shard, volume, *block));
+        listing.rows.retain(|row| !self.backlog.trims.hides(shard, row));
         Ok(listing)
     }
 }

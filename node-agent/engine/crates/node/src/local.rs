@@ -3,16 +3,22 @@
 use std::cmp::Ordering;
 
 use orlop_base::{
-    BlockInfo, Codec, Coder, Message, Miss, Op, Refusal, Request, ShardId, StoreId, Version, VolumeId, Waiter,
+    Codec, Coder, HashMap, Layer, Message, Miss, Op, Refusal, Request, ShardId, StoreId, Version, VolumeId,
+    Waiter,
 };
 use orlop_log::Log;
 use orlop_replication::{Host, Logged, Origin};
-use orlop_store::{Mapping, Store};
+use orlop_store::Store;
 
 use crate::backlog::Backlog;
 use crate::catalog::{Catalog, codec};
+use crate::collect::Collector;
 use crate::links::Links;
-use crate::repair::{Block, Repairs};
+use crate::lookup::{Found, Wanted};
+use crate::repair::Repairs;
+
+/// With its lineage.
+pub(crate) type Block = (ShardId, VolumeId, u64);
 
 pub(crate) struct Local {
     pub log: Log,
@@ -22,6 +28,9 @@ pub(crate) struct Local {
     pub catalog: Catalog,
     /// A later one that is on its way there. It fences already, and admits nothing yet.
     pub staged: Option<Catalog>,
+    /// No write to these volumes is ordered here under an earlier generation.
+    pub halted: HashMap<VolumeId, u32>,
+    pub collector: Collector,
     pub repairs: Repairs,
     pub links: Links,
     pub coder: Coder,
@@ -34,35 +43,9 @@ impl Local {
         self.staged.as_ref().unwrap_or(&self.catalog)
     }
 
-    /// Calls `take` with a block's last committed version. `mapping` saves a second look-up after a miss.
-    pub fn with_block(
-        &mut self,
-        (shard, volume, block): Block,
-        mapping: &mut Option<Mapping>,
-        waiter: Waiter,
-        take: impl FnOnce(&mut Coder, BlockInfo, &[u8]) -> Result<(), Miss>,
-    ) -> Result<(), Miss> {
-        if let Some(stored) = mapping.map(|mapping| self.store.load(mapping, waiter)).transpose()?.flatten() {
-            return take(&mut self.coder, stored.info, &stored.payload);
-        }
-        *mapping = None;
-        let horizon = self.backlog.trims.horizon(shard, volume, block);
-        match self.backlog.find(volume, block) {
-            Some((slot, seq)) if seq > horizon => {
-                let take = |_: &mut Store, payload: &[u8]| take(&mut self.coder, slot.info, payload);
-                return self.backlog.with_payload(
-                    slot,
-                    (&mut self.store, self.log.layout()),
-                    waiter,
-                    take,
-                )?;
-            }
-            Some(_) => {}
-            None => *mapping = self.store.mapping(volume, block, waiter)?.filter(|found| found.seq > horizon),
-        }
-        let Some(mapping) = *mapping else { return take(&mut self.coder, BlockInfo::ZERO, &[]) };
-        let stored = self.store.load(mapping, waiter)?.ok_or(Miss::Damaged)?;
-        take(&mut self.coder, stored.info, &stored.payload)
+    /// Whether background work may yet free some space.
+    pub fn will_free(&self) -> bool {
+        self.backlog.trims.count() > 0 || !self.collector.is_idle()
     }
 }
 
@@ -89,10 +72,10 @@ impl Host for Local {
         self.backlog.push(logged);
     }
 
-    fn admit(&self, request: &Request) -> Result<Codec, Refusal> {
+    fn admit(&self, request: &Request) -> Result<(Codec, Layer), Refusal> {
         let Request { volume: id, attach_epoch, token, .. } = *request;
-        if request.op == Op::Fetch {
-            return Ok(Codec::Raw);
+        if matches!(request.op, Op::Fetch(_)) {
+            return Ok((Codec::Raw, Layer::BASE));
         }
         let held = |catalog: &Catalog| match request.op {
             Op::Read => token,
@@ -109,12 +92,21 @@ impl Host for Local {
             Ordering::Greater => return Err(Refusal::Unsure),
             Ordering::Equal => {}
         }
-        // The gateway checked the range, so its catalog is newer than this one.
-        if request.offset + request.len <= volume.size_bytes {
-            Ok(codec(volume))
-        } else {
-            Err(Refusal::Unsure)
+        let (is_write, generation) = (request.op != Op::Read, self.latest().generation(volume).opened);
+        if request.lineage != self.catalog.lineage(id) || (is_write && volume.snapshot) {
+            return Err(Refusal::Invalid);
         }
+        // The gateway checked the range, so its catalog is newer than this one.
+        if request.offset + request.len > volume.size_bytes
+            || (is_write && self.halted.get(&id).is_some_and(|&halted| halted > generation))
+        {
+            return Err(Refusal::Unsure);
+        }
+        Ok((codec(volume), Layer::of(request.lineage, id, generation)))
+    }
+
+    fn sees(&self, volume: VolumeId, layer: Layer) -> bool {
+        self.latest().sight(volume).sees(layer)
     }
 
     fn drain(&mut self, shard: ShardId) -> bool {
@@ -136,16 +128,16 @@ impl Host for Local {
         block: u64,
         out: &mut [u8],
     ) -> Result<(), Miss> {
+        let (sight, mut found) = (self.latest().sight(volume), Found::default());
+        let at = (shard, sight.lineage, block);
         let outcome = self.with_block(
-            (shard, volume, block),
-            &mut None,
+            (shard, &Wanted::Seen(sight), block),
+            &mut found,
             Waiter::Shard(shard),
             |coder, info, payload| coder.decode(info, payload, out).map_err(|_| Miss::Damaged),
         );
         match outcome {
-            Err(Miss::Damaged | Miss::Unreadable) if self.repairs.want((shard, volume, block)) => {
-                Err(Miss::Busy)
-            }
+            Err(Miss::Damaged | Miss::Unreadable) if self.repairs.want((at, found.hash)) => Err(Miss::Busy),
             outcome => outcome,
         }
     }

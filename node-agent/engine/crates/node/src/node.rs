@@ -11,6 +11,7 @@ use orlop_store::StoreError;
 
 use crate::catalog::Catalog;
 use crate::checkpoint::Checkpoints;
+use crate::cuts::Cuts;
 use crate::links::{PeerError, take_frame};
 use crate::local::Local;
 use crate::merge::{CatalogError, merge};
@@ -28,6 +29,7 @@ pub(crate) struct Node {
     pub replicator: Replicator,
     pub gateway: Gateway,
     pub paths: Paths,
+    pub cuts: Cuts,
     pub reads: Reads,
     pub resync: Resync,
     pub scrub: Scrub,
@@ -50,6 +52,7 @@ impl Node {
             local,
             replicator,
             paths: Paths::default(),
+            cuts: Cuts::default(),
             reads: Reads::default(),
             resync: Resync::default(),
             scrub: Scrub::default(),
@@ -64,13 +67,15 @@ impl Node {
         };
         node.checkpoints.staged = catalog.stored.clone();
         node.adopt(catalog);
+        // It may have said so before the restart.
+        node.halt_all();
         node
     }
 
     pub fn apply(&mut self, update: pb::Catalog) -> Result<(), CatalogError> {
         let view = self.local.latest().maps.view();
         self.sent_maps.extend(update.maps.iter().map(|map| map.id as u16));
-        let outcome = self.stage(pb::Catalog { tokens: Vec::new(), ..update }).1;
+        let outcome = self.stage(pb::Catalog { tokens: Vec::new(), generations: Vec::new(), ..update }).1;
         if self.local.latest().maps.view() != view {
             let maps = self.checkpoints.staged.maps.clone();
             self.tell(&self.local.links.peers(), pb::Catalog { maps, ..Default::default() }, false);
@@ -84,17 +89,20 @@ impl Node {
         let is_purged = |id| {
             let queued = local.backlog.queue.iter().map(|queued| queued.head);
             let mut heads = queued.chain(self.replicator.uncommitted().map(|logged| logged.record.head));
-            local.catalog.is_deleted(id)
-                && local.store.mapped_blocks(id) == 0
-                && heads.all(|head| head.volume != id)
+            local.is_purged(id) && local.store.mapped_blocks(id) == 0 && heads.all(|head| head.volume() != id)
         };
         let (changed, outcome) = merge(&mut self.checkpoints.staged, update, is_purged);
         if changed {
-            self.local.staged = Some(Catalog::new(self.checkpoints.staged.clone()));
-            (self.checkpoints.restaged, self.paths.due) = (true, true);
-            self.reserve_for_checkpoints();
+            self.restage();
         }
         (changed, outcome)
+    }
+
+    /// After a change to the staged catalog.
+    pub fn restage(&mut self) {
+        self.local.staged = Some(Catalog::new(self.checkpoints.staged.clone()));
+        (self.checkpoints.restaged, self.paths.due) = (true, true);
+        self.reserve_for_checkpoints();
     }
 
     /// Acts on a catalog that is durable.
@@ -103,13 +111,6 @@ impl Node {
         self.refused_writes.retain(|&id, _| !catalog.is_deleted(id));
         self.gateway.abandon(|request| catalog.admit(request.volume, request.attach_epoch).is_err());
         self.gateway.set_maps(catalog.maps.clone());
-        for volume in
-            catalog.stored.volumes.iter().filter(|volume| volume.deleted).map(|volume| VolumeId(volume.id))
-        {
-            if self.local.store.mapped_blocks(volume) > 0 {
-                self.local.backlog.trims.purge(volume);
-            }
-        }
         if catalog.maps.view() != self.local.catalog.maps.view() {
             self.local.repairs.forget_losses();
             self.scrub.mend.try_again();
@@ -118,6 +119,7 @@ impl Node {
         self.replicator.adopt(self.local.catalog.maps.clone(), &mut self.local);
         self.replicator.fence(&mut self.local);
         self.fences.adopt(&self.local.catalog, self.local.log.head());
+        self.cuts.adopt(&self.local.catalog);
         self.set_pace();
         self.reserve_for_checkpoints();
         (self.catalog_changed, self.paths.due, self.resync.due) = (true, true, true);
@@ -141,7 +143,7 @@ impl Node {
             return Some(Ok(Vec::new()));
         }
         self.resync.served[0] = true;
-        self.gateway.submit(io, volume.map as u16, token);
+        self.gateway.submit(io, (volume.map as u16, self.local.catalog.lineage(id)), token);
         None
     }
 
@@ -153,7 +155,7 @@ impl Node {
         match local.admit(&request) {
             Err(refusal) => local.reply(origin, Err(refusal)),
             Ok(_) if must_wait => local.reply(origin, Err(Refusal::Unsure)),
-            Ok(_) if !matches!(request.op, Op::Read | Op::Fetch) => {
+            Ok(_) if !matches!(request.op, Op::Read | Op::Fetch(_)) => {
                 self.replicator.write(origin, request, local)
             }
             Ok(_) if self.replicator.can_read(&request) => self.reads.start(origin, request, local),
@@ -173,8 +175,9 @@ impl Node {
             Message::Catalog { stored, bytes } => self.on_catalog(from, stored, &bytes)?,
             Message::Question { shard, ballot, question } => self.on_question(from, shard, ballot, question),
             Message::Answer { shard, ballot, answer } => self.on_answer(from, shard, ballot, answer),
-            Message::Check { shard, from: position } => self.on_check(from, shard, position),
-            Message::Digest { shard, from, digest } => self.on_digest(shard, from, digest),
+            Message::Check { shard, from: position, end } => self.on_check(from, shard, position, end),
+            Message::Stance(stance) => self.on_stance(from, stance),
+            Message::Digest { shard, from, end, digest } => self.on_digest(shard, (from, end), digest),
             message => {
                 if self.replicator.receive(from, message, &mut self.local) {
                     self.gateway.retry();
@@ -200,6 +203,7 @@ impl Node {
         self.link_down(peer);
         self.local.links.up(peer);
         self.tell(&[peer], self.local.catalog.stored.clone(), true);
+        self.tell_stances(peer);
         self.replicator.link_up(peer, &mut self.local);
         self.gateway.link_up(peer);
     }
@@ -208,6 +212,7 @@ impl Node {
         self.local.links.down(peer);
         self.replicator.link_down(peer, &mut self.local);
         self.paths.due = true;
+        self.cuts.link_down(peer);
         self.gateway.link_down(peer);
     }
 
@@ -241,6 +246,7 @@ impl Node {
         if self.local.latest().maps.view() == self.local.catalog.maps.view() {
             self.replicator.confirmed.append(&mut self.sent_maps);
         }
+        self.cuts.tick();
         self.replicator.tick(&mut self.local);
         self.local.log.write_marks();
         self.local.store.tick();
@@ -268,11 +274,12 @@ impl Node {
 
     pub fn poll(&mut self, out: &mut Vec<Action>) -> Result<bool, StoreError> {
         self.review_paths(out);
+        self.review_cuts();
         self.settle(out);
         let room = self.local.store.room();
         let worked = self.destage(room)?
-            | self.local.sweep_trims()?
-            | self.local.purge()?
+            | self.sweep_trims()?
+            | self.collect()?
             | self.resync(room)?
             | self.scrub()?
             | self.repair()?
@@ -290,7 +297,7 @@ impl Node {
         if std::mem::take(&mut self.catalog_changed) {
             out.push(Action::CatalogChanged);
         }
-        Ok(worked || granted_to_self || self.paths.due)
+        Ok(worked || granted_to_self || self.paths.due || self.cuts.due)
     }
 
     /// Fails all host I/O, so that hosts turn to another path.

@@ -57,7 +57,7 @@ impl Node {
             space: room - backlog.cost.space as i64,
             share: self.pace.share,
             most: self.largest_write(),
-            settled: backlog.queue.is_empty() && !backlog.trims.will_free(),
+            settled: backlog.queue.is_empty() && !self.local.will_free(),
             exhausted: room < -(store.capacity_bytes() as i64) / 128,
         }
     }

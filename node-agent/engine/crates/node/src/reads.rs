@@ -5,17 +5,17 @@ use std::ops::Range;
 
 use orlop_base::{BLOCK, DriveIo, HashMap, Miss, Op, Refusal, Request, Waiter};
 use orlop_replication::{Host, Origin};
-use orlop_store::Mapping;
 
 use crate::direct::DirectReads;
 use crate::local::Local;
+use crate::lookup::{Found, Wanted};
 
 struct Read {
     origin: Origin,
     request: Request,
     /// Whole blocks. It is empty until the first has come, so that reads which wait take no cache lines.
     data: Vec<u8>,
-    missing: Vec<(u64, Option<Mapping>)>,
+    missing: Vec<(u64, Found)>,
 }
 
 #[derive(Default)]
@@ -75,7 +75,7 @@ impl Reads {
         let blocks = request.blocks();
         self.next += 1;
         let read = Read { origin, request, data: Vec::new(), missing: Vec::new() };
-        self.attempt(self.next, read, blocks.map(|block| (block, None)), local);
+        self.attempt(self.next, read, blocks.map(|block| (block, Found::default())), local);
     }
 
     pub fn resume(&mut self, number: u64, local: &mut Local) {
@@ -99,15 +99,19 @@ impl Reads {
         &mut self,
         number: u64,
         mut read: Read,
-        blocks: impl Iterator<Item = (u64, Option<Mapping>)>,
+        blocks: impl Iterator<Item = (u64, Found)>,
         local: &mut Local,
     ) {
-        let Request { shard, volume, .. } = read.request;
+        let Request { shard, lineage, volume, .. } = read.request;
+        let wanted = match read.request.op {
+            Op::Fetch(hash) => Wanted::Hashed(lineage, hash),
+            _ => Wanted::Seen(local.latest().sight(volume)),
+        };
         let Range { start, end } = read.request.blocks();
-        for (block, mut mapping) in blocks {
-            let (at, waiter) = ((shard, volume, block), Waiter::Read(number));
-            let outcome = local.with_block(at, &mut mapping, waiter, |coder, info, payload| {
-                if read.request.op == Op::Fetch {
+        for (block, mut found) in blocks {
+            let (at, waiter) = ((shard, &wanted, block), Waiter::Read(number));
+            let outcome = local.with_block(at, &mut found, waiter, |coder, info, payload| {
+                if read.request.op != Op::Read {
                     read.data = payload.to_vec();
                     return Ok(());
                 }
@@ -120,11 +124,11 @@ impl Reads {
                 Err(Miss::Damaged | Miss::Unreadable) => {
                     local.damaged_blocks += 1;
                     if read.request.op == Op::Read {
-                        local.repairs.want(at);
+                        local.repairs.want(((shard, lineage, block), found.hash));
                     }
                     return local.reply(read.origin, Err(Refusal::Damaged));
                 }
-                Err(_) => read.missing.push((block, mapping)),
+                Err(_) => read.missing.push((block, found)),
             }
         }
         if !read.missing.is_empty() {

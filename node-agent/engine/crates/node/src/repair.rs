@@ -5,13 +5,15 @@
 
 use std::collections::BTreeMap;
 
-use orlop_base::{BLOCK, Message, Miss, Op, Refusal, Request, ShardId, StoreId, VolumeId, Waiter};
+use orlop_base::{BLOCK, Message, Miss, Op, Refusal, Request, StoreId, Waiter};
 use orlop_replication::Host;
 use orlop_store::StoreError;
 
+use crate::local::Block;
 use crate::node::Node;
 
-pub(crate) type Block = (ShardId, VolumeId, u64);
+/// A block, and the hash that one of its layers should have.
+pub(crate) type Damage = (Block, u64);
 
 /// Sets a repair's requests apart from the gateway's.
 pub(crate) const FIRST_ID: u64 = 1 << 63;
@@ -26,13 +28,15 @@ struct Job {
     /// The open request's id, and the tick at which it is given up.
     asked: Option<(u64, u64)>,
     payload: Option<Vec<u8>>,
+    /// The ids of the stored blocks that have it.
+    mended: Vec<u64>,
 }
 
 #[derive(Default)]
 pub(crate) struct Repairs {
-    jobs: BTreeMap<Block, Job>,
+    jobs: BTreeMap<Damage, Job>,
     /// No copy had these. Each is tried again after its tick.
-    lost: BTreeMap<Block, u64>,
+    lost: BTreeMap<Damage, u64>,
     requests: u64,
     ticks: u64,
     pub repaired: u64,
@@ -40,7 +44,7 @@ pub(crate) struct Repairs {
 
 impl Repairs {
     /// Returns false if no copy had the block when they were last asked.
-    pub fn want(&mut self, block: Block) -> bool {
+    pub fn want(&mut self, block: Damage) -> bool {
         let may_exist = !self.lost.contains_key(&block);
         if may_exist && self.jobs.len() < MAX_JOBS {
             self.jobs.entry(block).or_default();
@@ -54,7 +58,7 @@ impl Repairs {
     }
 
     /// Whether asking for this block now would change nothing.
-    pub fn is_busy(&self, block: Block) -> bool {
+    pub fn is_busy(&self, block: Damage) -> bool {
         self.jobs.len() >= MAX_JOBS || self.jobs.contains_key(&block)
     }
 
@@ -94,20 +98,35 @@ impl Node {
     }
 
     /// Returns whether the job is over.
-    fn advance_repair(&mut self, (shard, volume, block): Block, job: &mut Job) -> Result<bool, Miss> {
-        let local = &mut self.local;
+    fn advance_repair(&mut self, damage: Damage, job: &mut Job) -> Result<bool, Miss> {
+        let (local, ((shard, lineage, block), hash)) = (&mut self.local, damage);
         // Destage stores a damaged payload as a damaged block, and asks for its repair.
-        if local.backlog.find(volume, block).is_some() {
+        if local.backlog.slots(lineage, block).iter().any(|slot| slot.info.hash == hash) {
             local.backlog.hurry();
             return Ok(true);
         }
-        let Some(mapping) = local.store.mapping(volume, block, Waiter::Repair)? else { return Ok(true) };
+        let mut rows = local.store.rows(lineage, block, Waiter::Repair)?;
+        rows.retain(|row| row.mapping.has_data() && row.mapping.hash == hash);
+        let Some(mapping) = rows.first().map(|row| row.mapping) else { return Ok(true) };
         if let Some(payload) = &job.payload {
-            if local.store.repair(mapping, payload, Waiter::Repair)? {
+            // Layers with the same bytes need not share them.
+            for row in &rows {
+                if !job.mended.contains(&row.mapping.id)
+                    && local.store.repair(row.mapping, payload, Waiter::Repair)?
+                {
+                    job.mended.push(row.mapping.id);
+                }
+            }
+            if !job.mended.is_empty() {
                 local.repairs.repaired += 1;
                 return Ok(true);
             }
             job.payload = None;
+        }
+        // The other copies may have only a later version.
+        if rows.iter().all(|row| local.backlog.covers(row.at) || local.backlog.trims.hides(shard, row)) {
+            local.backlog.hurry();
+            return Ok(true);
         }
         let members = local.catalog.maps.members(shard).expect("maps only grow");
         let mut untried = members
@@ -121,7 +140,7 @@ impl Node {
             if repairs.lost.len() == MAX_LOST {
                 repairs.lost.pop_first();
             }
-            repairs.lost.insert((shard, volume, block), repairs.ticks + PATIENCE_TICKS);
+            repairs.lost.insert(damage, repairs.ticks + PATIENCE_TICKS);
             self.scrub.mend.note_loss(mapping.id);
             return Ok(true);
         }
@@ -130,8 +149,9 @@ impl Node {
         let (id, offset, len) = (FIRST_ID + repairs.requests, block * BLOCK as u64, BLOCK as u64);
         job.tried.push(store);
         job.asked = Some((id, repairs.ticks + PATIENCE_TICKS));
+        let (volume, op) = (lineage, Op::Fetch(hash));
         let request =
-            Request { id, shard, epoch: 0, volume, attach_epoch: 0, token: 0, offset, len, op: Op::Fetch };
+            Request { id, shard, epoch: 0, lineage, volume, attach_epoch: 0, token: 0, offset, len, op };
         local.send(store, Message::Request(request));
         Ok(false)
     }

@@ -37,12 +37,24 @@ pub type Stats = Vec<(&'static str, u64)>;
 impl Node {
     fn volumes(&self) -> Vec<pb::VolumeStatus> {
         let unfenced: HashSet<VolumeId> = (self.replicator.uncommitted())
-            .map(|logged| (logged.record.head.volume, logged.spot.position))
+            .map(|logged| (logged.record.head.volume(), logged.spot.position))
             .filter(|(volume, position)| {
                 self.fences.volumes.get(volume).is_some_and(|(_, head)| position <= head)
             })
             .map(|(volume, _)| volume)
             .collect();
+        let (catalog, mut oldest) = (&self.local.catalog, HashMap::<u64, u32>::default());
+        for head in self.replicator.uncommitted().map(|logged| logged.record.head) {
+            let generation = oldest.entry(head.volume().0).or_insert(u32::MAX);
+            *generation = head.layer.generation.min(*generation);
+        }
+        let has_ended = |origin: pb::Origin| {
+            let latest = self.local.latest();
+            let source = latest.volume(VolumeId(origin.volume)).filter(|source| !source.deleted);
+            source.map_or(!origin.cut, |source| latest.generation(source).opened > origin.generation)
+                && oldest.get(&origin.volume).is_none_or(|&generation| generation > origin.generation)
+        };
+        let late: HashSet<u64> = catalog.stored.late.iter().copied().collect();
         let status = |volume: &pb::Volume| {
             let id = VolumeId(volume.id);
             let mapped = self.local.store.mapped_blocks(id);
@@ -51,10 +63,18 @@ impl Node {
                 revision: volume.revision,
                 fenced_revision: if unfenced.contains(&id) { 0 } else { volume.revision },
                 mapped_bytes: mapped * BLOCK as u64,
-                purged: volume.deleted && mapped == 0,
+                purged: self.local.is_purged(id),
                 refused_writes: self.refused_writes.get(&id).copied().unwrap_or(0),
                 lost_blocks: self.scrub.mend.lost.of(id),
-                differing_stripes: self.scrub.compare.differing.of(id),
+                differing_stripes: self
+                    .scrub
+                    .compare
+                    .differing
+                    .of(catalog.lineage(id))
+                    .filter(|_| !volume.deleted),
+                generation: catalog.generation(volume).raised,
+                taken: !volume.deleted && !late.contains(&volume.id) && volume.origin.is_some_and(has_ended),
+                late: late.contains(&volume.id),
             }
         };
         self.local.catalog.stored.volumes.iter().map(status).collect()
@@ -130,7 +150,7 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Option<Stats> {
-        let Node { local, replicator, checkpoints, paths, reads, scrub, .. } = self.node()?;
+        let Node { local, replicator, checkpoints, cuts, paths, reads, scrub, .. } = self.node()?;
         Some(vec![
             ("records taken from a longer log", replicator.stats.adopted_records),
             ("waits for a lease to run out", replicator.stats.lease_waits),
@@ -155,6 +175,8 @@ impl Engine {
             ("segments cleaned", local.store.stats.cleaned_segments),
             ("blocks swept from damaged segments", local.store.stats.swept_blocks),
             ("segments shelved", local.store.stats.shelved_segments),
+            ("rows pruned", local.store.stats.pruned_rows),
+            ("generations opened", cuts.opened),
             ("runs merged", local.store.stats.merges),
             ("duplicates shared", local.store.stats.duplicates),
         ])

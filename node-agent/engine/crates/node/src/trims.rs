@@ -1,20 +1,23 @@
 //! Trims take effect when they commit, and free their blocks in the background.
 //!
 //! One may cover terabytes, so it must not hold up the records behind it. Until it is swept, it hides
-//! the map rows that have a lower sequence than its own.
+//! earlier layers' rows, and those of its own layer that have a lower sequence.
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::rc::Rc;
 
-use orlop_base::{BLOCK, HashMap, MAX_VOLUME_BYTES, ShardId, VolumeId, Waiter, shard_index};
-use orlop_store::StoreError;
+use orlop_base::{HashMap, Layer, Miss, ShardId, VolumeId, Waiter, shard_index};
+use orlop_store::{MapRow, Rules, Store, StoreError};
 
 use crate::destage::progress;
-use crate::local::Local;
+use crate::local::Block;
+use crate::node::Node;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Trim {
-    pub volume: VolumeId,
+    pub lineage: VolumeId,
+    pub layer: Layer,
     pub seq: u64,
     /// The blocks that are not swept yet.
     pub left: Range<u64>,
@@ -27,8 +30,6 @@ pub(crate) struct Trims {
     /// Those that have left the backlog, so that every older write is in the store. They take turns.
     sweeping: VecDeque<(ShardId, u64)>,
     count: usize,
-    /// Deleted volumes that still map blocks. The catalog has the order, so these are not saved.
-    purges: Vec<Trim>,
 }
 
 impl Trims {
@@ -53,44 +54,56 @@ impl Trims {
         self.count > self.sweeping.len()
     }
 
-    pub fn will_free(&self) -> bool {
-        self.count > 0 || !self.purges.is_empty()
-    }
-
     pub fn of(&self, shard: ShardId) -> &[Trim] {
         self.by_shard.get(&shard).map_or(&[], Vec::as_slice)
     }
 
-    /// A write of the block with a lower sequence than this has been trimmed.
-    pub fn horizon(&self, shard: ShardId, volume: VolumeId, block: u64) -> u64 {
-        let covers = |trim: &&Trim| trim.volume == volume && trim.left.contains(&block);
-        self.of(shard).iter().rfind(covers).map_or(0, |trim| trim.seq)
+    pub fn over(&self, shard: ShardId, lineage: VolumeId, block: u64) -> impl Iterator<Item = &Trim> {
+        self.of(shard).iter().filter(move |trim| trim.lineage == lineage && trim.left.contains(&block))
     }
 
-    pub fn purge(&mut self, volume: VolumeId) {
-        if !self.purges.iter().any(|purge| purge.volume == volume) {
-            self.purges.push(Trim { volume, seq: u64::MAX, left: 0..MAX_VOLUME_BYTES / BLOCK as u64 });
-        }
+    /// For a view with these layers, a write of the block with a lower generation and sequence has been trimmed.
+    pub fn horizon(&self, (shard, lineage, block): Block, sees: impl Fn(Layer) -> bool) -> (u32, u64) {
+        let seen = self.over(shard, lineage, block).filter(|trim| sees(trim.layer));
+        seen.map(|trim| (trim.layer.generation, trim.seq)).max().unwrap_or_default()
+    }
+
+    /// Whether a row's own layer has trimmed it.
+    pub fn hides(&self, shard: ShardId, MapRow { at, mapping }: &MapRow) -> bool {
+        mapping.has_data()
+            && self
+                .over(shard, at.lineage, at.block)
+                .any(|trim| trim.layer == at.layer && trim.seq >= mapping.seq)
     }
 }
 
-impl Local {
+impl Node {
     /// Frees up to a stripe for a trim, and returns whether it got on.
     pub fn sweep_trims(&mut self) -> Result<bool, StoreError> {
-        let trims = &mut self.backlog.trims;
-        let Some(&(shard, seq)) = trims.sweeping.front().filter(|_| !self.store.is_waiting(Waiter::Trim))
+        let local = &mut self.local;
+        let (trims, catalog) = (&local.backlog.trims, local.staged.as_ref().unwrap_or(&local.catalog));
+        let Some(&(shard, seq)) = trims.sweeping.front().filter(|_| !local.store.is_waiting(Waiter::Trim))
         else {
             return Ok(false);
         };
+        let n = trims.of(shard).partition_point(|trim| trim.seq < seq);
+        let Trim { lineage, layer, mut left, .. } = trims.of(shard)[n].clone();
+        let shards = catalog.maps.shard_count(shard.map()).expect("the node has a copy of the shard");
+        let ours = |stripe| shard_index(lineage, stripe, shards) == shard.index();
+        let family = catalog.family(lineage).map(Rc::as_ref);
+        let rules = Rules { family, keep_holes: self.replicator.is_in_resync(shard) };
+        let trim = |store: &mut Store, rows: &[MapRow]| -> Result<(), Miss> {
+            let keep_holes = rules.keep_holes || !local.backlog.slots(lineage, rows[0].at.block).is_empty();
+            store.trim(rows, (layer, seq), Rules { keep_holes, ..rules }, Waiter::Trim)
+        };
+        let outcome = local.store.revise((lineage, &mut left), ours, Waiter::Trim, trim);
+        let trims = &mut local.backlog.trims;
         let list = trims.by_shard.get_mut(&shard).expect("it is listed until it is swept");
-        let n = list.partition_point(|trim| trim.seq < seq);
-        let Trim { volume, left, .. } = &mut list[n];
-        let shards = self.catalog.maps.shard_count(shard.map()).expect("the node has a copy of the shard");
-        let ours = |stripe| shard_index(*volume, stripe, shards) == shard.index();
-        if !progress(self.store.trim((*volume, seq), left, ours, Waiter::Trim))? {
+        list[n].left = left;
+        if !progress(outcome)? {
             return Ok(false);
         }
-        if left.is_empty() {
+        if list[n].left.is_empty() {
             list.remove(n);
             if list.is_empty() {
                 trims.by_shard.remove(&shard);
@@ -101,18 +114,5 @@ impl Local {
             trims.sweeping.rotate_left(1);
         }
         Ok(true)
-    }
-
-    /// The same for a deleted volume.
-    pub fn purge(&mut self) -> Result<bool, StoreError> {
-        let purges = &mut self.backlog.trims.purges;
-        let Some(Trim { volume, seq, left }) =
-            purges.last_mut().filter(|_| !self.store.is_waiting(Waiter::Purge))
-        else {
-            return Ok(false);
-        };
-        let worked = progress(self.store.trim((*volume, *seq), left, |_| true, Waiter::Purge))?;
-        purges.pop_if(|purge| purge.left.is_empty());
-        Ok(worked)
     }
 }

@@ -151,6 +151,12 @@ impl Replicator {
         }
     }
 
+    /// Whether this copy is being filled, or is the one from which another is.
+    pub fn is_in_resync(&self, id: ShardId) -> bool {
+        let shard = &self.shards[self.index[&id]];
+        !shard.copy.whole || shard.followers().any(|store| !shard.members.copies.contains(&store))
+    }
+
     pub fn is_to_shed(&self, id: ShardId) -> bool {
         self.shards[self.index[&id]].is_to_shed(self.me)
     }

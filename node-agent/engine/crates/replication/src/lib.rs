@@ -25,8 +25,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use orlop_base::{
-    Codec, HashMap, Members, Message, Miss, Record, RecordBuilder, Refusal, Request, ShardId, ShardMaps,
-    StoreId, Version, VolumeId,
+    Codec, HashMap, Layer, Members, Message, Miss, Record, RecordBuilder, Refusal, Request, ShardId,
+    ShardMaps, StoreId, Version, VolumeId,
 };
 use orlop_log::{Log, Spot};
 
@@ -50,8 +50,10 @@ pub trait Host {
     fn reply(&mut self, to: Origin, result: Result<Vec<u8>, Refusal>);
     /// Takes each shard's records in order, as they commit.
     fn apply(&mut self, logged: Logged);
-    /// Checks a write's attachment and range, and says how to compress it.
-    fn admit(&self, request: &Request) -> Result<Codec, Refusal>;
+    /// Checks a write's attachment and range, and says how to compress it and which layer it goes to.
+    fn admit(&self, request: &Request) -> Result<(Codec, Layer), Refusal>;
+    /// Whether an admitted volume has this layer.
+    fn sees(&self, volume: VolumeId, layer: Layer) -> bool;
     /// Whether all of the shard's committed records are wholly in the store. If not, the host hurries.
     fn drain(&mut self, shard: ShardId) -> bool;
     /// A drained shard's next record follows `base`.

@@ -24,6 +24,6 @@ impl Replicator {
         shard.copy.proven_at.is_some()
             && shard.members.copies.iter().all(|&store| store == self.me || self.leases.holds(store))
             && (shard.lead.as_ref().is_some_and(|lead| lead.sure)
-                || !records.any(|record| record.head.touches(request.volume, &blocks)))
+                || !records.any(|record| record.head.touches(request.lineage, &blocks)))
     }
 }

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use orlop_base::{
-    BLOCK, Codec, Cost, Head, Kind, Message, Miss, Op, Record, Refusal, Request, ShardId, Version, VolumeId,
-    is_zero,
+    BLOCK, Codec, Cost, Head, Kind, Message, Miss, Op, Record, Refusal, Request, ShardId, Version, is_zero,
 };
 use orlop_log::Entry;
 
@@ -82,7 +81,7 @@ impl Replicator {
     }
 
     fn prepare(&mut self, shard: usize, request: &Request, host: &mut impl Host) -> Result<Record, Stop> {
-        let codec = host.admit(request).map_err(Stop::Refused)?;
+        let (codec, layer) = host.admit(request).map_err(Stop::Refused)?;
         let (blocks, partial) = (request.blocks(), partial_blocks(request).count() as u64);
         let count = blocks.end - blocks.start;
         let cost = match &request.op {
@@ -110,7 +109,8 @@ impl Replicator {
             kind: if request.op == Op::Trim { Kind::Trim } else { Kind::Write },
             shard: request.shard,
             version: Version { ballot: copy.promised, seq: copy.last() + 1 },
-            volume: request.volume,
+            lineage: request.lineage,
+            layer,
             first: blocks.start,
             count,
         };
@@ -131,7 +131,7 @@ impl Replicator {
         let mut data = vec![0; (blocks.end - blocks.start) as usize * BLOCK];
         for block in partial_blocks(request) {
             let out = &mut data[(block - blocks.start) as usize * BLOCK..][..BLOCK];
-            self.read_latest(shard, request.volume, block, out, host)?;
+            self.read_latest(shard, request, block, out, host)?;
         }
         let part = &mut data[request.offset as usize % BLOCK..][..request.len as usize];
         match &request.op {
@@ -145,14 +145,16 @@ impl Replicator {
     fn read_latest(
         &mut self,
         shard: usize,
-        volume: VolumeId,
+        &Request { lineage, volume, .. }: &Request,
         block: u64,
         out: &mut [u8],
         host: &mut impl Host,
     ) -> Result<(), Miss> {
         let shard = &self.shards[shard];
         let mut records = shard.copy.pending.iter().rev().map(|pending| &pending.logged.record);
-        let Some(record) = records.find(|record| record.head.touches(volume, &(block..block + 1))) else {
+        let is_seen =
+            |head: &Head| head.touches(lineage, &(block..block + 1)) && host.sees(volume, head.layer);
+        let Some(record) = records.find(|record| is_seen(&record.head)) else {
             return host.read_committed(shard.id, volume, block, out);
         };
         // A trim lists no blocks.

@@ -16,6 +16,8 @@ pub struct Agent {
     pub down_until: Time,
     /// What it last wrote of its engine.
     pub report: Option<pb::Status>,
+    /// Volumes that it passes on only once they are deleted.
+    pub unseen: Vec<u64>,
     lone_since: Option<Time>,
 }
 
@@ -198,8 +200,13 @@ impl Cluster {
         if machine.catalog.maps.first().is_some_and(|map| api.swap(map, u64::MAX)) {
             self.coverage.add("maps restored from an engine", 1);
         }
-        if let Err(error) = engine.apply(api.catalog.clone()) {
-            api.refusal = Some(error.to_string());
+        let mut update = api.catalog.clone();
+        update.volumes.retain(|volume| volume.deleted || !api.agents[node].unseen.contains(&volume.id));
+        match engine.apply(update).map_err(|error| error.to_string()) {
+            Err(error) if error.contains("its origin is not known") => {
+                self.coverage.add("origins not known yet", 1)
+            }
+            outcome => api.refusal = api.refusal.take().or(outcome.err()),
         }
         engine.scrub(api.scrub);
         let (proposal, agent) = (engine.proposals().pop(), &mut api.agents[node]);

@@ -32,7 +32,12 @@ impl Controllers {
         self.active().choose(&mut cluster.rng)
     }
 
-    pub fn active(&self) -> impl Iterator<Item = (usize, u64)> {
+    /// Or needs none.
+    pub fn have_one_path(&self) -> bool {
+        self.active().count() == self.paths.len().min(1)
+    }
+
+    fn active(&self) -> impl Iterator<Item = (usize, u64)> {
         let connected = self.paths.iter().enumerate().filter_map(|(n, path)| Some((n, path.as_ref().ok()?)));
         connected.filter(|(_, one)| one.state == PathState::Active).map(|(gateway, one)| (gateway, one.id))
     }

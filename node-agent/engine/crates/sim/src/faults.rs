@@ -32,9 +32,8 @@ impl Run {
 
     pub fn fault(&mut self) -> Result<(), String> {
         let (nodes, rng) = (self.nodes(), &mut self.cluster.rng);
-        let (a, b, volume) =
-            (rng.random_range(nodes.clone()), rng.random_range(nodes), rng.random_range(0..2));
-        match rng.random_range(0..35) {
+        let (a, b, volume) = (rng.random_range(nodes.clone()), rng.random_range(nodes), self.writable());
+        match self.cluster.rng.random_range(0..35) {
             0..3 => self.crash(a),
             3 => [a, b].into_iter().for_each(|node| self.crash(node)),
             4 => self.crash_all(),

@@ -10,7 +10,7 @@ use orlop_node::{HostIo, HostOp, IoError, pb};
 use rand::Rng as _;
 
 use crate::controllers::Controllers;
-use crate::model::{Block, Pattern, SECTOR, SECTORS, fill, pattern_of};
+use crate::model::{ANY_TIME, Block, Instant, Pattern, SECTOR, SECTORS, fill, pattern_of};
 use crate::plan::Plan;
 use crate::{Cluster, Command, Time};
 
@@ -20,7 +20,17 @@ pub(crate) const READERS: u64 = 1;
 /// Reads are skipped past this, so that those which wait never keep writes from being issued.
 const MAX_READS: usize = 64;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Ordered { source: usize, at: Time },
+    Ready,
+    Deleted,
+}
+
 pub(crate) struct Volume {
+    pub stage: Stage,
+    /// Until it is written, the cut that it shares with the rest of its group.
+    cut: Option<u64>,
     /// Of the attachment that writes, which may have been removed already.
     controllers: Controllers,
     /// The sectors in use lie around the boundaries of some stripes.
@@ -43,6 +53,8 @@ pub(crate) struct Open {
 pub(crate) struct Hosts {
     pub volumes: Vec<Volume>,
     open: BTreeMap<u64, Open>,
+    /// When each cut may have been made.
+    instants: BTreeMap<u64, Instant>,
     next_tag: u64,
     next_controller: u64,
     may_fill: bool,
@@ -56,7 +68,10 @@ impl Open {
 }
 
 fn controllers(volume: &pb::Volume) -> Controllers {
-    Controllers::new((volume.id, volume.attach_epoch), volume.attachments[1].gateways.len())
+    Controllers::new(
+        (volume.id, volume.attach_epoch),
+        volume.attachments.get(1).map_or(0, |writer| writer.gateways.len()),
+    )
 }
 
 impl Volume {
@@ -67,7 +82,7 @@ impl Volume {
         let zones: Vec<_> = stripes.map(|stripe| stripe * 2048 - half..stripe * 2048 + half).collect();
         let numbers = zones.iter().flat_map(|zone| zone.start / BLOCK_SECTORS..zone.end / BLOCK_SECTORS);
         let blocks = numbers.map(|number| (number, Block::default())).collect();
-        Volume { controllers: controllers(volume), zones, blocks }
+        Volume { stage: Stage::Ready, cut: None, controllers: controllers(volume), zones, blocks }
     }
 
     pub fn epoch(&self) -> u64 {
@@ -90,11 +105,42 @@ impl Hosts {
         Hosts {
             volumes,
             open: BTreeMap::new(),
+            instants: BTreeMap::new(),
             next_tag: 1,
             next_controller: 0,
             may_fill: plan.may_fill,
             may_be_damaged: plan.noise,
         }
+    }
+
+    pub fn derive(&mut self, source: usize, new: &pb::Volume, at: Time) {
+        let is_cut = new.origin.is_some_and(|origin| origin.cut);
+        let Volume { zones, blocks, .. } = &self.volumes[source];
+        self.volumes.push(Volume {
+            stage: Stage::Ordered { source, at },
+            cut: is_cut.then_some(if new.group == 0 { new.id } else { new.group }),
+            controllers: controllers(new),
+            zones: zones.clone(),
+            blocks: blocks.clone(),
+        });
+    }
+
+    pub fn take(&mut self, n: usize) {
+        if let Stage::Ordered { source, at } = std::mem::replace(&mut self.volumes[n].stage, Stage::Ready)
+            && self.volumes[n].cut.is_some()
+        {
+            let blocks = self.volumes[source].blocks.iter().map(|(&number, block)| (number, block.cut(at)));
+            self.volumes[n].blocks = blocks.collect();
+        }
+    }
+
+    pub fn delete(&mut self, n: usize) {
+        self.volumes[n].stage = Stage::Deleted;
+        self.give_up_where(|open, _| open.volume == n);
+    }
+
+    fn ready(&self) -> Vec<usize> {
+        (0..self.volumes.len()).filter(|&n| self.volumes[n].stage == Stage::Ready).collect()
     }
 
     pub fn in_flight(&self) -> usize {
@@ -157,15 +203,17 @@ impl Hosts {
         });
         let Some((gateway, controller)) = self.volumes[volume].controllers.choose(cluster) else { return };
         if let Some(tag) = self.submit(cluster, volume, (gateway, Some(controller)), sectors.clone(), op) {
+            self.volumes[volume].cut = None;
             for (number, block, mask) in self.volumes[volume].covered(sectors) {
-                block.write(tag, mask, pattern.as_ref().map_or(0, |pattern| pattern(number)));
+                block.write((tag, cluster.now), mask, pattern.as_ref().map_or(0, |pattern| pattern(number)));
             }
         }
     }
 
     pub fn issue_random(&mut self, cluster: &mut Cluster, plan: &Plan) {
         let rng = &mut cluster.rng;
-        let volume = rng.random_range(0..self.volumes.len());
+        let ready = self.ready();
+        let volume = ready[rng.random_range(0..ready.len())];
         let zones = &self.volumes[volume].zones;
         let first_zone = rng.random_range(0..zones.len());
         let mut zone = zones[first_zone].clone();
@@ -195,7 +243,7 @@ impl Hosts {
     }
 
     pub fn trim_everything(&mut self, cluster: &mut Cluster) {
-        for volume in 0..self.volumes.len() {
+        for volume in self.ready() {
             for zone in self.volumes[volume].zones.clone() {
                 self.write(cluster, volume, zone, None::<fn(u64) -> Pattern>);
             }
@@ -203,7 +251,7 @@ impl Hosts {
     }
 
     pub fn read_everything(&mut self, cluster: &mut Cluster, gateway: usize) {
-        (0..self.volumes.len()).for_each(|volume| self.read_volume(cluster, volume, gateway));
+        self.ready().into_iter().for_each(|volume| self.read_volume(cluster, volume, gateway));
     }
 
     pub fn read_volume(&mut self, cluster: &mut Cluster, volume: usize, gateway: usize) {
@@ -221,7 +269,7 @@ impl Hosts {
     }
 
     pub fn have_paths(&self) -> bool {
-        self.volumes.iter().all(|volume| volume.controllers.active().count() == 1)
+        self.volumes.iter().all(|volume| volume.stage != Stage::Ready || volume.controllers.have_one_path())
     }
 
     /// Connects and drops controllers, and gives up the I/O of those that are gone.
@@ -229,7 +277,7 @@ impl Hosts {
         for (id, state) in cluster.paths.drain(..) {
             self.volumes.iter_mut().for_each(|volume| volume.controllers.hear(id, state));
         }
-        for volume in &mut self.volumes {
+        for volume in self.volumes.iter_mut().filter(|volume| volume.stage == Stage::Ready) {
             volume.controllers.maintain(cluster, &mut self.next_controller);
         }
         self.give_up_where(|open, volume| {
@@ -257,13 +305,22 @@ impl Hosts {
     /// Checks the I/O that has ended.
     pub fn collect(&mut self, cluster: &mut Cluster) -> Result<(), String> {
         for (tag, result) in std::mem::take(&mut cluster.done) {
-            let oldest_read =
-                self.open.values().find(|open| open.is_read()).map_or(cluster.now, |open| open.began);
+            let cuts = self.volumes.iter().filter_map(|volume| match volume.stage {
+                Stage::Ordered { at, .. } => Some(at),
+                _ => None,
+            });
+            let reads = self.open.values().find(|open| open.is_read()).map(|open| open.began);
+            let oldest_read = cuts.chain(reads).fold(cluster.now, Time::min);
             let Some(open) = self.open.remove(&tag) else { continue };
             let volume = &mut self.volumes[open.volume];
             let covered = volume.covered(open.sectors.clone());
             match result {
-                Ok(data) if open.is_read() => check_read(covered, &open, &data, cluster.now)?,
+                Ok(data) if open.is_read() => {
+                    check_read(covered, &open, &data, cluster.now)?;
+                    if let Some(cut) = volume.cut {
+                        narrow(self.instants.entry(cut).or_insert(ANY_TIME), volume.covered(open.sectors))?;
+                    }
+                }
                 Ok(_) => {
                     covered.for_each(|(_, block, _)| block.acknowledge(tag, cluster.now, oldest_read));
                     cluster.coverage.add("writes acknowledged", 1);
@@ -292,6 +349,17 @@ fn was_sole_copy(cluster: &Cluster, node: usize) -> bool {
     cluster.machines[node].store.is_some_and(|store| shards.any(|shard| shard.in_sync == [store.0]))
 }
 
+fn narrow<'a>(cut: &mut Instant, read: impl Iterator<Item = (u64, &'a mut Block, u8)>) -> Result<(), String> {
+    *cut = read.map(|(_, block, _)| block.instant()).fold(*cut, |a, b| (a.0.max(b.0), a.1.min(b.1)));
+    let (begun, acknowledged) = *cut;
+    if begun > acknowledged {
+        return Err(format!(
+            "a cut has a write from {begun}, and lacks one that had ended at {acknowledged}"
+        ));
+    }
+    Ok(())
+}
+
 fn check_read<'a>(
     covered: impl Iterator<Item = (u64, &'a mut Block, u8)>,
     open: &Open,
@@ -306,9 +374,9 @@ fn check_read<'a>(
             seen[sector] =
                 Some(pattern.ok_or_else(|| format!("block {number} holds bytes that nobody wrote"))?);
         }
-        block
-            .read(seen, open.began, now)
-            .map_err(|why| format!("block {number} through node {}: {why}", open.gateway))?;
+        block.read(seen, open.began, now).map_err(|why| {
+            format!("volume {}, block {number} through node {}: {why}", open.volume, open.gateway)
+        })?;
     }
     Ok(())
 }

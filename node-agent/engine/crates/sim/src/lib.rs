@@ -15,6 +15,7 @@ mod model;
 mod network;
 mod plan;
 mod scenario;
+mod views;
 
 use std::collections::BTreeMap;
 

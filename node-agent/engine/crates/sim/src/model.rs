@@ -36,12 +36,18 @@ pub(crate) fn pattern_of(sector: usize, bytes: &[u8]) -> Option<Pattern> {
     (expected == bytes).then_some(pattern)
 }
 
+/// The earliest and the latest.
+pub(crate) type Instant = (Time, Time);
+pub(crate) const ANY_TIME: Instant = (0, Time::MAX);
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct State {
     content: Content,
     /// Which of the block's open writes it includes.
     includes: Vec<u64>,
     ruled_out: Option<Time>,
+    /// A cut that has this state was made within these times.
+    instant: Instant,
 }
 
 #[derive(Debug, Clone)]
@@ -55,7 +61,7 @@ pub(crate) struct Block {
 
 impl Default for Block {
     fn default() -> Self {
-        let zeros = State { content: [0; SECTORS], includes: Vec::new(), ruled_out: None };
+        let zeros = State { content: [0; SECTORS], includes: Vec::new(), ruled_out: None, instant: ANY_TIME };
         Block { states: vec![zeros], given_up: Vec::new(), fenced: false }
     }
 }
@@ -70,14 +76,34 @@ impl Block {
     }
 
     /// `sectors` has a bit for each sector that it covers.
-    pub fn write(&mut self, id: u64, sectors: u8, pattern: Pattern) {
+    pub fn write(&mut self, (id, now): (u64, Time), sectors: u8, pattern: Pattern) {
         let written = self.possible().map(|state| State {
             content: std::array::from_fn(|n| if sectors & 1 << n == 0 { state.content[n] } else { pattern }),
             includes: [&state.includes[..], &[id]].concat(),
             ruled_out: None,
+            instant: (now, Time::MAX),
         });
         self.states.extend(written.collect::<Vec<_>>());
         self.fenced = false;
+    }
+
+    /// What a cut that was ordered at `began`, and is taken now, may hold. Its first read settles that.
+    pub fn cut(&self, began: Time) -> Block {
+        let mut states: Vec<State> = Vec::new();
+        for state in self.states.iter().filter(|state| state.ruled_out.is_none_or(|at| at >= began)) {
+            let (content, instant) = (state.content, (state.instant.0, state.ruled_out.unwrap_or(Time::MAX)));
+            match states.iter_mut().find(|same| same.content == content) {
+                Some(same) => same.instant = (same.instant.0.min(instant.0), same.instant.1.max(instant.1)),
+                None => states.push(State { content, includes: Vec::new(), ruled_out: None, instant }),
+            }
+        }
+        Block { states, given_up: Vec::new(), fenced: true }
+    }
+
+    /// When the cut may have been, by what has been read of it.
+    pub fn instant(&self) -> Instant {
+        let instants = self.possible().map(|state| state.instant);
+        instants.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or(ANY_TIME)
     }
 
     pub fn give_up(&mut self, id: u64) {
@@ -142,7 +168,7 @@ mod tests {
 
     fn with_open_write() -> Block {
         let mut block = Block::default();
-        block.write(1, 0xff, 7);
+        block.write((1, 1), 0xff, 7);
         block
     }
 
@@ -152,6 +178,18 @@ mod tests {
         block.acknowledge(1, 10, 0);
         assert!(block.read(all(0), 5, 20).is_ok());
         assert!(block.read(all(0), 11, 20).is_err());
+    }
+
+    #[test]
+    fn what_a_cut_holds_says_when_it_was_made() {
+        let mut block = with_open_write();
+        block.acknowledge(1, 10, 0);
+        for (pattern, instant) in [(0, (0, 10)), (7, (1, Time::MAX))] {
+            let mut cut = block.cut(0);
+            assert!(cut.read(all(pattern), 20, 21).is_ok());
+            assert_eq!(cut.instant(), instant);
+        }
+        assert!(block.cut(11).read(all(0), 20, 21).is_err());
     }
 
     #[test]
@@ -171,7 +209,7 @@ mod tests {
         let mut block = with_open_write();
         block.give_up(1);
         let mut fenced = block.clone();
-        block.write(2, 0xff, 8);
+        block.write((2, 2), 0xff, 8);
         block.acknowledge(2, 10, 0);
         assert!(block.read(all(7), 11, 12).is_err());
         fenced.fence();

@@ -4,6 +4,7 @@ use orlop_node::{Budget, Tuning};
 use rand::seq::IndexedRandom;
 use rand::{Rng as _, SeedableRng};
 
+use crate::views::MAX_VIEWS;
 use crate::{MS, Rng, Sabotage, Shape, Time};
 
 const KIB: usize = 1 << 10;
@@ -32,6 +33,8 @@ pub(crate) struct Plan {
     pub may_lose_nodes: bool,
     /// The time between scrubs, if there are any before the last.
     pub scrub_gap: Option<Time>,
+    /// The mean number of I/Os between snapshots, clones and deletes, if there are any.
+    pub view_gap: Option<u32>,
 }
 
 impl Plan {
@@ -59,10 +62,12 @@ impl Plan {
             least_drive: 0,
         };
         let cache = vec![pick(rng, &[256 * KIB, 1024 * KIB]); pick(rng, &[0, 1, 1, 2])];
-        // About what the store keeps back, and then room for 300 blocks.
+        let view_gap = rng.random_bool(0.5).then(|| pick(rng, &[10, 40, 150]) as u32);
+        let views = if view_gap.is_some() && !may_fill { MAX_VIEWS } else { 2 };
+        // About what the store keeps back, and then room for 150 blocks a view.
         let pool = (tuning.least_segment * (40 + 4 * drives) + (nodes + 2) * 250 * KIB) * (2 + drives.min(2))
             / 4
-            + 1600 * KIB;
+            + views * 800 * KIB;
         let slice = if cache.is_empty() { 512 * KIB } else { 0 };
         let capacity = vec![((pool + slice) / drives + 32 * KIB).next_multiple_of(4 * KIB); drives];
         let (drive_delay, link_delay) =
@@ -84,6 +89,7 @@ impl Plan {
             noise,
             may_lose_nodes: !may_fill && copies > 1 && !noise,
             scrub_gap: rng.random_ratio(1, 3).then(|| pick(rng, &[300, 3000]) as Time * MS),
+            view_gap,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use orlop_node::{Engine, pb};
 use rand::Rng as _;
 
-use crate::hosts::{Hosts, Open, READERS, Volume};
+use crate::hosts::{Hosts, Open, READERS, Stage, Volume};
 use crate::plan::Plan;
 use crate::{Api, Cluster, Coverage, MS, Machine, SECOND, Sabotage, Time, node_name};
 
@@ -27,6 +27,10 @@ pub(crate) struct Run {
     pub images: BTreeMap<usize, Vec<Vec<u8>>>,
     /// When each shard's homes are turned round again.
     pub move_back_at: Option<Time>,
+    /// What new volumes are like.
+    pub template: pb::Volume,
+    /// When which volumes are to be deleted.
+    pub doomed: Vec<(Time, usize)>,
     next_chores: Time,
 }
 
@@ -72,10 +76,21 @@ impl Run {
         }));
         let hosts =
             Hosts::new(catalog.volumes.iter().map(|volume| Volume::new(volume, &plan)).collect(), &plan);
+        let template = catalog.volumes[0].clone();
         cluster.api.insert(Api::new(catalog)).scrub.bytes_per_second = 16 << 20;
-        let (restarts, images) = Default::default();
-        let mut run =
-            Run { plan, cluster, hosts, restarts, calm_at: 0, images, move_back_at: None, next_chores: 0 };
+        let (restarts, images, doomed) = Default::default();
+        let mut run = Run {
+            plan,
+            cluster,
+            hosts,
+            restarts,
+            calm_at: 0,
+            images,
+            move_back_at: None,
+            template,
+            doomed,
+            next_chores: 0,
+        };
         run.run_until("the cluster formed", |run| run.is_healed() && run.hosts.have_paths())?;
         Ok(run)
     }
@@ -107,6 +122,7 @@ impl Run {
                 self.cluster.coverage.add("planned stops", 1);
             }
         }
+        self.review_views();
         self.hosts.maintain(&mut self.cluster);
         self.lower_min_copies();
         self.wipe_stuck_stores();
@@ -124,6 +140,7 @@ impl Run {
         let mut handed_over = Vec::new();
         for (n, volume) in api.catalog.volumes.iter().enumerate() {
             if self.hosts.volumes[n].epoch() != volume.attach_epoch
+                && !volume.deleted
                 && api.all_report(volume.id, |status| status.fenced_revision == volume.revision)
             {
                 self.hosts.hand_over(n, volume);
@@ -184,6 +201,9 @@ impl Run {
             if self.cluster.rng.random_ratio(1, self.plan.fault_gap) {
                 self.fault()?;
             }
+            if self.plan.view_gap.is_some_and(|gap| self.cluster.rng.random_ratio(1, gap)) {
+                self.change_views();
+            }
         }
         Ok(())
     }
@@ -197,7 +217,13 @@ impl Run {
             machine.serves()
                 && machine.store.map(|store| store.0) == Some(api.catalog.peers[node].store)
                 && (&machine.catalog.maps, &machine.catalog.plans) == (&api.catalog.maps, &api.catalog.plans)
-                && machine.catalog.volumes == api.catalog.volumes
+                && api.catalog.volumes.iter().all(|volume| {
+                    machine
+                        .catalog
+                        .volumes
+                        .iter()
+                        .any(|has| (has.id, has.revision) == (volume.id, volume.revision))
+                })
                 && self.cluster.is_linked(node)
                 && self.cluster.status(node).is_some_and(|status| status.maps.iter().all(is_idle))
         };
@@ -266,6 +292,8 @@ impl Run {
             !run.plan.may_fill || run.is_healed() || run.cluster.now > deadline
         })?;
         if self.cluster.now > deadline {
+            let kept = self.writable();
+            (0..self.hosts.volumes.len()).filter(|&n| n != kept).for_each(|n| self.delete(n));
             self.run_until("a path served", |run| run.hosts.have_paths())?;
             self.hosts.trim_everything(&mut self.cluster);
             self.run_until("the trim ended", |run| run.hosts.in_flight() == 0)?;
@@ -287,6 +315,8 @@ impl Run {
     fn verify(&mut self) -> Result<(), String> {
         self.run_until("the I/O ended", |run| run.hosts.in_flight() == 0)?;
         self.make_room()?;
+        let is_ordered = |volume: &Volume| matches!(volume.stage, Stage::Ordered { .. });
+        self.run_until("every cut was taken", |run| !run.hosts.volumes.iter().any(is_ordered))?;
         self.run_until("the cluster healed", |run| run.is_healed() && run.hosts.have_paths())?;
         for node in self.nodes() {
             self.hosts.read_everything(&mut self.cluster, node);
@@ -296,14 +326,12 @@ impl Run {
     }
 
     fn delete_volumes(&mut self) -> Result<(), String> {
-        for volume in &mut self.api().catalog.volumes {
-            (volume.deleted, volume.revision) = (true, volume.revision + 1);
-        }
+        (0..self.hosts.volumes.len()).for_each(|n| self.delete(n));
         self.pause(100 * MS)?;
         self.crash(0);
         let is_purged = |run: &Run, node| {
             let volumes = run.cluster.status(node).map(|status| status.volumes).unwrap_or_default();
-            !volumes.is_empty() && volumes.iter().all(|volume| volume.purged)
+            volumes.len() == run.hosts.volumes.len() && volumes.iter().all(|volume| volume.purged)
         };
         self.run_until("the volumes were purged", |run| run.nodes().all(|node| is_purged(run, node)))?;
         match self

@@ -7,12 +7,15 @@ use std::collections::BTreeSet;
 use orlop_base::HashMap;
 
 use crate::page::{Key, Row, Value};
+use crate::tables::stem;
 
 #[derive(Default)]
 pub(crate) struct Changes {
     rows: HashMap<Key, Value>,
     ordered: BTreeSet<Key>,
     unordered: Vec<Key>,
+    /// Those that are not their own stem.
+    layered: BTreeSet<Key>,
 }
 
 impl Changes {
@@ -27,7 +30,14 @@ impl Changes {
     pub fn set(&mut self, key: Key, value: Value) {
         if self.rows.insert(key, value).is_none() {
             self.unordered.push(key);
+            self.layered.extend(Some(key).filter(|&key| stem(key) != key));
         }
+    }
+
+    /// In order.
+    pub fn with_stem(&self, first: Key) -> Vec<Row> {
+        let keys = self.layered.range(first..).copied().take_while(|&key| stem(key) == first);
+        std::iter::once(first).chain(keys).filter_map(|key| Some((key, self.get(key)?))).collect()
     }
 
     /// Up to `count` rows of `from..to` in order, and then the one after them if there is any.
@@ -46,6 +56,7 @@ impl Changes {
     pub fn take_sorted(&mut self) -> Vec<Row> {
         self.ordered.clear();
         self.unordered.clear();
+        self.layered.clear();
         let mut rows: Vec<Row> = self.rows.drain().collect();
         rows.sort_unstable_by_key(|(key, _)| *key);
         rows

@@ -179,7 +179,7 @@ impl Store {
         }
         let slice = self.tree.scan(*from, end, &mut self.pool.reader, Waiter::Cleaner)?;
         for (id, value) in slice.rows {
-            let (id, row) = (id as u64, BlockRow::parse(value)?);
+            let (id, row) = (id.within, BlockRow::parse(value)?);
             if (segment..segment.plus(self.pool.segments.size())).contains(&row.at) {
                 match self.read_block(id, row, Waiter::Cleaner) {
                     Ok(stored) => self.move_block(id, row, &stored.payload)?,

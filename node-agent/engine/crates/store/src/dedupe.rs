@@ -70,7 +70,7 @@ impl Store {
             Err(_) => return Ok(false),
         };
         for (id, [_, hash, _]) in slice.rows {
-            self.index.insert(hash, id as u64);
+            self.index.insert(hash, id.within);
         }
         self.index.unscanned = slice.next.filter(|&next| next < end);
         Ok(true)

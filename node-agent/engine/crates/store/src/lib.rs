@@ -15,6 +15,7 @@ mod dedupe;
 mod filter;
 mod listing;
 mod load;
+mod maps;
 mod merge;
 mod packer;
 mod page;
@@ -36,11 +37,12 @@ use orlop_base::{DriveIo, HashMap, Owner, Place, VolumeId, Waiter};
 pub use blocks::Stored;
 pub use listing::Listing;
 pub use load::ManifestReader;
+pub use maps::{Rules, Seen};
 pub use root::{ROOT_OFFSETS, Root, seal, unseal};
 pub use scrub::Scrubbed;
 pub use segments::{DriveGeometry, Geometry};
 pub use shortcuts::Extent;
-pub use tables::Mapping;
+pub use tables::{MapRow, Mapping};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
@@ -70,6 +72,7 @@ pub struct Stats {
     pub shelved_segments: u64,
     pub merges: u64,
     pub duplicates: u64,
+    pub pruned_rows: u64,
     pub rewritten_runs: u64,
     pub rewritten_labels: u64,
 }
@@ -114,6 +117,8 @@ pub struct Store {
     next_block: u64,
     stored_blocks: u64,
     mapped: HashMap<VolumeId, u64>,
+    /// Lineages with rows that could not be judged yet, and so may have garbage.
+    pub unsettled: BTreeSet<VolumeId>,
     max_changes: usize,
     total_segments: usize,
     capacity_drives: usize,

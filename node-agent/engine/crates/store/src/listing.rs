@@ -1,29 +1,43 @@
 //! What resync, scrub and repair need beyond reads and writes.
 
-use orlop_base::{BlockInfo, Miss, Position, STRIPE_BLOCKS, VolumeId, Waiter};
+use orlop_base::{BlockInfo, Miss, Position, STRIPE_BLOCKS, Waiter};
 
 use crate::Store;
 use crate::cache::BlockKey;
-use crate::tables::{BLOCKS, BlockRow, Mapping, key, map_key, mapped_block};
+use crate::tables::{BLOCKS, BlockRow, MapRow, Mapping, key, map_key, position, stem};
 
-/// The blocks that are mapped from some position to the end of its stripe.
+/// The map rows from some position on, within a stripe.
 pub struct Listing {
-    pub blocks: Vec<(u64, Mapping)>,
-    /// No volume maps anything between that stripe and this.
+    pub rows: Vec<MapRow>,
+    /// The block after the last that it covers.
+    pub end: u64,
+    /// No lineage has a row between that and this.
     pub next: Option<Position>,
 }
 
+impl Listing {
+    pub fn blocks(&self) -> impl Iterator<Item = &[MapRow]> {
+        self.rows.chunk_by(|a, b| a.at.block == b.at.block)
+    }
+}
+
 impl Store {
-    pub fn list(&mut self, (volume, block): Position, waiter: Waiter) -> Result<Listing, Miss> {
-        let end = map_key(volume, (block + 1).next_multiple_of(STRIPE_BLOCKS));
-        let (mut blocks, mut next) = (Vec::new(), Some(map_key(volume, block)));
-        while let Some(from) = next.filter(|&next| next < end) {
-            let slice = self.tree.scan(from, end, &mut self.pool.reader, waiter)?;
-            blocks
-                .extend(slice.rows.into_iter().map(|(at, value)| (mapped_block(at), Mapping::parse(value))));
+    /// Stops at the block `end`, at the stripe's end, or between two blocks once it has a stripe's worth of rows.
+    pub fn list(&mut self, from: Position, end: u64, waiter: Waiter) -> Result<Listing, Miss> {
+        let mut end = end.min((from.block + 1).next_multiple_of(STRIPE_BLOCKS));
+        let first_key = |block| map_key(Position::new(from.lineage, block));
+        let (mut rows, mut next) = (Vec::new(), Some(map_key(from)));
+        while let Some(at) = next.filter(|&next| next < first_key(end)) {
+            let slice = self.tree.scan(at, first_key(end), &mut self.pool.reader, waiter)?;
+            rows.extend(slice.rows.into_iter().map(MapRow::parse));
             next = slice.next;
+            if let Some(last) = rows.get(STRIPE_BLOCKS as usize - 1) {
+                end = last.at.block + 1;
+                let past = rows.split_off(rows.partition_point(|row| row.at.block < end));
+                next = past.first().map(|row| map_key(row.at)).or(next);
+            }
         }
-        Ok(Listing { blocks, next: next.map(|at| (VolumeId((at >> 64) as u64), mapped_block(at))) })
+        Ok(Listing { rows, end, next: next.map(|key| position(stem(key))) })
     }
 
     /// What a block should hold, even where it is damaged.
@@ -52,6 +66,7 @@ impl Store {
     /// Whether a block was on a drive that has been given up.
     pub fn has_lost(&mut self, mapping: Mapping, waiter: Waiter) -> Result<bool, Miss> {
         Ok(self.pool.segments.lost_bytes > 0
+            && mapping.has_data()
             && self.block_row(mapping.id, waiter)?.is_some_and(|row| self.is_lost(row.at)))
     }
 

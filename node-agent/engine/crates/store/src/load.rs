@@ -112,6 +112,7 @@ impl ManifestReader {
             next_block,
             stored_blocks: manifest.stored_blocks,
             mapped: manifest.mapped.into_iter().map(|(volume, blocks)| (VolumeId(volume), blocks)).collect(),
+            unsettled: Default::default(),
             max_changes: budget.changes.min(geometry.bytes() as usize / (16 << 10)),
             total_segments: geometry.segments(),
             capacity_drives: geometry.capacity_drives().count(),
@@ -139,7 +140,7 @@ impl Store {
             if !slice
                 .rows
                 .iter()
-                .all(|(at, [live, ..])| segments.load(Place(*at as u64), State::Sealed, *live as u32))
+                .all(|(at, [live, ..])| segments.load(Place(at.within), State::Sealed, *live as u32))
             {
                 return Err(StoreError::DamagedMetadata);
             }

@@ -77,7 +77,7 @@ impl Store {
                 .then(|| self.tree.runs[inputs.clone()].iter().map(|run| run.rows).sum());
             let inputs = self.tree.runs[inputs].iter().map(|run| run.id).collect();
             let output = RunBuilder::new(self.tree.new_run_id(), rows, &self.pool);
-            self.merges.push(Merge { inputs, output, phase: Phase::Copying(0) });
+            self.merges.push(Merge { inputs, output, phase: Phase::Copying(Key::default()) });
             self.runs_changed = true;
         }
         let mut worked = false;

@@ -5,15 +5,28 @@ use std::cell::Cell;
 
 use orlop_base::PAGE;
 
-/// A table's number in the high half, and a key within the table in the low half.
-pub(crate) type Key = u128;
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Key {
+    pub table: u64,
+    pub within: u64,
+    pub branch: u64,
+}
+
+impl Key {
+    pub const MAX: Key = Key { table: u64::MAX, within: u64::MAX, branch: u64::MAX };
+
+    fn coarse(self) -> u128 {
+        u128::from(self.table) << 64 | u128::from(self.within)
+    }
+}
+
 pub(crate) type Value = [u64; 3];
 pub(crate) type Row = (Key, Value);
 
 /// Hides the key's rows in older runs.
 pub(crate) const DELETED: Value = [0; 3];
 
-const COLUMNS: usize = 5;
+const COLUMNS: usize = 6;
 const COLUMN_BYTES: usize = 10;
 const HEADER_BYTES: usize = 3 + COLUMNS * COLUMN_BYTES;
 /// Leaves room to read the last cell as a whole word.
@@ -22,7 +35,7 @@ const BODY_BYTES: usize = PAGE - HEADER_BYTES - 8;
 pub(crate) const LEAST_ROWS: usize = BODY_BYTES / (COLUMNS * 8);
 
 fn cells((key, value): &Row) -> [u64; COLUMNS] {
-    [(key >> 64) as u64, *key as u64, value[0], value[1], value[2]]
+    [key.table, key.within, key.branch, value[0], value[1], value[2]]
 }
 
 fn word(bytes: &[u8], at: usize) -> u64 {
@@ -68,7 +81,8 @@ impl Page {
         if len == 0 || start > HEADER_BYTES + BODY_BYTES {
             return None;
         }
-        let mut page = Page { used: Cell::new(true), columns, len, ends: [0; 2], level: bytes[2], bytes };
+        let mut page =
+            Page { used: Cell::new(true), columns, len, ends: Default::default(), level: bytes[2], bytes };
         page.ends = [page.key(0), page.key(len - 1)];
         Some(page)
     }
@@ -86,12 +100,12 @@ impl Page {
 
     #[inline(always)]
     pub fn key(&self, row: usize) -> Key {
-        Key::from(self.cell(0, row)) << 64 | Key::from(self.cell(1, row))
+        Key { table: self.cell(0, row), within: self.cell(1, row), branch: self.cell(2, row) }
     }
 
     #[inline(always)]
     pub fn value(&self, row: usize) -> Value {
-        [self.cell(2, row), self.cell(3, row), self.cell(4, row)]
+        [self.cell(3, row), self.cell(4, row), self.cell(5, row)]
     }
 
     /// How many rows have a key below `key`.
@@ -104,9 +118,11 @@ impl Page {
         }
         // The row at `below` is lower than the key, and the one at `above` is not.
         let (mut below, mut above) = (0, self.len - 1);
-        let (mut probe, mut step) = match u64::try_from(last - first) {
-            Ok(span) => (((key - first) as u64 as f64 / span as f64 * above as f64) as usize, 1),
-            Err(_) => (above / 2, above),
+        let (mut probe, mut step) = match u64::try_from(last.coarse() - first.coarse()) {
+            Ok(span @ 1..) => {
+                (((key.coarse() - first.coarse()) as u64 as f64 / span as f64 * above as f64) as usize, 1)
+            }
+            _ => (above / 2, above),
         };
         while below + 1 < above {
             if probe <= below || probe >= above {
@@ -163,7 +179,7 @@ pub(crate) struct PageBuilder {
 
 impl PageBuilder {
     pub fn first(&self) -> Option<Row> {
-        self.rows.first().map(|c| (Key::from(c[0]) << 64 | Key::from(c[1]), [c[2], c[3], c[4]]))
+        self.rows.first().map(|c| (Key { table: c[0], within: c[1], branch: c[2] }, [c[3], c[4], c[5]]))
     }
 
     /// Adds a row with a higher key than the last, or returns false if it does not fit.
@@ -223,8 +239,14 @@ mod tests {
                 |n, column| (random(n, column) >> (random(0, column) % 64)) << (random(1, column) % 64);
             let (mut builder, mut rows, mut key) = (PageBuilder::default(), Vec::new(), 0);
             for n in 2.. {
-                key += 2 + (Key::from(cell(n, 0)) << (seed % 40));
-                let row = (key, [cell(n, 1), cell(n, 2), cell(n, 3)]);
+                key += u128::from(cell(n, 0)) << (seed % 40);
+                let branch = (cell(n, 4) >> 16 << 14 | n << 1) + 1;
+                // Some rows differ from the one before in their branch alone.
+                key += u128::from(rows.last().is_some_and(|(last, _): &Row| last.branch >= branch));
+                let row = (
+                    Key { table: (key >> 64) as u64, within: key as u64, branch },
+                    [cell(n, 1), cell(n, 2), cell(n, 3)],
+                );
                 if !builder.push(&row) {
                     break;
                 }
@@ -237,7 +259,9 @@ mod tests {
             assert_eq!(page.len(), rows.len());
             for (n, &(key, value)) in rows.iter().enumerate() {
                 assert_eq!((page.key(n), page.value(n)), (key, value), "seed {seed}");
-                assert_eq!((page.rank(key - 1), page.rank(key), page.rank(key + 1)), (n, n, n + 1));
+                let ranks = [key.branch - 1, key.branch, key.branch + 1]
+                    .map(|branch| page.rank(Key { branch, ..key }));
+                assert_eq!(ranks, [n, n, n + 1]);
             }
         }
     }

@@ -65,7 +65,8 @@ impl Run {
         let mut page = self.page(self.pages - 1, self.root_sum, reader, waiter)?;
         let mut next = None;
         while page.level > 0 {
-            let row = page.rank(key + 1).saturating_sub(1);
+            let rank = page.rank(key);
+            let row = if rank < page.len() && page.key(rank) == key { rank } else { rank.saturating_sub(1) };
             if row + 1 < page.len() {
                 next = Some(page.key(row + 1));
             }

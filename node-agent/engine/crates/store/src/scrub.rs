@@ -145,10 +145,10 @@ impl Store {
         let end = key(BLOCKS, scrub.blocks.end);
         let slice =
             self.tree.scan(key(BLOCKS, scrub.blocks.start), end, &mut self.pool.reader, Waiter::Scrub)?;
-        let mut next = slice.next.map_or(end, |next| next.min(end)) as u64;
+        let mut next = slice.next.map_or(end, |next| next.min(end)).within;
         let (mut rows, mut spans) = (Vec::new(), Vec::<(Place, Place)>::new());
         for (id, value) in slice.rows {
-            let (id, row) = (id as u64, BlockRow::parse(value)?);
+            let (id, row) = (id.within, BlockRow::parse(value)?);
             if self.unwritten(row.at, row.info.len.into()).is_some() || self.is_lost(row.at) {
                 continue;
             }

@@ -1,24 +1,34 @@
 //! Remembers where volumes' blocks lie, so that a read or an overwrite need not search the tree.
 //!
-//! A block has one slot, next to its neighbours'. Its mapping there is exact. Its place may be one that
-//! the cleaner has left, which holds the same bytes until that segment is reused.
+//! A lineage's block has one slot, next to its neighbours', which holds what one view reads there. That
+//! mapping is exact. Its place may be one that the cleaner has left, which holds the same bytes until
+//! that segment is reused.
 
-use orlop_base::{BlockInfo, Codec, Place, VolumeId, Waiter};
+use orlop_base::{BlockInfo, Codec, Layer, Place, Sight, VolumeId, Waiter};
 
-use crate::Store;
 use crate::cache::BlockKey;
 use crate::tables::{BlockRow, Mapping};
+use crate::{Seen, Store};
 
 #[derive(Clone, Copy)]
 struct Slot {
-    volume: VolumeId,
-    block: u64,
+    view: VolumeId,
+    /// The block's number above its row's generation.
+    row: u64,
     mapping: Mapping,
     at: Place,
     /// How often the place's segment had been reused.
     reuses: u32,
     len: u16,
     codec: Codec,
+    /// Otherwise only the base layer was looked at.
+    has_family: bool,
+}
+
+impl Slot {
+    fn seen(self) -> Seen {
+        Seen { generation: self.row as u32 & Layer::LAST_GENERATION, mapping: self.mapping }
+    }
 }
 
 pub(crate) struct Shortcuts(Vec<Option<Slot>>);
@@ -26,7 +36,7 @@ pub(crate) struct Shortcuts(Vec<Option<Slot>>);
 /// A payload on a drive.
 #[derive(Clone, Copy)]
 pub struct Extent {
-    pub mapping: Mapping,
+    pub seen: Seen,
     pub at: Place,
     pub info: BlockInfo,
 }
@@ -36,49 +46,61 @@ impl Shortcuts {
         Shortcuts(vec![None; (bytes / size_of::<Option<Slot>>()).max(1)])
     }
 
-    fn slot(&mut self, volume: VolumeId, block: u64) -> &mut Option<Slot> {
+    fn slot(&mut self, lineage: VolumeId, block: u64) -> &mut Option<Slot> {
         // Volumes' ids are random.
-        let index = volume.0.wrapping_add(block) % self.0.len() as u64;
+        let index = lineage.0.wrapping_add(block) % self.0.len() as u64;
         &mut self.0[index as usize]
     }
 
-    fn get(&mut self, volume: VolumeId, block: u64) -> Option<Slot> {
-        self.slot(volume, block).filter(|slot| (slot.volume, slot.block) == (volume, block))
+    fn get(&mut self, sight: &Sight, block: u64) -> Option<Slot> {
+        let wanted = (sight.view, block, sight.family.is_some());
+        let slot = self.slot(sight.lineage, block);
+        slot.filter(|slot| (slot.view, slot.row >> Layer::GENERATION_BITS, slot.has_family) == wanted)
     }
 
-    pub fn mapping(&mut self, volume: VolumeId, block: u64) -> Option<Mapping> {
-        self.get(volume, block).map(|slot| slot.mapping)
+    pub fn seen(&mut self, sight: &Sight, block: u64) -> Option<Seen> {
+        self.get(sight, block).map(Slot::seen)
     }
 }
 
 impl Store {
-    pub(crate) fn note_shortcut(&mut self, volume: VolumeId, block: u64, mapping: Mapping, row: BlockRow) {
-        let (BlockRow { at, info, .. }, reuses) = (row, self.pool.segments.get(row.at).reuses);
-        let slot = Slot { volume, block, mapping, at, reuses, len: info.len, codec: info.codec };
-        *self.shortcuts.slot(volume, block) = Some(slot);
+    pub(crate) fn note_shortcut(&mut self, sight: &Sight, block: u64, seen: Seen, row: BlockRow) {
+        let BlockRow { at, info, .. } = row;
+        *self.shortcuts.slot(sight.lineage, block) = Some(Slot {
+            view: sight.view,
+            row: block << Layer::GENERATION_BITS | u64::from(seen.generation),
+            mapping: seen.mapping,
+            at,
+            reuses: self.pool.segments.get(at).reuses,
+            len: info.len,
+            codec: info.codec,
+            has_family: sight.family.is_some(),
+        });
     }
 
-    pub fn forget_shortcut(&mut self, volume: VolumeId, block: u64) {
-        *self.shortcuts.slot(volume, block) = None;
+    pub fn forget_shortcut(&mut self, lineage: VolumeId, block: u64) {
+        *self.shortcuts.slot(lineage, block) = None;
     }
 
     /// Where to read a block from, if that is known at once and the cache has no part in it.
-    pub fn uncached_extent(&mut self, volume: VolumeId, block: u64) -> Option<Extent> {
+    pub fn uncached_extent(&mut self, sight: &Sight, block: u64) -> Option<Extent> {
         let is_current = |slot: &Slot| self.pool.segments.get(slot.at).reuses == slot.reuses;
-        if !self.shortcuts.get(volume, block).is_some_and(|slot| is_current(&slot)) {
-            let mapping = self.mapping(volume, block, Waiter::Nobody).ok()??;
-            let row = self.block_row(mapping.id, Waiter::Nobody).ok()??;
-            self.note_shortcut(volume, block, mapping, row);
+        if !self.shortcuts.get(sight, block).is_some_and(|slot| is_current(&slot)) {
+            let seen =
+                self.seen(sight, block, Waiter::Nobody).ok()?.filter(|seen| seen.mapping.has_data())?;
+            let row = self.block_row(seen.mapping.id, Waiter::Nobody).ok()??;
+            self.note_shortcut(sight, block, seen, row);
         }
-        let Slot { mapping, at, len, codec, .. } = self.shortcuts.get(volume, block)?;
+        let slot @ Slot { mapping, at, len, codec, .. } = self.shortcuts.get(sight, block)?;
         let is_in_ram = self.pool.reader.blocks.has_or_wants(BlockKey::Id(mapping.id))
             || self.unwritten(at, len.into()).is_some();
-        (!is_in_ram).then_some(Extent { mapping, at, info: BlockInfo { hash: mapping.hash, len, codec } })
+        let info = BlockInfo { hash: mapping.hash, len, codec };
+        (!is_in_ram).then_some(Extent { seen: slot.seen(), at, info })
     }
 
     /// Returns the whole sectors that hold it. The cache takes it if it is read again soon.
     pub fn read_past_cache(&mut self, extent: Extent) -> (Place, Place) {
-        self.pool.reader.blocks.see(BlockKey::Id(extent.mapping.id));
+        self.pool.reader.blocks.see(BlockKey::Id(extent.seen.mapping.id));
         self.pool.reader.sectors_of(extent.at, extent.info.len.into())
     }
 }

@@ -11,8 +11,8 @@ use crate::page::LEAST_ROWS;
 
 /// One part in this many stays dead or free, so that the cleaner always finds something to gain.
 const SLACK: u64 = 24;
-/// A trim may add this many rows after the last check for room.
-const ROWS_IN_A_STEP: usize = 3 * 256;
+/// At most this many rows are added after the last check for room.
+const ROWS_IN_A_STEP: usize = 8;
 /// Changes wait while merges are this far behind.
 const MAX_RUNS: usize = 24;
 

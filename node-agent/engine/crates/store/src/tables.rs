@@ -4,26 +4,49 @@
 //! |---|---|---|
 //! | 1, segments | place | live bytes |
 //! | 2, blocks | block id | place, hash, references with codec and length |
-//! | a volume's id | block number, then 24 bits of zeros for snapshots | block id, hash, sequence |
+//! | a lineage's id | block number, 24 bits of generation, branch | block id, hash, sequence |
 
-use orlop_base::{BLOCK, BlockInfo, Miss, Place, VolumeId};
+use orlop_base::{BLOCK, BlockInfo, Layer, Miss, Place, Position, VolumeId};
 
-use crate::page::{Key, Value};
+use crate::page::{Key, Row, Value};
 
 pub(crate) const SEGMENTS: u64 = 1;
 pub(crate) const BLOCKS: u64 = 2;
-pub(crate) const GENERATION_BITS: u32 = 24;
 
 pub(crate) fn key(table: u64, within: u64) -> Key {
-    Key::from(table) << 64 | Key::from(within)
+    Key { table, within, branch: 0 }
 }
 
-pub(crate) fn map_key(volume: VolumeId, block: u64) -> Key {
-    key(volume.0, block << GENERATION_BITS)
+pub(crate) fn map_key(Position { lineage, block, layer }: Position) -> Key {
+    let within = block << Layer::GENERATION_BITS | u64::from(layer.generation);
+    Key { table: lineage.0, within, branch: layer.branch }
 }
 
-pub(crate) fn mapped_block(key: Key) -> u64 {
-    key as u64 >> GENERATION_BITS
+pub(crate) fn position(key: Key) -> Position {
+    let layer = Layer { generation: key.within as u32 & Layer::LAST_GENERATION, branch: key.branch };
+    Position { lineage: VolumeId(key.table), block: key.within >> Layer::GENERATION_BITS, layer }
+}
+
+/// The first key of a map row's block, and any other key as it is.
+pub(crate) fn stem(key: Key) -> Key {
+    if key.table < VolumeId::FIRST.0 {
+        key
+    } else {
+        map_key(Position { layer: Layer::BASE, ..position(key) })
+    }
+}
+
+/// One layer's version of a block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct MapRow {
+    pub at: Position,
+    pub mapping: Mapping,
+}
+
+impl MapRow {
+    pub(crate) fn parse((key, value): Row) -> Self {
+        MapRow { at: position(key), mapping: Mapping::parse(value) }
+    }
 }
 
 /// What a volume's block maps to. The id survives the cleaner's moves, and is never reused.
@@ -36,6 +59,15 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// Zeros, over an earlier layer's data. No block has its id, and its hash keeps it from looking deleted.
+    pub fn hole(seq: u64) -> Self {
+        Mapping { id: 0, hash: 1, seq }
+    }
+
+    pub fn has_data(self) -> bool {
+        self.id != 0
+    }
+
     pub(crate) fn parse([id, hash, seq]: Value) -> Self {
         Mapping { id, hash, seq }
     }

@@ -8,7 +8,8 @@ use crate::changes::Changes;
 use crate::filter::Filter;
 use crate::page::{DELETED, Key, Row, Value};
 use crate::reader::Reader;
-use crate::run::{Run, RunBuilder};
+use crate::run::{Leaf, Run, RunBuilder};
+use crate::tables::stem;
 
 /// About a leaf's worth.
 const SCAN_ROWS: usize = 256;
@@ -43,6 +44,31 @@ impl Tree {
             }
         }
         Ok(found.filter(|value| *value != DELETED))
+    }
+
+    /// Every layer's row of one block, in order.
+    pub fn with_stem(&self, first: Key, reader: &mut Reader, waiter: Waiter) -> Result<Vec<Row>, Miss> {
+        let belongs = |row: &Row| stem(row.0) == first;
+        let frozen = &self.frozen[self.frozen.partition_point(|row| row.0 < first)..];
+        let mut rows = overlay(self.changes.with_stem(first), frozen.iter().copied().take_while(belongs));
+        let mut missed = None;
+        for run in &self.runs {
+            let may_hold = self.filters.get(&run.id).is_none_or(|filter| filter.may_hold(first));
+            let mut from = may_hold.then_some(first);
+            while let Some(key) = from.take() {
+                match run.seek(key, false, reader, waiter) {
+                    Ok(Leaf { page, row, next }) => {
+                        let found = (row..page.len()).map(|row| (page.key(row), page.value(row)));
+                        rows = overlay(rows, found.take_while(belongs));
+                        from = next.filter(|&next| stem(next) == first);
+                    }
+                    // The other runs' reads start too.
+                    Err(miss) => missed = missed.filter(|&earlier| earlier != Miss::Wait).or(Some(miss)),
+                }
+            }
+        }
+        rows.retain(|(_, value)| *value != DELETED);
+        missed.map_or(Ok(rows), Err)
     }
 
     pub fn set(&mut self, key: Key, value: Value) {
@@ -105,6 +131,10 @@ pub(crate) fn scan(
 }
 
 fn overlay(newer: Vec<Row>, older: impl Iterator<Item = Row>) -> Vec<Row> {
+    let mut older = older.peekable();
+    if older.peek().is_none() {
+        return newer;
+    }
     let mut rows = Vec::with_capacity(newer.len() + older.size_hint().0);
     let mut newer = newer.into_iter().peekable();
     for old in older {

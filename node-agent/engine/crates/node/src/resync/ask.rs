@@ -4,7 +4,7 @@ use orlop_base::{
     Answer, Ballot, Message, Miss, Position, Question, STRIPE_BLOCKS, ShardId, StoreId, Waiter,
 };
 use orlop_replication::Host;
-use orlop_store::{Listing, StoreError};
+use orlop_store::{Listing, MapRow, StoreError};
 
 use super::{block_digest, stripe_digest};
 use crate::listing::{START, earlier, ready};
@@ -20,8 +20,10 @@ pub(super) struct Walk {
     attempt: u64,
     /// `None` once the last answer has come.
     at: Option<Position>,
-    /// The ballot of the open question, and this store's next block after its stripe.
+    /// The ballot of the open question, and this store's next row after what that covers.
     asked: Option<(Ballot, Option<Position>)>,
+    /// The ballot under which it came to `at`.
+    ballot: Ballot,
     send_blocks: bool,
     skipped: bool,
     primary_busy: bool,
@@ -32,8 +34,8 @@ pub(super) struct Walk {
 impl Local {
     /// A block that was on a lost drive is listed as some other write, so the primary sends its own.
     fn list_to_compare(&mut self, shard: ShardId, from: Position) -> Result<Listing, Miss> {
-        let (mut listing, mut outcome) = (self.list(shard, from, Waiter::Resync)?, Ok(()));
-        for (_, mapping) in &mut listing.blocks {
+        let (mut listing, mut outcome) = (self.list(shard, from, u64::MAX, Waiter::Resync)?, Ok(()));
+        for MapRow { mapping, .. } in &mut listing.rows {
             match self.store.has_lost(*mapping, Waiter::Resync) {
                 Ok(lost) => mapping.seq = if lost { 0 } else { mapping.seq },
                 Err(Miss::Wait) if self.store.may_wait_more(Waiter::Resync) => outcome = Err(Miss::Wait),
@@ -64,6 +66,7 @@ impl Node {
                     attempt,
                     at,
                     asked: None,
+                    ballot: Ballot::default(),
                     send_blocks,
                     skipped,
                     primary_busy,
@@ -83,6 +86,10 @@ impl Node {
                 self.resync.must_yield(self.resync.walks[n].primary_busy, self.replicator.leases.now);
             let (walk, local) = (&mut self.resync.walks[n], &mut self.local);
             let Some(following) = self.replicator.following_to_resync(walk.shard) else { continue };
+            if std::mem::replace(&mut walk.ballot, following.ballot) != following.ballot {
+                // Another primary may have freed some of a block's rows, and the holes over them.
+                walk.at = walk.at.map(|at| Position::new(at.lineage, at.block));
+            }
             let Some(from) = walk.at else {
                 if walk.skipped {
                     self.replicator.give_up_resync(walk.shard, local);
@@ -102,18 +109,18 @@ impl Node {
                 continue;
             }
             let Some(listing) = ready(local.list_to_compare(walk.shard, from))? else { break };
-            let digest = stripe_digest(&listing.blocks);
-            let blocks = listing
-                .blocks
-                .iter()
-                .map(|(block, mapping)| ((block % STRIPE_BLOCKS) as u8, block_digest(mapping)));
-            let blocks = (walk.send_blocks || listing.blocks.is_empty()).then(|| blocks.collect());
+            let digest = stripe_digest(&listing.rows);
+            let blocks = (listing.rows.iter()).map(|MapRow { at, mapping }| {
+                ((at.block % STRIPE_BLOCKS) as u8, at.layer, block_digest(mapping))
+            });
+            let blocks = (walk.send_blocks || listing.rows.is_empty()).then(|| blocks.collect());
             // Like a trim, it may overdraw a little, since its patches often replace blocks.
             let overdraft = local.store.capacity_bytes() as i64 / 256;
             let has_room = supply.space - self.replicator.owed().space as i64 > -overdraft;
             self.resync.lacks_room &= !has_room;
             walk.asked = Some((following.ballot, listing.next));
-            let question = Question { base: following.base, from, has_room, digest, blocks };
+            let question =
+                Question { base: following.base, from, end: listing.end, has_room, digest, blocks };
             local.send(
                 following.primary,
                 Message::Question { shard: walk.shard, ballot: following.ballot, question },
@@ -132,7 +139,8 @@ impl Node {
             return;
         }
         let stays = |next: Position| {
-            walk.at.is_some_and(|at| (at.0, at.1 / STRIPE_BLOCKS) == (next.0, next.1 / STRIPE_BLOCKS))
+            let stripe = |at: Position| (at.lineage, at.block / STRIPE_BLOCKS);
+            walk.at.map(stripe) == Some(stripe(next))
         };
         walk.send_blocks = answer.wants_blocks || answer.next.is_some_and(stays);
         (walk.skipped, walk.primary_busy) = (walk.skipped || answer.skipped, answer.busy);

@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use orlop_base::{Position, ShardId, Waiter, checksum};
-use orlop_store::{Mapping, StoreError};
+use orlop_store::{MapRow, Mapping, StoreError};
 
 use crate::TICK;
 use crate::node::Node;
@@ -46,11 +46,12 @@ fn block_digest(mapping: &Mapping) -> u64 {
     checksum(mapping.seq, &mapping.hash.to_le_bytes())
 }
 
-/// 0 for no blocks.
-fn stripe_digest(blocks: &[(u64, Mapping)]) -> u64 {
-    blocks
-        .iter()
-        .fold(0, |digest, (block, mapping)| checksum(digest ^ block, &block_digest(mapping).to_le_bytes()))
+/// 0 for no rows.
+fn stripe_digest(rows: &[MapRow]) -> u64 {
+    rows.iter().fold(0, |digest, MapRow { at, mapping }| {
+        let place = at.block ^ at.layer.branch ^ u64::from(at.layer.generation) << 40;
+        checksum(digest ^ place, &block_digest(mapping).to_le_bytes())
+    })
 }
 
 impl Node {

@@ -1,6 +1,6 @@
 //! Frees the blocks of a shard that neither the map nor the plan has here any more.
 
-use orlop_base::{STRIPE_BLOCKS, Waiter};
+use orlop_base::Waiter;
 use orlop_store::StoreError;
 
 use crate::listing::{START, ready};
@@ -25,17 +25,22 @@ impl Node {
         };
         let mut next = local.first_of(shard, Some(at));
         if let Some(from) = next {
-            let Some(listing) = ready(local.list(shard, from, Waiter::Resync))? else { return Ok(false) };
-            if listing.blocks.is_empty() {
-                next = listing.next;
-            } else {
-                let mut blocks = from.1..(from.1 + 1).next_multiple_of(STRIPE_BLOCKS);
-                let trimmed = local.store.trim((from.0, u64::MAX), &mut blocks, |_| true, Waiter::Resync);
-                if ready(trimmed)?.is_none() {
+            let Some(listing) = ready(local.list(shard, from, u64::MAX, Waiter::Resync))? else {
+                return Ok(false);
+            };
+            if !listing.rows.is_empty() {
+                let blocks = (from.lineage, &mut (from.block..listing.end));
+                let freed = local.store.revise(
+                    blocks,
+                    |_| true,
+                    Waiter::Resync,
+                    |store, rows| store.free(rows, Waiter::Resync),
+                );
+                if ready(freed)?.is_none() {
                     return Ok(false);
                 }
-                next = Some((from.0, blocks.start));
             }
+            next = listing.next;
         }
         self.resync.shedding = next.map(|next| (shard, next));
         if next.is_none() {

@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 
-use orlop_base::{Codec, Digest, Message, Miss, Position, STRIPE_BLOCKS, ShardId, StoreId, Waiter, checksum};
+use orlop_base::{Codec, Digest, Layer, Message, Miss, Position, ShardId, StoreId, Waiter, checksum};
 use orlop_replication::Host;
-use orlop_store::StoreError;
+use orlop_store::{MapRow, StoreError};
 
 use super::Flaws;
-use crate::listing::{START, earlier, is_position, ready};
+use crate::listing::{START, earlier, is_range, ready};
 use crate::local::Local;
 use crate::node::Node;
 
@@ -23,9 +23,11 @@ pub(crate) struct Compare {
     shards: Vec<(ShardId, Position)>,
     /// Until then, the open check is not sent again.
     patience: u32,
+    /// The block after the last of the open check.
+    end: u64,
     /// Each peer's open check.
-    checks: BTreeMap<StoreId, (ShardId, Position)>,
-    /// Stripes, of the latest scrub.
+    checks: BTreeMap<StoreId, (ShardId, Position, u64)>,
+    /// Stripes, by lineage, of the latest scrub.
     pub differing: Flaws,
     pub compared: u64,
 }
@@ -41,25 +43,53 @@ impl Compare {
 }
 
 impl Local {
-    /// What a stripe holds with every committed record, and where the store's next block is.
-    fn digest(&mut self, shard: ShardId, from: Position) -> Result<(Option<u64>, Option<Position>), Miss> {
-        let (volume, first) = from;
-        if self.catalog.volume(volume).is_none_or(|known| known.deleted) {
-            return Ok((None, self.after(volume)));
+    /// What the live views read from some blocks of a stripe, with every committed record. Copies agree on
+    /// that whatever garbage each still has.
+    fn digest(
+        &mut self,
+        (shard, committed): (ShardId, u64),
+        from: Position,
+        end: u64,
+    ) -> Result<Digest, Miss> {
+        let lineage = from.lineage;
+        if self.catalog.has_views(lineage) != Some(true) {
+            return Ok(Digest { committed, views: 0, blocks: None, next: self.after(lineage) });
         }
-        let listing = self.list(shard, from, Waiter::Compare)?;
-        let (mut stored, mut digest) = (listing.blocks.into_iter().peekable(), 0);
-        for block in first..(first + 1).next_multiple_of(STRIPE_BLOCKS) {
-            let stored = stored.next_if(|(at, _)| *at == block).map(|(_, mapping)| mapping.hash);
-            let hash = match self.backlog.find(volume, block) {
-                Some((slot, seq)) => (slot.info.codec != Codec::Zero
-                    && seq > self.backlog.trims.horizon(shard, volume, block))
-                .then_some(slot.info.hash),
-                None => stored,
-            };
-            digest = hash.map_or(digest, |hash| checksum(digest ^ block, &hash.to_le_bytes()));
+        let mut listing = self.list(shard, from, end, Waiter::Compare)?;
+        while listing.end < end {
+            let rest = self.list(shard, Position::new(lineage, listing.end), end, Waiter::Compare)?;
+            listing.rows.extend(rest.rows);
+            (listing.end, listing.next) = (rest.end, rest.next);
         }
-        Ok((Some(digest), listing.next))
+        let (family, mut stored) = (self.latest().family(lineage), listing.rows.iter().peekable());
+        let mut digest = 0_u64;
+        for block in from.block..end {
+            // Each layer's sequence and hash.
+            let mut layers: BTreeMap<Layer, (u64, Option<u64>)> = BTreeMap::new();
+            while let Some(MapRow { at, mapping }) = stored.next_if(|row| row.at.block == block) {
+                layers.insert(at.layer, (mapping.seq, mapping.has_data().then_some(mapping.hash)));
+            }
+            for (slot, layer, seq) in self.backlog.writes(lineage, block) {
+                layers.insert(layer, (seq, (slot.info.codec != Codec::Zero).then_some(slot.info.hash)));
+            }
+            for trim in self.backlog.trims.over(shard, lineage, block) {
+                let row = layers.entry(trim.layer).or_default();
+                *row = (*row).max((trim.seq, None));
+            }
+            let family = family.filter(|_| !layers.is_empty());
+            let mut weights = family.map(|family| family.weights(layers.keys().copied()));
+            for (_, hash) in layers.values() {
+                let weight = weights.as_mut().and_then(Iterator::next).unwrap_or(1);
+                let term = hash.map_or(0, |hash| checksum(block, &hash.to_le_bytes()).wrapping_mul(weight));
+                digest = digest.wrapping_add(term);
+            }
+        }
+        Ok(Digest {
+            committed,
+            views: family.map_or(1, |family| family.weight()),
+            blocks: Some(digest),
+            next: listing.next,
+        })
     }
 }
 
@@ -86,27 +116,28 @@ impl Node {
         };
         *at = from;
         // So that its pages are in the cache when the answer comes.
-        if ready(local.digest(*shard, from))?.is_none() {
+        let Some(listing) = ready(local.store.list(from, u64::MAX, Waiter::Compare))? else {
             return Ok(false);
-        }
-        local.send(primary, Message::Check { shard: *shard, from });
-        compare.patience = PATIENCE_TICKS;
+        };
+        local.send(primary, Message::Check { shard: *shard, from, end: listing.end });
+        (compare.patience, compare.end) = (PATIENCE_TICKS, listing.end);
         self.scrub.allowance -= CHECK_BYTES;
         Ok(true)
     }
 
-    pub fn on_digest(&mut self, shard: ShardId, from: Position, theirs: Digest) {
+    pub fn on_digest(&mut self, shard: ShardId, (from, end): (Position, u64), theirs: Digest) {
         let compare = &mut self.scrub.compare;
-        if compare.shards.last() != Some(&(shard, from)) {
+        if compare.shards.last() != Some(&(shard, from)) || compare.end != end {
             return;
         }
         compare.patience = 0;
         let is_same_instant = self.replicator.committed(shard) == Some(theirs.committed);
-        let Some(Ok((own, next))) = is_same_instant.then(|| self.local.digest(shard, from)) else { return };
-        if let Some((own, theirs)) = own.zip(theirs.blocks) {
+        let own = is_same_instant.then(|| self.local.digest((shard, theirs.committed), from, end));
+        let Some(Ok(Digest { views, blocks, next, .. })) = own else { return };
+        if let Some((own, theirs)) = blocks.zip(theirs.blocks).filter(|_| views == theirs.views) {
             compare.compared += 1;
             if own != theirs {
-                compare.differing.add(from.0, from.1);
+                compare.differing.add(from.lineage, from.block);
             }
         }
         compare.shards.pop();
@@ -118,9 +149,9 @@ impl Node {
 
 /// The primary's side.
 impl Node {
-    pub fn on_check(&mut self, store: StoreId, shard: ShardId, from: Position) {
-        if is_position(from) {
-            self.scrub.compare.checks.insert(store, (shard, from));
+    pub fn on_check(&mut self, store: StoreId, shard: ShardId, from: Position, end: u64) {
+        if is_range(from, end) {
+            self.scrub.compare.checks.insert(store, (shard, from, end));
         }
     }
 
@@ -130,11 +161,12 @@ impl Node {
         if self.local.store.is_waiting(Waiter::Compare) {
             return Ok(false);
         }
-        let (store, (shard, from)) = (*check.key(), *check.get());
+        let (store, (shard, from, end)) = (*check.key(), *check.get());
         if let Some(committed) = self.replicator.committed(shard) {
-            let Some((blocks, next)) = ready(self.local.digest(shard, from))? else { return Ok(false) };
-            self.local
-                .send(store, Message::Digest { shard, from, digest: Digest { committed, blocks, next } });
+            let Some(digest) = ready(self.local.digest((shard, committed), from, end))? else {
+                return Ok(false);
+            };
+            self.local.send(store, Message::Digest { shard, from, end, digest });
         }
         check.remove();
         Ok(true)

@@ -5,12 +5,11 @@
 use std::collections::BTreeSet;
 
 use orlop_base::{Miss, Position, STRIPE_BLOCKS, ShardId, Waiter, shard_index};
-use orlop_store::{Mapping, StoreError};
+use orlop_store::{MapRow, StoreError};
 
 use super::Flaws;
 use crate::listing::{START, ready};
 use crate::node::Node;
-use crate::repair::Block;
 
 /// The low bits of blocks' ids, which bounds the set. A block that is suspected wrongly costs one read.
 type Suspects = BTreeSet<u16>;
@@ -29,7 +28,7 @@ struct Walk {
     suspects: Suspects,
     at: Option<Position>,
     /// Of one stripe. One whose repair was asked for in this tick has the count of repairs at that time.
-    open: Vec<(Block, Mapping, Option<u64>)>,
+    open: Vec<(ShardId, MapRow, Option<u64>)>,
     lost: Flaws,
     repairs_before: u64,
 }
@@ -97,18 +96,19 @@ impl Node {
         Ok(ready(outcome)? == Some(true))
     }
 
-    fn find_suspects(&mut self, walk: &mut Walk, (volume, block): Position) -> Result<(), Miss> {
-        let catalog = &self.local.catalog;
-        let Some(map) = catalog.volume(volume).filter(|known| !known.deleted).map(|known| known.map as u16)
-        else {
-            walk.at = self.local.after(volume);
+    fn find_suspects(&mut self, walk: &mut Walk, from: Position) -> Result<(), Miss> {
+        let (catalog, lineage) = (&self.local.catalog, from.lineage);
+        let Some(first) = catalog.volume(lineage).filter(|_| catalog.has_views(lineage) == Some(true)) else {
+            walk.at = self.local.after(lineage);
             return Ok(());
         };
-        let shards = catalog.maps.shard_count(map).expect("a volume has its map");
-        let shard = ShardId::new(map, shard_index(volume, block / STRIPE_BLOCKS, shards));
-        let listing = self.local.list(shard, (volume, block), Waiter::Mend)?;
-        let suspects = listing.blocks.into_iter().filter(|(_, at)| walk.suspects.contains(&(at.id as u16)));
-        walk.open = suspects.map(|(block, mapping)| ((shard, volume, block), mapping, None)).collect();
+        let shards = catalog.maps.shard_count(first.map as u16).expect("a volume has its map");
+        let shard = ShardId::new(first.map as u16, shard_index(lineage, from.block / STRIPE_BLOCKS, shards));
+        let listing = self.local.list(shard, from, u64::MAX, Waiter::Mend)?;
+        let is_suspect = |MapRow { mapping, .. }: &MapRow| {
+            mapping.has_data() && walk.suspects.contains(&(mapping.id as u16))
+        };
+        walk.open = listing.rows.into_iter().filter(is_suspect).map(|row| (shard, row, None)).collect();
         walk.at = listing.next;
         Ok(())
     }
@@ -116,11 +116,12 @@ impl Node {
     /// Returns whether it got on.
     fn mend_blocks(&mut self, walk: &mut Walk) -> Result<bool, Miss> {
         let (mut worked, mut n, repairs) = (false, 0, Some(self.local.repairs.repaired));
-        while let Some(&(at, mapping, asked)) = walk.open.get(n) {
-            let outcome = if asked == repairs || self.local.repairs.is_busy(at) {
+        while let Some(&(shard, row, asked)) = walk.open.get(n) {
+            let damage = ((shard, row.at.lineage, row.at.block), row.mapping.hash);
+            let outcome = if asked == repairs || self.local.repairs.is_busy(damage) {
                 Err(Miss::Busy)
             } else {
-                self.mend_block(at, mapping, &mut walk.lost)
+                self.mend_block(shard, row, &mut walk.lost)
             };
             match outcome {
                 Ok(true) => drop(walk.open.swap_remove(n)),
@@ -135,14 +136,21 @@ impl Node {
     }
 
     /// Returns whether this walk is done with the block.
-    fn mend_block(&mut self, at: Block, mapping: Mapping, lost: &mut Flaws) -> Result<bool, Miss> {
-        let ((shard, volume, block), local) = (at, &mut self.local);
-        if local.backlog.find(volume, block).is_some()
-            || local.catalog.is_deleted(volume)
-            || local.backlog.trims.horizon(shard, volume, block) >= mapping.seq
-            || local.store.mapping(volume, block, Waiter::Mend)? != Some(mapping)
-            || local.store.check(mapping, Waiter::Mend)?
-        {
+    fn mend_block(&mut self, shard: ShardId, row: MapRow, lost: &mut Flaws) -> Result<bool, Miss> {
+        let (MapRow { at: Position { lineage, block, layer }, mapping }, local) = (row, &mut self.local);
+        let rows = local.store.rows(lineage, block, Waiter::Mend)?;
+        if !rows.contains(&row) || local.backlog.covers(row.at) || local.backlog.trims.hides(shard, &row) {
+            return Ok(true);
+        }
+        let others = (rows.iter().map(|other| other.at.layer))
+            .chain(local.backlog.writes(lineage, block).map(|(_, other, _)| other))
+            .chain(local.backlog.trims.over(shard, lineage, block).map(|trim| trim.layer));
+        let layers = std::iter::once(layer).chain(others.filter(|other| other.generation > layer.generation));
+        let readers = match local.latest().family(lineage) {
+            Some(family) => family.readers(layers),
+            None => vec![lineage],
+        };
+        if readers.is_empty() || local.store.check(mapping, Waiter::Mend)? {
             return Ok(true);
         }
         // The other copies may have a later version, in both cases.
@@ -151,13 +159,13 @@ impl Node {
             return Ok(true);
         }
         let blocks = block..block + 1;
-        if local.repairs.want(at)
-            || self.replicator.uncommitted().any(|logged| logged.record.head.touches(volume, &blocks))
+        if local.repairs.want(((shard, lineage, block), mapping.hash))
+            || self.replicator.uncommitted().any(|logged| logged.record.head.touches(lineage, &blocks))
         {
             return Ok(false);
         }
         self.scrub.mend.next.insert(mapping.id as u16);
-        lost.add(volume, block);
+        readers.into_iter().for_each(|view| lost.add(view, block));
         Ok(true)
     }
 }

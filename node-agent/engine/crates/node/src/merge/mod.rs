@@ -2,15 +2,13 @@
 //!
 //! An update only adds: nothing is forgotten or freed because an update leaves it out.
 
-use orlop_base::{BLOCK, HashMap, HashSet, MAX_VOLUME_BYTES, VolumeId};
+mod origins;
+mod volumes;
+
+use orlop_base::{HashSet, VolumeId};
 
 use crate::pb;
 
-const MAX_VOLUMES: usize = 10_000;
-/// Deleted volumes are remembered for a while, so that a late update does not bring one back.
-const TOMBSTONES: usize = 1024;
-/// A store that is away learns of deletes only by these.
-const TOMBSTONES_WHILE_AWAY: usize = 16_384;
 const MAX_SHARDS: usize = 4096;
 const MAX_COPIES: usize = 8;
 pub(crate) const MAX_LINEAGE: usize = 64;
@@ -46,37 +44,10 @@ pub(crate) fn merge(
         note(merge_map(catalog, map).map_err(|why| CatalogError::Map { id, why }));
     }
     note(Ok(merge_peers(catalog, update.peers)));
-    let mut index: HashMap<u64, usize> =
-        catalog.volumes.iter().enumerate().map(|(n, volume)| (volume.id, n)).collect();
-    let mut deleted = Vec::new();
-    for volume in update.volumes {
-        let old = index.get(&volume.id).map(|&n| &catalog.volumes[n]);
-        match next_volume(old, &volume, catalog) {
-            Err(why) => note(Err(CatalogError::Volume { name: volume.name, why })),
-            Ok(None) => {}
-            Ok(Some(new)) => {
-                deleted.extend(new.deleted.then_some(new.id));
-                match *index.entry(new.id).or_insert(catalog.volumes.len()) {
-                    n if n < catalog.volumes.len() => catalog.volumes[n] = new,
-                    _ => catalog.volumes.push(new),
-                }
-                note(Ok(true));
-            }
-        }
-    }
-    note(Ok(merge_tokens(catalog, &index, update.tokens)));
-    if !deleted.is_empty() {
-        // The list keeps tombstones in the order of their deletion.
-        catalog.volumes.sort_by_key(|volume| deleted.contains(&volume.id));
-        let is_away = |peer: &pb::Peer| catalog.maps.iter().any(|map| !map.active.contains(&peer.store));
-        let kept = if catalog.peers.iter().any(is_away) { TOMBSTONES_WHILE_AWAY } else { TOMBSTONES };
-        let mut excess = catalog.volumes.iter().filter(|volume| volume.deleted).count().saturating_sub(kept);
-        catalog.volumes.retain(|volume| {
-            let forget = excess > 0 && volume.deleted && is_purged(VolumeId(volume.id));
-            excess -= usize::from(forget);
-            !forget
-        });
-    }
+    let (volumes_changed, refusal) =
+        volumes::merge(catalog, update.volumes, (update.tokens, update.generations), is_purged);
+    note(Ok(volumes_changed));
+    note(refusal.map(|()| false));
     (changed, outcome)
 }
 
@@ -172,71 +143,4 @@ fn merge_map(catalog: &mut pb::Catalog, map: pb::ShardMap) -> Result<bool, &'sta
     catalog.maps.retain(|old| old.id != map.id);
     catalog.maps.push(map);
     Ok(true)
-}
-
-/// Keeps the latest token of each attachment that is not fenced.
-fn merge_tokens(catalog: &mut pb::Catalog, volumes: &HashMap<u64, usize>, update: Vec<pb::Token>) -> bool {
-    let mut tokens = [&catalog.tokens[..], &update].concat();
-    tokens.retain(|token| {
-        let volume = volumes.get(&token.volume).map(|&n| &catalog.volumes[n]);
-        volume.is_some_and(|volume| {
-            volume.attachments.iter().any(|attachment| attachment.epoch == token.attach_epoch)
-        })
-    });
-    tokens.sort_by_key(|token| (token.volume, token.attach_epoch, !token.number, !token.released));
-    tokens.dedup_by_key(|token| (token.volume, token.attach_epoch));
-    std::mem::replace(&mut catalog.tokens, tokens) != catalog.tokens
-}
-
-/// What to store for a volume, or `None` if the update brings nothing new.
-fn next_volume(
-    old: Option<&pb::Volume>,
-    new: &pb::Volume,
-    catalog: &pb::Catalog,
-) -> Result<Option<pb::Volume>, &'static str> {
-    require(VolumeId(new.id) >= VolumeId::FIRST, "its id must be at least 256")?;
-    if old.is_some_and(|old| old.deleted || (!new.deleted && new.revision <= old.revision)) {
-        return Ok(None);
-    }
-    require(old.is_none_or(|old| old.uuid == new.uuid), "another volume has its id")?;
-    if new.deleted {
-        return Ok(Some(pb::Volume {
-            id: new.id,
-            revision: new.revision,
-            uuid: new.uuid.clone(),
-            deleted: true,
-            ..Default::default()
-        }));
-    }
-    let size_fits =
-        (1..=MAX_VOLUME_BYTES).contains(&new.size_bytes) && new.size_bytes.is_multiple_of(BLOCK as u64);
-    require(size_fits, "its size must be a multiple of 4096, up to 1Pi")?;
-    require([512, 4096].contains(&new.sector_size), "its sector size must be 512 or 4096")?;
-    require(pb::Compression::try_from(new.compression).is_ok(), "this engine does not know its compression")?;
-    require(
-        catalog.maps.iter().any(|map| map.id == new.map),
-        "there is no shard map for its replication factor",
-    )?;
-    let epochs = || new.attachments.iter().map(|attachment| attachment.epoch);
-    require(
-        epochs().all(|epoch| (1..=new.attach_epoch).contains(&epoch)),
-        "an attachment's epoch is out of range",
-    )?;
-    if let Some(old) = old {
-        require(
-            new.map == old.map && new.sector_size == old.sector_size,
-            "its map and sector size cannot change",
-        )?;
-        require(new.size_bytes >= old.size_bytes, "it cannot shrink")?;
-        let fenced =
-            |epoch| epoch <= old.attach_epoch && !old.attachments.iter().any(|known| known.epoch == epoch);
-        require(
-            new.attach_epoch >= old.attach_epoch && !epochs().any(fenced),
-            "a fenced attachment cannot return",
-        )?;
-    } else if catalog.volumes.len() >= MAX_VOLUMES {
-        let live = catalog.volumes.iter().filter(|volume| !volume.deleted).count();
-        require(live < MAX_VOLUMES, "the cluster has 10000 volumes, which is the limit")?;
-    }
-    Ok(Some(new.clone()))
 }

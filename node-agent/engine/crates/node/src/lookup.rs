@@ -1,0 +1,95 @@
+//! Finds a block's bytes, in the backlog or in the store.
+
+use orlop_base::{BlockInfo, Coder, Miss, ShardId, Sight, VolumeId, Waiter};
+use orlop_store::{Mapping, Seen, Store};
+
+use crate::backlog::Slot;
+use crate::local::Local;
+
+pub(crate) enum Wanted {
+    Seen(Sight),
+    /// In a lineage.
+    Hashed(VolumeId, u64),
+}
+
+#[derive(Default, Clone, Copy)]
+pub(crate) struct Found {
+    mapping: Option<Mapping>,
+    /// What a repair should ask for.
+    pub hash: u64,
+}
+
+enum Source {
+    Zeros,
+    Logged(Slot),
+    Stored(Mapping),
+}
+
+impl Local {
+    /// Finds the last committed version of a block that a view has.
+    fn find(&mut self, shard: ShardId, sight: &Sight, block: u64, waiter: Waiter) -> Result<Source, Miss> {
+        let horizon = self.backlog.trims.horizon((shard, sight.lineage, block), |layer| sight.sees(layer));
+        let writes = self.backlog.writes(sight.lineage, block).filter(|(_, layer, _)| sight.sees(*layer));
+        let logged =
+            writes.map(|(slot, layer, seq)| ((layer.generation, seq), slot)).max_by_key(|(age, _)| *age);
+        // Layers are not destaged in order.
+        if logged.is_none_or(|((generation, _), _)| generation < sight.generation)
+            && let Some(Seen { generation, mapping }) = self.store.seen(sight, block, waiter)?
+            && logged.is_none_or(|((logged, _), _)| logged < generation)
+        {
+            let has_data = mapping.has_data() && (generation, mapping.seq) > horizon;
+            return Ok(if has_data { Source::Stored(mapping) } else { Source::Zeros });
+        }
+        Ok(logged.filter(|(age, _)| *age > horizon).map_or(Source::Zeros, |(_, slot)| Source::Logged(slot)))
+    }
+
+    /// Finds any layer's version of a block that has this hash.
+    fn find_by_hash(
+        &mut self,
+        lineage: VolumeId,
+        block: u64,
+        hash: u64,
+        waiter: Waiter,
+    ) -> Result<Source, Miss> {
+        if let Some(&slot) = self.backlog.slots(lineage, block).iter().find(|slot| slot.info.hash == hash) {
+            return Ok(Source::Logged(slot));
+        }
+        let mut mappings = self.store.rows(lineage, block, waiter)?.into_iter().map(|row| row.mapping);
+        Ok(mappings
+            .find(|mapping| mapping.has_data() && mapping.hash == hash)
+            .map_or(Source::Zeros, Source::Stored))
+    }
+
+    /// Calls `take` with a block's payload. `found` saves a second look-up after a miss.
+    pub fn with_block(
+        &mut self,
+        (shard, wanted, block): (ShardId, &Wanted, u64),
+        found: &mut Found,
+        waiter: Waiter,
+        take: impl FnOnce(&mut Coder, BlockInfo, &[u8]) -> Result<(), Miss>,
+    ) -> Result<(), Miss> {
+        if let Some(stored) =
+            found.mapping.map(|mapping| self.store.load(mapping, waiter)).transpose()?.flatten()
+        {
+            return take(&mut self.coder, stored.info, &stored.payload);
+        }
+        *found = Found::default();
+        let source = match *wanted {
+            Wanted::Seen(ref sight) => self.find(shard, sight, block, waiter)?,
+            Wanted::Hashed(lineage, hash) => self.find_by_hash(lineage, block, hash, waiter)?,
+        };
+        match source {
+            Source::Zeros => take(&mut self.coder, BlockInfo::ZERO, &[]),
+            Source::Logged(slot) => {
+                found.hash = slot.info.hash;
+                let take = |_: &mut Store, payload: &[u8]| take(&mut self.coder, slot.info, payload);
+                self.backlog.with_payload(slot, (&mut self.store, self.log.layout()), waiter, take)?
+            }
+            Source::Stored(mapping) => {
+                *found = Found { mapping: Some(mapping), hash: mapping.hash };
+                let stored = self.store.load(mapping, waiter)?.ok_or(Miss::Damaged)?;
+                take(&mut self.coder, stored.info, &stored.payload)
+            }
+        }
+    }
+}
