@@ -20,6 +20,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&StorageNode{}, &StorageNodeList{},
 		&Drive{}, &DriveList{},
 		&Volume{}, &VolumeList{},
+		&Snapshot{}, &SnapshotList{},
 		&ShardMap{}, &ShardMapList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)

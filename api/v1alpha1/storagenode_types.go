@@ -160,7 +160,7 @@ type UnreachablePeer struct {
 	Error string `json:"error,omitempty"`
 }
 
-// VolumeReport is how far an engine has followed a Volume.
+// VolumeReport is how far an engine has followed a Volume or a Snapshot. There is none for one whose status says it all.
 type VolumeReport struct {
 	ID ID `json:"id"`
 	// The generation that is on this node's drives and that its exports follow.
@@ -168,6 +168,15 @@ type VolumeReport struct {
 	// The generation up to which fences hold here.
 	// +optional
 	Fenced int64 `json:"fenced,omitempty"`
+	// The number for its next cut.
+	// +optional
+	NextCut int32 `json:"nextCut,omitempty"`
+	// What it has from its origin is fixed here.
+	// +optional
+	Taken bool `json:"taken,omitempty"`
+	// That will never be so, because its origin had gone on or been deleted.
+	// +optional
+	Late bool `json:"late,omitempty"`
 	// Deleted, and its space is free.
 	// +optional
 	Purged bool `json:"purged,omitempty"`

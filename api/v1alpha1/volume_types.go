@@ -1,6 +1,12 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"cmp"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
 
 // Compression picks the codec for a volume's blocks.
 //
@@ -20,6 +26,10 @@ const (
 	MinVolumeID = 256
 	// MaxVolumeBytes is 1 PiB.
 	MaxVolumeBytes = 1 << 50
+	// LeastBandwidthLimit lets the longest command through within a host's timeout.
+	LeastBandwidthLimit = 64 << 10
+	// MaxLimit is for IOPS and for bytes a second.
+	MaxLimit = 1 << 40
 )
 
 // VolumeSpec is written by the CSI controller. Engines know baseRevision plus metadata.generation as its revision.
@@ -28,6 +38,7 @@ const (
 // +kubebuilder:validation:XValidation:rule="!has(self.deleteData) || !self.deleteData || !has(self.attachments) || size(self.attachments) == 0",message="a volume with deleteData cannot have attachments; detach it first"
 // +kubebuilder:validation:XValidation:rule="!has(self.attachments) || self.attachments.all(a, a.epoch <= self.attachEpoch)",message="raise attachEpoch to the new attachment's epoch"
 // +kubebuilder:validation:XValidation:rule="!has(self.attachments) || self.attachments.all(a, a.epoch > oldSelf.attachEpoch || (has(oldSelf.attachments) && oldSelf.attachments.exists(b, b.epoch == a.epoch)))",message="an epoch is never used twice; give a new attachment one above the old attachEpoch"
+// +kubebuilder:validation:XValidation:rule="has(self.origin) ? has(oldSelf.origin) && self.origin == oldSelf.origin : !has(oldSelf.origin)",message="origin cannot change"
 type VolumeSpec struct {
 	// The StorageCluster's name.
 	// +kubebuilder:validation:MinLength=1
@@ -58,10 +69,35 @@ type VolumeSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="replicationFactor cannot change"
 	ReplicationFactor int32 `json:"replicationFactor"`
 
+	// A change to this or to dedupe holds for what is written from then on.
 	// +kubebuilder:default=fast
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="compression cannot change"
 	// +optional
 	Compression Compression `json:"compression,omitempty"`
+
+	// Whether a block that is stored already is shared.
+	// +kubebuilder:default=true
+	// +optional
+	Dedupe *bool `json:"dedupe,omitempty"`
+
+	// Reads and writes a second, through each gateway. 0 is no limit.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=1099511627776
+	// +optional
+	IOPSLimit int64 `json:"iopsLimit,omitempty"`
+
+	// Bytes read and written a second, through each gateway. 0 is no limit.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=1099511627776
+	// +kubebuilder:validation:XValidation:rule="self == 0 || self >= 65536",message="bandwidthLimit must be at least 65536, or 0 for none"
+	// +optional
+	BandwidthLimit int64 `json:"bandwidthLimit,omitempty"`
+
+	// Set on a clone or a restored volume.
+	// +optional
+	Origin *Origin `json:"origin,omitempty"`
+
+	// Only what Snapshot.AsVolume gives has one.
+	Group *SnapshotGroup `json:"-"`
 
 	// +kubebuilder:default=512
 	// +kubebuilder:validation:Enum=512;4096
@@ -101,6 +137,9 @@ type VolumeSpec struct {
 	// +optional
 	DeleteData bool `json:"deleteData,omitempty"`
 }
+
+// Dedupes is dedupe or its default.
+func (s *VolumeSpec) Dedupes() bool { return s.Dedupe == nil || *s.Dedupe }
 
 // ClaimReference names a PersistentVolumeClaim.
 type ClaimReference struct {
@@ -152,7 +191,7 @@ type VolumeStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Ready is true once a storage node has stored the volume.
+	// Ready is true once a storage node has stored the volume, and one with an origin is taken.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -165,6 +204,14 @@ type VolumeStatus struct {
 	// The PersistentVolume of an adopted volume. It is made only once.
 	// +optional
 	PersistentVolume string `json:"persistentVolume,omitempty"`
+
+	// What it has from its origin is fixed on every copy.
+	// +optional
+	Taken bool `json:"taken,omitempty"`
+
+	// The number for the next snapshot or clone of it.
+	// +optional
+	NextCut int32 `json:"nextCut,omitempty"`
 
 	// No write can still land from an attachment that this generation, or an earlier one, removed.
 	// +optional
@@ -227,6 +274,31 @@ type Volume struct {
 	// +optional
 	Status VolumeStatus `json:"status,omitzero"`
 }
+
+// Stored is a Volume or a Snapshot.
+//
+// +kubebuilder:object:generate=false
+type Stored interface {
+	metav1.Object
+	runtime.Object
+	AsVolume() *Volume
+	SetStatus(VolumeStatus)
+}
+
+// AsVolume is the volume itself.
+func (v *Volume) AsVolume() *Volume { return v }
+
+// SetStatus replaces the status.
+func (v *Volume) SetStatus(status VolumeStatus) { v.Status = status }
+
+// IsSnapshot is true for what Snapshot.AsVolume gives.
+func (v *Volume) IsSnapshot() bool { return v.Kind == KindSnapshot }
+
+// Title starts a message about it.
+func (v *Volume) Title() string { return fmt.Sprintf("%s %q", cmp.Or(v.Kind, KindVolume), v.Name) }
+
+// AwaitsCut is true for a new snapshot, clone or restored volume that cannot be used yet.
+func (v *Volume) AwaitsCut() bool { return v.Spec.Origin != nil && !v.Status.Taken }
 
 // Revision is the engines' number for this generation.
 func (v *Volume) Revision() uint64 { return uint64(v.Spec.BaseRevision + v.Generation) }

@@ -67,6 +67,7 @@ func controllerCommand(flags *flag.FlagSet) func(context.Context) error {
 			return server.Serve(ctx, listener, func(s grpc.ServiceRegistrar) {
 				csi.RegisterIdentityServer(s, server.Identity{})
 				csi.RegisterControllerServer(s, service)
+				csi.RegisterGroupControllerServer(s, controller.Groups{Service: service})
 			})
 		})
 		return group.Wait()

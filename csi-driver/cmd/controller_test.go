@@ -50,11 +50,11 @@ func (r rig) testCreate(t *testing.T) {
 	require.Equal(t, content.Blank, content.Of(volume))
 	require.Equal(t, v1alpha1.VolumeSpec{
 		Cluster: "main", ID: first.Spec.ID, UUID: first.Spec.UUID, SizeBytes: 64 << 40, ReplicationFactor: 2,
-		Compression: "dense", SectorSize: 512, Claim: v1alpha1.ClaimReference{Namespace: "shop", Name: "data"},
+		Compression: "dense", Dedupe: new(true), SectorSize: 512, Claim: v1alpha1.ClaimReference{Namespace: "shop", Name: "data"},
 	}, volume.Spec)
 
 	for _, other := range []*csi.CreateVolumeRequest{createRequest("big", 65<<40, parameters), createRequest("big", 64<<40, nil)} {
-		csitest.Refused(t, r.create(other)(t.Context()), codes.AlreadyExists, "size 64Ti and compression dense")
+		csitest.Refused(t, r.create(other)(t.Context()), codes.AlreadyExists, "size 64Ti, compression dense")
 	}
 
 	for fsType, confirmed := range map[string]bool{"xfs": true, "btrfs": false} {
@@ -70,7 +70,7 @@ func (r rig) testRefusals(t *testing.T) {
 	for phrase, edit := range map[string]func(*csi.CreateVolumeRequest){
 		`Did you mean "compression"?`: func(c *csi.CreateVolumeRequest) { c.Parameters = map[string]string{"compressoin": "fast"} },
 		"ext4 or xfs":                 func(c *csi.CreateVolumeRequest) { c.VolumeCapabilities[0] = csitest.Mount("ntfs") },
-		"dataSource":                  func(c *csi.CreateVolumeRequest) { c.VolumeContentSource = &csi.VolumeContentSource{} },
+		"neither a snapshot nor a volume":                  func(c *csi.CreateVolumeRequest) { c.VolumeContentSource = &csi.VolumeContentSource{} },
 		"VolumeAttributesClass":       func(c *csi.CreateVolumeRequest) { c.MutableParameters = map[string]string{"a": "b"} },
 		"no name":                     func(c *csi.CreateVolumeRequest) { c.Name = "" },
 		"no volume capabilities":      func(c *csi.CreateVolumeRequest) { c.VolumeCapabilities = nil },

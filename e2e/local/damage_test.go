@@ -56,6 +56,18 @@ func (c *cluster) testRepairOnRead(t *testing.T) {
 	c.do(t, "delete", "repair")
 }
 
+func (c *cluster) wipeAndHeal(t *testing.T, node int) {
+	t.Helper()
+	c.each(t, "kill", node)
+	for _, name := range driveFiles {
+		makeFile(t, c.path(nodeName(node), name), nil)
+	}
+	began := time.Now()
+	c.each(t, "start", node)
+	c.awaitHealthy(t)
+	t.Logf("it fetched %d MiB, and the cluster was Healthy after %.1f s", c.fetched(t, node)/mib, time.Since(began).Seconds())
+}
+
 func (c *cluster) testWipedNode(t *testing.T) {
 	const node = 3
 	v, m := c.anyPathVolume(t, "wiped", "64Mi"), newModel(64*mib)
@@ -64,15 +76,8 @@ func (c *cluster) testWipedNode(t *testing.T) {
 	old := c.mustStatus(t, node).GetStore()
 
 	l := m.startLoad(t, everyday, host)
-	c.each(t, "kill", node)
-	for _, name := range driveFiles {
-		makeFile(t, c.path(nodeName(node), name), nil)
-	}
-	began := time.Now()
-	c.each(t, "start", node)
-	c.awaitHealthy(t)
+	c.wipeAndHeal(t, node)
 	must(t, l.stop())
-	t.Logf("it fetched %d MiB, and the cluster was Healthy after %.1f s", c.fetched(t, node)/mib, time.Since(began).Seconds())
 	if c.mustStatus(t, node).GetStore() == old {
 		t.Fatal("the wiped node has its old store's id")
 	}

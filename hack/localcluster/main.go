@@ -27,7 +27,9 @@ const help = `Usage: hack/local COMMAND --dir DIR
                                    Start a cluster, and wait until it is ready
   volume NAME SIZE [key=value...] [--any-path]
                                    Create and attach a volume, and print its paths
-  delete NAME                      Detach and delete a volume
+                                   from=NAME starts it from a snapshot or a volume
+  snapshot VOLUME NAME             Take a snapshot
+  delete NAME                      Detach and delete a volume, or delete a snapshot
   kill N                           Kill node N's agent and engine
   start N                          Start them again
   add                              Add a node with blank drives
@@ -94,6 +96,8 @@ func run(ctx context.Context, args []string) error {
 		return c.up(ctx, wanted)
 	case command == "volume" && len(args) >= 2:
 		return printJSON(c.volume(ctx, args[0], args[1], args[2:], *anyPath))
+	case command == "snapshot" && len(args) == 2:
+		return c.snapshot(ctx, args[0], args[1])
 	case command == "delete" && len(args) == 1:
 		return c.deleteVolume(ctx, args[0])
 	case (command == "kill" || command == "start") && len(args) == 1 && isControlPart(args[0]):

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -48,6 +49,12 @@ func (c *cluster) volume(ctx context.Context, name, size string, parameters []st
 	key := client.ObjectKey{Name: volumeid.ForName(name)}
 	var volume v1alpha1.Volume
 	if err = api.Get(ctx, key, &volume); apierrors.IsNotFound(err) || volume.Spec.DeleteData {
+		if err = checkUnused(ctx, api, name, &v1alpha1.Snapshot{}); err != nil {
+			return nil, err
+		}
+		if request.VolumeContentSource, err = contentSource(ctx, api, request.Parameters); err != nil {
+			return nil, err
+		}
 		err = callCSI(ctx, func(ctx context.Context, controller csi.ControllerClient) error {
 			_, err := controller.CreateVolume(ctx, request)
 			return err
@@ -117,8 +124,9 @@ func (c *cluster) deleteVolume(ctx context.Context, name string) error {
 		}
 		progressed()
 		return callCSI(ctx, func(ctx context.Context, controller csi.ControllerClient) error {
+			_, errSnapshot := controller.DeleteSnapshot(ctx, &csi.DeleteSnapshotRequest{SnapshotId: id})
 			_, err := controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id})
-			return err
+			return cmp.Or(errSnapshot, err)
 		})
 	})
 }

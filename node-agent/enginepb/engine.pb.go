@@ -1195,7 +1195,7 @@ func (*GetCatalog) Descriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{13}
 }
 
-// Engines pass its maps, plans, volumes and tokens on to each other.
+// Engines pass its maps, plans, volumes, tokens and generations on to each other.
 type Catalog struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Peers   []*Peer                `protobuf:"bytes,1,rep,name=peers,proto3" json:"peers,omitempty"`
@@ -1206,7 +1206,13 @@ type Catalog struct {
 	// Only engines set these.
 	Tokens []*Token `protobuf:"bytes,5,rep,name=tokens,proto3" json:"tokens,omitempty"`
 	// Stores that a map still names, and whose node has another store now. Only engines set these.
-	Replaced      []uint64 `protobuf:"fixed64,6,rep,packed,name=replaced,proto3" json:"replaced,omitempty"`
+	Replaced []uint64 `protobuf:"fixed64,6,rep,packed,name=replaced,proto3" json:"replaced,omitempty"`
+	// One for each volume of which something was taken. Only engines set these.
+	Generations []*Generation `protobuf:"bytes,7,rep,name=generations,proto3" json:"generations,omitempty"`
+	// The volumes that came here after what they were to be taken from had gone. Only engines set these.
+	Late []uint64 `protobuf:"fixed64,8,rep,packed,name=late,proto3" json:"late,omitempty"`
+	// Deleted volumes whose blocks stay until every active store agrees on what is left. Only engines set these.
+	Held          []uint64 `protobuf:"fixed64,9,rep,packed,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1283,6 +1289,99 @@ func (x *Catalog) GetReplaced() []uint64 {
 	return nil
 }
 
+func (x *Catalog) GetGenerations() []*Generation {
+	if x != nil {
+		return x.Generations
+	}
+	return nil
+}
+
+func (x *Catalog) GetLate() []uint64 {
+	if x != nil {
+		return x.Late
+	}
+	return nil
+}
+
+func (x *Catalog) GetHeld() []uint64 {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
+// Writes carry their volume's generation. It starts at 0, or one above the volume's origin's.
+type Generation struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Volume uint64                 `protobuf:"fixed64,1,opt,name=volume,proto3" json:"volume,omitempty"`
+	// One above the highest that was cut. Only this is passed on.
+	Raised uint32 `protobuf:"varint,2,opt,name=raised,proto3" json:"raised,omitempty"`
+	// No store orders writes under an earlier one any more.
+	Opened uint32 `protobuf:"varint,3,opt,name=opened,proto3" json:"opened,omitempty"`
+	// This store knows every view that was taken before this one.
+	Settled       uint32 `protobuf:"varint,4,opt,name=settled,proto3" json:"settled,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Generation) Reset() {
+	*x = Generation{}
+	mi := &file_engine_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Generation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Generation) ProtoMessage() {}
+
+func (x *Generation) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Generation.ProtoReflect.Descriptor instead.
+func (*Generation) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Generation) GetVolume() uint64 {
+	if x != nil {
+		return x.Volume
+	}
+	return 0
+}
+
+func (x *Generation) GetRaised() uint32 {
+	if x != nil {
+		return x.Raised
+	}
+	return 0
+}
+
+func (x *Generation) GetOpened() uint32 {
+	if x != nil {
+		return x.Opened
+	}
+	return 0
+}
+
+func (x *Generation) GetSettled() uint32 {
+	if x != nil {
+		return x.Settled
+	}
+	return 0
+}
+
 // A store of the cluster, this engine's own included.
 type Peer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1296,7 +1395,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_engine_proto_msgTypes[15]
+	mi := &file_engine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1308,7 +1407,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[15]
+	mi := &file_engine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1321,7 +1420,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{15}
+	return file_engine_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Peer) GetStore() uint64 {
@@ -1363,7 +1462,7 @@ type ShardMap struct {
 
 func (x *ShardMap) Reset() {
 	*x = ShardMap{}
-	mi := &file_engine_proto_msgTypes[16]
+	mi := &file_engine_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1375,7 +1474,7 @@ func (x *ShardMap) String() string {
 func (*ShardMap) ProtoMessage() {}
 
 func (x *ShardMap) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[16]
+	mi := &file_engine_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1388,7 +1487,7 @@ func (x *ShardMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardMap.ProtoReflect.Descriptor instead.
 func (*ShardMap) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{16}
+	return file_engine_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ShardMap) GetId() uint32 {
@@ -1438,7 +1537,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_engine_proto_msgTypes[17]
+	mi := &file_engine_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1549,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[17]
+	mi := &file_engine_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1562,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{17}
+	return file_engine_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Shard) GetEpoch() uint32 {
@@ -1509,7 +1608,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1521,7 +1620,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1534,7 +1633,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{18}
+	return file_engine_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Plan) GetMap() uint32 {
@@ -1589,7 +1688,7 @@ type Homes struct {
 
 func (x *Homes) Reset() {
 	*x = Homes{}
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1601,7 +1700,7 @@ func (x *Homes) String() string {
 func (*Homes) ProtoMessage() {}
 
 func (x *Homes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1614,7 +1713,7 @@ func (x *Homes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Homes.ProtoReflect.Descriptor instead.
 func (*Homes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{19}
+	return file_engine_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Homes) GetStores() []uint64 {
@@ -1641,7 +1740,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1653,7 +1752,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1666,7 +1765,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{20}
+	return file_engine_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Token) GetVolume() uint64 {
@@ -1728,14 +1827,28 @@ type Volume struct {
 	// The order to free the volume's data. It cannot be taken back.
 	Deleted bool `protobuf:"varint,13,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	// The claim is for a raw device, not a filesystem.
-	ClaimBlock    bool `protobuf:"varint,14,opt,name=claim_block,json=claimBlock,proto3" json:"claim_block,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ClaimBlock bool `protobuf:"varint,14,opt,name=claim_block,json=claimBlock,proto3" json:"claim_block,omitempty"`
+	// For a snapshot, a clone or a restored volume. It cannot change, and needs the same map.
+	Origin *Origin `protobuf:"bytes,15,opt,name=origin,proto3" json:"origin,omitempty"`
+	// It takes no writes. Its origin is a cut.
+	Snapshot bool `protobuf:"varint,16,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// Snapshots with the same group are cut at one instant. All must come in one update, and have one map.
+	Group     uint64 `protobuf:"fixed64,17,opt,name=group,proto3" json:"group,omitempty"`
+	GroupSize uint32 `protobuf:"varint,18,opt,name=group_size,json=groupSize,proto3" json:"group_size,omitempty"`
+	// Of the volume or snapshot that it was made from.
+	OriginName string `protobuf:"bytes,19,opt,name=origin_name,json=originName,proto3" json:"origin_name,omitempty"`
+	// Its blocks are stored even where an equal one is.
+	NoDedupe bool `protobuf:"varint,20,opt,name=no_dedupe,json=noDedupe,proto3" json:"no_dedupe,omitempty"`
+	// For each gateway: commands a second, and bytes read and written a second. 0 is no limit.
+	IopsLimit      uint64 `protobuf:"varint,21,opt,name=iops_limit,json=iopsLimit,proto3" json:"iops_limit,omitempty"`
+	BandwidthLimit uint64 `protobuf:"varint,22,opt,name=bandwidth_limit,json=bandwidthLimit,proto3" json:"bandwidth_limit,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_engine_proto_msgTypes[21]
+	mi := &file_engine_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +1860,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[21]
+	mi := &file_engine_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +1873,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{21}
+	return file_engine_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Volume) GetId() uint64 {
@@ -1861,6 +1974,126 @@ func (x *Volume) GetClaimBlock() bool {
 	return false
 }
 
+func (x *Volume) GetOrigin() *Origin {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
+func (x *Volume) GetSnapshot() bool {
+	if x != nil {
+		return x.Snapshot
+	}
+	return false
+}
+
+func (x *Volume) GetGroup() uint64 {
+	if x != nil {
+		return x.Group
+	}
+	return 0
+}
+
+func (x *Volume) GetGroupSize() uint32 {
+	if x != nil {
+		return x.GroupSize
+	}
+	return 0
+}
+
+func (x *Volume) GetOriginName() string {
+	if x != nil {
+		return x.OriginName
+	}
+	return ""
+}
+
+func (x *Volume) GetNoDedupe() bool {
+	if x != nil {
+		return x.NoDedupe
+	}
+	return false
+}
+
+func (x *Volume) GetIopsLimit() uint64 {
+	if x != nil {
+		return x.IopsLimit
+	}
+	return 0
+}
+
+func (x *Volume) GetBandwidthLimit() uint64 {
+	if x != nil {
+		return x.BandwidthLimit
+	}
+	return 0
+}
+
+// What a volume starts with: another's writes up to some generation.
+type Origin struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Never a snapshot.
+	Volume     uint64 `protobuf:"fixed64,1,opt,name=volume,proto3" json:"volume,omitempty"`
+	Generation uint32 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	// That generation is to end now, and must not be below VolumeStatus.generation.
+	// Otherwise a snapshot has ended it, and must not be deleted yet.
+	Cut           bool `protobuf:"varint,3,opt,name=cut,proto3" json:"cut,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Origin) Reset() {
+	*x = Origin{}
+	mi := &file_engine_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Origin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Origin) ProtoMessage() {}
+
+func (x *Origin) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Origin.ProtoReflect.Descriptor instead.
+func (*Origin) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Origin) GetVolume() uint64 {
+	if x != nil {
+		return x.Volume
+	}
+	return 0
+}
+
+func (x *Origin) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Origin) GetCut() bool {
+	if x != nil {
+		return x.Cut
+	}
+	return false
+}
+
 type Attachment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Starts at 1, and is never used twice for a volume.
@@ -1879,7 +2112,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_engine_proto_msgTypes[22]
+	mi := &file_engine_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1891,7 +2124,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[22]
+	mi := &file_engine_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1904,7 +2137,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{22}
+	return file_engine_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Attachment) GetEpoch() uint64 {
@@ -1966,7 +2199,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_engine_proto_msgTypes[23]
+	mi := &file_engine_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1978,7 +2211,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[23]
+	mi := &file_engine_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1991,7 +2224,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{23}
+	return file_engine_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Status) GetState() State {
@@ -2098,7 +2331,7 @@ type ScrubStatus struct {
 
 func (x *ScrubStatus) Reset() {
 	*x = ScrubStatus{}
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2110,7 +2343,7 @@ func (x *ScrubStatus) String() string {
 func (*ScrubStatus) ProtoMessage() {}
 
 func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2123,7 +2356,7 @@ func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScrubStatus.ProtoReflect.Descriptor instead.
 func (*ScrubStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{24}
+	return file_engine_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ScrubStatus) GetNumber() uint64 {
@@ -2160,7 +2393,7 @@ type DriveStatus struct {
 
 func (x *DriveStatus) Reset() {
 	*x = DriveStatus{}
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2172,7 +2405,7 @@ func (x *DriveStatus) String() string {
 func (*DriveStatus) ProtoMessage() {}
 
 func (x *DriveStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2185,7 +2418,7 @@ func (x *DriveStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriveStatus.ProtoReflect.Descriptor instead.
 func (*DriveStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{25}
+	return file_engine_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DriveStatus) GetPath() string {
@@ -2237,7 +2470,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2249,7 +2482,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2262,7 +2495,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{26}
+	return file_engine_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *PoolStatus) GetCapacityBytes() uint64 {
@@ -2339,7 +2572,7 @@ type MapStatus struct {
 
 func (x *MapStatus) Reset() {
 	*x = MapStatus{}
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2351,7 +2584,7 @@ func (x *MapStatus) String() string {
 func (*MapStatus) ProtoMessage() {}
 
 func (x *MapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2364,7 +2597,7 @@ func (x *MapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapStatus.ProtoReflect.Descriptor instead.
 func (*MapStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{27}
+	return file_engine_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *MapStatus) GetId() uint32 {
@@ -2445,9 +2678,10 @@ type VolumeStatus struct {
 	// The revision up to which fences hold here. No write of a removed attachment can still land once
 	// every active or in-sync store of one map version has said so, each along with that version.
 	FencedRevision uint64 `protobuf:"varint,3,opt,name=fenced_revision,json=fencedRevision,proto3" json:"fenced_revision,omitempty"`
-	// What this node's copies map. The sum over all nodes counts each block once for each copy.
+	// What it wrote that this node's copies still map, for it or for its snapshots and clones. The sum over
+	// all nodes counts each block once for each copy.
 	MappedBytes uint64 `protobuf:"varint,4,opt,name=mapped_bytes,json=mappedBytes,proto3" json:"mapped_bytes,omitempty"`
-	// Deleted, and its space is free.
+	// Deleted, and the space that only it needed is free.
 	Purged bool `protobuf:"varint,5,opt,name=purged,proto3" json:"purged,omitempty"`
 	// Writes that this gateway failed because a copy's pool was full, since the engine started.
 	RefusedWrites uint64 `protobuf:"varint,6,opt,name=refused_writes,json=refusedWrites,proto3" json:"refused_writes,omitempty"`
@@ -2455,13 +2689,19 @@ type VolumeStatus struct {
 	LostBlocks *Flaws `protobuf:"bytes,7,opt,name=lost_blocks,json=lostBlocks,proto3" json:"lost_blocks,omitempty"`
 	// Those in which the latest scrub found this copy to differ from its primary's.
 	DifferingStripes *Flaws `protobuf:"bytes,8,opt,name=differing_stripes,json=differingStripes,proto3" json:"differing_stripes,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	Generation       uint32 `protobuf:"varint,9,opt,name=generation,proto3" json:"generation,omitempty"`
+	// What a volume with an origin starts with is fixed here. It may be used once every active or in-sync
+	// store of one map version has said so.
+	Taken bool `protobuf:"varint,10,opt,name=taken,proto3" json:"taken,omitempty"`
+	// This store will never say so, because the origin had gone on or been deleted. Make another.
+	Late          bool `protobuf:"varint,11,opt,name=late,proto3" json:"late,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VolumeStatus) Reset() {
 	*x = VolumeStatus{}
-	mi := &file_engine_proto_msgTypes[28]
+	mi := &file_engine_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2473,7 +2713,7 @@ func (x *VolumeStatus) String() string {
 func (*VolumeStatus) ProtoMessage() {}
 
 func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[28]
+	mi := &file_engine_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2486,7 +2726,7 @@ func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeStatus.ProtoReflect.Descriptor instead.
 func (*VolumeStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{28}
+	return file_engine_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *VolumeStatus) GetId() uint64 {
@@ -2545,6 +2785,27 @@ func (x *VolumeStatus) GetDifferingStripes() *Flaws {
 	return nil
 }
 
+func (x *VolumeStatus) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *VolumeStatus) GetTaken() bool {
+	if x != nil {
+		return x.Taken
+	}
+	return false
+}
+
+func (x *VolumeStatus) GetLate() bool {
+	if x != nil {
+		return x.Late
+	}
+	return false
+}
+
 type Flaws struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Count uint64                 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
@@ -2556,7 +2817,7 @@ type Flaws struct {
 
 func (x *Flaws) Reset() {
 	*x = Flaws{}
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2568,7 +2829,7 @@ func (x *Flaws) String() string {
 func (*Flaws) ProtoMessage() {}
 
 func (x *Flaws) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2581,7 +2842,7 @@ func (x *Flaws) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flaws.ProtoReflect.Descriptor instead.
 func (*Flaws) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{29}
+	return file_engine_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Flaws) GetCount() uint64 {
@@ -2610,7 +2871,7 @@ type PeerStatus struct {
 
 func (x *PeerStatus) Reset() {
 	*x = PeerStatus{}
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2622,7 +2883,7 @@ func (x *PeerStatus) String() string {
 func (*PeerStatus) ProtoMessage() {}
 
 func (x *PeerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2635,7 +2896,7 @@ func (x *PeerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeerStatus.ProtoReflect.Descriptor instead.
 func (*PeerStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{30}
+	return file_engine_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *PeerStatus) GetStore() uint64 {
@@ -2722,14 +2983,23 @@ const file_engine_proto_rawDesc = "" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x12\n" +
 	"\x04lone\x18\x03 \x01(\bR\x04lone\"\f\n" +
 	"\n" +
-	"GetCatalog\"\x91\x02\n" +
+	"GetCatalog\"\xf8\x02\n" +
 	"\aCatalog\x12+\n" +
 	"\x05peers\x18\x01 \x03(\v2\x15.orlop.engine.v1.PeerR\x05peers\x12-\n" +
 	"\x04maps\x18\x02 \x03(\v2\x19.orlop.engine.v1.ShardMapR\x04maps\x121\n" +
 	"\avolumes\x18\x03 \x03(\v2\x17.orlop.engine.v1.VolumeR\avolumes\x12+\n" +
 	"\x05plans\x18\x04 \x03(\v2\x15.orlop.engine.v1.PlanR\x05plans\x12.\n" +
 	"\x06tokens\x18\x05 \x03(\v2\x16.orlop.engine.v1.TokenR\x06tokens\x12\x1a\n" +
-	"\breplaced\x18\x06 \x03(\x06R\breplaced\"J\n" +
+	"\breplaced\x18\x06 \x03(\x06R\breplaced\x12=\n" +
+	"\vgenerations\x18\a \x03(\v2\x1b.orlop.engine.v1.GenerationR\vgenerations\x12\x12\n" +
+	"\x04late\x18\b \x03(\x06R\x04late\x12\x12\n" +
+	"\x04held\x18\t \x03(\x06R\x04held\"n\n" +
+	"\n" +
+	"Generation\x12\x16\n" +
+	"\x06volume\x18\x01 \x01(\x06R\x06volume\x12\x16\n" +
+	"\x06raised\x18\x02 \x01(\rR\x06raised\x12\x16\n" +
+	"\x06opened\x18\x03 \x01(\rR\x06opened\x12\x18\n" +
+	"\asettled\x18\x04 \x01(\rR\asettled\"J\n" +
 	"\x04Peer\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\x06R\x05store\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
@@ -2759,7 +3029,7 @@ const file_engine_proto_rawDesc = "" +
 	"\fattach_epoch\x18\x02 \x01(\x04R\vattachEpoch\x12\x16\n" +
 	"\x06number\x18\x03 \x01(\x04R\x06number\x12\x14\n" +
 	"\x05store\x18\x04 \x01(\x06R\x05store\x12\x1a\n" +
-	"\breleased\x18\x05 \x01(\bR\breleased\"\xd3\x03\n" +
+	"\breleased\x18\x05 \x01(\bR\breleased\"\xdb\x05\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x12\n" +
@@ -2779,7 +3049,24 @@ const file_engine_proto_rawDesc = "" +
 	"\vattachments\x18\f \x03(\v2\x1b.orlop.engine.v1.AttachmentR\vattachments\x12\x18\n" +
 	"\adeleted\x18\r \x01(\bR\adeleted\x12\x1f\n" +
 	"\vclaim_block\x18\x0e \x01(\bR\n" +
-	"claimBlock\"\x86\x01\n" +
+	"claimBlock\x12/\n" +
+	"\x06origin\x18\x0f \x01(\v2\x17.orlop.engine.v1.OriginR\x06origin\x12\x1a\n" +
+	"\bsnapshot\x18\x10 \x01(\bR\bsnapshot\x12\x14\n" +
+	"\x05group\x18\x11 \x01(\x06R\x05group\x12\x1d\n" +
+	"\n" +
+	"group_size\x18\x12 \x01(\rR\tgroupSize\x12\x1f\n" +
+	"\vorigin_name\x18\x13 \x01(\tR\n" +
+	"originName\x12\x1b\n" +
+	"\tno_dedupe\x18\x14 \x01(\bR\bnoDedupe\x12\x1d\n" +
+	"\n" +
+	"iops_limit\x18\x15 \x01(\x04R\tiopsLimit\x12'\n" +
+	"\x0fbandwidth_limit\x18\x16 \x01(\x04R\x0ebandwidthLimit\"R\n" +
+	"\x06Origin\x12\x16\n" +
+	"\x06volume\x18\x01 \x01(\x06R\x06volume\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\rR\n" +
+	"generation\x12\x10\n" +
+	"\x03cut\x18\x03 \x01(\bR\x03cut\"\x86\x01\n" +
 	"\n" +
 	"Attachment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x10\n" +
@@ -2832,7 +3119,7 @@ const file_engine_proto_rawDesc = "" +
 	"\tresyncing\x18\b \x01(\rR\tresyncing\x12#\n" +
 	"\rfetched_bytes\x18\t \x01(\x04R\ffetchedBytes\x12\x1a\n" +
 	"\bshedding\x18\n" +
-	" \x01(\rR\bshedding\"\xc3\x02\n" +
+	" \x01(\rR\bshedding\"\x8d\x03\n" +
 	"\fVolumeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12'\n" +
@@ -2842,7 +3129,13 @@ const file_engine_proto_rawDesc = "" +
 	"\x0erefused_writes\x18\x06 \x01(\x04R\rrefusedWrites\x127\n" +
 	"\vlost_blocks\x18\a \x01(\v2\x16.orlop.engine.v1.FlawsR\n" +
 	"lostBlocks\x12C\n" +
-	"\x11differing_stripes\x18\b \x01(\v2\x16.orlop.engine.v1.FlawsR\x10differingStripes\"@\n" +
+	"\x11differing_stripes\x18\b \x01(\v2\x16.orlop.engine.v1.FlawsR\x10differingStripes\x12\x1e\n" +
+	"\n" +
+	"generation\x18\t \x01(\rR\n" +
+	"generation\x12\x14\n" +
+	"\x05taken\x18\n" +
+	" \x01(\bR\x05taken\x12\x12\n" +
+	"\x04late\x18\v \x01(\bR\x04late\"@\n" +
 	"\x05Flaws\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12!\n" +
 	"\ffirst_offset\x18\x02 \x01(\x04R\vfirstOffset\"P\n" +
@@ -2883,7 +3176,7 @@ func file_engine_proto_rawDescGZIP() []byte {
 }
 
 var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_engine_proto_goTypes = []any{
 	(Role)(0),            // 0: orlop.engine.v1.Role
 	(Salvage)(0),         // 1: orlop.engine.v1.Salvage
@@ -2904,22 +3197,24 @@ var file_engine_proto_goTypes = []any{
 	(*Proposal)(nil),     // 16: orlop.engine.v1.Proposal
 	(*GetCatalog)(nil),   // 17: orlop.engine.v1.GetCatalog
 	(*Catalog)(nil),      // 18: orlop.engine.v1.Catalog
-	(*Peer)(nil),         // 19: orlop.engine.v1.Peer
-	(*ShardMap)(nil),     // 20: orlop.engine.v1.ShardMap
-	(*Shard)(nil),        // 21: orlop.engine.v1.Shard
-	(*Plan)(nil),         // 22: orlop.engine.v1.Plan
-	(*Homes)(nil),        // 23: orlop.engine.v1.Homes
-	(*Token)(nil),        // 24: orlop.engine.v1.Token
-	(*Volume)(nil),       // 25: orlop.engine.v1.Volume
-	(*Attachment)(nil),   // 26: orlop.engine.v1.Attachment
-	(*Status)(nil),       // 27: orlop.engine.v1.Status
-	(*ScrubStatus)(nil),  // 28: orlop.engine.v1.ScrubStatus
-	(*DriveStatus)(nil),  // 29: orlop.engine.v1.DriveStatus
-	(*PoolStatus)(nil),   // 30: orlop.engine.v1.PoolStatus
-	(*MapStatus)(nil),    // 31: orlop.engine.v1.MapStatus
-	(*VolumeStatus)(nil), // 32: orlop.engine.v1.VolumeStatus
-	(*Flaws)(nil),        // 33: orlop.engine.v1.Flaws
-	(*PeerStatus)(nil),   // 34: orlop.engine.v1.PeerStatus
+	(*Generation)(nil),   // 19: orlop.engine.v1.Generation
+	(*Peer)(nil),         // 20: orlop.engine.v1.Peer
+	(*ShardMap)(nil),     // 21: orlop.engine.v1.ShardMap
+	(*Shard)(nil),        // 22: orlop.engine.v1.Shard
+	(*Plan)(nil),         // 23: orlop.engine.v1.Plan
+	(*Homes)(nil),        // 24: orlop.engine.v1.Homes
+	(*Token)(nil),        // 25: orlop.engine.v1.Token
+	(*Volume)(nil),       // 26: orlop.engine.v1.Volume
+	(*Origin)(nil),       // 27: orlop.engine.v1.Origin
+	(*Attachment)(nil),   // 28: orlop.engine.v1.Attachment
+	(*Status)(nil),       // 29: orlop.engine.v1.Status
+	(*ScrubStatus)(nil),  // 30: orlop.engine.v1.ScrubStatus
+	(*DriveStatus)(nil),  // 31: orlop.engine.v1.DriveStatus
+	(*PoolStatus)(nil),   // 32: orlop.engine.v1.PoolStatus
+	(*MapStatus)(nil),    // 33: orlop.engine.v1.MapStatus
+	(*VolumeStatus)(nil), // 34: orlop.engine.v1.VolumeStatus
+	(*Flaws)(nil),        // 35: orlop.engine.v1.Flaws
+	(*PeerStatus)(nil),   // 36: orlop.engine.v1.PeerStatus
 }
 var file_engine_proto_depIdxs = []int32{
 	6,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
@@ -2931,7 +3226,7 @@ var file_engine_proto_depIdxs = []int32{
 	17, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
 	13, // 7: orlop.engine.v1.Request.scrub:type_name -> orlop.engine.v1.Scrub
 	7,  // 8: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
-	27, // 9: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
+	29, // 9: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
 	15, // 10: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
 	18, // 11: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
 	8,  // 12: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
@@ -2940,32 +3235,34 @@ var file_engine_proto_depIdxs = []int32{
 	1,  // 15: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
 	0,  // 16: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
 	16, // 17: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
-	20, // 18: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
-	19, // 19: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
-	20, // 20: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
-	25, // 21: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
-	22, // 22: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
-	24, // 23: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
-	21, // 24: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
-	23, // 25: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
-	2,  // 26: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
-	26, // 27: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
-	3,  // 28: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
-	29, // 29: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
-	30, // 30: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
-	31, // 31: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
-	32, // 32: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
-	34, // 33: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
-	28, // 34: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
-	1,  // 35: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
-	0,  // 36: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
-	33, // 37: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
-	33, // 38: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
-	39, // [39:39] is the sub-list for method output_type
-	39, // [39:39] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	21, // 18: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
+	20, // 19: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
+	21, // 20: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
+	26, // 21: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
+	23, // 22: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
+	25, // 23: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
+	19, // 24: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
+	22, // 25: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
+	24, // 26: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
+	2,  // 27: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
+	28, // 28: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
+	27, // 29: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
+	3,  // 30: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
+	31, // 31: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
+	32, // 32: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
+	33, // 33: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
+	34, // 34: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
+	36, // 35: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
+	30, // 36: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
+	1,  // 37: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
+	0,  // 38: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
+	35, // 39: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
+	35, // 40: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_engine_proto_init() }
@@ -2996,7 +3293,7 @@ func file_engine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_engine_proto_rawDesc), len(file_engine_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   31,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

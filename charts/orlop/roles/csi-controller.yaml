@@ -2,6 +2,7 @@
 kind: ClusterRole
 rules:
   - {apiGroups: [orlop.io], resources: [volumes], verbs: [get, create, update]}
+  - {apiGroups: [orlop.io], resources: [snapshots], verbs: [get, list, create, update]}
   - {apiGroups: [orlop.io], resources: [storageclusters], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}

@@ -312,7 +312,8 @@ spec:
                 description: The volumes that the engine knows and that have a Volume
                   object, sorted by id.
                 items:
-                  description: VolumeReport is how far an engine has followed a Volume.
+                  description: VolumeReport is how far an engine has followed a Volume
+                    or a Snapshot. There is none for one whose status says it all.
                   properties:
                     error:
                       description: Why the engine refuses the latest generation.
@@ -332,8 +333,19 @@ spec:
                       maxLength: 16
                       pattern: ^[0-9a-f]{16}$
                       type: string
+                    late:
+                      description: That will never be so, because its origin had gone
+                        on or been deleted.
+                      type: boolean
+                    nextCut:
+                      description: The number for its next cut.
+                      format: int32
+                      type: integer
                     purged:
                       description: Deleted, and its space is free.
+                      type: boolean
+                    taken:
+                      description: What it has from its origin is fixed here.
                       type: boolean
                   required:
                   - generation

@@ -136,6 +136,16 @@ spec:
                 x-kubernetes-validations:
                 - message: a host has at most one attachment
                   rule: self.all(a, self.exists_one(b, b.host == a.host))
+              bandwidthLimit:
+                description: Bytes read and written a second, through each gateway.
+                  0 is no limit.
+                format: int64
+                maximum: 1099511627776
+                minimum: 0
+                type: integer
+                x-kubernetes-validations:
+                - message: bandwidthLimit must be at least 65536, or 0 for none
+                  rule: self == 0 || self >= 65536
               baseRevision:
                 default: 0
                 description: Set on a volume that was adopted from the drives, whose
@@ -171,15 +181,17 @@ spec:
                   rule: self == oldSelf
               compression:
                 default: fast
-                description: Compression picks the codec for a volume's blocks.
+                description: A change to this or to dedupe holds for what is written
+                  from then on.
                 enum:
                 - none
                 - fast
                 - dense
                 type: string
-                x-kubernetes-validations:
-                - message: compression cannot change
-                  rule: self == oldSelf
+              dedupe:
+                default: true
+                description: Whether a block that is stored already is shared.
+                type: boolean
               deleteData:
                 description: |-
                   The order to free the volume's data, which cannot be taken back. The operator removes the
@@ -195,6 +207,44 @@ spec:
                   rule: self == oldSelf
                 - message: id must be at least 256
                   rule: '!self.startsWith(''00000000000000'')'
+              iopsLimit:
+                description: Reads and writes a second, through each gateway. 0 is
+                  no limit.
+                format: int64
+                maximum: 1099511627776
+                minimum: 0
+                type: integer
+              origin:
+                description: Set on a clone or a restored volume.
+                properties:
+                  cut:
+                    description: For a Volume, its status.nextCut.
+                    format: int32
+                    maximum: 16777214
+                    minimum: 0
+                    type: integer
+                  kind:
+                    description: A Volume is cut now. A Snapshot has made the cut
+                      already.
+                    enum:
+                    - Volume
+                    - Snapshot
+                    type: string
+                  name:
+                    description: That object's name, which is only for people and
+                      for CSI's answers.
+                    maxLength: 253
+                    type: string
+                  volumeID:
+                    description: The id of the volume that is cut.
+                    maxLength: 16
+                    pattern: ^[0-9a-f]{16}$
+                    type: string
+                required:
+                - cut
+                - kind
+                - volumeID
+                type: object
               replicationFactor:
                 description: The cluster must have a ShardMap for it.
                 format: int32
@@ -256,6 +306,9 @@ spec:
               rule: '!has(self.attachments) || self.attachments.all(a, a.epoch > oldSelf.attachEpoch
                 || (has(oldSelf.attachments) && oldSelf.attachments.exists(b, b.epoch
                 == a.epoch)))'
+            - message: origin cannot change
+              rule: 'has(self.origin) ? has(oldSelf.origin) && self.origin == oldSelf.origin
+                : !has(oldSelf.origin)'
           status:
             description: VolumeStatus is folded by the operator from the nodes' reports.
             properties:
@@ -318,7 +371,8 @@ spec:
                   of the same name ignores the volume.
                 type: string
               conditions:
-                description: Ready is true once a storage node has stored the volume.
+                description: Ready is true once a storage node has stored the volume,
+                  and one with an origin is taken.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -382,6 +436,10 @@ spec:
                   generation, or an earlier one, removed.
                 format: int64
                 type: integer
+              nextCut:
+                description: The number for the next snapshot or clone of it.
+                format: int32
+                type: integer
               observedGeneration:
                 format: int64
                 type: integer
@@ -389,6 +447,9 @@ spec:
                 description: The PersistentVolume of an adopted volume. It is made
                   only once.
                 type: string
+              taken:
+                description: What it has from its origin is fixed on every copy.
+                type: boolean
             type: object
         required:
         - spec

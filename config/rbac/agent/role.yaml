@@ -47,6 +47,15 @@ rules:
 - apiGroups:
   - orlop.io
   resources:
+  - snapshots
+  - volumes
+  verbs:
+  - create
+  - list
+  - watch
+- apiGroups:
+  - orlop.io
+  resources:
   - storageclusters
   verbs:
   - list
@@ -59,14 +68,6 @@ rules:
   - create
   - list
   - update
-  - watch
-- apiGroups:
-  - orlop.io
-  resources:
-  - volumes
-  verbs:
-  - create
-  - list
   - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -67,6 +67,7 @@ rules:
   - orlop.io
   resources:
   - shardmaps/status
+  - snapshots/status
   - storageclusters/status
   - volumes/status
   verbs:
@@ -74,6 +75,7 @@ rules:
 - apiGroups:
   - orlop.io
   resources:
+  - snapshots
   - storagenodes
   - volumes
   verbs:

@@ -40,6 +40,9 @@ func Of(volume *v1alpha1.Volume) State {
 	return Used
 }
 
+// Later is the one of two states that comes last.
+func Later(a, b State) State { return order[max(slices.Index(order, a), slices.Index(order, b))] }
+
 // Advance moves the record to a state, and fails if it is already past that.
 func Advance(ctx context.Context, api client.Client, volume *v1alpha1.Volume, to State) error {
 	if Of(volume) == Used && to == Used {

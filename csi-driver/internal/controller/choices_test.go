@@ -12,15 +12,22 @@ import (
 )
 
 func TestParameters(t *testing.T) {
+	parseParameters := func(given map[string]string) (v1alpha1.VolumeSpec, error) {
+		return specFor(&csi.CreateVolumeRequest{Parameters: given, VolumeCapabilities: []*csi.VolumeCapability{csitest.Mount("")}}, defaultSectorSize)
+	}
 	parsed, err := parseParameters(map[string]string{
 		"compression": "dense", "fsType": "xfs", "csi.storage.k8s.io/pv/name": "pv",
+		"dedupe": "false", "sectorSize": "4096", "iopsLimit": "1.5k", "bandwidthLimit": "200Mi",
 		"csi.storage.k8s.io/pvc/name": "data", "csi.storage.k8s.io/pvc/namespace": "shop",
 	})
 	require.NoError(t, err)
-	require.Equal(t, parameters{compression: "dense", claim: v1alpha1.ClaimReference{Namespace: "shop", Name: "data"}}, parsed)
+	require.Equal(t, v1alpha1.VolumeSpec{
+		Compression: "dense", Dedupe: new(false), SectorSize: 4096, IOPSLimit: 1500, BandwidthLimit: 200 << 20,
+		Claim: v1alpha1.ClaimReference{Namespace: "shop", Name: "data"},
+	}, parsed)
 	parsed, err = parseParameters(nil)
 	require.NoError(t, err)
-	require.Equal(t, v1alpha1.CompressionFast, parsed.compression)
+	require.Equal(t, "compression fast, dedupe true, sectorSize 512, iopsLimit 0 and bandwidthLimit 0", policy(&parsed))
 
 	for key, hint := range map[string]string{
 		"compressoin":               `Did you mean "compression"?`,
@@ -30,15 +37,41 @@ func TestParameters(t *testing.T) {
 		"fs_type":                   `Did you mean "csi.storage.k8s.io/fstype"?`,
 		"csi.storage.k8s.io.fstype": `The parameters are`,
 		"csi.storage.io/fstype":     `Did you mean "csi.storage.k8s.io/fstype"?`,
-		"numberOfReplicas":          "The parameters are compression and csi.storage.k8s.io/fstype.",
+		"numberOfReplicas":          "The parameters are bandwidthLimit, compression, csi.storage.k8s.io/fstype, dedupe, iopsLimit, sectorSize.",
+		"iopslimit": `Did you mean "iopsLimit"?`,
+		"dedup": `Did you mean "dedupe"?`,
 	} {
 		_, err := parseParameters(map[string]string{key: "fast"})
 		require.ErrorContains(t, err, fmt.Sprintf("parameter %q is unknown. %s", key, hint))
 		require.ErrorContains(t, err, "create it again")
 	}
-	for _, value := range []string{"", "zstd", "Dense", "true"} {
-		_, err := parseParameters(map[string]string{"compression": value})
-		require.ErrorContains(t, err, "must be none, fast (LZ4) or dense (zstd)")
+	for key, wrong := range map[string]struct {
+		must   string
+		values []string
+	}{
+		"compression":    {"none, fast (LZ4) or dense (zstd)", []string{"", "zstd", "Dense", "true"}},
+		"dedupe":         {`"true" or "false"`, []string{"", "yes", "off"}},
+		"sectorSize":     {`"512" or "4096"`, []string{"", "4k", "1024"}},
+		"iopsLimit":      {"a whole number", []string{"", "-1", "0.5", "5,000", "1e30"}},
+		"bandwidthLimit": {"at least 64Ki bytes a second, written like 200Mi", []string{"100", "200MB/s", "200m", "2Ti"}},
+	} {
+		for _, value := range wrong.values {
+			_, err := parseParameters(map[string]string{key: value})
+			require.ErrorContains(t, err, fmt.Sprintf("parameter %q is %q, but must be %s", key, value, wrong.must))
+		}
+	}
+}
+
+func TestAttributesOverrideTheClassAndLeaveTheRest(t *testing.T) {
+	request := &csi.CreateVolumeRequest{
+		Parameters: map[string]string{"compression": "none", "iopsLimit": "100"}, MutableParameters: map[string]string{"iopsLimit": "0"},
+		VolumeCapabilities: []*csi.VolumeCapability{csitest.Block()},
+	}
+	spec, err := specFor(request, 4096)
+	require.NoError(t, err)
+	require.Equal(t, "compression none, dedupe true, sectorSize 4096, iopsLimit 0 and bandwidthLimit 0", policy(&spec))
+	for _, key := range []string{"sectorSize", fsTypeKey} {
+		require.ErrorContains(t, applyAttributes(&spec, map[string]string{key: "4096"}), "cannot change, and belongs in a StorageClass")
 	}
 }
 

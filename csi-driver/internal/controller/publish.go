@@ -11,7 +11,6 @@ import (
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -65,12 +64,11 @@ func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host stri
 	if err := s.checkHost(ctx, host); err != nil {
 		return "", err
 	}
-	switch ready := meta.FindStatusCondition(volume.Status.Conditions, v1alpha1.ConditionReady); {
-	case volume.Spec.DeleteData:
-		return "", status.Errorf(codes.NotFound, "Volume %q is being deleted", volume.Name)
-	case ready != nil && ready.Reason == v1alpha1.ReasonOlderThanData:
-		// An attachment raises the generation, which would hide that the engines hold another spec.
-		return "", status.Error(codes.FailedPrecondition, ready.Message)
+	switch refusal := checkChangeable(volume); {
+	case refusal != nil:
+		return "", refusal
+	case volume.AwaitsCut():
+		return "the storage nodes to take it from its origin", nil
 	case len(volume.Spec.Attachments) > 0:
 		return "", status.Errorf(codes.FailedPrecondition, "Volume %q is attached to node %q, and serves one node at a time. Stop the pod there first",
 			volume.Name, volume.Spec.Attachments[0].Host)

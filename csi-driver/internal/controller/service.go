@@ -1,8 +1,9 @@
-// Package controller is the CSI controller service. It writes orders into Volume objects, and waits
+// Package controller is the CSI controller service. It writes orders into Volumes and Snapshots, and waits
 // until their status says that the engines have carried them out.
 package controller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -41,6 +43,10 @@ func (*Service) ControllerGetCapabilities(context.Context, *csi.ControllerGetCap
 	for _, call := range []csi.ControllerServiceCapability_RPC_Type{
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
 		csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME,
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,
+		csi.ControllerServiceCapability_RPC_CLONE_VOLUME,
+		csi.ControllerServiceCapability_RPC_MODIFY_VOLUME,
 	} {
 		response.Capabilities = append(response.Capabilities, &csi.ControllerServiceCapability{
 			Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: call}},
@@ -68,6 +74,7 @@ func (s *Service) ValidateVolumeCapabilities(ctx context.Context, request *csi.V
 		VolumeCapabilities: request.GetVolumeCapabilities(),
 		VolumeContext:      request.GetVolumeContext(),
 		Parameters:         request.GetParameters(),
+		MutableParameters:  request.GetMutableParameters(),
 	}}, nil
 }
 
@@ -75,12 +82,12 @@ func misfit(volume *v1alpha1.Volume, request *csi.ValidateVolumeCapabilitiesRequ
 	if err := capability.CheckAll(request.GetVolumeCapabilities()); err != nil {
 		return err.Error()
 	}
-	wanted, err := parseParameters(request.GetParameters())
-	if err != nil {
+	wanted := volume.Spec
+	if err := cmp.Or(applyClass(&wanted, request.GetParameters()), applyAttributes(&wanted, request.GetMutableParameters())); err != nil {
 		return err.Error()
 	}
-	if _, asked := request.GetParameters()[compressionKey]; asked && wanted.compression != volume.Spec.Compression {
-		return fmt.Sprintf("Volume %q has compression %s", volume.Name, volume.Spec.Compression)
+	if has := policy(&volume.Spec); policy(&wanted) != has {
+		return fmt.Sprintf("Volume %q has %s", volume.Name, has)
 	}
 	return ""
 }
@@ -88,10 +95,14 @@ func misfit(volume *v1alpha1.Volume, request *csi.ValidateVolumeCapabilitiesRequ
 // A step reads a Volume, moves it on if it can, and says what is still awaited, or "" for nothing.
 type step func(ctx context.Context) (awaited string, err error)
 
-// drive locks a volume and repeats a step until it awaits nothing. It gives up shortly before the
-// caller does, so that the caller learns what was awaited.
 func (s *Service) drive(ctx context.Context, volume string, step step) error {
-	release, err := s.locks.Take(volume)
+	return s.driveKind(ctx, v1alpha1.KindVolume, volume, step)
+}
+
+// driveKind locks an object and repeats a step until it awaits nothing. It gives up shortly before the
+// caller does, so that the caller learns what was awaited.
+func (s *Service) driveKind(ctx context.Context, kind, name string, step step) error {
+	release, err := s.locks.Take(kind, name)
 	if err != nil {
 		return err
 	}
@@ -102,7 +113,7 @@ func (s *Service) drive(ctx context.Context, volume string, step step) error {
 		patience = min(patience, time.Until(deadline)*9/10)
 	}
 	giveUp := time.After(patience)
-	for pause := 10 * time.Millisecond; ; pause = min(pause*3/2, time.Second) {
+	for began := time.Now(); ; {
 		awaited, err := step(ctx)
 		if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
 			awaited = "another writer of the object"
@@ -110,9 +121,9 @@ func (s *Service) drive(ctx context.Context, volume string, step step) error {
 			return err
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(min(10*time.Millisecond+time.Since(began)/8, time.Second)):
 		case <-giveUp:
-			return status.Errorf(codes.Unavailable, "Volume %q: still waiting for %s. %s", volume, awaited, s.whereToLook(ctx, volume))
+			return status.Errorf(codes.Unavailable, "%s %q: still waiting for %s. %s", kind, name, awaited, s.whereToLook(ctx, kind, name))
 		case <-ctx.Done():
 			return status.FromContextError(ctx.Err()).Err()
 		}
@@ -120,11 +131,50 @@ func (s *Service) drive(ctx context.Context, volume string, step step) error {
 }
 
 // whereToLook tells a silent operator from slow nodes: all that the nodes do is learnt through it.
-func (s *Service) whereToLook(ctx context.Context, id string) string {
-	if volume, err := volumes.Get(ctx, s.API, id); err == nil && volume.Status.ObservedGeneration < volume.Generation {
+func (s *Service) whereToLook(ctx context.Context, kind, name string) string {
+	var object v1alpha1.Stored = &v1alpha1.Volume{}
+	if kind != v1alpha1.KindVolume {
+		object = &v1alpha1.Snapshot{}
+	}
+	if s.API.Get(ctx, client.ObjectKey{Name: name}, object) == nil && object.AsVolume().Status.ObservedGeneration < object.GetGeneration() {
 		return "The operator has not reported on it: check that the orlop-operator pod runs"
 	}
 	return "`kubectl get storagenodes` shows the nodes' state"
+}
+
+// awaitedOf says what keeps a volume or a snapshot from being ready.
+func awaitedOf(volume *v1alpha1.Volume) string {
+	switch ready := meta.FindStatusCondition(volume.Status.Conditions, v1alpha1.ConditionReady); {
+	case ready == nil:
+		return "a storage node to store it"
+	case ready.Status != metav1.ConditionTrue:
+		return "a storage node to store it (" + ready.Message + ")"
+	}
+	return ""
+}
+
+func hasReason(volume *v1alpha1.Volume, reason string) (message string, has bool) {
+	if ready := meta.FindStatusCondition(volume.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Reason == reason {
+		return ready.Message, true
+	}
+	return "", false
+}
+
+func isLate(volume *v1alpha1.Volume) bool {
+	_, late := hasReason(volume, v1alpha1.ReasonLate)
+	return late
+}
+
+// checkChangeable says why a volume's spec must stay as it is.
+func checkChangeable(volume *v1alpha1.Volume) error {
+	if volume.Spec.DeleteData {
+		return status.Errorf(codes.NotFound, "Volume %q is being deleted", volume.Name)
+	}
+	// A change raises the generation, which would hide that the engines hold another spec.
+	if message, older := hasReason(volume, v1alpha1.ReasonOlderThanData); older {
+		return status.Error(codes.FailedPrecondition, message)
+	}
+	return nil
 }
 
 // formedCluster finds the one StorageCluster that has a shard map.

@@ -15,6 +15,8 @@ import (
 const (
 	blockSize   = 4096
 	defaultSize = 1 << 30
+	// VM images expect it.
+	defaultSectorSize = 512
 )
 
 // sizes is the range of sizes that satisfies a request, and the one to give a new volume.

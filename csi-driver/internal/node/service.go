@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/csi-driver/internal/mounts"
 	"orlop.io/orlop/csi-driver/internal/nqn"
 	"orlop.io/orlop/csi-driver/internal/nvme"
@@ -76,7 +77,7 @@ func (*Service) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesReq
 // locked does work on a volume under its lock. The work outlasts the caller's deadline, so that a
 // slow mkfs ends once and is not started again and again. Errors come to name the volume and node.
 func (s *Service) locked(ctx context.Context, volume string, work func(context.Context) error) error {
-	release, err := s.locks.Take(volume)
+	release, err := s.locks.Take(v1alpha1.KindVolume, volume)
 	if err != nil {
 		return err
 	}

@@ -15,14 +15,14 @@ import (
 
 func TestLocksAreForOneVolume(t *testing.T) {
 	var locks Locks
-	release, err := locks.Take("a")
+	release, err := locks.Take("Volume", "a")
 	require.NoError(t, err)
-	_, err = locks.Take("a")
+	_, err = locks.Take("Volume", "a")
 	require.Equal(t, codes.Aborted, status.Code(err))
-	_, err = locks.Take("b")
+	_, err = locks.Take("Volume", "b")
 	require.NoError(t, err)
 	release()
-	_, err = locks.Take("a")
+	_, err = locks.Take("Volume", "a")
 	require.NoError(t, err)
 }
 

@@ -1,10 +1,11 @@
-// Package volumes reads Volume objects for the CSI services.
+// Package volumes reads Volume and Snapshot objects for the CSI services.
 package volumes
 
 import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -25,16 +26,25 @@ const (
 
 // Get reads a volume by its CSI id. The error's code is NotFound if there is none.
 func Get(ctx context.Context, api client.Reader, id string) (*v1alpha1.Volume, error) {
+	return get(ctx, api, v1alpha1.KindVolume, id, &v1alpha1.Volume{})
+}
+
+// GetSnapshot does the same for a snapshot.
+func GetSnapshot(ctx context.Context, api client.Reader, id string) (*v1alpha1.Snapshot, error) {
+	return get(ctx, api, v1alpha1.KindSnapshot, id, &v1alpha1.Snapshot{})
+}
+
+func get[T client.Object](ctx context.Context, api client.Reader, kind, id string, object T) (none T, err error) {
+	noun := strings.ToLower(kind)
 	if !volumeid.Valid(id) {
-		return nil, status.Errorf(codes.NotFound, "%q is not a volume's id, which is an object name of at most %d characters", id, volumeid.MaxLength)
+		return none, status.Errorf(codes.NotFound, "%q is not a %s's id, which is an object name of at most %d characters", id, noun, volumeid.MaxLength)
 	}
-	volume := &v1alpha1.Volume{}
-	if err := api.Get(ctx, client.ObjectKey{Name: id}, volume); apierrors.IsNotFound(err) {
-		return nil, status.Errorf(codes.NotFound, "Volume %q does not exist. `kubectl get volumes.orlop.io` lists those that do", id)
+	if err := api.Get(ctx, client.ObjectKey{Name: id}, object); apierrors.IsNotFound(err) {
+		return none, status.Errorf(codes.NotFound, "%s %q does not exist. `kubectl get %ss.orlop.io` lists those that do", kind, id, noun)
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot read Volume %q: %w", id, err)
+		return none, fmt.Errorf("cannot read %s %q: %w", kind, id, err)
 	}
-	return volume, nil
+	return object, nil
 }
 
 // Attachment finds a host's attachment, or nil. Its status is empty until the operator reports it.

@@ -14,7 +14,7 @@ import (
 	"orlop.io/orlop/node-agent/enginepb"
 )
 
-// +kubebuilder:rbac:groups=orlop.io,resources=volumes,verbs=create
+// +kubebuilder:rbac:groups=orlop.io,resources=volumes;snapshots,verbs=create
 
 const (
 	adoptInterval = 5 * time.Second
@@ -22,7 +22,7 @@ const (
 	adoptMargin = 1000
 )
 
-// adoptVolumes makes an object for each volume that the drives hold and the API lacks.
+// adoptVolumes makes an object for each volume or snapshot that the drives hold and the API lacks.
 func (a *agent) adoptVolumes(ctx context.Context) (time.Duration, error) {
 	cluster, shardMaps, err := a.cluster(ctx)
 	if cluster == nil || !cluster.Adopts() || !cluster.DeletionTimestamp.IsZero() {
@@ -34,13 +34,13 @@ func (a *agent) adoptVolumes(ctx context.Context) (time.Duration, error) {
 		return idleInterval, nil
 	}
 	// Objects go only after their data, so they are listed first: a volume deleted in between is seen to be.
-	var objects v1alpha1.VolumeList
-	if err = a.cache.List(ctx, &objects, client.UnsafeDisableDeepCopy); err != nil {
+	objects, err := a.stored(ctx)
+	if err != nil {
 		return adoptInterval, err
 	}
 	known := sets.New[uint64]()
-	for i := range objects.Items {
-		known.Insert(objects.Items[i].Spec.ID.Uint64())
+	for _, object := range objects {
+		known.Insert(object.Spec.ID.Uint64())
 	}
 	if !slices.ContainsFunc(status.GetVolumes(), func(v *enginepb.VolumeStatus) bool { return !v.GetPurged() && !known.Has(v.GetId()) }) {
 		return adoptInterval, nil
@@ -54,7 +54,7 @@ func (a *agent) adoptVolumes(ctx context.Context) (time.Duration, error) {
 		if held.GetDeleted() || known.Has(held.GetId()) || ctx.Err() != nil {
 			continue
 		}
-		if failure := client.IgnoreAlreadyExists(a.api.Create(ctx, adoptedVolume(cluster.Name, held))); failure != nil {
+		if failure := client.IgnoreAlreadyExists(a.api.Create(ctx, adoptedObject(cluster.Name, held))); failure != nil {
 			err = errors.Join(err, fmt.Errorf("adopting volume %q: %w", held.GetName(), failure))
 		}
 	}
@@ -70,13 +70,14 @@ func isCurrent(status *enginepb.Status, shardMaps []v1alpha1.ShardMap) bool {
 	})
 }
 
-// adoptedVolume has no attachments, so its first generation fences every host from before.
-func adoptedVolume(cluster string, held *enginepb.Volume) *v1alpha1.Volume {
+// adoptedObject has no attachments, so its first generation fences every host from before.
+func adoptedObject(cluster string, held *enginepb.Volume) client.Object {
 	volume := &v1alpha1.Volume{Spec: v1alpha1.VolumeSpec{
 		Cluster: cluster, ID: v1alpha1.NewID(held.GetId()), UUID: held.GetUuid(),
 		SizeBytes: int64(held.GetSizeBytes()), SectorSize: int32(held.GetSectorSize()), ReplicationFactor: int32(held.GetMap()),
 		Claim:        v1alpha1.ClaimReference{Namespace: held.GetClaimNamespace(), Name: held.GetClaimName(), Block: held.GetClaimBlock()},
 		BaseRevision: int64(held.GetRevision()) + adoptMargin, AttachEpoch: int64(held.GetAttachEpoch()) + adoptMargin,
+		Dedupe: new(!held.GetNoDedupe()), IOPSLimit: int64(held.GetIopsLimit()), BandwidthLimit: int64(held.GetBandwidthLimit()),
 	}}
 	volume.Name = held.GetName()
 	for name, codec := range engineCompressions {
@@ -84,5 +85,22 @@ func adoptedVolume(cluster string, held *enginepb.Volume) *v1alpha1.Volume {
 			volume.Spec.Compression = name
 		}
 	}
-	return volume
+	spec := &volume.Spec
+	if origin := held.GetOrigin(); origin != nil {
+		spec.Origin = &v1alpha1.Origin{Kind: v1alpha1.KindSnapshot, Name: held.GetOriginName(), VolumeID: v1alpha1.NewID(origin.GetVolume()), Cut: int32(origin.GetGeneration())}
+		if origin.GetCut() {
+			spec.Origin.Kind = v1alpha1.KindVolume
+		}
+	}
+	if !held.GetSnapshot() {
+		return volume
+	}
+	snapshot := &v1alpha1.Snapshot{ObjectMeta: volume.ObjectMeta, Spec: v1alpha1.SnapshotSpec{
+		Cluster: cluster, ID: spec.ID, Origin: *spec.Origin, SizeBytes: spec.SizeBytes,
+		ReplicationFactor: spec.ReplicationFactor, SectorSize: spec.SectorSize, BaseRevision: spec.BaseRevision,
+	}}
+	if held.GetGroup() != 0 {
+		snapshot.Spec.Group = &v1alpha1.SnapshotGroup{ID: v1alpha1.NewID(held.GetGroup()), Size: int32(held.GetGroupSize())}
+	}
+	return snapshot
 }

@@ -32,7 +32,7 @@ import (
 	"orlop.io/orlop/node-agent/internal/claim"
 )
 
-// +kubebuilder:rbac:groups=orlop.io,resources=storageclusters;shardmaps;volumes,verbs=list;watch
+// +kubebuilder:rbac:groups=orlop.io,resources=storageclusters;shardmaps;volumes;snapshots,verbs=list;watch
 
 const (
 	apiTimeout = 5 * time.Second
@@ -111,7 +111,7 @@ func (a *agent) connect(ctx context.Context, config *rest.Config) error {
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Secret"), meta.RESTScopeNamespace)
 	mapper.Add(eventsv1.SchemeGroupVersion.WithKind("Event"), meta.RESTScopeNamespace)
 	mapper.Add(discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), meta.RESTScopeNamespace)
-	for _, kind := range []string{"StorageCluster", "StorageNode", "Drive", "Volume", "ShardMap"} {
+	for _, kind := range []string{"StorageCluster", "StorageNode", "Drive", "Volume", "Snapshot", "ShardMap"} {
 		mapper.Add(v1alpha1.GroupVersion.WithKind(kind), meta.RESTScopeRoot)
 	}
 
@@ -139,6 +139,7 @@ func (a *agent) connect(ctx context.Context, config *rest.Config) error {
 		a.watch(ctx, &v1alpha1.ShardMap{}, a.wakeKeeper, a.wakeReporter),
 		a.watch(ctx, &v1alpha1.StorageNode{}, a.wakeReporter),
 		a.watch(ctx, &v1alpha1.Volume{}, a.wakeReporter),
+		a.watch(ctx, &v1alpha1.Snapshot{}, a.wakeReporter),
 	)
 }
 
@@ -178,6 +179,21 @@ func (a *agent) cluster(ctx context.Context) (*v1alpha1.StorageCluster, []v1alph
 		}
 	}
 	return cluster, shardMaps, nil
+}
+
+// stored gives all Volumes and Snapshots, to be read only.
+func (a *agent) stored(ctx context.Context) ([]*v1alpha1.Volume, error) {
+	var volumes v1alpha1.VolumeList
+	var snapshots v1alpha1.SnapshotList
+	err := errors.Join(a.cache.List(ctx, &volumes, client.UnsafeDisableDeepCopy), a.cache.List(ctx, &snapshots, client.UnsafeDisableDeepCopy))
+	all := make([]*v1alpha1.Volume, 0, len(volumes.Items)+len(snapshots.Items))
+	for i := range volumes.Items {
+		all = append(all, &volumes.Items[i])
+	}
+	for i := range snapshots.Items {
+		all = append(all, snapshots.Items[i].AsVolume())
+	}
+	return all, err
 }
 
 // waker wakes a loop. Many calls make one wake.

@@ -1,8 +1,10 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -17,7 +19,7 @@ const (
 	// What was sent and does not show in the engine's status is sent again after this long, because
 	// the engine may have restarted before it stored it.
 	resendInterval = 2 * time.Second
-	// Keeps a request far below the socket's limit.
+	// Keeps a request far below the socket's limit, and holds the largest group.
 	volumesPerApply = 128
 )
 
@@ -66,7 +68,7 @@ func (f *feeder) feed(ctx context.Context, status *enginepb.Status, shardMaps []
 	}
 
 	due, fresh := f.due(status, layout, volumes)
-	for batch := range slices.Chunk(due, volumesPerApply) {
+	for _, batch := range batches(due) {
 		refusal, err := apply(&enginepb.Catalog{Volumes: batch})
 		alone := refusal != nil && len(batch) > 1
 		for _, volume := range batch {
@@ -86,13 +88,39 @@ func (f *feeder) feed(ctx context.Context, status *enginepb.Status, shardMaps []
 	return status, news || fresh, nil
 }
 
+// batches keeps the order of the volumes, and puts each group's snapshots into one batch.
+func batches(due []*enginepb.Volume) (all [][]*enginepb.Volume) {
+	groups := map[uint64][]*enginepb.Volume{}
+	for _, volume := range due {
+		groups[volume.GetGroup()] = append(groups[volume.GetGroup()], volume)
+	}
+	for _, group := range slices.Sorted(maps.Keys(groups)) {
+		all = slices.AppendSeq(all, slices.Chunk(groups[group], volumesPerApply))
+	}
+	return all
+}
+
+// cutOf is -1 for a volume with no origin. It rises along a chain of clones.
+func cutOf(volume *v1alpha1.Volume) int32 {
+	if volume.Spec.Origin == nil {
+		return -1
+	}
+	return volume.Spec.Origin.Cut
+}
+
 // due lists the volumes to send now, and notes them as sent.
 func (f *feeder) due(status *enginepb.Status, layout *enginepb.Catalog, volumes []*v1alpha1.Volume) (due []*enginepb.Volume, fresh bool) {
 	known := volumeStatuses(status)
 	before := f.volumes
 	f.volumes = map[v1alpha1.ID]sending{}
+	members := map[v1alpha1.ID]int32{}
 	for _, volume := range volumes {
-		id, held := volume.Spec.ID, known[volume.Spec.ID]
+		if group := volume.Spec.Group; group != nil && !volume.Spec.DeleteData {
+			members[group.ID]++
+		}
+	}
+	for _, volume := range slices.SortedStableFunc(slices.Values(volumes), func(a, b *v1alpha1.Volume) int { return cmp.Compare(cutOf(a), cutOf(b)) }) {
+		id, held, origin, group := volume.Spec.ID, known[volume.Spec.ID], volume.Spec.Origin, volume.Spec.Group
 		mapped := slices.ContainsFunc(layout.GetMaps(), func(m *enginepb.ShardMap) bool { return m.GetId() == uint32(volume.Spec.ReplicationFactor) })
 		last := before[id]
 		current := held.GetRevision() >= volume.Revision()
@@ -102,6 +130,9 @@ func (f *feeder) due(status *enginepb.Status, layout *enginepb.Catalog, volumes 
 		}
 		switch {
 		case !mapped || current:
+		case origin != nil && known[origin.VolumeID] == nil && f.volumes[origin.VolumeID].at.IsZero():
+			// An origin that was deleted comes from a peer.
+		case group != nil && members[group.ID] < group.Size && volume.AwaitsCut() && !volume.Spec.DeleteData:
 		case last.generation == volume.Generation && time.Since(last.at) < resendInterval:
 			f.volumes[id] = last
 		default:

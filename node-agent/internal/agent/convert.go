@@ -102,6 +102,14 @@ func engineVolume(volume *v1alpha1.Volume) *enginepb.Volume {
 		SizeBytes: uint64(spec.SizeBytes), SectorSize: uint32(spec.SectorSize), Map: uint32(spec.ReplicationFactor),
 		Compression: engineCompressions[spec.Compression], ClaimNamespace: spec.Claim.Namespace, ClaimName: spec.Claim.Name,
 		ClaimBlock: spec.Claim.Block, AttachEpoch: uint64(spec.AttachEpoch), Deleted: spec.DeleteData,
+		NoDedupe: !spec.Dedupes(), IopsLimit: uint64(spec.IOPSLimit), BandwidthLimit: uint64(spec.BandwidthLimit), Snapshot: volume.IsSnapshot(),
+	}
+	if origin := spec.Origin; origin != nil {
+		converted.OriginName = origin.Name
+		converted.Origin = &enginepb.Origin{Volume: origin.VolumeID.Uint64(), Generation: uint32(origin.Cut), Cut: origin.Kind == v1alpha1.KindVolume}
+	}
+	if group := spec.Group; group != nil {
+		converted.Group, converted.GroupSize = group.ID.Uint64(), uint32(group.Size)
 	}
 	for _, a := range spec.Attachments {
 		converted.Attachments = append(converted.Attachments, &enginepb.Attachment{

@@ -43,7 +43,8 @@ func (o *observation) settled() bool {
 		!slices.ContainsFunc(o.engine.GetMaps(), func(m *enginepb.MapStatus) bool { return m.GetWritable() < m.GetLed() }) &&
 		!slices.ContainsFunc(o.volumes, func(v *v1alpha1.Volume) bool {
 			held := known[v.Spec.ID]
-			return min(held.GetRevision(), held.GetFencedRevision()) < v.Revision() || v.Spec.DeleteData && !held.GetPurged()
+			return min(held.GetRevision(), held.GetFencedRevision()) < v.Revision() || v.Spec.DeleteData && !held.GetPurged() ||
+				v.AwaitsCut() && !held.GetTaken() && !held.GetLate()
 		})
 }
 
@@ -173,13 +174,24 @@ func (o *observation) volumeReports() (reports []v1alpha1.VolumeReport, orphans 
 	known := volumeStatuses(o.engine)
 	for _, volume := range o.volumes {
 		id := volume.Spec.ID
-		if held, refusal := known[id], o.feeder.volumes[id].refusal; held != nil || refusal != "" {
-			reports = append(reports, v1alpha1.VolumeReport{
-				ID: id, Generation: volume.GenerationAt(held.GetRevision()), Fenced: volume.GenerationAt(held.GetFencedRevision()),
-				Purged: held.GetPurged(), Error: refusal,
-			})
+		held, refusal := known[id], o.feeder.volumes[id].refusal
+		report := v1alpha1.VolumeReport{
+			ID: id, Generation: volume.GenerationAt(held.GetRevision()), Fenced: volume.GenerationAt(held.GetFencedRevision()),
+			Taken: held.GetTaken() && volume.AwaitsCut(), Late: held.GetLate() && volume.AwaitsCut(), Purged: held.GetPurged(), Error: refusal,
 		}
-		delete(known, id)
+		if !volume.IsSnapshot() {
+			report.NextCut = int32(held.GetGeneration())
+		}
+		// An engine that knows nothing of its origin has none of its blocks, and takes no order about it.
+		if origin := volume.Spec.Origin; volume.Spec.DeleteData && held == nil && origin != nil && known[origin.VolumeID] == nil {
+			report.Purged = true
+		}
+		if (held != nil || refusal != "" || report.Purged) && !o.isFolded(report, volume) {
+			reports = append(reports, report)
+		}
+	}
+	for _, volume := range o.volumes {
+		delete(known, volume.Spec.ID)
 	}
 	for id, held := range known {
 		if !held.GetPurged() {
@@ -188,4 +200,16 @@ func (o *observation) volumeReports() (reports []v1alpha1.VolumeReport, orphans 
 	}
 	slices.Sort(orphans)
 	return reports, orphans[:min(len(orphans), maxOrphans)]
+}
+
+// isFolded is true for a report that adds nothing to the volume's status. Leaving those out keeps a
+// StorageNode's size from following the number of volumes.
+func (o *observation) isFolded(report v1alpha1.VolumeReport, volume *v1alpha1.Volume) bool {
+	status := &volume.Status
+	awaitsExport := slices.ContainsFunc(status.Attachments, func(a v1alpha1.AttachmentStatus) bool {
+		return slices.ContainsFunc(a.Paths, func(path v1alpha1.Path) bool { return path.Node == o.Node && !path.Exported })
+	})
+	return report.Generation == volume.Generation && report.Error == "" && report.NextCut <= status.NextCut &&
+		min(status.ObservedGeneration, status.FencedGeneration) >= volume.Generation && !awaitsExport &&
+		meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady)
 }

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -93,15 +94,14 @@ func isMember(status *enginepb.Status, shardMaps []v1alpha1.ShardMap) bool {
 	})
 }
 
-// volumes are the cluster's, one for each id, sorted by id, and to be read only.
+// volumes are the cluster's, its snapshots among them, one for each id, sorted by id, and to be read only.
 func (r *reporter) volumes(ctx context.Context, cluster *v1alpha1.StorageCluster) ([]*v1alpha1.Volume, error) {
-	var list v1alpha1.VolumeList
-	if err := r.cache.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+	all, err := r.stored(ctx)
+	if err != nil {
 		return nil, err
 	}
-	byID := make(map[v1alpha1.ID]*v1alpha1.Volume, len(list.Items))
-	for i := range list.Items {
-		volume := &list.Items[i]
+	byID := make(map[v1alpha1.ID]*v1alpha1.Volume, len(all))
+	for _, volume := range all {
 		if other := byID[volume.Spec.ID]; other == nil || volume.Precedes(other) {
 			byID[volume.Spec.ID] = volume
 		}
@@ -156,6 +156,10 @@ func urgent(old, next *v1alpha1.StorageNodeStatus) bool {
 	}
 	a, b := *old, *next
 	a.Pool, b.Pool, a.Scrub, b.Scrub, a.Unreachable, b.Unreachable = nil, nil, nil, nil, nil, nil
+	// Reports that are no longer needed can go with the next one.
+	if sets.New(a.Volumes...).HasAll(b.Volumes...) {
+		b.Volumes = a.Volumes
+	}
 	a.Maps, b.Maps = withoutFigures(a.Maps), withoutFigures(b.Maps)
 	sameLinks := slices.EqualFunc(old.Unreachable, next.Unreachable, func(x, y v1alpha1.UnreachablePeer) bool { return x.Store == y.Store })
 	return !sameLinks || !equality.Semantic.DeepEqual(a, b)

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -67,7 +68,7 @@ func (w *warner) note(ctx context.Context, node string, seen *observation) error
 			about := topic{volume.Spec.ID, warning.reason}
 			last := before[about]
 			if err == nil && warning.count != last.count && seen.now.Sub(last.at) > warningInterval {
-				if err = w.api.Create(ctx, newEvent(node, "Volume", volume, warning.reason, describe(volume)+": "+warning.note)); err == nil {
+				if err = w.api.Create(ctx, newEvent(node, cmp.Or(volume.Kind, v1alpha1.KindVolume), volume, warning.reason, describe(volume)+": "+warning.note)); err == nil {
 					last = told{count: warning.count, at: seen.now}
 				}
 			}
@@ -81,5 +82,5 @@ func describe(volume *v1alpha1.Volume) string {
 	if claim := volume.Spec.Claim; claim.Name != "" {
 		return fmt.Sprintf("Volume %q (claim %s/%s)", volume.Name, claim.Namespace, claim.Name)
 	}
-	return fmt.Sprintf("Volume %q", volume.Name)
+	return volume.Title()
 }

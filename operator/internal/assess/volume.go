@@ -11,7 +11,7 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 )
 
-// ObservedVolume is one view of a volume.
+// ObservedVolume is one view of a volume or a snapshot.
 type ObservedVolume struct {
 	Volume *v1alpha1.Volume
 	// Nil when there is none of that name.
@@ -40,7 +40,7 @@ func (o *ObservedVolume) Gone() bool {
 // NeedsPersistentVolume is true for an adopted volume that was not yet given one.
 func (o *ObservedVolume) NeedsPersistentVolume() bool {
 	spec := &o.Volume.Spec
-	return spec.BaseRevision > 0 && !spec.DeleteData && o.Volume.Status.PersistentVolume == "" && o.unplaced() == nil
+	return spec.BaseRevision > 0 && !o.Volume.IsSnapshot() && !spec.DeleteData && o.Volume.Status.PersistentVolume == "" && o.unplaced() == nil
 }
 
 // Status folds the nodes' reports. What was once stored, exported or fenced stays so, because an
@@ -50,7 +50,7 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 	status := *volume.Status.DeepCopy()
 	status.ObservedGeneration = volume.Generation
 	setReady := func(problems ...Problem) {
-		setCondition(&status.Conditions, volume.Generation, v1alpha1.ConditionReady, problems, Problemf("Stored", "A storage node has stored the volume."))
+		setCondition(&status.Conditions, volume.Generation, v1alpha1.ConditionReady, problems, Problemf("Stored", "A storage node has stored it."))
 	}
 	if problem := o.unplaced(); problem != nil {
 		setReady(*problem)
@@ -66,12 +66,14 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 		report := o.report(member)
 		if report.Generation > volume.Generation && !volume.Spec.DeleteData {
 			setReady(Problemf(v1alpha1.ReasonOlderThanData,
-				"Volume %q is at generation %d, but node %q has generation %d of its id and ignores it. The data is kept. Stop its pod, delete this object, and set the StorageCluster's spec.adopt to %s.",
-				volume.Name, volume.Generation, member.Node, report.Generation, status.ClusterID))
+				"%s is at generation %d, but node %q has generation %d of its id and ignores it. The data is kept. Stop its pod, delete this object, and set the StorageCluster's spec.adopt to %s.",
+				volume.Title(), volume.Generation, member.Node, report.Generation, status.ClusterID))
 			return status
 		}
 		stored = stored || report.Generation > 0
+		status.NextCut = max(status.NextCut, report.NextCut)
 	}
+	taken, late := volume.Spec.Origin != nil, false
 	for _, member := range o.witnesses() {
 		report := o.report(member)
 		if report.Error != "" {
@@ -82,11 +84,14 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 		}
 		// Words from different versions do not add up: a shard may have moved between them.
 		if held := mapReport(o.Reports.of(member), &o.Map.Spec); held.Version != o.Map.Spec.Version || held.Stamp != o.Map.Spec.Stamp() {
-			report.Fenced = 0
+			report.Fenced, report.Taken = 0, false
 		}
+		taken, late = taken && report.Taken, late || report.Late
 		fenced = min(fenced, report.Fenced, volume.Generation)
 	}
 	status.FencedGeneration = max(status.FencedGeneration, fenced)
+	// What is adopted was taken long ago, and nodes that have joined since then call it late.
+	status.Taken = status.Taken || taken || volume.Spec.Origin != nil && volume.Spec.BaseRevision > 0
 
 	status.Attachments = nil
 	for _, attachment := range volume.Spec.Attachments {
@@ -94,9 +99,13 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 	}
 
 	if volume.Spec.DeleteData {
-		problems = append(problems, Problemf("Deleting", "Volume %q: its data is being freed on %s %q.", volume.Name, plural(len(unpurged), "node"), unpurged))
+		problems = append(problems, Problemf("Deleting", "%s: its data is being freed on %s %q.", volume.Title(), plural(len(unpurged), "node"), unpurged))
+	} else if origin := volume.Spec.Origin; origin != nil && !status.Taken && late {
+		problems = append(problems, Problemf(v1alpha1.ReasonLate, "%s came after %s %q was cut again or deleted. The CSI controller makes it anew.", volume.Title(), origin.Kind, origin.Name))
+	} else if origin != nil && !status.Taken {
+		problems = append(problems, Problemf("Pending", "%s: not every storage node has taken it yet. If this lasts, see StorageCluster %q.", volume.Title(), volume.Spec.Cluster))
 	} else if !stored {
-		problems = append(problems, Problemf("Pending", "Volume %q: no storage node has stored it yet. If this lasts, see StorageCluster %q.", volume.Name, volume.Spec.Cluster))
+		problems = append(problems, Problemf("Pending", "%s: no storage node has stored it yet. If this lasts, see StorageCluster %q.", volume.Title(), volume.Spec.Cluster))
 	}
 	setReady(problems...)
 	return status
@@ -104,19 +113,19 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 
 // unplaced says why no engine is given this volume.
 func (o *ObservedVolume) unplaced() *Problem {
-	name, spec := o.Volume.Name, o.Volume.Spec
+	name, spec := o.Volume.Title(), o.Volume.Spec
 	switch bound := o.Volume.Status.ClusterID; {
 	case o.Original != nil:
-		return new(Problemf("DuplicateID", "Volume %q has the id of Volume %q, and is ignored. Delete this object.", name, o.Original.Name))
+		return new(Problemf("DuplicateID", "%s has the id of Volume %q, and is ignored. Delete this object.", name, o.Original.Name))
 	case o.Cluster == nil:
-		return new(Problemf("NoCluster", "Volume %q: there is no StorageCluster %q. Create it.", name, spec.Cluster))
+		return new(Problemf("NoCluster", "%s: there is no StorageCluster %q. Create it.", name, spec.Cluster))
 	case o.Map == nil || o.Map.Spec.ClusterID != o.Cluster.Status.ID:
 		return new(Problemf("NoShardMap",
-			"Volume %q: StorageCluster %q has not formed with replicationFactor %d. See its status, and use its replication factor.",
+			"%s: StorageCluster %q has not formed with replicationFactor %d. See its status, and use its replication factor.",
 			name, spec.Cluster, spec.ReplicationFactor))
 	case bound != "" && bound != o.Cluster.Status.ID:
 		return new(Problemf("OtherCluster",
-			"Volume %q has its data in cluster %s, but StorageCluster %q is now %s. Bring the old cluster back, or delete this object.",
+			"%s has its data in cluster %s, but StorageCluster %q is now %s. Bring the old cluster back, or delete this object.",
 			name, bound, spec.Cluster, o.Cluster.Status.ID))
 	}
 	return nil

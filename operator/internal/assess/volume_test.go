@@ -139,3 +139,24 @@ func TestVolumesThatNoEngineTakes(t *testing.T) {
 		apitest.HasCondition(t, o.Status().Conditions, v1alpha1.ConditionReady, reason, `Volume "v"`)
 	}
 }
+
+func TestASnapshotIsReadyOnceEveryStoreHasTakenIt(t *testing.T) {
+	o := volumeAt(t)
+	snapshot := &v1alpha1.Snapshot{ObjectMeta: o.Volume.ObjectMeta, Spec: v1alpha1.SnapshotSpec{
+		Cluster: "main", ID: o.Volume.Spec.ID, ReplicationFactor: 3, Origin: v1alpha1.Origin{Kind: v1alpha1.KindVolume, Name: "data"},
+	}}
+	o.Volume = snapshot.AsVolume()
+	o.hear(v1alpha1.VolumeReport{Generation: 5, Taken: true}, "a", "b")
+	apitest.HasCondition(t, o.Status().Conditions, v1alpha1.ConditionReady, "Pending", `Snapshot "v": not every storage node`)
+	o.hear(v1alpha1.VolumeReport{Generation: 5, Late: true}, "c")
+	apitest.HasCondition(t, o.Status().Conditions, v1alpha1.ConditionReady, v1alpha1.ReasonLate, `after Volume "data" was cut again`)
+
+	o.hear(v1alpha1.VolumeReport{Generation: 5, Taken: true}, "c")
+	o.Reports["c"].Maps[0].Version--
+	require.False(t, o.Status().Taken, "c spoke of the version before")
+	o.Reports["c"].Maps[0].Version++
+	snapshot.SetStatus(o.Status())
+	o.Volume = snapshot.AsVolume()
+	o.hear(v1alpha1.VolumeReport{Generation: 5, Late: true}, "c")
+	apitest.HasCondition(t, o.Status().Conditions, v1alpha1.ConditionReady, "Stored")
+}

@@ -63,7 +63,8 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 	}
 	return mgr, errors.Join(
 		setUpClusters(mgr, install),
-		setUpVolumes(ctx, mgr),
+		setUpVolumes(ctx, mgr, &v1alpha1.Volume{}, &v1alpha1.VolumeList{}),
+		setUpVolumes(ctx, mgr, &v1alpha1.Snapshot{}, &v1alpha1.SnapshotList{}),
 		setUpFailover(ctx, mgr),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),

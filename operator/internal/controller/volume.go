@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/events"
@@ -33,13 +34,13 @@ import (
 	"orlop.io/orlop/operator/internal/resources"
 )
 
-// +kubebuilder:rbac:groups=orlop.io,resources=volumes,verbs=list;watch;delete
-// +kubebuilder:rbac:groups=orlop.io,resources=volumes/status,verbs=update
+// +kubebuilder:rbac:groups=orlop.io,resources=volumes;snapshots,verbs=list;watch;delete
+// +kubebuilder:rbac:groups=orlop.io,resources=volumes/status;snapshots/status,verbs=update
 // +kubebuilder:rbac:groups="",resources=persistentvolumes,verbs=create
 
 const (
 	volumeIDIndex = "spec.id"
-	// The volumes whose fence or delete a new version of the map may complete.
+	// The volumes whose fence, cut or delete a new version of the map may complete.
 	waitingIndex = "waiting"
 	// How long an attachment that one gateway can serve waits for others that seem to be up.
 	gatewayPatience = 2 * time.Second
@@ -47,10 +48,13 @@ const (
 
 type requestQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
-// volumeReconciler folds the nodes' reports into each Volume's status.
+// volumeReconciler folds the nodes' reports into the status of each Volume, or of each Snapshot.
 type volumeReconciler struct {
 	client.Client
 	events events.EventRecorder
+	// Empty ones, to be copied.
+	object v1alpha1.Stored
+	list   client.ObjectList
 	// The latest change of each volume, by name. Losing it only starts the patience again.
 	changes sync.Map
 }
@@ -61,23 +65,23 @@ type change struct {
 	seen       time.Time
 }
 
-func setUpVolumes(ctx context.Context, mgr manager.Manager) error {
-	err := mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Volume{}, volumeIDIndex, func(object client.Object) []string {
-		return []string{string(object.(*v1alpha1.Volume).Spec.ID)}
+func setUpVolumes(ctx context.Context, mgr manager.Manager, kind v1alpha1.Stored, list client.ObjectList) error {
+	err := mgr.GetFieldIndexer().IndexField(ctx, kind, volumeIDIndex, func(object client.Object) []string {
+		return []string{string(object.(v1alpha1.Stored).AsVolume().Spec.ID)}
 	})
-	err = errors.Join(err, mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.Volume{}, waitingIndex, func(object client.Object) []string {
-		volume := object.(*v1alpha1.Volume)
-		return []string{strconv.FormatBool(volume.Spec.DeleteData || volume.Status.FencedGeneration < volume.Generation)}
+	err = errors.Join(err, mgr.GetFieldIndexer().IndexField(ctx, kind, waitingIndex, func(object client.Object) []string {
+		volume := object.(v1alpha1.Stored).AsVolume()
+		return []string{strconv.FormatBool(volume.Spec.DeleteData || volume.AwaitsCut() || volume.Status.FencedGeneration < volume.Generation)}
 	}))
 	if err != nil {
 		return err
 	}
-	r := &volumeReconciler{Client: mgr.GetClient(), events: mgr.GetEventRecorder("orlop-operator")}
+	r := &volumeReconciler{Client: mgr.GetClient(), events: mgr.GetEventRecorder("orlop-operator"), object: kind, list: list}
 	all := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return r.requests(ctx) })
 	waiting := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
 		return r.requests(ctx, client.MatchingFields{waitingIndex: "true"})
 	})
-	return builder.ControllerManagedBy(mgr).For(&v1alpha1.Volume{}).
+	return builder.ControllerManagedBy(mgr).For(kind).
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: 8,
 			// CSI calls wait on this, so an outage of the API must not leave a long back-off.
@@ -120,29 +124,31 @@ func (r *volumeReconciler) enqueueReported(ctx context.Context, before, after *v
 }
 
 func (r *volumeReconciler) requests(ctx context.Context, options ...client.ListOption) []reconcile.Request {
-	var volumes v1alpha1.VolumeList
-	if err := r.List(ctx, &volumes, append(options, client.UnsafeDisableDeepCopy)...); err != nil {
-		log.FromContext(ctx).Error(err, "Listing the cached volumes failed")
-	}
-	requests := make([]reconcile.Request, len(volumes.Items))
-	for i := range volumes.Items {
-		requests[i].Name = volumes.Items[i].Name
+	var requests []reconcile.Request
+	list := r.list.DeepCopyObject().(client.ObjectList)
+	err := r.List(ctx, list, append(options, client.UnsafeDisableDeepCopy)...)
+	if err = errors.Join(err, meta.EachListItem(list, func(object runtime.Object) error {
+		requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(object.(client.Object))})
+		return nil
+	})); err != nil {
+		log.FromContext(ctx).Error(err, "Listing the cached objects failed")
 	}
 	return requests
 }
 
 func (r *volumeReconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	volume := &v1alpha1.Volume{}
-	if err := r.Get(ctx, request.NamespacedName, volume); err != nil {
+	object := r.object.DeepCopyObject().(v1alpha1.Stored)
+	if err := r.Get(ctx, request.NamespacedName, object); err != nil {
 		r.changes.Delete(request.Name)
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
+	volume := object.AsVolume()
 	seen, err := r.observe(ctx, volume)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
 	if seen.Gone() {
-		return reconcile.Result{}, ignoreStale(r.Delete(ctx, volume, client.Preconditions{UID: &volume.UID, ResourceVersion: &volume.ResourceVersion}))
+		return reconcile.Result{}, ignoreStale(r.Delete(ctx, object, client.Preconditions{UID: &volume.UID, ResourceVersion: &volume.ResourceVersion}))
 	}
 
 	patience := gatewayPatience - r.age(volume)
@@ -162,7 +168,7 @@ func (r *volumeReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 	if !seen.Overdue && slices.ContainsFunc(status.Attachments, func(a v1alpha1.AttachmentStatus) bool { return !a.Ready }) {
 		result.RequeueAfter = patience
 	}
-	if err = errors.Join(errOffer, r.writeStatus(ctx, volume, status)); err != nil {
+	if err = errors.Join(errOffer, r.writeStatus(ctx, object, status)); err != nil {
 		return reconcile.Result{}, err
 	}
 	return result, nil
@@ -184,7 +190,7 @@ func (r *volumeReconciler) observe(ctx context.Context, volume *v1alpha1.Volume)
 		seen.Reports = assess.NewReports(nodes.Items, cluster.Status.ID)
 	}
 	for i := range namesakes.Items {
-		if other := &namesakes.Items[i]; other.Name != volume.Name && other.Precedes(volume) {
+		if other := &namesakes.Items[i]; other.UID != volume.UID && other.Precedes(volume) {
 			seen.Original = other
 		}
 	}
@@ -214,20 +220,19 @@ func (r *volumeReconciler) age(volume *v1alpha1.Volume) time.Duration {
 	return 0
 }
 
-func (r *volumeReconciler) writeStatus(ctx context.Context, volume *v1alpha1.Volume, status v1alpha1.VolumeStatus) error {
-	old := volume.Status
-	if equality.Semantic.DeepEqual(old, status) {
+func (r *volumeReconciler) writeStatus(ctx context.Context, object v1alpha1.Stored, status v1alpha1.VolumeStatus) error {
+	old := object.AsVolume().Status
+	if object.SetStatus(status); equality.Semantic.DeepEqual(old, object.AsVolume().Status) {
 		return nil
 	}
-	volume.Status = status
-	if err := r.Status().Update(ctx, volume); err != nil {
+	if err := r.Status().Update(ctx, object); err != nil {
 		return ignoreStale(err)
 	}
 	now := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	before := meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionReady)
-	routine := now.Status == metav1.ConditionTrue || now.Reason == "Pending" || now.Reason == "Deleting"
+	routine := now.Status == metav1.ConditionTrue || slices.Contains([]string{"Pending", "Deleting", v1alpha1.ReasonLate}, now.Reason)
 	if !routine && (before == nil || before.Reason != now.Reason) {
-		r.events.Eventf(volume, nil, corev1.EventTypeWarning, now.Reason, "ReportReady", "%s", v1alpha1.EventNote(now.Message))
+		r.events.Eventf(object, nil, corev1.EventTypeWarning, now.Reason, "ReportReady", "%s", v1alpha1.EventNote(now.Message))
 	}
 	return nil
 }

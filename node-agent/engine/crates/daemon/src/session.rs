@@ -141,8 +141,10 @@ impl Session {
 
     pub fn turn(&mut self) {
         // Hosts' commands arrive only between turns.
-        self.engine.advance(crate::now());
+        let now = crate::now();
+        self.engine.advance(now);
         self.hosts.collect(self.context.reactor, &mut self.engine);
+        self.hosts.advance(now);
         let mut again = false;
         for _ in 0..ROUNDS {
             self.hosts.admit(&mut self.engine);
@@ -190,6 +192,7 @@ impl Session {
             let catalog = self.engine.catalog();
             peers.follow(&catalog.peers, &mut self.engine, Instant::now());
             self.exports.follow(&catalog.volumes);
+            self.hosts.follow(&catalog.volumes);
         }
         links_changed || catalog_changed
     }

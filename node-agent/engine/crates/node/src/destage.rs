@@ -68,12 +68,13 @@ impl Node {
         let Some(&slot) = slots.iter().find(|slot| slot.number == number) else { return Ok(()) };
         let family = local.latest().family(lineage).cloned();
         if family.as_ref().is_none_or(|family| !family.is_abandoned(layer)) {
+            let dedupe = local.catalog.volume(head.volume()).is_none_or(|volume| !volume.no_dedupe);
             let is_layered = family.is_some() || layer != Layer::BASE;
             let keep_holes = is_layered && (slots.len() > 1 || self.replicator.is_in_resync(shard));
             let put = |store: &mut Store, payload: &[u8]| {
                 let (row, rules) =
                     (Position { lineage, block, layer }, Rules { family: family.as_deref(), keep_holes });
-                store.put((row, head.version.seq), (slot.info, payload), rules, Waiter::Destage)
+                store.put((row, head.version.seq), (slot.info, payload, dedupe), rules, Waiter::Destage)
             };
             match local.backlog.with_payload(
                 slot,

@@ -64,6 +64,7 @@ impl Run {
     fn add(&mut self, source: usize, new: pb::Volume) {
         let pb::Volume { origin, snapshot, group, group_size, .. } = new;
         let (id, hidden) = (self.cluster.rng.random_range(256..u64::MAX), self.cluster.rng.random::<u64>());
+        let no_dedupe = self.cluster.rng.random_ratio(1, 4);
         let mut volume = pb::Volume {
             id,
             uuid: id.to_string(),
@@ -71,6 +72,7 @@ impl Run {
             snapshot,
             group,
             group_size,
+            no_dedupe,
             ..self.template.clone()
         };
         volume.attachments.truncate(if snapshot { 1 } else { 2 });

@@ -80,10 +80,16 @@ impl Store {
         &mut self,
         info: BlockInfo,
         payload: &[u8],
+        dedupe: bool,
         waiter: Waiter,
     ) -> Result<(u64, BlockRow), Miss> {
-        let Some(shared) = self.duplicate(info, payload, waiter)? else {
+        if !dedupe {
             return self.add_block(info, payload);
+        }
+        let Some(shared) = self.duplicate(info, payload, waiter)? else {
+            let added = self.add_block(info, payload)?;
+            self.index.insert(info.hash, added.0);
+            return Ok(added);
         };
         self.stats.duplicates += 1;
         Ok(shared)
@@ -96,7 +102,6 @@ impl Store {
         let at = at.ok_or(Miss::Busy)?;
         self.next_block += 1;
         self.stored_blocks += 1;
-        self.index.insert(info.hash, id);
         Ok((id, BlockRow { at, info, references: 0 }))
     }
 

@@ -37,7 +37,7 @@ use orlop_base::{DriveIo, HashMap, Owner, Place, VolumeId, Waiter};
 pub use blocks::Stored;
 pub use listing::Listing;
 pub use load::ManifestReader;
-pub use maps::{Rules, Seen};
+pub use maps::{NewBlock, Rules, Seen};
 pub use root::{ROOT_OFFSETS, Root, seal, unseal};
 pub use scrub::Scrubbed;
 pub use segments::{DriveGeometry, Geometry};

@@ -18,6 +18,9 @@ pub struct Seen {
     pub mapping: Mapping,
 }
 
+/// A payload, and whether it may be shared with an equal one.
+pub type NewBlock<'a> = (BlockInfo, &'a [u8], bool);
+
 /// Which of a block's rows must stay.
 #[derive(Clone, Copy)]
 pub struct Rules<'a> {
@@ -56,7 +59,7 @@ impl Store {
     pub fn put(
         &mut self,
         (at, seq): (Position, u64),
-        (info, payload): (BlockInfo, &[u8]),
+        new @ (info, ..): NewBlock,
         rules: Rules,
         waiter: Waiter,
     ) -> Result<(), Miss> {
@@ -67,7 +70,7 @@ impl Store {
             if is_zero {
                 return self.clear_row(at, old, None, waiter);
             }
-            let (mapping, row) = self.fill_row((at, seq), old, (info, payload), waiter)?;
+            let (mapping, row) = self.fill_row((at, seq), old, new, waiter)?;
             self.note_shortcut(&sight, at.block, Seen { generation: 0, mapping }, row);
             return Ok(());
         }
@@ -77,7 +80,7 @@ impl Store {
             let hides = at.layer.generation > 0 && (rules.keep_holes || has_data_beneath(&rows, at.layer));
             self.clear_row(at, old, hides.then_some(seq), waiter)?;
         } else if !self.holds(old, (seq, info), waiter)? {
-            self.fill_row((at, seq), old, (info, payload), waiter)?;
+            self.fill_row((at, seq), old, new, waiter)?;
         }
         self.prune_anew(at, rules, waiter)
     }
@@ -105,11 +108,11 @@ impl Store {
         &mut self,
         (at, seq): (Position, u64),
         old: Option<Mapping>,
-        (info, payload): (BlockInfo, &[u8]),
+        (info, payload, dedupe): NewBlock,
         waiter: Waiter,
     ) -> Result<(Mapping, BlockRow), Miss> {
         let old = self.referenced(old, waiter)?;
-        let (id, row) = self.share_or_add(info, payload, waiter)?;
+        let (id, row) = self.share_or_add(info, payload, dedupe, waiter)?;
         let mapping = Mapping { id, hash: info.hash, seq };
         self.tree.set(map_key(at), mapping.value());
         self.forget_shortcut(at.lineage, at.block);

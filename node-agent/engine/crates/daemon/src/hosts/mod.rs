@@ -2,6 +2,7 @@
 //!
 //! - A command waits, holding no buffer, until its budget has room. Reads and writes have separate
 //!   budgets, so writes that wait for a peer never keep reads out.
+//! - It waits in the same way for its volume's limits, and so holds nothing that others need.
 //! - A command whose connection closes is failed at once. If the engine has it, it stays on as an
 //!   orphan that keeps its part of the budget, so reconnecting hosts cannot pile writes up.
 //! - No write of an attachment enters the engine while an orphan write of it is there, so the one
@@ -9,16 +10,19 @@
 //! - Commands wait while their controller may yet get the token, and fail while another has it.
 
 mod budget;
+mod limit;
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
+use std::time::Duration;
 
-use orlop_node::{Engine, HostIo, HostOp, IoError, PathState};
+use orlop_node::{Engine, HostIo, HostOp, IoError, PathState, pb};
 use orlop_spdk::{Arrival, Command, Failure, Kind, Loan, Owner, PathChange, Reactor};
 use slab::Slab;
 
 use budget::Budget;
+use limit::Limit;
 
 /// What a command costs besides its data.
 const OVERHEAD: usize = 1024;
@@ -28,6 +32,7 @@ type LaneKey = (Owner, bool);
 
 struct Lane {
     budget: Rc<Budget>,
+    limit: Option<Rc<Limit>>,
     waiting: VecDeque<Command>,
     /// Writes that have their data and their budget.
     fetched: VecDeque<(Command, Loan)>,
@@ -41,8 +46,10 @@ impl Lane {
             PathState::Undecided => false,
             PathState::Standby | PathState::Lost => !self.is_empty(),
             PathState::Active => {
+                let has_room =
+                    self.budget.has_room() && self.limit.as_ref().is_none_or(|limit| limit.has_room());
                 self.orphan_writes == 0
-                    && (!self.fetched.is_empty() || (!self.waiting.is_empty() && self.budget.has_room()))
+                    && (!self.fetched.is_empty() || (!self.waiting.is_empty() && has_room))
             }
         }
     }
@@ -70,6 +77,8 @@ pub struct Hosts {
     accepted: u64,
     /// Of the controllers that have or want a token.
     paths: BTreeMap<Owner, PathState>,
+    /// By volume.
+    limits: BTreeMap<u64, Rc<Limit>>,
 }
 
 fn lane_key(command: &Command) -> LaneKey {
@@ -87,7 +96,26 @@ impl Hosts {
             submitted: Slab::new(),
             accepted: 0,
             paths: BTreeMap::new(),
+            limits: BTreeMap::new(),
         }
+    }
+
+    pub fn follow(&mut self, volumes: &[pb::Volume]) {
+        let limited = volumes.iter().filter(|volume| !volume.attachments.is_empty());
+        let limits = limited.filter_map(|volume| {
+            let (rates, old) = ([volume.iops_limit, volume.bandwidth_limit], self.limits.get(&volume.id));
+            let kept = old.filter(|old| old.rates == rates).cloned();
+            (rates != [0; 2]).then(|| (volume.id, kept.unwrap_or_else(|| Rc::new(Limit::new(rates)))))
+        });
+        self.limits = limits.collect();
+        self.lanes.iter_mut().for_each(|(key, lane)| lane.limit = self.limits.get(&key.0.volume).cloned());
+    }
+
+    pub fn advance(&mut self, now: Duration) {
+        self.busy
+            .iter()
+            .filter_map(|key| self.lanes[key].limit.as_ref())
+            .for_each(|limit| limit.advance(now));
     }
 
     /// Queues all that has arrived.
@@ -142,6 +170,7 @@ impl Hosts {
         self.busy.insert(key);
         self.lanes.entry(key).or_insert_with(|| Lane {
             budget: if key.1 { self.writes.share() } else { self.reads.share() },
+            limit: self.limits.get(&key.0.volume).cloned(),
             waiting: VecDeque::new(),
             fetched: VecDeque::new(),
             orphan_writes: 0,
@@ -182,7 +211,9 @@ impl Hosts {
         let command = lane.waiting.pop_front().expect("the lane has a command");
         self.last_admitted[usize::from(key.1)] = Some(key);
         let (kind, len) = (command.kind(), command.size());
-        let permit = Box::new(lane.budget.take(OVERHEAD + if kind == Kind::Zero { 0 } else { len as usize }));
+        let data = if kind == Kind::Zero { 0 } else { len };
+        let permit = Box::new(lane.budget.take(OVERHEAD + data as usize));
+        lane.limit.iter().for_each(|limit| limit.take(data));
         match kind {
             Kind::Read => self.submit(command, HostOp::Read { len: len as u32 }, permit, engine),
             Kind::Zero => self.submit(command, HostOp::Zero { len }, permit, engine),

@@ -44,6 +44,13 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
         "swaps lost",
         "tokens lost",
         "waits for a lease to run out",
+        "origins not known yet",
+        "rows pruned",
+        "snapshots or clones that came late",
+        "snapshots restored",
+        "snapshots taken",
+        "snapshots taken in a group",
+        "volumes cloned",
     ] {
         assert!(total.0.get(name).is_some_and(|&count| count > 0), "no seed had {name}");
     }
