@@ -26,6 +26,8 @@ const (
 	MinVolumeID = 256
 	// MaxVolumeBytes is 1 PiB.
 	MaxVolumeBytes = 1 << 50
+	// MaxAttachments is how many hosts can share a volume.
+	MaxAttachments = 64
 	// LeastBandwidthLimit lets the longest command through within a host's timeout.
 	LeastBandwidthLimit = 64 << 10
 	// MaxLimit is for IOPS and for bytes a second.
@@ -60,7 +62,7 @@ type VolumeSpec struct {
 	// +kubebuilder:validation:Minimum=4096
 	// +kubebuilder:validation:Maximum=1125899906842624
 	// +kubebuilder:validation:XValidation:rule="self % 4096 == 0",message="sizeBytes must be a multiple of 4096"
-	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="sizeBytes cannot change"
+	// +kubebuilder:validation:XValidation:rule="self >= oldSelf",message="a volume cannot shrink"
 	SizeBytes int64 `json:"sizeBytes"`
 
 	// The cluster must have a ShardMap for it.
@@ -179,6 +181,10 @@ type Attachment struct {
 	// +kubebuilder:validation:items:MaxLength=253
 	// +listType=atomic
 	Gateways []string `json:"gateways"`
+
+	// Other hosts with such an attachment may use the volume at the same time.
+	// +optional
+	Shared bool `json:"shared,omitempty"`
 
 	// Every path serves I/O, and nothing orders writes on different ones. It is for tests. Otherwise one
 	// path serves at a time, and the others stand by.

@@ -8,3 +8,5 @@ kubeVersion: ">=1.30.0-0"
 keywords: [storage, csi, nvme, spdk]
 annotations:
   artifacthub.io/license: Apache-2.0
+dependencies:
+  - {name: snapshot-crds, version: 0.1.0, alias: snapshotController, condition: snapshotController.enabled}

@@ -28,11 +28,26 @@ csi:
     nodeSelector: {}
     tolerations: []
 
-  # The sidecar in the controller's pod.
+  # The sidecars in the controller's pod.
   provisioner:
     image:
       repository: registry.k8s.io/sig-storage/csi-provisioner
       tag: v6.4.1
+      pullPolicy: IfNotPresent
+    resources:
+      requests: {cpu: 10m, memory: 48Mi}
+  resizer:
+    image:
+      repository: registry.k8s.io/sig-storage/csi-resizer
+      tag: v2.3.1
+      pullPolicy: IfNotPresent
+    resources:
+      requests: {cpu: 10m, memory: 48Mi}
+  # It runs only where the cluster has the snapshot CRDs.
+  snapshotter:
+    image:
+      repository: registry.k8s.io/sig-storage/csi-snapshotter
+      tag: v8.7.1
       pullPolicy: IfNotPresent
     resources:
       requests: {cpu: 10m, memory: 48Mi}
@@ -48,3 +63,16 @@ csi:
     nodeSelector: {}
     tolerations:
       - operator: Exists
+
+# VolumeSnapshots need Kubernetes' snapshot CRDs and one snapshot controller. Enable this where the cluster has none.
+snapshotController:
+  enabled: false
+  replicas: 1
+  image:
+    repository: registry.k8s.io/sig-storage/snapshot-controller
+    tag: v8.7.1
+    pullPolicy: IfNotPresent
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+  nodeSelector: {}
+  tolerations: []

@@ -35,6 +35,17 @@ func TestChartRendering(t *testing.T) {
 	require.NotContains(t, first, "helm.sh/hook")
 	require.Contains(t, first, `"localhost/orlop:`+server.Version+`"`)
 
+	require.NotContains(t, first, "name: snapshotter")
+	for _, way := range [][]string{{"--api-versions", "snapshot.storage.k8s.io/v1"}, {"--set", "snapshotController.enabled=true"}} {
+		snapshots, err := render(way...)
+		require.NoError(t, err)
+		require.Contains(t, snapshots, "kind: VolumeSnapshotClass")
+		require.Contains(t, snapshots, "name: snapshotter")
+		require.Equal(t, way[0] == "--set", strings.Contains(snapshots, "name: orlop-snapshot-controller"))
+	}
+	_, err = render("--is-upgrade", "--set", "snapshotController.enabled=true")
+	require.ErrorContains(t, err, "helm show crds")
+
 	custom, err := render("--set", "image.repository=registry.example:5000/orlop,image.tag=v2,kubeletDir=/my kubelet/",
 		"--set", "imagePullSecrets[0].name=a,imagePullSecrets[1].name=b,csi.node.resources=null,csi.node.tolerations=null,operator.nodeSelector=null")
 	require.NoError(t, err)

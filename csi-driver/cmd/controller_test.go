@@ -68,12 +68,12 @@ func (r rig) testCreate(t *testing.T) {
 
 func (r rig) testRefusals(t *testing.T) {
 	for phrase, edit := range map[string]func(*csi.CreateVolumeRequest){
-		`Did you mean "compression"?`: func(c *csi.CreateVolumeRequest) { c.Parameters = map[string]string{"compressoin": "fast"} },
-		"ext4 or xfs":                 func(c *csi.CreateVolumeRequest) { c.VolumeCapabilities[0] = csitest.Mount("ntfs") },
-		"neither a snapshot nor a volume":                  func(c *csi.CreateVolumeRequest) { c.VolumeContentSource = &csi.VolumeContentSource{} },
-		"VolumeAttributesClass":       func(c *csi.CreateVolumeRequest) { c.MutableParameters = map[string]string{"a": "b"} },
-		"no name":                     func(c *csi.CreateVolumeRequest) { c.Name = "" },
-		"no volume capabilities":      func(c *csi.CreateVolumeRequest) { c.VolumeCapabilities = nil },
+		`Did you mean "compression"?`:     func(c *csi.CreateVolumeRequest) { c.Parameters = map[string]string{"compressoin": "fast"} },
+		"ext4 or xfs":                     func(c *csi.CreateVolumeRequest) { c.VolumeCapabilities[0] = csitest.Mount("ntfs") },
+		"neither a snapshot nor a volume": func(c *csi.CreateVolumeRequest) { c.VolumeContentSource = &csi.VolumeContentSource{} },
+		"VolumeAttributesClass":           func(c *csi.CreateVolumeRequest) { c.MutableParameters = map[string]string{"a": "b"} },
+		"no name":                         func(c *csi.CreateVolumeRequest) { c.Name = "" },
+		"no volume capabilities":          func(c *csi.CreateVolumeRequest) { c.VolumeCapabilities = nil },
 		"Use ReadWriteOnce": func(c *csi.CreateVolumeRequest) {
 			c.VolumeCapabilities[0].AccessMode.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
 		},
@@ -170,4 +170,26 @@ func (r rig) testDelete(t *testing.T) {
 	require.NoError(t, r.remove("doomed")(t.Context()))
 	r.makeVolume(t, "doomed")
 	require.NotEqual(t, volume.Spec.ID, r.volume(t, "doomed").Spec.ID)
+}
+
+func (r rig) testShared(t *testing.T) {
+	shared := csitest.Block()
+	shared.AccessMode.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
+	share := func(node string) func(context.Context) error {
+		return func(ctx context.Context) error {
+			_, err := r.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{VolumeId: "shared", NodeId: node, VolumeCapability: shared})
+			return err
+		}
+	}
+	r.makeVolume(t, "shared")
+	r.during(t, "shared", 2, share("b"))
+	csitest.Refused(t, r.publish("shared", "compute")(t.Context()), codes.FailedPrecondition, "one node at a time")
+	r.during(t, "shared", 3, share("compute"))
+
+	// That another host is attached proves no fence here.
+	waits(t, `"shared": still waiting for the storage nodes to fence`, r.unpublish("shared", "b"))
+	r.during(t, "shared", 4, r.unpublish("shared", "b"))
+	r.during(t, "shared", 5, r.unpublish("shared", "compute"))
+	r.during(t, "shared", 6, r.publish("shared", "b"))
+	csitest.Refused(t, share("compute")(t.Context()), codes.FailedPrecondition, "one node at a time")
 }

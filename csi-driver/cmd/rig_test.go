@@ -36,6 +36,7 @@ func TestInstalled(t *testing.T) {
 		t.Run("publish", r.testPublish)
 		t.Run("test host", r.testTestHost)
 		t.Run("delete", r.testDelete)
+		t.Run("shared", r.testShared)
 		t.Run("snapshots", r.testSnapshots)
 		t.Run("attacher", r.testAttacher)
 		t.Run("attacher errors", r.testAttacherErrors)

@@ -50,3 +50,33 @@ has_lines() { in_phase "$1" Running && (($(k logs "$1" | wc -l) >= $2)); }
 
 boot_id() { kubectl get node "$1" -o 'jsonpath={.status.nodeInfo.bootID}'; }
 has_rebooted() { [ "$(boot_id "$1")" != "$2" ]; }
+
+# claim NAME SIZE [FIELDS]: the fields, in YAML's flow style, are added to the spec or replace its class and mode.
+claim() {
+  local spec=${3:-}
+  [[ $spec == *storageClassName* ]] || spec="storageClassName: orlop, $spec"
+  [[ $spec == *accessModes* ]] || spec="accessModes: [ReadWriteOnce], $spec"
+  k apply -f - <<<"---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: $1}, spec: {resources: {requests: {storage: $2}}, $spec}}"
+}
+
+# idle_pod NAME NODE CLAIM...: has each claim at /NAME, or a raw one at /dev/NAME, for in_pod. Group 6 owns the devices.
+idle_pod() {
+  local name mounts='' devices='' volumes=''
+  for name in "${@:3}"; do
+    volumes+="{name: $name, persistentVolumeClaim: {claimName: $name}},"
+    if [ "$(k get pvc "$name" -o 'jsonpath={.spec.volumeMode}')" = Block ]; then
+      devices+="{name: $name, devicePath: /dev/$name},"
+    else
+      mounts+="{name: $name, mountPath: /$name},"
+    fi
+  done
+  k apply -f - <<<"---
+{apiVersion: v1, kind: Pod, metadata: {name: $1}, spec: {
+  nodeSelector: {kubernetes.io/hostname: $2}, restartPolicy: Never, terminationGracePeriodSeconds: 1, volumes: [$volumes],
+  securityContext: {runAsUser: 1000, runAsGroup: 1000, fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch, supplementalGroups: [6]},
+  containers: [{name: main, image: 'localhost/lab-test:dev', workingDir: /tmp, command: [sleep, infinity],
+    volumeMounts: [$mounts], volumeDevices: [$devices]}]}}"
+}
+
+in_pod() { k exec "$1" -- sh -ec "$2"; }

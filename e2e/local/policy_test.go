@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"orlop.io/orlop/e2e/nvmehost"
 )
 
 func (c *cluster) modify(t *testing.T, volume string, parameters map[string]string) error {
@@ -40,6 +42,29 @@ func (c *cluster) testPolicy(t *testing.T) {
 	must(t, mentions(fmt.Sprint(c.modify(t, "policy", map[string]string{"sectorSize": "4096"})), "InvalidArgument", `"sectorSize" cannot change`))
 	host.Close()
 	c.do(t, "delete", "policy")
+}
+
+func (c *cluster) testGrowth(t *testing.T) {
+	controller := csi.NewControllerClient(c.csi(t))
+	grow := func(required, limit int64) error {
+		_, err := controller.ControllerExpandVolume(t.Context(), &csi.ControllerExpandVolumeRequest{
+			VolumeId: "load", CapacityRange: &csi.CapacityRange{RequiredBytes: required, LimitBytes: limit},
+		})
+		return err
+	}
+	c.underLoad(t, func(v target, _ *load) {
+		must(t, mentions(fmt.Sprint(grow(mib, mib)), "OutOfRange", "has 32Mi, and cannot shrink to 1Mi"))
+		must(t, mentions(fmt.Sprint(grow(2048*tib, 0)), "OutOfRange", "above the largest volume"))
+		for _, size := range []int64{33 * mib, 8 * tib} {
+			must(t, grow(size, 0))
+			data := randomBytes(byte(size/mib), 64*kib)
+			hosts := v.connectAll(t)
+			must(t, write(hosts[0], size-64*kib, data))
+			must(t, expect(size-64*kib, data, hosts...))
+			wantEqual(t, "the size", hosts[2].(*nvmehost.Controller).Size, size)
+			closeAll(hosts)
+		}
+	})
 }
 
 // rate is of commands a second, reads and writes by turns, once what a limit saves up is spent.

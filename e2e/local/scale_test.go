@@ -113,7 +113,9 @@ func TestScaleThousandSnapshots(t *testing.T) {
 	c := newCluster(t, memoryDir(t)).up(t, smallDrives...)
 	controller, host := csi.NewControllerClient(c.csi(t)), c.volume(t, "busy", "4Mi").connect(t, 1)
 	// Every snapshot has a version of the first block, and the last that it wrote of the second stripe's.
-	content := func(i int) []byte { return slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(i+1)), make([]byte, blockSize-8)) }
+	content := func(i int) []byte {
+		return slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(i+1)), make([]byte, blockSize-8))
+	}
 	began := time.Now()
 	for i := range count {
 		must(t, host.Write(0, content(i)))

@@ -27,6 +27,7 @@ func TestSnapshots(t *testing.T) {
 		{"Refusals", c.testSnapshotRefusals},
 		{"Adoption", c.testSnapshotAdoption},
 		{"Policy", c.testPolicy},
+		{"Growth", c.testGrowth},
 		{"Limits", c.testLimits},
 		{"OrderedWrites", c.testOrderedWrites},
 	})

@@ -4,7 +4,7 @@
 store=$ORLOP_CACHE/images
 debian_image=docker.io/library/debian:12-slim
 orlop_image=localhost/orlop:dev
-provisioner_image=registry.k8s.io/sig-storage/csi-provisioner:v6.4.1
+upstream_images=(registry.k8s.io/sig-storage/{csi-provisioner:v6.4.1,csi-resizer:v2.3.1,{csi-snapshotter,snapshot-controller}:v8.7.1})
 pause_image=localhost/lab-pause:dev
 test_image=localhost/lab-test:dev
 
@@ -55,12 +55,15 @@ build_guest() {
 }
 
 build_support_images() {
-  say "Building the pause, provisioner and test images"
-  local tools
-  "$ORLOP_ROOT/hack/setup/gotool.sh" csi-sanity >/dev/null
-  tools=$(dirname "$("$ORLOP_ROOT/hack/setup/gotool.sh" csi-provisioner)")
+  say "Building the pause, sidecar and test images"
+  local tools image tool
+  tools=$(dirname "$("$ORLOP_ROOT/hack/setup/gotool.sh" csi-sanity)")
   build_image "$pause_image" --target pause "$lab_source/images"
-  build_image "$provisioner_image" --target provisioner --build-context "tools=$tools" "$lab_source/images"
+  for image in "${upstream_images[@]}"; do
+    tool=$(basename "${image%:*}")
+    "$ORLOP_ROOT/hack/setup/gotool.sh" "$tool" >/dev/null
+    build_image "$image" --target upstream --build-arg "TOOL=$tool" --build-context "tools=$tools" "$lab_source/images"
+  done
   build_image "$test_image" --target test --build-context "tools=$tools" "$lab_source/images"
 }
 

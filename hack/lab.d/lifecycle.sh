@@ -20,7 +20,7 @@ up() {
     build_guest
     build_support_images
     build_orlop_image
-    build_image_disk "$debian_image" "$pause_image" "$provisioner_image" "$test_image" "$orlop_image"
+    build_image_disk "$debian_image" "$pause_image" "${upstream_images[@]}" "$test_image" "$orlop_image"
   } 7>"$ORLOP_CACHE/images.lock"
 
   say "Starting the control plane and ${#nodes[@]} guests"

@@ -9,8 +9,7 @@ image-programs: build-go bin/orlop-engine
 
 # hack/lab runs as root, so these are built beforehand, with the user's Go cache.
 lab-tools: kube-tools
-	@hack/setup/gotool.sh csi-provisioner >/dev/null
-	@hack/setup/gotool.sh csi-sanity >/dev/null
+	@for tool in csi-provisioner csi-resizer csi-snapshotter snapshot-controller csi-sanity; do hack/setup/gotool.sh $$tool >/dev/null; done
 
 kuttl:
 	@hack/setup/gotool.sh kuttl >/dev/null

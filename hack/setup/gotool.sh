@@ -8,9 +8,11 @@ set -euo pipefail
 name=${1:-}
 case $name in
 csi-provisioner) package=github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner ;;
+csi-resizer) package=github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer ;;
+csi-snapshotter | snapshot-controller) package=github.com/kubernetes-csi/external-snapshotter/v8/cmd/$name ;;
 csi-sanity) package=github.com/kubernetes-csi/csi-test/v5/cmd/csi-sanity ;;
 kuttl) package=github.com/kudobuilder/kuttl/cmd/kubectl-kuttl ;;
-*) die "there is no tool \"$name\". Name csi-provisioner, csi-sanity or kuttl." ;;
+*) die "there is no tool \"$name\". Name one that hack/tools/go.mod lists." ;;
 esac
 
 source=$ORLOP_ROOT/hack/tools

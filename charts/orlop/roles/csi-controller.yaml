@@ -1,4 +1,4 @@
-# For orlop-csi and csi-provisioner, which share a pod.
+# For orlop-csi and its sidecars, which share a pod.
 kind: ClusterRole
 rules:
   - {apiGroups: [orlop.io], resources: [volumes], verbs: [get, create, update]}
@@ -7,12 +7,25 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get, list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, volumeattributesclasses], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch, patch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments/status], verbs: [patch]}
+  - apiGroups: [snapshot.storage.k8s.io, groupsnapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses, volumegroupsnapshotclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [snapshot.storage.k8s.io, groupsnapshot.storage.k8s.io]
+    resources: [volumesnapshots, volumesnapshotcontents, volumegroupsnapshotcontents]
+    verbs: [get, list, watch, update, patch]
+  - apiGroups: [snapshot.storage.k8s.io, groupsnapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents/status, volumegroupsnapshotcontents/status]
+    verbs: [update, patch]
 ---
 kind: Role
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [orlop-csi-attacher, csi-orlop-io], verbs: [get, update]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [orlop-csi-attacher, csi-orlop-io, external-resizer-csi-orlop-io, external-snapshotter-leader-csi-orlop-io]
+    verbs: [get, update]

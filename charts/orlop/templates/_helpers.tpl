@@ -94,3 +94,29 @@ livenessProbe:
   timeoutSeconds: 15
   failureThreshold: 4
 {{- end }}
+
+{{/* Not empty if the cluster has, or gets, a group of the snapshot API. Takes (list $ GROUP). */}}
+{{- define "orlop.serves" -}}
+{{- $root := index . 0 -}}
+{{- if or $root.Values.snapshotController.enabled ($root.Capabilities.APIVersions.Has (print (index . 1) ".storage.k8s.io/v1")) }}yes{{ end -}}
+{{- end }}
+
+{{/* A container with one of the Kubernetes project's controllers. Takes (list $ NAME VALUES ARGUMENTS). */}}
+{{- define "orlop.upstream" -}}
+{{- $values := index . 2 -}}
+- name: {{ index . 1 }}
+  image: {{ include "orlop.image" (list (index . 0) $values.image) | quote }}
+  imagePullPolicy: {{ $values.image.pullPolicy }}
+  args:
+    {{- range index . 3 }}
+    - {{ . }}
+    {{- end }}
+    {{- /* What was asked for before the cluster had formed goes on soon after it has. */}}
+    - --retry-interval-max=30s
+    - --leader-election
+    - --leader-election-lease-duration=30s
+    - --leader-election-renew-deadline=20s
+  resources: {{- $values.resources | default dict | toYaml | nindent 4 }}
+  terminationMessagePolicy: FallbackToLogsOnError
+  {{- include "orlop.unprivileged" . | nindent 2 }}
+{{- end }}

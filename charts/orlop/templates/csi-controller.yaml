@@ -13,23 +13,14 @@
           {{- include "orlop.probes" . | nindent 10 }}
           volumeMounts:
             - {name: socket, mountPath: /csi}
-        {{- with .Values.csi.provisioner }}
-        - name: provisioner
-          image: {{ include "orlop.image" (list $ .image) | quote }}
-          imagePullPolicy: {{ .image.pullPolicy }}
-          args:
-            - --csi-address=/csi/csi.sock
-            - --default-fstype=ext4
-            - --extra-create-metadata
-            - --timeout=60s
-            # A claim made before the cluster has formed binds soon after it has.
-            - --retry-interval-max=30s
-            - --leader-election
-            - --leader-election-lease-duration=30s
-            - --leader-election-renew-deadline=20s
-          resources: {{- .resources | default dict | toYaml | nindent 12 }}
-          terminationMessagePolicy: FallbackToLogsOnError
-          {{- include "orlop.unprivileged" . | nindent 10 }}
+        {{- $sidecars := dict
+          "provisioner" (list "--timeout=60s" "--default-fstype=ext4" "--extra-create-metadata")
+          "resizer" (list "--resize-timeout=60s" "--modify-timeout=60s" "--timeout=60s" "--handle-volume-inuse-error=false") }}
+        {{- if include "orlop.serves" (list $ "snapshot") }}
+        {{- $_ := set $sidecars "snapshotter" (list "--timeout=60s") }}
+        {{- end }}
+        {{- range $name, $arguments := $sidecars }}
+        {{- include "orlop.upstream" (list $ $name (get $.Values.csi $name) (prepend $arguments "--csi-address=/csi/csi.sock")) | nindent 8 }}
           volumeMounts:
             - {name: socket, mountPath: /csi}
         {{- end }}

@@ -4,6 +4,9 @@
   "agent" "generated/roles/agent.yaml"
   "csi-controller" "roles/csi-controller.yaml"
   "csi-node" "roles/csi-node.yaml" }}
+{{- if .Values.snapshotController.enabled }}
+{{- $_ := set $files "snapshot-controller" "roles/snapshot-controller.yaml" }}
+{{- end }}
 {{- range $component, $path := $files }}
 {{- $labels := include "orlop.labels" (list $ $component) }}
 ---

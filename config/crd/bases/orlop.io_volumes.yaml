@@ -117,6 +117,10 @@ spec:
                       maxLength: 223
                       pattern: ^nqn\.[!-~]+$
                       type: string
+                    shared:
+                      description: Other hosts with such an attachment may use the
+                        volume at the same time.
+                      type: boolean
                   required:
                   - epoch
                   - gateways
@@ -272,8 +276,8 @@ spec:
                 x-kubernetes-validations:
                 - message: sizeBytes must be a multiple of 4096
                   rule: self % 4096 == 0
-                - message: sizeBytes cannot change
-                  rule: self == oldSelf
+                - message: a volume cannot shrink
+                  rule: self >= oldSelf
               uuid:
                 description: The NVMe namespace's UUID, by which a host finds the
                   device.

@@ -38,8 +38,8 @@ func TestParameters(t *testing.T) {
 		"csi.storage.k8s.io.fstype": `The parameters are`,
 		"csi.storage.io/fstype":     `Did you mean "csi.storage.k8s.io/fstype"?`,
 		"numberOfReplicas":          "The parameters are bandwidthLimit, compression, csi.storage.k8s.io/fstype, dedupe, iopsLimit, sectorSize.",
-		"iopslimit": `Did you mean "iopsLimit"?`,
-		"dedup": `Did you mean "dedupe"?`,
+		"iopslimit":                 `Did you mean "iopsLimit"?`,
+		"dedup":                     `Did you mean "dedupe"?`,
 	} {
 		_, err := parseParameters(map[string]string{key: "fast"})
 		require.ErrorContains(t, err, fmt.Sprintf("parameter %q is unknown. %s", key, hint))

@@ -47,7 +47,7 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 		attachment, state := volumes.Attachment(volume, host)
 		switch {
 		case attachment == nil:
-			return s.attach(ctx, volume, host, request.GetVolumeCapability().GetBlock() != nil)
+			return s.attach(ctx, volume, host, request.GetVolumeCapability())
 		case !state.Ready:
 			return fmt.Sprintf("one of the storage nodes %q to export it", attachment.Gateways), nil
 		}
@@ -60,7 +60,7 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 	return response, nil
 }
 
-func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host string, raw bool) (string, error) {
+func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host string, use *csi.VolumeCapability) (string, error) {
 	if err := s.checkHost(ctx, host); err != nil {
 		return "", err
 	}
@@ -69,7 +69,9 @@ func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host stri
 		return "", refusal
 	case volume.AwaitsCut():
 		return "the storage nodes to take it from its origin", nil
-	case len(volume.Spec.Attachments) > 0:
+	case len(volume.Spec.Attachments) >= v1alpha1.MaxAttachments:
+		return "", status.Errorf(codes.ResourceExhausted, "Volume %q is attached to %d nodes, which is the limit. Stop its pods on one of them", volume.Name, v1alpha1.MaxAttachments)
+	case len(volume.Spec.Attachments) > 0 && !capability.Shared(use) || isExclusive(volume):
 		return "", status.Errorf(codes.FailedPrecondition, "Volume %q is attached to node %q, and serves one node at a time. Stop the pod there first",
 			volume.Name, volume.Spec.Attachments[0].Host)
 	case !fenced(volume):
@@ -94,12 +96,13 @@ func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host stri
 		HostNQN:  nqn.Host(host),
 		NQN:      nqn.Subsystem(volume.Name, string(volume.Spec.ID), volume.Spec.AttachEpoch),
 		Gateways: chooseGateways(cluster.Status.Nodes, volume.Spec.ID, host),
+		Shared:   capability.Shared(use),
 	}
 	if host == s.TestHost {
 		attachment.Gateways, attachment.AnyPath = slices.Sorted(slices.Values(names(cluster.Status.Nodes))), true
 	}
 	volume.Spec.Attachments = append(volume.Spec.Attachments, attachment)
-	if raw {
+	if use.GetBlock() != nil {
 		metav1.SetMetaDataAnnotation(&volume.ObjectMeta, content.Annotation, string(content.Used))
 	}
 	return "a storage node to export it", s.API.Update(ctx, volume)
@@ -154,7 +157,7 @@ func (s *Service) ControllerUnpublishVolume(ctx context.Context, request *csi.Co
 		case slices.ContainsFunc(volume.Spec.Attachments, leaves):
 			volume.Spec.Attachments = slices.DeleteFunc(volume.Spec.Attachments, leaves)
 			return awaitFence, s.API.Update(ctx, volume)
-		case len(volume.Spec.Attachments) > 0 || fenced(volume):
+		case isExclusive(volume) || fenced(volume):
 			// Another host is attached only after the fence.
 			return "", nil
 		default:
@@ -165,6 +168,10 @@ func (s *Service) ControllerUnpublishVolume(ctx context.Context, request *csi.Co
 		return nil, err
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, nil
+}
+
+func isExclusive(volume *v1alpha1.Volume) bool {
+	return slices.ContainsFunc(volume.Spec.Attachments, func(a v1alpha1.Attachment) bool { return !a.Shared })
 }
 
 // fenced says that no write of a removed attachment can still land.

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"orlop.io/orlop/csi-driver/internal/mounts"
 	"orlop.io/orlop/csi-driver/internal/nvme"
 	"orlop.io/orlop/csi-driver/internal/server"
 )
@@ -22,17 +23,12 @@ func (s *Service) NodeGetVolumeStats(_ context.Context, request *csi.NodeGetVolu
 	if err := cmp.Or(server.Require("volume id", volume), server.Require("volume path", path)); err != nil {
 		return nil, err
 	}
-	mounted, err := s.Mounts.At(path)
+	mounted, device, err := s.mountedAt(volume, path)
 	if err != nil {
 		return nil, err
 	}
-	devices := s.devicesOf(volume)
-	found := slices.IndexFunc(devices, func(d nvme.Device) bool { return mounted != nil && d.Number == mounted.Device })
-	if found < 0 {
-		return nil, status.Errorf(codes.NotFound, "Volume %q is not mounted at %s", volume, path)
-	}
 	if mounted.Type == "" {
-		return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: devices[found].Size}}}, nil
+		return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: device.Size}}}, nil
 	}
 
 	var stat unix.Statfs_t
@@ -53,4 +49,17 @@ func (s *Service) NodeGetVolumeStats(_ context.Context, request *csi.NodeGetVolu
 			Available: int64(stat.Ffree),
 		},
 	}}, nil
+}
+
+func (s *Service) mountedAt(volume, path string) (*mounts.Mount, nvme.Device, error) {
+	mounted, err := s.Mounts.At(path)
+	if err != nil {
+		return nil, nvme.Device{}, err
+	}
+	devices := s.devicesOf(volume)
+	found := slices.IndexFunc(devices, func(d nvme.Device) bool { return mounted != nil && d.Number == mounted.Device })
+	if found < 0 {
+		return nil, nvme.Device{}, status.Errorf(codes.NotFound, "Volume %q is not mounted at %s", volume, path)
+	}
+	return mounted, devices[found], nil
 }

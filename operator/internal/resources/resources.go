@@ -44,7 +44,7 @@ func StorageClass(cluster *v1alpha1.StorageCluster) *storagev1.StorageClass {
 		ObjectMeta: metav1.ObjectMeta{
 			Name: v1alpha1.StorageClassName, Labels: labels(), OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster),
 		},
-		Provisioner: v1alpha1.CSIDriverName,
+		Provisioner: v1alpha1.CSIDriverName, AllowVolumeExpansion: new(true),
 	}
 }
 

@@ -32,9 +32,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .clang_arg(format!("-I{}", include.display()))
         .allowlist_item("(orlop|ORLOP)_.*")
         .allowlist_function("spdk_(get_thread|thread_send_msg|poller_register|interrupt_register)")
-        .allowlist_function("spdk_nvmf_subsystem_(create|start|stop|destroy|add_host|set_sn|set_mn)")
+        .allowlist_function(
+            "spdk_nvmf_subsystem_(create|start|stop|pause|resume|destroy|add_host|set_sn|set_mn)",
+        )
         .allowlist_function("spdk_nvmf_subsystem_set_(ana_reporting|cntlid_range)")
-        .allowlist_function("spdk_bdev_unregister")
+        .allowlist_function("spdk_bdev_(unregister|notify_blockcnt_change)")
         .opaque_type("spdk_(bdev|bdev_io|nvmf_qpair|json_val)")
         .prepend_enum_name(false)
         .generate_comments(false)

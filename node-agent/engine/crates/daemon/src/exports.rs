@@ -123,14 +123,18 @@ impl Exports {
         }
     }
 
-    /// Takes the next step towards what is wanted. An export that differs is closed and made again.
+    /// Takes the next step towards what is wanted. An export that differs in more than its size is closed and made again.
     pub fn advance(&mut self) {
         if !std::mem::take(&mut self.changing) {
             return;
         }
         self.running.retain(|nqn, (spec, export)| {
-            if self.wanted.get(nqn) != Some(spec) {
-                export.close();
+            match self.wanted.get(nqn).filter(|new| ExportSpec { size: new.size, ..spec.clone() } == **new) {
+                Some(new) if new.size > spec.size && export.grow(new.size / u64::from(new.sector)) => {
+                    spec.size = new.size
+                }
+                Some(_) => {}
+                None => export.close(),
             }
             export.state() != ExportState::Closed
         });

@@ -30,6 +30,8 @@ pub struct ExportSpec {
 pub enum ExportState {
     Starting,
     Serving,
+    /// It serves, and cannot be closed until SPDK has told its host of a new size.
+    Growing,
     Closing,
     /// Its NQN is free again.
     Closed,
@@ -103,6 +105,22 @@ impl Export {
         self.0.state.get()
     }
 
+    /// Returns false unless it is serving. `sectors` must be more than it has.
+    pub fn grow(&self, sectors: u64) -> bool {
+        if self.state() != ExportState::Serving {
+            return false;
+        }
+        self.0.state.set(ExportState::Growing);
+        // SAFETY: this is the reactor, and the bdev is registered. Messages run in order, so ours comes
+        // after the one in which SPDK pauses the subsystem.
+        unsafe {
+            assert_eq!(sys::spdk_bdev_notify_blockcnt_change(self.0.bdev, sectors), 0, "a bdev can grow");
+            let code = sys::spdk_thread_send_msg(sys::spdk_get_thread(), Some(await_resize), share(&self.0));
+            assert_eq!(code, 0, "SPDK could not queue a message");
+        }
+        true
+    }
+
     /// Disconnects the host. It ends once the commands that this abandons are completed.
     pub fn close(&self) {
         if matches!(self.state(), ExportState::Starting | ExportState::Serving) {
@@ -120,13 +138,28 @@ fn share(parts: &Rc<Parts>) -> *mut c_void {
     Rc::into_raw(parts.clone()).cast_mut().cast()
 }
 
+/// Changes of state take turns, so a pause and a resume of our own end after SPDK's.
+unsafe extern "C" fn await_resize(parts: *mut c_void) {
+    // SAFETY: it came from `share`, and nothing destroys the subsystem while it grows.
+    let code =
+        unsafe { sys::spdk_nvmf_subsystem_pause((*parts.cast::<Parts>()).subsystem, 0, Some(paused), parts) };
+    assert_eq!(code, 0, "SPDK could not pause a subsystem");
+}
+
+unsafe extern "C" fn paused(subsystem: *mut sys::spdk_nvmf_subsystem, parts: *mut c_void, _: c_int) {
+    // SAFETY: as above.
+    let code = unsafe { sys::spdk_nvmf_subsystem_resume(subsystem, Some(started), parts) };
+    assert_eq!(code, 0, "SPDK could not resume a subsystem");
+}
+
 unsafe extern "C" fn started(_: *mut sys::spdk_nvmf_subsystem, parts: *mut c_void, status: c_int) {
     // SAFETY: it came from `share`.
     let export = Export(unsafe { Rc::from_raw(parts.cast()) });
+    if matches!(export.state(), ExportState::Starting | ExportState::Growing) {
+        export.0.state.set(ExportState::Serving);
+    }
     if status != 0 {
         export.close();
-    } else if export.state() == ExportState::Starting {
-        export.0.state.set(ExportState::Serving);
     }
     Reactor::CURRENT.wake();
 }
