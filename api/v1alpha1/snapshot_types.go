@@ -129,7 +129,7 @@ type Snapshot struct {
 	Status SnapshotStatus `json:"status,omitzero"`
 }
 
-// AsVolume is the snapshot as engines keep it: a volume that no host is attached to. It is to be read only.
+// AsVolume is the snapshot as engines keep it: a volume that no host is attached to. The two share their origin.
 func (s *Snapshot) AsVolume() *Volume {
 	spec, status := &s.Spec, &s.Status
 	return &Volume{

@@ -65,7 +65,7 @@ func (r rig) testSnapshots(t *testing.T) {
 	csitest.Refused(t, r.create(createRequest("restored", 0, nil))(t.Context()), codes.AlreadyExists, `was made from Snapshot "a"`)
 
 	go func() { ended <- r.snapshot("origin", "b")(t.Context()) }()
-	r.reportSnapshot(t, "b", 7, "Stored")
+	r.reportSnapshot(t, "b", 8, "Stored")
 	require.NoError(t, <-ended)
 	var listed []string
 	for page := (&csi.ListSnapshotsRequest{SourceVolumeId: "origin", MaxEntries: 1}); len(listed) == 0 || page.StartingToken != ""; {

@@ -24,6 +24,7 @@ func TestSnapshots(t *testing.T) {
 	c := newCluster(t, memoryDir(t), leastMemory).up(t, smallDrives...)
 	inTurn(t, []subtest{
 		{"Family", c.testFamily},
+		{"Burst", c.testBurst},
 		{"Refusals", c.testSnapshotRefusals},
 		{"Adoption", c.testSnapshotAdoption},
 		{"Policy", c.testPolicy},
@@ -103,6 +104,29 @@ func (c *cluster) testFamily(t *testing.T) {
 		}
 	}
 	wantEqual(t, "the space with nothing left", c.usage(t), usage{})
+}
+
+// testBurst cuts one volume many times at once, under load.
+func (c *cluster) testBurst(t *testing.T) {
+	const count = 60
+	controller := csi.NewControllerClient(c.csi(t))
+	c.underLoad(t, func(_ target, l *load) {
+		began := time.Now()
+		must(t, inParallel(count, count/2, func(i int) error {
+			_, err := controller.CreateSnapshot(t.Context(), &csi.CreateSnapshotRequest{Name: fmt.Sprint("burst-", i), SourceVolumeId: "load"})
+			return err
+		}))
+		volume := &v1alpha1.Volume{}
+		must(t, c.api(t).Get(t.Context(), client.ObjectKey{Name: "load"}, volume))
+		t.Logf("%d snapshots took %v and %d cuts; the longest pause was %v", count, time.Since(began), volume.Status.NextCut, l.longestPause())
+		if volume.Status.NextCut > 2*count {
+			t.Error("most of them came late")
+		}
+		must(t, inParallel(count, count, func(i int) error {
+			_, err := controller.DeleteSnapshot(t.Context(), &csi.DeleteSnapshotRequest{SnapshotId: fmt.Sprint("burst-", i)})
+			return err
+		}))
+	})
 }
 
 func (c *cluster) testSnapshotRefusals(t *testing.T) {

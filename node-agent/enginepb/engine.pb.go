@@ -1842,8 +1842,11 @@ type Volume struct {
 	// For each gateway: commands a second, and bytes read and written a second. 0 is no limit.
 	IopsLimit      uint64 `protobuf:"varint,21,opt,name=iops_limit,json=iopsLimit,proto3" json:"iops_limit,omitempty"`
 	BandwidthLimit uint64 `protobuf:"varint,22,opt,name=bandwidth_limit,json=bandwidthLimit,proto3" json:"bandwidth_limit,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Every store once had it in time, so it is not late here. One that is not known here is refused: it must
+	// come from a peer, or it was deleted long ago. This is not stored.
+	Taken         bool `protobuf:"varint,23,opt,name=taken,proto3" json:"taken,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Volume) Reset() {
@@ -2028,6 +2031,13 @@ func (x *Volume) GetBandwidthLimit() uint64 {
 		return x.BandwidthLimit
 	}
 	return 0
+}
+
+func (x *Volume) GetTaken() bool {
+	if x != nil {
+		return x.Taken
+	}
+	return false
 }
 
 // What a volume starts with: another's writes up to some generation.
@@ -2693,7 +2703,7 @@ type VolumeStatus struct {
 	// What a volume with an origin starts with is fixed here. It may be used once every active or in-sync
 	// store of one map version has said so.
 	Taken bool `protobuf:"varint,10,opt,name=taken,proto3" json:"taken,omitempty"`
-	// This store will never say so, because the origin had gone on or been deleted. Make another.
+	// It came here after its origin had gone on or been deleted. Unless it was taken before that, make another.
 	Late          bool `protobuf:"varint,11,opt,name=late,proto3" json:"late,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3029,7 +3039,7 @@ const file_engine_proto_rawDesc = "" +
 	"\fattach_epoch\x18\x02 \x01(\x04R\vattachEpoch\x12\x16\n" +
 	"\x06number\x18\x03 \x01(\x04R\x06number\x12\x14\n" +
 	"\x05store\x18\x04 \x01(\x06R\x05store\x12\x1a\n" +
-	"\breleased\x18\x05 \x01(\bR\breleased\"\xdb\x05\n" +
+	"\breleased\x18\x05 \x01(\bR\breleased\"\xf1\x05\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x12\n" +
@@ -3060,7 +3070,8 @@ const file_engine_proto_rawDesc = "" +
 	"\tno_dedupe\x18\x14 \x01(\bR\bnoDedupe\x12\x1d\n" +
 	"\n" +
 	"iops_limit\x18\x15 \x01(\x04R\tiopsLimit\x12'\n" +
-	"\x0fbandwidth_limit\x18\x16 \x01(\x04R\x0ebandwidthLimit\"R\n" +
+	"\x0fbandwidth_limit\x18\x16 \x01(\x04R\x0ebandwidthLimit\x12\x14\n" +
+	"\x05taken\x18\x17 \x01(\bR\x05taken\"R\n" +
 	"\x06Origin\x12\x16\n" +
 	"\x06volume\x18\x01 \x01(\x06R\x06volume\x12\x1e\n" +
 	"\n" +

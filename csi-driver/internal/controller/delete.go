@@ -57,6 +57,7 @@ func (s *Service) orderDeleted(ctx context.Context, objects ...v1alpha1.Stored) 
 		switch object := object.(type) {
 		case *v1alpha1.Volume:
 			object.Spec.DeleteData = true
+			s.cuts.forget(object.Spec.ID)
 		case *v1alpha1.Snapshot:
 			object.Spec.DeleteData = true
 		}

@@ -89,12 +89,7 @@ func (g Groups) complete(ctx context.Context, group *v1alpha1.SnapshotGroup, sou
 		}
 		members = append(members, newSnapshot(fmt.Sprintf("group-%s-%d", group.ID, i), source, group))
 	}
-	for _, member := range members[known:] {
-		if err := g.Service.API.Create(ctx, member); err != nil {
-			return nil, err
-		}
-	}
-	return members, nil
+	return members, g.Service.cuts.create(ctx, g.Service.API, stored(members[known:])...)
 }
 
 func (g Groups) members(ctx context.Context, id string) (members []*v1alpha1.Snapshot, err error) {

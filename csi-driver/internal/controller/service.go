@@ -35,6 +35,7 @@ type Service struct {
 	TestHost string
 
 	locks server.Locks
+	cuts  cuts
 }
 
 // ControllerGetCapabilities lists the optional calls that are served.

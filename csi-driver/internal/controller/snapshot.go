@@ -37,7 +37,7 @@ func (s *Service) CreateSnapshot(ctx context.Context, request *csi.CreateSnapsho
 			var source *v1alpha1.Volume
 			if source, err = s.cuttable(ctx, request.GetSourceVolumeId()); err == nil {
 				snapshot = newSnapshot(name, source, nil)
-				err = s.API.Create(ctx, snapshot)
+				err = s.cuts.create(ctx, s.API, snapshot)
 			}
 		}
 		if err != nil {

@@ -121,15 +121,18 @@ func (f *feeder) due(status *enginepb.Status, layout *enginepb.Catalog, volumes 
 	}
 	for _, volume := range slices.SortedStableFunc(slices.Values(volumes), func(a, b *v1alpha1.Volume) int { return cmp.Compare(cutOf(a), cutOf(b)) }) {
 		id, held, origin, group := volume.Spec.ID, known[volume.Spec.ID], volume.Spec.Origin, volume.Spec.Group
-		mapped := slices.ContainsFunc(layout.GetMaps(), func(m *enginepb.ShardMap) bool { return m.GetId() == uint32(volume.Spec.ReplicationFactor) })
+		shards := engineMap(layout, uint32(volume.Spec.ReplicationFactor))
 		last := before[id]
-		current := held.GetRevision() >= volume.Revision()
+		// An engine that joined later calls it late, until it is told otherwise.
+		current := held.GetRevision() >= volume.Revision() && (!held.GetLate() || !volume.Status.Taken)
 		if volume.Spec.DeleteData {
 			// The object may be a restored one, whose generation says nothing.
 			current = held.GetPurged()
 		}
 		switch {
-		case !mapped || current:
+		case shards == nil || current:
+		case held == nil && volume.Status.Taken && (!slices.Contains(shards.GetActive(), status.GetStore()) || !adopted(status, layout)):
+			// It will come from a peer. A store that has heard them all refuses it, and that is reported.
 		case origin != nil && known[origin.VolumeID] == nil && f.volumes[origin.VolumeID].at.IsZero():
 			// An origin that was deleted comes from a peer.
 		case group != nil && members[group.ID] < group.Size && volume.AwaitsCut() && !volume.Spec.DeleteData:

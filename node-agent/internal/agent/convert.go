@@ -105,7 +105,7 @@ func engineVolume(volume *v1alpha1.Volume) *enginepb.Volume {
 		NoDedupe: !spec.Dedupes(), IopsLimit: uint64(spec.IOPSLimit), BandwidthLimit: uint64(spec.BandwidthLimit), Snapshot: volume.IsSnapshot(),
 	}
 	if origin := spec.Origin; origin != nil {
-		converted.OriginName = origin.Name
+		converted.OriginName, converted.Taken = origin.Name, volume.Status.Taken
 		converted.Origin = &enginepb.Origin{Volume: origin.VolumeID.Uint64(), Generation: uint32(origin.Cut), Cut: origin.Kind == v1alpha1.KindVolume}
 	}
 	if group := spec.Group; group != nil {

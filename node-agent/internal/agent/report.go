@@ -44,7 +44,7 @@ func (o *observation) settled() bool {
 		!slices.ContainsFunc(o.volumes, func(v *v1alpha1.Volume) bool {
 			held := known[v.Spec.ID]
 			return min(held.GetRevision(), held.GetFencedRevision()) < v.Revision() || v.Spec.DeleteData && !held.GetPurged() ||
-				v.AwaitsCut() && !held.GetTaken() && !held.GetLate()
+				v.AwaitsCut() && !held.GetTaken() && !isLate(v, known)
 		})
 }
 
@@ -177,7 +177,7 @@ func (o *observation) volumeReports() (reports []v1alpha1.VolumeReport, orphans 
 		held, refusal := known[id], o.feeder.volumes[id].refusal
 		report := v1alpha1.VolumeReport{
 			ID: id, Generation: volume.GenerationAt(held.GetRevision()), Fenced: volume.GenerationAt(held.GetFencedRevision()),
-			Taken: held.GetTaken() && volume.AwaitsCut(), Late: held.GetLate() && volume.AwaitsCut(), Purged: held.GetPurged(), Error: refusal,
+			Taken: held.GetTaken() && volume.AwaitsCut(), Late: isLate(volume, known), Purged: held.GetPurged(), Error: refusal,
 		}
 		if !volume.IsSnapshot() {
 			report.NextCut = int32(held.GetGeneration())
@@ -200,6 +200,12 @@ func (o *observation) volumeReports() (reports []v1alpha1.VolumeReport, orphans 
 	}
 	slices.Sort(orphans)
 	return reports, orphans[:min(len(orphans), maxOrphans)]
+}
+
+// isLate is true for what this engine will never take.
+func isLate(volume *v1alpha1.Volume, known map[v1alpha1.ID]*enginepb.VolumeStatus) bool {
+	origin := volume.Spec.Origin
+	return volume.AwaitsCut() && (known[volume.Spec.ID].GetLate() || origin.Kind == v1alpha1.KindVolume && known[origin.VolumeID].GetPurged())
 }
 
 // isFolded is true for a report that adds nothing to the volume's status. Leaving those out keeps a

@@ -12,7 +12,7 @@ use crate::{HashMap, Layer, VolumeId, checksum};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Standing {
     Live,
-    /// Deleted, but a view that this node has yet to hear of may need what it sees.
+    /// Deleted, but a view that this node has yet to hear of may need what it sees. Or late, and so never to be read.
     Held,
     Released,
 }

@@ -66,12 +66,14 @@ impl Cost {
     pub const TRIM: Cost = Cost { flow: 16 << 10, space: 0 };
 
     /// For a write of `blocks`, of which `filled` may be other than zeros.
-    pub const fn at_most(blocks: u64, filled: u64) -> Cost {
-        Cost::of(blocks, filled, filled * BLOCK as u64)
+    pub const fn at_most(layer: Layer, blocks: u64, filled: u64) -> Cost {
+        Cost::of(layer, blocks, filled, filled * BLOCK as u64)
     }
 
-    const fn of(blocks: u64, filled: u64, payload: u64) -> Cost {
-        Cost { flow: payload + blocks * Cost::PER_BLOCK, space: payload + filled * Cost::PER_BLOCK }
+    const fn of(layer: Layer, blocks: u64, filled: u64, payload: u64) -> Cost {
+        // Zeros over an earlier layer take a map row.
+        let holes = if layer.generation > 0 { (blocks - filled) * Cost::PER_BLOCK / 4 } else { 0 };
+        Cost { flow: payload + blocks * Cost::PER_BLOCK, space: payload + filled * Cost::PER_BLOCK + holes }
     }
 }
 
@@ -137,7 +139,11 @@ impl Record {
         if input.len() as u64 != payload {
             return Err(Malformed("record length"));
         }
-        let cost = if head.kind == Kind::Trim { Cost::TRIM } else { Cost::of(head.count, filled, payload) };
+        let cost = if head.kind == Kind::Trim {
+            Cost::TRIM
+        } else {
+            Cost::of(head.layer, head.count, filled, payload)
+        };
         Ok(Record { head, cost, bytes: bytes.into() })
     }
 

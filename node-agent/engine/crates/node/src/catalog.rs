@@ -91,10 +91,12 @@ impl Catalog {
         for (id, origin) in descendants {
             self.lineages.insert(VolumeId(id), self.lineage(VolumeId(origin.volume)));
         }
+        let late: HashSet<u64> = self.stored.late.iter().copied().collect();
         let mut members: HashMap<VolumeId, Vec<Member>> = HashMap::default();
         for volume in &self.stored.volumes {
             let id = VolumeId(volume.id);
             let (standing, settled) = match (volume.deleted, self.held.contains(&volume.id)) {
+                (false, _) if late.contains(&volume.id) => (Standing::Held, self.generation(volume).settled),
                 (false, _) => (Standing::Live, self.generation(volume).settled),
                 (true, true) => (Standing::Held, first_generation(volume)),
                 (true, false) => (Standing::Released, u32::MAX),

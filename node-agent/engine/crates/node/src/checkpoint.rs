@@ -264,8 +264,7 @@ impl Recovery {
             }
             commits.push(Entry::Commit { shard: id, seq: committed });
         }
-        let (scrub, mut collector) = (state.scrub, Collector::default());
-        collector.add(state.uncollected.into_iter().map(VolumeId));
+        let (scrub, collector) = (state.scrub, Collector::resume(&state.uncollected, &catalog));
         Ok(Box::new(Recovery {
             me,
             store,

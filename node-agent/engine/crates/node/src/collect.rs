@@ -1,54 +1,81 @@
 //! Goes through a lineage's rows after one of its views has gone, and frees those that no other needs.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use orlop_base::{MAX_VOLUME_BLOCKS, STRIPE_BLOCKS, ShardId, VolumeId, Waiter, shard_index};
+use orlop_base::{HashSet, MAX_VOLUME_BLOCKS, STRIPE_BLOCKS, ShardId, VolumeId, Waiter, shard_index};
 use orlop_store::{MapRow, Rules, Store, StoreError};
 
+use crate::catalog::Catalog;
 use crate::destage::progress;
 use crate::local::Local;
 use crate::node::Node;
 
+struct Walk {
+    lineage: VolumeId,
+    left: Range<u64>,
+    /// The views that had been released when it began.
+    released: Vec<VolumeId>,
+}
+
 #[derive(Default)]
 pub(crate) struct Collector {
-    due: BTreeSet<VolumeId>,
-    /// With the blocks that are left.
-    walk: Option<(VolumeId, Range<u64>)>,
+    /// By lineage, the views that have been released since its last walk began.
+    due: BTreeMap<VolumeId, Vec<VolumeId>>,
+    walk: Option<Walk>,
+    unpurged: HashSet<VolumeId>,
     /// Lineages take turns.
     last: Option<VolumeId>,
 }
 
 impl Collector {
-    pub fn add(&mut self, lineages: impl IntoIterator<Item = VolumeId>) {
-        self.due.extend(lineages);
+    pub fn add(&mut self, lineage: VolumeId, released: Option<VolumeId>) {
+        self.due.entry(lineage).or_default().extend(released);
+        self.unpurged.extend(released);
+    }
+
+    /// After a restart, when it is not known which of these lineages' views had been purged.
+    pub fn resume(lineages: &[u64], catalog: &Catalog) -> Collector {
+        let due = lineages.iter().map(|&lineage| (VolumeId(lineage), Vec::new())).collect();
+        let mut collector = Collector { due, ..Collector::default() };
+        for id in catalog.stored.volumes.iter().map(|volume| VolumeId(volume.id)) {
+            if catalog.is_released(id) && collector.due.contains_key(&catalog.lineage(id)) {
+                collector.add(catalog.lineage(id), Some(id));
+            }
+        }
+        collector
     }
 
     pub fn lineages(&self) -> impl Iterator<Item = VolumeId> {
-        self.due.iter().copied().chain(self.walk.as_ref().map(|(lineage, _)| *lineage))
+        self.due.keys().copied().chain(self.walk.as_ref().map(|walk| walk.lineage))
     }
 
     pub fn is_idle(&self) -> bool {
         self.due.is_empty() && self.walk.is_none()
     }
 
-    fn has(&self, lineage: VolumeId) -> bool {
-        self.due.contains(&lineage) || self.walk.as_ref().is_some_and(|(walked, _)| *walked == lineage)
+    fn next(&mut self) -> Option<Walk> {
+        self.walk.take().or_else(|| {
+            let lineage =
+                *self.due.keys().find(|&&lineage| Some(lineage) > self.last).or(self.due.keys().next())?;
+            self.last = Some(lineage);
+            Some(Walk { lineage, left: 0..MAX_VOLUME_BLOCKS, released: self.due.remove(&lineage)? })
+        })
     }
 
-    fn next(&mut self) -> Option<(VolumeId, Range<u64>)> {
-        self.walk.take().or_else(|| {
-            let next = self.due.iter().find(|&&lineage| Some(lineage) > self.last).or(self.due.first());
-            self.last = Some(*next?);
-            Some((self.due.take(&self.last?)?, 0..MAX_VOLUME_BLOCKS))
-        })
+    fn put_back(&mut self, walk: Walk) {
+        if walk.left.is_empty() {
+            walk.released.iter().for_each(|id| _ = self.unpurged.remove(id));
+        } else {
+            self.walk = Some(walk);
+        }
     }
 }
 
 impl Local {
     pub fn is_purged(&self, id: VolumeId) -> bool {
-        self.catalog.is_released(id) && !self.collector.has(self.catalog.lineage(id))
+        self.catalog.is_released(id) && !self.collector.unpurged.contains(&id)
     }
 }
 
@@ -59,11 +86,12 @@ impl Node {
         if local.collector.is_idle() || local.store.is_waiting(Waiter::Purge) {
             return Ok(false);
         }
-        let (lineage, mut left) = local.collector.next().expect("it is not idle");
+        let mut walk @ Walk { lineage, .. } = local.collector.next().expect("it is not idle");
         let catalog = local.staged.as_ref().unwrap_or(&local.catalog);
         let map = catalog.volume(lineage).map(|first| first.map as u16);
         let Some((map, shards)) = map.and_then(|map| Some((map, local.catalog.maps.shard_count(map)?)))
         else {
+            local.collector.put_back(Walk { left: 0..0, ..walk });
             return Ok(true);
         };
         let prune = |store: &mut Store, rows: &[MapRow]| {
@@ -77,8 +105,8 @@ impl Node {
                 Waiter::Purge,
             )
         };
-        let outcome = local.store.revise((lineage, &mut left), |_| true, Waiter::Purge, prune);
-        local.collector.walk = (!left.is_empty()).then_some((lineage, left));
+        let outcome = local.store.revise((lineage, &mut walk.left), |_| true, Waiter::Purge, prune);
+        local.collector.put_back(walk);
         progress(outcome)
     }
 }

@@ -31,6 +31,8 @@ pub(crate) struct Cuts {
     /// By map.
     own: BTreeMap<u32, Own>,
     heard: BTreeMap<(u32, StoreId), Stance>,
+    /// Cuts from the agent, by id, that wait for those under way.
+    deferred: BTreeMap<u64, pb::Volume>,
     pub due: bool,
     /// A store that is alone waits to hear that its map is the latest.
     unconfirmed: bool,
@@ -88,6 +90,19 @@ impl Node {
         self.review_cuts();
     }
 
+    /// Stores open a generation only when they have the same cuts, which a steady stream of them would prevent.
+    pub fn defer_cuts(&mut self, volumes: &mut Vec<pb::Volume>) {
+        let catalog = self.local.latest();
+        let unopened = catalog.stored.generations.iter().filter(|entry| entry.opened < entry.raised);
+        let busy: HashSet<u32> =
+            unopened.filter_map(|entry| Some(catalog.volume(VolumeId(entry.volume))?.map)).collect();
+        let waits = |new: &mut pb::Volume| {
+            let is_cut = new.origin.is_some_and(|origin| origin.cut) && !new.deleted && !new.taken;
+            is_cut && busy.contains(&new.map) && catalog.volume(VolumeId(new.id)).is_none()
+        };
+        self.cuts.deferred.extend(volumes.extract_if(.., waits).map(|volume| (volume.id, volume)));
+    }
+
     /// On a new link, this comes before any answer to a takeover.
     pub fn tell_stances(&mut self, peer: StoreId) {
         self.cuts.own.values().for_each(|own| self.local.send(peer, Message::Stance(own.told)));
@@ -130,6 +145,12 @@ impl Node {
         let latest = self.local.staged.as_ref().unwrap_or(&self.local.catalog);
         self.local.halted.retain(|&id, _| latest.volume(id).is_some_and(|volume| !volume.deleted));
         self.cuts.due = false;
+        let mut volumes = std::mem::take(&mut self.cuts.deferred).into_values().collect();
+        self.defer_cuts(&mut volumes);
+        if !volumes.is_empty() {
+            // The agent hears of a refusal when it sends the same again.
+            let _ = self.stage(pb::Catalog { volumes, ..Default::default() });
+        }
     }
 
     /// Whether each of these stores has this one's maps, and the same `part` of its stance.
@@ -190,10 +211,14 @@ impl Node {
             catalog.volume(VolumeId(*id)).is_some_and(|volume| volume.deleted && volume.map == own.stance.map)
         };
         let released: Vec<u64> = self.checkpoints.staged.held.extract_if(.., is_stored).collect();
-        self.local.collector.add(released.iter().map(|&id| catalog.lineage(VolumeId(id))));
+        for id in released.iter().copied().map(VolumeId) {
+            self.local.collector.add(catalog.lineage(id), Some(id));
+        }
         let changed = settled > 0 || !released.is_empty();
         if changed {
-            self.local.collector.add(std::mem::take(&mut self.local.store.unsettled));
+            for lineage in std::mem::take(&mut self.local.store.unsettled) {
+                self.local.collector.add(lineage, None);
+            }
         }
         changed
     }

@@ -14,7 +14,7 @@ use crate::checkpoint::Checkpoints;
 use crate::cuts::Cuts;
 use crate::links::{PeerError, take_frame};
 use crate::local::Local;
-use crate::merge::{CatalogError, merge};
+use crate::merge::{CatalogError, limit, merge};
 use crate::pace::Pace;
 use crate::paths::Paths;
 use crate::reads::Reads;
@@ -72,10 +72,13 @@ impl Node {
         node
     }
 
-    pub fn apply(&mut self, update: pb::Catalog) -> Result<(), CatalogError> {
+    pub fn apply(&mut self, mut update: pb::Catalog) -> Result<(), CatalogError> {
         let view = self.local.latest().maps.view();
         self.sent_maps.extend(update.maps.iter().map(|map| map.id as u16));
-        let outcome = self.stage(pb::Catalog { tokens: Vec::new(), generations: Vec::new(), ..update }).1;
+        let limited = limit(self.local.latest(), &mut update.volumes);
+        self.defer_cuts(&mut update.volumes);
+        let outcome =
+            limited.and(self.stage(pb::Catalog { tokens: Vec::new(), generations: Vec::new(), ..update }).1);
         if self.local.latest().maps.view() != view {
             let maps = self.checkpoints.staged.maps.clone();
             self.tell(&self.local.links.peers(), pb::Catalog { maps, ..Default::default() }, false);
@@ -89,7 +92,10 @@ impl Node {
         let is_purged = |id| {
             let queued = local.backlog.queue.iter().map(|queued| queued.head);
             let mut heads = queued.chain(self.replicator.uncommitted().map(|logged| logged.record.head));
-            local.is_purged(id) && local.store.mapped_blocks(id) == 0 && heads.all(|head| head.volume() != id)
+            local.is_purged(id)
+                && local.store.mapped_blocks(id) == 0
+                && heads.all(|head| head.volume() != id)
+                && !local.backlog.trims.has_any_of(id)
         };
         let (changed, outcome) = merge(&mut self.checkpoints.staged, update, is_purged);
         if changed {

@@ -1,6 +1,6 @@
 //! When to destage, and how much writers may be granted.
 
-use orlop_base::{BLOCK, Cost};
+use orlop_base::{BLOCK, Cost, Layer};
 use orlop_replication::Supply;
 
 use crate::local::Local;
@@ -23,7 +23,7 @@ pub(crate) struct Pace {
 impl Node {
     fn largest_write(&self) -> u64 {
         let blocks = (self.tuning.piece / BLOCK) as u64;
-        Cost::at_most(blocks, blocks).flow.max(Cost::TRIM.flow)
+        Cost::at_most(Layer::BASE, blocks, blocks).flow.max(Cost::TRIM.flow)
     }
 
     pub fn set_pace(&mut self) {
@@ -52,13 +52,16 @@ impl Node {
         let entries_left = self.tuning.backlog_entries as i64 - backlog.entries() as i64;
         // No record costs less than this for each entry that it adds.
         let by_entries = entries_left * Cost::PER_BLOCK as i64 / 2 + self.pace.shares as i64;
+        // Trims may then be waiting for room themselves.
+        let exhausted = store.is_exhausted(room);
+        let will_free = if exhausted { !self.local.collector.is_idle() } else { self.local.will_free() };
         Supply {
             flow: (self.pace.window as i64 - backlog.cost.flow as i64).min(by_entries),
             space: room - backlog.cost.space as i64,
             share: self.pace.share,
             most: self.largest_write(),
-            settled: backlog.queue.is_empty() && !self.local.will_free(),
-            exhausted: room < -(store.capacity_bytes() as i64) / 128,
+            settled: backlog.queue.is_empty() && !will_free,
+            exhausted,
         }
     }
 

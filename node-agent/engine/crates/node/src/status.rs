@@ -74,10 +74,7 @@ impl Node {
                     .filter(|_| !volume.deleted),
                 generation: catalog.generation(volume).raised,
                 taken: !volume.deleted && !late.contains(&volume.id) && volume.origin.is_some_and(has_ended),
-                late: late.contains(&volume.id)
-                    || volume
-                        .origin
-                        .is_some_and(|origin| origin.cut && catalog.is_deleted(VolumeId(origin.volume))),
+                late: late.contains(&volume.id),
             }
         };
         self.local.catalog.stored.volumes.iter().map(status).collect()

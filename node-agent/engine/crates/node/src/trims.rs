@@ -58,6 +58,10 @@ impl Trims {
         self.by_shard.get(&shard).map_or(&[], Vec::as_slice)
     }
 
+    pub fn has_any_of(&self, volume: VolumeId) -> bool {
+        self.by_shard.values().flatten().any(|trim| trim.layer.volume(trim.lineage) == volume)
+    }
+
     pub fn over(&self, shard: ShardId, lineage: VolumeId, block: u64) -> impl Iterator<Item = &Trim> {
         self.of(shard).iter().filter(move |trim| trim.lineage == lineage && trim.left.contains(&block))
     }
@@ -96,11 +100,16 @@ impl Node {
             let keep_holes = rules.keep_holes || !local.backlog.slots(lineage, rows[0].at.block).is_empty();
             store.trim(rows, (layer, seq), Rules { keep_holes, ..rules }, Waiter::Trim)
         };
+        if family.is_some_and(|family| family.is_abandoned(layer)) {
+            left.start = left.end;
+        }
         let outcome = local.store.revise((lineage, &mut left), ours, Waiter::Trim, trim);
         let trims = &mut local.backlog.trims;
         let list = trims.by_shard.get_mut(&shard).expect("it is listed until it is swept");
         list[n].left = left;
         if !progress(outcome)? {
+            // One that has no room for its holes must not hold up those that would make some.
+            trims.sweeping.rotate_left(usize::from(outcome == Err(Miss::Busy)));
             return Ok(false);
         }
         if list[n].left.is_empty() {

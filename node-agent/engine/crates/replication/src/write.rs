@@ -86,8 +86,8 @@ impl Replicator {
         let count = blocks.end - blocks.start;
         let cost = match &request.op {
             Op::Trim => Cost::TRIM,
-            Op::Write(data) if !is_zero(data) => Cost::at_most(count, count),
-            _ => Cost::at_most(count, partial),
+            Op::Write(data) if !is_zero(data) => Cost::at_most(layer, count, count),
+            _ => Cost::at_most(layer, count, partial),
         };
         match self.afford(shard, cost, request.op == Op::Zero) {
             Verdict::Go => {}

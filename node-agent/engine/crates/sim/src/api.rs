@@ -203,7 +203,7 @@ impl Cluster {
         let mut update = api.catalog.clone();
         update.volumes.retain(|volume| volume.deleted || !api.agents[node].unseen.contains(&volume.id));
         match engine.apply(update).map_err(|error| error.to_string()) {
-            Err(error) if error.contains("its origin is not known") => {
+            Err(error) if error.contains("its origin is not known") || error.contains("do not hold it") => {
                 self.coverage.add("origins not known yet", 1)
             }
             outcome => api.refusal = api.refusal.take().or(outcome.err()),

@@ -129,6 +129,7 @@ impl Run {
                 };
                 self.cluster.coverage.add(what, 1);
                 self.hosts.take(n);
+                self.api().catalog.volumes[n].taken = true;
                 let gateway = self.cluster.rng.random_range(0..self.plan.shape.nodes);
                 self.hosts.read_volume(&mut self.cluster, n, gateway);
             } else if members().any(has_failed) {

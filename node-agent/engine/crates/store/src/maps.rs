@@ -184,7 +184,12 @@ impl Store {
         let at = Position { layer, ..rows[0].at };
         let old = rows.iter().find(|row| row.at == at).map(|row| row.mapping);
         if old.is_none_or(|old| old.has_data() && old.seq < seq) {
-            self.clear_row(at, old, has_data_beneath(rows, layer).then_some(seq), waiter)?;
+            let hole = has_data_beneath(rows, layer).then_some(seq);
+            // No grant covers these rows. The trim hides its blocks for as long as it waits.
+            if old.is_none() && hole.is_some() && self.is_exhausted(self.room()) {
+                return Err(Miss::Busy);
+            }
+            self.clear_row(at, old, hole, waiter)?;
         }
         if layer == Layer::BASE && rules.family.is_none() {
             Ok(())

@@ -78,6 +78,11 @@ impl Store {
         (usable - usable / SLACK) as i64 - self.pool.segments.live_bytes as i64
     }
 
+    /// Whether, with this much room, even trims may take no more.
+    pub fn is_exhausted(&self, room: i64) -> bool {
+        room < -(self.capacity_bytes() as i64) / 128
+    }
+
     /// Rows that the next checkpoint would write.
     pub(crate) fn change_count(&self) -> usize {
         self.tree.changes.len() + self.pool.segments.changed_count()

@@ -8,6 +8,7 @@ mod volumes;
 use orlop_base::{HashSet, VolumeId};
 
 use crate::pb;
+pub(crate) use volumes::limit;
 
 const MAX_SHARDS: usize = 4096;
 const MAX_COPIES: usize = 8;

@@ -17,6 +17,10 @@ pub(super) fn check(new: &pb::Volume, catalog: &pb::Catalog, index: &Index) -> R
         new.group == 0 || (new.snapshot && (1..=MAX_GROUP).contains(&new.group_size)),
         "a group must have from 1 to 100 snapshots",
     )?;
+    require(
+        new.deleted || !new.taken,
+        "the drives do not hold it. It was deleted before etcd was restored, so delete it again",
+    )?;
     let Some(origin) = new.origin else { return Ok(()) };
     let source = &catalog.volumes[*index.get(&origin.volume).ok_or("its origin is not known here")?];
     require(!source.snapshot && source.map == new.map, "its origin must be a volume with as many copies")?;

@@ -3,6 +3,7 @@
 use orlop_base::{BLOCK, HashMap, HashSet, MAX_VOLUME_BYTES, VolumeId};
 
 use super::{CatalogError, origins, require};
+use crate::catalog::{Catalog, ancestors_first};
 use crate::pb;
 
 /// And as many snapshots.
@@ -24,7 +25,9 @@ pub(super) fn merge(
     let mut index: Index = catalog.volumes.iter().map(|volume| volume.id).zip(0..).collect();
     let (mut changed, mut outcome) = (false, Ok(()));
     let (mut added, mut deleted) = (Vec::new(), HashSet::default());
-    volumes.sort_by_key(crate::catalog::ancestors_first);
+    let taken: HashSet<u64> = volumes.iter().filter(|volume| volume.taken).map(|volume| volume.id).collect();
+    changed |= catalog.late.extract_if(.., |id| taken.contains(id)).count() > 0;
+    volumes.sort_by_key(ancestors_first);
     for volume in volumes {
         match next_volume(&volume, catalog, &index) {
             Err(why) => outcome = outcome.and(Err(CatalogError::Volume { name: volume.name, why })),
@@ -52,6 +55,31 @@ pub(super) fn merge(
         forget_tombstones(catalog, is_purged);
     }
     (changed, outcome)
+}
+
+/// Takes out of an agent's update what is past the limit. A peer's is never refused for that, or catalogs
+/// could differ for good.
+pub(crate) fn limit(catalog: &Catalog, volumes: &mut Vec<pb::Volume>) -> Result<(), CatalogError> {
+    const LIMITS: [&str; 2] = [
+        "the cluster has 10000 volumes, which is the limit",
+        "the cluster has 10000 snapshots, which is the limit",
+    ];
+    let mut counts = [0; 2];
+    for volume in catalog.stored.volumes.iter().filter(|volume| !volume.deleted) {
+        counts[usize::from(volume.snapshot)] += 1;
+    }
+    let mut outcome = Ok(());
+    volumes.retain(|volume| {
+        let kind = usize::from(volume.snapshot);
+        let is_new = !volume.deleted && catalog.volume(VolumeId(volume.id)).is_none();
+        counts[kind] += usize::from(is_new);
+        let fits = !is_new || counts[kind] <= MAX_VOLUMES;
+        if !fits {
+            outcome = Err(CatalogError::Volume { name: volume.name.clone(), why: LIMITS[kind] });
+        }
+        fits
+    });
+    outcome
 }
 
 fn forget_tombstones(catalog: &mut pb::Catalog, is_purged: impl Fn(VolumeId) -> bool) {
@@ -138,13 +166,6 @@ fn next_volume(
             new.attach_epoch >= old.attach_epoch && !epochs().any(fenced),
             "a fenced attachment cannot return",
         )?;
-    } else if catalog.volumes.len() >= MAX_VOLUMES {
-        let live = catalog.volumes.iter().filter(|volume| !volume.deleted && volume.snapshot == new.snapshot);
-        let limit = [
-            "the cluster has 10000 volumes, which is the limit",
-            "the cluster has 10000 snapshots, which is the limit",
-        ];
-        require(live.count() < MAX_VOLUMES, limit[usize::from(new.snapshot)])?;
     }
-    Ok(Some(new.clone()))
+    Ok(Some(pb::Volume { taken: false, ..new.clone() }))
 }
