@@ -59,7 +59,11 @@ impl Rig {
     }
 
     pub fn with_copies(copies: usize, shape: Shape) -> Rig {
-        let mut rig = Rig { cluster: Cluster::new(1, shape) };
+        Rig::start(copies, Cluster::new(1, shape))
+    }
+
+    pub fn start(copies: usize, cluster: Cluster) -> Rig {
+        let mut rig = Rig { cluster };
         rig.cluster.start_all().unwrap();
         let catalog = pb::Catalog { volumes: vec![volume(copies)], ..rig.cluster.catalog(copies, 256) };
         for node in 0..rig.cluster.machines.len() {

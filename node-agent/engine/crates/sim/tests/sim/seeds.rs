@@ -57,11 +57,6 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
 }
 
 #[test]
-fn a_full_pool_that_keeps_a_shard_under_min_copies_is_reported_and_can_be_got_out_of() {
-    assert!(run(441, None).unwrap().0["minCopies lowered for a full pool"] > 0);
-}
-
-#[test]
 fn a_seed_replays_exactly() {
     assert_eq!(run(7, None), run(7, None));
     assert_ne!(run(7, None), run(8, None));

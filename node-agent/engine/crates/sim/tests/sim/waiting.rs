@@ -2,9 +2,9 @@
 
 use orlop_base::{VolumeId, shard_index};
 use orlop_node::{HostIo, HostOp, pb};
-use orlop_sim::SECOND;
+use orlop_sim::{Cluster, SECOND, Shape};
 
-use crate::rig::{Rig, VOLUME, shape, unique, volume};
+use crate::rig::{MIB, Rig, VOLUME, shape, unique, volume};
 
 fn step_until(rig: &mut Rig, holds: impl Fn(&Rig) -> bool) {
     let deadline = rig.cluster.now + 10 * SECOND;
@@ -101,4 +101,40 @@ fn more_trims_than_can_be_swept_wait_outside_the_backlog() {
     }
     step_until(&mut rig, |rig| rig.cluster.done.len() == 1024);
     assert!(rig.status(0).volumes[0].mapped_bytes < 512 << 20);
+}
+
+#[test]
+fn a_full_pool_that_keeps_a_shard_under_min_copies_is_reported_and_can_be_got_out_of() {
+    let mut cluster = Cluster::new(1, Shape { capacity: vec![256 * MIB], ..shape(2) });
+    cluster.machines[1].drives[1].1.medium.truncate(128 * MIB);
+    let mut rig = Rig::start(2, cluster);
+    rig.start_api();
+    rig.cluster.crash(1);
+    for first in (0..140).map(|stripe| stripe * 256) {
+        rig.write(0, first, unique(first..first + 256, 0)).unwrap();
+    }
+    let set_min_copies = |rig: &mut Rig, copies| {
+        let plan = &mut rig.cluster.api.as_mut().unwrap().catalog.plans[0];
+        (plan.min_copies, plan.version) = (copies, plan.version + 1);
+    };
+    set_min_copies(&mut rig, 2);
+    rig.cluster.start(1);
+    rig.cluster.run_for(30 * SECOND);
+    assert!(rig.pool(1).full && rig.status(1).maps[0].resyncing > 0);
+
+    let map = rig.cluster.api.as_ref().unwrap().map();
+    let copies = |stripe| map.shards[usize::from(shard_index(VolumeId(VOLUME), stripe, 256))].in_sync.len();
+    let offset = (0..140).find(|&stripe| copies(stripe) == 1).unwrap() << 20;
+    rig.cluster.submit(
+        0,
+        HostIo { tag: 0, volume: VOLUME, attach_epoch: 1, offset, op: HostOp::Zero { len: 4096 } },
+    );
+    rig.cluster.run_for(10 * SECOND);
+    assert_eq!(rig.cluster.done, []);
+    set_min_copies(&mut rig, 1);
+    rig.cluster.run_for(SECOND);
+    assert_eq!(std::mem::take(&mut rig.cluster.done), [(0, Ok(Vec::new()))]);
+    assert_eq!(rig.run(0, [(0, HostOp::Zero { len: 140 << 20 })]), [Ok(Vec::new())]);
+    rig.cluster.run_for(30 * SECOND);
+    assert!(rig.cluster.api.as_ref().unwrap().follows_plan());
 }
