@@ -164,7 +164,7 @@ func (r rig) testDelete(t *testing.T) {
 	volume := r.volume(t, "doomed")
 	require.True(t, volume.Spec.DeleteData)
 	csitest.Refused(t, r.publish("doomed", "b")(t.Context()), codes.NotFound, "being deleted")
-	waits(t, `"doomed": still waiting for an earlier volume`, r.create(createRequest("doomed", 1<<30, nil)))
+	waits(t, `"doomed": still waiting for an earlier one`, r.create(createRequest("doomed", 1<<30, nil)))
 
 	require.NoError(t, r.Delete(t.Context(), volume))
 	require.NoError(t, r.remove("doomed")(t.Context()))
@@ -177,19 +177,19 @@ func (r rig) testShared(t *testing.T) {
 	shared.AccessMode.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
 	share := func(node string) func(context.Context) error {
 		return func(ctx context.Context) error {
-			_, err := r.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{VolumeId: "shared", NodeId: node, VolumeCapability: shared})
+			_, err := r.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{VolumeId: "disk", NodeId: node, VolumeCapability: shared})
 			return err
 		}
 	}
-	r.makeVolume(t, "shared")
-	r.during(t, "shared", 2, share("b"))
-	csitest.Refused(t, r.publish("shared", "compute")(t.Context()), codes.FailedPrecondition, "one node at a time")
-	r.during(t, "shared", 3, share("compute"))
+	r.makeVolume(t, "disk")
+	r.during(t, "disk", 2, share("b"))
+	csitest.Refused(t, r.publish("disk", "compute")(t.Context()), codes.FailedPrecondition, "one node at a time")
+	r.during(t, "disk", 3, share("compute"))
 
 	// That another host is attached proves no fence here.
-	waits(t, `"shared": still waiting for the storage nodes to fence`, r.unpublish("shared", "b"))
-	r.during(t, "shared", 4, r.unpublish("shared", "b"))
-	r.during(t, "shared", 5, r.unpublish("shared", "compute"))
-	r.during(t, "shared", 6, r.publish("shared", "b"))
+	waits(t, `"disk": still waiting for the storage nodes to fence`, r.unpublish("disk", "b"))
+	r.during(t, "disk", 4, r.unpublish("disk", "b"))
+	r.during(t, "disk", 5, r.unpublish("disk", "compute"))
+	r.during(t, "disk", 6, r.publish("disk", "b"))
 	csitest.Refused(t, share("compute")(t.Context()), codes.FailedPrecondition, "one node at a time")
 }

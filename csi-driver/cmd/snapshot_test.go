@@ -55,14 +55,14 @@ func (r rig) testSnapshots(t *testing.T) {
 	require.NotEqual(t, late.Spec.ID, taken.Spec.ID)
 	require.ErrorContains(t, r.Change(t.Context(), taken, func() { taken.Spec.Origin.Cut++ }), "only a snapshot's deleteData can change")
 
-	request := createRequest("restored", 0, nil)
+	request := createRequest("revived", 0, nil)
 	request.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{Snapshot: &csi.VolumeContentSource_SnapshotSource{SnapshotId: "a"}}}
-	r.during(t, "restored", 1, r.create(request))
-	restored := r.volume(t, "restored")
+	r.during(t, "revived", 1, r.create(request))
+	restored := r.volume(t, "revived")
 	require.Equal(t, &v1alpha1.Origin{Kind: "Snapshot", Name: "a", VolumeID: origin.Spec.ID, Cut: 7}, restored.Spec.Origin)
 	require.Equal(t, content.Used, content.Of(restored))
-	waits(t, `"restored": still waiting for the storage nodes to take it`, r.publish("restored", "b"))
-	csitest.Refused(t, r.create(createRequest("restored", 0, nil))(t.Context()), codes.AlreadyExists, `was made from Snapshot "a"`)
+	waits(t, `"revived": still waiting for the storage nodes to take it`, r.publish("revived", "b"))
+	csitest.Refused(t, r.create(createRequest("revived", 0, nil))(t.Context()), codes.AlreadyExists, `was made from Snapshot "a"`)
 
 	go func() { ended <- r.snapshot("origin", "b")(t.Context()) }()
 	r.reportSnapshot(t, "b", 8, "Stored")
