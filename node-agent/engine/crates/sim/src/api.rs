@@ -82,6 +82,10 @@ impl Api {
         })
     }
 
+    pub fn awaits_swaps(&self) -> bool {
+        !self.swaps.is_empty()
+    }
+
     /// Whether every store that is active or in sync has said so, with the map as it is.
     pub fn all_report(&self, volume: u64, holds: impl Fn(&pb::VolumeStatus) -> bool) -> bool {
         let map = self.map();

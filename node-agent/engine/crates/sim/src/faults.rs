@@ -5,7 +5,7 @@ use rand::Rng as _;
 use rand::seq::{IndexedMutRandom, IndexedRandom, SliceRandom};
 
 use crate::scenario::Run;
-use crate::{Cluster, MS, Machine, SECOND, Time};
+use crate::{Api, Cluster, MS, Machine, SECOND, Time};
 
 impl Run {
     /// When a fault that begins now ends: too soon for anyone to notice, or long after.
@@ -141,7 +141,9 @@ impl Run {
 
     /// Takes some or all of a node's data, once every shard has another whole copy.
     fn lose_data(&mut self, node: usize) -> Result<(), String> {
-        self.run_until("the cluster healed", Run::is_healed)?;
+        // A swap on its way may evict the other copy, which would make two failures.
+        let is_calm = |run: &Run| !run.cluster.api.as_ref().is_some_and(Api::awaits_swaps);
+        self.run_until("the cluster healed", |run| is_calm(run) && run.is_healed())?;
         self.cluster.machines.iter_mut().for_each(|machine| machine.is_damaged = false);
         self.crash(node);
         let Cluster { machines, rng, coverage, .. } = &mut self.cluster;

@@ -5,6 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use clap::Parser;
 use orlop_sim::{Coverage, Sabotage};
 
+// A sixth of a run goes to the system's allocator otherwise.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs simulated clusters through faults, and checks that they keep their promises and heal.
 #[derive(Parser)]
 struct Options {

@@ -43,6 +43,7 @@ pub(crate) fn run(seed: u64, sabotage: Option<Sabotage>) -> Result<Coverage, Str
     run.verify()?;
     run.delete_volumes()?;
     run.crash_all();
+    run.cluster.coverage.add("runs with two to five nodes", u64::from(run.plan.shape.nodes > 1));
     Ok(run.cluster.coverage)
 }
 

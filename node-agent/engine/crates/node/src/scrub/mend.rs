@@ -139,18 +139,20 @@ impl Node {
     fn mend_block(&mut self, shard: ShardId, row: MapRow, lost: &mut Flaws) -> Result<bool, Miss> {
         let (MapRow { at: Position { lineage, block, layer }, mapping }, local) = (row, &mut self.local);
         let rows = local.store.rows(lineage, block, Waiter::Mend)?;
-        if !rows.contains(&row) || local.backlog.covers(row.at) || local.backlog.trims.hides(shard, &row) {
+        if !rows.contains(&row) {
             return Ok(true);
         }
         let others = (rows.iter().map(|other| other.at.layer))
             .chain(local.backlog.writes(lineage, block).map(|(_, other, _)| other))
             .chain(local.backlog.trims.over(shard, lineage, block).map(|trim| trim.layer));
         let layers = std::iter::once(layer).chain(others.filter(|other| other.generation > layer.generation));
-        let readers = match local.latest().family(lineage) {
-            Some(family) => family.readers(layers),
-            None => vec![lineage],
-        };
-        if readers.is_empty() || local.store.check(mapping, Waiter::Mend)? {
+        let readers = local.latest().family(lineage).map_or(vec![lineage], |family| family.readers(layers));
+        // No one reads it any more. It is freed before the scrub ends, or the next would count it again.
+        if readers.is_empty() || local.backlog.covers(row.at) || local.backlog.trims.hides(shard, &row) {
+            local.backlog.hurry();
+            return Ok(true);
+        }
+        if local.store.check(mapping, Waiter::Mend)? {
             return Ok(true);
         }
         // The other copies may have a later version, in both cases.

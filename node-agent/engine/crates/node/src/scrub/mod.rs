@@ -123,7 +123,7 @@ impl Node {
                 Phase::Mending
             }
             Phase::Comparing => return Ok(self.compare()? || worked),
-            Phase::Mending if self.scrub.mend.is_idle() => {
+            Phase::Mending if self.scrub.mend.is_idle() && !self.local.backlog.is_hurried() => {
                 self.scrub.progress.resume_at = None;
                 store.ask_for_checkpoint();
                 Phase::Saving

@@ -32,6 +32,15 @@ fn it_repairs_noise_over_a_whole_drive_so_that_the_other_may_be_next() {
 }
 
 #[test]
+fn a_damaged_block_that_has_been_overwritten_is_counted_once() {
+    let mut rig = filled(3, 8);
+    rig.damage_block(0, 3);
+    rig.write(0, 3, unique(3..4, 1)).unwrap();
+    (0..2).for_each(|_| _ = rig.scrub(0, FAST));
+    assert_eq!(rig.pool(0).damaged_blocks, 1);
+}
+
+#[test]
 fn it_keeps_to_its_rate_and_reads_a_shared_block_once() {
     let mut rig = filled(1, 4096);
     rig.write(0, 4096, unique(0..4096, 0)).unwrap();
