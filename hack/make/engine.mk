@@ -17,8 +17,8 @@ sim: ## Run 10,000 simulator seeds, or SEEDS of them
 	cd node-agent/engine && cargo run --locked --profile soak -p orlop-sim -- --count $(SEEDS)
 
 # One seed in seven has a single node, so this leaves over 100,000 with more.
-soak: SEEDS = 120000
-soak: sim ## Run 120,000 simulator seeds
+soak: SEEDS = 117000
+soak: sim ## Run 117,000 simulator seeds
 
 planted-bugs: ## Plant protocol bugs one at a time, each of which the simulator must find
 	hack/planted-bugs

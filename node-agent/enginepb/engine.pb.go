@@ -242,6 +242,7 @@ type Request struct {
 	//	*Request_Proposals
 	//	*Request_Catalog
 	//	*Request_Scrub
+	//	*Request_Changes
 	Call          isRequest_Call `protobuf_oneof:"call"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -356,6 +357,15 @@ func (x *Request) GetScrub() *Scrub {
 	return nil
 }
 
+func (x *Request) GetChanges() *GetChanges {
+	if x != nil {
+		if x, ok := x.Call.(*Request_Changes); ok {
+			return x.Changes
+		}
+	}
+	return nil
+}
+
 type isRequest_Call interface {
 	isRequest_Call()
 }
@@ -393,6 +403,10 @@ type Request_Scrub struct {
 	Scrub *Scrub `protobuf:"bytes,8,opt,name=scrub,proto3,oneof"`
 }
 
+type Request_Changes struct {
+	Changes *GetChanges `protobuf:"bytes,9,opt,name=changes,proto3,oneof"`
+}
+
 func (*Request_Probe) isRequest_Call() {}
 
 func (*Request_Open) isRequest_Call() {}
@@ -409,6 +423,8 @@ func (*Request_Catalog) isRequest_Call() {}
 
 func (*Request_Scrub) isRequest_Call() {}
 
+func (*Request_Changes) isRequest_Call() {}
+
 type Response struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Result:
@@ -418,6 +434,7 @@ type Response struct {
 	//	*Response_Status
 	//	*Response_Proposals
 	//	*Response_Catalog
+	//	*Response_Changes
 	Result        isResponse_Result `protobuf_oneof:"result"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -505,6 +522,15 @@ func (x *Response) GetCatalog() *Catalog {
 	return nil
 }
 
+func (x *Response) GetChanges() *Changes {
+	if x != nil {
+		if x, ok := x.Result.(*Response_Changes); ok {
+			return x.Changes
+		}
+	}
+	return nil
+}
+
 type isResponse_Result interface {
 	isResponse_Result()
 }
@@ -531,6 +557,10 @@ type Response_Catalog struct {
 	Catalog *Catalog `protobuf:"bytes,5,opt,name=catalog,proto3,oneof"`
 }
 
+type Response_Changes struct {
+	Changes *Changes `protobuf:"bytes,6,opt,name=changes,proto3,oneof"`
+}
+
 func (*Response_Error) isResponse_Result() {}
 
 func (*Response_Probed) isResponse_Result() {}
@@ -540,6 +570,8 @@ func (*Response_Status) isResponse_Result() {}
 func (*Response_Proposals) isResponse_Result() {}
 
 func (*Response_Catalog) isResponse_Result() {}
+
+func (*Response_Changes) isResponse_Result() {}
 
 // Reads a drive's label and writes nothing. It also works on a drive that the engine has open.
 type Probe struct {
@@ -820,7 +852,9 @@ type DriveSpec struct {
 	// A drive's label overrides this.
 	Role Role `protobuf:"varint,2,opt,name=role,proto3,enum=orlop.engine.v1.Role" json:"role,omitempty"`
 	// The agent found no one's data here. The engine formats no other drive.
-	Blank         bool `protobuf:"varint,3,opt,name=blank,proto3" json:"blank,omitempty"`
+	Blank bool `protobuf:"varint,3,opt,name=blank,proto3" json:"blank,omitempty"`
+	// With such a capacity drive, and cache drives that are not, the engine keeps a read cache.
+	Rotational    bool `protobuf:"varint,4,opt,name=rotational,proto3" json:"rotational,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -872,6 +906,13 @@ func (x *DriveSpec) GetRole() Role {
 func (x *DriveSpec) GetBlank() bool {
 	if x != nil {
 		return x.Blank
+	}
+	return false
+}
+
+func (x *DriveSpec) GetRotational() bool {
+	if x != nil {
+		return x.Rotational
 	}
 	return false
 }
@@ -1158,6 +1199,184 @@ func (x *Proposal) GetLone() bool {
 	return false
 }
 
+// Lists the blocks in which a snapshot differs from another of its lineage, or from zeros.
+type GetChanges struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Snapshot uint64                 `protobuf:"fixed64,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	// 0 for none.
+	Base uint64 `protobuf:"fixed64,2,opt,name=base,proto3" json:"base,omitempty"`
+	// In bytes.
+	Offset        uint64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetChanges) Reset() {
+	*x = GetChanges{}
+	mi := &file_engine_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetChanges) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetChanges) ProtoMessage() {}
+
+func (x *GetChanges) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetChanges.ProtoReflect.Descriptor instead.
+func (*GetChanges) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *GetChanges) GetSnapshot() uint64 {
+	if x != nil {
+		return x.Snapshot
+	}
+	return 0
+}
+
+func (x *GetChanges) GetBase() uint64 {
+	if x != nil {
+		return x.Base
+	}
+	return 0
+}
+
+func (x *GetChanges) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+type Changes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order.
+	Ranges []*Range `protobuf:"bytes,1,rep,name=ranges,proto3" json:"ranges,omitempty"`
+	// The offset to ask from next. It stays the same while the engine waits for its drives.
+	End uint64 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	// For each shard of the snapshot's map, whether the ranges cover it.
+	Current       []bool `protobuf:"varint,3,rep,packed,name=current,proto3" json:"current,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Changes) Reset() {
+	*x = Changes{}
+	mi := &file_engine_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Changes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Changes) ProtoMessage() {}
+
+func (x *Changes) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Changes.ProtoReflect.Descriptor instead.
+func (*Changes) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Changes) GetRanges() []*Range {
+	if x != nil {
+		return x.Ranges
+	}
+	return nil
+}
+
+func (x *Changes) GetEnd() uint64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+func (x *Changes) GetCurrent() []bool {
+	if x != nil {
+		return x.Current
+	}
+	return nil
+}
+
+type Range struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Offset        uint64                 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	Length        uint64                 `protobuf:"varint,2,opt,name=length,proto3" json:"length,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Range) Reset() {
+	*x = Range{}
+	mi := &file_engine_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Range) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Range) ProtoMessage() {}
+
+func (x *Range) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Range.ProtoReflect.Descriptor instead.
+func (*Range) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Range) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Range) GetLength() uint64 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
 // The catalog that is on the drives.
 type GetCatalog struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1167,7 +1386,7 @@ type GetCatalog struct {
 
 func (x *GetCatalog) Reset() {
 	*x = GetCatalog{}
-	mi := &file_engine_proto_msgTypes[13]
+	mi := &file_engine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1179,7 +1398,7 @@ func (x *GetCatalog) String() string {
 func (*GetCatalog) ProtoMessage() {}
 
 func (x *GetCatalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[13]
+	mi := &file_engine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1192,7 +1411,7 @@ func (x *GetCatalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCatalog.ProtoReflect.Descriptor instead.
 func (*GetCatalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{13}
+	return file_engine_proto_rawDescGZIP(), []int{16}
 }
 
 // Engines pass its maps, plans, volumes, tokens and generations on to each other.
@@ -1219,7 +1438,7 @@ type Catalog struct {
 
 func (x *Catalog) Reset() {
 	*x = Catalog{}
-	mi := &file_engine_proto_msgTypes[14]
+	mi := &file_engine_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1231,7 +1450,7 @@ func (x *Catalog) String() string {
 func (*Catalog) ProtoMessage() {}
 
 func (x *Catalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[14]
+	mi := &file_engine_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1244,7 +1463,7 @@ func (x *Catalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalog.ProtoReflect.Descriptor instead.
 func (*Catalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{14}
+	return file_engine_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Catalog) GetPeers() []*Peer {
@@ -1326,7 +1545,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_engine_proto_msgTypes[15]
+	mi := &file_engine_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1338,7 +1557,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[15]
+	mi := &file_engine_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1351,7 +1570,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{15}
+	return file_engine_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Generation) GetVolume() uint64 {
@@ -1395,7 +1614,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_engine_proto_msgTypes[16]
+	mi := &file_engine_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1626,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[16]
+	mi := &file_engine_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1639,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{16}
+	return file_engine_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Peer) GetStore() uint64 {
@@ -1462,7 +1681,7 @@ type ShardMap struct {
 
 func (x *ShardMap) Reset() {
 	*x = ShardMap{}
-	mi := &file_engine_proto_msgTypes[17]
+	mi := &file_engine_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1474,7 +1693,7 @@ func (x *ShardMap) String() string {
 func (*ShardMap) ProtoMessage() {}
 
 func (x *ShardMap) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[17]
+	mi := &file_engine_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1487,7 +1706,7 @@ func (x *ShardMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardMap.ProtoReflect.Descriptor instead.
 func (*ShardMap) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{17}
+	return file_engine_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ShardMap) GetId() uint32 {
@@ -1537,7 +1756,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1549,7 +1768,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1562,7 +1781,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{18}
+	return file_engine_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Shard) GetEpoch() uint32 {
@@ -1608,7 +1827,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1620,7 +1839,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1633,7 +1852,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{19}
+	return file_engine_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Plan) GetMap() uint32 {
@@ -1688,7 +1907,7 @@ type Homes struct {
 
 func (x *Homes) Reset() {
 	*x = Homes{}
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1700,7 +1919,7 @@ func (x *Homes) String() string {
 func (*Homes) ProtoMessage() {}
 
 func (x *Homes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1713,7 +1932,7 @@ func (x *Homes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Homes.ProtoReflect.Descriptor instead.
 func (*Homes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{20}
+	return file_engine_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Homes) GetStores() []uint64 {
@@ -1740,7 +1959,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_engine_proto_msgTypes[21]
+	mi := &file_engine_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +1971,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[21]
+	mi := &file_engine_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +1984,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{21}
+	return file_engine_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Token) GetVolume() uint64 {
@@ -1816,7 +2035,7 @@ type Volume struct {
 	SizeBytes uint64 `protobuf:"varint,5,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	// 512 or 4096.
 	SectorSize uint32 `protobuf:"varint,6,opt,name=sector_size,json=sectorSize,proto3" json:"sector_size,omitempty"`
-	// ShardMap.id.
+	// ShardMap.id, or 65535 for a volume that this store alone has and knows.
 	Map            uint32      `protobuf:"varint,7,opt,name=map,proto3" json:"map,omitempty"`
 	Compression    Compression `protobuf:"varint,8,opt,name=compression,proto3,enum=orlop.engine.v1.Compression" json:"compression,omitempty"`
 	ClaimNamespace string      `protobuf:"bytes,9,opt,name=claim_namespace,json=claimNamespace,proto3" json:"claim_namespace,omitempty"`
@@ -1844,14 +2063,16 @@ type Volume struct {
 	BandwidthLimit uint64 `protobuf:"varint,22,opt,name=bandwidth_limit,json=bandwidthLimit,proto3" json:"bandwidth_limit,omitempty"`
 	// Every store once had it in time, so it is not late here. One that is not known here is refused: it must
 	// come from a peer, or it was deleted long ago. This is not stored.
-	Taken         bool `protobuf:"varint,23,opt,name=taken,proto3" json:"taken,omitempty"`
+	Taken bool `protobuf:"varint,23,opt,name=taken,proto3" json:"taken,omitempty"`
+	// Each copy keeps room to fill it from volumes that have none. It needs no_dedupe.
+	Reserve       bool `protobuf:"varint,24,opt,name=reserve,proto3" json:"reserve,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_engine_proto_msgTypes[22]
+	mi := &file_engine_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1863,7 +2084,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[22]
+	mi := &file_engine_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1876,7 +2097,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{22}
+	return file_engine_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Volume) GetId() uint64 {
@@ -2040,6 +2261,13 @@ func (x *Volume) GetTaken() bool {
 	return false
 }
 
+func (x *Volume) GetReserve() bool {
+	if x != nil {
+		return x.Reserve
+	}
+	return false
+}
+
 // What a volume starts with: another's writes up to some generation.
 type Origin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2055,7 +2283,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_engine_proto_msgTypes[23]
+	mi := &file_engine_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2067,7 +2295,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[23]
+	mi := &file_engine_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2080,7 +2308,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{23}
+	return file_engine_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Origin) GetVolume() uint64 {
@@ -2116,13 +2344,14 @@ type Attachment struct {
 	// Every path serves I/O, and nothing orders writes on different ones. Otherwise only the
 	// controller with the token does, and the others are ANA-inaccessible.
 	AnyPath       bool `protobuf:"varint,5,opt,name=any_path,json=anyPath,proto3" json:"any_path,omitempty"`
+	ReadOnly      bool `protobuf:"varint,6,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2134,7 +2363,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2147,7 +2376,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{24}
+	return file_engine_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Attachment) GetEpoch() uint64 {
@@ -2185,6 +2414,13 @@ func (x *Attachment) GetAnyPath() bool {
 	return false
 }
 
+func (x *Attachment) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
 type Status struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	State   State                  `protobuf:"varint,1,opt,name=state,proto3,enum=orlop.engine.v1.State" json:"state,omitempty"`
@@ -2209,7 +2445,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2221,7 +2457,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2234,7 +2470,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{25}
+	return file_engine_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Status) GetState() State {
@@ -2341,7 +2577,7 @@ type ScrubStatus struct {
 
 func (x *ScrubStatus) Reset() {
 	*x = ScrubStatus{}
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2353,7 +2589,7 @@ func (x *ScrubStatus) String() string {
 func (*ScrubStatus) ProtoMessage() {}
 
 func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2366,7 +2602,7 @@ func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScrubStatus.ProtoReflect.Descriptor instead.
 func (*ScrubStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{26}
+	return file_engine_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ScrubStatus) GetNumber() uint64 {
@@ -2403,7 +2639,7 @@ type DriveStatus struct {
 
 func (x *DriveStatus) Reset() {
 	*x = DriveStatus{}
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2415,7 +2651,7 @@ func (x *DriveStatus) String() string {
 func (*DriveStatus) ProtoMessage() {}
 
 func (x *DriveStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2428,7 +2664,7 @@ func (x *DriveStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriveStatus.ProtoReflect.Descriptor instead.
 func (*DriveStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{27}
+	return file_engine_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DriveStatus) GetPath() string {
@@ -2474,13 +2710,19 @@ type PoolStatus struct {
 	DamagedBlocks uint64 `protobuf:"varint,6,opt,name=damaged_blocks,json=damagedBlocks,proto3" json:"damaged_blocks,omitempty"`
 	// Those of them that were fetched from another copy and stored anew.
 	RepairedBlocks uint64 `protobuf:"varint,7,opt,name=repaired_blocks,json=repairedBlocks,proto3" json:"repaired_blocks,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Of available_bytes, what is kept for volumes with a reserve. It may be more than there is.
+	KeptBytes uint64 `protobuf:"varint,8,opt,name=kept_bytes,json=keptBytes,proto3" json:"kept_bytes,omitempty"`
+	// The sum of those volumes' sizes.
+	ReservedBytes uint64 `protobuf:"varint,9,opt,name=reserved_bytes,json=reservedBytes,proto3" json:"reserved_bytes,omitempty"`
+	// Blocks and pages that came from the read cache, since the engine started.
+	ReadCacheHits uint64 `protobuf:"varint,10,opt,name=read_cache_hits,json=readCacheHits,proto3" json:"read_cache_hits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_engine_proto_msgTypes[28]
+	mi := &file_engine_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2492,7 +2734,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[28]
+	mi := &file_engine_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2505,7 +2747,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{28}
+	return file_engine_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *PoolStatus) GetCapacityBytes() uint64 {
@@ -2557,6 +2799,27 @@ func (x *PoolStatus) GetRepairedBlocks() uint64 {
 	return 0
 }
 
+func (x *PoolStatus) GetKeptBytes() uint64 {
+	if x != nil {
+		return x.KeptBytes
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetReservedBytes() uint64 {
+	if x != nil {
+		return x.ReservedBytes
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetReadCacheHits() uint64 {
+	if x != nil {
+		return x.ReadCacheHits
+	}
+	return 0
+}
+
 type MapStatus struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Id      uint32                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -2582,7 +2845,7 @@ type MapStatus struct {
 
 func (x *MapStatus) Reset() {
 	*x = MapStatus{}
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2594,7 +2857,7 @@ func (x *MapStatus) String() string {
 func (*MapStatus) ProtoMessage() {}
 
 func (x *MapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2607,7 +2870,7 @@ func (x *MapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapStatus.ProtoReflect.Descriptor instead.
 func (*MapStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{29}
+	return file_engine_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *MapStatus) GetId() uint32 {
@@ -2704,14 +2967,19 @@ type VolumeStatus struct {
 	// store of one map version has said so.
 	Taken bool `protobuf:"varint,10,opt,name=taken,proto3" json:"taken,omitempty"`
 	// It came here after its origin had gone on or been deleted. Unless it was taken before that, make another.
-	Late          bool `protobuf:"varint,11,opt,name=late,proto3" json:"late,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Late bool   `protobuf:"varint,11,opt,name=late,proto3" json:"late,omitempty"`
+	Map  uint32 `protobuf:"varint,14,opt,name=map,proto3" json:"map,omitempty"`
+	// The part of that which a volume wrote since its last cut, or which a snapshot's volume wrote between the
+	// cut before and it. Then the same after compression.
+	RecentBytes           uint64 `protobuf:"varint,12,opt,name=recent_bytes,json=recentBytes,proto3" json:"recent_bytes,omitempty"`
+	RecentCompressedBytes uint64 `protobuf:"varint,13,opt,name=recent_compressed_bytes,json=recentCompressedBytes,proto3" json:"recent_compressed_bytes,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *VolumeStatus) Reset() {
 	*x = VolumeStatus{}
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2723,7 +2991,7 @@ func (x *VolumeStatus) String() string {
 func (*VolumeStatus) ProtoMessage() {}
 
 func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2736,7 +3004,7 @@ func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeStatus.ProtoReflect.Descriptor instead.
 func (*VolumeStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{30}
+	return file_engine_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *VolumeStatus) GetId() uint64 {
@@ -2816,6 +3084,27 @@ func (x *VolumeStatus) GetLate() bool {
 	return false
 }
 
+func (x *VolumeStatus) GetMap() uint32 {
+	if x != nil {
+		return x.Map
+	}
+	return 0
+}
+
+func (x *VolumeStatus) GetRecentBytes() uint64 {
+	if x != nil {
+		return x.RecentBytes
+	}
+	return 0
+}
+
+func (x *VolumeStatus) GetRecentCompressedBytes() uint64 {
+	if x != nil {
+		return x.RecentCompressedBytes
+	}
+	return 0
+}
+
 type Flaws struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Count uint64                 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
@@ -2827,7 +3116,7 @@ type Flaws struct {
 
 func (x *Flaws) Reset() {
 	*x = Flaws{}
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2839,7 +3128,7 @@ func (x *Flaws) String() string {
 func (*Flaws) ProtoMessage() {}
 
 func (x *Flaws) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2852,7 +3141,7 @@ func (x *Flaws) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flaws.ProtoReflect.Descriptor instead.
 func (*Flaws) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{31}
+	return file_engine_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Flaws) GetCount() uint64 {
@@ -2881,7 +3170,7 @@ type PeerStatus struct {
 
 func (x *PeerStatus) Reset() {
 	*x = PeerStatus{}
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2893,7 +3182,7 @@ func (x *PeerStatus) String() string {
 func (*PeerStatus) ProtoMessage() {}
 
 func (x *PeerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2906,7 +3195,7 @@ func (x *PeerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeerStatus.ProtoReflect.Descriptor instead.
 func (*PeerStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{32}
+	return file_engine_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *PeerStatus) GetStore() uint64 {
@@ -2934,7 +3223,7 @@ var File_engine_proto protoreflect.FileDescriptor
 
 const file_engine_proto_rawDesc = "" +
 	"\n" +
-	"\fengine.proto\x12\x0forlop.engine.v1\"\xb4\x03\n" +
+	"\fengine.proto\x12\x0forlop.engine.v1\"\xed\x03\n" +
 	"\aRequest\x12.\n" +
 	"\x05probe\x18\x01 \x01(\v2\x16.orlop.engine.v1.ProbeH\x00R\x05probe\x12+\n" +
 	"\x04open\x18\x02 \x01(\v2\x15.orlop.engine.v1.OpenH\x00R\x04open\x120\n" +
@@ -2943,14 +3232,16 @@ const file_engine_proto_rawDesc = "" +
 	"\adestage\x18\x05 \x01(\v2\x18.orlop.engine.v1.DestageH\x00R\adestage\x12=\n" +
 	"\tproposals\x18\x06 \x01(\v2\x1d.orlop.engine.v1.GetProposalsH\x00R\tproposals\x127\n" +
 	"\acatalog\x18\a \x01(\v2\x1b.orlop.engine.v1.GetCatalogH\x00R\acatalog\x12.\n" +
-	"\x05scrub\x18\b \x01(\v2\x16.orlop.engine.v1.ScrubH\x00R\x05scrubB\x06\n" +
-	"\x04call\"\x84\x02\n" +
+	"\x05scrub\x18\b \x01(\v2\x16.orlop.engine.v1.ScrubH\x00R\x05scrub\x127\n" +
+	"\achanges\x18\t \x01(\v2\x1b.orlop.engine.v1.GetChangesH\x00R\achangesB\x06\n" +
+	"\x04call\"\xba\x02\n" +
 	"\bResponse\x12\x16\n" +
 	"\x05error\x18\x01 \x01(\tH\x00R\x05error\x121\n" +
 	"\x06probed\x18\x02 \x01(\v2\x17.orlop.engine.v1.ProbedH\x00R\x06probed\x121\n" +
 	"\x06status\x18\x03 \x01(\v2\x17.orlop.engine.v1.StatusH\x00R\x06status\x12:\n" +
 	"\tproposals\x18\x04 \x01(\v2\x1a.orlop.engine.v1.ProposalsH\x00R\tproposals\x124\n" +
-	"\acatalog\x18\x05 \x01(\v2\x18.orlop.engine.v1.CatalogH\x00R\acatalogB\b\n" +
+	"\acatalog\x18\x05 \x01(\v2\x18.orlop.engine.v1.CatalogH\x00R\acatalog\x124\n" +
+	"\achanges\x18\x06 \x01(\v2\x18.orlop.engine.v1.ChangesH\x00R\achangesB\b\n" +
 	"\x06result\"\x1b\n" +
 	"\x05Probe\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\";\n" +
@@ -2974,11 +3265,14 @@ const file_engine_proto_rawDesc = "" +
 	"\vnvme_listen\x18\x06 \x01(\tR\n" +
 	"nvmeListen\x12#\n" +
 	"\rsalvage_store\x18\a \x01(\x06R\fsalvageStore\x122\n" +
-	"\asalvage\x18\b \x01(\x0e2\x18.orlop.engine.v1.SalvageR\asalvage\"`\n" +
+	"\asalvage\x18\b \x01(\x0e2\x18.orlop.engine.v1.SalvageR\asalvage\"\x80\x01\n" +
 	"\tDriveSpec\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12)\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\x12\x14\n" +
-	"\x05blank\x18\x03 \x01(\bR\x05blank\"\v\n" +
+	"\x05blank\x18\x03 \x01(\bR\x05blank\x12\x1e\n" +
+	"\n" +
+	"rotational\x18\x04 \x01(\bR\n" +
+	"rotational\"\v\n" +
 	"\tGetStatus\"\t\n" +
 	"\aDestage\"I\n" +
 	"\x05Scrub\x12\x16\n" +
@@ -2991,7 +3285,19 @@ const file_engine_proto_rawDesc = "" +
 	"\bProposal\x12+\n" +
 	"\x03map\x18\x01 \x01(\v2\x19.orlop.engine.v1.ShardMapR\x03map\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x12\n" +
-	"\x04lone\x18\x03 \x01(\bR\x04lone\"\f\n" +
+	"\x04lone\x18\x03 \x01(\bR\x04lone\"T\n" +
+	"\n" +
+	"GetChanges\x12\x1a\n" +
+	"\bsnapshot\x18\x01 \x01(\x06R\bsnapshot\x12\x12\n" +
+	"\x04base\x18\x02 \x01(\x06R\x04base\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x04R\x06offset\"e\n" +
+	"\aChanges\x12.\n" +
+	"\x06ranges\x18\x01 \x03(\v2\x16.orlop.engine.v1.RangeR\x06ranges\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\x04R\x03end\x12\x18\n" +
+	"\acurrent\x18\x03 \x03(\bR\acurrent\"7\n" +
+	"\x05Range\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x16\n" +
+	"\x06length\x18\x02 \x01(\x04R\x06length\"\f\n" +
 	"\n" +
 	"GetCatalog\"\xf8\x02\n" +
 	"\aCatalog\x12+\n" +
@@ -3039,7 +3345,7 @@ const file_engine_proto_rawDesc = "" +
 	"\fattach_epoch\x18\x02 \x01(\x04R\vattachEpoch\x12\x16\n" +
 	"\x06number\x18\x03 \x01(\x04R\x06number\x12\x14\n" +
 	"\x05store\x18\x04 \x01(\x06R\x05store\x12\x1a\n" +
-	"\breleased\x18\x05 \x01(\bR\breleased\"\xf1\x05\n" +
+	"\breleased\x18\x05 \x01(\bR\breleased\"\x8b\x06\n" +
 	"\x06Volume\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12\x12\n" +
@@ -3071,20 +3377,22 @@ const file_engine_proto_rawDesc = "" +
 	"\n" +
 	"iops_limit\x18\x15 \x01(\x04R\tiopsLimit\x12'\n" +
 	"\x0fbandwidth_limit\x18\x16 \x01(\x04R\x0ebandwidthLimit\x12\x14\n" +
-	"\x05taken\x18\x17 \x01(\bR\x05taken\"R\n" +
+	"\x05taken\x18\x17 \x01(\bR\x05taken\x12\x18\n" +
+	"\areserve\x18\x18 \x01(\bR\areserve\"R\n" +
 	"\x06Origin\x12\x16\n" +
 	"\x06volume\x18\x01 \x01(\x06R\x06volume\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\rR\n" +
 	"generation\x12\x10\n" +
-	"\x03cut\x18\x03 \x01(\bR\x03cut\"\x86\x01\n" +
+	"\x03cut\x18\x03 \x01(\bR\x03cut\"\xa3\x01\n" +
 	"\n" +
 	"Attachment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x10\n" +
 	"\x03nqn\x18\x02 \x01(\tR\x03nqn\x12\x19\n" +
 	"\bhost_nqn\x18\x03 \x01(\tR\ahostNqn\x12\x1a\n" +
 	"\bgateways\x18\x04 \x03(\tR\bgateways\x12\x19\n" +
-	"\bany_path\x18\x05 \x01(\bR\aanyPath\"\xaf\x04\n" +
+	"\bany_path\x18\x05 \x01(\bR\aanyPath\x12\x1b\n" +
+	"\tread_only\x18\x06 \x01(\bR\breadOnly\"\xaf\x04\n" +
 	"\x06Status\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.orlop.engine.v1.StateR\x05state\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x18\n" +
@@ -3109,7 +3417,7 @@ const file_engine_proto_rawDesc = "" +
 	"\x04role\x18\x02 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\x12\x15\n" +
 	"\x06in_use\x18\x03 \x01(\bR\x05inUse\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x04 \x01(\x04R\tsizeBytes\"\x8a\x02\n" +
+	"size_bytes\x18\x04 \x01(\x04R\tsizeBytes\"\xf8\x02\n" +
 	"\n" +
 	"PoolStatus\x12%\n" +
 	"\x0ecapacity_bytes\x18\x01 \x01(\x04R\rcapacityBytes\x12'\n" +
@@ -3118,7 +3426,12 @@ const file_engine_proto_rawDesc = "" +
 	"\x0emetadata_bytes\x18\x04 \x01(\x04R\rmetadataBytes\x12\x12\n" +
 	"\x04full\x18\x05 \x01(\bR\x04full\x12%\n" +
 	"\x0edamaged_blocks\x18\x06 \x01(\x04R\rdamagedBlocks\x12'\n" +
-	"\x0frepaired_blocks\x18\a \x01(\x04R\x0erepairedBlocks\"\x88\x02\n" +
+	"\x0frepaired_blocks\x18\a \x01(\x04R\x0erepairedBlocks\x12\x1d\n" +
+	"\n" +
+	"kept_bytes\x18\b \x01(\x04R\tkeptBytes\x12%\n" +
+	"\x0ereserved_bytes\x18\t \x01(\x04R\rreservedBytes\x12&\n" +
+	"\x0fread_cache_hits\x18\n" +
+	" \x01(\x04R\rreadCacheHits\"\x88\x02\n" +
 	"\tMapStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x10\n" +
@@ -3130,7 +3443,7 @@ const file_engine_proto_rawDesc = "" +
 	"\tresyncing\x18\b \x01(\rR\tresyncing\x12#\n" +
 	"\rfetched_bytes\x18\t \x01(\x04R\ffetchedBytes\x12\x1a\n" +
 	"\bshedding\x18\n" +
-	" \x01(\rR\bshedding\"\x8d\x03\n" +
+	" \x01(\rR\bshedding\"\xfa\x03\n" +
 	"\fVolumeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12'\n" +
@@ -3146,7 +3459,10 @@ const file_engine_proto_rawDesc = "" +
 	"generation\x12\x14\n" +
 	"\x05taken\x18\n" +
 	" \x01(\bR\x05taken\x12\x12\n" +
-	"\x04late\x18\v \x01(\bR\x04late\"@\n" +
+	"\x04late\x18\v \x01(\bR\x04late\x12\x10\n" +
+	"\x03map\x18\x0e \x01(\rR\x03map\x12!\n" +
+	"\frecent_bytes\x18\f \x01(\x04R\vrecentBytes\x126\n" +
+	"\x17recent_compressed_bytes\x18\r \x01(\x04R\x15recentCompressedBytes\"@\n" +
 	"\x05Flaws\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12!\n" +
 	"\ffirst_offset\x18\x02 \x01(\x04R\vfirstOffset\"P\n" +
@@ -3187,7 +3503,7 @@ func file_engine_proto_rawDescGZIP() []byte {
 }
 
 var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_engine_proto_goTypes = []any{
 	(Role)(0),            // 0: orlop.engine.v1.Role
 	(Salvage)(0),         // 1: orlop.engine.v1.Salvage
@@ -3206,74 +3522,80 @@ var file_engine_proto_goTypes = []any{
 	(*GetProposals)(nil), // 14: orlop.engine.v1.GetProposals
 	(*Proposals)(nil),    // 15: orlop.engine.v1.Proposals
 	(*Proposal)(nil),     // 16: orlop.engine.v1.Proposal
-	(*GetCatalog)(nil),   // 17: orlop.engine.v1.GetCatalog
-	(*Catalog)(nil),      // 18: orlop.engine.v1.Catalog
-	(*Generation)(nil),   // 19: orlop.engine.v1.Generation
-	(*Peer)(nil),         // 20: orlop.engine.v1.Peer
-	(*ShardMap)(nil),     // 21: orlop.engine.v1.ShardMap
-	(*Shard)(nil),        // 22: orlop.engine.v1.Shard
-	(*Plan)(nil),         // 23: orlop.engine.v1.Plan
-	(*Homes)(nil),        // 24: orlop.engine.v1.Homes
-	(*Token)(nil),        // 25: orlop.engine.v1.Token
-	(*Volume)(nil),       // 26: orlop.engine.v1.Volume
-	(*Origin)(nil),       // 27: orlop.engine.v1.Origin
-	(*Attachment)(nil),   // 28: orlop.engine.v1.Attachment
-	(*Status)(nil),       // 29: orlop.engine.v1.Status
-	(*ScrubStatus)(nil),  // 30: orlop.engine.v1.ScrubStatus
-	(*DriveStatus)(nil),  // 31: orlop.engine.v1.DriveStatus
-	(*PoolStatus)(nil),   // 32: orlop.engine.v1.PoolStatus
-	(*MapStatus)(nil),    // 33: orlop.engine.v1.MapStatus
-	(*VolumeStatus)(nil), // 34: orlop.engine.v1.VolumeStatus
-	(*Flaws)(nil),        // 35: orlop.engine.v1.Flaws
-	(*PeerStatus)(nil),   // 36: orlop.engine.v1.PeerStatus
+	(*GetChanges)(nil),   // 17: orlop.engine.v1.GetChanges
+	(*Changes)(nil),      // 18: orlop.engine.v1.Changes
+	(*Range)(nil),        // 19: orlop.engine.v1.Range
+	(*GetCatalog)(nil),   // 20: orlop.engine.v1.GetCatalog
+	(*Catalog)(nil),      // 21: orlop.engine.v1.Catalog
+	(*Generation)(nil),   // 22: orlop.engine.v1.Generation
+	(*Peer)(nil),         // 23: orlop.engine.v1.Peer
+	(*ShardMap)(nil),     // 24: orlop.engine.v1.ShardMap
+	(*Shard)(nil),        // 25: orlop.engine.v1.Shard
+	(*Plan)(nil),         // 26: orlop.engine.v1.Plan
+	(*Homes)(nil),        // 27: orlop.engine.v1.Homes
+	(*Token)(nil),        // 28: orlop.engine.v1.Token
+	(*Volume)(nil),       // 29: orlop.engine.v1.Volume
+	(*Origin)(nil),       // 30: orlop.engine.v1.Origin
+	(*Attachment)(nil),   // 31: orlop.engine.v1.Attachment
+	(*Status)(nil),       // 32: orlop.engine.v1.Status
+	(*ScrubStatus)(nil),  // 33: orlop.engine.v1.ScrubStatus
+	(*DriveStatus)(nil),  // 34: orlop.engine.v1.DriveStatus
+	(*PoolStatus)(nil),   // 35: orlop.engine.v1.PoolStatus
+	(*MapStatus)(nil),    // 36: orlop.engine.v1.MapStatus
+	(*VolumeStatus)(nil), // 37: orlop.engine.v1.VolumeStatus
+	(*Flaws)(nil),        // 38: orlop.engine.v1.Flaws
+	(*PeerStatus)(nil),   // 39: orlop.engine.v1.PeerStatus
 }
 var file_engine_proto_depIdxs = []int32{
 	6,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
 	9,  // 1: orlop.engine.v1.Request.open:type_name -> orlop.engine.v1.Open
-	18, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
+	21, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
 	11, // 3: orlop.engine.v1.Request.status:type_name -> orlop.engine.v1.GetStatus
 	12, // 4: orlop.engine.v1.Request.destage:type_name -> orlop.engine.v1.Destage
 	14, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
-	17, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
+	20, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
 	13, // 7: orlop.engine.v1.Request.scrub:type_name -> orlop.engine.v1.Scrub
-	7,  // 8: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
-	29, // 9: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
-	15, // 10: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
-	18, // 11: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
-	8,  // 12: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
-	0,  // 13: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
-	10, // 14: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
-	1,  // 15: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
-	0,  // 16: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
-	16, // 17: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
-	21, // 18: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
-	20, // 19: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
-	21, // 20: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
-	26, // 21: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
-	23, // 22: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
-	25, // 23: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
-	19, // 24: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
-	22, // 25: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
-	24, // 26: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
-	2,  // 27: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
-	28, // 28: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
-	27, // 29: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
-	3,  // 30: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
-	31, // 31: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
-	32, // 32: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
-	33, // 33: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
-	34, // 34: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
-	36, // 35: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
-	30, // 36: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
-	1,  // 37: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
-	0,  // 38: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
-	35, // 39: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
-	35, // 40: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	17, // 8: orlop.engine.v1.Request.changes:type_name -> orlop.engine.v1.GetChanges
+	7,  // 9: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
+	32, // 10: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
+	15, // 11: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
+	21, // 12: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
+	18, // 13: orlop.engine.v1.Response.changes:type_name -> orlop.engine.v1.Changes
+	8,  // 14: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
+	0,  // 15: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
+	10, // 16: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
+	1,  // 17: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
+	0,  // 18: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
+	16, // 19: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
+	24, // 20: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
+	19, // 21: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
+	23, // 22: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
+	24, // 23: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
+	29, // 24: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
+	26, // 25: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
+	28, // 26: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
+	22, // 27: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
+	25, // 28: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
+	27, // 29: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
+	2,  // 30: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
+	31, // 31: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
+	30, // 32: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
+	3,  // 33: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
+	34, // 34: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
+	35, // 35: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
+	36, // 36: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
+	37, // 37: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
+	39, // 38: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
+	33, // 39: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
+	1,  // 40: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
+	0,  // 41: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
+	38, // 42: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
+	38, // 43: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_engine_proto_init() }
@@ -3290,6 +3612,7 @@ func file_engine_proto_init() {
 		(*Request_Proposals)(nil),
 		(*Request_Catalog)(nil),
 		(*Request_Scrub)(nil),
+		(*Request_Changes)(nil),
 	}
 	file_engine_proto_msgTypes[1].OneofWrappers = []any{
 		(*Response_Error)(nil),
@@ -3297,6 +3620,7 @@ func file_engine_proto_init() {
 		(*Response_Status)(nil),
 		(*Response_Proposals)(nil),
 		(*Response_Catalog)(nil),
+		(*Response_Changes)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3304,7 +3628,7 @@ func file_engine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_engine_proto_rawDesc), len(file_engine_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   33,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -110,6 +110,7 @@ pub enum Owner {
     Cleaner,
     Direct,
     Scrub,
+    ReadCache,
 }
 
 impl Owner {
@@ -120,8 +121,8 @@ impl Owner {
     }
 
     pub fn of(tag: u64) -> Self {
-        [Owner::Opener, Owner::Log, Owner::Reader, Owner::Writer, Owner::Cleaner, Owner::Direct, Owner::Scrub]
-            [(tag >> Self::SHIFT) as usize]
+        use Owner::*;
+        [Opener, Log, Reader, Writer, Cleaner, Direct, Scrub, ReadCache][(tag >> Self::SHIFT) as usize]
     }
 }
 

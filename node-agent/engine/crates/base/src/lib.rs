@@ -17,7 +17,7 @@ pub use ids::{Ballot, Layer, Position, ShardId, StoreId, Version, VolumeId};
 pub use message::{
     Answer, Digest, Grant, Level, Message, Op, Question, Refusal, Request, Stance, SyncRefusal,
 };
-pub use placement::{Members, STRIPE_BLOCKS, ShardMap, ShardMaps, shard_index};
+pub use placement::{Members, PINNED_MAP, STRIPE_BLOCKS, ShardMap, ShardMaps, shard_index};
 pub use record::{Cost, Head, Kind, MAX_PIECE, Record, RecordBuilder};
 
 /// Volumes are no larger, so that a block number takes 38 bits.

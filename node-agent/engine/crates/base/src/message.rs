@@ -83,6 +83,8 @@ pub enum Level {
 pub struct Grant {
     pub total: Cost,
     pub level: Level,
+    /// The space is for volumes with a reserve. For the others there is none, at this level.
+    pub kept: Option<Level>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -8,6 +8,9 @@ use crate::{ShardId, StoreId, VolumeId};
 /// A stripe is 1 MiB.
 pub const STRIPE_BLOCKS: u64 = 256;
 
+/// Each store has a map of its own with this id, which no other hears of.
+pub const PINNED_MAP: u16 = u16::MAX;
+
 /// Part of the drive format: data is found again by it.
 pub fn shard_index(lineage: VolumeId, stripe: u64, shards: usize) -> u16 {
     let mut key = [0; 16];
@@ -72,9 +75,13 @@ impl ShardMaps {
             .flat_map(|(&id, map)| (0..).zip(&map.shards).map(move |(n, m)| (ShardId::new(id, n), m)))
     }
 
+    pub fn shared(&self) -> impl Iterator<Item = (&u16, &ShardMap)> {
+        self.0.range(..PINNED_MAP)
+    }
+
     /// Two stores have the same view when they have the same versions. It is 0 with no map.
     pub fn view(&self) -> u64 {
-        let words = self.0.iter().flat_map(|(&id, map)| [id.into(), map.version, map.stamp]);
+        let words = self.shared().flat_map(|(&id, map)| [id.into(), map.version, map.stamp]);
         words.fold(0, |view, word| crate::checksum(view, &word.to_le_bytes()))
     }
 

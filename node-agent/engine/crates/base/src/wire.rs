@@ -46,7 +46,7 @@ structs! {
     Ballot { epoch, term }
     Version { ballot, seq }
     Cost { flow, space }
-    Grant { total, level }
+    Grant { total, level, kept }
     Request { id, shard, epoch, lineage, volume, attach_epoch, token, offset, len, op }
     Position { lineage, block, layer }
     Stance { map, maps, views, stored, switched, open }

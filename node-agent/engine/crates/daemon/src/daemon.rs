@@ -92,7 +92,10 @@ impl Daemon {
             (Call::Catalog(_), Phase::Open(session)) if session.serving() => {
                 return Ok(Answer::Catalog(session.engine().catalog()));
             }
-            (Call::Apply(_) | Call::Destage(_) | Call::Scrub(_) | Call::Catalog(_), _) => {
+            (Call::Changes(query), Phase::Open(session)) if session.serving() => {
+                return Ok(Answer::Changes(session.engine().changes(query)?));
+            }
+            (Call::Apply(_) | Call::Destage(_) | Call::Scrub(_) | Call::Catalog(_) | Call::Changes(_), _) => {
                 return Err("The engine is not serving. Open its store, and wait until it is.".into());
             }
             (Call::Open(_) | Call::Status(_) | Call::Probe(_) | Call::Proposals(_), _) => {}

@@ -61,7 +61,7 @@ impl Session {
         let config = Config {
             cluster: request.cluster.clone(),
             node: request.node.clone(),
-            drives: drives.iter().map(|drive| drive.info()).collect(),
+            drives: drives.iter().map(|drive| context.layer.info(drive)).collect(),
             seed: u64::from_le_bytes(crate::random()),
             tuning: Tuning::for_memory(context.plan.logic_bytes),
             salvage: Some((StoreId(request.salvage_store), request.salvage())),

@@ -56,7 +56,7 @@ pub enum IoError {
     Damaged,
     /// This path serves the host no more.
     Fenced,
-    /// The range is not within the volume.
+    /// The range is not within the volume, or the host may not write.
     Invalid,
 }
 

@@ -9,10 +9,11 @@ use orlop_base::{
     Waiter,
 };
 use orlop_log::{Cursor, Layout, Spot};
-use orlop_replication::Logged;
+use orlop_replication::{Logged, Replicator};
 use orlop_store::Store;
 use smallvec::SmallVec;
 
+use crate::local::Block;
 use crate::trims::{Trim, Trims};
 
 pub(crate) struct Queued {
@@ -174,6 +175,11 @@ impl Backlog {
             let head = &self.queued(slot).head;
             (slot, head.layer, head.version.seq)
         })
+    }
+
+    /// Whether an earlier layer's row may be yet to come: by resync, or from more than `own` writes that wait here.
+    pub fn needs_holes(&self, replicator: &Replicator, (shard, lineage, block): Block, own: usize) -> bool {
+        self.slots(lineage, block).len() > own || replicator.is_in_resync(shard)
     }
 
     pub fn covers(&self, at: Position) -> bool {

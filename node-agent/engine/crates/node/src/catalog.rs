@@ -10,12 +10,14 @@ use orlop_base::{
 
 use crate::paths::Attachment;
 use crate::pb;
+use crate::usage::Ends;
 
 /// A catalog, indexed for the data path.
 #[derive(Default)]
 pub(crate) struct Catalog {
     pub stored: pb::Catalog,
     pub maps: Rc<ShardMaps>,
+    pub ends: Ends,
     volumes: HashMap<VolumeId, usize>,
     tokens: HashMap<Attachment, usize>,
     generations: HashMap<VolumeId, usize>,
@@ -73,6 +75,7 @@ impl Catalog {
             stored.tokens.iter().map(|token| (VolumeId(token.volume), token.attach_epoch)).zip(0..).collect();
         let mut catalog = Catalog {
             maps: Rc::new(ShardMaps(maps.collect())),
+            ends: Ends::new(&stored.volumes),
             volumes,
             tokens,
             generations: stored.generations.iter().map(|entry| VolumeId(entry.volume)).zip(0..).collect(),

@@ -25,7 +25,7 @@ use crate::{Tuning, pb};
 /// Generous for a [`ShardState`] without its records.
 const SHARD_BYTES: usize = 80;
 /// For its count of blocks, and its place among the uncollected.
-const VOLUME_BYTES: usize = 40;
+const VOLUME_BYTES: usize = 96;
 const TRIM_BYTES: usize = 64;
 
 #[derive(Message)]
@@ -240,7 +240,8 @@ impl Recovery {
             Backlog::new(Cursor { position: state.log_position, boot: state.log_boot }, tuning.backlog_ram);
         let mut commits = Vec::new();
         for mut shard in state.shards {
-            shard.partial |= lost_drive;
+            // Nothing could make the pinned volumes' copy whole again.
+            shard.partial |= lost_drive && ShardId(shard.id).map() != orlop_base::PINNED_MAP;
             if shard.partial {
                 let ShardState { id, promised_epoch, promised_term, partial, .. } = shard;
                 shard = ShardState { id, promised_epoch, promised_term, partial, ..ShardState::default() };
@@ -306,6 +307,7 @@ impl Recovery {
             catalog: Catalog::default(),
             staged: None,
             halted: HashMap::default(),
+            reserves: Vec::new(),
             collector: self.collector,
             repairs: Default::default(),
             links: Links::new(self.me),

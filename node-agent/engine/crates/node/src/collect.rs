@@ -97,8 +97,7 @@ impl Node {
         let prune = |store: &mut Store, rows: &[MapRow]| {
             let block = rows[0].at.block;
             let shard = ShardId::new(map, shard_index(lineage, block / STRIPE_BLOCKS, shards));
-            let keep_holes =
-                self.replicator.is_in_resync(shard) || !local.backlog.slots(lineage, block).is_empty();
+            let keep_holes = local.backlog.needs_holes(&self.replicator, (shard, lineage, block), 0);
             store.prune(
                 rows,
                 Rules { family: catalog.family(lineage).map(Rc::as_ref), keep_holes },

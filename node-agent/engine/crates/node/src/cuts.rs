@@ -9,7 +9,7 @@
 
 use std::collections::BTreeMap;
 
-use orlop_base::{HashSet, Message, Stance, StoreId, VolumeId, checksum};
+use orlop_base::{HashSet, Message, PINNED_MAP, Stance, StoreId, VolumeId, checksum};
 use orlop_replication::Host;
 
 use crate::catalog::Catalog;
@@ -83,6 +83,13 @@ impl Node {
         self.cuts.due = true;
     }
 
+    /// Whether no store orders writes under an origin's generation any more.
+    pub fn has_ended(&self, origin: pb::Origin) -> bool {
+        let latest = self.local.latest();
+        let source = latest.volume(VolumeId(origin.volume)).filter(|source| !source.deleted);
+        source.map_or(!origin.cut, |source| latest.generation(source).opened > origin.generation)
+    }
+
     pub fn halt_all(&mut self) {
         for map in self.cuts.own.keys().copied().collect::<Vec<_>>() {
             self.halt(&generations(self.local.latest(), map));
@@ -112,7 +119,7 @@ impl Node {
         if stance.open {
             self.gateway.retry();
         }
-        if from == self.local.links.me {
+        if from == self.local.links.me || stance.map == u32::from(PINNED_MAP) {
             return;
         }
         // The peer has sent what it halted for. This store may since have become a primary in its place.

@@ -70,7 +70,8 @@ impl Node {
         if family.as_ref().is_none_or(|family| !family.is_abandoned(layer)) {
             let dedupe = local.catalog.volume(head.volume()).is_none_or(|volume| !volume.no_dedupe);
             let is_layered = family.is_some() || layer != Layer::BASE;
-            let keep_holes = is_layered && (slots.len() > 1 || self.replicator.is_in_resync(shard));
+            let keep_holes =
+                is_layered && local.backlog.needs_holes(&self.replicator, (shard, lineage, block), 1);
             let put = |store: &mut Store, payload: &[u8]| {
                 let (row, rules) =
                     (Position { lineage, block, layer }, Rules { family: family.as_deref(), keep_holes });

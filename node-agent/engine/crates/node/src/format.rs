@@ -47,7 +47,9 @@ pub(crate) fn new_labels(config: &Config, store: Option<u64>) -> Result<Vec<Labe
     // With no cache drive, the log takes an equal slice of each capacity drive.
     let logs = if caches > 0 { caches } else { drives.len() as u64 };
     let smallest = sizes(caches > 0).min().unwrap_or(0);
-    let wanted = if caches > 0 {
+    let wanted = if config.is_hybrid() {
+        (smallest / 4).max(batch * LEAST_LOG_BATCHES).min(smallest - start)
+    } else if caches > 0 {
         smallest - start
     } else {
         (smallest / 32).max(batch * (LEAST_LOG_BATCHES / logs).max(4))

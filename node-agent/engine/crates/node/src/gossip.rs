@@ -9,7 +9,7 @@ use prost::Message as _;
 
 use crate::catalog::{Catalog, ancestors_first};
 use crate::node::Node;
-use crate::pb;
+use crate::{pb, pinned};
 
 /// A message takes no more of a catalog past this, which keeps it within a frame.
 const FULL_MESSAGE: usize = 128 << 10;
@@ -37,6 +37,7 @@ pub(crate) fn news(old: &Catalog, new: &Catalog) -> pb::Catalog {
 
 impl Node {
     pub fn tell(&mut self, stores: &[StoreId], mut catalog: pb::Catalog, stored: bool) {
+        pinned::hide_all(&mut catalog, &self.checkpoints.staged);
         catalog.volumes.sort_by_key(ancestors_first);
         let groups = catalog.volumes.chunk_by(|a, b| a.group != 0 && a.group == b.group);
         let generations = Some(catalog.generations).filter(|all| !all.is_empty());

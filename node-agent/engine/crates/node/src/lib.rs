@@ -5,6 +5,7 @@
 
 mod backlog;
 mod catalog;
+mod changes;
 mod checkpoint;
 mod collect;
 mod cuts;
@@ -22,6 +23,7 @@ mod node;
 mod open;
 mod pace;
 mod paths;
+mod pinned;
 mod plan;
 mod proposals;
 mod reads;
@@ -31,6 +33,7 @@ mod scrub;
 mod status;
 mod trims;
 mod tuning;
+mod usage;
 mod watchdog;
 
 use std::time::Duration;
@@ -63,6 +66,7 @@ pub struct DriveInfo {
     pub role: pb::Role,
     /// It may be formatted.
     pub blank: bool,
+    pub rotational: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -75,6 +79,16 @@ pub struct Config {
     pub tuning: Tuning,
     /// What may be given up, and of which store.
     pub salvage: Option<(StoreId, pb::Salvage)>,
+}
+
+impl Config {
+    /// Whether what the write log leaves of the cache drives is to be a read cache.
+    fn is_hybrid(&self) -> bool {
+        let is_cache = |drive: &DriveInfo| drive.role == pb::Role::Cache;
+        self.drives.iter().any(|drive| drive.rotational && !is_cache(drive))
+            && self.drives.iter().any(is_cache)
+            && !self.drives.iter().any(|drive| drive.rotational && is_cache(drive))
+    }
 }
 
 #[derive(Debug)]
@@ -175,7 +189,9 @@ impl Engine {
 
     /// The catalog that is on the drives. A change takes effect only once it is.
     pub fn catalog(&self) -> pb::Catalog {
-        self.node().map(|node| node.local.catalog.stored.clone()).unwrap_or_default()
+        let mut catalog = self.node().map(|node| node.local.catalog.stored.clone()).unwrap_or_default();
+        pinned::hide_map(&mut catalog);
+        catalog
     }
 
     /// Takes every part of `update` that is valid, and reports the first that is not.
@@ -189,6 +205,10 @@ impl Engine {
 
     pub fn scrub(&mut self, order: pb::Scrub) {
         self.with_node(|node| node.order_scrub(order));
+    }
+
+    pub fn changes(&mut self, query: pb::GetChanges) -> Result<pb::Changes, &'static str> {
+        self.with_node(|node| node.changes(query)).unwrap_or(Err("The engine's store is not open."))
     }
 
     pub fn proposals(&self) -> Vec<pb::Proposal> {

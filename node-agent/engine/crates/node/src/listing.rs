@@ -55,6 +55,12 @@ impl Local {
         end: u64,
         waiter: Waiter,
     ) -> Result<Listing, Miss> {
+        // A peer cannot tell that a lineage which it does not know is on another map.
+        if self.latest().volume(from.lineage).is_some_and(|first| first.map != u32::from(shard.map())) {
+            let end = end.min((from.block + 1).next_multiple_of(STRIPE_BLOCKS));
+            let next = from.lineage.0.checked_add(1).map(|next| Position::new(VolumeId(next), 0));
+            return Ok(Listing { rows: Vec::new(), end, next });
+        }
         let mut listing = self.store.list(from, end, waiter)?;
         // Which map it belongs to shows when a peer's catalog has been stored.
         if !listing.rows.is_empty() && self.catalog.volume(from.lineage).is_none() {

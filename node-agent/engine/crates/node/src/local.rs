@@ -30,6 +30,8 @@ pub(crate) struct Local {
     pub staged: Option<Catalog>,
     /// No write to these volumes is ordered here under an earlier generation.
     pub halted: HashMap<VolumeId, u32>,
+    /// See [`crate::usage::reserves`].
+    pub reserves: Vec<(VolumeId, u64)>,
     pub collector: Collector,
     pub repairs: Repairs,
     pub links: Links,
@@ -103,6 +105,10 @@ impl Host for Local {
             return Err(Refusal::Unsure);
         }
         Ok((codec(volume), Layer::of(request.lineage, id, generation)))
+    }
+
+    fn has_reserve(&self, volume: VolumeId) -> bool {
+        self.catalog.volume(volume).is_some_and(|volume| volume.reserve)
     }
 
     fn sees(&self, volume: VolumeId, layer: Layer) -> bool {

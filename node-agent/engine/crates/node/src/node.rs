@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use orlop_base::{
     DriveIo, HashMap, Malformed, Message, Op, Owner, Refusal, Request, StoreId, VolumeId, Waiter,
 };
-use orlop_gateway::{Gateway, HostIo, IoError, Output};
+use orlop_gateway::{Gateway, HostIo, HostOp, IoError, Output};
 use orlop_replication::{Host, Origin, Replicator};
 use orlop_store::StoreError;
 
@@ -21,7 +21,7 @@ use crate::reads::Reads;
 use crate::resync::Resync;
 use crate::scrub::Scrub;
 use crate::status::Fences;
-use crate::{Action, Tuning, gossip, pb, repair};
+use crate::{Action, Tuning, gossip, pb, pinned, repair, usage};
 
 pub(crate) struct Node {
     pub name: String,
@@ -75,6 +75,7 @@ impl Node {
     pub fn apply(&mut self, mut update: pb::Catalog) -> Result<(), CatalogError> {
         let view = self.local.latest().maps.view();
         self.sent_maps.extend(update.maps.iter().map(|map| map.id as u16));
+        pinned::add_map(&mut update, self.local.links.me);
         let limited = limit(self.local.latest(), &mut update.volumes);
         self.defer_cuts(&mut update.volumes);
         let outcome =
@@ -93,7 +94,7 @@ impl Node {
             let queued = local.backlog.queue.iter().map(|queued| queued.head);
             let mut heads = queued.chain(self.replicator.uncommitted().map(|logged| logged.record.head));
             local.is_purged(id)
-                && local.store.mapped_blocks(id) == 0
+                && local.mapped_blocks(id) == 0
                 && heads.all(|head| head.volume() != id)
                 && !local.backlog.trims.has_any_of(id)
         };
@@ -121,6 +122,14 @@ impl Node {
             self.local.repairs.forget_losses();
             self.scrub.mend.try_again();
         }
+        self.local.reserves = usage::reserves(&catalog, self.local.links.me);
+        // Rows may come before the catalog that tells of their generation.
+        let is_unheard_of =
+            |id, last: u32| catalog.volume(id).is_none_or(|one| last >= catalog.generation(one).raised);
+        self.local
+            .store
+            .ledger
+            .fold(|id, ended| is_unheard_of(id, *ended.end()) || catalog.ends.any(id, ended));
         self.local.catalog = catalog;
         self.replicator.adopt(self.local.catalog.maps.clone(), &mut self.local);
         self.replicator.fence(&mut self.local);
@@ -142,7 +151,7 @@ impl Node {
         else {
             return Some(Err(IoError::Fenced));
         };
-        if end > volume.size_bytes {
+        if end > volume.size_bytes || (attachment.read_only && !matches!(io.op, HostOp::Read { .. })) {
             return Some(Err(IoError::Invalid));
         }
         if end == io.offset {
@@ -291,6 +300,9 @@ impl Node {
             | self.repair()?
             | self.local.store.work()?
             | self.checkpoint();
+        if worked {
+            self.review_reserves();
+        }
         let supply = self.supply(if worked { self.local.store.room() } else { room });
         self.replicator.grant(supply, &mut self.local);
         let granted_to_self = !self.local.links.own.is_empty();

@@ -204,7 +204,7 @@ impl Opener {
                 Step::Root(plan)
             }
             Step::Root(plan) => {
-                let reader = ManifestReader::new(plan.geometry(), plan.root.clone())?;
+                let reader = ManifestReader::new(plan.geometry(config), plan.root.clone())?;
                 self.ready.extend(reader.next_read());
                 if self.ready.is_empty() && plan.root.generation > 0 {
                     return Err(StoreError::DamagedMetadata.into());

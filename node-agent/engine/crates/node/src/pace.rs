@@ -18,6 +18,8 @@ pub(crate) struct Pace {
     pub shares: u64,
     /// How large the backlog may grow.
     window: u64,
+    /// The space that volumes without a reserve must leave.
+    pub kept: i64,
 }
 
 impl Node {
@@ -34,6 +36,7 @@ impl Node {
         self.pace.share = (uncommitted / primaries).max(2 * self.largest_write());
         self.pace.shares = self.pace.share * primaries;
         self.pace.window = (ring / 2).max(2 * self.pace.shares);
+        self.review_reserves();
     }
 
     pub fn is_idle(&self) -> bool {
@@ -46,6 +49,17 @@ impl Node {
         self.pace.idle_ticks = if idle { self.pace.idle_ticks.saturating_add(1) } else { 0 };
     }
 
+    /// After a change to the store's rows or to the catalog.
+    pub fn review_reserves(&mut self) {
+        // An overwrite needs room until it is destaged.
+        let spare = if self.local.reserves.is_empty() {
+            0
+        } else {
+            2 * self.pace.shares + self.local.store.room_for_runs()
+        };
+        self.pace.kept = (self.local.kept_back().min(1 << 62) + spare) as i64;
+    }
+
     /// `room` is the store's.
     pub fn supply(&self, room: i64) -> Supply {
         let Local { backlog, store, .. } = &self.local;
@@ -56,6 +70,8 @@ impl Node {
         let exhausted = store.is_exhausted(room);
         let will_free = if exhausted { !self.local.collector.is_idle() } else { self.local.will_free() };
         Supply {
+            kept: self.pace.kept,
+            only_kept: room <= self.pace.kept && !will_free,
             flow: (self.pace.window as i64 - backlog.cost.flow as i64).min(by_entries),
             space: room - backlog.cost.space as i64,
             share: self.pace.share,
@@ -72,7 +88,7 @@ impl Node {
         let pressed = backlog.cost.flow > self.pace.window / 4
             || backlog.entries() > self.tuning.backlog_entries / 2
             || log.head() - oldest.spot.position > log.layout().bytes() / 3
-            || room < (backlog.cost.space + 2 * self.pace.shares) as i64;
+            || room < (backlog.cost.space + 2 * self.pace.shares) as i64 + self.pace.kept;
         let wanted = backlog.is_hurried()
             || self.is_idle()
             || backlog.trims.any_in_backlog()

@@ -52,13 +52,24 @@ impl Plan {
         self.root.drives.iter().zip(&self.drives).any(|(before, (now, _))| now.lost && !before.lost)
     }
 
-    pub fn geometry(&self) -> Geometry {
+    pub fn geometry(&self, config: &Config) -> Geometry {
         let pages = self.labels().flat_map(|(number, label)| {
             let page = Rc::new(label.to_page());
             LABEL_OFFSETS.map(|at| (Place::new(number, at as u64), page.clone()))
         });
         let (drives, label) = (self.drives.iter().map(|(drive, _)| *drive).collect(), self.label());
-        Geometry { segment_bytes: label.segment_bytes, drives, salt: label.salt, labels: pages.collect() }
+        let spare = self.drives.iter().enumerate().filter_map(|(number, (_, labelled))| {
+            let (label, index) = labelled.as_ref().filter(|(label, _)| label.role() == pb::Role::Cache)?;
+            Some((Place::new(number, label.end()), config.drives[*index].size - label.end()))
+        });
+        let read_cache = spare.filter(|_| config.is_hybrid()).collect();
+        Geometry {
+            segment_bytes: label.segment_bytes,
+            drives,
+            salt: label.salt,
+            labels: pages.collect(),
+            read_cache,
+        }
     }
 
     pub fn log_layout(&self) -> Layout {

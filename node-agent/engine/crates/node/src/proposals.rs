@@ -6,6 +6,7 @@ use prost::Message as _;
 use crate::merge::MAX_LINEAGE;
 use crate::node::Node;
 use crate::pb;
+use crate::pinned::shared_maps;
 
 fn ids(stores: &[StoreId]) -> Vec<u64> {
     stores.iter().map(|store| store.0).collect()
@@ -15,7 +16,7 @@ impl Node {
     pub fn proposals(&self) -> Vec<pb::Proposal> {
         let catalog = &self.local.catalog.stored;
         // A later map is on its way to the drives.
-        let current = catalog.maps.iter().filter(|map| self.checkpoints.staged.maps.contains(map));
+        let current = shared_maps(catalog).filter(|map| self.checkpoints.staged.maps.contains(map));
         let replaced: Vec<StoreId> = catalog.replaced.iter().copied().map(StoreId).collect();
         let propose = |old: &pb::ShardMap| {
             let proposal = self.replicator.propose(old.id as u16, &replaced)?;

@@ -5,6 +5,7 @@ use orlop_replication::Counts;
 
 use crate::catalog::Catalog;
 use crate::node::Node;
+use crate::pinned::shared_maps;
 use crate::{Engine, Stage, pb};
 
 /// For each volume, its revision and where the log was when that or the latest map took effect.
@@ -48,21 +49,22 @@ impl Node {
             let generation = oldest.entry(head.volume().0).or_insert(u32::MAX);
             *generation = head.layer.generation.min(*generation);
         }
-        let has_ended = |origin: pb::Origin| {
-            let latest = self.local.latest();
-            let source = latest.volume(VolumeId(origin.volume)).filter(|source| !source.deleted);
-            source.map_or(!origin.cut, |source| latest.generation(source).opened > origin.generation)
+        let is_taken = |origin: pb::Origin| {
+            self.has_ended(origin)
                 && oldest.get(&origin.volume).is_none_or(|&generation| generation > origin.generation)
         };
         let late: HashSet<u64> = catalog.stored.late.iter().copied().collect();
         let status = |volume: &pb::Volume| {
             let id = VolumeId(volume.id);
-            let mapped = self.local.store.mapped_blocks(id);
+            let (mapped, recent) = (self.local.mapped_blocks(id), self.local.recent_usage(volume));
             pb::VolumeStatus {
                 id: volume.id,
+                map: volume.map,
                 revision: volume.revision,
                 fenced_revision: if unfenced.contains(&id) { 0 } else { volume.revision },
                 mapped_bytes: mapped * BLOCK as u64,
+                recent_bytes: recent.blocks * BLOCK as u64,
+                recent_compressed_bytes: recent.bytes,
                 purged: self.local.is_purged(id),
                 refused_writes: self.refused_writes.get(&id).copied().unwrap_or(0),
                 lost_blocks: self.scrub.mend.lost.of(id),
@@ -73,7 +75,7 @@ impl Node {
                     .of(catalog.lineage(id))
                     .filter(|_| !volume.deleted),
                 generation: catalog.generation(volume).raised,
-                taken: !volume.deleted && !late.contains(&volume.id) && volume.origin.is_some_and(has_ended),
+                taken: !volume.deleted && !late.contains(&volume.id) && volume.origin.is_some_and(is_taken),
                 late: late.contains(&volume.id),
             }
         };
@@ -91,8 +93,11 @@ impl Node {
             full: self.replicator.is_full() || (self.resync.lacks_room && catalog.maps.iter().any(is_behind)),
             damaged_blocks: self.local.damaged_blocks,
             repaired_blocks: self.local.repairs.repaired,
+            kept_bytes: self.pace.kept as u64,
+            reserved_bytes: catalog.volumes.iter().filter(|one| one.reserve).map(|one| one.size_bytes).sum(),
+            read_cache_hits: store.read_cache_hits(),
         });
-        status.maps.extend(catalog.maps.iter().map(|map| {
+        status.maps.extend(shared_maps(catalog).map(|map| {
             let Counts { led, writable, diverged, resyncing, shedding } =
                 self.replicator.counts(map.id as u16);
             pb::MapStatus {
@@ -177,6 +182,7 @@ impl Engine {
             ("segments shelved", local.store.stats.shelved_segments),
             ("rows pruned", local.store.stats.pruned_rows),
             ("generations opened", cuts.opened),
+            ("read cache hits", local.store.read_cache_hits()),
             ("runs merged", local.store.stats.merges),
             ("duplicates shared", local.store.stats.duplicates),
         ])

@@ -58,8 +58,12 @@ impl Trims {
         self.by_shard.get(&shard).map_or(&[], Vec::as_slice)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Trim> {
+        self.by_shard.values().flatten()
+    }
+
     pub fn has_any_of(&self, volume: VolumeId) -> bool {
-        self.by_shard.values().flatten().any(|trim| trim.layer.volume(trim.lineage) == volume)
+        self.all().any(|trim| trim.layer.volume(trim.lineage) == volume)
     }
 
     pub fn over(&self, shard: ShardId, lineage: VolumeId, block: u64) -> impl Iterator<Item = &Trim> {
@@ -95,10 +99,10 @@ impl Node {
         let shards = catalog.maps.shard_count(shard.map()).expect("the node has a copy of the shard");
         let ours = |stripe| shard_index(lineage, stripe, shards) == shard.index();
         let family = catalog.family(lineage).map(Rc::as_ref);
-        let rules = Rules { family, keep_holes: self.replicator.is_in_resync(shard) };
         let trim = |store: &mut Store, rows: &[MapRow]| -> Result<(), Miss> {
-            let keep_holes = rules.keep_holes || !local.backlog.slots(lineage, rows[0].at.block).is_empty();
-            store.trim(rows, (layer, seq), Rules { keep_holes, ..rules }, Waiter::Trim)
+            let keep_holes =
+                local.backlog.needs_holes(&self.replicator, (shard, lineage, rows[0].at.block), 0);
+            store.trim(rows, (layer, seq), Rules { family, keep_holes }, Waiter::Trim)
         };
         if family.is_some_and(|family| family.is_abandoned(layer)) {
             left.start = left.end;

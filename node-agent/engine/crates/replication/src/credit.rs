@@ -44,6 +44,10 @@ impl Account {
 pub struct Supply {
     pub flow: i64,
     pub space: i64,
+    /// The part of `space` that is for volumes with a reserve.
+    pub kept: i64,
+    /// There would be no other even with the backlog gone.
+    pub only_kept: bool,
     /// The most that one primary may have granted or uncommitted. At least twice `most`.
     pub share: u64,
     /// The cost of the largest write.
@@ -83,7 +87,9 @@ impl Replicator {
     }
 
     pub fn is_full(&self) -> bool {
-        self.accounts.values().any(|account| account.may_lead && account.given.level != Level::Open)
+        self.accounts.values().any(|account| {
+            account.may_lead && account.given.kept.unwrap_or(account.given.level) != Level::Open
+        })
     }
 
     /// Takes back what stores cannot spend any more. They would need a takeover first, which comes after this.
@@ -123,8 +129,14 @@ impl Replicator {
             } else {
                 Level::Full
             };
-            if more != Cost::default() || level != account.given.level {
-                account.given = Grant { total: account.received + unspent, level };
+            // It comes with the grant that cuts into what is kept, so no other volume can spend that.
+            let kept = (supply.kept > 0 && space < supply.kept).then_some(if settled || supply.only_kept {
+                level.max(Level::Full)
+            } else {
+                level
+            });
+            if more != Cost::default() || (level, kept) != (account.given.level, account.given.kept) {
+                account.given = Grant { total: account.received + unspent, level, kept };
                 host.send(store, Message::Grant(account.given));
             }
         }
@@ -143,13 +155,14 @@ impl Replicator {
     }
 
     /// Whether every copy of the shard can take `cost`. A trim may overdraw a pool that is merely full.
-    pub(crate) fn afford(&self, shard: usize, cost: Cost, is_trim: bool) -> Verdict {
+    pub(crate) fn afford(&self, shard: usize, cost: Cost, is_trim: bool, has_reserve: bool) -> Verdict {
         let mut verdict = Verdict::Go;
         // Joining copies come last, so that none is dismissed over a write that fails anyway.
         for store in [self.me].into_iter().chain(self.shards[shard].followers()) {
             let account = &self.accounts[&store];
             let left = left(account.taken.total, account.spent);
-            match (cost.space > left.space).then_some(account.taken.level) {
+            let barred = account.taken.kept.filter(|_| cost.space > 0 && !has_reserve && !is_trim);
+            match barred.or((cost.space > left.space).then_some(account.taken.level)) {
                 Some(Level::Exhausted) => return Verdict::Full(store),
                 Some(Level::Full) if !is_trim => return Verdict::Full(store),
                 Some(Level::Open) => verdict = Verdict::Wait,

@@ -52,6 +52,7 @@ pub trait Host {
     fn apply(&mut self, logged: Logged);
     /// Checks a write's attachment and range, and says how to compress it and which layer it goes to.
     fn admit(&self, request: &Request) -> Result<(Codec, Layer), Refusal>;
+    fn has_reserve(&self, volume: VolumeId) -> bool;
     /// Whether an admitted volume has this layer.
     fn sees(&self, volume: VolumeId, layer: Layer) -> bool;
     /// Whether all of the shard's committed records are wholly in the store. If not, the host hurries.
@@ -210,7 +211,7 @@ impl Replicator {
             me,
             maps: Rc::default(),
             adopted_at: Duration::ZERO,
-            confirmed: BTreeSet::new(),
+            confirmed: BTreeSet::from([orlop_base::PINNED_MAP]),
             evictions: Evictions::default(),
             leases: Leases::default(),
             shards: Vec::new(),

@@ -103,9 +103,9 @@ impl Replicator {
     pub fn tick(&mut self, host: &mut impl Host) {
         self.ticks += 1;
         self.leases.ping(host);
-        let mut active = self.maps.0.values().flat_map(|map| &map.active).peekable();
+        let active = || self.maps.shared().flat_map(|(_, map)| &map.active);
         self.leases.witness |=
-            active.peek().is_some() && active.all(|&store| store == self.me || self.leases.holds(store));
+            active().next().is_some() && active().all(|&store| store == self.me || self.leases.holds(store));
         for (&id, map) in &self.maps.0 {
             if !self.confirmed.contains(&id)
                 && map.stores().into_iter().all(|store| store == self.me || self.leases.holds(store))

@@ -89,7 +89,7 @@ impl Replicator {
             Op::Write(data) if !is_zero(data) => Cost::at_most(layer, count, count),
             _ => Cost::at_most(layer, count, partial),
         };
-        match self.afford(shard, cost, request.op == Op::Zero) {
+        match self.afford(shard, cost, request.op == Op::Zero, host.has_reserve(request.volume)) {
             Verdict::Go => {}
             Verdict::Full(store) if self.shards[shard].members.copies.contains(&store) => {
                 return Err(Stop::Refused(Refusal::Full));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use orlop_base::PINNED_MAP;
 use orlop_node::pb;
 use rand::Rng as _;
 
@@ -22,7 +23,6 @@ pub struct Agent {
 }
 
 pub struct Api {
-    /// With one map and its plan.
     pub catalog: pb::Catalog,
     pub agents: Vec<Agent>,
     pub down_until: Time,
@@ -33,6 +33,18 @@ pub struct Api {
     pub scrub: pb::Scrub,
     /// What an engine has refused.
     pub refusal: Option<String>,
+}
+
+pub(crate) fn is_pinned(volume: &pb::Volume) -> bool {
+    volume.map == u32::from(PINNED_MAP)
+}
+
+/// A pinned volume is the first node's.
+pub(crate) fn put_on_map(volume: &mut pb::Volume, map: u32) {
+    volume.map = map;
+    if is_pinned(volume) {
+        volume.attachments.iter_mut().for_each(|attachment| attachment.gateways.truncate(1));
+    }
 }
 
 impl Api {
@@ -53,32 +65,42 @@ impl Api {
         &self.catalog.maps[0]
     }
 
+    fn map_mut(&mut self, id: u32) -> &mut pb::ShardMap {
+        self.catalog.maps.iter_mut().find(|map| map.id == id).expect("it has every map")
+    }
+
     pub fn is_in_sync(&self, store: u64) -> bool {
-        self.map().shards.iter().any(|shard| shard.in_sync.contains(&store))
+        self.catalog.maps.iter().flat_map(|map| &map.shards).any(|shard| shard.in_sync.contains(&store))
+    }
+
+    fn change_plans(&mut self, change: impl Fn(&mut pb::Plan)) {
+        for plan in &mut self.catalog.plans {
+            plan.version += 1;
+            change(plan);
+        }
     }
 
     /// Gives each shard its homes among `stores`, in turn.
     pub fn replan(&mut self, stores: &[u64]) {
-        let plan = &mut self.catalog.plans[0];
-        (plan.version, plan.shards) = (plan.version + 1, homes(stores, plan.map as usize, plan.shards.len()));
+        self.change_plans(|plan| plan.shards = homes(stores, plan.map as usize, plan.shards.len()));
     }
 
     /// Gives each shard another primary among the same homes.
     pub fn reverse_homes(&mut self) {
-        let plan = &mut self.catalog.plans[0];
-        plan.version += 1;
-        plan.shards.iter_mut().for_each(|homes| homes.stores.reverse());
+        self.change_plans(|plan| plan.shards.iter_mut().for_each(|homes| homes.stores.reverse()));
     }
 
     /// Every shard has just the copies and the primary that the plan gives it.
     pub fn follows_plan(&self) -> bool {
-        self.map().shards.iter().zip(&self.catalog.plans[0].shards).all(|(shard, homes)| {
-            shard.primary == homes.stores[0]
-                && shard.in_sync.len() == homes.stores.len()
-                && homes
-                    .stores
-                    .iter()
-                    .all(|home| shard.in_sync.contains(home) && self.map().active.contains(home))
+        self.catalog.maps.iter().zip(&self.catalog.plans).all(|(map, plan)| {
+            map.shards.iter().zip(&plan.shards).all(|(shard, homes)| {
+                shard.primary == homes.stores[0]
+                    && shard.in_sync.len() == homes.stores.len()
+                    && homes
+                        .stores
+                        .iter()
+                        .all(|home| shard.in_sync.contains(home) && map.active.contains(home))
+            })
         })
     }
 
@@ -86,34 +108,41 @@ impl Api {
         !self.swaps.is_empty()
     }
 
-    /// Whether every store that is active or in sync has said so, with the map as it is.
-    pub fn all_report(&self, volume: u64, holds: impl Fn(&pb::VolumeStatus) -> bool) -> bool {
-        let map = self.map();
+    /// Whether every store that is active or in sync has said so, with the volume's map as it is.
+    pub fn all_report(&self, volume: &pb::Volume, holds: impl Fn(&pb::VolumeStatus) -> bool) -> bool {
+        let says =
+            |report: &pb::Status| report.volumes.iter().any(|status| status.id == volume.id && holds(status));
+        let Some(map) = self.catalog.maps.iter().find(|map| map.id == volume.map) else {
+            return self.agents[0].report.as_ref().is_some_and(says);
+        };
         let stores: BTreeSet<&u64> =
             map.shards.iter().flat_map(|shard| &shard.in_sync).chain(&map.active).collect();
         stores.into_iter().all(|store| {
             self.agents.iter().filter_map(|agent| agent.report.as_ref()).any(|report| {
                 report.store == *store
-                    && report.maps.iter().any(|theirs| theirs.version == map.version)
-                    && report.volumes.iter().any(|status| status.id == volume && holds(status))
+                    && report.maps.iter().any(|theirs| (theirs.id, theirs.version) == (map.id, map.version))
+                    && says(report)
             })
         })
     }
 
     /// As from a backup of etcd.
     pub fn restore(&mut self, from_history: usize) {
-        self.catalog.maps[0] = self.history[from_history].clone();
+        for map in self.history[..=from_history].to_vec() {
+            *self.map_mut(map.id) = map.clone();
+        }
         self.swaps.clear();
     }
 
     /// Takes a later map that descends from the one that it holds.
     fn swap(&mut self, map: &pb::ShardMap, most_versions: u64) -> bool {
-        let ahead = map.version.saturating_sub(self.map().version);
+        let held = self.map_mut(map.id);
+        let ahead = map.version.saturating_sub(held.version);
         let descends =
-            map.lineage.get(ahead as usize).is_none_or(|stamp| Some(stamp) == self.map().lineage.first());
+            map.lineage.get(ahead as usize).is_none_or(|stamp| Some(stamp) == held.lineage.first());
         let fits = (1..=most_versions).contains(&ahead) && descends;
         if fits {
-            self.catalog.maps[0] = map.clone();
+            *held = map.clone();
             self.history.push(map.clone());
         }
         fits
@@ -122,13 +151,10 @@ impl Api {
     /// A node's new store takes the place of its old one.
     fn replace(&mut self, node: usize, store: u64) {
         let old = std::mem::replace(&mut self.catalog.peers[node].store, store);
-        let plan = &mut self.catalog.plans[0];
-        plan.version += 1;
-        plan.shards
-            .iter_mut()
-            .flat_map(|homes| &mut homes.stores)
-            .filter(|home| **home == old)
-            .for_each(|home| *home = store);
+        self.change_plans(|plan| {
+            let homes = plan.shards.iter_mut().flat_map(|homes| &mut homes.stores);
+            homes.filter(|home| **home == old).for_each(|home| *home = store);
+        });
     }
 }
 
@@ -201,11 +227,11 @@ impl Cluster {
             api.replace(node, report.store);
         }
         api.agents[node].report = Some(report);
-        if machine.catalog.maps.first().is_some_and(|map| api.swap(map, u64::MAX)) {
-            self.coverage.add("maps restored from an engine", 1);
-        }
+        let restored = machine.catalog.maps.iter().filter(|map| api.swap(map, u64::MAX)).count();
+        self.coverage.add("maps restored from an engine", restored as u64);
         let mut update = api.catalog.clone();
         update.volumes.retain(|volume| volume.deleted || !api.agents[node].unseen.contains(&volume.id));
+        update.volumes.retain(|volume| node == 0 || !is_pinned(volume));
         match engine.apply(update).map_err(|error| error.to_string()) {
             Err(error) if error.contains("its origin is not known") || error.contains("do not hold it") => {
                 self.coverage.add("origins not known yet", 1)
@@ -213,11 +239,10 @@ impl Cluster {
             outcome => api.refusal = api.refusal.take().or(outcome.err()),
         }
         engine.scrub(api.scrub);
-        let (proposal, agent) = (engine.proposals().pop(), &mut api.agents[node]);
-        agent.lone_since =
-            agent.lone_since.or(Some(now)).filter(|_| proposal.as_ref().is_some_and(|one| one.lone));
+        let (proposals, agent) = (engine.proposals(), &mut api.agents[node]);
+        agent.lone_since = agent.lone_since.or(Some(now)).filter(|_| proposals.iter().any(|one| one.lone));
         if agent.lone_since.is_none_or(|since| now >= since + LONE_WAIT) {
-            api.swaps.extend(proposal.and_then(|proposal| proposal.map).map(|map| (now + latency, map)));
+            api.swaps.extend(proposals.into_iter().filter_map(|one| one.map).map(|map| (now + latency, map)));
         }
     }
 }

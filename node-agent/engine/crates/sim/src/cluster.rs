@@ -13,6 +13,8 @@ pub struct Shape {
     pub nodes: usize,
     pub cache: Vec<usize>,
     pub capacity: Vec<usize>,
+    /// The engines are told so of the capacity drives, which are no slower for it.
+    pub rotating: bool,
     pub tuning: Tuning,
     /// Usual delays. One in a hundred is far longer.
     pub drive_delay: Time,

@@ -10,6 +10,7 @@ use rand::seq::SliceRandom;
 use crate::{Coverage, Rng};
 
 const SECTOR: usize = 512;
+const MAX_VOLATILE: usize = 128;
 
 /// Has the effect of taking a flush out of the engine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -68,6 +69,7 @@ impl Drive {
                     self.volatile.remove(&ticket);
                 } else if let Some(write) = self.volatile.get_mut(&ticket) {
                     write.ended = Some(self.requests);
+                    self.write_back();
                 }
             }
             DriveOp::Flush if self.sabotage == Some(Sabotage::NoStoreFlush) => {}
@@ -82,6 +84,17 @@ impl Drive {
         }
     }
 
+    /// The cache is of a fixed size, and the read cache's writes are never flushed.
+    fn write_back(&mut self) {
+        let is_due = self.volatile.len() > MAX_VOLATILE && self.sabotage.is_none();
+        if let Some(oldest) =
+            self.volatile.first_entry().filter(|oldest| is_due && oldest.get().ended.is_some())
+        {
+            let Write { offset, buf, .. } = oldest.remove();
+            self.medium[offset..][..buf.len()].copy_from_slice(&buf);
+        }
+    }
+
     fn read(&self, offset: usize, out: &mut [u8]) {
         out.copy_from_slice(&self.medium[offset..][..out.len()]);
         for write in self.volatile.values().filter(|write| write.ended.is_some()) {
@@ -92,6 +105,11 @@ impl Drive {
                     .copy_from_slice(&write.buf[start - write.offset..end - write.offset]);
             }
         }
+    }
+
+    /// Drops the writes that were not made durable, while the engine goes on.
+    pub fn forget_writes(&mut self) {
+        self.volatile.clear();
     }
 
     pub(crate) fn crash(&mut self, rng: &mut Rng, coverage: &mut Coverage) {

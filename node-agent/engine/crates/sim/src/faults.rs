@@ -1,5 +1,6 @@
 //! What a run does to its cluster. Every fault ends by itself.
 
+use orlop_base::PINNED_MAP;
 use orlop_node::pb;
 use rand::Rng as _;
 use rand::seq::{IndexedMutRandom, IndexedRandom, SliceRandom};
@@ -33,7 +34,7 @@ impl Run {
     pub fn fault(&mut self) -> Result<(), String> {
         let (nodes, rng) = (self.nodes(), &mut self.cluster.rng);
         let (a, b, volume) = (rng.random_range(nodes.clone()), rng.random_range(nodes), self.writable());
-        match self.cluster.rng.random_range(0..35) {
+        match self.cluster.rng.random_range(0..36) {
             0..3 => self.crash(a),
             3 => [a, b].into_iter().for_each(|node| self.crash(node)),
             4 => self.crash_all(),
@@ -77,13 +78,27 @@ impl Run {
             }
             23 | 24 if !self.plan.may_fill => self.replan(),
             25 => self.take_images(),
-            26 | 29 if self.plan.may_lose_nodes => self.lose_data(a)?,
+            26 | 29 if self.plan.may_lose_nodes && (a > 0 || self.plan.other_map != Some(PINNED_MAP)) => {
+                self.lose_data(a)?
+            }
             28 => self.restore_api()?,
+            33 => {
+                let size = self.api().catalog.volumes[0].size_bytes;
+                self.grow((size << 6).min(self.template.size_bytes));
+            }
             27 => self.pause(3 * SECOND / 2)?,
             _ if self.plan.noise => self.make_noise(),
             _ => {}
         }
         Ok(())
+    }
+
+    pub fn grow(&mut self, size_bytes: u64) {
+        let volume = &mut self.api().catalog.volumes[0];
+        if volume.size_bytes < size_bytes && !volume.deleted {
+            (volume.size_bytes, volume.revision) = (size_bytes, volume.revision + 1);
+            self.cluster.coverage.add("volumes grown", 1);
+        }
     }
 
     fn detach(&mut self, volume: usize) {
@@ -94,7 +109,7 @@ impl Run {
     }
 
     /// Holds up one direction of a link, for too short a time to evict anyone.
-    fn stall(&mut self, from: usize, to: usize) {
+    pub fn stall(&mut self, from: usize, to: usize) {
         let end = self.cluster.now + Time::from(self.plan.failure_timeout_ms) * MS * 45 / 100;
         self.cluster.network.blocked.insert((from, to), end);
         self.calm_at = self.calm_at.max(end);
@@ -184,7 +199,9 @@ impl Run {
         };
         let mut running = machines.iter().zip(&api.agents).filter(|(machine, _)| machine.engine.is_some());
         if api.down_until <= now
-            && running.clone().all(|(machine, _)| machine.catalog.maps == api.catalog.maps)
+            && running
+                .clone()
+                .all(|(machine, _)| api.catalog.maps.iter().all(|map| machine.catalog.maps.contains(map)))
             && running.any(|(machine, agent)| machine.serves() && agent.down_until <= now)
         {
             api.restore(rng.random_range(0..api.history.len()));

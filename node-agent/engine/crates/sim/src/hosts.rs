@@ -9,8 +9,9 @@ use std::ops::Range;
 use orlop_node::{HostIo, HostOp, IoError, pb};
 use rand::Rng as _;
 
+use crate::api::is_pinned;
 use crate::controllers::Controllers;
-use crate::model::{ANY_TIME, Block, Instant, Pattern, SECTOR, SECTORS, fill, pattern_of};
+use crate::model::{ANY_TIME, Block, Content, Instant, Pattern, SECTOR, SECTORS, fill, pattern_of};
 use crate::plan::Plan;
 use crate::{Cluster, Command, Time};
 
@@ -19,6 +20,7 @@ const BLOCK_SECTORS: u64 = SECTORS as u64;
 pub(crate) const READERS: u64 = 1;
 /// Reads are skipped past this, so that those which wait never keep writes from being issued.
 const MAX_READS: usize = 64;
+const REFUSED: &str = "writes refused by a full pool";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -31,6 +33,10 @@ pub(crate) struct Volume {
     pub stage: Stage,
     /// Until it is written, the cut that it shares with the rest of its group.
     cut: Option<u64>,
+    /// Until it is cut, since the pool may be full by then.
+    has_reserve: bool,
+    /// To the first node.
+    is_pinned: bool,
     /// Of the attachment that writes, which may have been removed already.
     controllers: Controllers,
     /// The sectors in use lie around the boundaries of some stripes.
@@ -79,10 +85,34 @@ impl Volume {
         let half = plan.zone_blocks / 2 * BLOCK_SECTORS;
         // Far apart in the last zone, so that long trims and high block numbers occur.
         let stripes = (1..plan.zones).chain([1 << 12]);
-        let zones: Vec<_> = stripes.map(|stripe| stripe * 2048 - half..stripe * 2048 + half).collect();
+        let mut zones: Vec<_> = stripes.map(|stripe| stripe * 2048 - half..stripe * 2048 + half).collect();
+        if volume.reserve {
+            zones = Vec::from_iter(Some(0..volume.size_bytes / SECTOR as u64));
+        }
         let numbers = zones.iter().flat_map(|zone| zone.start / BLOCK_SECTORS..zone.end / BLOCK_SECTORS);
         let blocks = numbers.map(|number| (number, Block::default())).collect();
-        Volume { stage: Stage::Ready, cut: None, controllers: controllers(volume), zones, blocks }
+        Volume {
+            stage: Stage::Ready,
+            cut: None,
+            has_reserve: volume.reserve,
+            is_pinned: is_pinned(volume),
+            controllers: controllers(volume),
+            zones,
+            blocks,
+        }
+    }
+
+    pub fn is_served_by(&self, node: usize) -> bool {
+        !self.is_pinned || node == 0
+    }
+
+    pub fn content(&self, block: u64) -> Option<Content> {
+        self.blocks.get(&block)?.content()
+    }
+
+    /// The blocks whose content is known.
+    pub fn settled(&self) -> impl Iterator<Item = (u64, Content)> {
+        self.blocks.iter().filter_map(|(&number, block)| Some((number, block.content()?)))
     }
 
     pub fn epoch(&self) -> u64 {
@@ -115,10 +145,13 @@ impl Hosts {
 
     pub fn derive(&mut self, source: usize, new: &pb::Volume, at: Time) {
         let is_cut = new.origin.is_some_and(|origin| origin.cut);
+        self.volumes[source].has_reserve = false;
         let Volume { zones, blocks, .. } = &self.volumes[source];
         self.volumes.push(Volume {
             stage: Stage::Ordered { source, at },
             cut: is_cut.then_some(if new.group == 0 { new.id } else { new.group }),
+            has_reserve: false,
+            is_pinned: is_pinned(new),
             controllers: controllers(new),
             zones: zones.clone(),
             blocks: blocks.clone(),
@@ -167,7 +200,9 @@ impl Hosts {
         let (tag, life, attach_epoch) =
             (self.next_tag, machine.life, controller.map_or(READERS, |_| attachment.1));
         self.next_tag += 1;
-        machine.catalog.volumes.iter().find(|exported| exported.id == attachment.0)?;
+        machine.catalog.volumes.iter().find(|exported| {
+            exported.id == attachment.0 && sectors.end * SECTOR as u64 <= exported.size_bytes
+        })?;
         let io =
             HostIo { tag, volume: attachment.0, attach_epoch, offset: sectors.start * SECTOR as u64, op };
         cluster.command(gateway, controller.map(|id| (attachment, id)), Command::Io(io), 0);
@@ -313,6 +348,7 @@ impl Hosts {
             let oldest_read = cuts.chain(reads).fold(cluster.now, Time::min);
             let Some(open) = self.open.remove(&tag) else { continue };
             let volume = &mut self.volumes[open.volume];
+            let has_reserve = volume.has_reserve;
             let covered = volume.covered(open.sectors.clone());
             match result {
                 Ok(data) if open.is_read() => {
@@ -324,16 +360,27 @@ impl Hosts {
                 Ok(_) => {
                     covered.for_each(|(_, block, _)| block.acknowledge(tag, cluster.now, oldest_read));
                     cluster.coverage.add("writes acknowledged", 1);
+                    let was_full = cluster.coverage.0.contains_key(REFUSED);
+                    cluster
+                        .coverage
+                        .add("writes to a reserve in a full pool", u64::from(has_reserve && was_full));
                 }
                 Err(error) => {
                     let excuse = match error {
-                        IoError::Full if self.may_fill && !open.is_read() => "writes refused by a full pool",
+                        IoError::Full if self.may_fill && !open.is_read() && !has_reserve => REFUSED,
                         IoError::Damaged if self.may_be_damaged && was_sole_copy(cluster, 0) => {
                             "I/O to blocks with no good copy"
                         }
                         // A path status, which a host never passes on to its applications.
                         IoError::Fenced if !open.is_read() => "I/O fenced",
-                        _ => return Err(format!("I/O to sectors {:?} failed: {error:?}", open.sectors)),
+                        _ => {
+                            let pools: Vec<_> =
+                                (0..cluster.machines.len()).map(|node| cluster.status(node)?.pool).collect();
+                            return Err(format!(
+                                "I/O to sectors {:?} failed: {error:?}\n{pools:?}",
+                                open.sectors
+                            ));
+                        }
                     };
                     cluster.coverage.add(excuse, 1);
                     covered.filter(|_| !open.is_read()).for_each(|(_, block, _)| block.give_up(tag));

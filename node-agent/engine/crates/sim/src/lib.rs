@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod api;
+mod changes;
 mod cluster;
 mod controllers;
 mod drive;

@@ -64,6 +64,7 @@ impl Machine {
             size: drive.medium.len() as u64,
             sector: drive.sector,
             role: *role,
+            rotational: shape.rotating && *role == pb::Role::Capacity,
             blank: orlop_base::is_zero(&drive.medium[..LABEL_AREA]),
         });
         let (cluster, node, seed) = ("simulated".into(), node_name(node), rng.random());

@@ -71,6 +71,12 @@ impl Block {
         self.states.iter().filter(|state| state.ruled_out.is_none())
     }
 
+    /// `None` while it may hold one of several things.
+    pub fn content(&self) -> Option<Content> {
+        let first = self.possible().next()?.content;
+        self.possible().all(|state| state.content == first).then_some(first)
+    }
+
     pub fn is_crowded(&self) -> bool {
         self.possible().count() > 8
     }

@@ -1,5 +1,6 @@
 //! What a seed decides before its run: small drives and bounds, so that every one of them is reached.
 
+use orlop_base::PINNED_MAP;
 use orlop_node::{Budget, Tuning};
 use rand::seq::IndexedRandom;
 use rand::{Rng as _, SeedableRng};
@@ -35,6 +36,12 @@ pub(crate) struct Plan {
     pub scrub_gap: Option<Time>,
     /// The mean number of I/Os between snapshots, clones and deletes, if there are any.
     pub view_gap: Option<u32>,
+    /// Of the first volume, which grows.
+    pub first_size: u64,
+    /// There is a small volume with a reserve too.
+    pub reserve: bool,
+    /// The second volume's map, if it has another: that for two copies, or the first node's own.
+    pub other_map: Option<u16>,
 }
 
 impl Plan {
@@ -73,8 +80,15 @@ impl Plan {
         let (drive_delay, link_delay) =
             (pick(rng, &[20, 200, 2000]) as u64, pick(rng, &[20, 200, 1000]) as u64);
         let noise = !may_fill && copies > 1 && drives > 1 && rng.random_ratio(1, 4);
+        let rotating = rng.random_ratio(1, 3) && cache.iter().all(|&size| size > 256 * KIB);
+        // A pinned volume has no other copy to be repaired from.
+        let other_map = match rng.random_range(0..8) {
+            0 if copies == 3 => Some(2),
+            1 if !noise => Some(PINNED_MAP),
+            _ => None,
+        };
         Plan {
-            shape: Shape { nodes, cache, capacity, tuning, drive_delay, link_delay, sabotage },
+            shape: Shape { nodes, cache, capacity, rotating, tuning, drive_delay, link_delay, sabotage },
             copies,
             shards: pick(rng, &[1, 3, 8, 16]),
             zones: 4,
@@ -90,6 +104,9 @@ impl Plan {
             may_lose_nodes: !may_fill && copies > 1 && !noise,
             scrub_gap: rng.random_ratio(1, 3).then(|| pick(rng, &[300, 3000]) as Time * MS),
             view_gap,
+            other_map,
+            first_size: pick(rng, &[3 << 20, 64 << 40, 64 << 40]) as u64,
+            reserve: may_fill && rng.random(),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use orlop_node::{Engine, pb};
 use rand::Rng as _;
 
+use crate::api::{is_pinned, put_on_map};
 use crate::hosts::{Hosts, Open, READERS, Stage, Volume};
 use crate::plan::Plan;
 use crate::{Api, Cluster, Coverage, MS, Machine, SECOND, Sabotage, Time, node_name};
@@ -38,6 +39,7 @@ pub(crate) fn run(seed: u64, sabotage: Option<Sabotage>) -> Result<Coverage, Str
     let mut run = Run::new(seed, Plan::new(seed, sabotage))?;
     run.stress()?;
     run.verify()?;
+    run.check_changes()?;
     run.scrub()?;
     run.crash_all();
     run.verify()?;
@@ -57,7 +59,12 @@ impl Run {
         cluster.crash(0);
         cluster.start_all()?;
         let mut catalog = cluster.catalog(plan.copies, plan.shards);
-        catalog.plans[0].failure_timeout_ms = plan.failure_timeout_ms;
+        if plan.other_map == Some(2) {
+            let second = cluster.catalog(2, plan.shards);
+            catalog.maps.extend(second.maps);
+            catalog.plans.extend(second.plans);
+        }
+        catalog.plans.iter_mut().for_each(|one| one.failure_timeout_ms = plan.failure_timeout_ms);
         let gateways = (0..plan.shape.nodes).map(node_name).collect();
         let attachments = vec![
             pb::Attachment { epoch: READERS, any_path: true, ..Default::default() },
@@ -75,9 +82,24 @@ impl Run {
             attachments: attachments.clone(),
             ..Default::default()
         }));
+        let template = catalog.volumes[0].clone();
+        catalog.volumes[0].size_bytes = plan.first_size;
+        if let Some(map) = plan.other_map {
+            put_on_map(&mut catalog.volumes[1], map.into());
+            cluster
+                .coverage
+                .add(if map == 2 { "runs with two maps" } else { "runs with a pinned volume" }, 1);
+        }
+        catalog.volumes.extend(plan.reserve.then(|| pb::Volume {
+            id: 1000 + VOLUMES,
+            uuid: "reserve".into(),
+            size_bytes: 16 * 4096,
+            reserve: true,
+            no_dedupe: true,
+            ..template.clone()
+        }));
         let hosts =
             Hosts::new(catalog.volumes.iter().map(|volume| Volume::new(volume, &plan)).collect(), &plan);
-        let template = catalog.volumes[0].clone();
         cluster.api.insert(Api::new(catalog)).scrub.bytes_per_second = 16 << 20;
         let (restarts, images, doomed) = Default::default();
         let mut run = Run {
@@ -142,7 +164,7 @@ impl Run {
         for (n, volume) in api.catalog.volumes.iter().enumerate() {
             if self.hosts.volumes[n].epoch() != volume.attach_epoch
                 && !volume.deleted
-                && api.all_report(volume.id, |status| status.fenced_revision == volume.revision)
+                && api.all_report(volume, |status| status.fenced_revision == volume.revision)
             {
                 self.hosts.hand_over(n, volume);
                 handed_over.push(n);
@@ -217,8 +239,9 @@ impl Run {
             let is_idle = |map: &pb::MapStatus| map.writable == map.led && map.shedding == 0;
             machine.serves()
                 && machine.store.map(|store| store.0) == Some(api.catalog.peers[node].store)
-                && (&machine.catalog.maps, &machine.catalog.plans) == (&api.catalog.maps, &api.catalog.plans)
-                && api.catalog.volumes.iter().all(|volume| {
+                && api.catalog.maps.iter().all(|map| machine.catalog.maps.contains(map))
+                && api.catalog.plans.iter().all(|plan| machine.catalog.plans.contains(plan))
+                && api.catalog.volumes.iter().filter(|volume| node == 0 || !is_pinned(volume)).all(|volume| {
                     machine
                         .catalog
                         .volumes
@@ -303,7 +326,7 @@ impl Run {
         Ok(())
     }
 
-    fn describe(&mut self, failure: &str) -> String {
+    pub fn describe(&mut self, failure: &str) -> String {
         let report = |node| self.cluster.status(node).map(|s| (s.store, s.pool, s.maps, s.backlog_bytes));
         let reports: String = self.nodes().map(|node| format!("\n{:?}", report(node))).collect();
         let pb::Catalog { maps, plans, .. } = self.api().catalog.clone();
@@ -315,6 +338,7 @@ impl Run {
     /// Reads everything through every node, which reads its own copy where it has one.
     fn verify(&mut self) -> Result<(), String> {
         self.run_until("the I/O ended", |run| run.hosts.in_flight() == 0)?;
+        self.grow(self.template.size_bytes);
         self.make_room()?;
         let is_ordered = |volume: &Volume| matches!(volume.stage, Stage::Ordered { .. });
         self.run_until("every cut was taken", |run| !run.hosts.volumes.iter().any(is_ordered))?;
@@ -332,15 +356,15 @@ impl Run {
         self.crash(0);
         let is_purged = |run: &Run, node| {
             let volumes = run.cluster.status(node).map(|status| status.volumes).unwrap_or_default();
-            volumes.len() == run.hosts.volumes.len() && volumes.iter().all(|volume| volume.purged)
+            volumes.len() == run.hosts.volumes.iter().filter(|volume| volume.is_served_by(node)).count()
+                && volumes.iter().all(|volume| volume.purged)
         };
         self.run_until("the volumes were purged", |run| run.nodes().all(|node| is_purged(run, node)))?;
-        match self
-            .nodes()
-            .filter_map(|node| self.cluster.status(node)?.pool)
-            .find(|pool| pool.stored_bytes > 0)
-        {
-            Some(pool) => Err(format!("{} bytes are stored with no volume left", pool.stored_bytes)),
+        let pools: Vec<_> = self.nodes().filter_map(|node| self.cluster.status(node)?.pool).collect();
+        match pools.iter().find(|pool| pool.stored_bytes > 0) {
+            Some(pool) => {
+                Err(self.describe(&format!("{} bytes are stored with no volume left", pool.stored_bytes)))
+            }
             None => Ok(()),
         }
     }

@@ -4,6 +4,7 @@ use orlop_node::pb;
 use rand::Rng as _;
 use rand::seq::IteratorRandom;
 
+use crate::api::{is_pinned, put_on_map};
 use crate::hosts::Stage;
 use crate::scenario::Run;
 
@@ -31,7 +32,12 @@ impl Run {
                 }
             }
             2..5 => self.cut(&[source], true),
-            5 | 6 if source != other => self.cut(&[source, other], true),
+            5 | 6
+                if source != other
+                    && self.api().catalog.volumes[source].map == self.api().catalog.volumes[other].map =>
+            {
+                self.cut(&[source, other], true)
+            }
             7 => self.cut(&[source], false),
             _ => {
                 if let Some(n) = self.choose(|volume, stage| volume.snapshot && *stage == Stage::Ready) {
@@ -50,6 +56,11 @@ impl Run {
     fn cut(&mut self, sources: &[usize], snapshot: bool) {
         let group_size = sources.len() as u32;
         let group = if group_size > 1 { self.cluster.rng.random() } else { 0 };
+        if group != 0 && self.cluster.rng.random() {
+            // Any other node's word would halt it, so it must hear of the cut from its agent alone.
+            let deaf = self.cluster.rng.random_range(self.nodes());
+            self.nodes().for_each(|from| self.stall(from, deaf));
+        }
         for &n in sources {
             let is_stale = self.cluster.rng.random_ratio(1, 8);
             let volumes = &self.api().catalog.volumes;
@@ -75,11 +86,12 @@ impl Run {
             no_dedupe,
             ..self.template.clone()
         };
+        put_on_map(&mut volume, self.api().catalog.volumes[source].map);
         volume.attachments.truncate(if snapshot { 1 } else { 2 });
         self.hosts.derive(source, &volume, self.cluster.now);
         // Some agents never see it, so their engines may hear of later orders first.
         let (api, hidden) = (self.api(), if group == 0 { hidden } else { group });
-        let sees = (hidden >> 32) as usize % api.agents.len();
+        let sees = if is_pinned(&volume) { 0 } else { (hidden >> 32) as usize % api.agents.len() };
         for (_, agent) in
             api.agents.iter_mut().enumerate().filter(|&(n, _)| n != sees && hidden >> n & 1 == 1)
         {
@@ -120,7 +132,7 @@ impl Run {
                     || reports().any(|status| status.id == one.id && status.late)
                     || volumes.iter().any(|source| source.deleted && is_cut_from(source))
             };
-            if members().all(|one| api.all_report(one.id, |status| status.taken)) {
+            if members().all(|one| api.all_report(one, |status| status.taken)) {
                 let what = match (new.group, new.snapshot, new.origin.is_some_and(|origin| origin.cut)) {
                     (1.., ..) => "snapshots taken in a group",
                     (_, true, _) => "snapshots taken",

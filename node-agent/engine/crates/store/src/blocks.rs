@@ -100,6 +100,7 @@ impl Store {
         let at =
             self.fresh.append((id, info, payload), floor, &mut self.pool.segments, &mut self.pool.writer);
         let at = at.ok_or(Miss::Busy)?;
+        self.pool.reader.cache.iter_mut().for_each(|cache| cache.keep(id, payload));
         self.next_block += 1;
         self.stored_blocks += 1;
         Ok((id, BlockRow { at, info, references: 0 }))

@@ -70,7 +70,7 @@ impl Store {
             manifest: Manifest {
                 next_block: self.next_block,
                 stored_blocks: self.stored_blocks,
-                mapped: self.mapped.iter().map(|(volume, blocks)| (volume.0, *blocks)).collect(),
+                usage: self.ledger.spans().collect(),
                 host,
                 ..Manifest::default()
             },

@@ -19,6 +19,7 @@ mod maps;
 mod merge;
 mod packer;
 mod page;
+mod read_cache;
 mod reader;
 mod root;
 mod run;
@@ -28,11 +29,12 @@ mod shortcuts;
 mod space;
 mod tables;
 mod tree;
+mod usage;
 mod writer;
 
 use std::collections::BTreeSet;
 
-use orlop_base::{DriveIo, HashMap, Owner, Place, VolumeId, Waiter};
+use orlop_base::{DriveIo, Owner, Place, VolumeId, Waiter};
 
 pub use blocks::Stored;
 pub use listing::Listing;
@@ -43,6 +45,7 @@ pub use scrub::Scrubbed;
 pub use segments::{DriveGeometry, Geometry};
 pub use shortcuts::Extent;
 pub use tables::{MapRow, Mapping};
+pub use usage::{Ledger, Usage};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
@@ -116,7 +119,7 @@ pub struct Store {
     unloaded: Option<page::Key>,
     next_block: u64,
     stored_blocks: u64,
-    mapped: HashMap<VolumeId, u64>,
+    pub ledger: Ledger,
     /// Lineages with rows that could not be judged yet, and so may have garbage.
     pub unsettled: BTreeSet<VolumeId>,
     max_changes: usize,
@@ -139,6 +142,7 @@ impl Store {
 
     pub fn drain_io(&mut self, mut submit: impl FnMut(DriveIo)) {
         std::iter::from_fn(|| self.pool.reader.poll()).for_each(&mut submit);
+        self.pool.reader.cache.iter_mut().flat_map(|cache| cache.ready.drain(..)).for_each(&mut submit);
         self.scrub.iter_mut().flat_map(|scrub| scrub.ready.drain(..)).for_each(&mut submit);
         self.pool.writer.ready.drain(..).chain(self.cleaner.ready.take()).for_each(submit);
     }
@@ -147,6 +151,7 @@ impl Store {
     pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
         match Owner::of(io.tag) {
             Owner::Reader => self.pool.reader.done(io, ok),
+            Owner::ReadCache => self.pool.reader.cache.as_mut().expect("it was writing").written(io.tag),
             Owner::Cleaner => self.cleaner.done(io, ok),
             Owner::Scrub => self.scrub.as_mut().expect("it waits for its reads").done(io, ok),
             _ => self.pool.writer.done(io.tag),
@@ -171,8 +176,9 @@ impl Store {
         self.pool.reader.woken.pop()
     }
 
-    pub fn mapped_blocks(&self, volume: VolumeId) -> u64 {
-        self.mapped.get(&volume).copied().unwrap_or(0)
+    /// Blocks and pages that did not have to come from a capacity drive.
+    pub fn read_cache_hits(&self) -> u64 {
+        self.pool.reader.hits
     }
 
     /// Whether a place is on a drive that has been given up.

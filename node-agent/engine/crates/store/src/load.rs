@@ -1,18 +1,19 @@
 //! Opens a store from its newest root: the manifest first, then the segment table.
 
-use orlop_base::{DriveIo, Miss, Owner, PAGE, Place, VolumeId, Waiter, checksum};
+use orlop_base::{DriveIo, Miss, Owner, PAGE, Place, Waiter, checksum};
 use prost::Message;
 
 use crate::dedupe::Index;
 use crate::packer::Packer;
 use crate::page::Key;
+use crate::read_cache::ReadCache;
 use crate::reader::Reader;
 use crate::root::{Manifest, Root};
 use crate::segments::{Geometry, Segments, State};
 use crate::shortcuts::Shortcuts;
 use crate::tables::{SEGMENTS, key};
 use crate::tree::Tree;
-use crate::{Budget, Pool, Store, StoreError};
+use crate::{Budget, Ledger, Pool, Store, StoreError};
 
 const MAX_READ: usize = 1 << 20;
 
@@ -84,13 +85,16 @@ impl ManifestReader {
         let unsound = manifest.runs.iter().filter(|run| {
             run.places().any(|at| geometry.is_lost(at)) || (run.mirrors.is_empty() && geometry.mirrors() > 1)
         });
+        // A rotating drive's wait dwarfs the look-up that a shortcut spares.
+        let cache = ReadCache::new(&geometry.read_cache, budget.shortcuts);
+        let shortcuts = Shortcuts::new(if cache.is_some() { 0 } else { budget.shortcuts });
         let mut store = Store {
             unsound: unsound.map(|run| run.id).collect(),
             scrub: None,
             asked_for: root.generation + u64::from(root.drives != geometry.drives),
             pool: Pool {
                 segments,
-                reader: Reader::new(sectors, budget.page_cache, budget.block_cache),
+                reader: Reader::new(sectors, budget.page_cache, budget.block_cache, cache),
                 writer: Default::default(),
             },
             tree: Tree { runs: manifest.runs, next_run: manifest.next_run, ..Tree::default() },
@@ -100,7 +104,7 @@ impl ManifestReader {
                 next_block,
                 manifest.stored_blocks,
             ),
-            shortcuts: Shortcuts::new(budget.shortcuts),
+            shortcuts,
             fresh: Packer::new(geometry.drives.len()),
             moved: Packer::new(geometry.drives.len()),
             cleaner: Default::default(),
@@ -111,7 +115,7 @@ impl ManifestReader {
             unloaded: Some(key(SEGMENTS, 0)),
             next_block,
             stored_blocks: manifest.stored_blocks,
-            mapped: manifest.mapped.into_iter().map(|(volume, blocks)| (VolumeId(volume), blocks)).collect(),
+            ledger: Ledger::new(manifest.usage),
             unsettled: Default::default(),
             max_changes: budget.changes.min(geometry.bytes() as usize / (16 << 10)),
             total_segments: geometry.segments(),

@@ -116,10 +116,11 @@ impl Store {
         let mapping = Mapping { id, hash: info.hash, seq };
         self.tree.set(map_key(at), mapping.value());
         self.forget_shortcut(at.lineage, at.block);
+        self.ledger.change(at, old.map(|(_, old)| old.info.len), Some(info.len));
         match old {
             Some((old_id, _)) if old_id == id => return Ok((mapping, row)),
             Some((old_id, old_row)) => self.drop_reference(old_id, old_row),
-            None => *self.mapped.entry(at.layer.volume(at.lineage)).or_default() += 1,
+            None => {}
         }
         self.tree.set(key(BLOCKS, id), BlockRow { references: row.references + 1, ..row }.value());
         Ok((mapping, row))
@@ -139,12 +140,7 @@ impl Store {
         }
         if let Some((id, row)) = self.referenced(old, waiter)? {
             self.drop_reference(id, row);
-            let volume = at.layer.volume(at.lineage);
-            let mapped = self.mapped.get_mut(&volume).expect("the volume maps this block");
-            *mapped -= 1;
-            if *mapped == 0 {
-                self.mapped.remove(&volume);
-            }
+            self.ledger.change(at, Some(row.info.len), None);
         }
         self.tree.set(map_key(at), new.map_or(DELETED, Mapping::value));
         self.forget_shortcut(at.lineage, at.block);

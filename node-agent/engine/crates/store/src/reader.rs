@@ -11,6 +11,7 @@ use orlop_base::{BlockInfo, DriveIo, HashMap, Miss, Owner, PAGE, Place, Waiter, 
 use crate::blocks::Stored;
 use crate::cache::{BlockCache, BlockKey, PageCache, PageId};
 use crate::page::Page;
+use crate::read_cache::{Copy, ReadCache};
 
 const MAX_READS: usize = 128;
 const MAX_READ_BYTES: u64 = 128 << 10;
@@ -27,7 +28,26 @@ enum Check {
     Page(PageId, u64),
 }
 
+impl Check {
+    fn len(self) -> usize {
+        match self {
+            Check::Block(_, info) => usize::from(info.len),
+            Check::Page(..) => PAGE,
+        }
+    }
+
+    /// What the read cache knows it by. Ids are never used twice, and a page is named by its content.
+    fn cache_key(self) -> Option<u64> {
+        match self {
+            Check::Block(BlockKey::Id(key), _) | Check::Page(_, key) => Some(key),
+            Check::Block(..) => None,
+        }
+    }
+}
+
 struct Fetch {
+    /// In the read cache, and tried first.
+    cached: Option<Place>,
     at: Place,
     mirror: Option<Place>,
     check: Check,
@@ -35,11 +55,8 @@ struct Fetch {
 }
 
 impl Fetch {
-    fn len(&self) -> usize {
-        match self.check {
-            Check::Block(_, info) => usize::from(info.len),
-            Check::Page(..) => PAGE,
-        }
+    fn place(&self) -> Place {
+        self.cached.unwrap_or(self.at)
     }
 }
 
@@ -47,6 +64,8 @@ pub(crate) struct Reader {
     sectors: Vec<u32>,
     pub pages: PageCache,
     pub blocks: BlockCache,
+    pub cache: Option<ReadCache>,
+    pub hits: u64,
     pub max_ahead: usize,
     fetches: HashMap<Item, Fetch>,
     queue: VecDeque<Item>,
@@ -59,11 +78,13 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub fn new(sectors: Vec<u32>, page_bytes: usize, block_bytes: usize) -> Self {
+    pub fn new(sectors: Vec<u32>, page_bytes: usize, block_bytes: usize, cache: Option<ReadCache>) -> Self {
         Reader {
             sectors,
             pages: PageCache::new(page_bytes),
             blocks: BlockCache::new(block_bytes),
+            cache,
+            hits: 0,
             max_ahead: page_bytes.min(block_bytes) / PAGE / 16,
             fetches: HashMap::default(),
             queue: VecDeque::new(),
@@ -91,15 +112,16 @@ impl Reader {
         places: impl FnOnce() -> (Option<Place>, Option<Place>),
         waiter: Waiter,
     ) -> Result<Rc<Page>, Miss> {
-        self.pages.get(id).ok_or_else(|| match places() {
-            (Some(at), mirror) if !self.failed.contains_key(&(Item::Page(id), mirror.unwrap_or(at))) => self
-                .fetch(
-                    Item::Page(id),
-                    Fetch { at, mirror, check: Check::Page(id, sum), waiters: Vec::new() },
-                    waiter,
-                ),
-            _ => Miss::Damaged,
-        })
+        if let Some(page) = self.pages.get(id) {
+            return Ok(page);
+        }
+        match places() {
+            (Some(at), mirror) if !self.failed.contains_key(&(Item::Page(id), mirror.unwrap_or(at))) => {
+                self.fetch(Item::Page(id), (at, mirror), Check::Page(id, sum), waiter)?;
+                Ok(self.pages.get(id).expect("it was just admitted"))
+            }
+            _ => Err(Miss::Damaged),
+        }
     }
 
     pub fn block(
@@ -109,13 +131,14 @@ impl Reader {
         info: BlockInfo,
         waiter: Waiter,
     ) -> Result<Stored, Miss> {
-        self.blocks.get(key).ok_or_else(|| {
-            let fetch = Fetch { at, mirror: None, check: Check::Block(key, info), waiters: Vec::new() };
-            self.failed
-                .get(&(Item::Block(key), at))
-                .copied()
-                .unwrap_or_else(|| self.fetch(Item::Block(key), fetch, waiter))
-        })
+        if let Some(stored) = self.blocks.get(key) {
+            return Ok(stored);
+        }
+        if let Some(&miss) = self.failed.get(&(Item::Block(key), at)) {
+            return Err(miss);
+        }
+        self.fetch(Item::Block(key), (at, None), Check::Block(key, info), waiter)?;
+        Ok(self.blocks.get(key).expect("it was just admitted"))
     }
 
     /// Lets failed reads be tried again, since a drive's error may pass.
@@ -123,16 +146,34 @@ impl Reader {
         self.failed.clear();
     }
 
-    fn fetch(&mut self, item: Item, new: Fetch, waiter: Waiter) -> Miss {
+    /// Succeeds at once only with what the read cache has yet to write.
+    fn fetch(
+        &mut self,
+        item: Item,
+        (at, mirror): (Place, Option<Place>),
+        check: Check,
+        waiter: Waiter,
+    ) -> Result<(), Miss> {
+        let copy =
+            self.cache.as_ref().zip(check.cache_key()).and_then(|(cache, key)| cache.find(key, check.len()));
+        let (cached, unwritten) = match copy {
+            Some(Copy::At(cached)) => (Some(cached), None),
+            Some(Copy::Unwritten(bytes)) => (None, Some(bytes.to_vec())),
+            None => (None, None),
+        };
+        if unwritten.is_some_and(|bytes| self.admit(check, &bytes)) {
+            self.hits += 1;
+            return Ok(());
+        }
         let fetch = self.fetches.entry(item).or_insert_with(|| {
             self.queue.push_back(item);
-            new
+            Fetch { cached, at, mirror, check, waiters: Vec::new() }
         });
         if waiter != Waiter::Nobody {
             fetch.waiters.push(waiter);
             *self.waits.entry(waiter).or_default() += 1;
         }
-        Miss::Wait
+        Err(Miss::Wait)
     }
 
     /// The start and the end of the sectors that hold these bytes.
@@ -143,7 +184,7 @@ impl Reader {
 
     fn span(&self, item: &Item) -> (u64, u64) {
         let fetch = &self.fetches[item];
-        let (start, end) = self.sectors_of(fetch.at, fetch.len());
+        let (start, end) = self.sectors_of(fetch.place(), fetch.check.len());
         (start.0, end.0)
     }
 
@@ -172,16 +213,32 @@ impl Reader {
         let data = io.into_data(ok);
         for item in items {
             let mut fetch = self.fetches.remove(&item).expect("it was being read");
-            let bytes = data.as_ref().map(|data| &data[(fetch.at.0 - start.0) as usize..][..fetch.len()]);
-            if !bytes.is_some_and(|bytes| self.admit(fetch.check, bytes)) {
-                if let Some(mirror) = fetch.mirror.take() {
-                    self.fetches.insert(item, Fetch { at: mirror, ..fetch });
+            let bytes =
+                data.as_ref().map(|data| &data[(fetch.place().0 - start.0) as usize..][..fetch.check.len()]);
+            let whole = bytes.filter(|bytes| self.admit(fetch.check, bytes));
+            self.tell_cache(&fetch, whole);
+            if whole.is_none() {
+                if let Some(at) = fetch.cached.take().map(|_| fetch.at).or_else(|| fetch.mirror.take()) {
+                    self.fetches.insert(item, Fetch { at, ..fetch });
                     self.queue.push_back(item);
                     continue;
                 }
                 self.failed.insert((item, fetch.at), if ok { Miss::Damaged } else { Miss::Unreadable });
             }
             fetch.waiters.into_iter().for_each(|waiter| self.count_down(waiter));
+        }
+    }
+
+    /// Jobs that go through everything once would push out what hosts use.
+    fn tell_cache(&mut self, fetch: &Fetch, whole: Option<&[u8]>) {
+        let Some((cache, key)) = self.cache.as_mut().zip(fetch.check.cache_key()) else { return };
+        let serves_hosts =
+            |waiter: &Waiter| matches!(waiter, Waiter::Read(_) | Waiter::Shard(_) | Waiter::Destage);
+        self.hits += u64::from(whole.is_some() && fetch.cached.is_some());
+        match whole {
+            Some(bytes) if fetch.waiters.iter().any(serves_hosts) => cache.keep(key, bytes),
+            None if fetch.cached.is_some() => cache.forget(key),
+            _ => {}
         }
     }
 

@@ -5,6 +5,7 @@ use prost::Message;
 
 use crate::run::Run;
 use crate::segments::DriveGeometry;
+use crate::usage::Span;
 
 /// Checkpoints take turns at these, so a torn root leaves the one before it.
 pub const ROOT_OFFSETS: [u64; 2] = [PAGE as u64, 2 * PAGE as u64];
@@ -65,9 +66,8 @@ pub(crate) struct Manifest {
     pub next_block: u64,
     #[prost(uint64, tag = "4")]
     pub stored_blocks: u64,
-    /// How many blocks each volume maps.
-    #[prost(btree_map = "fixed64, uint64", tag = "5")]
-    pub mapped: std::collections::BTreeMap<u64, u64>,
+    #[prost(message, repeated, tag = "5")]
+    pub usage: Vec<Span>,
     /// The state of the store's user, as of the same instant.
     #[prost(bytes = "vec", tag = "6")]
     pub host: Vec<u8>,

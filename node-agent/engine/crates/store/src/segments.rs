@@ -18,6 +18,8 @@ pub struct Geometry {
     pub salt: u64,
     /// Pages that never change, for scrub to compare.
     pub labels: Vec<(Place, Rc<IoBuf>)>,
+    /// The extents for a read cache, each with its length.
+    pub read_cache: Vec<(Place, u64)>,
 }
 
 /// Roots store these, so that a store knows what a missing drive was.

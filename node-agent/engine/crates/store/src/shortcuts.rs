@@ -82,8 +82,11 @@ impl Store {
         *self.shortcuts.slot(lineage, block) = None;
     }
 
-    /// Where to read a block from, if that is known at once and the cache has no part in it.
+    /// Where to read a block from, if that is known at once and no cache has a part in it.
     pub fn uncached_extent(&mut self, sight: &Sight, block: u64) -> Option<Extent> {
+        if self.pool.reader.cache.is_some() {
+            return None;
+        }
         let is_current = |slot: &Slot| self.pool.segments.get(slot.at).reuses == slot.reuses;
         if !self.shortcuts.get(sight, block).is_some_and(|slot| is_current(&slot)) {
             let seen =

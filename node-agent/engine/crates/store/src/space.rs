@@ -15,6 +15,7 @@ const SLACK: u64 = 24;
 const ROWS_IN_A_STEP: usize = 8;
 /// Changes wait while merges are this far behind.
 const MAX_RUNS: usize = 24;
+const USUAL_RUNS: usize = 8;
 
 impl Store {
     /// Keeps room for a run of all changes, and for a manifest with this much of the user's state.
@@ -76,6 +77,13 @@ impl Store {
             + self.checkpoint_segments;
         let usable = (self.total_segments.saturating_sub(kept) * self.usable_segment_bytes()) as u64;
         (usable - usable / SLACK) as i64 - self.pool.segments.live_bytes as i64
+    }
+
+    /// How much of the room may go to runs between two merges, each of which takes whole segments.
+    pub fn room_for_runs(&self) -> u64 {
+        let segments =
+            USUAL_RUNS.saturating_sub(self.tree.runs.len()) * self.pool.segments.geometry.mirrors();
+        (segments * self.pool.segments.size() * 9 / 4) as u64
     }
 
     /// Whether, with this much room, even trims may take no more.

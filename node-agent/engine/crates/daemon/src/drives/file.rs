@@ -64,7 +64,14 @@ impl Drive {
 
     pub fn info(&self) -> DriveInfo {
         let (path, role, blank) = (self.spec.path.clone(), self.spec.role(), self.spec.blank);
-        DriveInfo { path, size: self.size, sector: self.sector, role, blank }
+        DriveInfo {
+            path,
+            size: self.size,
+            sector: self.sector,
+            role,
+            blank,
+            rotational: self.spec.rotational,
+        }
     }
 }
 

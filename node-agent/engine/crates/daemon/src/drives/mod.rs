@@ -3,11 +3,13 @@
 mod aio;
 mod file;
 mod forgetful;
+mod slow;
 mod submit;
 
 use std::io;
 
-use orlop_node::DriveIo;
+use orlop_node::{DriveInfo, DriveIo};
+use orlop_proto::Role;
 use rustix::thread::CpuSet;
 
 use crate::poller::{Bell, Poller, Source};
@@ -28,6 +30,8 @@ pub trait Drives {
 pub enum Layer {
     Aio,
     Forgetful(Option<Omission>),
+    /// With whether the engine is told that they rotate.
+    Slow(bool),
 }
 
 impl Layer {
@@ -35,12 +39,13 @@ impl Layer {
         let name = std::env::var_os("ORLOP_TEST_DRIVES").unwrap_or_default();
         let omission = match name.to_str() {
             Some("") => return Ok(Layer::Aio),
+            Some(name @ ("slow" | "rotating")) => return Ok(Layer::Slow(name == "rotating")),
             Some("forgetful") => None,
             Some("forgetful-no-log-flush") => Some(Omission::DurableWrites),
             Some("forgetful-no-store-flush") => Some(Omission::Flushes),
             _ => {
                 return Err(format!(
-                    "ORLOP_TEST_DRIVES is {name:?}. Unset it, or use forgetful, forgetful-no-log-flush or \
+                    "ORLOP_TEST_DRIVES is {name:?}. Unset it, or use slow, rotating, forgetful, forgetful-no-log-flush or \
                      forgetful-no-store-flush."
                 ));
             }
@@ -49,10 +54,20 @@ impl Layer {
         Ok(Layer::Forgetful(omission))
     }
 
+    pub fn info(self, drive: &Drive) -> DriveInfo {
+        let info = drive.info();
+        let rotates = matches!(self, Layer::Slow(true)) && info.role == Role::Capacity;
+        DriveInfo { rotational: info.rotational || rotates, ..info }
+    }
+
     pub fn start(self, drives: Vec<Drive>, poller: &Poller, cpus: CpuSet) -> io::Result<Box<dyn Drives>> {
         let bell = Bell::new(poller, Source::Drives)?;
         Ok(match self {
             Layer::Aio => Box::new(aio::Aio::new(drives, bell, cpus)?),
+            Layer::Slow(_) => {
+                let is_slow = drives.iter().map(|drive| drive.spec.role() == Role::Capacity).collect();
+                Box::new(slow::Slow::new(Box::new(aio::Aio::new(drives, bell, cpus)?), is_slow, poller)?)
+            }
             Layer::Forgetful(omission) => {
                 Box::new(Forgetful::new(drives, bell, omission, u64::from_le_bytes(crate::random()))?)
             }

@@ -5,6 +5,7 @@ use orlop_base::{BLOCK, HashMap, HashSet, MAX_VOLUME_BYTES, VolumeId};
 use super::{CatalogError, origins, require};
 use crate::catalog::{Catalog, ancestors_first};
 use crate::pb;
+use crate::pinned::shared_maps;
 
 /// And as many snapshots.
 const MAX_VOLUMES: usize = 10_000;
@@ -83,7 +84,7 @@ pub(crate) fn limit(catalog: &Catalog, volumes: &mut Vec<pb::Volume>) -> Result<
 }
 
 fn forget_tombstones(catalog: &mut pb::Catalog, is_purged: impl Fn(VolumeId) -> bool) {
-    let is_away = |peer: &pb::Peer| catalog.maps.iter().any(|map| !map.active.contains(&peer.store));
+    let is_away = |peer: &pb::Peer| shared_maps(catalog).any(|map| !map.active.contains(&peer.store));
     let kept = if catalog.peers.iter().any(is_away) { TOMBSTONES_WHILE_AWAY } else { TOMBSTONES };
     let origins: HashSet<u64> =
         catalog.volumes.iter().filter_map(|volume| Some(volume.origin?.volume)).collect();
@@ -148,6 +149,7 @@ fn next_volume(
         catalog.maps.iter().any(|map| map.id == new.map),
         "there is no shard map for its replication factor",
     )?;
+    require(new.no_dedupe || !new.reserve, "with a reserve it cannot be deduplicated")?;
     let epochs = || new.attachments.iter().map(|attachment| attachment.epoch);
     require(
         epochs().all(|epoch| (1..=new.attach_epoch).contains(&epoch)),

@@ -13,6 +13,7 @@ fn used_areas(node: usize) -> Vec<Vec<u8>> {
 /// Opens drives that start with `areas`, and returns the error. Any write fails the test.
 fn refusal(areas: &[Vec<u8>], change: impl Fn(&mut Config)) -> String {
     let drive = |n| DriveInfo {
+        rotational: false,
         path: format!("/dev/d{n}"),
         size: 128 << 20,
         sector: 512,

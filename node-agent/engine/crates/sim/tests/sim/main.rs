@@ -5,6 +5,7 @@ mod damage;
 mod drives;
 mod last_copy;
 mod lost_drives;
+mod policy;
 mod rig;
 mod scale;
 mod scrub;

@@ -27,6 +27,7 @@ pub fn shape(nodes: usize) -> Shape {
         nodes,
         cache: vec![128 * MIB],
         capacity: vec![128 * MIB; 2],
+        rotating: false,
         tuning: Tuning::for_memory(96 * MIB),
         drive_delay: 50,
         link_delay: 50,

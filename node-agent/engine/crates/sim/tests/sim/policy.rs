@@ -1,0 +1,134 @@
+use orlop_base::PINNED_MAP;
+use orlop_node::{HostIo, HostOp, IoError, pb};
+use orlop_sim::{SECOND, Shape};
+
+use crate::rig::{MIB, Rig, VOLUME, shape, unique, volume};
+
+const OTHER: u64 = VOLUME + 1;
+
+impl Rig {
+    fn add(&mut self, volume: pb::Volume) {
+        let volumes = vec![pb::Volume { uuid: volume.id.to_string(), ..volume }];
+        self.cluster.engine(0).unwrap().apply(pb::Catalog { volumes, ..Default::default() }).unwrap();
+        self.cluster.run_for(SECOND);
+    }
+
+    fn write_to(&mut self, volume: u64, block: u64, data: Vec<u8>) -> Result<(), IoError> {
+        let op = HostOp::Write { data };
+        self.cluster.submit(0, HostIo { tag: 0, volume, attach_epoch: 1, offset: block * 4096, op });
+        self.cluster.run_until("the write ended", |cluster| !cluster.done.is_empty()).unwrap();
+        self.cluster.done.remove(0).1.map(drop)
+    }
+
+    /// Writes stripes that no volume has until one is refused, and returns how many fitted.
+    fn fill_pool(&mut self, version: u64) -> u64 {
+        let stripes = (version << 20..).step_by(256);
+        stripes.take_while(|&block| self.write(0, block, unique(block..block + 256, version)).is_ok()).count()
+            as u64
+    }
+}
+
+fn snapshot(id: u64, of: u64, generation: u32) -> pb::Volume {
+    let origin = Some(pb::Origin { volume: of, generation, cut: true });
+    pb::Volume { id, origin, snapshot: true, ..volume(3) }
+}
+
+#[test]
+fn a_reserve_outlasts_a_full_pool_compressible_data_a_snapshot_and_a_restart() {
+    let mut rig = Rig::new(Shape { cache: vec![128 * MIB], capacity: vec![128 * MIB], ..shape(4) });
+    rig.add(pb::Volume { id: OTHER, size_bytes: 24 << 20, reserve: true, no_dedupe: true, ..volume(3) });
+    let rewrite = |rig: &mut Rig, data: &dyn Fn(u64) -> Vec<u8>| {
+        (0..24 * 256).step_by(256).for_each(|block| rig.write_to(OTHER, block, data(block)).unwrap());
+    };
+    rewrite(&mut rig, &|block| unique(block..block + 256, 1));
+    rig.add(snapshot(OTHER + 1, OTHER, 0));
+    rewrite(&mut rig, &|_| vec![7; MIB]);
+    assert!(rig.fill_pool(2) > 20);
+    (0..4).for_each(|node| rig.restart(node).unwrap());
+    for version in [3, 4] {
+        rig.fill_pool(version);
+        rewrite(&mut rig, &|block| unique(block..block + 256, 10 + version));
+    }
+    assert_eq!(rig.write(0, 0, unique(0..16384, 5)), Err(IoError::Full));
+}
+
+#[test]
+fn usage_follows_snapshots_as_they_come_and_go() {
+    let mut rig = Rig::new(shape(3));
+    let recent = |rig: &mut Rig| {
+        rig.settle();
+        let volumes = rig.status(1).volumes.into_iter().filter(|volume| !volume.purged);
+        volumes.map(|volume| volume.recent_bytes / 4096).collect::<Vec<_>>()
+    };
+    for (generation, blocks) in [(0, 0..10), (1, 5..25)] {
+        rig.write(0, blocks.start, unique(blocks, generation.into())).unwrap();
+        rig.add(snapshot(OTHER + u64::from(generation), VOLUME, generation));
+    }
+    rig.write(0, 0, vec![7; 3 * 4096]).unwrap();
+    assert_eq!(recent(&mut rig), [3, 10, 20]);
+    assert!((1..300).contains(&rig.status(1).volumes[0].recent_compressed_bytes));
+    rig.add(pb::Volume { deleted: true, ..snapshot(OTHER, VOLUME, 0) });
+    rig.restart(1).unwrap();
+    assert_eq!(recent(&mut rig), [3, 25]);
+    rig.add(pb::Volume { deleted: true, ..snapshot(OTHER + 1, VOLUME, 1) });
+    assert_eq!(recent(&mut rig), [25]);
+}
+
+#[test]
+fn the_read_cache_is_filled_by_destage_and_by_reads_and_its_damage_costs_nothing() {
+    let mut rig = Rig::new(Shape { rotating: true, ..shape(1) });
+    let data = unique(0..16384, 0);
+    rig.write(0, 0, data.clone()).unwrap();
+    rig.settle();
+    let capacity_reads = |rig: &mut Rig| {
+        let requests = |rig: &Rig| {
+            rig.cluster.machines[0].drives[1..].iter().map(|(_, drive)| drive.requests).sum::<u64>()
+        };
+        let before = requests(rig);
+        for block in (0..16384).step_by(64) {
+            assert!(rig.read(0, block..block + 64).unwrap() == data[block as usize * 4096..][..64 * 4096]);
+        }
+        requests(rig) - before
+    };
+    let after_destage = capacity_reads(&mut rig);
+    rig.restart(0).unwrap();
+    let cold = capacity_reads(&mut rig);
+    assert!(after_destage < cold / 4, "{after_destage} and {cold}");
+    assert_eq!(capacity_reads(&mut rig), 0);
+
+    rig.cluster.machines[0].drives[0].1.forget_writes();
+    rig.medium(0, 0)[40 * MIB..].fill(1);
+    assert!(capacity_reads(&mut rig) > 200 && rig.pool(0).damaged_blocks == 0);
+}
+
+#[test]
+fn a_pinned_volume_needs_no_other_node_and_no_other_hears_of_it() {
+    let mut rig = Rig::new(shape(3));
+    rig.add(pb::Volume { id: OTHER, map: PINNED_MAP.into(), ..volume(3) });
+    assert_eq!([0, 1, 2].map(|node| rig.status(node).volumes.len()), [2, 1, 1]);
+    (0..3).for_each(|node| rig.cluster.crash(node));
+    rig.cluster.start(0);
+    rig.cluster.run_for(2 * SECOND);
+    assert_eq!(rig.write_to(OTHER, 0, unique(0..8, 0)), Ok(()));
+    assert_eq!(rig.status(0).maps.len(), 1);
+}
+
+#[test]
+fn a_read_only_attachment_cannot_write_or_trim() {
+    let mut rig = Rig::new(shape(1));
+    rig.write(0, 0, unique(0..1, 0)).unwrap();
+    let mut changed = pb::Volume { revision: 2, ..volume(1) };
+    changed.attachments[0].read_only = true;
+    rig.cluster
+        .engine(0)
+        .unwrap()
+        .apply(pb::Catalog { volumes: vec![changed], ..Default::default() })
+        .unwrap();
+    rig.cluster.run_for(SECOND);
+    let ops =
+        [HostOp::Write { data: unique(0..1, 1) }, HostOp::Zero { len: 4096 }, HostOp::Read { len: 4096 }];
+    assert_eq!(
+        rig.run(0, ops.map(|op| (0, op))),
+        [Err(IoError::Invalid), Err(IoError::Invalid), Ok(unique(0..1, 0))]
+    );
+}

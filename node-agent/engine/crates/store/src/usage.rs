@@ -1,0 +1,86 @@
+//! How much of what each volume wrote is still mapped, by the generations in which it was written.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use orlop_base::{Layer, Position, VolumeId};
+
+/// Rows with data, and their payloads' bytes. A block that is shared counts for each of its rows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub blocks: u64,
+    pub bytes: u64,
+}
+
+/// Some generations of one volume, which no snapshot or clone tells apart.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub(crate) struct Span {
+    #[prost(fixed64, tag = "1")]
+    volume: u64,
+    #[prost(uint32, tag = "2")]
+    first: u32,
+    #[prost(uint32, tag = "3")]
+    last: u32,
+    #[prost(uint64, tag = "4")]
+    blocks: u64,
+    #[prost(uint64, tag = "5")]
+    bytes: u64,
+}
+
+/// By volume and last generation. None is empty.
+#[derive(Default)]
+pub struct Ledger(BTreeMap<(u64, u32), Span>);
+
+impl Ledger {
+    pub const ALL: RangeInclusive<u32> = 0..=Layer::LAST_GENERATION;
+
+    pub(crate) fn new(spans: Vec<Span>) -> Ledger {
+        Ledger(spans.into_iter().map(|span| ((span.volume, span.last), span)).collect())
+    }
+
+    pub(crate) fn spans(&self) -> impl Iterator<Item = Span> {
+        self.0.values().copied()
+    }
+
+    /// A row's payload has changed from one length to another. `None` is no data.
+    pub(crate) fn change(&mut self, at: Position, old: Option<u16>, new: Option<u16>) {
+        let (volume, generation) = (at.layer.volume(at.lineage).0, at.layer.generation);
+        let next = self.0.range((volume, generation)..=(volume, u32::MAX)).next();
+        let last =
+            next.filter(|(_, span)| span.first <= generation).map_or(generation, |(_, span)| span.last);
+        let empty = Span { volume, first: generation, last, blocks: 0, bytes: 0 };
+        let span = self.0.entry((volume, last)).or_insert(empty);
+        span.blocks = span.blocks + u64::from(new.is_some()) - u64::from(old.is_some());
+        span.bytes = span.bytes + u64::from(new.unwrap_or(0)) - u64::from(old.unwrap_or(0));
+        if span.blocks == 0 {
+            self.0.remove(&(volume, last));
+        }
+    }
+
+    /// Of the spans that begin in these generations.
+    pub fn of(&self, volume: VolumeId, generations: RangeInclusive<u32>) -> Usage {
+        let later =
+            self.0.range((volume.0, *generations.start())..=(volume.0, u32::MAX)).map(|(_, span)| span);
+        let begun = later.take_while(|span| span.first <= *generations.end());
+        begun.filter(|span| generations.contains(&span.first)).fold(Usage::default(), |sum, span| Usage {
+            blocks: sum.blocks + span.blocks,
+            bytes: sum.bytes + span.bytes,
+        })
+    }
+
+    /// Joins neighbours unless `is_cut` says that one of some generations ends a view. That bounds the
+    /// spans by the views.
+    pub fn fold(&mut self, is_cut: impl Fn(VolumeId, RangeInclusive<u32>) -> bool) {
+        let mut spans: Vec<Span> = self.spans().collect();
+        spans.dedup_by(|next, span| {
+            let joins =
+                next.volume == span.volume && !is_cut(VolumeId(span.volume), span.last..=next.first - 1);
+            if joins {
+                (span.last, span.blocks, span.bytes) =
+                    (next.last, span.blocks + next.blocks, span.bytes + next.bytes);
+            }
+            joins
+        });
+        *self = Ledger::new(spans);
+    }
+}
