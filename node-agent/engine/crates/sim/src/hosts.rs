@@ -373,14 +373,7 @@ impl Hosts {
                         }
                         // A path status, which a host never passes on to its applications.
                         IoError::Fenced if !open.is_read() => "I/O fenced",
-                        _ => {
-                            let pools: Vec<_> =
-                                (0..cluster.machines.len()).map(|node| cluster.status(node)?.pool).collect();
-                            return Err(format!(
-                                "I/O to sectors {:?} failed: {error:?}\n{pools:?}",
-                                open.sectors
-                            ));
-                        }
+                        _ => return Err(format!("I/O to sectors {:?} failed: {error:?}", open.sectors)),
                     };
                     cluster.coverage.add(excuse, 1);
                     covered.filter(|_| !open.is_read()).for_each(|(_, block, _)| block.give_up(tag));

@@ -185,7 +185,7 @@ impl Run {
         while self.cluster.done.is_empty() && self.cluster.now < limit {
             self.cluster.step(limit);
         }
-        self.hosts.collect(&mut self.cluster)?;
+        self.hosts.collect(&mut self.cluster).map_err(|why| self.describe(&why))?;
         if self.cluster.now >= self.next_chores { self.do_chores() } else { Ok(()) }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orlop_base::{HashMap, HashSet, Layer};
+use orlop_base::{HashMap, Layer};
 
 use super::require;
 use super::volumes::Index;
@@ -48,21 +48,26 @@ pub(super) fn merge(
     let added = added.iter().map(|&n| &volumes[n]).filter(|new| !new.deleted);
     let added: Vec<_> = added.filter_map(|new| Some((new, new.origin?))).collect();
 
-    let snapshots = volumes.iter().filter(|volume| !added.is_empty() && volume.snapshot && !volume.deleted);
-    let kept: HashSet<_> =
-        snapshots.filter_map(|one| one.origin).map(|cut| (cut.volume, cut.generation)).collect();
     let mut groups: HashMap<(u64, u32), u32> = HashMap::default();
     added.iter().for_each(|(new, _)| *groups.entry((new.group, new.map)).or_default() += 1);
-    let is_in_time = |(new, origin): &&(&pb::Volume, pb::Origin)| {
-        if !origin.cut {
-            return kept.contains(&(origin.volume, origin.generation));
-        }
+    let is_in_time = |new: &pb::Volume, origin: &pb::Origin| {
         live(&origin.volume).is_some()
             && entries.get(&origin.volume).is_none_or(|entry| entry.raised <= origin.generation)
             && (new.group == 0 || groups[&(new.group, new.map)] == new.group_size)
     };
     late.retain(|id| live(id).is_some());
-    late.extend(added.iter().filter(|one| !is_in_time(one)).map(|(new, _)| new.id));
+    late.extend(
+        added.iter().filter(|(new, origin)| origin.cut && !is_in_time(new, origin)).map(|(new, _)| new.id),
+    );
+    // A late snapshot may name the same cut as a deleted one, whose blocks have gone.
+    let is_kept = |origin: &pb::Origin| {
+        let mut snapshots = volumes.iter().filter(|one| one.snapshot && !one.deleted);
+        snapshots
+            .any(|one| one.origin == Some(pb::Origin { cut: true, ..*origin }) && !late.contains(&one.id))
+    };
+    let restores = added.iter().filter(|(_, origin)| !origin.cut);
+    let orphans: Vec<u64> = restores.filter(|(_, origin)| !is_kept(origin)).map(|(new, _)| new.id).collect();
+    late.extend(orphans);
 
     let cuts = added.iter().map(|(_, origin)| (origin.volume, origin.generation + 1));
     for (id, raised) in cuts.chain(update.iter().map(|entry| (entry.volume, entry.raised))) {

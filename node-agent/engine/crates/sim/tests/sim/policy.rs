@@ -75,6 +75,18 @@ fn usage_follows_snapshots_as_they_come_and_go() {
 }
 
 #[test]
+fn a_late_snapshot_does_not_stand_in_for_a_deleted_one() {
+    let mut rig = Rig::new(shape(1));
+    let of_first = |id| pb::Volume { map: 1, ..snapshot(id, VOLUME, 0) };
+    rig.add(of_first(OTHER));
+    rig.add(pb::Volume { deleted: true, ..of_first(OTHER) });
+    rig.add(of_first(OTHER + 1));
+    let origin = Some(pb::Origin { volume: VOLUME, generation: 0, cut: false });
+    rig.add(pb::Volume { id: OTHER + 2, origin, ..volume(1) });
+    assert!(rig.status(0).volumes.iter().any(|restored| restored.id == OTHER + 2 && restored.late));
+}
+
+#[test]
 fn the_read_cache_is_filled_by_destage_and_by_reads_and_its_damage_costs_nothing() {
     let mut rig = Rig::new(Shape { rotating: true, ..shape(1) });
     let data = unique(0..16384, 0);
