@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"strconv"
 )
@@ -17,6 +18,10 @@ const (
 	DefaultNVMePort = 4460
 	// DefaultPeerPort is where engines listen for each other.
 	DefaultPeerPort = 4461
+	// DefaultQueryPort is where agents answer the operator and the CSI controller.
+	DefaultQueryPort = 4462
+	// TopologyKey is the label by which a pinned volume names its node. Kubelet sets it for the CSI plugin.
+	TopologyKey = "orlop.io/node"
 	// SecretIDField holds the cluster's id in its Secret.
 	SecretIDField = "id"
 	// SecretKeyField holds, in the cluster's Secret, what peers must prove that they know.
@@ -28,6 +33,14 @@ const ConditionReady = "Ready"
 
 // ReasonOlderThanData means that a Volume is not Ready because engines hold a later revision of it.
 const ReasonOlderThanData = "OlderThanData"
+
+// TopologyValue is a node's name, made short enough for a label.
+func TopologyValue(node string) string {
+	if len(node) <= 63 {
+		return node
+	}
+	return fmt.Sprintf("%.46s-%.8x", node, sha256.Sum256([]byte(node)))
+}
 
 // SecretName names the Secret with a cluster's id and key, in the operator's namespace.
 func SecretName(cluster string) string { return "orlop-cluster-" + cluster }

@@ -46,7 +46,7 @@ type SnapshotGroup struct {
 // SnapshotSpec is written by the CSI controller.
 //
 // +kubebuilder:validation:XValidation:rule="!has(oldSelf.deleteData) || !oldSelf.deleteData || (has(self.deleteData) && self.deleteData)",message="deleteData cannot be taken back"
-// +kubebuilder:validation:XValidation:rule="self.cluster == oldSelf.cluster && self.id == oldSelf.id && self.origin == oldSelf.origin && self.sizeBytes == oldSelf.sizeBytes && self.replicationFactor == oldSelf.replicationFactor && self.sectorSize == oldSelf.sectorSize && self.baseRevision == oldSelf.baseRevision && (has(self.group) ? has(oldSelf.group) && self.group == oldSelf.group : !has(oldSelf.group))",message="only a snapshot's deleteData can change"
+// +kubebuilder:validation:XValidation:rule="self.cluster == oldSelf.cluster && self.id == oldSelf.id && self.origin == oldSelf.origin && self.sizeBytes == oldSelf.sizeBytes && self.replicationFactor == oldSelf.replicationFactor && self.sectorSize == oldSelf.sectorSize && self.baseRevision == oldSelf.baseRevision && (has(self.group) ? has(oldSelf.group) && self.group == oldSelf.group : !has(oldSelf.group)) && (has(self.pinned) ? has(oldSelf.pinned) && self.pinned == oldSelf.pinned : !has(oldSelf.pinned))",message="only a snapshot's deleteData can change"
 // +kubebuilder:validation:XValidation:rule="self.origin.kind == 'Volume'",message="a snapshot's origin must be a Volume"
 type SnapshotSpec struct {
 	// The StorageCluster's name.
@@ -63,7 +63,10 @@ type SnapshotSpec struct {
 	// +optional
 	Group *SnapshotGroup `json:"group,omitempty"`
 
-	// This and the next two are the volume's, as it was cut.
+	// This and the next three are the volume's, as it was cut.
+	// +optional
+	Pinned *Member `json:"pinned,omitempty"`
+
 	// +kubebuilder:validation:Minimum=4096
 	// +kubebuilder:validation:Maximum=1125899906842624
 	SizeBytes int64 `json:"sizeBytes"`
@@ -106,6 +109,9 @@ type SnapshotStatus struct {
 	// Its content is fixed on every copy.
 	// +optional
 	Taken bool `json:"taken,omitempty"`
+
+	// +optional
+	Usage Usage `json:"usage,omitzero"`
 }
 
 // Snapshot is a volume's content at one instant. It shares its blocks with the volume, and outlives it.
@@ -116,6 +122,7 @@ type SnapshotStatus struct {
 // +kubebuilder:selectablefield:JSONPath=`.spec.group.id`
 // +kubebuilder:printcolumn:name="Volume",type=string,JSONPath=`.spec.origin.name`
 // +kubebuilder:printcolumn:name="Bytes",type=integer,JSONPath=`.spec.sizeBytes`
+// +kubebuilder:printcolumn:name="Written",type=integer,JSONPath=`.status.usage.writtenBytes`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
@@ -135,19 +142,19 @@ func (s *Snapshot) AsVolume() *Volume {
 	return &Volume{
 		TypeMeta: metav1.TypeMeta{Kind: KindSnapshot}, ObjectMeta: s.ObjectMeta,
 		Spec: VolumeSpec{
-			Cluster: spec.Cluster, ID: spec.ID, Origin: &spec.Origin, Group: spec.Group, SizeBytes: spec.SizeBytes,
+			Cluster: spec.Cluster, ID: spec.ID, Origin: &spec.Origin, Group: spec.Group, Pinned: spec.Pinned, SizeBytes: spec.SizeBytes,
 			ReplicationFactor: spec.ReplicationFactor, SectorSize: spec.SectorSize, BaseRevision: spec.BaseRevision, DeleteData: spec.DeleteData,
 		},
 		Status: VolumeStatus{
 			ObservedGeneration: status.ObservedGeneration, Conditions: status.Conditions, ClusterID: status.ClusterID, Taken: status.Taken,
-			FencedGeneration: s.Generation,
+			FencedGeneration: s.Generation, Usage: status.Usage,
 		},
 	}
 }
 
 // SetStatus takes the part of a volume's status that a snapshot has.
 func (s *Snapshot) SetStatus(status VolumeStatus) {
-	s.Status = SnapshotStatus{ObservedGeneration: status.ObservedGeneration, Conditions: status.Conditions, ClusterID: status.ClusterID, Taken: status.Taken}
+	s.Status = SnapshotStatus{ObservedGeneration: status.ObservedGeneration, Conditions: status.Conditions, ClusterID: status.ClusterID, Taken: status.Taken, Usage: status.Usage}
 }
 
 // SnapshotList is a list of Snapshots.

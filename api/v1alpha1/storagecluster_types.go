@@ -16,13 +16,15 @@ const (
 	ConditionDrainable = "Drainable"
 	// ConditionPoolFull is true while a node refuses new data.
 	ConditionPoolFull = "PoolFull"
+	// ConditionPoolFilling is true while a node has used or kept 75% of its room.
+	ConditionPoolFilling = "PoolFilling"
 )
 
 // StorageClusterSpec says which nodes and drives make up the pool.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.minCopies) || self.minCopies <= self.replicationFactor",message="minCopies cannot exceed replicationFactor",fieldPath=".minCopies"
 type StorageClusterSpec struct {
-	// How many nodes hold a copy of each block. Fixed once the cluster has formed.
+	// How many nodes hold a copy of each block, unless a StorageClass says otherwise. Fixed once the cluster has formed.
 	// +kubebuilder:default=3
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=3
@@ -40,6 +42,13 @@ type StorageClusterSpec struct {
 	// +kubebuilder:validation:Minimum=1
 	// +optional
 	MinCopies *int32 `json:"minCopies,omitempty"`
+
+	// The most that the sizes of all volumes' copies may add up to, in percent of the pool's usable space.
+	// By default there is no limit.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000
+	// +optional
+	OvercommitPercent *int32 `json:"overcommitPercent,omitempty"`
 
 	// A node label, such as topology.kubernetes.io/zone. Nodes with one value of it hold at most one
 	// copy of a block between them. By default each node is its own domain.
@@ -179,12 +188,14 @@ type NodeOverride struct {
 	Drives DriveSelection `json:"drives,omitzero"`
 }
 
-// CopiesNeeded is minCopies or its default.
-func (s *StorageClusterSpec) CopiesNeeded() int32 {
-	if s.MinCopies != nil {
-		return *s.MinCopies
+// CopiesNeeded is minCopies or its default. For another replication factor than the cluster's, minCopies
+// can only lower the default.
+func (s *StorageClusterSpec) CopiesNeeded(replicationFactor int32) int32 {
+	usual := replicationFactor/2 + replicationFactor%2
+	if s.MinCopies == nil || replicationFactor != s.ReplicationFactor && *s.MinCopies > usual {
+		return usual
 	}
-	return s.ReplicationFactor/2 + s.ReplicationFactor%2
+	return *s.MinCopies
 }
 
 // DrivesFor is the selection that holds on a node.
@@ -202,7 +213,7 @@ type StorageClusterStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Ready, Healthy, Configured, Drainable and PoolFull.
+	// Ready, Healthy, Configured, Drainable, PoolFilling and PoolFull.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -247,6 +258,9 @@ type ClusterUsage struct {
 	CapacityBytes int64 `json:"capacityBytes"`
 	// How much more block data fits, with every copy counted.
 	AvailableBytes int64 `json:"availableBytes"`
+	// The part of that which is kept for volumes with a reserve.
+	// +optional
+	KeptBytes int64 `json:"keptBytes,omitempty"`
 	// What volumes map, counted once.
 	LogicalBytes int64 `json:"logicalBytes"`
 	// Live block data with its headers, with every copy counted. It leaves out the write log.

@@ -32,6 +32,9 @@ type Endpoint struct {
 	Address  string `json:"address"`
 	NVMePort int32  `json:"nvmePort"`
 	PeerPort int32  `json:"peerPort"`
+	// Where the agent answers queries about usage and changed blocks.
+	// +optional
+	QueryPort int32 `json:"queryPort,omitempty"`
 }
 
 // StorageNodeStatus is an agent's report. An idle agent does not rewrite it.
@@ -100,6 +103,18 @@ type PoolReport struct {
 	MappedBytes int64 `json:"mappedBytes"`
 	// Live block data with its headers.
 	StoredBytes int64 `json:"storedBytes"`
+	// The part of mappedBytes that pinned volumes have.
+	// +optional
+	PinnedBytes int64 `json:"pinnedBytes,omitempty"`
+	// The part of availableBytes that is kept for volumes with a reserve. It may be more than there is.
+	// +optional
+	KeptBytes int64 `json:"keptBytes,omitempty"`
+	// The sum of those volumes' sizes.
+	// +optional
+	ReservedBytes int64 `json:"reservedBytes,omitempty"`
+	// Blocks and pages that came from the read cache since the engine started.
+	// +optional
+	ReadCacheHits int64 `json:"readCacheHits,omitempty"`
 	// This node refuses new data.
 	// +optional
 	Full bool `json:"full,omitempty"`
@@ -150,6 +165,9 @@ type MapReport struct {
 	// The shards that have moved away, and whose blocks are not freed here yet.
 	// +optional
 	Shedding int32 `json:"shedding,omitempty"`
+	// This map's part of the pool's mappedBytes.
+	// +optional
+	MappedBytes int64 `json:"mappedBytes,omitempty"`
 }
 
 // UnreachablePeer is a link that is down.

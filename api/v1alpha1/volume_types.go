@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
 )
 
 // Compression picks the codec for a volume's blocks.
@@ -41,6 +42,9 @@ const (
 // +kubebuilder:validation:XValidation:rule="!has(self.attachments) || self.attachments.all(a, a.epoch <= self.attachEpoch)",message="raise attachEpoch to the new attachment's epoch"
 // +kubebuilder:validation:XValidation:rule="!has(self.attachments) || self.attachments.all(a, a.epoch > oldSelf.attachEpoch || (has(oldSelf.attachments) && oldSelf.attachments.exists(b, b.epoch == a.epoch)))",message="an epoch is never used twice; give a new attachment one above the old attachEpoch"
 // +kubebuilder:validation:XValidation:rule="has(self.origin) ? has(oldSelf.origin) && self.origin == oldSelf.origin : !has(oldSelf.origin)",message="origin cannot change"
+// +kubebuilder:validation:XValidation:rule="has(self.pinned) ? has(oldSelf.pinned) && self.pinned == oldSelf.pinned : !has(oldSelf.pinned)",message="pinned cannot change"
+// +kubebuilder:validation:XValidation:rule="!has(self.pinned) || self.replicationFactor == 1",message="a pinned volume has replicationFactor 1"
+// +kubebuilder:validation:XValidation:rule="!has(self.reserve) || !self.reserve || !self.dedupe",message="a volume with a reserve needs dedupe: false"
 type VolumeSpec struct {
 	// The StorageCluster's name.
 	// +kubebuilder:validation:MinLength=1
@@ -65,11 +69,19 @@ type VolumeSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self >= oldSelf",message="a volume cannot shrink"
 	SizeBytes int64 `json:"sizeBytes"`
 
-	// The cluster must have a ShardMap for it.
+	// The operator makes a ShardMap for it, unless the volume is pinned.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=3
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="replicationFactor cannot change"
 	ReplicationFactor int32 `json:"replicationFactor"`
+
+	// The one store that has the volume, and whose node alone can use it.
+	// +optional
+	Pinned *Member `json:"pinned,omitempty"`
+
+	// Room to fill it is kept from the volumes that have no reserve.
+	// +optional
+	Reserve bool `json:"reserve,omitempty"`
 
 	// A change to this or to dedupe holds for what is written from then on.
 	// +kubebuilder:default=fast
@@ -143,6 +155,11 @@ type VolumeSpec struct {
 // Dedupes is dedupe or its default.
 func (s *VolumeSpec) Dedupes() bool { return s.Dedupe == nil || *s.Dedupe }
 
+// SharesMapWith says whether two volumes are on one shard map, which a common cut needs.
+func (s *VolumeSpec) SharesMapWith(other *VolumeSpec) bool {
+	return s.ReplicationFactor == other.ReplicationFactor && ptr.Equal(s.Pinned, other.Pinned)
+}
+
 // ClaimReference names a PersistentVolumeClaim.
 type ClaimReference struct {
 	// +kubebuilder:validation:MaxLength=63
@@ -186,6 +203,10 @@ type Attachment struct {
 	// +optional
 	Shared bool `json:"shared,omitempty"`
 
+	// Gateways refuse its writes.
+	// +optional
+	ReadOnly bool `json:"readOnly,omitempty"`
+
 	// Every path serves I/O, and nothing orders writes on different ones. It is for tests. Otherwise one
 	// path serves at a time, and the others stand by.
 	// +optional
@@ -227,6 +248,22 @@ type VolumeStatus struct {
 	// +listMapKey=epoch
 	// +optional
 	Attachments []AttachmentStatus `json:"attachments,omitempty"`
+
+	// +optional
+	Usage Usage `json:"usage,omitzero"`
+}
+
+// Usage counts one copy, before deduplication. It lags by up to a minute.
+type Usage struct {
+	// What the volume wrote that it, its snapshots or its clones still hold.
+	// +optional
+	HeldBytes int64 `json:"heldBytes,omitempty"`
+	// What a volume holds from after its last snapshot or clone, or a snapshot from after the one before it.
+	// +optional
+	WrittenBytes int64 `json:"writtenBytes,omitempty"`
+	// The same after compression.
+	// +optional
+	CompressedBytes int64 `json:"compressedBytes,omitempty"`
 }
 
 // AttachmentStatus says where a host can connect.
@@ -266,6 +303,7 @@ type Path struct {
 // +kubebuilder:printcolumn:name="Namespace",type=string,JSONPath=`.spec.claim.namespace`
 // +kubebuilder:printcolumn:name="Claim",type=string,JSONPath=`.spec.claim.name`
 // +kubebuilder:printcolumn:name="Bytes",type=integer,JSONPath=`.spec.sizeBytes`
+// +kubebuilder:printcolumn:name="Held",type=integer,JSONPath=`.status.usage.heldBytes`
 // +kubebuilder:printcolumn:name="Copies",type=integer,JSONPath=`.spec.replicationFactor`
 // +kubebuilder:printcolumn:name="Host",type=string,JSONPath=`.spec.attachments[*].host`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`

@@ -51,12 +51,24 @@ csi:
       pullPolicy: IfNotPresent
     resources:
       requests: {cpu: 10m, memory: 48Mi}
+  # It lets backup tools ask for changed blocks, and runs only with a certificate.
+  snapshotMetadata:
+    # A kubernetes.io/tls Secret for orlop-snapshot-metadata.NAMESPACE.
+    tlsSecret: ""
+    image:
+      repository: registry.k8s.io/sig-storage/csi-snapshot-metadata
+      tag: v0.1.0
+      pullPolicy: IfNotPresent
+    resources:
+      requests: {cpu: 10m, memory: 48Mi}
 
   # Pods can use volumes only on the nodes where this runs.
   node:
     # How long a gateway may be silent before the kernel resets its path, and sends the I/O that
     # waited there to another. Keep it equal to the StorageCluster's failureTimeout.
     keepAliveSeconds: 3
+    # How often each mounted filesystem gives its free blocks back to the pool. 0 is never.
+    trimInterval: 24h
     # A memory limit must leave room for e2fsck on the largest volume.
     resources:
       requests: {cpu: 10m, memory: 48Mi}

@@ -30,6 +30,7 @@ func controllerCommand(flags *flag.FlagSet) func(context.Context) error {
 		RetryPeriod:   ptr.To(5 * time.Second),
 	}
 	socket := flags.String("socket", "", "The path of the socket to serve CSI on. Required.")
+	namespace := flags.String("namespace", "orlop-system", "The namespace of the cluster's Secret.")
 	testHost := flags.String("test-host", "", "For the local cluster only: a node id that needs no Node, and that every storage node serves at once.")
 	flags.BoolVar(&options.LeaderElection, "leader-elect", true, "Reconcile VolumeAttachments only while holding a lease. CSI calls are always served.")
 	flags.StringVar(&options.LeaderElectionNamespace, "leader-election-namespace", "", "The lease's namespace. The default is the pod's.")
@@ -48,7 +49,7 @@ func controllerCommand(flags *flag.FlagSet) func(context.Context) error {
 		if err != nil {
 			return err
 		}
-		service := &controller.Service{API: api, TestHost: *testHost}
+		service := &controller.Service{API: api, Namespace: *namespace, TestHost: *testHost}
 		if err := errors.Join(
 			(&attacher.Attacher{API: api, Controller: service, Patience: 30 * time.Second}).SetupWithManager(mgr),
 			mgr.AddHealthzCheck("ping", healthz.Ping),
@@ -67,6 +68,7 @@ func controllerCommand(flags *flag.FlagSet) func(context.Context) error {
 			return server.Serve(ctx, listener, func(s grpc.ServiceRegistrar) {
 				csi.RegisterIdentityServer(s, server.Identity{})
 				csi.RegisterControllerServer(s, service)
+				csi.RegisterSnapshotMetadataServer(s, controller.Metadata{Service: service})
 				csi.RegisterGroupControllerServer(s, controller.Groups{Service: service})
 			})
 		})

@@ -18,6 +18,7 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 	name := flags.String("node-name", "", "The name of this Kubernetes node. Required.")
 	kubeletDir := flags.String("kubelet-dir", "/var/lib/kubelet", "Kubelet's root folder, at the same path as on the node.")
 	flags.IntVar(&initiator.KeepAliveSeconds, "keep-alive-seconds", 3, "How long a gateway may be silent before its path is reset.")
+	trimInterval := flags.Duration("trim-interval", 24*time.Hour, "How often each mounted filesystem is trimmed, or 0 for never.")
 
 	return func(ctx context.Context) error {
 		if *name == "" {
@@ -25,6 +26,9 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 		}
 		if initiator.KeepAliveSeconds < 1 {
 			return errors.New("--keep-alive-seconds must be at least 1")
+		}
+		if *trimInterval != 0 && *trimInterval < 10*time.Second {
+			return errors.New("--trim-interval must be at least 10s, or 0")
 		}
 		_, api, err := connectAPI()
 		if err != nil {
@@ -36,6 +40,9 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 		}
 		service := &node.Service{Name: *name, API: api, Initiator: initiator, Mounts: mounts.New(), Patience: time.Minute}
 		go service.TendPaths(ctx)
+		if *trimInterval > 0 {
+			go service.TrimEvery(ctx, *trimInterval)
+		}
 		// Not after Serve, which waits for calls that may themselves be waiting for I/O.
 		limited := make(chan error, 1)
 		stop := context.AfterFunc(ctx, func() { limited <- limitWaitsAtShutdown(context.WithoutCancel(ctx), initiator) })

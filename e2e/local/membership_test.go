@@ -14,12 +14,21 @@ import (
 	"orlop.io/orlop/node-agent/enginepb"
 )
 
-func (c *cluster) shardMap(t *testing.T) v1alpha1.ShardMapSpec {
+// shardMaps come in the order of their replication factors.
+func (c *cluster) shardMaps(t *testing.T) []v1alpha1.ShardMap {
 	t.Helper()
 	var maps v1alpha1.ShardMapList
 	must(t, c.api(t).List(t.Context(), &maps))
-	wantEqual(t, "shard maps", len(maps.Items), 1)
-	return maps.Items[0].Spec
+	if len(maps.Items) == 0 {
+		t.Fatal("there is no shard map")
+	}
+	return maps.Items
+}
+
+func (c *cluster) shardMap(t *testing.T) v1alpha1.ShardMapSpec {
+	t.Helper()
+	maps := c.shardMaps(t)
+	return maps[len(maps)-1].Spec
 }
 
 func (c *cluster) mustStatus(t *testing.T, node int) *enginepb.Status {
@@ -32,7 +41,15 @@ func (c *cluster) mustStatus(t *testing.T, node int) *enginepb.Status {
 // healthy asks the map and the engines, since the cluster's condition may be from before a fault.
 func (c *cluster) healthy(t *testing.T) error {
 	t.Helper()
-	shards := c.shardMap(t)
+	for _, shards := range c.shardMaps(t) {
+		if err := c.follows(shards.Spec); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *cluster) follows(shards v1alpha1.ShardMapSpec) error {
 	for i, shard := range shards.Shards {
 		homes := shards.Plan.Shards[i].Homes
 		if shard.Primary != homes[0] || !slices.Equal(slices.Sorted(slices.Values(shard.InSync)), slices.Sorted(slices.Values(homes))) {
@@ -45,7 +62,7 @@ func (c *cluster) healthy(t *testing.T) error {
 			return err
 		}
 		if !slices.ContainsFunc(status.GetMaps(), func(m *enginepb.MapStatus) bool {
-			return m.GetVersion() == uint64(shards.Version) && m.GetPlan() == uint64(shards.Plan.Version) &&
+			return m.GetId() == uint32(shards.ReplicationFactor) && m.GetVersion() == uint64(shards.Version) && m.GetPlan() == uint64(shards.Plan.Version) &&
 				m.GetLed() > 0 && m.GetWritable() == m.GetLed() && m.GetResyncing() == 0
 		}) {
 			return fmt.Errorf("node %d does not serve version %d: %v", node, shards.Version, status)

@@ -150,10 +150,10 @@ func TestScaleThousandSnapshots(t *testing.T) {
 	wantEqual(t, "the space with nothing left", c.usage(t), usage{})
 }
 
-// readRate is of random 4 KiB reads at depth 48.
-func readRate(t *testing.T, host disk, size int64) float64 {
+// readRate is of random 4 KiB reads.
+func readRate(t *testing.T, host disk, size int64, depth int) float64 {
 	t.Helper()
-	const depth, period = 48, 2 * time.Second
+	const period = 2 * time.Second
 	var count atomic.Int64
 	began := time.Now()
 	must(t, inParallel(depth, depth, func(int) error {
@@ -184,8 +184,8 @@ func TestScaleChainOfClones(t *testing.T) {
 	c.usage(t)
 	var rates [2]float64
 	for range 6 {
-		rates[0] += readRate(t, plain, size) / 6
-		rates[1] += readRate(t, host, size) / 6
+		rates[0] += readRate(t, plain, size, 48) / 6
+		rates[1] += readRate(t, host, size, 48) / 6
 	}
 	t.Logf("%.0f IOPS from a plain volume and %.0f from the end of %d clones: %.0f%%", rates[0], rates[1], links, 100*rates[1]/rates[0])
 	if rates[1] < 0.9*rates[0] {
@@ -196,4 +196,23 @@ func TestScaleChainOfClones(t *testing.T) {
 	}
 	must(t, m.verify(host))
 	wantEqual(t, "what is mapped with only the last clone left", c.usage(t).LogicalBytes, 2*size)
+}
+
+// TestScaleReadCache has capacity drives that take 5 ms, and twice as much data as the engine has memory.
+func TestScaleReadCache(t *testing.T) {
+	const size = 512 * mib
+	rates := map[string]float64{}
+	for _, drives := range []string{"slow", "rotating"} {
+		c := newCluster(t, memoryDir(t), leastMemory, "ORLOP_TEST_DRIVES="+drives).up(t, "--nodes", "1", "--cache", "1Gi", "--capacity", "1Gi")
+		host, data := c.volume(t, "data", fmt.Sprint(size)).connect(t, 1), randomBytes(1, size)
+		must(t, write(host, 0, data))
+		c.usage(t)
+		must(t, expect(0, data, host))
+		rates[drives] = readRate(t, host, size, 8)
+		c.do(t, "down")
+	}
+	t.Logf("%.0f IOPS without a read cache and %.0f with one, at depth 8: %.1f times", rates["slow"], rates["rotating"], rates["rotating"]/rates["slow"])
+	if rates["rotating"] < 10*rates["slow"] {
+		t.Error("that is under ten times")
+	}
 }

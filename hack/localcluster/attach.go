@@ -50,6 +50,9 @@ func (c *cluster) attach(ctx context.Context, api client.Client, key client.Obje
 	}
 	return await(ctx, time.Minute, func(ctx context.Context) error {
 		for _, n := range c.nodes() {
+			if pinned := volume.Spec.Pinned; pinned != nil && pinned.Node != n.name {
+				continue
+			}
 			// A node that is frozen, or has no store, counts as down.
 			brief, cancel := context.WithTimeout(ctx, 5*time.Second)
 			status, err := n.serving(brief)

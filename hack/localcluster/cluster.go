@@ -46,8 +46,9 @@ type cluster struct {
 }
 
 type nodePorts struct {
-	NVMe int `json:"nvme"`
-	Peer int `json:"peer"`
+	NVMe  int `json:"nvme"`
+	Peer  int `json:"peer"`
+	Query int `json:"query"`
 }
 
 var errNoCluster = errors.New("holds no cluster. Run: hack/local up")

@@ -20,7 +20,7 @@ func (c *cluster) startOperator() error {
 
 func (c *cluster) startCSI(reserved []*os.File) error {
 	command := exec.Command(c.program("orlop-csi"), "controller", "--kubeconfig", filepath.Join("..", kubeconfig),
-		"--socket", csiSocket, "--test-host", testHost, "--leader-elect=false")
+		"--socket", csiSocket, "--namespace", namespace, "--test-host", testHost, "--leader-elect=false")
 	command.ExtraFiles = reserved
 	return csiDriver.start(command)
 }

@@ -90,6 +90,7 @@ func (c *cluster) startAgent(n node) error {
 	command := n.command(c.program("orlop-agent"), "--kubeconfig", filepath.Join("..", kubeconfig),
 		"--cluster", clusterName, "--namespace", namespace, "--node-name", n.name,
 		"--address", n.Address, "--nvme-port", strconv.Itoa(n.ports.NVMe), "--peer-port", strconv.Itoa(n.ports.Peer),
+		"--query-port", strconv.Itoa(n.ports.Query),
 		"--engine-socket", engineSocket, "--state-dir", ".", "--host-root", "/", "--scan-devices=false")
 	// The agent runs wipefs, which is not on a plain user's PATH.
 	command.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
@@ -151,7 +152,7 @@ func (n node) awaitStart(ctx context.Context, volumes []v1alpha1.Volume) error {
 		}
 		status, err := n.serving(ctx)
 		for i := range volumes {
-			if err == nil && !follows(status, &volumes[i]) {
+			if pinned := volumes[i].Spec.Pinned; err == nil && (pinned == nil || pinned.Node == n.name) && !follows(status, &volumes[i]) {
 				err = pending("%s to export volume %q", n.name, volumes[i].Name)
 			}
 		}

@@ -58,10 +58,11 @@ func (c *cluster) measure(ctx context.Context, api client.Client) (usage, error)
 	if err == nil {
 		err = checkPurged(ctx, api, statuses)
 	}
-	if err != nil {
-		return usage{}, err
+	var all v1alpha1.ShardMapList
+	if err == nil {
+		err = api.List(ctx, &all)
 	}
-	return sum(shards, statuses), nil
+	return sum(all.Items, statuses), err
 }
 
 // awaitEvictions returns the nodes that are up, once the map counts on no other.
@@ -128,24 +129,35 @@ func checkPurged(ctx context.Context, api client.Client, statuses map[string]*en
 	return nil
 }
 
-// sum divides what is mapped by the mean number of copies that were counted. That is exact when
-// every shard has as many of them.
-func sum(shards *v1alpha1.ShardMapSpec, statuses map[string]*enginepb.Status) (total usage) {
-	var mapped, copies uint64
+// sum divides what each map's volumes have mapped by the mean number of copies that were counted. That is
+// exact when every shard has as many of them.
+func sum(shardMaps []v1alpha1.ShardMap, statuses map[string]*enginepb.Status) (total usage) {
+	mapped := func(status *enginepb.Status, onMap uint32) (bytes uint64) {
+		for _, volume := range status.GetVolumes() {
+			if volume.GetMap() == onMap {
+				bytes += volume.GetMappedBytes()
+			}
+		}
+		return bytes
+	}
 	for _, status := range statuses {
 		total.StoredBytes += status.GetPool().GetStoredBytes()
-		var held uint64
-		for _, shard := range shards.Shards {
-			if slices.ContainsFunc(shard.InSync, func(id v1alpha1.ID) bool { return id.Uint64() == status.GetStore() }) {
-				held++
-			}
-		}
-		if copies += held; held > 0 {
-			for _, volume := range status.GetVolumes() {
-				mapped += volume.GetMappedBytes()
-			}
-		}
+		total.LogicalBytes += mapped(status, enginepb.PinnedMap)
 	}
-	total.LogicalBytes = mapped * uint64(len(shards.Shards)) / max(copies, 1)
+	for _, m := range shardMaps {
+		var bytes, copies uint64
+		for _, status := range statuses {
+			var held uint64
+			for _, shard := range m.Spec.Shards {
+				if slices.Contains(shard.InSync, v1alpha1.NewID(status.GetStore())) {
+					held++
+				}
+			}
+			if copies += held; held > 0 {
+				bytes += mapped(status, uint32(m.Spec.ReplicationFactor))
+			}
+		}
+		total.LogicalBytes += bytes * uint64(len(m.Spec.Shards)) / max(copies, 1)
+	}
 	return total
 }

@@ -84,6 +84,8 @@ func createRequest(name, size string, parameters []string) (*csi.CreateVolumeReq
 		CapacityRange:      &csi.CapacityRange{RequiredBytes: bytes},
 		VolumeCapabilities: []*csi.VolumeCapability{rawBlock},
 		Parameters:         map[string]string{},
+		// As if the first pod ran there.
+		AccessibilityRequirements: &csi.TopologyRequirement{Preferred: []*csi.Topology{{Segments: map[string]string{v1alpha1.TopologyKey: "node-1"}}}},
 	}
 	for _, parameter := range parameters {
 		key, value, ok := strings.Cut(parameter, "=")

@@ -2,7 +2,7 @@
 export CGO_ENABLED := 0
 
 GO_PROGRAMS := orlop-operator:operator orlop-agent:node-agent orlop-csi:csi-driver
-GO_GENERATED := api/v1alpha1/zz_generated.deepcopy.go config/crd/bases node-agent/enginepb \
+GO_GENERATED := api/v1alpha1/zz_generated.deepcopy.go config/crd/bases node-agent/enginepb/engine.pb.go \
 	config/rbac/operator config/rbac/agent
 
 # $(call generate-go,DIR) writes the generated files under DIR.

@@ -1,5 +1,5 @@
 # The local cluster and its suite.
-.PHONY: build-local space crash thrash faults scale
+.PHONY: build-local space crash thrash faults scale corpus
 
 build: build-local
 build-local: kube-tools
@@ -10,7 +10,7 @@ local-suite = CGO_ENABLED=0 PATH="$$PATH:/usr/sbin:/sbin" go test -count 1 -p 1 
 
 test-local: build ## Run the local cluster's suite
 	@source hack/setup/common.sh && apt_install util-linux e2fsprogs fdisk
-	$(call local-suite,./e2e/nvmehost ./e2e/local -skip 'WithoutAFlush|^TestFault|^TestScale')
+	$(call local-suite,./e2e/nvmehost ./e2e/local -skip 'WithoutAFlush|^TestFault|^TestScale|^TestCorpus')
 
 space: build ## Write ten times the drives' size, in duplicates and in overwrites
 	$(call local-suite,./e2e/local -run TestSpace -fills 10)
@@ -18,8 +18,11 @@ space: build ## Write ten times the drives' size, in duplicates and in overwrite
 crash: build ## Crash the real engines 100 times under load, and again with each flush taken out
 	$(call local-suite,./e2e/local -run Crash -crashes 100)
 
-scale: build ## Measure snapshots of large volumes, a thousand snapshots, and a chain of a hundred clones
+scale: build ## Measure large and many snapshots, chains of clones, a thousand volumes, fairness and the read cache
 	$(call local-suite,./e2e/local -run '^TestScale')
+
+corpus: build ## Measure dense compression on the Calgary and Canterbury corpora, which the folder CORPUS holds
+	$(call local-suite,./e2e/local -run TestCorpus -corpus '$(abspath $(CORPUS))')
 
 DURATION ?= 30m
 thrash: build ## Give the real engines a random fault every 5 s, for 30 minutes or DURATION

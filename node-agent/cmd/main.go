@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -39,6 +40,7 @@ func run() error {
 	flag.StringVar(&o.HostRoot, "host-root", "", "the folder below which the agent and the engine see the node's files")
 	nvmePort := flag.Uint("nvme-port", v1alpha1.DefaultNVMePort, "the engine's port for hosts")
 	peerPort := flag.Uint("peer-port", v1alpha1.DefaultPeerPort, "the engine's port for its peers")
+	queryPort := flag.Uint("query-port", v1alpha1.DefaultQueryPort, "the agent's port for the operator and the CSI controller")
 	scanDevices := flag.Bool("scan-devices", true, "look for drives among the machine's devices; when false, only files are drives")
 	flag.Func("api-server", "another API server, as host:port, in place of those that the API lists; may be repeated", func(address string) error {
 		o.APIServers = append(o.APIServers, address)
@@ -54,10 +56,10 @@ func run() error {
 		return errors.New("--cluster, --namespace, --node-name, --address, --engine-socket and --state-dir are required")
 	case err != nil || address.IsUnspecified():
 		return fmt.Errorf("--address is %q; give an IP address at which other nodes reach this one", o.Endpoint.Address)
-	case min(*nvmePort, *peerPort) == 0 || max(*nvmePort, *peerPort) > 65535 || *nvmePort == *peerPort:
-		return errors.New("--nvme-port and --peer-port must be two different ports from 1 to 65535")
+	case min(*nvmePort, *peerPort, *queryPort) == 0 || max(*nvmePort, *peerPort, *queryPort) > 65535 || sets.New(*nvmePort, *peerPort, *queryPort).Len() < 3:
+		return errors.New("--nvme-port, --peer-port and --query-port must be three different ports from 1 to 65535")
 	}
-	o.Endpoint.NVMePort, o.Endpoint.PeerPort = int32(*nvmePort), int32(*peerPort)
+	o.Endpoint.NVMePort, o.Endpoint.PeerPort, o.Endpoint.QueryPort = int32(*nvmePort), int32(*peerPort), int32(*queryPort)
 	if *scanDevices {
 		o.DeviceRoot = "/"
 	}

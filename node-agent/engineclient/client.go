@@ -35,7 +35,7 @@ func (e *RefusedError) Error() string { return e.Message }
 
 // Probe reads a drive's label. It is nil when the drive is not Orlop's.
 func (c *Client) Probe(ctx context.Context, path string) (*enginepb.DriveLabel, error) {
-	response, err := c.call(ctx, &enginepb.Request{Call: &enginepb.Request_Probe{Probe: &enginepb.Probe{Path: path}}})
+	response, err := c.Call(ctx, &enginepb.Request{Call: &enginepb.Request_Probe{Probe: &enginepb.Probe{Path: path}}})
 	if err != nil {
 		return nil, err
 	}
@@ -73,13 +73,13 @@ func (c *Client) Scrub(ctx context.Context, order *enginepb.Scrub) (*enginepb.St
 // Proposals are the next versions of its maps that the engine wants. It waits a while for some.
 func (c *Client) Proposals(ctx context.Context, wait time.Duration) ([]*enginepb.Proposal, error) {
 	get := &enginepb.GetProposals{WaitMs: uint32(wait.Milliseconds())}
-	response, err := c.call(ctx, &enginepb.Request{Call: &enginepb.Request_Proposals{Proposals: get}})
+	response, err := c.Call(ctx, &enginepb.Request{Call: &enginepb.Request_Proposals{Proposals: get}})
 	return response.GetProposals().GetProposals(), err
 }
 
 // Catalog is the one on the engine's drives.
 func (c *Client) Catalog(ctx context.Context) (*enginepb.Catalog, error) {
-	response, err := c.call(ctx, &enginepb.Request{Call: &enginepb.Request_Catalog{Catalog: &enginepb.GetCatalog{}}})
+	response, err := c.Call(ctx, &enginepb.Request{Call: &enginepb.Request_Catalog{Catalog: &enginepb.GetCatalog{}}})
 	if err == nil && response.GetCatalog() == nil {
 		return nil, errors.New("the engine did not answer with its catalog")
 	}
@@ -87,7 +87,7 @@ func (c *Client) Catalog(ctx context.Context) (*enginepb.Catalog, error) {
 }
 
 func (c *Client) status(ctx context.Context, request *enginepb.Request) (*enginepb.Status, error) {
-	response, err := c.call(ctx, request)
+	response, err := c.Call(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +97,8 @@ func (c *Client) status(ctx context.Context, request *enginepb.Request) (*engine
 	return response.GetStatus(), nil
 }
 
-func (c *Client) call(ctx context.Context, request *enginepb.Request) (*enginepb.Response, error) {
+// Call sends any request.
+func (c *Client) Call(ctx context.Context, request *enginepb.Request) (*enginepb.Response, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.socket)
 	if err != nil {
 		return nil, err

@@ -7,4 +7,6 @@ spec:
   attachRequired: true
   podInfoOnMount: false
   fsGroupPolicy: File
+  # The operator publishes it.
+  storageCapacity: true
   volumeLifecycleModes: [Persistent]

@@ -24,7 +24,9 @@ spec:
     - expression: >-
         [oldObject.metadata.?annotations[?'orlop.io/content'].orValue('used'),
         object.metadata.?annotations[?'orlop.io/content'].orValue('used')]
-        in [['blank', 'formatting'], ['blank', 'used'], ['formatting', 'used']]
+        in [['blank', 'formatting'], ['blank', 'used'], ['formatting', 'used']] ||
+        object.metadata.?annotations[?'orlop.io/content'] == oldObject.metadata.?annotations[?'orlop.io/content'] &&
+        object.metadata.?annotations[?'orlop.io/sealed'] != oldObject.metadata.?annotations[?'orlop.io/sealed']
       message: A volume's content only moves from blank through formatting to used.
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -29,6 +29,7 @@ spec:
             - --node-name=$(NODE_NAME)
             - {{ print "--kubelet-dir=" $kubeletDir | quote }}
             - --keep-alive-seconds={{ .Values.csi.node.keepAliveSeconds }}
+            - --trim-interval={{ .Values.csi.node.trimInterval }}
           env:
             - name: NODE_NAME
               valueFrom:

@@ -135,6 +135,11 @@ spec:
                   peerPort:
                     format: int32
                     type: integer
+                  queryPort:
+                    description: Where the agent answers queries about usage and changed
+                      blocks.
+                    format: int32
+                    type: integer
                 required:
                 - address
                 - nvmePort
@@ -156,6 +161,10 @@ spec:
                     led:
                       description: The shards whose primary is here.
                       format: int32
+                      type: integer
+                    mappedBytes:
+                      description: This map's part of the pool's mappedBytes.
+                      format: int64
                       type: integer
                     plan:
                       description: The version of the plan.
@@ -235,6 +244,11 @@ spec:
                   full:
                     description: This node refuses new data.
                     type: boolean
+                  keptBytes:
+                    description: The part of availableBytes that is kept for volumes
+                      with a reserve. It may be more than there is.
+                    format: int64
+                    type: integer
                   lostBlocks:
                     description: Volumes' blocks that were damaged on every in-sync
                       copy when they were last looked at.
@@ -244,9 +258,22 @@ spec:
                     description: What this node's copies map.
                     format: int64
                     type: integer
+                  pinnedBytes:
+                    description: The part of mappedBytes that pinned volumes have.
+                    format: int64
+                    type: integer
+                  readCacheHits:
+                    description: Blocks and pages that came from the read cache since
+                      the engine started.
+                    format: int64
+                    type: integer
                   repairedBlocks:
                     description: Those of them that were fetched from another copy
                       and stored anew.
+                    format: int64
+                    type: integer
+                  reservedBytes:
+                    description: The sum of those volumes' sizes.
                     format: int64
                     type: integer
                   storedBytes:

@@ -26,6 +26,9 @@ spec:
     - jsonPath: .spec.sizeBytes
       name: Bytes
       type: integer
+    - jsonPath: .status.usage.heldBytes
+      name: Held
+      type: integer
     - jsonPath: .spec.replicationFactor
       name: Copies
       type: integer
@@ -117,6 +120,9 @@ spec:
                       maxLength: 223
                       pattern: ^nqn\.[!-~]+$
                       type: string
+                    readOnly:
+                      description: Gateways refuse its writes.
+                      type: boolean
                     shared:
                       description: Other hosts with such an attachment may use the
                         volume at the same time.
@@ -249,8 +255,28 @@ spec:
                 - kind
                 - volumeID
                 type: object
+              pinned:
+                description: The one store that has the volume, and whose node alone
+                  can use it.
+                properties:
+                  node:
+                    description: NodeName is the name of a Kubernetes node.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  store:
+                    description: ID is a store's or a volume's 64-bit id, as 16 hex
+                      digits.
+                    maxLength: 16
+                    pattern: ^[0-9a-f]{16}$
+                    type: string
+                required:
+                - node
+                - store
+                type: object
               replicationFactor:
-                description: The cluster must have a ShardMap for it.
+                description: The operator makes a ShardMap for it, unless the volume
+                  is pinned.
                 format: int32
                 maximum: 3
                 minimum: 1
@@ -258,6 +284,10 @@ spec:
                 x-kubernetes-validations:
                 - message: replicationFactor cannot change
                   rule: self == oldSelf
+              reserve:
+                description: Room to fill it is kept from the volumes that have no
+                  reserve.
+                type: boolean
               sectorSize:
                 default: 512
                 enum:
@@ -313,6 +343,13 @@ spec:
             - message: origin cannot change
               rule: 'has(self.origin) ? has(oldSelf.origin) && self.origin == oldSelf.origin
                 : !has(oldSelf.origin)'
+            - message: pinned cannot change
+              rule: 'has(self.pinned) ? has(oldSelf.pinned) && self.pinned == oldSelf.pinned
+                : !has(oldSelf.pinned)'
+            - message: a pinned volume has replicationFactor 1
+              rule: '!has(self.pinned) || self.replicationFactor == 1'
+            - message: 'a volume with a reserve needs dedupe: false'
+              rule: '!has(self.reserve) || !self.reserve || !self.dedupe'
           status:
             description: VolumeStatus is folded by the operator from the nodes' reports.
             properties:
@@ -454,6 +491,25 @@ spec:
               taken:
                 description: What it has from its origin is fixed on every copy.
                 type: boolean
+              usage:
+                description: Usage counts one copy, before deduplication. It lags
+                  by up to a minute.
+                properties:
+                  compressedBytes:
+                    description: The same after compression.
+                    format: int64
+                    type: integer
+                  heldBytes:
+                    description: What the volume wrote that it, its snapshots or its
+                      clones still hold.
+                    format: int64
+                    type: integer
+                  writtenBytes:
+                    description: What a volume holds from after its last snapshot
+                      or clone, or a snapshot from after the one before it.
+                    format: int64
+                    type: integer
+                type: object
             type: object
         required:
         - spec

@@ -152,7 +152,8 @@ func capabilityOf(pv *corev1.PersistentVolumeSpec) *csi.VolumeCapability {
 	mode := csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
 	if slices.Contains(pv.AccessModes, corev1.ReadWriteMany) {
 		mode = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
-	} else if slices.Contains(pv.AccessModes, corev1.ReadOnlyMany) {
+	} else if slices.Equal(pv.AccessModes, []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany}) {
+		// Beside ReadWriteOnce, nothing here tells a node that reads from one that writes.
 		mode = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 	}
 	capability := &csi.VolumeCapability{

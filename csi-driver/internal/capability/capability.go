@@ -17,13 +17,14 @@ func Check(capability *csi.VolumeCapability) error {
 	}
 	switch mode := capability.GetAccessMode().GetMode(); mode {
 	case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY,
-		csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER:
+		csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER,
+		csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY:
 	case csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER:
 		if capability.GetMount() != nil {
 			return errors.New("ReadWriteMany needs volumeMode Block, because ext4 and XFS are destroyed when two nodes mount them. Use ReadWriteOnce for a filesystem")
 		}
 	default:
-		return fmt.Errorf("access mode %s is not supported. Use ReadWriteOnce or ReadWriteOncePod, or ReadWriteMany with volumeMode Block", mode)
+		return fmt.Errorf("access mode %s is not supported. Use ReadWriteOnce, ReadWriteOncePod or ReadOnlyMany, or ReadWriteMany with volumeMode Block", mode)
 	}
 	if name := capability.GetMount().GetFsType(); name != "" && !filesystem.Type(name).Supported() {
 		return fmt.Errorf("filesystem %q is not supported. Set csi.storage.k8s.io/fstype to ext4 or xfs", name)
@@ -43,10 +44,15 @@ func CheckAll(capabilities []*csi.VolumeCapability) error {
 
 // ReadOnly says whether the capability forbids writes.
 func ReadOnly(capability *csi.VolumeCapability) bool {
-	return capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY
+	return capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY || ReadOnlyMany(capability)
+}
+
+// ReadOnlyMany says whether several nodes read the volume, and none writes.
+func ReadOnlyMany(capability *csi.VolumeCapability) bool {
+	return capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 }
 
 // Shared says whether the capability lets several nodes use the volume at once.
 func Shared(capability *csi.VolumeCapability) bool {
-	return capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
+	return capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER || ReadOnlyMany(capability)
 }

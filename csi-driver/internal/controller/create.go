@@ -3,9 +3,11 @@ package controller
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/google/uuid"
@@ -45,6 +47,9 @@ func (s *Service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 			return "", err
 		}
 		created.CapacityBytes = volume.Spec.SizeBytes
+		if pinned := volume.Spec.Pinned; pinned != nil {
+			created.AccessibleTopology = []*csi.Topology{server.TopologyOf(pinned.Node)}
+		}
 		return s.awaitTaken(ctx, volume)
 	})
 	if err != nil {
@@ -63,7 +68,10 @@ func checkCreate(request *csi.CreateVolumeRequest) error {
 	if _, name := sourceOf(request); name == "" && request.GetVolumeContentSource() != nil {
 		return status.Error(codes.InvalidArgument, "the request's content source names neither a snapshot nor a volume")
 	}
-	_, err := specFor(request, defaultSectorSize)
+	spec, err := specFor(request, defaultSectorSize)
+	if err == nil && spec.ReplicationFactor == 1 && slices.ContainsFunc(request.GetVolumeCapabilities(), capability.Shared) {
+		err = errors.New(`a volume with replicationFactor "1" is pinned to one node, so several cannot share it. Use ReadWriteOnce, or a class with more copies`)
+	}
 	if err = cmp.Or(capability.CheckAll(request.GetVolumeCapabilities()), err); err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
@@ -97,6 +105,7 @@ func checkSame(volume *v1alpha1.Volume, size sizes, request *csi.CreateVolumeReq
 		origin, from = *spec.Origin, fmt.Sprintf("was made from %s %q", spec.Origin.Kind, spec.Origin.Name)
 	}
 	wanted, _ := specFor(request, spec.SectorSize)
+	wanted.ReplicationFactor = cmp.Or(wanted.ReplicationFactor, spec.ReplicationFactor)
 	kind, name := sourceOf(request)
 	if spec.SizeBytes < size.least || spec.SizeBytes > size.most || policy(spec) != policy(&wanted) || origin.Kind != kind || origin.Name != name {
 		return status.Errorf(codes.AlreadyExists, "Volume %q exists with size %s, %s, and %s. Ask for that, or use another name",
@@ -119,7 +128,7 @@ func (s *Service) create(ctx context.Context, name string, size sizes, request *
 		return nil, err
 	}
 	spec, _ := specFor(request, defaultSectorSize)
-	spec.SizeBytes, spec.ReplicationFactor = size.chosen, cluster.Spec.ReplicationFactor
+	spec.SizeBytes = size.chosen
 	holds := content.Blank
 	if source != nil {
 		if spec, err = derive(source, size, request); err != nil {
@@ -127,9 +136,12 @@ func (s *Service) create(ctx context.Context, name string, size sizes, request *
 		}
 		holds = content.Of(source)
 	}
+	if err = s.place(ctx, cluster, &spec, source, request.GetAccessibilityRequirements()); err != nil {
+		return nil, err
+	}
 	spec.Cluster, spec.ID, spec.UUID, spec.Origin = cluster.Name, randomID(), uuid.NewString(), origin
 	volume := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{content.Annotation: string(holds)}}, Spec: spec}
-	return volume, s.cuts.create(ctx, s.API, volume)
+	return volume, s.admit(ctx, cluster, volume, spec.SizeBytes, func() error { return s.cuts.create(ctx, s.API, volume) })
 }
 
 // source is nil for a volume that starts empty.
@@ -155,7 +167,7 @@ func (s *Service) source(ctx context.Context, request *csi.CreateVolumeRequest) 
 // derive is the spec of a volume that is made from another or from a snapshot.
 func derive(source *v1alpha1.Volume, size sizes, request *csi.CreateVolumeRequest) (v1alpha1.VolumeSpec, error) {
 	spec, _ := specFor(request, source.Spec.SectorSize)
-	spec.SizeBytes, spec.ReplicationFactor = size.chosen, source.Spec.ReplicationFactor
+	spec.SizeBytes = size.chosen
 	if request.GetCapacityRange().GetRequiredBytes() == 0 {
 		spec.SizeBytes = min(max(size.least, source.Spec.SizeBytes), size.most)
 	}

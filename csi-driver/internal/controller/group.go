@@ -83,8 +83,8 @@ func (g Groups) complete(ctx context.Context, group *v1alpha1.SnapshotGroup, sou
 		if err != nil {
 			return nil, err
 		}
-		if len(members) > 0 && members[0].Spec.ReplicationFactor != source.Spec.ReplicationFactor {
-			return nil, status.Errorf(codes.FailedPrecondition, "Volumes %q and %q differ in their replicationFactor, and cannot be cut at one instant. Select volumes with the same",
+		if len(members) > 0 && !source.Spec.SharesMapWith(&members[0].AsVolume().Spec) {
+			return nil, status.Errorf(codes.FailedPrecondition, "Volumes %q and %q differ in their replicationFactor or are pinned to different nodes, and cannot be cut at one instant. Select volumes that are alike",
 				members[0].Spec.Origin.Name, name)
 		}
 		members = append(members, newSnapshot(fmt.Sprintf("group-%s-%d", group.ID, i), source, group))

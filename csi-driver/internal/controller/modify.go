@@ -44,6 +44,12 @@ func (s *Service) change(ctx context.Context, id string, edit func(*v1alpha1.Vol
 		switch refusal := checkChangeable(volume); {
 		case refusal != nil:
 			return "", refusal
+		case volume.Spec.SizeBytes > before.SizeBytes:
+			cluster, err := s.formedCluster(ctx)
+			if err != nil {
+				return "", err
+			}
+			return stored, s.admit(ctx, cluster, volume, volume.Spec.SizeBytes-before.SizeBytes, func() error { return s.API.Update(ctx, volume) })
 		case !equality.Semantic.DeepEqual(before, &volume.Spec):
 			return stored, s.API.Update(ctx, volume)
 		case volume.Status.FencedGeneration < volume.Generation:

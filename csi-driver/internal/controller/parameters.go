@@ -57,6 +57,15 @@ var parameters = map[string]parameter{
 		spec.SectorSize = int32(size)
 		return must(size == 512 || size == 4096, `"512" or "4096"`)
 	}},
+	"replicationFactor": {fixed: true, set: func(spec *v1alpha1.VolumeSpec, value string) error {
+		copies, _ := strconv.ParseInt(value, 10, 32)
+		spec.ReplicationFactor = int32(copies)
+		return must(slices.Contains([]string{"1", "2", "3"}, value), `"1", "2" or "3"`)
+	}},
+	"reserve": {fixed: true, set: func(spec *v1alpha1.VolumeSpec, value string) error {
+		spec.Reserve = value == "true"
+		return must(value == "true" || value == "false", `"true" or "false"`)
+	}},
 	fsTypeKey: {fixed: true, set: func(*v1alpha1.VolumeSpec, string) error { return nil }},
 }
 
@@ -112,7 +121,11 @@ func apply(spec *v1alpha1.VolumeSpec, given map[string]string) error {
 			return fmt.Errorf("parameter %q is %q, but must be %w%s", key, given[key], err, ".")
 		}
 	}
-	return nil
+	if !spec.Reserve {
+		return nil
+	}
+	spec.Dedupe = new(false)
+	return must(given["dedupe"] != "true", `parameter "dedupe" cannot be "true" for a volume with a reserve, since overwriting a shared block frees nothing.`)
 }
 
 func suggest(unknown string) string {
@@ -128,6 +141,6 @@ func suggest(unknown string) string {
 
 // policy is what the parameters come to, for comparison and for messages.
 func policy(spec *v1alpha1.VolumeSpec) string {
-	return fmt.Sprintf("compression %s, dedupe %t, sectorSize %d, iopsLimit %d and bandwidthLimit %s",
-		spec.Compression, spec.Dedupes(), spec.SectorSize, spec.IOPSLimit, quantity(spec.BandwidthLimit))
+	return fmt.Sprintf("replicationFactor %d, reserve %t, compression %s, dedupe %t, sectorSize %d, iopsLimit %d and bandwidthLimit %s",
+		spec.ReplicationFactor, spec.Reserve, spec.Compression, spec.Dedupes(), spec.SectorSize, spec.IOPSLimit, quantity(spec.BandwidthLimit))
 }

@@ -64,6 +64,8 @@ func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host stri
 	if err := s.checkHost(ctx, host); err != nil {
 		return "", err
 	}
+	// A filesystem's first reader writes once, and alone.
+	pinned, mustSeal := volume.Spec.Pinned, capability.ReadOnlyMany(use) && use.GetMount() != nil && !content.IsSealed(volume)
 	switch refusal := checkChangeable(volume); {
 	case refusal != nil:
 		return "", refusal
@@ -72,8 +74,12 @@ func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host stri
 	case len(volume.Spec.Attachments) >= v1alpha1.MaxAttachments:
 		return "", status.Errorf(codes.ResourceExhausted, "Volume %q is attached to %d nodes, which is the limit. Stop its pods on one of them", volume.Name, v1alpha1.MaxAttachments)
 	case len(volume.Spec.Attachments) > 0 && !capability.Shared(use) || isExclusive(volume):
-		return "", status.Errorf(codes.FailedPrecondition, "Volume %q is attached to node %q, and serves one node at a time. Stop the pod there first",
+		return "", status.Errorf(codes.FailedPrecondition, "Volume %q is attached to node %q, and serves one node at a time. Stop the pod there first. For readers on several nodes, make a clone whose only access mode is ReadOnlyMany",
 			volume.Name, volume.Spec.Attachments[0].Host)
+	case pinned != nil && pinned.Node != host && host != s.TestHost:
+		return "", status.Errorf(codes.FailedPrecondition, "Volume %q has one copy, on node %q. Run its pod there", volume.Name, pinned.Node)
+	case mustSeal && len(volume.Spec.Attachments) > 0:
+		return fmt.Sprintf("node %q to replay its filesystem's journal", volume.Spec.Attachments[0].Host), nil
 	case !fenced(volume):
 		return awaitFence, nil
 	}
@@ -97,9 +103,16 @@ func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host stri
 		NQN:      nqn.Subsystem(volume.Name, string(volume.Spec.ID), volume.Spec.AttachEpoch),
 		Gateways: chooseGateways(cluster.Status.Nodes, volume.Spec.ID, host),
 		Shared:   capability.Shared(use),
+		ReadOnly: capability.ReadOnlyMany(use) && !mustSeal,
 	}
 	if host == s.TestHost {
 		attachment.Gateways, attachment.AnyPath = slices.Sorted(slices.Values(names(cluster.Status.Nodes))), true
+	}
+	if pinned != nil {
+		attachment.Gateways = []string{pinned.Node}
+	}
+	if !attachment.ReadOnly {
+		delete(volume.Annotations, content.SealedAnnotation)
 	}
 	volume.Spec.Attachments = append(volume.Spec.Attachments, attachment)
 	if use.GetBlock() != nil {

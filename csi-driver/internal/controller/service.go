@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -31,11 +32,15 @@ type Service struct {
 
 	// API must read from the API server, not from a cache.
 	API client.Client
+	// Namespace has the cluster's Secret.
+	Namespace string
 	// TestHost, if set, is a node id that needs no Node, and that every storage node serves.
 	TestHost string
 
 	locks server.Locks
 	cuts  cuts
+	// Held from a check of the pool's room until the volume that takes it is stored.
+	admitting sync.Mutex
 }
 
 // ControllerGetCapabilities lists the optional calls that are served.

@@ -91,7 +91,7 @@ func newSnapshot(name string, source *v1alpha1.Volume, group *v1alpha1.SnapshotG
 	return &v1alpha1.Snapshot{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{content.Annotation: string(content.Of(source))}},
 		Spec: v1alpha1.SnapshotSpec{
-			Cluster: source.Spec.Cluster, ID: randomID(), Origin: cutOf(source), Group: group,
+			Cluster: source.Spec.Cluster, ID: randomID(), Origin: cutOf(source), Group: group, Pinned: source.Spec.Pinned,
 			SizeBytes: source.Spec.SizeBytes, ReplicationFactor: source.Spec.ReplicationFactor, SectorSize: source.Spec.SectorSize,
 		},
 	}

@@ -63,6 +63,12 @@ func (t Type) Grow(ctx context.Context, device, mountPoint string) (err error) {
 	return err
 }
 
+// Trim discards a mounted filesystem's free blocks.
+func Trim(ctx context.Context, mountPoint string) error {
+	_, err := run(ctx, "fstrim", mountPoint)
+	return err
+}
+
 func run(ctx context.Context, program string, args ...string) (string, error) {
 	output, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
 	if err != nil {

@@ -61,6 +61,19 @@ func (*Table) At(path string) (*Mount, error) {
 	return mount, nil
 }
 
+// Writable is where a device's filesystem was first mounted for writing, or empty. That is its staging
+// path, which outlasts those of pods.
+func (*Table) Writable(device string) (string, error) {
+	found, err := mountinfo.GetMounts(func(info *mountinfo.Info) (skip, stop bool) {
+		matches := fmt.Sprintf("%d:%d", info.Major, info.Minor) == device && slices.Contains(strings.Split(info.Options, ","), "rw")
+		return !matches, matches
+	})
+	if len(found) == 0 {
+		return "", err
+	}
+	return found[0].Mountpoint, err
+}
+
 // Mount mounts a device, or binds a path when the options hold "bind".
 func (t *Table) Mount(source, path, fsType string, options []string) error {
 	return t.mounter.Mount(source, path, fsType, options)

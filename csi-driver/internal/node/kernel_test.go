@@ -27,6 +27,7 @@ type kernel struct {
 	// duringMount runs at the start of each mount.
 	duringMount func()
 
+	protected   bool
 	made        int
 	controllers []nvme.Controller
 	devices     []nvme.Device
@@ -77,6 +78,13 @@ func (k *kernel) Rescan(nvme.Controller) error {
 	k.devices[0].Size = k.grown
 	return nil
 }
+
+func (k *kernel) Protect(nvme.Device) error {
+	k.protected = true
+	return nil
+}
+
+func (*kernel) Writable(string) (string, error) { return "", nil }
 
 func (k *kernel) Controllers() []nvme.Controller {
 	k.Lock()

@@ -33,6 +33,7 @@ func TestNode(t *testing.T) {
 		"restored-etcd":   (*rig).testRestoredEtcd,
 		"damaged":         (*rig).testDamaged,
 		"unreadable":      (*rig).testUnreadable,
+		"read-only-many":  (*rig).testReadOnlyMany,
 		"grown":           (*rig).testGrown,
 		"no-nvme-tcp":     (*rig).testNoDriver,
 		"not-staged":      (*rig).testNotStaged,

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -26,6 +27,7 @@ type Initiator interface {
 	Connect(target nvme.Target) error
 	Disconnect(controller nvme.Controller) error
 	Rescan(controller nvme.Controller) error
+	Protect(device nvme.Device) error
 	Controllers() []nvme.Controller
 	Devices() []nvme.Device
 }
@@ -36,6 +38,7 @@ type Mounts interface {
 	Mount(source, path, fsType string, options []string) error
 	Unmount(path string) error
 	Sync(path string) error
+	Writable(device string) (path string, err error)
 }
 
 // Service answers the node's calls.
@@ -53,11 +56,13 @@ type Service struct {
 	Patience time.Duration
 
 	locks server.Locks
+	// By volume, what stops its running trim.
+	trims sync.Map
 }
 
-// NodeGetInfo gives the node's name as its id.
+// NodeGetInfo gives the node's name as its id, and as its place for pinned volumes.
 func (s *Service) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	return &csi.NodeGetInfoResponse{NodeId: s.Name}, nil
+	return &csi.NodeGetInfoResponse{NodeId: s.Name, AccessibleTopology: server.TopologyOf(s.Name)}, nil
 }
 
 // NodeGetCapabilities lists the optional calls that are served.

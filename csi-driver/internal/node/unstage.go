@@ -23,6 +23,7 @@ func (s *Service) NodeUnstageVolume(ctx context.Context, request *csi.NodeUnstag
 }
 
 func (s *Service) unstage(ctx context.Context, volume, path string) error {
+	s.stopTrim(volume)
 	if _, err := s.whileServed(ctx, volume, func() error { return s.unmount(ctx, path) }); err != nil {
 		return err
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Initiator is this node's NVMe host. It keeps no state: the kernel has it all.
@@ -79,6 +81,16 @@ func (i *Initiator) Devices() []Device {
 // Rescan has the kernel read the namespace's size again.
 func (i *Initiator) Rescan(controller Controller) error {
 	return i.order(controller, "rescan_controller", 1)
+}
+
+// Protect makes a device read-only until it goes. A read-only bind of its node would still take writes.
+func (*Initiator) Protect(device Device) error {
+	file, err := os.Open(device.Path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	return unix.IoctlSetPointerInt(int(file.Fd()), unix.BLKROSET, 1)
 }
 
 // Disconnect removes a path. When the last one goes, the I/O that waits for it fails.

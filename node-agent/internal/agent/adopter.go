@@ -50,11 +50,12 @@ func (a *agent) adoptVolumes(ctx context.Context) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	catalog, err := a.engine.Catalog(ctx)
+	own := v1alpha1.Member{Store: v1alpha1.NewID(status.GetStore()), Node: a.Node}
 	for _, held := range catalog.GetVolumes() {
 		if held.GetDeleted() || known.Has(held.GetId()) || ctx.Err() != nil {
 			continue
 		}
-		if failure := client.IgnoreAlreadyExists(a.api.Create(ctx, adoptedObject(cluster.Name, held))); failure != nil {
+		if failure := client.IgnoreAlreadyExists(a.api.Create(ctx, adoptedObject(cluster.Name, own, held))); failure != nil {
 			err = errors.Join(err, fmt.Errorf("adopting volume %q: %w", held.GetName(), failure))
 		}
 	}
@@ -71,14 +72,18 @@ func isCurrent(status *enginepb.Status, shardMaps []v1alpha1.ShardMap) bool {
 }
 
 // adoptedObject has no attachments, so its first generation fences every host from before.
-func adoptedObject(cluster string, held *enginepb.Volume) client.Object {
+func adoptedObject(cluster string, own v1alpha1.Member, held *enginepb.Volume) client.Object {
 	volume := &v1alpha1.Volume{Spec: v1alpha1.VolumeSpec{
 		Cluster: cluster, ID: v1alpha1.NewID(held.GetId()), UUID: held.GetUuid(),
 		SizeBytes: int64(held.GetSizeBytes()), SectorSize: int32(held.GetSectorSize()), ReplicationFactor: int32(held.GetMap()),
 		Claim:        v1alpha1.ClaimReference{Namespace: held.GetClaimNamespace(), Name: held.GetClaimName(), Block: held.GetClaimBlock()},
 		BaseRevision: int64(held.GetRevision()) + adoptMargin, AttachEpoch: int64(held.GetAttachEpoch()) + adoptMargin,
 		Dedupe: new(!held.GetNoDedupe()), IOPSLimit: int64(held.GetIopsLimit()), BandwidthLimit: int64(held.GetBandwidthLimit()),
+		Reserve: held.GetReserve(),
 	}}
+	if held.GetMap() == enginepb.PinnedMap {
+		volume.Spec.ReplicationFactor, volume.Spec.Pinned = 1, &own
+	}
 	volume.Name = held.GetName()
 	for name, codec := range engineCompressions {
 		if codec == held.GetCompression() {
@@ -96,7 +101,7 @@ func adoptedObject(cluster string, held *enginepb.Volume) client.Object {
 		return volume
 	}
 	snapshot := &v1alpha1.Snapshot{ObjectMeta: volume.ObjectMeta, Spec: v1alpha1.SnapshotSpec{
-		Cluster: cluster, ID: spec.ID, Origin: *spec.Origin, SizeBytes: spec.SizeBytes,
+		Cluster: cluster, ID: spec.ID, Origin: *spec.Origin, Pinned: spec.Pinned, SizeBytes: spec.SizeBytes,
 		ReplicationFactor: spec.ReplicationFactor, SectorSize: spec.SectorSize, BaseRevision: spec.BaseRevision,
 	}}
 	if held.GetGroup() != 0 {

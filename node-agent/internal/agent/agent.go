@@ -8,9 +8,11 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -65,6 +67,8 @@ type agent struct {
 	synced  atomic.Bool
 	// Why the restorer last held back from making a lost map again, for the reporter.
 	remakeWaits atomic.Pointer[string]
+	// The one that the keeper has saved.
+	clusterKey atomic.Pointer[string]
 	// The keeper's latest decision, for the reporter.
 	plan                                                atomic.Pointer[claim.Plan]
 	wakeKeeper, wakeReporter, wakeRestorer, wakeAdopter waker
@@ -77,6 +81,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		wakeKeeper: make(waker, 1), wakeReporter: make(waker, 1), wakeRestorer: make(waker, 1), wakeAdopter: make(waker, 1),
 		events: make(chan *eventsv1.Event, maxQueuedEvents),
 	}
+	a.clusterKey.Store(new(""))
 	if err := a.connect(ctx, config); err != nil {
 		return err
 	}
@@ -87,6 +92,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	group.Go(func() error { return a.wakeRestorer.loop(ctx, "restorer", a.restore) })
 	group.Go(func() error { return a.wakeAdopter.loop(ctx, "adopter", a.adoptVolumes) })
 	group.Go(func() error { return waker(nil).loop(ctx, "events", a.sendEvent) })
+	group.Go(func() error { return waker(nil).loop(ctx, "queries", a.serveQueries) })
 	if len(a.APIServers) == 0 {
 		group.Go(func() error { return waker(nil).loop(ctx, "discovery", a.servers.discover) })
 	}
@@ -178,6 +184,7 @@ func (a *agent) cluster(ctx context.Context) (*v1alpha1.StorageCluster, []v1alph
 			shardMaps = append(shardMaps, m)
 		}
 	}
+	slices.SortFunc(shardMaps, func(a, b v1alpha1.ShardMap) int { return cmp.Compare(a.Name, b.Name) })
 	return cluster, shardMaps, nil
 }
 

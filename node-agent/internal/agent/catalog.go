@@ -130,8 +130,8 @@ func (f *feeder) due(status *enginepb.Status, layout *enginepb.Catalog, volumes 
 			current = held.GetPurged()
 		}
 		switch {
-		case shards == nil || current:
-		case held == nil && volume.Status.Taken && (!slices.Contains(shards.GetActive(), status.GetStore()) || !adopted(status, layout)):
+		case shards == nil && volume.Spec.Pinned == nil || current:
+		case held == nil && volume.Status.Taken && volume.Spec.Pinned == nil && (!slices.Contains(shards.GetActive(), status.GetStore()) || !adopted(status, layout)):
 			// It will come from a peer. A store that has heard them all refuses it, and that is reported.
 		case origin != nil && known[origin.VolumeID] == nil && f.volumes[origin.VolumeID].at.IsZero():
 			// An origin that was deleted comes from a peer.
@@ -180,7 +180,9 @@ func layoutOf(shardMaps []v1alpha1.ShardMap) *enginepb.Catalog {
 	layout := &enginepb.Catalog{}
 	for _, m := range shardMaps {
 		for _, e := range m.Status.Endpoints {
-			layout.Peers = append(layout.Peers, enginePeer(e))
+			if !slices.ContainsFunc(layout.Peers, func(peer *enginepb.Peer) bool { return peer.GetNode() == e.Node }) {
+				layout.Peers = append(layout.Peers, enginePeer(e))
+			}
 		}
 		addMap(layout, &m.Spec)
 	}

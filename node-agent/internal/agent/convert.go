@@ -103,6 +103,10 @@ func engineVolume(volume *v1alpha1.Volume) *enginepb.Volume {
 		Compression: engineCompressions[spec.Compression], ClaimNamespace: spec.Claim.Namespace, ClaimName: spec.Claim.Name,
 		ClaimBlock: spec.Claim.Block, AttachEpoch: uint64(spec.AttachEpoch), Deleted: spec.DeleteData,
 		NoDedupe: !spec.Dedupes(), IopsLimit: uint64(spec.IOPSLimit), BandwidthLimit: uint64(spec.BandwidthLimit), Snapshot: volume.IsSnapshot(),
+		Reserve: spec.Reserve,
+	}
+	if spec.Pinned != nil {
+		converted.Map = enginepb.PinnedMap
 	}
 	if origin := spec.Origin; origin != nil {
 		converted.OriginName, converted.Taken = origin.Name, volume.Status.Taken
@@ -113,7 +117,7 @@ func engineVolume(volume *v1alpha1.Volume) *enginepb.Volume {
 	}
 	for _, a := range spec.Attachments {
 		converted.Attachments = append(converted.Attachments, &enginepb.Attachment{
-			Epoch: uint64(a.Epoch), Nqn: a.NQN, HostNqn: a.HostNQN, Gateways: a.Gateways, AnyPath: a.AnyPath,
+			Epoch: uint64(a.Epoch), Nqn: a.NQN, HostNqn: a.HostNQN, Gateways: a.Gateways, AnyPath: a.AnyPath, ReadOnly: a.ReadOnly,
 		})
 	}
 	return converted

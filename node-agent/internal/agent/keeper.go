@@ -71,6 +71,7 @@ func newKeeper(ctx context.Context, a *agent) *keeper {
 func (k *keeper) run(ctx context.Context) error { return k.wakeKeeper.loop(ctx, "keeper", k.step) }
 
 func (k *keeper) step(ctx context.Context) (time.Duration, error) {
+	defer func() { k.clusterKey.Store(new(k.last.Key)) }()
 	status, err := k.status(ctx)
 	if err != nil {
 		k.surveyDue = time.Time{}
@@ -156,7 +157,12 @@ func (k *keeper) target(ctx context.Context) (*claim.Target, error) {
 		// Nothing is formatted until the map is back.
 		target.Formed, target.Adopter = true, string(cluster.UID)
 	}
+	volumes, err := k.stored(ctx)
+	if err != nil {
+		return nil, err
+	}
 	target.Place(shardMaps)
+	target.Pin(volumes)
 	if target.Replaceable && target.Store != "" && k.last.ClusterID == target.ClusterID {
 		// A drive that was left out of a new store still has the old one's label.
 		target.Store, target.Discarded = k.last.Store, k.last.Discarded

@@ -130,6 +130,8 @@ func (o *observation) pool() *v1alpha1.PoolReport {
 		CapacityBytes: int64(pool.GetCapacityBytes()), AvailableBytes: int64(pool.GetAvailableBytes()),
 		StoredBytes: int64(pool.GetStoredBytes()), Full: pool.GetFull(),
 		DamagedBlocks: int64(pool.GetDamagedBlocks()), RepairedBlocks: int64(pool.GetRepairedBlocks()),
+		KeptBytes: int64(pool.GetKeptBytes()), ReservedBytes: int64(pool.GetReservedBytes()), ReadCacheHits: int64(pool.GetReadCacheHits()),
+		PinnedBytes: o.mapped(enginepb.PinnedMap),
 	}
 	for _, volume := range o.engine.GetVolumes() {
 		report.MappedBytes += int64(volume.GetMappedBytes())
@@ -139,6 +141,15 @@ func (o *observation) pool() *v1alpha1.PoolReport {
 	return report
 }
 
+func (o *observation) mapped(onMap uint32) (bytes int64) {
+	for _, volume := range o.engine.GetVolumes() {
+		if volume.GetMap() == onMap {
+			bytes += int64(volume.GetMappedBytes())
+		}
+	}
+	return bytes
+}
+
 func (o *observation) maps() []v1alpha1.MapReport {
 	var reports []v1alpha1.MapReport
 	for _, m := range o.engine.GetMaps() {
@@ -146,6 +157,7 @@ func (o *observation) maps() []v1alpha1.MapReport {
 			ReplicationFactor: int32(m.GetId()), Version: int64(m.GetVersion()), Plan: int64(m.GetPlan()),
 			Led: int32(m.GetLed()), Writable: int32(m.GetWritable()), Diverged: int32(m.GetDiverged()),
 			Resyncing: int32(m.GetResyncing()), FetchedBytes: int64(m.GetFetchedBytes()), Shedding: int32(m.GetShedding()),
+			MappedBytes: o.mapped(m.GetId()),
 		}
 		if m.GetStamp() != 0 {
 			report.Stamp = v1alpha1.NewID(m.GetStamp())

@@ -61,7 +61,11 @@ func (r *reporter) step(ctx context.Context) (time.Duration, error) {
 	}
 
 	var errFeed error
-	if seen.engine, err = r.status(ctx); err != nil {
+	seen.engine, err = r.status(ctx)
+	seen.volumes = slices.DeleteFunc(seen.volumes, func(volume *v1alpha1.Volume) bool {
+		return volume.Spec.Pinned != nil && volume.Spec.Pinned.Store.Uint64() != seen.engine.GetStore()
+	})
+	if err != nil {
 		r.feeder = feeder{engine: r.engine}
 	} else if seen.serving() && isMember(seen.engine, shardMaps) {
 		var news bool
@@ -167,7 +171,7 @@ func urgent(old, next *v1alpha1.StorageNodeStatus) bool {
 
 func withoutFigures(reports []v1alpha1.MapReport) (bare []v1alpha1.MapReport) {
 	for _, report := range reports {
-		report.Resyncing, report.FetchedBytes, report.Shedding = 0, 0, 0
+		report.Resyncing, report.FetchedBytes, report.Shedding, report.MappedBytes = 0, 0, 0, 0
 		bare = append(bare, report)
 	}
 	return bare

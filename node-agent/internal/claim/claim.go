@@ -60,10 +60,10 @@ func Decide(target Target, findings []Finding) *Plan {
 	for i := range findings {
 		switch f := &findings[i]; {
 		case f.Reason == v1alpha1.ReasonClaimed:
-			claimed = append(claimed, &enginepb.DriveSpec{Path: f.LocalPath, Role: f.Label.GetRole()})
+			claimed = append(claimed, &enginepb.DriveSpec{Path: f.LocalPath, Role: f.Label.GetRole(), Rotational: f.Rotational})
 		case f.Role == "":
 		case f.Reason == v1alpha1.ReasonBlank:
-			blank = append(blank, &enginepb.DriveSpec{Path: f.LocalPath, Role: engineRoles[f.Role], Blank: true})
+			blank = append(blank, &enginepb.DriveSpec{Path: f.LocalPath, Role: engineRoles[f.Role], Blank: true, Rotational: f.Rotational})
 		default:
 			p.refuse(f.Verdict)
 			fixable = fixable || f.Type == v1alpha1.DriveFile || f.Reason != v1alpha1.ReasonInUse && f.Reason != v1alpha1.ReasonUnsuitable
@@ -83,7 +83,7 @@ func Decide(target Target, findings []Finding) *Plan {
 		// The engine adds the blank ones, or finishes a format that was cut short.
 		p.Open = slices.Concat(claimed, blank)
 	case p.Store != "":
-		p.hold(v1alpha1.ReasonStoreMissing, ": store %s, which may hold the only current copy of some data, is on none of its drives. Nothing was formatted. Put those drives back. To start the whole cluster afresh instead, see docs/cluster.md.", p.Store)
+		p.hold(v1alpha1.ReasonStoreMissing, ": store %s, which may hold the only current copy of some data, is on none of its drives. Nothing was formatted. Put those drives back, or delete the volumes that are pinned to it if it is needed only for them. To start the whole cluster afresh instead, see docs/cluster.md.", p.Store)
 	case target.Formed && !target.Replaceable || !has(enginepb.Role_ROLE_CAPACITY):
 		p.holdWithoutDrives()
 	case fixable:

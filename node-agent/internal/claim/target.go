@@ -20,7 +20,7 @@ type Target struct {
 	Store v1alpha1.ID
 	// That store was being replaced, so it counts only if the drives hold no other.
 	Discarded bool
-	// The shard map is known, and no shard has its only in-sync copy on this node.
+	// The shard map is known, and no shard or pinned volume has its only in-sync copy on this node.
 	Replaceable bool
 	// Some shard has an in-sync copy on this node.
 	InSync bool
@@ -42,6 +42,15 @@ func (t *Target) Place(shardMaps []v1alpha1.ShardMap) {
 			if t.Store == "" || m.Spec.IsHome(member.Store) {
 				t.Store = member.Store
 			}
+		}
+	}
+}
+
+// Pin keeps a store from being given up or replaced while a pinned volume has its only copy there.
+func (t *Target) Pin(volumes []*v1alpha1.Volume) {
+	for _, volume := range volumes {
+		if pinned := volume.Spec.Pinned; pinned != nil && pinned.Store == t.Store && !volume.Spec.DeleteData {
+			t.Replaceable = false
 		}
 	}
 }

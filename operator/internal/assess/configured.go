@@ -56,7 +56,7 @@ func (o *Observed) unhonoured() []Problem {
 			problems = append(problems, state)
 		}
 	}
-	problems = append(problems, o.misplaced()...)
+	problems = append(problems, o.overMaps((*Observed).misplaced)...)
 
 	plain := slices.Clone(selected)
 	for i, override := range cluster.Spec.NodeOverrides {

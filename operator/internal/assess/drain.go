@@ -1,6 +1,7 @@
 package assess
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -55,7 +56,9 @@ func (o *Observed) PlaceGuards(passed sets.Set[string]) {
 		}
 		guard := Guard{Node: node.Name, Stands: true}
 		if node.Spec.Unschedulable {
-			guard.Waits = o.drainWaits(node.Name, away)
+			for _, m := range o.Maps() {
+				guard.Waits = cmp.Or(guard.Waits, m.drainWaits(node.Name, away))
+			}
 			guard.Stands = guard.Waits != ""
 			if guard.Passed = passed.Has(node.Name) || !guard.Stands; guard.Passed {
 				letGo(node.Name)

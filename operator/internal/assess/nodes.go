@@ -39,9 +39,12 @@ func (o *Observed) dismissed(name string) bool {
 func (o *Observed) leaving(name string) bool { return o.dismissed(name) && o.stranded(name) == nil }
 
 // stranded is a volume that a host reaches through this node, and through none that stays. An
-// attachment keeps its gateways, so the node must wait for it to end.
+// attachment keeps its gateways, so the node must wait for it to end. It also waits for what is pinned to it.
 func (o *Observed) stranded(name string) *v1alpha1.Volume {
 	for i := range o.Volumes {
+		if pinned := o.Volumes[i].Spec.Pinned; pinned != nil && pinned.Node == name && o.successor(*pinned) == "" {
+			return &o.Volumes[i]
+		}
 		for _, attachment := range o.Volumes[i].Spec.Attachments {
 			if slices.Contains(attachment.Gateways, name) && !slices.ContainsFunc(attachment.Gateways, o.wanted) {
 				return &o.Volumes[i]
@@ -53,9 +56,11 @@ func (o *Observed) stranded(name string) *v1alpha1.Volume {
 
 // NeedsPod says whether the node's pod must run even if the selector no longer matches it.
 func (o *Observed) NeedsPod(name string) bool {
-	spec := &o.Map.Spec
-	return slices.ContainsFunc(spec.Members, func(m v1alpha1.Member) bool {
-		return m.Node == name && (spec.IsHome(m.Store) || spec.IsInSync(m.Store) || o.stranded(name) != nil)
+	return slices.ContainsFunc(o.Maps(), func(view *Observed) bool {
+		spec := &view.Map.Spec
+		return slices.ContainsFunc(spec.Members, func(m v1alpha1.Member) bool {
+			return m.Node == name && (spec.IsHome(m.Store) || spec.IsInSync(m.Store) || o.stranded(name) != nil)
+		})
 	})
 }
 
@@ -91,7 +96,10 @@ func (o *Observed) misplaced() []Problem {
 		if !o.dismissed(member.Node) || !spec.IsHome(member.Store) {
 			continue
 		}
-		if volume := o.stranded(member.Node); volume != nil {
+		if volume := o.stranded(member.Node); volume != nil && volume.Spec.Pinned != nil {
+			problems = append(problems, Problemf("DrainBlocked",
+				"Node %q cannot leave, because Volume %q is pinned to it. Delete that volume's claim and snapshots, or select the node again.", member.Node, volume.Name))
+		} else if volume != nil {
 			problems = append(problems, Problemf("DrainBlocked",
 				"Node %q cannot leave, because Volume %q has no gateway that stays. Stop that volume's pod until it is detached, or select the node again.", member.Node, volume.Name))
 		} else {

@@ -92,6 +92,9 @@ type Observed struct {
 	Reports Reports
 	// Nil until the cluster has formed.
 	Map *v1alpha1.ShardMap
+	// For the other replication factors in use. Set by UseMaps.
+	Others  []*Observed
+	isOther bool
 	// What went wrong in making the cluster's objects.
 	Faults []Problem
 	// Sorted by name, and to be read only.

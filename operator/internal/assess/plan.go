@@ -13,17 +13,21 @@ import (
 
 // FirstMap is version 1, in which every home is in sync.
 func (o *Observed) FirstMap(members []v1alpha1.Member) v1alpha1.ShardMapSpec {
+	return o.firstMap(members, o.Cluster.Spec.ReplicationFactor)
+}
+
+func (o *Observed) firstMap(members []v1alpha1.Member, copies int32) v1alpha1.ShardMapSpec {
 	wanted := &o.Cluster.Spec
 	spec := v1alpha1.ShardMapSpec{
-		Cluster: o.Cluster.Name, ClusterID: o.ClusterID, ReplicationFactor: wanted.ReplicationFactor, Members: members, Version: 1,
-		Plan: v1alpha1.Plan{Version: 1, MinCopies: wanted.CopiesNeeded(), FailureTimeout: *wanted.FailureTimeout},
+		Cluster: o.Cluster.Name, ClusterID: o.ClusterID, ReplicationFactor: copies, Members: members, Version: 1,
+		Plan: v1alpha1.Plan{Version: 1, MinCopies: wanted.CopiesNeeded(copies), FailureTimeout: *wanted.FailureTimeout},
 	}
 	var stores []placement.Store
 	for _, member := range members {
 		spec.Active = append(spec.Active, member.Store)
 		stores = append(stores, placement.Store{ID: member.Store, Domain: o.domain(member.Node), State: placement.Open})
 	}
-	spec.Plan.Shards = placement.Revise(placement.Initial(members, int(wanted.ReplicationFactor), int(wanted.Shards)), stores)
+	spec.Plan.Shards = placement.Revise(placement.Initial(members, int(copies), int(wanted.Shards)), stores)
 	for _, shard := range spec.Plan.Shards {
 		spec.Shards = append(spec.Shards, v1alpha1.Shard{Epoch: 1, Primary: shard.Homes[0], InSync: slices.Clone(shard.Homes)})
 	}
@@ -51,7 +55,7 @@ func (o *Observed) NextMap() v1alpha1.ShardMapSpec {
 		}
 	}
 	plan.Shards = placement.Revise(plan.Shards, stores)
-	plan.MinCopies, plan.FailureTimeout = o.Cluster.Spec.CopiesNeeded(), *o.Cluster.Spec.FailureTimeout
+	plan.MinCopies, plan.FailureTimeout = o.Cluster.Spec.CopiesNeeded(old.ReplicationFactor), *o.Cluster.Spec.FailureTimeout
 
 	// After a restore of etcd, engines have later plans than this one, and would ignore it.
 	highest := plan.Version
@@ -70,7 +74,7 @@ func (o *Observed) NextMap() v1alpha1.ShardMapSpec {
 }
 
 func (o *Observed) specFits() bool {
-	return o.Map.Spec.ReplicationFactor == o.Cluster.Spec.ReplicationFactor && len(o.Map.Spec.Shards) == int(o.Cluster.Spec.Shards)
+	return (o.isOther || o.Map.Spec.ReplicationFactor == o.Cluster.Spec.ReplicationFactor) && len(o.Map.Spec.Shards) == int(o.Cluster.Spec.Shards)
 }
 
 // counts says whether the engines reckon with a store.
@@ -176,9 +180,11 @@ func (o *Observed) UntilRebuild(limit time.Duration) time.Duration {
 	if o.Map == nil {
 		return limit
 	}
-	for _, member := range o.Map.Spec.Members {
-		if at, absent := o.rebuildAt(member); absent && at.After(o.Now) {
-			limit = min(limit, at.Sub(o.Now))
+	for _, m := range o.Maps() {
+		for _, member := range m.Map.Spec.Members {
+			if at, absent := m.rebuildAt(member); absent && at.After(o.Now) {
+				limit = min(limit, at.Sub(o.Now))
+			}
 		}
 	}
 	return limit

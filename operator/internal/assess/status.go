@@ -32,7 +32,7 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 		_, missing = o.Form()
 		missing = slices.Concat(o.Faults, missing)
 	} else {
-		missing, degraded = o.unwritable(), o.degraded()
+		missing, degraded = o.overMaps((*Observed).unwritable), o.overMaps((*Observed).degraded)
 		if len(degraded) == 0 {
 			degraded = missing
 		}
@@ -66,13 +66,7 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 		Problemf("Configured", "No node has reported a problem with the spec."))
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionDrainable, o.waitingDrains(),
 		Problemf("NoDrainWaits", "No cordoned node has to wait."))
-	if full := o.fullNodes(); len(full) > 0 {
-		v1alpha1.SetCondition(&status.Conditions, generation, v1alpha1.ConditionPoolFull, true, "PoolFull", fmt.Sprintf(
-			"StorageCluster %q: the pool is full on %s %q, so writes of new data fail. Reads, trims and deletes go on. Delete volumes, or delete files and run fstrim.",
-			o.Cluster.Name, plural(len(full), "node"), full))
-	} else {
-		v1alpha1.SetCondition(&status.Conditions, generation, v1alpha1.ConditionPoolFull, false, "PoolHasRoom", "No node refuses new data.")
-	}
+	o.setPoolConditions(&status)
 	return status
 }
 
@@ -110,35 +104,4 @@ func (o *Observed) MapStatus() v1alpha1.ShardMapStatus {
 	}
 	setCondition(&status.Conditions, o.Map.Generation, v1alpha1.ConditionReady, problems, Problemf("Writable", "Every shard takes writes."))
 	return status
-}
-
-func (o *Observed) usage() *v1alpha1.ClusterUsage {
-	usage := &v1alpha1.ClusterUsage{}
-	for _, member := range o.Map.Spec.Members {
-		if report := o.Reports.of(member); report != nil && report.Pool != nil && counts(&o.Map.Spec, member.Store) {
-			usage.CapacityBytes += report.Pool.CapacityBytes
-			usage.AvailableBytes += report.Pool.AvailableBytes
-			usage.StoredBytes += report.Pool.StoredBytes
-			usage.LogicalBytes += report.Pool.MappedBytes
-		}
-	}
-	copies := 0
-	for _, shard := range o.Map.Spec.Shards {
-		copies += len(shard.InSync)
-	}
-	usage.LogicalBytes = int64(float64(usage.LogicalBytes) / (float64(copies) / float64(len(o.Map.Spec.Shards))))
-	return usage
-}
-
-func (o *Observed) fullNodes() []string {
-	if o.Map == nil {
-		return nil
-	}
-	var full []string
-	for _, member := range o.Map.Spec.Members {
-		if report := o.Reports.of(member); report != nil && report.Pool != nil && report.Pool.Full && counts(&o.Map.Spec, member.Store) {
-			full = append(full, member.Node)
-		}
-	}
-	return full
 }

@@ -11,6 +11,9 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 )
 
+// ReasonNoShardMap is why a volume waits until there is a map for its replication factor.
+const ReasonNoShardMap = "NoShardMap"
+
 // ObservedVolume is one view of a volume or a snapshot.
 type ObservedVolume struct {
 	Volume *v1alpha1.Volume
@@ -23,6 +26,19 @@ type ObservedVolume struct {
 	Original *v1alpha1.Volume
 	// The gateways that seem to be up have had their time.
 	Overdue bool
+	// Set by Pin.
+	storeIsGone bool
+}
+
+// Pin stands in a map for a pinned volume, whose store has one that the API never sees. `shared` is the cluster's own.
+func (o *ObservedVolume) Pin(shared *v1alpha1.ShardMap) {
+	pinned := *o.Volume.Spec.Pinned
+	o.Map = &v1alpha1.ShardMap{
+		Spec:   v1alpha1.ShardMapSpec{ClusterID: shared.Spec.ClusterID, Members: []v1alpha1.Member{pinned}, Active: []v1alpha1.ID{pinned.Store}},
+		Status: shared.Status,
+	}
+	report := o.Reports[pinned.Node]
+	o.storeIsGone = !slices.Contains(shared.Spec.Members, pinned) || report != nil && report.Store != "" && report.Store != pinned.Store
 }
 
 // Gone is true when the order to delete is carried out, so that the object can be removed.
@@ -34,7 +50,7 @@ func (o *ObservedVolume) Gone() bool {
 		// An object that no cluster ever took up stands for no data.
 		return o.Volume.Status.ClusterID == ""
 	}
-	return !slices.ContainsFunc(o.witnesses(), func(m v1alpha1.Member) bool { return !o.report(m).Purged })
+	return o.storeIsGone || !slices.ContainsFunc(o.witnesses(), func(m v1alpha1.Member) bool { return !o.report(m).Purged })
 }
 
 // NeedsPersistentVolume is true for an adopted volume that was not yet given one.
@@ -90,6 +106,10 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 		fenced = min(fenced, report.Fenced, volume.Generation)
 	}
 	status.FencedGeneration = max(status.FencedGeneration, fenced)
+	// Only that store could serve another host, and it would have this generation by then.
+	if pinned := volume.Spec.Pinned; pinned != nil && len(volume.Spec.Attachments) == 0 && (o.storeIsGone || !o.isUp(pinned.Node)) {
+		status.FencedGeneration = volume.Generation
+	}
 	// What is adopted was taken long ago, and nodes that have joined since then call it late.
 	status.Taken = status.Taken || taken || volume.Spec.Origin != nil && volume.Spec.BaseRevision > 0
 
@@ -100,6 +120,9 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 
 	if volume.Spec.DeleteData {
 		problems = append(problems, Problemf("Deleting", "%s: its data is being freed on %s %q.", volume.Title(), plural(len(unpurged), "node"), unpurged))
+	} else if o.storeIsGone {
+		problems = append(problems, Problemf("StoreGone", "%s: node %q no longer has store %s, which held its only copy. Put those drives back, or delete it.",
+			volume.Title(), volume.Spec.Pinned.Node, volume.Spec.Pinned.Store))
 	} else if origin := volume.Spec.Origin; origin != nil && !status.Taken && late {
 		problems = append(problems, Problemf(v1alpha1.ReasonLate, "%s came after %s %q was cut again or deleted. The CSI controller makes it anew.", volume.Title(), origin.Kind, origin.Name))
 	} else if origin != nil && !status.Taken {
@@ -120,8 +143,8 @@ func (o *ObservedVolume) unplaced() *Problem {
 	case o.Cluster == nil:
 		return new(Problemf("NoCluster", "%s: there is no StorageCluster %q. Create it.", name, spec.Cluster))
 	case o.Map == nil || o.Map.Spec.ClusterID != o.Cluster.Status.ID:
-		return new(Problemf("NoShardMap",
-			"%s: StorageCluster %q has not formed with replicationFactor %d. See its status, and use its replication factor.",
+		return new(Problemf(ReasonNoShardMap,
+			"%s: StorageCluster %q has no shard map for replicationFactor %d yet. That needs nodes up in as many failure domains. See its status.",
 			name, spec.Cluster, spec.ReplicationFactor))
 	case bound != "" && bound != o.Cluster.Status.ID:
 		return new(Problemf("OtherCluster",
@@ -163,6 +186,10 @@ func (o *ObservedVolume) report(member v1alpha1.Member) v1alpha1.VolumeReport {
 	return v1alpha1.VolumeReport{}
 }
 
+func (o *ObservedVolume) isUp(node string) bool {
+	return slices.ContainsFunc(o.Cluster.Status.Nodes, func(n v1alpha1.ClusterNode) bool { return n.Name == node && n.Up })
+}
+
 func (o *ObservedVolume) attachment(attachment v1alpha1.Attachment) v1alpha1.AttachmentStatus {
 	var old v1alpha1.AttachmentStatus
 	for _, candidate := range o.Volume.Status.Attachments {
@@ -182,7 +209,7 @@ func (o *ObservedVolume) attachment(attachment v1alpha1.Attachment) v1alpha1.Att
 					o.report(endpoint.Member).Generation == o.Volume.Generation
 			}
 		}
-		path.Down = !slices.ContainsFunc(o.Cluster.Status.Nodes, func(n v1alpha1.ClusterNode) bool { return n.Name == gateway && n.Up })
+		path.Down = !o.isUp(gateway)
 		status.Paths = append(status.Paths, path)
 		served = served || path.Exported && !path.Down
 		// A host tries all its paths at once, so a gateway that is up is worth a moment's wait.

@@ -27,6 +27,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/internal/capacity"
 	"orlop.io/orlop/operator/internal/assess"
 	"orlop.io/orlop/operator/internal/resources"
 )
@@ -52,7 +53,8 @@ type clusterReconciler struct {
 	live    client.Reader
 	events  events.EventRecorder
 	install resources.Install
-	resyncs assess.Resyncs
+	// By map.
+	resyncs map[string]assess.Resyncs
 }
 
 func setUpClusters(mgr manager.Manager, install resources.Install) error {
@@ -75,7 +77,15 @@ func setUpClusters(mgr manager.Manager, install resources.Install) error {
 		Watches(&corev1.Node{}, pass, onChange(func(a, b *corev1.Node) bool {
 			return !maps.Equal(a.Labels, b.Labels) || !equality.Semantic.DeepEqual(a.Spec, b.Spec) || assess.NotReady(a) != assess.NotReady(b)
 		})).
-		Complete(&clusterReconciler{Client: mgr.GetClient(), live: mgr.GetAPIReader(), events: mgr.GetEventRecorder("orlop-operator"), install: install})
+		Watches(&storagev1.CSIStorageCapacity{}, pass).
+		Watches(&v1alpha1.Volume{}, pass, builder.WithPredicates(predicate.NewPredicateFuncs(func(volume client.Object) bool {
+			ready := meta.FindStatusCondition(volume.(*v1alpha1.Volume).Status.Conditions, v1alpha1.ConditionReady)
+			return ready != nil && ready.Reason == assess.ReasonNoShardMap
+		}))).
+		Complete(&clusterReconciler{
+			Client: mgr.GetClient(), live: mgr.GetAPIReader(), events: mgr.GetEventRecorder("orlop-operator"),
+			install: install, resyncs: map[string]assess.Resyncs{},
+		})
 }
 
 // onChange lets through only the updates that matter.
@@ -126,9 +136,8 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Ob
 	slices.SortFunc(nodes.Items, func(a, b corev1.Node) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(volumes.Items, func(a, b v1alpha1.Volume) int { return cmp.Compare(a.Name, b.Name) })
 	seen.Nodes, seen.Volumes = nodes.Items, volumes.Items
-	if i := slices.IndexFunc(shardMaps.Items, func(m v1alpha1.ShardMap) bool { return m.Spec.Cluster == cluster.Name }); i >= 0 {
-		seen.Map = &shardMaps.Items[i]
-	}
+	seen.Reports = assess.NewReports(storageNodes.Items, cluster.Status.ID)
+	seen.UseMaps(shardMaps.Items)
 
 	// A step that fails is shown in the status, and does not stop the others.
 	var failures error
@@ -138,7 +147,6 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Ob
 			seen.Faults = append(seen.Faults, assess.Problemf("ApplyFailed", "StorageCluster %q: cannot make %s: %v.", cluster.Name, what, err))
 		}
 	}
-	seen.Reports = assess.NewReports(storageNodes.Items, cluster.Status.ID)
 	try("its Secret", r.ensureIdentity(ctx, seen))
 	try("the node pods' DaemonSet", r.ensureDaemonSet(ctx, cluster, seen.ClusterID))
 	try("the StorageClass", r.ensureStorageClass(ctx, seen))
@@ -153,11 +161,17 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Ob
 			try("its ShardMap", err)
 		}
 	} else {
-		err := r.replan(ctx, seen)
-		if apierrors.IsConflict(err) {
-			return failures // An agent was first, and its map starts the next pass.
+		for _, view := range seen.Maps() {
+			err := r.replan(ctx, view)
+			if apierrors.IsConflict(err) {
+				return failures // An agent was first, and its map starts the next pass.
+			}
+			try("its ShardMap", ignoreStale(err))
 		}
-		try("its ShardMap", ignoreStale(err))
+		if spec := seen.LackingMap(); spec != nil {
+			try("another ShardMap", ignoreStale(r.Create(ctx, resources.ShardMap(*spec))))
+		}
+		try("its CSIStorageCapacity objects", r.publishCapacity(ctx, &capacity.Pool{Cluster: cluster, Map: seen.Map, Nodes: storageNodes.Items, Volumes: seen.Volumes}))
 		try("its nodes' labels", r.labelMembers(ctx, seen))
 		try("its guard pods", r.ensureGuards(ctx, seen))
 	}
@@ -173,8 +187,10 @@ func (r *clusterReconciler) forgetNodes(ctx context.Context, seen *assess.Observ
 	}
 	// An emptied node has left the status, but fences need its report while its store is active.
 	if seen.Map != nil {
-		for _, member := range seen.Map.Spec.Members {
-			keep = append(keep, member.Node)
+		for _, view := range seen.Maps() {
+			for _, member := range view.Map.Spec.Members {
+				keep = append(keep, member.Node)
+			}
 		}
 	}
 	var err error
@@ -198,7 +214,7 @@ func (r *clusterReconciler) writeStatus(ctx context.Context, cluster *v1alpha1.S
 	}
 	for _, now := range status.Conditions {
 		before := meta.FindStatusCondition(old.Conditions, now.Type)
-		good := (now.Status == metav1.ConditionTrue) != (now.Type == v1alpha1.ConditionPoolFull)
+		good := (now.Status == metav1.ConditionTrue) != (now.Type == v1alpha1.ConditionPoolFull || now.Type == v1alpha1.ConditionPoolFilling)
 		// These two count nodes and shards as they come up, which is not news.
 		counting := now.Type == v1alpha1.ConditionReady || now.Type == v1alpha1.ConditionHealthy
 		same := before != nil && before.Reason == now.Reason && (counting || before.Message == now.Message)

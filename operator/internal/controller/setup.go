@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -51,6 +52,7 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 			&appsv1.DaemonSet{}:             {Namespaces: own},
 			&corev1.Pod{}:                   {Namespaces: maps.Clone(own), Label: guards},
 			&policyv1.PodDisruptionBudget{}: {Namespaces: maps.Clone(own), Label: guards},
+			&storagev1.CSIStorageCapacity{}: {Namespaces: maps.Clone(own), Label: labels.SelectorFromSet(resources.Labels())},
 			&corev1.Node{}:                  {Transform: slimNode},
 		},
 	}
@@ -66,6 +68,8 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 		setUpVolumes(ctx, mgr, &v1alpha1.Volume{}, &v1alpha1.VolumeList{}),
 		setUpVolumes(ctx, mgr, &v1alpha1.Snapshot{}, &v1alpha1.SnapshotList{}),
 		setUpFailover(ctx, mgr),
+		setUpProfiles(mgr),
+		mgr.Add(&meter{Client: mgr.GetClient(), namespace: install.Namespace}),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
 	)

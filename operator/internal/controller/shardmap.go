@@ -35,8 +35,8 @@ func (r *clusterReconciler) replan(ctx context.Context, seen *assess.Observed) e
 		}
 		seen.Map = next
 	}
-	seen.Follow(r.resyncs)
-	r.resyncs = seen.Resyncs
+	seen.Follow(r.resyncs[seen.Map.Name])
+	r.resyncs[seen.Map.Name] = seen.Resyncs
 	if status := seen.MapStatus(); !equality.Semantic.DeepEqual(status, seen.Map.Status) {
 		seen.Map.Status = status
 		return r.Status().Update(ctx, seen.Map.DeepCopy())

@@ -91,7 +91,7 @@ func setUpVolumes(ctx context.Context, mgr manager.Manager, kind v1alpha1.Stored
 			return a.Status.ID != b.Status.ID || !slices.Equal(a.Status.Nodes, b.Status.Nodes)
 		})).
 		Watches(&v1alpha1.ShardMap{}, all, onChange(func(a, b *v1alpha1.ShardMap) bool {
-			return !slices.Equal(a.Status.Endpoints, b.Status.Endpoints)
+			return !slices.Equal(a.Status.Endpoints, b.Status.Endpoints) || !slices.Equal(a.Spec.Members, b.Spec.Members)
 		})).
 		Watches(&v1alpha1.ShardMap{}, waiting, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&v1alpha1.StorageNode{}, waiting, onChange(func(a, b *v1alpha1.StorageNode) bool {
@@ -178,7 +178,11 @@ func (r *volumeReconciler) observe(ctx context.Context, volume *v1alpha1.Volume)
 	var nodes v1alpha1.StorageNodeList
 	var namesakes v1alpha1.VolumeList
 	cluster, errCluster := getOrNil[v1alpha1.StorageCluster](ctx, r, volume.Spec.Cluster)
-	shardMap, errMap := getOrNil[v1alpha1.ShardMap](ctx, r, v1alpha1.ShardMapName(volume.Spec.Cluster, volume.Spec.ReplicationFactor))
+	copies := volume.Spec.ReplicationFactor
+	if volume.Spec.Pinned != nil && cluster != nil {
+		copies = cluster.Spec.ReplicationFactor
+	}
+	shardMap, errMap := getOrNil[v1alpha1.ShardMap](ctx, r, v1alpha1.ShardMapName(volume.Spec.Cluster, copies))
 	if err := errors.Join(errCluster, errMap,
 		r.List(ctx, &nodes, client.UnsafeDisableDeepCopy),
 		r.List(ctx, &namesakes, client.MatchingFields{volumeIDIndex: string(volume.Spec.ID)}),
@@ -188,6 +192,9 @@ func (r *volumeReconciler) observe(ctx context.Context, volume *v1alpha1.Volume)
 	seen := &assess.ObservedVolume{Volume: volume, Cluster: cluster, Map: shardMap}
 	if cluster != nil {
 		seen.Reports = assess.NewReports(nodes.Items, cluster.Status.ID)
+	}
+	if volume.Spec.Pinned != nil && shardMap != nil {
+		seen.Pin(shardMap)
 	}
 	for i := range namesakes.Items {
 		if other := &namesakes.Items[i]; other.UID != volume.UID && other.Precedes(volume) {
@@ -230,7 +237,7 @@ func (r *volumeReconciler) writeStatus(ctx context.Context, object v1alpha1.Stor
 	}
 	now := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	before := meta.FindStatusCondition(old.Conditions, v1alpha1.ConditionReady)
-	routine := now.Status == metav1.ConditionTrue || slices.Contains([]string{"Pending", "Deleting", v1alpha1.ReasonLate}, now.Reason)
+	routine := now.Status == metav1.ConditionTrue || slices.Contains([]string{"Pending", "Deleting", assess.ReasonNoShardMap, v1alpha1.ReasonLate}, now.Reason)
 	if !routine && (before == nil || before.Reason != now.Reason) {
 		r.events.Eventf(object, nil, corev1.EventTypeWarning, now.Reason, "ReportReady", "%s", v1alpha1.EventNote(now.Message))
 	}

@@ -64,7 +64,7 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1al
 	}
 
 	const nameLabel = "app.kubernetes.io/name"
-	podLabels := labels()
+	podLabels := Labels()
 	podLabels[nameLabel] = DaemonSetName
 
 	return &appsv1.DaemonSet{
@@ -133,6 +133,7 @@ func agent(cluster *v1alpha1.StorageCluster, install Install, mounts []corev1.Vo
 		"--cluster=" + cluster.Name, "--namespace=" + install.Namespace, "--node-name=$(NODE_NAME)", "--address=$(HOST_IP)",
 		"--engine-socket=" + socket, "--state-dir=" + stateDir, "--host-root=" + hostRoot,
 	}
+	c.Ports = []corev1.ContainerPort{{Name: "query", ContainerPort: v1alpha1.DefaultQueryPort, HostPort: v1alpha1.DefaultQueryPort}}
 	c.Env = []corev1.EnvVar{
 		fieldEnv("NODE_NAME", "spec.nodeName"),
 		fieldEnv("HOST_IP", "status.hostIP"),

@@ -28,7 +28,7 @@ func GuardName(node string) string {
 
 // The owner also lets kubectl drain evict the pod without --force.
 func guardMeta(cluster *v1alpha1.StorageCluster, node string, install Install) metav1.ObjectMeta {
-	meta := metav1.ObjectMeta{Name: GuardName(node), Namespace: install.Namespace, Labels: labels(), OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster)}
+	meta := metav1.ObjectMeta{Name: GuardName(node), Namespace: install.Namespace, Labels: Labels(), OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster)}
 	meta.Labels[GuardLabel] = meta.Name
 	return meta
 }

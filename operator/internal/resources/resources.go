@@ -14,14 +14,15 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 )
 
-func labels() map[string]string {
+// Labels mark what the operator makes.
+func Labels() map[string]string {
 	return map[string]string{"app.kubernetes.io/part-of": "orlop", "app.kubernetes.io/managed-by": "orlop-operator"}
 }
 
 // Secret holds a new key, and a new id unless one is adopted. It has no owner, because it must last as the drives do.
 func Secret(cluster *v1alpha1.StorageCluster, namespace string) *corev1.Secret {
 	return &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.SecretName(cluster.Name), Namespace: namespace, Labels: labels()},
+		ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.SecretName(cluster.Name), Namespace: namespace, Labels: Labels()},
 		Immutable:  new(true),
 		Data: map[string][]byte{
 			v1alpha1.SecretIDField:  []byte(cmp.Or(cluster.Spec.Adopt, uuid.NewString())),
@@ -33,7 +34,7 @@ func Secret(cluster *v1alpha1.StorageCluster, namespace string) *corev1.Secret {
 // ShardMap is a cluster's first map. It has no owner, because it must last as the drives do.
 func ShardMap(spec v1alpha1.ShardMapSpec) *v1alpha1.ShardMap {
 	return &v1alpha1.ShardMap{
-		ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.ShardMapName(spec.Cluster, spec.ReplicationFactor), Labels: labels()},
+		ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.ShardMapName(spec.Cluster, spec.ReplicationFactor), Labels: Labels()},
 		Spec:       spec,
 	}
 }
@@ -42,7 +43,7 @@ func ShardMap(spec v1alpha1.ShardMapSpec) *v1alpha1.ShardMap {
 func StorageClass(cluster *v1alpha1.StorageCluster) *storagev1.StorageClass {
 	return &storagev1.StorageClass{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: v1alpha1.StorageClassName, Labels: labels(), OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster),
+			Name: v1alpha1.StorageClassName, Labels: Labels(), OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster),
 		},
 		Provisioner: v1alpha1.CSIDriverName, AllowVolumeExpansion: new(true),
 	}
@@ -63,6 +64,13 @@ func PersistentVolume(volume *v1alpha1.Volume) *corev1.PersistentVolume {
 				CSI: &corev1.CSIPersistentVolumeSource{Driver: v1alpha1.CSIDriverName, VolumeHandle: volume.Name},
 			},
 		},
+	}
+	if pinned := volume.Spec.Pinned; pinned != nil {
+		pv.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+			MatchExpressions: []corev1.NodeSelectorRequirement{
+				{Key: v1alpha1.TopologyKey, Operator: corev1.NodeSelectorOpIn, Values: []string{v1alpha1.TopologyValue(pinned.Node)}},
+			},
+		}}}}
 	}
 	if volume.Spec.Claim.Block {
 		pv.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)

@@ -384,6 +384,11 @@ spec:
                     peerPort:
                       format: int32
                       type: integer
+                    queryPort:
+                      description: Where the agent answers queries about usage and
+                        changed blocks.
+                      format: int32
+                      type: integer
                     store:
                       description: ID is a store's or a volume's 64-bit id, as 16
                         hex digits.

@@ -23,6 +23,9 @@ spec:
     - jsonPath: .spec.sizeBytes
       name: Bytes
       type: integer
+    - jsonPath: .status.usage.writtenBytes
+      name: Written
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -135,6 +138,24 @@ spec:
                 - kind
                 - volumeID
                 type: object
+              pinned:
+                description: This and the next three are the volume's, as it was cut.
+                properties:
+                  node:
+                    description: NodeName is the name of a Kubernetes node.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  store:
+                    description: ID is a store's or a volume's 64-bit id, as 16 hex
+                      digits.
+                    maxLength: 16
+                    pattern: ^[0-9a-f]{16}$
+                    type: string
+                required:
+                - node
+                - store
+                type: object
               replicationFactor:
                 format: int32
                 maximum: 3
@@ -147,7 +168,6 @@ spec:
                 format: int32
                 type: integer
               sizeBytes:
-                description: This and the next two are the volume's, as it was cut.
                 format: int64
                 maximum: 1125899906842624
                 minimum: 4096
@@ -169,7 +189,9 @@ spec:
                 == oldSelf.origin && self.sizeBytes == oldSelf.sizeBytes && self.replicationFactor
                 == oldSelf.replicationFactor && self.sectorSize == oldSelf.sectorSize
                 && self.baseRevision == oldSelf.baseRevision && (has(self.group) ?
-                has(oldSelf.group) && self.group == oldSelf.group : !has(oldSelf.group))'
+                has(oldSelf.group) && self.group == oldSelf.group : !has(oldSelf.group))
+                && (has(self.pinned) ? has(oldSelf.pinned) && self.pinned == oldSelf.pinned
+                : !has(oldSelf.pinned))'
             - message: a snapshot's origin must be a Volume
               rule: self.origin.kind == 'Volume'
           status:
@@ -245,6 +267,25 @@ spec:
               taken:
                 description: Its content is fixed on every copy.
                 type: boolean
+              usage:
+                description: Usage counts one copy, before deduplication. It lags
+                  by up to a minute.
+                properties:
+                  compressedBytes:
+                    description: The same after compression.
+                    format: int64
+                    type: integer
+                  heldBytes:
+                    description: What the volume wrote that it, its snapshots or its
+                      clones still hold.
+                    format: int64
+                    type: integer
+                  writtenBytes:
+                    description: What a volume holds from after its last snapshot
+                      or clone, or a snapshot from after the one before it.
+                    format: int64
+                    type: integer
+                type: object
             type: object
         required:
         - spec

@@ -621,6 +621,14 @@ spec:
                   every node.
                 maxProperties: 64
                 type: object
+              overcommitPercent:
+                description: |-
+                  The most that the sizes of all volumes' copies may add up to, in percent of the pool's usable space.
+                  By default there is no limit.
+                format: int32
+                maximum: 1000000
+                minimum: 1
+                type: integer
               rebuildAfter:
                 default: 10m
                 description: How long a node may be away before its copies are rebuilt
@@ -634,8 +642,8 @@ spec:
                     >= duration('1s') && duration(self) <= duration('8760h')
               replicationFactor:
                 default: 3
-                description: How many nodes hold a copy of each block. Fixed once
-                  the cluster has formed.
+                description: How many nodes hold a copy of each block, unless a StorageClass
+                  says otherwise. Fixed once the cluster has formed.
                 format: int32
                 maximum: 3
                 minimum: 1
@@ -757,7 +765,8 @@ spec:
               what is missing.
             properties:
               conditions:
-                description: Ready, Healthy, Configured, Drainable and PoolFull.
+                description: Ready, Healthy, Configured, Drainable, PoolFilling and
+                  PoolFull.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -836,6 +845,11 @@ spec:
                     peerPort:
                       format: int32
                       type: integer
+                    queryPort:
+                      description: Where the agent answers queries about usage and
+                        changed blocks.
+                      format: int32
+                      type: integer
                     store:
                       description: ID is a store's or a volume's 64-bit id, as 16
                         hex digits.
@@ -897,6 +911,11 @@ spec:
                     type: integer
                   capacityBytes:
                     description: The room on all capacity drives.
+                    format: int64
+                    type: integer
+                  keptBytes:
+                    description: The part of that which is kept for volumes with a
+                      reserve.
                     format: int64
                     type: integer
                   logicalBytes:

@@ -1,0 +1,53 @@
+package capacity
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+const gib = 1 << 30
+
+// pool has two copies on three nodes, of which the last is the fullest.
+func pool() *Pool {
+	p := &Pool{Cluster: &v1alpha1.StorageCluster{}, Map: &v1alpha1.ShardMap{}}
+	spec := &p.Map.Spec
+	spec.ReplicationFactor, spec.Shards = 2, make([]v1alpha1.Shard, 3)
+	for i, available := range []int64{170, 170, 34} {
+		node := v1alpha1.StorageNode{}
+		node.Name, node.Status.Store = string(rune('a'+i)), v1alpha1.NewID(uint64(i))
+		node.Status.Pool = &v1alpha1.PoolReport{AvailableBytes: available * gib, StoredBytes: (200 - available) * gib}
+		p.Nodes = append(p.Nodes, node)
+		spec.Members = append(spec.Members, v1alpha1.Member{Store: node.Status.Store, Node: node.Name})
+		spec.Plan.Shards = append(spec.Plan.Shards, v1alpha1.PlannedShard{Homes: []v1alpha1.ID{node.Status.Store, v1alpha1.NewID(uint64(i+1) % 3)}})
+	}
+	return p
+}
+
+func TestTheFullestNodeDecides(t *testing.T) {
+	p := pool()
+	assert.InDelta(t, 48*gib, p.Free(&v1alpha1.VolumeSpec{ReplicationFactor: 2}), 1)
+	assert.InDelta(t, 32*gib, p.Free(&v1alpha1.VolumeSpec{ReplicationFactor: 3}), 1)
+	assert.InDelta(t, 160*gib, p.Free(&v1alpha1.VolumeSpec{ReplicationFactor: 1, Pinned: &p.Map.Spec.Members[0]}), 1)
+	assert.Zero(t, p.Free(&v1alpha1.VolumeSpec{ReplicationFactor: 1, Pinned: &v1alpha1.Member{Node: "other"}}))
+}
+
+func TestAReserveCountsOnceBeforeAndAfterItIsReported(t *testing.T) {
+	p, like := pool(), &v1alpha1.VolumeSpec{ReplicationFactor: 3, Reserve: true, SizeBytes: 16 * gib}
+	p.Volumes = []v1alpha1.Volume{{Spec: *like}}
+	assert.InDelta(t, 16*gib, p.Largest(like), 1)
+	p.Nodes[2].Status.Pool.ReservedBytes, p.Nodes[2].Status.Pool.KeptBytes = 16*gib, 17*gib
+	assert.InDelta(t, 16*gib, p.Largest(like), 1)
+}
+
+func TestOvercommitCountsEveryCopy(t *testing.T) {
+	p, like := pool(), &v1alpha1.VolumeSpec{ReplicationFactor: 2}
+	p.Volumes = []v1alpha1.Volume{{Spec: v1alpha1.VolumeSpec{ReplicationFactor: 3, SizeBytes: 100 * gib}}}
+	assert.EqualValues(t, v1alpha1.MaxVolumeBytes, p.Largest(like))
+	p.Cluster.Spec.OvercommitPercent = new(int32(200))
+	assert.EqualValues(t, 450*gib, p.Largest(like))
+	p.Volumes[0].Spec.SizeBytes = v1alpha1.MaxVolumeBytes
+	assert.Zero(t, p.Largest(like))
+}

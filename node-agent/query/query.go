@@ -1,0 +1,122 @@
+// Package query carries the engine's read-only calls over HTTP, from the operator and the CSI controller
+// to an agent. Their answers are too large and too fleeting for the Kubernetes API.
+package query
+
+import (
+	"bytes"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+const (
+	path           = "/v1/engine"
+	maxRequest     = 1 << 10
+	maxResponse    = 16 << 20
+	requestTimeout = 10 * time.Second
+)
+
+// Nodes are never reached through a proxy.
+var direct = &http.Client{Transport: &http.Transport{IdleConnTimeout: time.Minute}, Timeout: requestTimeout}
+
+// authorization shows that the sender has the cluster's key, and does not give that away.
+func authorization(key []byte) string {
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte("orlop query"))
+	return "Bearer " + hex.EncodeToString(mac.Sum(nil))
+}
+
+// Engine carries out a request.
+type Engine func(context.Context, *enginepb.Request) (*enginepb.Response, error)
+
+// NewServer answers those who have the key. While that is empty, it answers no one.
+func NewServer(key func() string, engine Engine) *http.Server {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
+		if key := key(); key == "" || !hmac.Equal([]byte(r.Header.Get("Authorization")), []byte(authorization([]byte(key)))) {
+			http.Error(w, "the agent has another cluster key, or none yet", http.StatusUnauthorized)
+			return
+		}
+		request := &enginepb.Request{}
+		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
+		if err != nil || proto.Unmarshal(body, request) != nil || request.GetStatus() == nil && request.GetChanges() == nil {
+			http.Error(w, "only the status and changed blocks can be asked for", http.StatusBadRequest)
+			return
+		}
+		// Without the fields that this version does not know.
+		response, err := engine(r.Context(), &enginepb.Request{Call: request.GetCall()})
+		if err == nil {
+			body, err = proto.Marshal(response)
+		}
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = w.Write(body)
+	})
+	return &http.Server{Handler: mux, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 4 << 10}
+}
+
+// Client asks a cluster's agents.
+type Client struct {
+	key []byte
+}
+
+// NewClient reads the cluster's key.
+func NewClient(ctx context.Context, api client.Reader, namespace, cluster string) (Client, error) {
+	secret := &corev1.Secret{}
+	err := api.Get(ctx, client.ObjectKey{Namespace: namespace, Name: v1alpha1.SecretName(cluster)}, secret)
+	return Client{key: secret.Data[v1alpha1.SecretKeyField]}, err
+}
+
+// Status reports on a node's engine.
+func (c Client) Status(ctx context.Context, at v1alpha1.Endpoint) (*enginepb.Status, error) {
+	response, err := c.call(ctx, at, &enginepb.Request{Call: &enginepb.Request_Status{Status: &enginepb.GetStatus{}}})
+	return response.GetStatus(), err
+}
+
+// Changes lists some of the blocks in which two snapshots differ.
+func (c Client) Changes(ctx context.Context, at v1alpha1.Endpoint, get *enginepb.GetChanges) (*enginepb.Changes, error) {
+	response, err := c.call(ctx, at, &enginepb.Request{Call: &enginepb.Request_Changes{Changes: get}})
+	return response.GetChanges(), err
+}
+
+func (c Client) call(ctx context.Context, at v1alpha1.Endpoint, request *enginepb.Request) (*enginepb.Response, error) {
+	body, err := proto.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	url := "http://" + net.JoinHostPort(at.Address, strconv.Itoa(int(at.QueryPort))) + path
+	post, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	post.Header.Set("Authorization", authorization(c.key))
+	answer, err := direct.Do(post)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = answer.Body.Close() }()
+	if body, err = io.ReadAll(http.MaxBytesReader(nil, answer.Body, maxResponse)); err != nil {
+		return nil, err
+	}
+	if answer.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%.200s", bytes.TrimSpace(body))
+	}
+	response := &enginepb.Response{}
+	return response, proto.Unmarshal(body, response)
+}

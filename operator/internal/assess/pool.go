@@ -1,0 +1,80 @@
+package assess
+
+import (
+	"fmt"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// The warning is given again at each of these percentages.
+var fillingSteps = []int64{95, 85, 75}
+
+// pools has the report of each member that counts, in the members' order.
+func (o *Observed) pools() (nodes []string, reports []*v1alpha1.StorageNodeStatus) {
+	if o.Map == nil {
+		return nil, nil
+	}
+	for _, member := range o.Map.Spec.Members {
+		if report := o.Reports.of(member); report != nil && report.Pool != nil && counts(&o.Map.Spec, member.Store) {
+			nodes, reports = append(nodes, member.Node), append(reports, report)
+		}
+	}
+	return nodes, reports
+}
+
+func (o *Observed) nodesWhere(holds func(*v1alpha1.PoolReport) bool) (found []string) {
+	nodes, reports := o.pools()
+	for i, report := range reports {
+		if holds(report.Pool) {
+			found = append(found, nodes[i])
+		}
+	}
+	return found
+}
+
+func (o *Observed) usage() *v1alpha1.ClusterUsage {
+	usage := &v1alpha1.ClusterUsage{}
+	_, reports := o.pools()
+	for _, report := range reports {
+		usage.CapacityBytes += report.Pool.CapacityBytes
+		usage.AvailableBytes += report.Pool.AvailableBytes
+		usage.KeptBytes += report.Pool.KeptBytes
+		usage.StoredBytes += report.Pool.StoredBytes
+		usage.LogicalBytes += report.Pool.PinnedBytes
+	}
+	for _, m := range o.Maps() {
+		var mapped, copies int64
+		for _, report := range reports {
+			mapped += mapReport(report, &m.Map.Spec).MappedBytes
+		}
+		for _, shard := range m.Map.Spec.Shards {
+			copies += int64(len(shard.InSync))
+		}
+		usage.LogicalBytes += int64(float64(mapped) / (float64(copies) / float64(len(m.Map.Spec.Shards))))
+	}
+	return usage
+}
+
+func (o *Observed) setPoolConditions(status *v1alpha1.StorageClusterStatus) {
+	set := func(kind string, truth bool, reason, format string, args ...any) {
+		v1alpha1.SetCondition(&status.Conditions, o.Cluster.Generation, kind, truth, reason, fmt.Sprintf(format, args...))
+	}
+	if full := o.nodesWhere(func(pool *v1alpha1.PoolReport) bool { return pool.Full }); len(full) > 0 {
+		set(v1alpha1.ConditionPoolFull, true, "PoolFull",
+			"StorageCluster %q: the pool is full on %s %q, so writes of new data fail. Reads, trims and deletes go on. Delete volumes, or delete files and run fstrim.",
+			o.Cluster.Name, plural(len(full), "node"), full)
+	} else {
+		set(v1alpha1.ConditionPoolFull, false, "PoolHasRoom", "No node refuses new data.")
+	}
+	for _, percent := range fillingSteps {
+		if filling := o.nodesWhere(func(pool *v1alpha1.PoolReport) bool {
+			return pool.StoredBytes+pool.KeptBytes > (pool.StoredBytes+pool.AvailableBytes)/100*percent
+		}); len(filling) > 0 {
+			set(v1alpha1.ConditionPoolFilling, true, "PoolFilling",
+				"StorageCluster %q: over %d%% of the room is used or reserved on %s %q. Writes fail when one node is full. Add drives or nodes, or delete volumes and snapshots.",
+				o.Cluster.Name, percent, plural(len(filling), "node"), filling)
+			return
+		}
+	}
+	set(v1alpha1.ConditionPoolFilling, false, "PoolHasRoom", "No node has used or reserved %d%% of its room.", fillingSteps[len(fillingSteps)-1])
+}
