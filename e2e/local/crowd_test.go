@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/e2e/nvmehost"
 )
 
 var apiWrite = regexp.MustCompile(`(?m)^apiserver_request_total\{.*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)$`)
@@ -94,7 +95,12 @@ func TestScaleThousandVolumes(t *testing.T) {
 func TestScaleFairness(t *testing.T) {
 	const size, depth, period = 256 * mib, 256, 4 * time.Second
 	c := newCluster(t, memoryDir(t)).up(t, "--cache", "512Mi", "--capacity", "1Gi")
-	busy, quiet := c.volume(t, "busy", "256Mi").connect(t, 1), c.volume(t, "quiet", "256Mi").connect(t, 1)
+	options := c.volume(t, "busy", "256Mi").options(1)
+	options.Depth = depth
+	busy, err := nvmehost.Connect(options)
+	must(t, err)
+	defer busy.Close()
+	quiet := c.volume(t, "quiet", "256Mi").connect(t, 1)
 	must(t, newModel(size).fill(busy))
 	must(t, newModel(size).fill(quiet))
 	for _, reads := range []int{100, 70, 0} {

@@ -10,6 +10,7 @@
 //! - Commands wait while their controller may yet get the token, and fail while another has it.
 
 mod budget;
+mod courtesy;
 mod limit;
 
 use std::any::Any;
@@ -22,6 +23,7 @@ use orlop_spdk::{Arrival, Command, Failure, Kind, Loan, Owner, PathChange, React
 use slab::Slab;
 
 use budget::Budget;
+use courtesy::Courtesy;
 use limit::Limit;
 
 /// What a command costs besides its data.
@@ -36,12 +38,14 @@ struct Lane {
     waiting: VecDeque<Command>,
     /// Writes that have their data and their budget.
     fetched: VecDeque<(Command, Loan)>,
+    /// Those that the engine has.
+    under_way: usize,
     orphan_writes: usize,
     path: PathState,
 }
 
 impl Lane {
-    fn may_admit(&self) -> bool {
+    fn may_admit(&self, volume: u64, courtesy: &Courtesy) -> bool {
         match self.path {
             PathState::Undecided => false,
             PathState::Standby | PathState::Lost => !self.is_empty(),
@@ -49,6 +53,7 @@ impl Lane {
                 let has_room =
                     self.budget.has_room() && self.limit.as_ref().is_none_or(|limit| limit.has_room());
                 self.orphan_writes == 0
+                    && courtesy.allows(volume, self.waiting.len() + self.fetched.len(), self.under_way)
                     && (!self.fetched.is_empty() || (!self.waiting.is_empty() && has_room))
             }
         }
@@ -79,6 +84,7 @@ pub struct Hosts {
     paths: BTreeMap<Owner, PathState>,
     /// By volume.
     limits: BTreeMap<u64, Rc<Limit>>,
+    courtesy: Courtesy,
 }
 
 fn lane_key(command: &Command) -> LaneKey {
@@ -97,6 +103,7 @@ impl Hosts {
             accepted: 0,
             paths: BTreeMap::new(),
             limits: BTreeMap::new(),
+            courtesy: Courtesy::default(),
         }
     }
 
@@ -112,6 +119,7 @@ impl Hosts {
     }
 
     pub fn advance(&mut self, now: Duration) {
+        self.courtesy.advance(now);
         self.busy
             .iter()
             .filter_map(|key| self.lanes[key].limit.as_ref())
@@ -173,13 +181,14 @@ impl Hosts {
             limit: self.limits.get(&key.0.volume).cloned(),
             waiting: VecDeque::new(),
             fetched: VecDeque::new(),
+            under_way: 0,
             orphan_writes: 0,
             path: self.paths.get(&key.0).copied().unwrap_or(PathState::Active),
         })
     }
 
     pub fn may_admit(&self) -> bool {
-        self.busy.iter().any(|key| self.lanes[key].may_admit())
+        self.busy.iter().any(|key| self.lanes[key].may_admit(key.0.volume, &self.courtesy))
     }
 
     /// Gives the engine all that the budgets allow, one command from each lane in turn.
@@ -193,7 +202,7 @@ impl Hosts {
 
     fn admit_one(&mut self, key: LaneKey, engine: &mut Engine) -> bool {
         let lane = self.lanes.get_mut(&key).expect("a busy lane exists");
-        if !lane.may_admit() {
+        if !lane.may_admit(key.0.volume, &self.courtesy) {
             if lane.is_empty() {
                 self.busy.remove(&key);
             }
@@ -227,22 +236,24 @@ impl Hosts {
             return command.fail(Failure::Path);
         }
         let (lane, offset) = (lane_key(&command), command.offset());
+        let state = self.lanes.get_mut(&lane).expect("its permit keeps the lane");
+        self.courtesy.note(lane.0.volume, state.waiting.len() + state.fetched.len() + state.under_way);
+        state.under_way += 1;
         let tag = self.submitted.insert(Submitted { command: Some(command), lane, permit }) as u64;
         engine.submit(HostIo { tag, volume: lane.0.volume, attach_epoch: lane.0.epoch, offset, op });
     }
 
     pub fn done(&mut self, tag: u64, result: Result<Vec<u8>, IoError>) {
         let Submitted { command, lane, permit } = self.submitted.remove(tag as usize);
+        let state = self.lanes.get_mut(&lane).expect("its permit keeps the lane");
+        state.under_way -= 1;
         match (command, result) {
             (Some(command), Ok(data)) => command.succeed(Loan { data, guard: permit }),
             (Some(command), Err(IoError::Full)) => command.fail(Failure::Full),
             (Some(command), Err(IoError::Damaged)) => command.fail(Failure::Damaged),
             (Some(command), Err(IoError::Fenced)) => command.fail(Failure::Path),
             (Some(command), Err(IoError::Invalid)) => command.fail(Failure::Invalid),
-            (None, _) if lane.1 => {
-                self.lanes.get_mut(&lane).expect("its permit keeps the lane").orphan_writes -= 1
-            }
-            (None, _) => {}
+            (None, _) => state.orphan_writes -= usize::from(lane.1),
         }
     }
 
