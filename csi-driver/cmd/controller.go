@@ -30,7 +30,7 @@ func controllerCommand(flags *flag.FlagSet) func(context.Context) error {
 		RetryPeriod:   ptr.To(5 * time.Second),
 	}
 	socket := flags.String("socket", "", "The path of the socket to serve CSI on. Required.")
-	namespace := flags.String("namespace", "orlop-system", "The namespace of the cluster's Secret.")
+	namespace := flags.String("namespace", "orlop-system", "The operator's namespace.")
 	testHost := flags.String("test-host", "", "For the local cluster only: a node id that needs no Node, and that every storage node serves at once.")
 	flags.BoolVar(&options.LeaderElection, "leader-elect", true, "Reconcile VolumeAttachments only while holding a lease. CSI calls are always served.")
 	flags.StringVar(&options.LeaderElectionNamespace, "leader-election-namespace", "", "The lease's namespace. The default is the pod's.")

@@ -33,21 +33,27 @@ const (
 // Nodes are never reached through a proxy.
 var direct = &http.Client{Transport: &http.Transport{IdleConnTimeout: time.Minute}, Timeout: requestTimeout}
 
-// authorization shows that the sender has the cluster's key, and does not give that away.
-func authorization(key []byte) string {
+// SecretName names the Secret whose field TokenField has the token. The operator keeps it.
+const (
+	SecretName = "orlop-query"
+	TokenField = "token"
+)
+
+// Token admits to queries, and does not give the cluster's key away.
+func Token(key []byte) string {
 	mac := hmac.New(sha256.New, key)
 	mac.Write([]byte("orlop query"))
-	return "Bearer " + hex.EncodeToString(mac.Sum(nil))
+	return hex.EncodeToString(mac.Sum(nil))
 }
 
 // Engine carries out a request.
 type Engine func(context.Context, *enginepb.Request) (*enginepb.Response, error)
 
-// NewServer answers those who have the key. While that is empty, it answers no one.
+// NewServer answers those who have the key's token. While that is empty, it answers no one.
 func NewServer(key func() string, engine Engine) *http.Server {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
-		if key := key(); key == "" || !hmac.Equal([]byte(r.Header.Get("Authorization")), []byte(authorization([]byte(key)))) {
+		if key := key(); key == "" || !hmac.Equal([]byte(r.Header.Get("Authorization")), []byte("Bearer "+Token([]byte(key)))) {
 			http.Error(w, "the agent has another cluster key, or none yet", http.StatusUnauthorized)
 			return
 		}
@@ -73,14 +79,14 @@ func NewServer(key func() string, engine Engine) *http.Server {
 
 // Client asks a cluster's agents.
 type Client struct {
-	key []byte
+	token string
 }
 
-// NewClient reads the cluster's key.
-func NewClient(ctx context.Context, api client.Reader, namespace, cluster string) (Client, error) {
+// NewClient reads the token.
+func NewClient(ctx context.Context, api client.Reader, namespace string) (Client, error) {
 	secret := &corev1.Secret{}
-	err := api.Get(ctx, client.ObjectKey{Namespace: namespace, Name: v1alpha1.SecretName(cluster)}, secret)
-	return Client{key: secret.Data[v1alpha1.SecretKeyField]}, err
+	err := api.Get(ctx, client.ObjectKey{Namespace: namespace, Name: SecretName}, secret)
+	return Client{token: string(secret.Data[TokenField])}, err
 }
 
 // Status reports on a node's engine.
@@ -105,7 +111,7 @@ func (c Client) call(ctx context.Context, at v1alpha1.Endpoint, request *enginep
 	if err != nil {
 		return nil, err
 	}
-	post.Header.Set("Authorization", authorization(c.key))
+	post.Header.Set("Authorization", "Bearer "+c.token)
 	answer, err := direct.Do(post)
 	if err != nil {
 		return nil, err

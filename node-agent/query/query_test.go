@@ -22,11 +22,11 @@ func TestOnlyReadsAreAnsweredAndOnlyWithTheKey(t *testing.T) {
 		t.Cleanup(server.Close)
 		return v1alpha1.Endpoint{Address: "127.0.0.1", QueryPort: int32(server.Listener.Addr().(*net.TCPAddr).Port)}
 	}
-	at, right := start("right"), Client{key: []byte("right")}
+	at, right := start("right"), Client{Token([]byte("right"))}
 
-	_, err := Client{key: []byte("wrong")}.Status(t.Context(), at)
+	_, err := Client{Token([]byte("wrong"))}.Status(t.Context(), at)
 	require.ErrorContains(t, err, "another cluster key")
-	_, err = Client{}.Status(t.Context(), start(""))
+	_, err = Client{Token(nil)}.Status(t.Context(), start(""))
 	require.ErrorContains(t, err, "none yet")
 	_, err = right.call(t.Context(), at, &enginepb.Request{Call: &enginepb.Request_Apply{Apply: &enginepb.Catalog{}}})
 	require.ErrorContains(t, err, "only the status")

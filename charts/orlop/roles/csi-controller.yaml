@@ -25,8 +25,7 @@ rules:
 ---
 kind: Role
 rules:
-  # The cluster's key, to ask the agents for changed blocks.
-  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [orlop-query], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

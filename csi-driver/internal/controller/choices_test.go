@@ -27,7 +27,7 @@ func TestParameters(t *testing.T) {
 	}, parsed)
 	parsed, err = parseParameters(nil)
 	require.NoError(t, err)
-	require.Equal(t, "compression fast, dedupe true, sectorSize 512, iopsLimit 0 and bandwidthLimit 0", policy(&parsed))
+	require.Equal(t, "compression fast, dedupe true, sectorSize 512, replicationFactor 0, reserve false, iopsLimit 0 and bandwidthLimit 0", policy(&parsed))
 
 	for key, hint := range map[string]string{
 		"compressoin":               `Did you mean "compression"?`,
@@ -69,7 +69,7 @@ func TestAttributesOverrideTheClassAndLeaveTheRest(t *testing.T) {
 	}
 	spec, err := specFor(request, 4096)
 	require.NoError(t, err)
-	require.Equal(t, "compression none, dedupe true, sectorSize 4096, iopsLimit 0 and bandwidthLimit 0", policy(&spec))
+	require.Equal(t, "compression none, dedupe true, sectorSize 4096, replicationFactor 0, reserve false, iopsLimit 0 and bandwidthLimit 0", policy(&spec))
 	for _, key := range []string{"sectorSize", fsTypeKey} {
 		require.ErrorContains(t, applyAttributes(&spec, map[string]string{key: "4096"}), "cannot change, and belongs in a StorageClass")
 	}

@@ -28,7 +28,7 @@ func (m Metadata) newLister(ctx context.Context, snapshot *v1alpha1.Snapshot) (*
 		return nil, err
 	}
 	shardMap := &v1alpha1.ShardMap{}
-	agents, err := query.NewClient(ctx, m.Service.API, m.Service.Namespace, cluster.Name)
+	agents, err := query.NewClient(ctx, m.Service.API, m.Service.Namespace)
 	err = errors.Join(err, m.Service.API.Get(ctx, client.ObjectKey{Name: cluster.Status.ShardMap}, shardMap))
 	pinned := snapshot.Spec.Pinned
 	return &lister{agents, slices.DeleteFunc(shardMap.Status.Endpoints, func(at v1alpha1.MemberEndpoint) bool { return pinned != nil && at.Member != *pinned })}, err

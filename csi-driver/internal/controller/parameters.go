@@ -141,6 +141,6 @@ func suggest(unknown string) string {
 
 // policy is what the parameters come to, for comparison and for messages.
 func policy(spec *v1alpha1.VolumeSpec) string {
-	return fmt.Sprintf("replicationFactor %d, reserve %t, compression %s, dedupe %t, sectorSize %d, iopsLimit %d and bandwidthLimit %s",
-		spec.ReplicationFactor, spec.Reserve, spec.Compression, spec.Dedupes(), spec.SectorSize, spec.IOPSLimit, quantity(spec.BandwidthLimit))
+	return fmt.Sprintf("compression %s, dedupe %t, sectorSize %d, replicationFactor %d, reserve %t, iopsLimit %d and bandwidthLimit %s",
+		spec.Compression, spec.Dedupes(), spec.SectorSize, spec.ReplicationFactor, spec.Reserve, spec.IOPSLimit, quantity(spec.BandwidthLimit))
 }

@@ -32,7 +32,7 @@ type Service struct {
 
 	// API must read from the API server, not from a cache.
 	API client.Client
-	// Namespace has the cluster's Secret.
+	// Namespace has the token for queries to agents.
 	Namespace string
 	// TestHost, if set, is a node id that needs no Node, and that every storage node serves.
 	TestHost string

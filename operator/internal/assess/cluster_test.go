@@ -171,9 +171,10 @@ func TestWhoIsDown(t *testing.T) {
 func TestUsageCountsLogicalBytesOnce(t *testing.T) {
 	o := formed(t)
 	for _, report := range o.Reports {
-		report.Pool = &v1alpha1.PoolReport{CapacityBytes: 1000, AvailableBytes: 900, MappedBytes: 400, StoredBytes: 50}
+		report.Pool = &v1alpha1.PoolReport{CapacityBytes: 1000, AvailableBytes: 900, MappedBytes: 410, PinnedBytes: 10, StoredBytes: 50}
+		report.Maps[0].MappedBytes = 400
 	}
-	require.Equal(t, &v1alpha1.ClusterUsage{CapacityBytes: 3000, AvailableBytes: 2700, LogicalBytes: 400, StoredBytes: 150}, o.ClusterStatus().Usage)
+	require.Equal(t, &v1alpha1.ClusterUsage{CapacityBytes: 3000, AvailableBytes: 2700, LogicalBytes: 430, StoredBytes: 150}, o.ClusterStatus().Usage)
 }
 
 func TestARecreatedClusterCanCorrectItsSpec(t *testing.T) {

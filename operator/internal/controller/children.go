@@ -65,8 +65,24 @@ func (r *clusterReconciler) ensureIdentity(ctx context.Context, seen *assess.Obs
 		seen.Faults = append(seen.Faults, assess.Problemf("SecretMissing",
 			"StorageCluster %q: Secret %q does not hold the key of cluster %q. Restore it from a backup, or make it with the fields id and key from /var/lib/orlop/open.json on a storage node.",
 			cluster.Name, key, seen.ClusterID))
+		return nil
 	}
-	return nil
+	return r.ensureQueryToken(ctx, resources.QuerySecret(cluster, secret))
+}
+
+func (r *clusterReconciler) ensureQueryToken(ctx context.Context, want *corev1.Secret) error {
+	have := &corev1.Secret{}
+	err := r.Get(ctx, client.ObjectKeyFromObject(want), have)
+	if err == nil {
+		if equality.Semantic.DeepEqual(have.Data, want.Data) {
+			return nil
+		}
+		err = r.Delete(ctx, have)
+	}
+	if client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	return r.Create(ctx, want)
 }
 
 func (r *clusterReconciler) ensureDaemonSet(ctx context.Context, cluster *v1alpha1.StorageCluster, clusterID string) error {

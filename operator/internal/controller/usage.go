@@ -69,7 +69,7 @@ func (m *meter) step(ctx context.Context) error {
 
 // ask leaves out the nodes that do not answer. The cluster's status tells of those that are down.
 func (m *meter) ask(ctx context.Context, shardMap *v1alpha1.ShardMap) ([]*enginepb.Status, error) {
-	agents, err := query.NewClient(ctx, m, m.namespace, shardMap.Spec.Cluster)
+	agents, err := query.NewClient(ctx, m, m.namespace)
 	if err != nil {
 		return nil, err
 	}

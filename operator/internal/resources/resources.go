@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/query"
 )
 
 // Labels mark what the operator makes.
@@ -28,6 +29,16 @@ func Secret(cluster *v1alpha1.StorageCluster, namespace string) *corev1.Secret {
 			v1alpha1.SecretIDField:  []byte(cmp.Or(cluster.Spec.Adopt, uuid.NewString())),
 			v1alpha1.SecretKeyField: []byte(rand.Text() + rand.Text()),
 		},
+	}
+}
+
+// QuerySecret lets the CSI controller ask agents for changed blocks without the cluster's key.
+func QuerySecret(cluster *v1alpha1.StorageCluster, key *corev1.Secret) *corev1.Secret {
+	return &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: query.SecretName, Namespace: key.Namespace, Labels: Labels(), OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster),
+		},
+		Data: map[string][]byte{query.TokenField: []byte(query.Token(key.Data[v1alpha1.SecretKeyField]))},
 	}
 }
 
