@@ -245,4 +245,9 @@ pub enum Message {
         digest: Digest,
     },
     Stance(Stance),
+    /// The copy has dropped records after this one, and nothing has taken their place.
+    Dropped {
+        shard: ShardId,
+        after: u64,
+    },
 }

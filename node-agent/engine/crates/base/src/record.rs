@@ -17,6 +17,7 @@ const INFO_BYTES: usize = 11;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
+    /// One of no blocks only takes up its sequence.
     Write = 1,
     /// Zeroes those blocks of the range that belong to the record's shard.
     Trim = 2,
@@ -123,7 +124,7 @@ impl Record {
         };
         let in_volume = head.first.checked_add(head.count).is_some_and(|end| end <= MAX_VOLUME_BLOCKS);
         if !in_volume
-            || head.count == 0
+            || (head.count == 0 && (head.kind, head.first) != (Kind::Write, 0))
             || head.lineage < VolumeId::FIRST
             || head.layer.generation > Layer::LAST_GENERATION
             || head.listed_blocks() > MAX_PIECE / BLOCK

@@ -100,6 +100,7 @@ choices!(Message {
     17 => Check { shard: a, from: b, end: c },
     18 => Digest { shard: a, from: b, end: c, digest: d },
     19 => Stance { 0: a },
+    20 => Dropped { shard: a, after: b },
 });
 
 impl Message {

@@ -173,6 +173,7 @@ impl Engine {
             ("tokens claimed", paths.claims),
             ("tokens lost", paths.losses),
             ("records dropped in a takeover", replicator.stats.dropped_records),
+            ("dropped records' places filled", replicator.stats.fillers),
             ("records sent again in a takeover", replicator.stats.resent_records),
             ("partial blocks merged", replicator.stats.merged_blocks),
             ("records carried by a checkpoint", checkpoints.carried_records),

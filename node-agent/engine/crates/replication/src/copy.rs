@@ -34,6 +34,8 @@ pub(crate) struct Copy {
     pub synced: bool,
     /// That sync's last record, until it is durable here.
     pub owed: Option<u64>,
+    /// Records after this one were dropped. An old image of the drives would bring them back while no other has their place.
+    pub dropped_after: Option<u64>,
 }
 
 impl Default for Copy {
@@ -48,6 +50,7 @@ impl Default for Copy {
             proven_at: None,
             synced: false,
             owed: None,
+            dropped_after: None,
         }
     }
 }
@@ -94,6 +97,7 @@ impl Replicator {
         let after = |pending: &mut Pending| pending.logged.record.head.version.seq > keep;
         while let Some(pending) = self.shards[shard].copy.pending.pop_back_if(after) {
             self.settle(&pending);
+            self.shards[shard].copy.dropped_after = Some(keep);
             self.stats.dropped_records += 1;
         }
     }

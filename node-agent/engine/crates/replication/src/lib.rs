@@ -169,6 +169,7 @@ pub struct Counts {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Stats {
     pub dropped_records: u64,
+    pub fillers: u64,
     pub resent_records: u64,
     pub adopted_records: u64,
     pub merged_blocks: u64,
@@ -244,6 +245,7 @@ impl Replicator {
             Message::Append { ballot, record } => self.on_append(from, ballot, record, host),
             Message::Ack { shard, ballot, seq } => self.on_ack(from, shard, ballot, seq, host),
             Message::Commit { shard, ballot, seq } => self.on_commit(from, shard, ballot, seq, host),
+            Message::Dropped { shard, after } => self.on_dropped(shard, after, host),
             Message::Grant(grant) => self.on_grant(from, grant, host),
             Message::Ping { at, view, leaving } => {
                 if self.leases.on_ping(from, (at, view, leaving), host) {

@@ -210,7 +210,18 @@ impl Replicator {
         }
         self.promise(shard, offer.ballot, keep, host);
         self.commit(shard, offer.committed.seq, host);
+        if let Some(after) = self.shards[shard].copy.dropped_after.filter(|&after| after >= offer.last()) {
+            host.send(primary, Message::Dropped { shard: id, after });
+        }
         Ok(())
+    }
+
+    pub(crate) fn on_dropped(&mut self, id: ShardId, after: u64, host: &mut impl Host) {
+        if let Some(&shard) = self.index.get(&id).filter(|&&shard| self.shards[shard].lead.is_some()) {
+            let dropped_after = &mut self.shards[shard].copy.dropped_after;
+            *dropped_after = (*dropped_after).max(Some(after));
+            self.pump(shard, host);
+        }
     }
 
     pub(crate) fn on_sync_refused(

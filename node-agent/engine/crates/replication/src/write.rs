@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use orlop_base::{
-    BLOCK, Codec, Cost, Head, Kind, Message, Miss, Op, Record, Refusal, Request, ShardId, Version, is_zero,
+    BLOCK, Codec, Cost, Head, Kind, Layer, Message, Miss, Op, Record, Refusal, Request, ShardId, Version,
+    VolumeId, is_zero,
 };
 use orlop_log::Entry;
 
@@ -67,16 +68,33 @@ impl Replicator {
     }
 
     pub(crate) fn pump(&mut self, shard: usize, host: &mut impl Host) {
+        self.fill_gap(shard, host);
         while self.shards[shard].is_writable()
             && !self.lead(shard).starved
             && self.shards[shard].copy.pending.len() < MAX_PENDING
             && let Some((origin, request)) = self.lead(shard).queue.pop_front()
         {
             match self.prepare(shard, &request, host) {
-                Ok(record) => self.issue(shard, record, origin, host),
+                Ok(record) => self.issue(shard, record, Some(origin), host),
                 Err(Stop::Refused(refusal)) => host.reply(origin, Err(refusal)),
                 Err(Stop::Later) => return self.lead(shard).queue.push_front((origin, request)),
             }
+        }
+    }
+
+    /// Gives a dropped record's place to an empty one, so that a log which still has it shows as behind.
+    fn fill_gap(&mut self, shard: usize, host: &mut impl Host) {
+        let state = &mut self.shards[shard];
+        if state.is_writable()
+            && state.copy.dropped_after.take().is_some_and(|after| after >= state.copy.last())
+        {
+            let version = Version { ballot: state.copy.promised, seq: state.copy.last() + 1 };
+            let (lineage, layer) = (VolumeId::FIRST, Layer::BASE);
+            let head =
+                Head { kind: Kind::Write, shard: state.id, version, lineage, layer, first: 0, count: 0 };
+            let record = self.builder.build(head, Codec::Zero, &[]);
+            self.stats.fillers += 1;
+            self.issue(shard, record, None, host);
         }
     }
 
@@ -164,7 +182,7 @@ impl Replicator {
         self.builder.coder.decode(info, &record.bytes()[payload], out).map_err(|_| Miss::Damaged)
     }
 
-    fn issue(&mut self, shard: usize, record: Record, origin: Origin, host: &mut impl Host) {
+    fn issue(&mut self, shard: usize, record: Record, origin: Option<Origin>, host: &mut impl Host) {
         let ballot = record.head.version.ballot;
         for store in self.shards[shard].followers().chain([self.me]) {
             self.accounts.get_mut(&store).expect("every copy has an account").spent += record.cost;
@@ -173,7 +191,7 @@ impl Replicator {
             }
         }
         self.account(self.me).received += record.cost;
-        self.log_record(shard, record, Some(origin), host);
+        self.log_record(shard, record, origin, host);
     }
 
     pub(crate) fn log_record(

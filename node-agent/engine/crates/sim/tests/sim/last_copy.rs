@@ -97,3 +97,41 @@ fn no_second_path_serves_while_it_is_cut_off_with_the_first() {
         [(0, PathState::Lost), (1, PathState::Active)].iter().all(|news| rig.cluster.paths.contains(news))
     );
 }
+
+#[test]
+fn an_old_image_does_not_bring_back_a_write_that_was_dropped() {
+    let mut rig = Rig::new(shape(2));
+    rig.start_api();
+    let heal = |rig: &mut Rig| {
+        rig.cluster.run_for(10 * SECOND);
+        rig.cluster.run_until("it healed", |cluster| cluster.api.as_ref().unwrap().follows_plan()).unwrap();
+        rig.cluster.run_for(SECOND);
+    };
+    // The first node logs the stripes that it leads, and the other never hears of them.
+    rig.cluster.network.blocked.insert((0, 1), rig.cluster.now + SECOND);
+    for stripe in 0..16 {
+        let op = HostOp::Write { data: unique(0..1, 0) };
+        rig.cluster
+            .submit(0, HostIo { tag: stripe, volume: VOLUME, attach_epoch: 1, offset: stripe << 20, op });
+    }
+    rig.cluster.run_for(SECOND / 10);
+    rig.cluster.crash(0);
+    let images: Vec<Vec<u8>> = (0..3).map(|drive| rig.medium(0, drive).clone()).collect();
+    rig.cluster.run_for(5 * SECOND);
+    rig.cluster.start(0);
+    heal(&mut rig);
+    assert!(rig.stat(0, "records dropped in a takeover") > 0);
+
+    // Each takeover that the other node does not hear raises the old image's term, until it passes for new.
+    rig.cluster.crash(0);
+    images.into_iter().enumerate().for_each(|(drive, image)| *rig.medium(0, drive) = image);
+    rig.cluster.crash(1);
+    for _ in 0..8 {
+        rig.cluster.start(0);
+        rig.cluster.run_for(SECOND / 2);
+        rig.cluster.crash(0);
+    }
+    rig.cluster.start_all().unwrap();
+    heal(&mut rig);
+    assert!(orlop_base::is_zero(&rig.read(1, 0..16 * 256).unwrap()));
+}

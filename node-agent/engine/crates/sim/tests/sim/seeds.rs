@@ -22,6 +22,7 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
         "changed blocks listed",
         "runs with two maps",
         "runs with a pinned volume",
+        "dropped records' places filled",
         "runs merged",
         "segments cleaned",
         "unflushed writes dropped",
