@@ -76,6 +76,8 @@ pub enum Level {
     /// No more will be until something is freed. Trims of part of a block may still overdraw.
     Full,
     Exhausted,
+    /// Nor will the log drain, so whatever lacks a grant fails.
+    Stalled,
 }
 
 /// What a copy lets a primary send. The amounts are totals since the link came up.

@@ -76,7 +76,7 @@ macro_rules! choices {
         }
     };
 }
-choices!(Level { 0 => Open {}, 1 => Full {}, 2 => Exhausted {}, });
+choices!(Level { 0 => Open {}, 1 => Full {}, 2 => Exhausted {}, 3 => Stalled {}, });
 choices!(Refusal { 1 => Full {}, 2 => Damaged {}, 3 => Fenced {}, 4 => Invalid {}, 5 => Unsure {}, });
 choices!(SyncRefusal { 1 => NoMap {}, 2 => Behind {}, 3 => Ahead {}, 4 => Longer {}, });
 choices!(Op { 1 => Read {}, 2 => Write { 0: data }, 3 => Zero {}, 4 => Trim {}, 5 => Fetch { 0: hash }, });

@@ -49,6 +49,11 @@ impl Local {
     pub fn will_free(&self) -> bool {
         self.backlog.trims.count() > 0 || !self.collector.is_idle()
     }
+
+    /// Whether, with this much room, trims that leave holes stay unswept until something is deleted.
+    pub fn needs_a_delete(&self, room: i64) -> bool {
+        self.store.is_exhausted(room) && self.collector.is_idle()
+    }
 }
 
 impl Host for Local {

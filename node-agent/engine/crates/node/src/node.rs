@@ -169,6 +169,9 @@ impl Node {
         self.resync.served[0] = true;
         match local.admit(&request) {
             Err(refusal) => local.reply(origin, Err(refusal)),
+            Ok(_) if must_wait && local.needs_a_delete(local.store.room()) => {
+                local.reply(origin, Err(Refusal::Full))
+            }
             Ok(_) if must_wait => local.reply(origin, Err(Refusal::Unsure)),
             Ok(_) if !matches!(request.op, Op::Read | Op::Fetch(_)) => {
                 self.replicator.write(origin, request, local)

@@ -78,6 +78,7 @@ impl Node {
             most: self.largest_write(),
             settled: backlog.queue.is_empty() && !will_free,
             exhausted,
+            stalled: self.local.needs_a_delete(room) && backlog.trims.sweeping() >= self.max_sweeping(),
         }
     }
 

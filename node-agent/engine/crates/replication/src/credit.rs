@@ -56,6 +56,8 @@ pub struct Supply {
     pub settled: bool,
     /// The reserve for trims is gone too.
     pub exhausted: bool,
+    /// The backlog waits behind trims that have no room for their holes.
+    pub stalled: bool,
 }
 
 impl Supply {
@@ -122,7 +124,9 @@ impl Replicator {
                 space: supply.top_up(unspent.space, space_share.saturating_sub(unspent.space), &mut space),
             };
             unspent += more;
-            let level = if unspent.space >= supply.most || !settled {
+            let level = if supply.stalled {
+                Level::Stalled
+            } else if unspent.space >= supply.most || !settled {
                 Level::Open
             } else if supply.exhausted {
                 Level::Exhausted
@@ -162,8 +166,10 @@ impl Replicator {
             let account = &self.accounts[&store];
             let left = left(account.taken.total, account.spent);
             let barred = account.taken.kept.filter(|_| cost.space > 0 && !has_reserve && !is_trim);
-            match barred.or((cost.space > left.space).then_some(account.taken.level)) {
-                Some(Level::Exhausted) => return Verdict::Full(store),
+            let level = account.taken.level;
+            let is_short = cost.space > left.space || (cost.flow > left.flow && level == Level::Stalled);
+            match barred.or(is_short.then_some(level)) {
+                Some(Level::Exhausted | Level::Stalled) => return Verdict::Full(store),
                 Some(Level::Full) if !is_trim => return Verdict::Full(store),
                 Some(Level::Open) => verdict = Verdict::Wait,
                 _ if cost.flow > left.flow => verdict = Verdict::Wait,

@@ -144,3 +144,22 @@ fn a_read_only_attachment_cannot_write_or_trim() {
         [Err(IoError::Invalid), Err(IoError::Invalid), Ok(unique(0..1, 0))]
     );
 }
+
+#[test]
+fn io_behind_trims_that_have_no_room_fails_until_a_delete_makes_some() {
+    let mut rig = Rig::new(Shape { cache: vec![128 * MIB], capacity: vec![128 * MIB], ..shape(1) });
+    let stripes = || (0..1024 * 256).step_by(256);
+    stripes().for_each(|block| rig.write(0, block, vec![7; MIB]).unwrap());
+    let snapshot = pb::Volume { map: volume(1).map, ..snapshot(OTHER, VOLUME, 0) };
+    rig.add(snapshot.clone());
+    rig.fill_pool(1);
+    let trim = |rig: &mut Rig, block| rig.run(0, [(block, HostOp::Zero { len: MIB as u64 })]).remove(0);
+    let refusal = stripes().cycle().take(8192).find_map(|block| trim(&mut rig, block).err());
+    assert_eq!(refusal, Some(IoError::Full));
+    assert_eq!(rig.write(0, 0, unique(0..256, 2)), Err(IoError::Full));
+    assert!(rig.read(0, 256..512).unwrap() == vec![0; MIB]);
+
+    rig.add(pb::Volume { deleted: true, ..snapshot });
+    rig.settle();
+    rig.write(0, 0, unique(0..256, 2)).unwrap();
+}
