@@ -37,7 +37,7 @@ func TestParameters(t *testing.T) {
 		"fs_type":                   `Did you mean "csi.storage.k8s.io/fstype"?`,
 		"csi.storage.k8s.io.fstype": `The parameters are`,
 		"csi.storage.io/fstype":     `Did you mean "csi.storage.k8s.io/fstype"?`,
-		"numberOfReplicas":          "The parameters are bandwidthLimit, compression, csi.storage.k8s.io/fstype, dedupe, iopsLimit, sectorSize.",
+		"numberOfReplicas":          "The parameters are bandwidthLimit, compression, csi.storage.k8s.io/fstype, dedupe, iopsLimit, replicationFactor, reserve, sectorSize.",
 		"iopslimit":                 `Did you mean "iopsLimit"?`,
 		"dedup":                     `Did you mean "dedupe"?`,
 	} {

@@ -72,6 +72,10 @@ func checkCreate(request *csi.CreateVolumeRequest) error {
 	if err == nil && spec.ReplicationFactor == 1 && slices.ContainsFunc(request.GetVolumeCapabilities(), capability.Shared) {
 		err = errors.New(`a volume with replicationFactor "1" is pinned to one node, so several cannot share it. Use ReadWriteOnce, or a class with more copies`)
 	}
+	uses := request.GetVolumeCapabilities()
+	if slices.ContainsFunc(uses, capability.ReadOnlyMany) && slices.ContainsFunc(uses, func(use *csi.VolumeCapability) bool { return !capability.ReadOnly(use) }) {
+		err = errors.New("ReadOnlyMany must be a claim's only access mode, since an attachment does not say whether its pod writes. Fill a ReadWriteOnce claim, and clone it for the readers")
+	}
 	if err = cmp.Or(capability.CheckAll(request.GetVolumeCapabilities()), err); err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}

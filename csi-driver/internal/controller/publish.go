@@ -74,7 +74,7 @@ func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host stri
 	case len(volume.Spec.Attachments) >= v1alpha1.MaxAttachments:
 		return "", status.Errorf(codes.ResourceExhausted, "Volume %q is attached to %d nodes, which is the limit. Stop its pods on one of them", volume.Name, v1alpha1.MaxAttachments)
 	case len(volume.Spec.Attachments) > 0 && !capability.Shared(use) || isExclusive(volume):
-		return "", status.Errorf(codes.FailedPrecondition, "Volume %q is attached to node %q, and serves one node at a time. Stop the pod there first. For readers on several nodes, make a clone whose only access mode is ReadOnlyMany",
+		return "", status.Errorf(codes.FailedPrecondition, "Volume %q is attached to node %q, and serves one node at a time. Stop the pod there first",
 			volume.Name, volume.Spec.Attachments[0].Host)
 	case pinned != nil && pinned.Node != host && host != s.TestHost:
 		return "", status.Errorf(codes.FailedPrecondition, "Volume %q has one copy, on node %q. Run its pod there", volume.Name, pinned.Node)

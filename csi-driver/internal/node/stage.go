@@ -64,9 +64,7 @@ func (s *Service) stage(ctx context.Context, request *csi.NodeStageVolumeRequest
 	}
 	cut, err := s.whileServed(ctx, volume.Name, func() error {
 		if capability.ReadOnlyMany(request.GetVolumeCapability()) {
-			if err := s.seal(ctx, volume, attachment, device, request); err != nil {
-				return err
-			}
+			return s.mountForReaders(ctx, volume, attachment, device, request)
 		}
 		return s.mount(ctx, volume, device, request.GetStagingTargetPath(), request.GetVolumeCapability())
 	})
@@ -80,26 +78,6 @@ func (s *Service) stage(ctx context.Context, request *csi.NodeStageVolumeRequest
 		}
 	}
 	return err
-}
-
-// seal has the first reader mount a filesystem for writing once, since a snapshot of one in use has its latest
-// changes only in its journal. From then on the device takes no writes.
-func (s *Service) seal(ctx context.Context, volume *v1alpha1.Volume, attachment *v1alpha1.Attachment, device nvme.Device, request *csi.NodeStageVolumeRequest) error {
-	if path := request.GetStagingTargetPath(); !attachment.ReadOnly && !content.IsSealed(volume) {
-		writer := &csi.VolumeCapability{AccessType: &csi.VolumeCapability_Mount{
-			Mount: &csi.VolumeCapability_MountVolume{FsType: request.GetVolumeCapability().GetMount().GetFsType()},
-		}}
-		if err := s.mount(ctx, volume, device, path, writer); err != nil {
-			return err
-		}
-		if err := s.unmount(ctx, path); err != nil {
-			return err
-		}
-		if err := content.Seal(ctx, s.API, volume); err != nil {
-			return err
-		}
-	}
-	return s.Initiator.Protect(device)
 }
 
 func (s *Service) mount(ctx context.Context, volume *v1alpha1.Volume, device nvme.Device, path string, wanted *csi.VolumeCapability) error {

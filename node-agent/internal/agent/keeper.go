@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"reflect"
 	"strconv"
@@ -211,7 +210,7 @@ func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 func (k *keeper) remember(ctx context.Context, plan *claim.Plan, store v1alpha1.ID) error {
 	next := lastOpen{ClusterID: plan.Target.ClusterID, Key: k.last.Key, Store: store, Adopter: cmp.Or(plan.Target.Adopter, k.last.Adopter)}
 	if store == k.last.Store {
-		next.Maps = k.last.Maps
+		next.Maps, next.Pinned = k.last.Maps, k.last.Pinned
 	}
 	for _, finding := range plan.Findings {
 		if finding.Type == v1alpha1.DriveFile && finding.Reason == v1alpha1.ReasonClaimed {
@@ -246,7 +245,13 @@ func (k *keeper) rememberMaps(status *enginepb.Status) error {
 	for _, m := range status.GetMaps() {
 		next.Maps[m.GetId()] = m.GetVersion()
 	}
-	if len(next.Maps) == 0 || v1alpha1.NewID(status.GetStore()) != next.Store || maps.Equal(next.Maps, k.last.Maps) {
+	next.Pinned = nil
+	for _, volume := range status.GetVolumes() {
+		if volume.GetMap() == enginepb.PinnedMap && !volume.GetPurged() {
+			next.Pinned = append(next.Pinned, v1alpha1.NewID(volume.GetId()))
+		}
+	}
+	if len(next.Maps) == 0 || v1alpha1.NewID(status.GetStore()) != next.Store || reflect.DeepEqual(next, k.last) {
 		return nil
 	}
 	return k.save(next)

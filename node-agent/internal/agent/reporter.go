@@ -75,7 +75,7 @@ func (r *reporter) step(ctx context.Context) (time.Duration, error) {
 		errFeed = errors.Join(errFeed, r.scrub(ctx, cluster, seen.engine))
 	}
 	seen.feeder = &r.feeder
-	if len(shardMaps) > 0 {
+	if len(shardMaps) >= max(1, len(seen.engine.GetMaps())) {
 		r.remakeWaits.Store(nil)
 	} else if seen.serving() {
 		seen.remakeWaits = r.remakeWaits.Load()

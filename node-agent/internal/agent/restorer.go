@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -27,6 +28,8 @@ func (a *agent) restore(ctx context.Context) (time.Duration, error) {
 	defer cancel()
 	// The reporter tells of an engine that does not answer.
 	status, _ := a.status(ctx)
+	var failures error
+	pause := restoreInterval
 	for _, held := range status.GetMaps() {
 		stored, err := a.liveMap(ctx, status, held.GetId())
 		if apierrors.IsNotFound(err) {
@@ -35,10 +38,11 @@ func (a *agent) restore(ctx context.Context) (time.Duration, error) {
 			err = a.writeBack(ctx, stored)
 		}
 		if err != nil {
-			return restoreInterval / 10, ignoreStale(err)
+			// One map may need a node that the others can do without.
+			pause, failures = restoreInterval/10, errors.Join(failures, ignoreStale(err))
 		}
 	}
-	return restoreInterval, nil
+	return pause, failures
 }
 
 func (a *agent) writeBack(ctx context.Context, stored *v1alpha1.ShardMap) error {
@@ -91,7 +95,6 @@ func (a *agent) remake(ctx context.Context, status *enginepb.Status, id uint32) 
 		}
 		return fmt.Errorf("ShardMap %q is gone: %s", v1alpha1.ShardMapName(a.Cluster, int32(id)), waits)
 	}
-	a.remakeWaits.Store(nil)
 	object := apiMap(cluster, catalog, id)
 	if _, err = ask(ctx, a.servers, func(ctx context.Context, api client.Client) (any, error) {
 		return nil, api.Create(ctx, object.DeepCopy())

@@ -137,6 +137,13 @@ func isExpendable(store v1alpha1.ID, clusterID string, held map[uint32]uint64, a
 	return len(all) > 0
 }
 
+// allDeleted needs an order for each id. A missing object is none.
+func allDeleted(ids []v1alpha1.ID, volumes []*v1alpha1.Volume) bool {
+	return !slices.ContainsFunc(ids, func(id v1alpha1.ID) bool {
+		return !slices.ContainsFunc(volumes, func(volume *v1alpha1.Volume) bool { return volume.Spec.ID == id && volume.Spec.DeleteData })
+	})
+}
+
 // salvage completes an Open, and returns false if that should not be sent yet.
 func (k *keeper) salvage(ctx context.Context, plan *claim.Plan, open *enginepb.Open) (send bool, err error) {
 	allowed, wait := k.salvager.advise(&plan.Target, time.Now())
@@ -146,10 +153,12 @@ func (k *keeper) salvage(ctx context.Context, plan *claim.Plan, open *enginepb.O
 		defer cancel()
 		var shardMaps v1alpha1.ShardMapList
 		var held map[uint32]uint64
+		var pinned []v1alpha1.ID
 		if k.last.Store == plan.Store {
-			held = k.last.Maps
+			held, pinned = k.last.Maps, k.last.Pinned
 		}
-		allowed = k.api.List(ctx, &shardMaps) == nil && isExpendable(plan.Store, plan.Target.ClusterID, held, shardMaps.Items)
+		volumes, err := k.stored(ctx)
+		allowed = err == nil && allDeleted(pinned, volumes) && k.api.List(ctx, &shardMaps) == nil && isExpendable(plan.Store, plan.Target.ClusterID, held, shardMaps.Items)
 	}
 	if wait && !allowed {
 		return false, nil

@@ -98,3 +98,16 @@ func TestAStoreIsDiscardedOnlyAfterASecondFailureOnTheSameDrives(t *testing.T) {
 	require.Equal(t, enginepb.Salvage_SALVAGE_NONE, try("a", "cache"), "a drive has come back")
 	require.Equal(t, enginepb.Salvage_SALVAGE_START_AFRESH, try("a", "cache"))
 }
+
+func TestAPinnedVolumeKeepsItsStoreUntilItsDeleteIsOrdered(t *testing.T) {
+	store := v1alpha1.NewID(1)
+	volume := &v1alpha1.Volume{Spec: v1alpha1.VolumeSpec{ID: v1alpha1.NewID(1000), Pinned: &v1alpha1.Member{Store: store}}}
+	ids, volumes := []v1alpha1.ID{volume.Spec.ID}, []*v1alpha1.Volume{volume}
+	require.False(t, allDeleted(ids, nil))
+	for _, volume.Spec.DeleteData = range []bool{false, true} {
+		target := claim.Target{Store: store, Replaceable: true}
+		target.Pin(volumes)
+		require.Equal(t, volume.Spec.DeleteData, target.Replaceable)
+		require.Equal(t, volume.Spec.DeleteData, allDeleted(ids, volumes))
+	}
+}

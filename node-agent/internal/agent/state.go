@@ -27,6 +27,8 @@ type lastOpen struct {
 	Adopter string `json:"adopter,omitempty"`
 	// The API has since named another cluster, so this store is not opened without it.
 	Superseded bool `json:"superseded,omitempty"`
+	// The volumes and snapshots that this store alone has, of which a restored etcd may not know.
+	Pinned []v1alpha1.ID `json:"pinned,omitempty"`
 }
 
 func loadLastOpen(dir string) (lastOpen, error) {

@@ -56,7 +56,7 @@ func (o *Observed) PlaceGuards(passed sets.Set[string]) {
 		}
 		guard := Guard{Node: node.Name, Stands: true}
 		if node.Spec.Unschedulable {
-			for _, m := range o.Maps() {
+			for _, m := range o.mapsInUse() {
 				guard.Waits = cmp.Or(guard.Waits, m.drainWaits(node.Name, away))
 			}
 			guard.Stands = guard.Waits != ""

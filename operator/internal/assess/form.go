@@ -83,7 +83,7 @@ func (o *Observed) awaiting() (problems []Problem) {
 	for i := range o.Nodes {
 		if report := o.Reports[o.Nodes[i].Name]; report != nil {
 			if waits := meta.FindStatusCondition(report.Conditions, v1alpha1.ConditionAwaitsNodes); waits != nil {
-				problems = append(problems, Problem{Message: waits.Message})
+				problems = append(problems, Problem{Reason: waits.Reason, Message: waits.Message})
 			}
 		}
 	}

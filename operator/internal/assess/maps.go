@@ -69,9 +69,26 @@ func (o *Observed) LackingMap() *v1alpha1.ShardMapSpec {
 	return nil
 }
 
+// mapsInUse leaves out the other maps that hold nothing. Engines keep those, but no one need wait for them.
+func (o *Observed) mapsInUse() []*Observed {
+	return slices.DeleteFunc(o.Maps(), func(m *Observed) bool {
+		if m == o {
+			return false
+		}
+		for _, report := range o.Reports {
+			if mapReport(report, &m.Map.Spec).MappedBytes > 0 {
+				return false
+			}
+		}
+		return !slices.ContainsFunc(o.Volumes, func(volume v1alpha1.Volume) bool {
+			return volume.Spec.ReplicationFactor == m.Map.Spec.ReplicationFactor && volume.Spec.Pinned == nil
+		})
+	})
+}
+
 // overMaps gathers each map's problems, and says each thing once.
 func (o *Observed) overMaps(problemsOf func(*Observed) []Problem) (all []Problem) {
-	for _, m := range o.Maps() {
+	for _, m := range o.mapsInUse() {
 		for _, problem := range problemsOf(m) {
 			if !slices.Contains(all, problem) {
 				all = append(all, problem)

@@ -36,15 +36,24 @@ func (o *Observed) dismissed(name string) bool {
 	return len(o.Cluster.Spec.DrivesFor(name).Capacity) == 0 || o.node(name) != nil && !o.wanted(name)
 }
 
-func (o *Observed) leaving(name string) bool { return o.dismissed(name) && o.stranded(name) == nil }
+func (o *Observed) leaving(name string) bool { return o.dismissed(name) && !o.isHeldBack(name) }
+
+func (o *Observed) isHeldBack(name string) bool { return o.stranded(name) != nil || o.hasPinned(name) }
+
+// hasPinned asks the node too, which knows of snapshots and of volumes that have lost their object.
+func (o *Observed) hasPinned(name string) bool {
+	report := o.Reports[name]
+	return report != nil && report.Pool != nil && report.Pool.PinnedBytes > 0 && o.node(name) != nil ||
+		slices.ContainsFunc(o.Volumes, func(volume v1alpha1.Volume) bool {
+			pinned := volume.Spec.Pinned
+			return pinned != nil && pinned.Node == name && !volume.Spec.DeleteData && o.successor(*pinned) == ""
+		})
+}
 
 // stranded is a volume that a host reaches through this node, and through none that stays. An
-// attachment keeps its gateways, so the node must wait for it to end. It also waits for what is pinned to it.
+// attachment keeps its gateways, so the node must wait for it to end.
 func (o *Observed) stranded(name string) *v1alpha1.Volume {
 	for i := range o.Volumes {
-		if pinned := o.Volumes[i].Spec.Pinned; pinned != nil && pinned.Node == name && o.successor(*pinned) == "" {
-			return &o.Volumes[i]
-		}
 		for _, attachment := range o.Volumes[i].Spec.Attachments {
 			if slices.Contains(attachment.Gateways, name) && !slices.ContainsFunc(attachment.Gateways, o.wanted) {
 				return &o.Volumes[i]
@@ -56,10 +65,10 @@ func (o *Observed) stranded(name string) *v1alpha1.Volume {
 
 // NeedsPod says whether the node's pod must run even if the selector no longer matches it.
 func (o *Observed) NeedsPod(name string) bool {
-	return slices.ContainsFunc(o.Maps(), func(view *Observed) bool {
+	return slices.ContainsFunc(o.mapsInUse(), func(view *Observed) bool {
 		spec := &view.Map.Spec
 		return slices.ContainsFunc(spec.Members, func(m v1alpha1.Member) bool {
-			return m.Node == name && (spec.IsHome(m.Store) || spec.IsInSync(m.Store) || o.stranded(name) != nil)
+			return m.Node == name && (spec.IsHome(m.Store) || spec.IsInSync(m.Store) || o.isHeldBack(name))
 		})
 	})
 }
@@ -96,10 +105,10 @@ func (o *Observed) misplaced() []Problem {
 		if !o.dismissed(member.Node) || !spec.IsHome(member.Store) {
 			continue
 		}
-		if volume := o.stranded(member.Node); volume != nil && volume.Spec.Pinned != nil {
+		if o.hasPinned(member.Node) {
 			problems = append(problems, Problemf("DrainBlocked",
-				"Node %q cannot leave, because Volume %q is pinned to it. Delete that volume's claim and snapshots, or select the node again.", member.Node, volume.Name))
-		} else if volume != nil {
+				"Node %q cannot leave, because it has the only copy of pinned volumes or snapshots. Delete those, or select the node again.", member.Node))
+		} else if volume := o.stranded(member.Node); volume != nil {
 			problems = append(problems, Problemf("DrainBlocked",
 				"Node %q cannot leave, because Volume %q has no gateway that stays. Stop that volume's pod until it is detached, or select the node again.", member.Node, volume.Name))
 		} else {

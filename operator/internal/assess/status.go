@@ -33,6 +33,7 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 		missing = slices.Concat(o.Faults, missing)
 	} else {
 		missing, degraded = o.overMaps((*Observed).unwritable), o.overMaps((*Observed).degraded)
+		missing = append(missing, o.awaiting()...)
 		if len(degraded) == 0 {
 			degraded = missing
 		}
