@@ -90,7 +90,7 @@ enum Step {
     FormatRoots(Plan),
     FormatLabels(Plan),
     Root(Plan),
-    Manifest(Plan, ManifestReader),
+    Manifest(Plan, Box<ManifestReader>),
     Segments(Box<Recovery>, Replay),
     Log(Box<Recovery>, Replay),
     /// A new store's first checkpoint.
@@ -209,7 +209,7 @@ impl Opener {
                 if self.ready.is_empty() && plan.root.generation > 0 {
                     return Err(StoreError::DamagedMetadata.into());
                 }
-                Step::Manifest(plan, reader)
+                Step::Manifest(plan, Box::new(reader))
             }
             Step::Manifest(plan, mut reader) => {
                 if plan.root.generation > 0 {

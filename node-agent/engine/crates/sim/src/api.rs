@@ -128,7 +128,8 @@ impl Api {
 
     /// As from a backup of etcd.
     pub fn restore(&mut self, from_history: usize) {
-        for map in self.history[..=from_history].to_vec() {
+        for n in 0..=from_history {
+            let map = self.history[n].clone();
             *self.map_mut(map.id) = map.clone();
         }
         self.swaps.clear();

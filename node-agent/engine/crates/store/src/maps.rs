@@ -34,6 +34,13 @@ fn has_data_beneath(rows: &[MapRow], layer: Layer) -> bool {
     rows.iter().any(|row| row.at.layer.generation < layer.generation && row.mapping.has_data())
 }
 
+/// Whether a new hole at `at` would leave one of the block's other rows with data that no view needs.
+fn frees_data(rows: &[MapRow], at: Position, rules: Rules) -> bool {
+    let mut layers: Vec<_> = rows.iter().map(|row| (row.at.layer, row.mapping.has_data())).collect();
+    layers.insert(rows.partition_point(|row| map_key(row.at) < map_key(at)), (at.layer, false));
+    rules.family.is_some_and(|family| family.garbage(&layers, rules.keep_holes).iter().any(|&n| layers[n].1))
+}
+
 impl Store {
     pub fn rows(&mut self, lineage: VolumeId, block: u64, waiter: Waiter) -> Result<Vec<MapRow>, Miss> {
         let rows =
@@ -182,7 +189,11 @@ impl Store {
         if old.is_none_or(|old| old.has_data() && old.seq < seq) {
             let hole = has_data_beneath(rows, layer).then_some(seq);
             // No grant covers these rows. The trim hides its blocks for as long as it waits.
-            if old.is_none() && hole.is_some() && self.is_exhausted(self.room()) {
+            if old.is_none()
+                && hole.is_some()
+                && self.is_exhausted(self.room())
+                && !frees_data(rows, at, rules)
+            {
                 return Err(Miss::Busy);
             }
             self.clear_row(at, old, hole, waiter)?;

@@ -33,7 +33,7 @@ impl Rig {
         file.as_file().set_len(SIZE).unwrap();
         let (poller, drives) = (Poller::new().unwrap(), vec![Drive::open(&spec(&file)).unwrap()]);
         let drives = match layer {
-            Layer::Aio => {
+            Layer::Aio | Layer::Slow(_) => {
                 layer.start(drives, &poller, rustix::thread::sched_getaffinity(None).unwrap()).unwrap()
             }
             Layer::Forgetful(omission) => {

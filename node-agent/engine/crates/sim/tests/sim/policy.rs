@@ -161,5 +161,7 @@ fn io_behind_trims_that_have_no_room_fails_until_a_delete_makes_some() {
 
     rig.add(pb::Volume { deleted: true, ..snapshot });
     rig.settle();
+    (1 << 20..).step_by(256).take(16).for_each(|block| _ = trim(&mut rig, block).unwrap());
+    rig.settle();
     rig.write(0, 0, unique(0..256, 2)).unwrap();
 }
