@@ -32,9 +32,8 @@ impl Controllers {
         self.active().choose(&mut cluster.rng)
     }
 
-    /// Or needs none.
     pub fn have_one_path(&self) -> bool {
-        self.active().count() == self.paths.len().min(1)
+        self.active().count() == 1
     }
 
     fn active(&self) -> impl Iterator<Item = (usize, u64)> {

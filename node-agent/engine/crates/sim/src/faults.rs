@@ -73,8 +73,8 @@ impl Run {
             }
             31 | 32 if !self.plan.may_fill => self.move_primaries_and_back(a, b),
             21 | 22 => {
-                let delay = self.end_of_fault() - self.cluster.now;
-                self.hosts.drop_path(&mut self.cluster, volume, delay);
+                let (delay, writer) = (self.end_of_fault() - self.cluster.now, self.writer());
+                self.hosts.drop_path(&mut self.cluster, (volume, writer), delay);
             }
             23 | 24 if !self.plan.may_fill => self.replan(),
             25 => self.take_images(),
@@ -101,11 +101,16 @@ impl Run {
         }
     }
 
+    fn writer(&mut self) -> usize {
+        usize::from(self.plan.writers > 1 && self.cluster.rng.random())
+    }
+
     fn detach(&mut self, volume: usize) {
+        let writer = self.writer();
         let volume = &mut self.api().catalog.volumes[volume];
         volume.revision += 1;
         volume.attach_epoch += 1;
-        volume.attachments[1].epoch = volume.attach_epoch;
+        volume.attachments[1 + writer].epoch = volume.attach_epoch;
     }
 
     /// Holds up one direction of a link, for too short a time to evict anyone.

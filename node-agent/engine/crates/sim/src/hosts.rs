@@ -1,7 +1,8 @@
 //! Random I/O, checked against the model.
 //!
 //! A volume's writes go through the controller that has its token. Reads go through any gateway, by
-//! another attachment, so that each copy is asked while it may be stale.
+//! another attachment, so that each copy is asked while it may be stale. A shared volume has two hosts that
+//! write, and one takes a block over only once the other's writes to it have ended.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,7 +14,7 @@ use crate::api::is_pinned;
 use crate::controllers::Controllers;
 use crate::model::{ANY_TIME, Block, Content, Instant, Pattern, SECTOR, SECTORS, fill, pattern_of};
 use crate::plan::Plan;
-use crate::{Cluster, Command, Time};
+use crate::{Cluster, Command, Rng, Time};
 
 const BLOCK_SECTORS: u64 = SECTORS as u64;
 /// The epoch of the attachment that only reads.
@@ -37,8 +38,9 @@ pub(crate) struct Volume {
     has_reserve: bool,
     /// To the first node.
     is_pinned: bool,
-    /// Of the attachment that writes, which may have been removed already.
-    controllers: Controllers,
+    id: u64,
+    /// The attachments that write, which may have been removed already.
+    writers: Vec<Controllers>,
     /// The sectors in use lie around the boundaries of some stripes.
     zones: Vec<Range<u64>>,
     blocks: BTreeMap<u64, Block>,
@@ -50,8 +52,8 @@ pub(crate) struct Open {
     gateway: usize,
     /// The gateway's.
     life: u64,
-    /// `None` for a read.
-    controller: Option<u64>,
+    /// A writer and its controller. `None` for a read.
+    controller: Option<(usize, u64)>,
     sectors: Range<u64>,
     pub began: Time,
 }
@@ -73,11 +75,9 @@ impl Open {
     }
 }
 
-fn controllers(volume: &pb::Volume) -> Controllers {
-    Controllers::new(
-        (volume.id, volume.attach_epoch),
-        volume.attachments.get(1).map_or(0, |writer| writer.gateways.len()),
-    )
+fn writers(volume: &pb::Volume) -> Vec<Controllers> {
+    let writers = volume.attachments[1..].iter();
+    writers.map(|writer| Controllers::new((volume.id, writer.epoch), writer.gateways.len())).collect()
 }
 
 impl Volume {
@@ -96,7 +96,8 @@ impl Volume {
             cut: None,
             has_reserve: volume.reserve,
             is_pinned: is_pinned(volume),
-            controllers: controllers(volume),
+            id: volume.id,
+            writers: writers(volume),
             zones,
             blocks,
         }
@@ -115,8 +116,20 @@ impl Volume {
         self.blocks.iter().filter_map(|(&number, block)| Some((number, block.content()?)))
     }
 
-    pub fn epoch(&self) -> u64 {
-        self.controllers.attachment.1
+    /// Whether one of its writers has been detached.
+    pub fn lags(&self, volume: &pb::Volume) -> bool {
+        let epochs = self.writers.iter().map(|writer| writer.attachment.1);
+        epochs.ne(volume.attachments[1..].iter().map(|writer| writer.epoch))
+    }
+
+    /// Who may write there. Nothing orders the writes of two hosts, so neither may while both have some open.
+    fn writer_for(&mut self, sectors: Range<u64>, rng: &mut Rng) -> Option<usize> {
+        if self.writers.len() < 2 {
+            return self.writers.len().checked_sub(1);
+        }
+        let mut holders = self.covered(sectors).filter_map(|(_, block, _)| block.holder());
+        let writer = holders.next().unwrap_or_else(|| rng.random_range(0..2));
+        holders.all(|holder| holder == writer).then_some(writer)
     }
 
     /// The blocks in use within `sectors`, each with a bit for each sector that is covered.
@@ -152,7 +165,8 @@ impl Hosts {
             cut: is_cut.then_some(if new.group == 0 { new.id } else { new.group }),
             has_reserve: false,
             is_pinned: is_pinned(new),
-            controllers: controllers(new),
+            id: new.id,
+            writers: writers(new),
             zones: zones.clone(),
             blocks: blocks.clone(),
         });
@@ -192,20 +206,22 @@ impl Hosts {
         &mut self,
         cluster: &mut Cluster,
         volume: usize,
-        (gateway, controller): (usize, Option<u64>),
+        (gateway, controller): (usize, Option<(usize, u64)>),
         sectors: Range<u64>,
         op: HostOp,
     ) -> Option<u64> {
-        let (attachment, machine) = (self.volumes[volume].controllers.attachment, &cluster.machines[gateway]);
+        let (Volume { id, writers, .. }, machine) = (&self.volumes[volume], &cluster.machines[gateway]);
+        let path = controller.map(|(writer, controller)| (writers[writer].attachment, controller));
         let (tag, life, attach_epoch) =
-            (self.next_tag, machine.life, controller.map_or(READERS, |_| attachment.1));
+            (self.next_tag, machine.life, path.map_or(READERS, |(attachment, _)| attachment.1));
         self.next_tag += 1;
-        machine.catalog.volumes.iter().find(|exported| {
-            exported.id == attachment.0 && sectors.end * SECTOR as u64 <= exported.size_bytes
-        })?;
-        let io =
-            HostIo { tag, volume: attachment.0, attach_epoch, offset: sectors.start * SECTOR as u64, op };
-        cluster.command(gateway, controller.map(|id| (attachment, id)), Command::Io(io), 0);
+        machine
+            .catalog
+            .volumes
+            .iter()
+            .find(|exported| exported.id == *id && sectors.end * SECTOR as u64 <= exported.size_bytes)?;
+        let io = HostIo { tag, volume: *id, attach_epoch, offset: sectors.start * SECTOR as u64, op };
+        cluster.command(gateway, path, Command::Io(io), 0);
         self.open.insert(tag, Open { volume, gateway, life, controller, sectors, began: cluster.now });
         Some(tag)
     }
@@ -236,10 +252,14 @@ impl Hosts {
             }
             HostOp::Write { data }
         });
-        let Some((gateway, controller)) = self.volumes[volume].controllers.choose(cluster) else { return };
-        if let Some(tag) = self.submit(cluster, volume, (gateway, Some(controller)), sectors.clone(), op) {
+        let Some(writer) = self.volumes[volume].writer_for(sectors.clone(), &mut cluster.rng) else { return };
+        let Some((gateway, id)) = self.volumes[volume].writers[writer].choose(cluster) else { return };
+        if let Some(tag) = self.submit(cluster, volume, (gateway, Some((writer, id))), sectors.clone(), op) {
             self.volumes[volume].cut = None;
             for (number, block, mask) in self.volumes[volume].covered(sectors) {
+                if std::mem::replace(&mut block.writer, writer) > writer {
+                    cluster.coverage.add("blocks of a shared volume that changed hands", 1);
+                }
                 block.write((tag, cluster.now), mask, pattern.as_ref().map_or(0, |pattern| pattern(number)));
             }
         }
@@ -304,26 +324,30 @@ impl Hosts {
     }
 
     pub fn have_paths(&self) -> bool {
-        self.volumes.iter().all(|volume| volume.stage != Stage::Ready || volume.controllers.have_one_path())
+        let ready = self.volumes.iter().filter(|volume| volume.stage == Stage::Ready);
+        ready.flat_map(|volume| &volume.writers).all(Controllers::have_one_path)
     }
 
     /// Connects and drops controllers, and gives up the I/O of those that are gone.
     pub fn maintain(&mut self, cluster: &mut Cluster) {
         for (id, state) in cluster.paths.drain(..) {
-            self.volumes.iter_mut().for_each(|volume| volume.controllers.hear(id, state));
+            self.volumes
+                .iter_mut()
+                .flat_map(|volume| &mut volume.writers)
+                .for_each(|writer| writer.hear(id, state));
         }
         for volume in self.volumes.iter_mut().filter(|volume| volume.stage == Stage::Ready) {
-            volume.controllers.maintain(cluster, &mut self.next_controller);
+            volume.writers.iter_mut().for_each(|writer| writer.maintain(cluster, &mut self.next_controller));
         }
         self.give_up_where(|open, volume| {
             open.life != cluster.machines[open.gateway].life
-                || open.controller.is_some_and(|id| !volume.controllers.has(id))
+                || open.controller.is_some_and(|(writer, id)| !volume.writers[writer].has(id))
         });
     }
 
     /// The host gives up on the controller that serves, whose gateway notices after `delay`.
-    pub fn drop_path(&mut self, cluster: &mut Cluster, volume: usize, delay: Time) {
-        let controllers = &mut self.volumes[volume].controllers;
+    pub fn drop_path(&mut self, cluster: &mut Cluster, (volume, writer): (usize, usize), delay: Time) {
+        let controllers = &mut self.volumes[volume].writers[writer];
         if let Some((gateway, _)) = controllers.choose(cluster) {
             controllers.disconnect(cluster, gateway, delay);
         }
@@ -331,10 +355,16 @@ impl Hosts {
 
     /// The old attachment is fenced, so a new host takes the volume.
     pub fn hand_over(&mut self, volume: usize, attached: &pb::Volume) {
-        self.give_up_where(|open, _| open.volume == volume);
-        let volume = &mut self.volumes[volume];
-        volume.blocks.values_mut().for_each(Block::fence);
-        volume.controllers = controllers(attached);
+        for (n, new) in writers(attached).into_iter().enumerate() {
+            if self.volumes[volume].writers[n].attachment != new.attachment {
+                self.give_up_where(|open, _| {
+                    open.volume == volume && open.controller.is_none_or(|(writer, _)| writer == n)
+                });
+                let Volume { blocks, writers, .. } = &mut self.volumes[volume];
+                blocks.values_mut().filter(|block| block.writer == n).for_each(Block::fence);
+                writers[n] = new;
+            }
+        }
     }
 
     /// Checks the I/O that has ended.

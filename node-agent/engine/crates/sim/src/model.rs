@@ -57,12 +57,14 @@ pub(crate) struct Block {
     given_up: Vec<u64>,
     /// The writes that were given up can no longer land, so a read settles them.
     fenced: bool,
+    /// The last host to write it.
+    pub writer: usize,
 }
 
 impl Default for Block {
     fn default() -> Self {
         let zeros = State { content: [0; SECTORS], includes: Vec::new(), ruled_out: None, instant: ANY_TIME };
-        Block { states: vec![zeros], given_up: Vec::new(), fenced: false }
+        Block { states: vec![zeros], given_up: Vec::new(), fenced: false, writer: 0 }
     }
 }
 
@@ -75,6 +77,11 @@ impl Block {
     pub fn content(&self) -> Option<Content> {
         let first = self.possible().next()?.content;
         self.possible().all(|state| state.content == first).then_some(first)
+    }
+
+    /// The host that has a write to it which may yet land.
+    pub fn holder(&self) -> Option<usize> {
+        self.possible().any(|state| !state.includes.is_empty()).then_some(self.writer)
     }
 
     pub fn is_crowded(&self) -> bool {
@@ -103,7 +110,7 @@ impl Block {
                 None => states.push(State { content, includes: Vec::new(), ruled_out: None, instant }),
             }
         }
-        Block { states, given_up: Vec::new(), fenced: true }
+        Block { states, given_up: Vec::new(), fenced: true, writer: 0 }
     }
 
     /// When the cut may have been, by what has been read of it.

@@ -42,6 +42,8 @@ pub(crate) struct Plan {
     pub reserve: bool,
     /// The second volume's map, if it has another: that for two copies, or the first node's own.
     pub other_map: Option<u16>,
+    /// The hosts that write to each volume.
+    pub writers: usize,
 }
 
 impl Plan {
@@ -107,6 +109,7 @@ impl Plan {
             other_map,
             first_size: pick(rng, &[3 << 20, 64 << 40, 64 << 40]) as u64,
             reserve: may_fill && rng.random(),
+            writers: 1 + usize::from(!may_fill && other_map != Some(PINNED_MAP) && rng.random_ratio(1, 4)),
         }
     }
 }

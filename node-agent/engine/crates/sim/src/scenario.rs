@@ -65,11 +65,12 @@ impl Run {
             catalog.plans.extend(second.plans);
         }
         catalog.plans.iter_mut().for_each(|one| one.failure_timeout_ms = plan.failure_timeout_ms);
-        let gateways = (0..plan.shape.nodes).map(node_name).collect();
-        let attachments = vec![
-            pb::Attachment { epoch: READERS, any_path: true, ..Default::default() },
-            pb::Attachment { epoch: READERS + 1, gateways, ..Default::default() },
-        ];
+        let mut attachments = vec![pb::Attachment { epoch: READERS, any_path: true, ..Default::default() }];
+        attachments.extend((0..plan.writers).map(|n| pb::Attachment {
+            epoch: READERS + 1 + n as u64,
+            gateways: (n..n + plan.shape.nodes).map(|node| node_name(node % plan.shape.nodes)).collect(),
+            ..Default::default()
+        }));
         catalog.volumes.extend((0..VOLUMES).map(|n| pb::Volume {
             id: 1000 + n,
             revision: 1,
@@ -78,7 +79,7 @@ impl Run {
             sector_size: 512,
             map: plan.copies as u32,
             compression: [0, 0, 0, 1, 2][cluster.rng.random_range(0..5)],
-            attach_epoch: READERS + 1,
+            attach_epoch: READERS + plan.writers as u64,
             attachments: attachments.clone(),
             ..Default::default()
         }));
@@ -162,8 +163,8 @@ impl Run {
         }
         let mut handed_over = Vec::new();
         for (n, volume) in api.catalog.volumes.iter().enumerate() {
-            if self.hosts.volumes[n].epoch() != volume.attach_epoch
-                && !volume.deleted
+            if !volume.deleted
+                && self.hosts.volumes[n].lags(volume)
                 && api.all_report(volume, |status| status.fenced_revision == volume.revision)
             {
                 self.hosts.hand_over(n, volume);

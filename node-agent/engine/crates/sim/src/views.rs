@@ -87,7 +87,7 @@ impl Run {
             ..self.template.clone()
         };
         put_on_map(&mut volume, self.api().catalog.volumes[source].map);
-        volume.attachments.truncate(if snapshot { 1 } else { 2 });
+        volume.attachments.truncate(if snapshot { 1 } else { 1 + self.plan.writers });
         self.hosts.derive(source, &volume, self.cluster.now);
         // Some agents never see it, so their engines may hear of later orders first.
         let (api, hidden) = (self.api(), if group == 0 { hidden } else { group });

@@ -12,6 +12,7 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
         "blocks read back from the log",
         "crashes while opening",
         "duplicates shared",
+        "blocks of a shared volume that changed hands",
         "partial blocks merged",
         "records carried by a checkpoint",
         "records dropped in a takeover",
