@@ -165,7 +165,10 @@ impl Replicator {
         for store in [self.me].into_iter().chain(self.shards[shard].followers()) {
             let account = &self.accounts[&store];
             let left = left(account.taken.total, account.spent);
-            let barred = account.taken.kept.filter(|_| cost.space > 0 && !has_reserve && !is_trim);
+            // A copy that is joining takes what is kept, or it would never catch up.
+            let is_bound = || self.shards[shard].members.copies.contains(&store);
+            let barred =
+                account.taken.kept.filter(|_| cost.space > 0 && !has_reserve && !is_trim && is_bound());
             let level = account.taken.level;
             let is_short = cost.space > left.space || (cost.flow > left.flow && level == Level::Stalled);
             match barred.or(is_short.then_some(level)) {

@@ -45,7 +45,7 @@ impl Store {
         Ok(self.block_row(mapping.id, waiter)?.ok_or(Miss::Damaged)?.info)
     }
 
-    /// Whether a drive has a block whole, or it has been freed. One that only the cache has is stored anew.
+    /// Whether a drive has a block whole, or it has been freed. One that only a cache has is stored anew.
     pub fn check(&mut self, mapping: Mapping, waiter: Waiter) -> Result<bool, Miss> {
         let Some(row) = self.block_row(mapping.id, waiter)? else { return Ok(true) };
         if self.unwritten(row.at, row.info.len.into()).is_some() {
@@ -54,7 +54,7 @@ impl Store {
         match self.pool.reader.block(BlockKey::Placed(mapping.id, row.at), row.at, row.info, waiter) {
             Ok(_) => Ok(true),
             Err(Miss::Damaged | Miss::Unreadable) => {
-                match self.pool.reader.blocks.get(BlockKey::Id(mapping.id)) {
+                match self.pool.reader.cached_block(mapping.id, row.at, row.info, waiter)? {
                     Some(cached) => self.repair(mapping, &cached.payload, waiter),
                     None => Ok(false),
                 }

@@ -141,6 +141,23 @@ impl Reader {
         Ok(self.blocks.get(key).expect("it was just admitted"))
     }
 
+    /// A block that is in RAM or in the read cache.
+    pub fn cached_block(
+        &mut self,
+        id: u64,
+        at: Place,
+        info: BlockInfo,
+        waiter: Waiter,
+    ) -> Result<Option<Stored>, Miss> {
+        if self.cache.as_ref().is_none_or(|cache| cache.find(id, info.len.into()).is_none()) {
+            return Ok(self.blocks.get(BlockKey::Id(id)));
+        }
+        match self.block(BlockKey::Id(id), at, info, waiter) {
+            Err(Miss::Damaged | Miss::Unreadable) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
     /// Lets failed reads be tried again, since a drive's error may pass.
     pub fn forget_failures(&mut self) {
         self.failed.clear();

@@ -53,6 +53,33 @@ fn a_reserve_outlasts_a_full_pool_compressible_data_a_snapshot_and_a_restart() {
 }
 
 #[test]
+fn a_node_that_keeps_all_of_its_room_still_catches_up_under_writes() {
+    let mut rig = Rig::new(shape(3));
+    let map = PINNED_MAP.into();
+    rig.add(pb::Volume { id: OTHER, map, size_bytes: 1 << 30, reserve: true, no_dedupe: true, ..volume(3) });
+    rig.start_api();
+    rig.cluster.crash(0);
+    rig.cluster.run_for(5 * SECOND);
+    let write = |rig: &mut Rig, n: u64| rig.write(1, n % 8 * 256, unique(n * 256..n * 256 + 256, 0));
+    (0..8).for_each(|n| write(&mut rig, n).unwrap());
+    rig.cluster.start(0);
+    // Writes are refused again once it is in sync.
+    assert_eq!((8..4000).find_map(|n| write(&mut rig, n).err()), Some(IoError::Full));
+}
+
+#[test]
+fn scrub_repairs_an_only_copy_from_the_read_cache() {
+    let mut rig = Rig::new(Shape { rotating: true, ..shape(1) });
+    rig.write(0, 0, unique(0..16384, 0)).unwrap();
+    rig.settle();
+    rig.damage_block(0, 5);
+    rig.scrub(0, 1 << 30);
+    rig.settle();
+    rig.restart(0).unwrap();
+    assert_eq!(rig.read(0, 5..6), Ok(unique(5..6, 0)));
+}
+
+#[test]
 fn usage_follows_snapshots_as_they_come_and_go() {
     let mut rig = Rig::new(shape(3));
     let recent = |rig: &mut Rig| {
