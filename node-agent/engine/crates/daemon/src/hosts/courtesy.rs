@@ -22,7 +22,7 @@ impl Courtesy {
         self.now = now;
     }
 
-    /// A volume's command is admitted, and its lane has this many waiting or under way.
+    /// A volume's command is admitted, and its host has this many waiting or under way.
     pub fn note(&mut self, volume: u64, depth: usize) {
         if depth < FEW / 2 {
             if self.light[0].0 != volume {

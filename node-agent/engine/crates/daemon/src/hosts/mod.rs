@@ -236,9 +236,10 @@ impl Hosts {
             return command.fail(Failure::Path);
         }
         let (lane, offset) = (lane_key(&command), command.offset());
-        let state = self.lanes.get_mut(&lane).expect("its permit keeps the lane");
-        self.courtesy.note(lane.0.volume, state.waiting.len() + state.fetched.len() + state.under_way);
-        state.under_way += 1;
+        let both = self.lanes.range((lane.0, false)..=(lane.0, true)).map(|(_, lane)| lane);
+        let depth = both.map(|lane| lane.waiting.len() + lane.fetched.len() + lane.under_way).sum();
+        self.courtesy.note(lane.0.volume, depth);
+        self.lanes.get_mut(&lane).expect("its permit keeps the lane").under_way += 1;
         let tag = self.submitted.insert(Submitted { command: Some(command), lane, permit }) as u64;
         engine.submit(HostIo { tag, volume: lane.0.volume, attach_epoch: lane.0.epoch, offset, op });
     }
