@@ -47,7 +47,9 @@ impl Node {
             |of, layer| of == lineage && base.iter().chain([&target]).any(|sight| sight.sees(layer));
         let queued = backlog.queue.iter().map(|queued| queued.head);
         let waiting = queued.chain(self.replicator.uncommitted().map(|logged| logged.record.head));
-        let trims = backlog.trims.all().map(|trim| (trim.lineage, trim.layer));
+        let waiting = waiting.filter(|head| self.replicator.is_current(head.shard));
+        let shards = (0..count).filter(|&n| changes.current[n]).map(|n| ShardId::new(map, n as u16));
+        let trims = shards.flat_map(|shard| backlog.trims.of(shard)).map(|trim| (trim.lineage, trim.layer));
         if waiting.map(|head| (head.lineage, head.layer)).chain(trims).any(|(of, layer)| is_seen(of, layer)) {
             backlog.hurry();
             return Ok(changes);

@@ -307,7 +307,7 @@ impl Recovery {
             catalog: Catalog::default(),
             staged: None,
             halted: HashMap::default(),
-            reserves: Vec::new(),
+            reserves: Default::default(),
             collector: self.collector,
             repairs: Default::default(),
             links: Links::new(self.me),

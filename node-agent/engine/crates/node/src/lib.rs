@@ -28,6 +28,7 @@ mod plan;
 mod proposals;
 mod reads;
 mod repair;
+mod reserves;
 mod resync;
 mod scrub;
 mod status;

@@ -16,6 +16,7 @@ use crate::collect::Collector;
 use crate::links::Links;
 use crate::lookup::{Found, Wanted};
 use crate::repair::Repairs;
+use crate::reserves::Reserves;
 
 /// With its lineage.
 pub(crate) type Block = (ShardId, VolumeId, u64);
@@ -30,8 +31,7 @@ pub(crate) struct Local {
     pub staged: Option<Catalog>,
     /// No write to these volumes is ordered here under an earlier generation.
     pub halted: HashMap<VolumeId, u32>,
-    /// See [`crate::usage::reserves`].
-    pub reserves: Vec<(VolumeId, u64)>,
+    pub reserves: Reserves,
     pub collector: Collector,
     pub repairs: Repairs,
     pub links: Links,

@@ -21,7 +21,7 @@ use crate::reads::Reads;
 use crate::resync::Resync;
 use crate::scrub::Scrub;
 use crate::status::Fences;
-use crate::{Action, Tuning, gossip, pb, pinned, repair, usage};
+use crate::{Action, Tuning, gossip, pb, pinned, repair};
 
 pub(crate) struct Node {
     pub name: String,
@@ -122,7 +122,6 @@ impl Node {
             self.local.repairs.forget_losses();
             self.scrub.mend.try_again();
         }
-        self.local.reserves = usage::reserves(&catalog, self.local.links.me);
         // Rows may come before the catalog that tells of their generation.
         let is_unheard_of =
             |id, last: u32| catalog.volume(id).is_none_or(|one| last >= catalog.generation(one).raised);
@@ -131,6 +130,7 @@ impl Node {
             .ledger
             .fold(|id, ended| is_unheard_of(id, *ended.end()) || catalog.ends.any(id, ended));
         self.local.catalog = catalog;
+        self.local.list_reserves();
         self.replicator.adopt(self.local.catalog.maps.clone(), &mut self.local);
         self.replicator.fence(&mut self.local);
         self.fences.adopt(&self.local.catalog, self.local.log.head());

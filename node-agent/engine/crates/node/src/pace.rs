@@ -51,13 +51,10 @@ impl Node {
 
     /// After a change to the store's rows or to the catalog.
     pub fn review_reserves(&mut self) {
+        self.local.update_reserves();
         // An overwrite needs room until it is destaged.
-        let spare = if self.local.reserves.is_empty() {
-            0
-        } else {
-            2 * self.pace.shares + self.local.store.room_for_runs()
-        };
-        self.pace.kept = (self.local.kept_back().min(1 << 62) + spare) as i64;
+        let with_spare = |kept| kept + 2 * self.pace.shares + self.local.store.room_for_runs();
+        self.pace.kept = self.local.reserves.kept_back().map_or(0, with_spare) as i64;
     }
 
     /// `room` is the store's.

@@ -27,40 +27,48 @@ pub(crate) struct Span {
     bytes: u64,
 }
 
-/// By volume and last generation. None is empty.
 #[derive(Default)]
-pub struct Ledger(BTreeMap<(u64, u32), Span>);
+pub struct Ledger {
+    /// By volume and last generation. None is empty.
+    spans: BTreeMap<(u64, u32), Span>,
+    /// The volumes whose usage has changed, for the owner to drain.
+    pub touched: Vec<VolumeId>,
+}
 
 impl Ledger {
     pub const ALL: RangeInclusive<u32> = 0..=Layer::LAST_GENERATION;
 
     pub(crate) fn new(spans: Vec<Span>) -> Ledger {
-        Ledger(spans.into_iter().map(|span| ((span.volume, span.last), span)).collect())
+        let spans = spans.into_iter().map(|span| ((span.volume, span.last), span)).collect();
+        Ledger { spans, touched: Vec::new() }
     }
 
     pub(crate) fn spans(&self) -> impl Iterator<Item = Span> {
-        self.0.values().copied()
+        self.spans.values().copied()
     }
 
     /// A row's payload has changed from one length to another. `None` is no data.
     pub(crate) fn change(&mut self, at: Position, old: Option<u16>, new: Option<u16>) {
         let (volume, generation) = (at.layer.volume(at.lineage).0, at.layer.generation);
-        let next = self.0.range((volume, generation)..=(volume, u32::MAX)).next();
+        if self.touched.last() != Some(&VolumeId(volume)) {
+            self.touched.push(VolumeId(volume));
+        }
+        let next = self.spans.range((volume, generation)..=(volume, u32::MAX)).next();
         let last =
             next.filter(|(_, span)| span.first <= generation).map_or(generation, |(_, span)| span.last);
         let empty = Span { volume, first: generation, last, blocks: 0, bytes: 0 };
-        let span = self.0.entry((volume, last)).or_insert(empty);
+        let span = self.spans.entry((volume, last)).or_insert(empty);
         span.blocks = span.blocks + u64::from(new.is_some()) - u64::from(old.is_some());
         span.bytes = span.bytes + u64::from(new.unwrap_or(0)) - u64::from(old.unwrap_or(0));
         if span.blocks == 0 {
-            self.0.remove(&(volume, last));
+            self.spans.remove(&(volume, last));
         }
     }
 
     /// Of the spans that begin in these generations.
     pub fn of(&self, volume: VolumeId, generations: RangeInclusive<u32>) -> Usage {
         let later =
-            self.0.range((volume.0, *generations.start())..=(volume.0, u32::MAX)).map(|(_, span)| span);
+            self.spans.range((volume.0, *generations.start())..=(volume.0, u32::MAX)).map(|(_, span)| span);
         let begun = later.take_while(|span| span.first <= *generations.end());
         begun.filter(|span| generations.contains(&span.first)).fold(Usage::default(), |sum, span| Usage {
             blocks: sum.blocks + span.blocks,
@@ -81,6 +89,6 @@ impl Ledger {
             }
             joins
         });
-        *self = Ledger::new(spans);
+        self.spans = Ledger::new(spans).spans;
     }
 }

@@ -1,8 +1,9 @@
 //! Checks where new volumes and snapshots come from, and raises the generations that they cut.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use orlop_base::{HashMap, Layer};
+use orlop_base::{HashMap, HashSet, Layer};
 
 use super::require;
 use super::volumes::Index;
@@ -60,13 +61,15 @@ pub(super) fn merge(
         added.iter().filter(|(new, origin)| origin.cut && !is_in_time(new, origin)).map(|(new, _)| new.id),
     );
     // A late snapshot may name the same cut as a deleted one, whose blocks have gone.
-    let is_kept = |origin: &pb::Origin| {
-        let mut snapshots = volumes.iter().filter(|one| one.snapshot && !one.deleted);
-        snapshots
-            .any(|one| one.origin == Some(pb::Origin { cut: true, ..*origin }) && !late.contains(&one.id))
-    };
+    let kept: LazyCell<HashSet<(u64, u32)>, _> = LazyCell::new(|| {
+        let snapshots = volumes.iter().filter(|one| one.snapshot && !one.deleted && !late.contains(&one.id));
+        let cuts = snapshots.filter_map(|one| one.origin).filter(|origin| origin.cut);
+        cuts.map(|cut| (cut.volume, cut.generation)).collect()
+    });
+    let is_kept = |origin: &pb::Origin| kept.contains(&(origin.volume, origin.generation));
     let restores = added.iter().filter(|(_, origin)| !origin.cut);
     let orphans: Vec<u64> = restores.filter(|(_, origin)| !is_kept(origin)).map(|(new, _)| new.id).collect();
+    drop(kept);
     late.extend(orphans);
 
     let cuts = added.iter().map(|(_, origin)| (origin.volume, origin.generation + 1));
