@@ -137,6 +137,18 @@ func (r rig) testPublish(t *testing.T) {
 	r.during(t, "moving", 5, r.unpublish("moving", ""))
 }
 
+func (r rig) testReaders(t *testing.T) {
+	use := csitest.Mount("ext4")
+	use.AccessMode.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+	publish := func(ctx context.Context, node string) error {
+		_, err := r.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{VolumeId: "read", NodeId: node, VolumeCapability: use})
+		return err
+	}
+	r.makeVolume(t, "read")
+	r.during(t, "read", 2, func(ctx context.Context) error { return publish(ctx, "b") })
+	csitest.Refused(t, publish(t.Context(), "compute"), codes.Unavailable, `is waiting for node "b" to replay`)
+}
+
 func (r rig) testTestHost(t *testing.T) {
 	request := createRequest("raw", 1<<30, nil)
 	request.VolumeCapabilities = []*csi.VolumeCapability{csitest.Block()}

@@ -45,6 +45,13 @@ func (p *Pool) Homes() (homes []Home) {
 	return homes
 }
 
+// OpenHomes are those that a new volume may be pinned to.
+func (p *Pool) OpenHomes() []Home {
+	return slices.DeleteFunc(p.Homes(), func(home Home) bool {
+		return !slices.ContainsFunc(p.Cluster.Status.Nodes, func(n v1alpha1.ClusterNode) bool { return n.Name == home.Node && n.Up && !n.Leaving })
+	})
+}
+
 // isWanted is for a node that has no shard because there are too few.
 func (p *Pool) isWanted(node string) bool {
 	return slices.ContainsFunc(p.Cluster.Status.Nodes, func(n v1alpha1.ClusterNode) bool { return n.Name == node && !n.Leaving })
@@ -92,16 +99,26 @@ func (p *Pool) Uncommitted(like *v1alpha1.VolumeSpec) int64 {
 	if percent == nil {
 		return v1alpha1.MaxVolumeBytes
 	}
-	var left float64
-	for _, home := range p.Homes() {
-		left += float64(home.pool.AvailableBytes+home.pool.StoredBytes) * float64(*percent) / 100
+	// left takes each volume's size, times its weight, from what the limit allows these homes.
+	left := func(homes []Home, weight func(*v1alpha1.VolumeSpec) float64) (bytes float64) {
+		for _, home := range homes {
+			bytes += float64(home.pool.AvailableBytes+home.pool.StoredBytes) * float64(*percent) / 100
+		}
+		for i := range p.Volumes {
+			if spec := &p.Volumes[i].Spec; !spec.DeleteData && spec.Cluster == p.Cluster.Name {
+				bytes -= float64(spec.SizeBytes) * weight(spec)
+			}
+		}
+		return max(0, bytes) / weight(like)
 	}
-	for i := range p.Volumes {
-		if spec := &p.Volumes[i].Spec; !spec.DeleteData && spec.Cluster == p.Cluster.Name {
-			left -= float64(spec.SizeBytes) * float64(spec.ReplicationFactor)
+	homes := p.Homes()
+	size := left(homes, func(spec *v1alpha1.VolumeSpec) float64 { return float64(spec.ReplicationFactor) })
+	for _, home := range homes {
+		if like.Pinned != nil && *like.Pinned == home.Member {
+			size = min(size, left([]Home{home}, func(spec *v1alpha1.VolumeSpec) float64 { return p.shareOf(spec, home) }))
 		}
 	}
-	return int64(min(max(0, left)/float64(like.ReplicationFactor), v1alpha1.MaxVolumeBytes))
+	return int64(min(size, v1alpha1.MaxVolumeBytes))
 }
 
 // Largest is the size up to which a new volume like this one is admitted.

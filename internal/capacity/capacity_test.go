@@ -51,3 +51,20 @@ func TestOvercommitCountsEveryCopy(t *testing.T) {
 	p.Volumes[0].Spec.SizeBytes = v1alpha1.MaxVolumeBytes
 	assert.Zero(t, p.Largest(like))
 }
+
+func TestOvercommitBoundsAPinnedVolumeByItsNode(t *testing.T) {
+	p := pool()
+	p.Cluster.Spec.OvercommitPercent = new(int32(100))
+	p.Volumes = []v1alpha1.Volume{
+		{Spec: v1alpha1.VolumeSpec{ReplicationFactor: 3, SizeBytes: 20 * gib}},
+		{Spec: v1alpha1.VolumeSpec{ReplicationFactor: 1, SizeBytes: 100 * gib, Pinned: &p.Map.Spec.Members[0]}},
+	}
+	assert.InDelta(t, 80*gib, p.Largest(&p.Volumes[1].Spec), 1)
+	assert.InDelta(t, 180*gib, p.Largest(&v1alpha1.VolumeSpec{ReplicationFactor: 1, Pinned: &p.Map.Spec.Members[1]}), 1)
+}
+
+func TestNothingIsPinnedToANodeThatIsDownOrLeaving(t *testing.T) {
+	p := pool()
+	p.Cluster.Status.Nodes = []v1alpha1.ClusterNode{{Name: "a"}, {Name: "b", Up: true}, {Name: "c", Up: true, Leaving: true}}
+	assert.Equal(t, p.Homes()[1:2], p.OpenHomes())
+}

@@ -16,6 +16,9 @@ import (
 	"orlop.io/orlop/node-agent/query"
 )
 
+// patience is how long a node may make no progress before the others are asked in its place.
+const patience = 3 * time.Second
+
 // lister asks as few nodes as have every shard between them.
 type lister struct {
 	agents query.Client
@@ -36,13 +39,18 @@ func (m Metadata) newLister(ctx context.Context, snapshot *v1alpha1.Snapshot) (*
 
 // next gives the ranges from the offset up to some later one. It outlasts a failover.
 func (l *lister) next(ctx context.Context, get *enginepb.GetChanges) ([]*csi.BlockMetadata, uint64, error) {
-	for began := time.Now(); ; {
+	for began, asked := time.Now(), time.Now(); ; {
 		answers, err := l.gather(ctx, get)
 		if err == nil {
 			if ranges, end := join(answers); end > get.GetOffset() {
 				return ranges, end, nil
 			}
 			err = errors.New("the storage nodes have not destaged it yet. See whether the pool is full")
+			if time.Since(asked) > patience {
+				stuck := slices.IndexFunc(answers, func(answer *enginepb.Changes) bool { return answer.GetEnd() <= get.GetOffset() })
+				l.askLast(stuck)
+				asked = time.Now()
+			}
 		}
 		if time.Since(began) > longestWait {
 			return nil, 0, err
@@ -70,12 +78,17 @@ func (l *lister) gather(ctx context.Context, get *enginepb.GetChanges) (answers 
 			adds, covered[shard] = adds || isCurrent && !covered[shard], covered[shard] || isCurrent
 		}
 		if !adds {
-			l.nodes = append(slices.Delete(l.nodes, len(answers), len(answers)+1), at)
+			l.askLast(len(answers))
 		} else if answers = append(answers, answer); !slices.Contains(covered, false) {
 			return answers, nil
 		}
 	}
 	return nil, errors.Join(errors.New("no node that answers has a current copy of some shards"), err)
+}
+
+func (l *lister) askLast(n int) {
+	at := l.nodes[n]
+	l.nodes = append(slices.Delete(l.nodes, n, n+1), at)
 }
 
 // join merges lists as far as all of them go.

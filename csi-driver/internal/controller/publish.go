@@ -79,7 +79,8 @@ func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host stri
 	case pinned != nil && pinned.Node != host && host != s.TestHost:
 		return "", status.Errorf(codes.FailedPrecondition, "Volume %q has one copy, on node %q. Run its pod there", volume.Name, pinned.Node)
 	case mustSeal && len(volume.Spec.Attachments) > 0:
-		return fmt.Sprintf("node %q to replay its filesystem's journal", volume.Spec.Attachments[0].Host), nil
+		// Readers that waited here would keep the volume's lock from that node's own calls.
+		return "", status.Errorf(codes.Unavailable, "Volume %q is waiting for node %q to replay its filesystem's journal", volume.Name, volume.Spec.Attachments[0].Host)
 	case !fenced(volume):
 		return awaitFence, nil
 	}

@@ -42,7 +42,7 @@ func (s *Service) place(ctx context.Context, cluster *v1alpha1.StorageCluster, s
 		return err
 	}
 	for _, place := range places {
-		for _, home := range pool.Homes() {
+		for _, home := range pool.OpenHomes() {
 			if v1alpha1.TopologyValue(home.Node) == place.GetSegments()[v1alpha1.TopologyKey] {
 				spec.Pinned = &home.Member
 				return nil
@@ -50,7 +50,7 @@ func (s *Service) place(ctx context.Context, cluster *v1alpha1.StorageCluster, s
 		}
 	}
 	// This code has the scheduler choose again.
-	return status.Errorf(codes.ResourceExhausted, `node %q stores no data, so a volume with replicationFactor "1" cannot be pinned there. Run its pod on a storage node`,
+	return status.Errorf(codes.ResourceExhausted, `node %q stores no data, is down or is leaving, so a volume with replicationFactor "1" cannot be pinned there. Run its pod on a storage node that is up`,
 		places[0].GetSegments()[v1alpha1.TopologyKey])
 }
 

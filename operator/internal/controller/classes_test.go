@@ -59,6 +59,8 @@ versions: [{name: v1beta1, served: true, storage: true, schema: {openAPIV3Schema
 		require.NotEmpty(c, sets)
 		require.Equal(c, map[string]any{"accessModes": []any{"ReadWriteMany"}, "volumeMode": "Block"}, sets[0])
 	})
+	require.Equal(t, "csi-clone", blank.Object["spec"].(map[string]any)["cloneStrategy"])
+	require.Equal(t, "copy", profileSpec(classes[0])["cloneStrategy"])
 	require.NoError(t, s.Get(t.Context(), client.ObjectKeyFromObject(edited), edited))
 	require.Equal(t, map[string]any{"cloneStrategy": "copy"}, edited.Object["spec"])
 	for _, class := range classes {

@@ -64,5 +64,10 @@ func profileSpec(class *storagev1.StorageClass) map[string]any {
 	if class.Parameters["replicationFactor"] == "1" {
 		sets = sets[1:]
 	}
-	return map[string]any{"claimPropertySets": sets, "cloneStrategy": "csi-clone"}
+	strategy := "csi-clone"
+	// A clone has its source's copies, and the source is likely of another class.
+	if class.Parameters["replicationFactor"] != "" {
+		strategy = "copy"
+	}
+	return map[string]any{"claimPropertySets": sets, "cloneStrategy": strategy}
 }

@@ -36,7 +36,7 @@ func Capacities(class *storagev1.StorageClass, pool *capacity.Pool, namespace st
 		add("", nil)
 		return all
 	}
-	for _, home := range pool.Homes() {
+	for _, home := range pool.OpenHomes() {
 		like.Pinned = &home.Member
 		add(home.Node, map[string]string{v1alpha1.TopologyKey: v1alpha1.TopologyValue(home.Node)})
 	}
