@@ -37,28 +37,54 @@ func New() *Table {
 
 // At returns the topmost mount at path, or nil.
 func (*Table) At(path string) (*Mount, error) {
-	parent, err := filepath.EvalSymlinks(filepath.Dir(filepath.Clean(path)))
+	path, err := resolve(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	path = filepath.Join(parent, filepath.Base(path))
 	found, err := mountinfo.GetMounts(func(info *mountinfo.Info) (skip, stop bool) { return info.Mountpoint != path, false })
 	if err != nil || len(found) == 0 {
 		return nil, err
 	}
-	top := found[len(found)-1]
+	return describe(found[len(found)-1]), nil
+}
+
+// resolve gives a path as the mount table has it.
+func resolve(path string) (string, error) {
+	parent, err := filepath.EvalSymlinks(filepath.Dir(filepath.Clean(path)))
+	return filepath.Join(parent, filepath.Base(path)), err
+}
+
+func describe(info *mountinfo.Info) *Mount {
 	mount := &Mount{
-		Device:   fmt.Sprintf("%d:%d", top.Major, top.Minor),
-		Type:     top.FSType,
-		ReadOnly: slices.Contains(strings.Split(top.Options, ","), "ro"),
+		Device:   fmt.Sprintf("%d:%d", info.Major, info.Minor),
+		Type:     info.FSType,
+		ReadOnly: slices.Contains(strings.Split(info.Options, ","), "ro"),
 	}
 	var stat unix.Stat_t
-	if top.Root != "/" && unix.Stat(path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK {
+	if info.Root != "/" && unix.Stat(info.Mountpoint, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK {
 		mount.Device, mount.Type = fmt.Sprintf("%d:%d", unix.Major(stat.Rdev), unix.Minor(stat.Rdev)), ""
 	}
-	return mount, nil
+	return mount
+}
+
+// Elsewhere is a path other than this one at which a device, or its filesystem, is mounted. It may be empty.
+func (*Table) Elsewhere(device, path string) (string, error) {
+	path, err := resolve(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	found, err := mountinfo.GetMounts(func(info *mountinfo.Info) (skip, stop bool) {
+		// Only /dev is asked, since another pod's network filesystem may hang.
+		matches := info.Mountpoint != path &&
+			(fmt.Sprintf("%d:%d", info.Major, info.Minor) == device || info.FSType == "devtmpfs" && describe(info).Device == device)
+		return !matches, matches
+	})
+	if len(found) == 0 {
+		return "", err
+	}
+	return found[0].Mountpoint, err
 }
 
 // Writable is where a device's filesystem was first mounted for writing, or empty. That is its staging

@@ -84,6 +84,17 @@ func (k *kernel) Protect(nvme.Device) error {
 	return nil
 }
 
+func (k *kernel) Elsewhere(device, path string) (string, error) {
+	k.Lock()
+	defer k.Unlock()
+	for other, mount := range k.table {
+		if other != path && mount.Device == device {
+			return other, nil
+		}
+	}
+	return "", nil
+}
+
 func (*kernel) Writable(string) (string, error) { return "", nil }
 
 func (k *kernel) Controllers() []nvme.Controller {

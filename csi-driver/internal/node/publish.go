@@ -57,6 +57,13 @@ func (s *Service) publish(request *csi.NodePublishVolumeRequest) error {
 	default:
 		return nil
 	}
+	if request.GetVolumeCapability().GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER {
+		if other, err := s.Mounts.Elsewhere(staged.Device, request.GetStagingTargetPath()); err != nil {
+			return err
+		} else if other != "" {
+			return status.Errorf(codes.FailedPrecondition, "it is ReadWriteOncePod, and is in use at %s. Stop that pod first", other)
+		}
+	}
 
 	if request.GetVolumeCapability().GetBlock() != nil {
 		err = touch(target)

@@ -29,6 +29,7 @@ func TestNode(t *testing.T) {
 		"filesystem":      (*rig).testFilesystem,
 		"xfs":             (*rig).testXFS,
 		"raw":             (*rig).testRaw,
+		"one-pod":         (*rig).testOnePod,
 		"resumed-format":  (*rig).testResumedFormat,
 		"restored-etcd":   (*rig).testRestoredEtcd,
 		"damaged":         (*rig).testDamaged,

@@ -38,6 +38,7 @@ type Mounts interface {
 	Mount(source, path, fsType string, options []string) error
 	Unmount(path string) error
 	Sync(path string) error
+	Elsewhere(device, path string) (other string, err error)
 	Writable(device string) (path string, err error)
 }
 

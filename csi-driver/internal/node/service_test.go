@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -72,6 +73,18 @@ func (r *rig) testRaw() {
 	// The pod may have written only where no probe looks.
 	csitest.Refused(r.T, r.stage(csitest.Mount("")), codes.FailedPrecondition, "it may hold data")
 	require.Equal(r, before, r.digest())
+}
+
+func (r *rig) testOnePod() {
+	use, first := csitest.Mount(""), r.target
+	use.AccessMode.Mode = csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER
+	require.NoError(r, r.stage(use))
+	require.NoError(r, r.publish(use, false))
+	require.NoError(r, r.publish(use, false))
+	r.target += "-2"
+	csitest.Refused(r.T, r.publish(use, false), codes.FailedPrecondition, "in use at "+first)
+	require.NoError(r, r.kernel.Unmount(first))
+	require.NoError(r, r.publish(use, false))
 }
 
 func (r *rig) testNoDriver() {
