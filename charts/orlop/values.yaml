@@ -57,7 +57,7 @@ csi:
     tlsSecret: ""
     image:
       repository: registry.k8s.io/sig-storage/csi-snapshot-metadata
-      tag: v0.1.0
+      tag: v1.0.0
       pullPolicy: IfNotPresent
     resources:
       requests: {cpu: 10m, memory: 48Mi}

@@ -4,7 +4,7 @@
 store=$ORLOP_CACHE/images
 debian_image=docker.io/library/debian:12-slim
 orlop_image=localhost/orlop:dev
-upstream_images=(registry.k8s.io/sig-storage/{csi-provisioner:v6.4.1,csi-resizer:v2.3.1,{csi-snapshotter,snapshot-controller}:v8.7.1})
+upstream_images=(registry.k8s.io/sig-storage/{csi-provisioner:v6.4.1,csi-resizer:v2.3.1,csi-snapshot-metadata:v1.0.0,{csi-snapshotter,snapshot-controller}:v8.7.1})
 pause_image=localhost/lab-pause:dev
 test_image=localhost/lab-test:dev
 

@@ -7,7 +7,7 @@ is_up() { running kube-apiserver; }
 up() {
   trap clean_up_failure EXIT
   trap 'exit 130' HUP INT TERM
-  apt_install buildah debootstrap e2fsprogs fdisk iproute2 jq openssh-client openssl qemu-system-x86 qemu-utils
+  apt_install buildah curl debootstrap e2fsprogs fdisk iproute2 jq openssh-client openssl qemu-system-x86 qemu-utils
   "$ORLOP_ROOT/hack/setup/kube.sh" >/dev/null
   down
   rm -rf "$lab"

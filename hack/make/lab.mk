@@ -9,7 +9,7 @@ image-programs: build-go bin/orlop-engine
 
 # hack/lab runs as root, so these are built beforehand, with the user's Go cache.
 lab-tools: kube-tools
-	@for tool in csi-provisioner csi-resizer csi-snapshotter snapshot-controller csi-sanity; do hack/setup/gotool.sh $$tool >/dev/null; done
+	@for tool in csi-provisioner csi-resizer csi-snapshotter csi-snapshot-metadata snapshot-controller csi-sanity; do hack/setup/gotool.sh $$tool >/dev/null; done
 
 kuttl:
 	@hack/setup/gotool.sh kuttl >/dev/null
@@ -31,6 +31,6 @@ test-lab: image-programs lab-tools kuttl ## Run the kuttl suite that goes from i
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test install
 
-e2e: image-programs lab-tools kuttl ## Run all the kuttl suites
+e2e: image-programs lab-tools kuttl protoc ## Run all the kuttl suites
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test
