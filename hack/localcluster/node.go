@@ -63,6 +63,9 @@ func (n node) serving(ctx context.Context) (*enginepb.Status, error) {
 
 func (c *cluster) startEngine(n node) error {
 	command := n.command(c.program("orlop-engine"), "--socket", engineSocket, "--memory", strconv.FormatInt(c.Memory, 10))
+	if cores := os.Getenv("ORLOP_TEST_CORES"); cores != "" {
+		command.Args = append(command.Args, "--cores", cores)
+	}
 	cpus, err := allowedCPUs()
 	if err != nil {
 		return err
@@ -70,7 +73,7 @@ func (c *cluster) startEngine(n node) error {
 	// Linux stacks processes that wake each other on one CPU, which real nodes never share.
 	// So the first is left to the first path's gateway.
 	if n.name != c.nodes()[0].name && len(cpus) > 1 {
-		command.Args = append(command.Args, "--reactor-cpus", strings.Join(cpus[1:], ","))
+		command.Args = append(command.Args, "--cpus", strings.Join(cpus[1:], ","))
 	}
 	return n.engine().start(command)
 }

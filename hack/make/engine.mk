@@ -11,6 +11,7 @@ lint-rust: spdk
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 
 test-rust: spdk ## Run the Rust unit tests and a slice of the simulator's seeds
+	@source hack/setup/common.sh && apt_install valgrind
 	$(CARGO) test --workspace --locked
 
 sim: ## Run 10,000 simulator seeds, or SEEDS of them

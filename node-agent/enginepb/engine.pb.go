@@ -2716,6 +2716,10 @@ type PoolStatus struct {
 	ReservedBytes uint64 `protobuf:"varint,9,opt,name=reserved_bytes,json=reservedBytes,proto3" json:"reserved_bytes,omitempty"`
 	// Blocks and pages that came from the read cache, since the engine started.
 	ReadCacheHits uint64 `protobuf:"varint,10,opt,name=read_cache_hits,json=readCacheHits,proto3" json:"read_cache_hits,omitempty"`
+	// Since the engine started: the new blocks' bytes that destage has stored, and all that the store has
+	// written to its drives, with metadata and what the cleaner moved.
+	DestagedBytes uint64 `protobuf:"varint,11,opt,name=destaged_bytes,json=destagedBytes,proto3" json:"destaged_bytes,omitempty"`
+	WrittenBytes  uint64 `protobuf:"varint,12,opt,name=written_bytes,json=writtenBytes,proto3" json:"written_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2816,6 +2820,20 @@ func (x *PoolStatus) GetReservedBytes() uint64 {
 func (x *PoolStatus) GetReadCacheHits() uint64 {
 	if x != nil {
 		return x.ReadCacheHits
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetDestagedBytes() uint64 {
+	if x != nil {
+		return x.DestagedBytes
+	}
+	return 0
+}
+
+func (x *PoolStatus) GetWrittenBytes() uint64 {
+	if x != nil {
+		return x.WrittenBytes
 	}
 	return 0
 }
@@ -3417,7 +3435,7 @@ const file_engine_proto_rawDesc = "" +
 	"\x04role\x18\x02 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\x12\x15\n" +
 	"\x06in_use\x18\x03 \x01(\bR\x05inUse\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x04 \x01(\x04R\tsizeBytes\"\xf8\x02\n" +
+	"size_bytes\x18\x04 \x01(\x04R\tsizeBytes\"\xc4\x03\n" +
 	"\n" +
 	"PoolStatus\x12%\n" +
 	"\x0ecapacity_bytes\x18\x01 \x01(\x04R\rcapacityBytes\x12'\n" +
@@ -3431,7 +3449,9 @@ const file_engine_proto_rawDesc = "" +
 	"kept_bytes\x18\b \x01(\x04R\tkeptBytes\x12%\n" +
 	"\x0ereserved_bytes\x18\t \x01(\x04R\rreservedBytes\x12&\n" +
 	"\x0fread_cache_hits\x18\n" +
-	" \x01(\x04R\rreadCacheHits\"\x88\x02\n" +
+	" \x01(\x04R\rreadCacheHits\x12%\n" +
+	"\x0edestaged_bytes\x18\v \x01(\x04R\rdestagedBytes\x12#\n" +
+	"\rwritten_bytes\x18\f \x01(\x04R\fwrittenBytes\"\x88\x02\n" +
 	"\tMapStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x10\n" +

@@ -1,4 +1,4 @@
-//! A block as it is stored: compressed once, by its primary, and named by a hash of those bytes.
+//! A block as it is stored: compressed once, before it is sent, and named by a hash of those bytes.
 
 use crate::{Malformed, checksum};
 

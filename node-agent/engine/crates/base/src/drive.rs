@@ -1,58 +1,11 @@
 //! Requests to drives, which the host carries out.
 
-use std::ops::{Deref, DerefMut};
-use std::rc::Rc;
+use std::sync::Arc;
 
-use crate::ShardId;
+use crate::{Coder, IoBuf, ShardId, Unpack};
 
 /// The size and alignment of every write, so that none shares a physical sector with another.
 pub const PAGE: usize = 4096;
-
-/// A buffer that is aligned for direct I/O.
-pub struct IoBuf {
-    bytes: Vec<u8>,
-    start: usize,
-}
-
-impl IoBuf {
-    pub fn zeroed(len: usize) -> Self {
-        let mut bytes = Vec::<u8>::with_capacity(len + PAGE - 1);
-        let start = bytes.as_ptr().addr().wrapping_neg() % PAGE;
-        bytes.resize(start + len, 0);
-        IoBuf { bytes, start }
-    }
-
-    /// Copies `bytes`, with zeros up to a whole page.
-    pub fn padded(bytes: &[u8]) -> Self {
-        let mut buf = IoBuf::zeroed(bytes.len().next_multiple_of(PAGE));
-        buf[..bytes.len()].copy_from_slice(bytes);
-        buf
-    }
-
-    pub fn truncate(&mut self, len: usize) {
-        self.bytes.truncate(self.start + len);
-    }
-}
-
-impl Deref for IoBuf {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.bytes[self.start..]
-    }
-}
-
-impl DerefMut for IoBuf {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes[self.start..]
-    }
-}
-
-impl std::fmt::Debug for IoBuf {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} bytes", self.len())
-    }
-}
 
 #[derive(Debug)]
 pub struct DriveIo {
@@ -61,6 +14,7 @@ pub struct DriveIo {
     pub op: DriveOp,
     /// The engine's own mark, by which it notices a request that never ends.
     pub era: bool,
+    pub unpack: Option<Unpack>,
 }
 
 #[derive(Debug)]
@@ -72,23 +26,43 @@ pub enum DriveOp {
     /// Unless it is `durable`, a crash may undo any part of it until a later flush has finished.
     Write {
         offset: u64,
-        buf: Rc<IoBuf>,
+        buf: Arc<IoBuf>,
         durable: bool,
     },
     Flush,
 }
 
+impl DriveOp {
+    /// No host waits for the others.
+    pub fn is_urgent(&self) -> bool {
+        !matches!(self, DriveOp::Write { durable: false, .. })
+    }
+}
+
 impl DriveIo {
     pub fn new(tag: u64, drive: usize, op: DriveOp) -> Self {
-        DriveIo { tag, drive, op, era: false }
+        DriveIo { tag, drive, op, era: false, unpack: None }
     }
 
     pub fn read(tag: u64, at: Place, len: usize) -> Self {
-        DriveIo::new(tag, at.drive(), DriveOp::Read { offset: at.offset(), buf: IoBuf::zeroed(len) })
+        DriveIo::new(tag, at.drive(), DriveOp::Read { offset: at.offset(), buf: IoBuf::for_read(len) })
     }
 
-    pub fn write(tag: u64, at: Place, buf: Rc<IoBuf>, durable: bool) -> Self {
+    pub fn write(tag: u64, at: Place, buf: Arc<IoBuf>, durable: bool) -> Self {
         DriveIo::new(tag, at.drive(), DriveOp::Write { offset: at.offset(), buf, durable })
+    }
+
+    /// A host may do this for a request that has succeeded, on any core. Otherwise the engine does.
+    pub fn unpack(&mut self, coder: &mut Coder) {
+        if let (DriveOp::Read { buf, .. }, Some(unpack)) = (&self.op, &mut self.unpack) {
+            unpack.run(buf, coder);
+        }
+    }
+
+    /// The blocks of a read that succeeded, if all of them are whole.
+    pub fn into_blocks(mut self, ok: bool, coder: &mut Coder) -> Option<Vec<u8>> {
+        ok.then(|| self.unpack(coder))?;
+        self.unpack?.into_blocks()
     }
 
     /// The bytes of a read that succeeded.

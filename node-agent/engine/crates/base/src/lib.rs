@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod block;
+mod buffer;
 mod drive;
 mod family;
 mod ids;
@@ -9,9 +10,11 @@ mod message;
 mod placement;
 mod record;
 mod wire;
+mod work;
 
 pub use block::{BLOCK, BlockInfo, Codec, Coder, is_zero};
-pub use drive::{DriveIo, DriveOp, IoBuf, Miss, Owner, PAGE, Place, Waiter};
+pub use buffer::IoBuf;
+pub use drive::{DriveIo, DriveOp, Miss, Owner, PAGE, Place, Waiter};
 pub use family::{Family, Member, Sight, Standing};
 pub use ids::{Ballot, Layer, Position, ShardId, StoreId, Version, VolumeId};
 pub use message::{
@@ -19,6 +22,7 @@ pub use message::{
 };
 pub use placement::{Members, PINNED_MAP, STRIPE_BLOCKS, ShardMap, ShardMaps, shard_index};
 pub use record::{Cost, Head, Kind, MAX_PIECE, Record, RecordBuilder};
+pub use work::{Pack, Unpack};
 
 /// Volumes are no larger, so that a block number takes 38 bits.
 pub const MAX_VOLUME_BYTES: u64 = 1 << 50;

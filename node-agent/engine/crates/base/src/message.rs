@@ -5,12 +5,16 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::{
-    BLOCK, Ballot, Cost, Layer, MAX_PIECE, MAX_VOLUME_BYTES, Position, Record, ShardId, Version, VolumeId,
+    BLOCK, Ballot, Cost, Head, Layer, MAX_PIECE, MAX_VOLUME_BYTES, Position, Record, ShardId, Version,
+    VolumeId,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Op {
     Read,
+    /// Whole blocks, which the gateway has encoded.
+    Put(Record),
+    /// Has a part of a block, which the primary merges.
     Write(Bytes),
     /// Like a write of zeros, within one piece.
     Zero,
@@ -42,6 +46,10 @@ impl Request {
         self.offset / BLOCK as u64..(self.offset + self.len).div_ceil(BLOCK as u64)
     }
 
+    pub fn is_whole_blocks(&self) -> bool {
+        (self.offset | self.len).is_multiple_of(BLOCK as u64)
+    }
+
     pub(crate) fn is_well_formed(&self) -> bool {
         let Some(end) =
             self.offset.checked_add(self.len).filter(|&end| self.len > 0 && end <= MAX_VOLUME_BYTES)
@@ -52,8 +60,12 @@ impl Request {
         match &self.op {
             Op::Read | Op::Zero => one_piece,
             Op::Write(data) => one_piece && data.len() as u64 == self.len,
+            Op::Put(record) => {
+                let head = Head::unordered(self.shard, self.lineage, self.blocks());
+                one_piece && self.is_whole_blocks() && record.head == head
+            }
             Op::Fetch(_) => self.len == BLOCK as u64 && self.offset.is_multiple_of(self.len),
-            Op::Trim => (self.offset | self.len).is_multiple_of(BLOCK as u64),
+            Op::Trim => self.is_whole_blocks(),
         }
     }
 }
@@ -183,6 +195,12 @@ pub enum Message {
     Append {
         ballot: Ballot,
         record: Record,
+    },
+    /// Stands for an append to the copy that sent this [`Op::Put`], and so has its blocks.
+    Ordered {
+        id: u64,
+        version: Version,
+        layer: Layer,
     },
     /// The copy has the ballot, and every record up to `seq`, on its drive.
     Ack {

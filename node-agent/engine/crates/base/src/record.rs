@@ -35,6 +35,23 @@ pub struct Head {
 }
 
 impl Head {
+    /// Of a write that no primary has ordered yet.
+    pub fn unordered(shard: ShardId, lineage: VolumeId, blocks: Range<u64>) -> Head {
+        let (version, first, count) = (Version::default(), blocks.start, blocks.end - blocks.start);
+        Head { kind: Kind::Write, shard, version, lineage, layer: Layer::BASE, first, count }
+    }
+
+    fn put(&self, out: &mut impl BufMut) {
+        out.put_u8(self.kind as u8);
+        out.put_u32_le(self.shard.0);
+        self.version.put(out);
+        out.put_u64_le(self.lineage.0);
+        out.put_u32_le(self.layer.generation);
+        out.put_u64_le(self.layer.branch);
+        out.put_u64_le(self.first);
+        out.put_u64_le(self.count);
+    }
+
     pub fn range(&self) -> Range<u64> {
         self.first..self.first + self.count
     }
@@ -45,6 +62,10 @@ impl Head {
 
     pub fn touches(&self, lineage: VolumeId, blocks: &Range<u64>) -> bool {
         self.lineage == lineage && self.first < blocks.end && blocks.start < self.first + self.count
+    }
+
+    pub(crate) fn len_without_payloads(&self) -> usize {
+        HEAD_BYTES + self.listed_blocks() * INFO_BYTES
     }
 
     pub fn listed_blocks(&self) -> usize {
@@ -148,6 +169,20 @@ impl Record {
         Ok(Record { head, cost, bytes: bytes.into() })
     }
 
+    /// What a write would cost in that layer.
+    pub fn cost_in(&self, layer: Layer) -> Cost {
+        let filled = self.blocks().filter(|(info, _)| info.codec != Codec::Zero).count() as u64;
+        let payload = self.bytes.len() - self.head.len_without_payloads();
+        Cost::of(layer, self.head.count, filled, payload as u64)
+    }
+
+    /// The same write, with its place in its shard's order.
+    pub fn ordered(&self, version: Version, layer: Layer) -> Record {
+        let (head, mut bytes) = (Head { version, layer, ..self.head }, Rc::from(&self.bytes[..]));
+        head.put(&mut Rc::<[u8]>::get_mut(&mut bytes).expect("it was just made"));
+        Record { head, cost: self.cost_in(layer), bytes }
+    }
+
     pub fn bytes(&self) -> &Rc<[u8]> {
         &self.bytes
     }
@@ -156,7 +191,7 @@ impl Record {
     pub fn blocks(&self) -> impl Iterator<Item = (BlockInfo, Range<usize>)> {
         let count = self.head.listed_blocks();
         let mut infos = &self.bytes[HEAD_BYTES..];
-        let mut at = HEAD_BYTES + count * INFO_BYTES;
+        let mut at = self.head.len_without_payloads();
         (0..count).map(move |_| {
             let info = take_info(&mut infos).expect("parse checked it");
             at += usize::from(info.len);
@@ -177,6 +212,29 @@ fn take_info(input: &mut &[u8]) -> Result<BlockInfo, Malformed> {
     Ok(info)
 }
 
+/// `data` is the whole blocks of a write, and empty for a trim.
+pub(crate) fn encode(head: Head, (codec, coder): (Codec, &mut Coder), data: &[u8], out: &mut Vec<u8>) {
+    assert_eq!(data.len(), head.listed_blocks() * BLOCK);
+    start(head, out);
+    for (n, block) in data.chunks(BLOCK).enumerate() {
+        let info = coder.encode(codec, block, out);
+        list(n, info, out);
+    }
+}
+
+fn start(head: Head, out: &mut Vec<u8>) {
+    out.clear();
+    head.put(out);
+    out.resize(head.len_without_payloads(), 0);
+}
+
+fn list(n: usize, info: BlockInfo, out: &mut [u8]) {
+    let mut slot = &mut out[HEAD_BYTES + n * INFO_BYTES..];
+    slot.put_u64_le(info.hash);
+    slot.put_u16_le(info.len);
+    slot.put_u8(info.codec as u8);
+}
+
 #[derive(Default)]
 pub struct RecordBuilder {
     pub coder: Coder,
@@ -186,41 +244,15 @@ pub struct RecordBuilder {
 impl RecordBuilder {
     /// `data` is the whole blocks of a write, and empty for a trim.
     pub fn build(&mut self, head: Head, codec: Codec, data: &[u8]) -> Record {
-        assert_eq!(data.len(), head.listed_blocks() * BLOCK);
-        self.start(head);
-        for (n, block) in data.chunks(BLOCK).enumerate() {
-            let info = self.coder.encode(codec, block, &mut self.bytes);
-            self.list(n, info);
-        }
-        Record::parse(&self.bytes).expect("the primary checked the range")
+        encode(head, (codec, &mut self.coder), data, &mut self.bytes);
+        Record::parse(&self.bytes).expect("the caller checked the range")
     }
 
     /// A write of one block that is already encoded.
     pub fn wrap(&mut self, head: Head, info: BlockInfo, payload: &[u8]) -> Record {
-        self.start(head);
-        self.list(0, info);
+        start(head, &mut self.bytes);
+        list(0, info, &mut self.bytes);
         self.bytes.extend_from_slice(payload);
         Record::parse(&self.bytes).expect("the block came from a record")
-    }
-
-    fn start(&mut self, head: Head) {
-        let out = &mut self.bytes;
-        out.clear();
-        out.put_u8(head.kind as u8);
-        out.put_u32_le(head.shard.0);
-        head.version.put(out);
-        out.put_u64_le(head.lineage.0);
-        out.put_u32_le(head.layer.generation);
-        out.put_u64_le(head.layer.branch);
-        out.put_u64_le(head.first);
-        out.put_u64_le(head.count);
-        out.resize(HEAD_BYTES + head.listed_blocks() * INFO_BYTES, 0);
-    }
-
-    fn list(&mut self, n: usize, info: BlockInfo) {
-        let mut slot = &mut self.bytes[HEAD_BYTES + n * INFO_BYTES..];
-        slot.put_u64_le(info.hash);
-        slot.put_u16_le(info.len);
-        slot.put_u8(info.codec as u8);
     }
 }

@@ -79,7 +79,14 @@ macro_rules! choices {
 choices!(Level { 0 => Open {}, 1 => Full {}, 2 => Exhausted {}, 3 => Stalled {}, });
 choices!(Refusal { 1 => Full {}, 2 => Damaged {}, 3 => Fenced {}, 4 => Invalid {}, 5 => Unsure {}, });
 choices!(SyncRefusal { 1 => NoMap {}, 2 => Behind {}, 3 => Ahead {}, 4 => Longer {}, });
-choices!(Op { 1 => Read {}, 2 => Write { 0: data }, 3 => Zero {}, 4 => Trim {}, 5 => Fetch { 0: hash }, });
+choices!(Op {
+    1 => Read {},
+    2 => Write { 0: data },
+    3 => Zero {},
+    4 => Trim {},
+    5 => Fetch { 0: hash },
+    6 => Put { 0: record },
+});
 choices!(Message {
     1 => Request { 0: a },
     2 => Reply { id: a, result: b },
@@ -101,6 +108,7 @@ choices!(Message {
     18 => Digest { shard: a, from: b, end: c, digest: d },
     19 => Stance { 0: a },
     20 => Dropped { shard: a, after: b },
+    21 => Ordered { id: a, version: b, layer: c },
 });
 
 impl Message {

@@ -143,7 +143,7 @@ impl Daemon {
     fn start_again(&self) -> io::Error {
         // SAFETY: it takes no pointers, and closes nothing before the exec. SPDK's sockets lack this flag.
         unsafe { libc::close_range(3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC as i32) };
-        if let Err(error) = rustix::thread::sched_setaffinity(None, &self.context.allowed) {
+        if let Err(error) = rustix::thread::sched_setaffinity(None, &self.context.cpus.allowed) {
             return error.into();
         }
         let mut arguments = std::env::args_os();

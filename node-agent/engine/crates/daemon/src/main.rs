@@ -9,16 +9,19 @@ macro_rules! log {
 }
 
 mod control;
+mod cpus;
 mod daemon;
 mod drives;
 mod exports;
 mod hosts;
+mod load;
 mod mailbox;
 mod memory;
 mod open;
 mod peers;
 mod poller;
 mod session;
+mod workers;
 
 use std::convert::Infallible;
 use std::error::Error;
@@ -29,7 +32,6 @@ use std::time::Duration;
 
 use clap::{Command, arg, value_parser};
 use rustix::process::{Resource, Rlimit};
-use rustix::thread::CpuSet;
 
 fn command() -> Command {
     Command::new("orlop-engine")
@@ -43,10 +45,15 @@ fn command() -> Command {
         .arg(
             arg!(--memory <BYTES> "The bound on the whole process's memory; at least 256Mi")
                 .default_value("1Gi")
-                .value_parser(memory::Plan::parse),
+                .value_parser(memory::parse),
         )
         .arg(
-            arg!(--"reactor-cpus" <NUMBERS> "Keep the thread that serves I/O to these CPUs, such as 2,3")
+            arg!(--cores <COUNT> "How many threads serve I/O")
+                .default_value("1")
+                .value_parser(value_parser!(u8).range(1..=cpus::MAX_CORES)),
+        )
+        .arg(
+            arg!(--cpus <NUMBERS> "Keep the threads that serve I/O to these CPUs, such as 2,3")
                 .value_delimiter(',')
                 .value_parser(value_parser!(usize)),
         )
@@ -61,18 +68,11 @@ fn main() -> ExitCode {
 fn run() -> Result<Infallible, Box<dyn Error>> {
     let arguments = command().get_matches();
     let socket: PathBuf = arguments.get_one("socket").cloned().expect("it is required");
-    let plan: memory::Plan = *arguments.get_one("memory").expect("it has a default");
     let layer = drives::Layer::from_environment()?;
-    let allowed = rustix::thread::sched_getaffinity(None)?;
-    let mut cpus: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
-    if let Some(wanted) = arguments.get_many::<usize>("reactor-cpus") {
-        if let Some(cpu) = wanted.clone().find(|cpu| !cpus.contains(cpu)) {
-            return Err(
-                format!("this process may not use CPU {cpu}. Give --reactor-cpus some of {cpus:?}.").into()
-            );
-        }
-        cpus = wanted.copied().collect();
-    }
+    let wanted = arguments.get_many("cpus").map(|cpus| cpus.copied().collect());
+    let cores: u8 = *arguments.get_one("cores").expect("it has a default");
+    let cpus = cpus::Cpus::new(rustix::thread::sched_getaffinity(None)?, wanted, cores.into())?;
+    let plan = memory::Plan::new(*arguments.get_one("memory").expect("it has a default"), cpus.cores);
 
     // Reclaim may be waiting for this process's I/O, so its own allocations must not wait for reclaim.
     if let Err(error) = rustix::process::configure_io_flusher_behavior(true) {
@@ -88,16 +88,16 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
     control::serve(&socket, mailbox.sender())?;
 
     let settings = orlop_spdk::Settings {
-        cpus,
+        cpus: cpus.serving.clone(),
         connections: plan.connections,
         tick: orlop_node::TICK,
         events: poller.fd(),
     };
     Err(orlop_spdk::run(settings, move |reactor| {
         memory::lock([heap, reactor.pool()]);
-        ask_for_short_turns();
+        cpus::ask_for_short_turns();
         Box::new(daemon::Daemon::new(
-            session::Context { reactor, poller, plan, layer, allowed },
+            session::Context { reactor, poller, plan, layer, cpus },
             mailbox,
             socket,
         ))
@@ -118,18 +118,4 @@ fn random<const N: usize>() -> [u8; N] {
     });
     assert_eq!(filled, Ok(N), "the kernel gave no random bytes");
     bytes
-}
-
-/// Lets a woken reactor run ahead of a busy pod on its CPU, with no larger share. Linux before 6.12 ignores it.
-fn ask_for_short_turns() {
-    // SAFETY: it is plain integers.
-    let mut attributes: libc::sched_attr = unsafe { std::mem::zeroed() };
-    let size = size_of_val(&attributes);
-    // SAFETY: both calls use only `attributes`, whose size they are given.
-    unsafe {
-        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0 {
-            attributes.sched_runtime = 100_000;
-            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
-        }
-    }
 }

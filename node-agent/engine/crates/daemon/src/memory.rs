@@ -13,6 +13,8 @@ const MIB: usize = 1 << 20;
 const LEAST: usize = 256 * MIB;
 /// Code, libraries, stacks and the codecs' own state.
 const PROGRAM: usize = 20 * MIB;
+/// Its rings, stacks and codecs.
+const WORKER: usize = MIB;
 const LINK_BUFFERS: usize = 4 * MIB;
 
 #[derive(Clone, Copy, Debug)]
@@ -25,16 +27,16 @@ pub struct Plan {
     heap_bytes: usize,
 }
 
-impl Plan {
-    pub fn parse(text: &str) -> Result<Plan, String> {
-        match parse_size::parse_size(text) {
-            Ok(total) if total >= LEAST as u64 => Ok(Plan::new(total as usize)),
-            Ok(_) => Err("the engine needs at least 256Mi".into()),
-            Err(_) => Err("give a number of bytes, or a size such as 512Mi or 2Gi".into()),
-        }
+pub fn parse(text: &str) -> Result<usize, String> {
+    match parse_size::parse_size(text) {
+        Ok(total) if total >= LEAST as u64 => Ok(total as usize),
+        Ok(_) => Err("the engine needs at least 256Mi".into()),
+        Err(_) => Err("give a number of bytes, or a size such as 512Mi or 2Gi".into()),
     }
+}
 
-    fn new(total: usize) -> Plan {
+impl Plan {
+    pub fn new(total: usize, cores: usize) -> Plan {
         // The container's limit also covers socket buffers and page tables.
         let kernel = 24 * MIB + total / 16;
         // 200 volumes fit in 1Gi. What comes after that goes mostly to the logic.
@@ -43,7 +45,7 @@ impl Plan {
             mib => (424 + (mib - 1024) / 4).min(8192),
         };
         let spdk = orlop_spdk::BASE_BYTES + connections * orlop_spdk::CONNECTION_BYTES;
-        let heap_bytes = total - kernel - PROGRAM - spdk;
+        let heap_bytes = total - kernel - PROGRAM - spdk - (cores - 1) * WORKER;
         let host_bytes = (heap_bytes / 24).min(64 * MIB);
         // The rest is lost to the allocator's size classes and part-filled pages.
         let logic_bytes = (heap_bytes - 2 * host_bytes - LINK_BUFFERS) / 100 * 90;
@@ -103,21 +105,22 @@ mod tests {
     #[test]
     fn every_size_leaves_the_logic_its_least() {
         for mib in (256..4096).chain([1 << 16, 1 << 20]) {
-            let plan = Plan::new(mib * MIB);
+            let plan = Plan::new(mib * MIB, 1);
+            assert!(Plan::new(mib * MIB, 16).logic_bytes >= 80 * MIB);
             assert!(plan.logic_bytes >= 96 * MIB, "{mib} MiB gives {plan:?}");
-            assert!(plan.logic_bytes >= Plan::new((mib - 16).max(256) * MIB).logic_bytes);
+            assert!(plan.logic_bytes >= Plan::new((mib - 16).max(256) * MIB, 1).logic_bytes);
         }
     }
 
     #[test]
     fn the_default_admits_200_volumes() {
-        assert!(Plan::parse("1Gi").unwrap().connections >= 400);
+        assert!(Plan::new(1 << 30, 1).connections >= 400);
     }
 
     #[test]
     fn sizes_are_read_as_kubernetes_writes_them() {
-        assert_eq!(Plan::parse("268435456").unwrap().heap_bytes, Plan::parse("256Mi").unwrap().heap_bytes);
-        assert!(Plan::parse("256M").unwrap_err().contains("at least 256Mi"));
-        assert!(Plan::parse("lots").unwrap_err().contains("such as 512Mi"));
+        assert_eq!(parse("256Mi"), Ok(268435456));
+        assert!(parse("256M").unwrap_err().contains("at least 256Mi"));
+        assert!(parse("lots").unwrap_err().contains("such as 512Mi"));
     }
 }

@@ -1,6 +1,7 @@
 //! One level-triggered epoll set for all of the daemon's descriptors. SPDK's reactor watches it.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
 use rustix::buffer::spare_capacity;
@@ -11,6 +12,7 @@ use rustix::event::{EventfdFlags, Timespec};
 pub enum Source {
     Mailbox,
     Drives,
+    Workers,
     PeerListener,
     Peer(usize),
 }
@@ -21,7 +23,8 @@ impl Source {
             Source::Mailbox => 0,
             Source::Drives => 1,
             Source::PeerListener => 2,
-            Source::Peer(key) => 3 + key as u64,
+            Source::Workers => 3,
+            Source::Peer(key) => 4 + key as u64,
         })
     }
 
@@ -30,7 +33,8 @@ impl Source {
             0 => Source::Mailbox,
             1 => Source::Drives,
             2 => Source::PeerListener,
-            key => Source::Peer(key as usize - 3),
+            3 => Source::Workers,
+            key => Source::Peer(key as usize - 4),
         }
     }
 }
@@ -54,6 +58,11 @@ impl Poller {
     pub fn watch_writable(&self, fd: impl AsFd, source: Source, watch: bool) -> io::Result<()> {
         let flags = if watch { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
         Ok(epoll::modify(&self.0, fd, source.encode(), flags)?)
+    }
+
+    /// Returns when something is ready, or sooner.
+    pub fn wait(&self) {
+        let _ = epoll::wait(&self.0, &mut [MaybeUninit::uninit()], None);
     }
 
     /// Does not wait.

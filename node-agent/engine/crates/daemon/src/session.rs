@@ -3,24 +3,30 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use orlop_node::{Action, Config, DriveIo, Engine, StoreId, Tuning};
 use orlop_proto as pb;
 use orlop_spdk::{Owner, Reactor};
-use rustix::thread::CpuSet;
 
+use crate::cpus::Cpus;
 use crate::drives::{Drives, Layer};
 use crate::exports::{self, Exports};
 use crate::hosts::Hosts;
+use crate::load::{self, Load};
 use crate::memory::Plan;
 use crate::open::Opened;
 use crate::peers::{Identity, Peers};
 use crate::poller::{Poller, Source};
+use crate::workers::{Job, Workers};
 
 /// A fast drive completes while it is being submitted to. Following that up at once, a few times,
 /// lets one turn take a read or a copy's write from arrival to answer.
 const ROUNDS: usize = 3;
+/// How long a core looks for more before it sleeps. Waking it takes longer than a read.
+pub const LINGER: Duration = Duration::from_micros(50);
+/// With fewer requests than this under way, a hop to another core costs more than it saves.
+const SHARE_FROM: usize = 4;
 
 #[derive(Clone)]
 pub struct Context {
@@ -28,15 +34,17 @@ pub struct Context {
     pub poller: Rc<Poller>,
     pub plan: Plan,
     pub layer: Layer,
-    /// The process's CPUs, of which the reactor may have only some.
-    pub allowed: CpuSet,
+    pub cpus: Cpus,
 }
 
 pub struct Session {
     context: Context,
     engine: Engine,
     drives: Box<dyn Drives>,
+    workers: Workers,
     hosts: Hosts,
+    load: Option<Load>,
+    awake_until: Duration,
     exports: Exports,
     network: Network,
     request: pb::Open,
@@ -58,16 +66,27 @@ enum Network {
 impl Session {
     pub fn new(context: Context, opened: Opened) -> io::Result<Session> {
         let Opened { request, drives, peer_listener, nvme_address } = opened;
+        let cpus = &context.cpus;
+        let mut tuning = Tuning::for_memory(context.plan.logic_bytes);
+        if cpus.cores > 1 {
+            tuning.pack_apart_from = SHARE_FROM;
+        }
         let config = Config {
             cluster: request.cluster.clone(),
             node: request.node.clone(),
             drives: drives.iter().map(|drive| context.layer.info(drive)).collect(),
             seed: u64::from_le_bytes(crate::random()),
-            tuning: Tuning::for_memory(context.plan.logic_bytes),
+            tuning,
             salvage: Some((StoreId(request.salvage_store), request.salvage())),
         };
+        let sets = cpus.assign(&drives);
+        // It fails only if kubelet has just moved the container, and then Linux picks the CPUs.
+        let _ = rustix::thread::sched_setaffinity(None, &sets[0]);
         Ok(Session {
-            drives: context.layer.start(drives, &context.poller, context.allowed)?,
+            workers: Workers::start(&sets[1..], context.layer, &drives, &context.poller)?,
+            drives: context.layer.start(drives, &context.poller, cpus.allowed)?,
+            load: Load::from_environment(),
+            awake_until: Duration::ZERO,
             engine: Engine::open(config),
             hosts: Hosts::new(context.plan.host_bytes),
             exports: Exports::new(context.reactor, request.node.clone()),
@@ -89,7 +108,10 @@ impl Session {
 
     /// Why the session never served, once it can be dropped.
     pub fn failure_to_open(&self) -> Option<pb::Status> {
-        (matches!(self.network, Network::Down { served: false, .. }) && self.drives.idle()).then(|| {
+        (matches!(self.network, Network::Down { served: false, .. })
+            && self.drives.idle()
+            && self.workers.idle())
+        .then(|| {
             let pb::Status { state, error, salvage, failed_drive, .. } = self.status();
             pb::Status { state, error, salvage, failed_drive, ..Default::default() }
         })
@@ -122,7 +144,8 @@ impl Session {
 
     pub fn ready(&mut self, source: Source) {
         match (source, &mut self.network) {
-            (Source::Drives, _) => drop(self.reap()),
+            (Source::Drives, _) => self.drives.reap(&mut self.completions),
+            (Source::Workers, _) => self.workers.hush(),
             (Source::PeerListener, Network::Up(peers)) => peers.accept(Instant::now()),
             (Source::Peer(key), Network::Up(peers)) => peers.ready(key, &mut self.engine),
             _ => {}
@@ -134,6 +157,7 @@ impl Session {
         self.engine.tick();
         self.hosts.sweep();
         self.exports.retry();
+        self.load.iter_mut().for_each(|load| load.tick(crate::now()));
         if let Network::Up(peers) = &mut self.network {
             peers.tick(Instant::now());
         }
@@ -143,26 +167,35 @@ impl Session {
         // Hosts' commands arrive only between turns.
         let now = crate::now();
         self.engine.advance(now);
-        self.hosts.collect(self.context.reactor, &mut self.engine);
+        if self.hosts.collect(self.context.reactor, &mut self.engine) | self.reap_workers() {
+            self.awake_until = now + LINGER;
+        }
         self.hosts.advance(now);
+        self.reap();
         let mut again = false;
         for _ in 0..ROUNDS {
             self.hosts.admit(&mut self.engine);
+            self.load.iter_mut().for_each(|load| load.admit(&mut self.engine));
             again = self.engine.poll(&mut self.actions);
             again |= self.act();
-            if !(self.drives.submit() && self.reap()) {
+            self.workers.submit();
+            if self.drives.submit() {
+                self.drives.peek(&mut self.completions);
+            }
+            if !self.reap() {
                 break;
             }
             again = true;
         }
         self.exports.advance();
-        if again || self.hosts.may_admit() {
+        let may_admit = self.hosts.may_admit() || self.load.as_ref().is_some_and(Load::has_room);
+        if again || may_admit || now < self.awake_until || !self.workers.rest() {
             self.context.reactor.wake();
         }
     }
 
+    /// Hands the engine what has completed, and returns whether there was any.
     fn reap(&mut self) -> bool {
-        self.drives.reap(&mut self.completions);
         let any = !self.completions.is_empty();
         for (io, ok) in self.completions.drain(..) {
             self.engine.drive_done(io, ok);
@@ -170,12 +203,39 @@ impl Session {
         any
     }
 
+    fn reap_workers(&mut self) -> bool {
+        let mut any = false;
+        while let Some(job) = self.workers.next_done() {
+            any = true;
+            match job {
+                Job::Drive(io, ok) => self.engine.drive_done(io, ok),
+                Job::Pack(pack) => self.engine.packed(pack),
+            }
+        }
+        any
+    }
+
     /// Carries out a poll's actions. Returns whether that gave the engine more events.
     fn act(&mut self) -> bool {
         let mut catalog_changed = self.follow_state();
+        let is_busy = self.hosts.under_way().max(self.actions.len()) >= SHARE_FROM || !self.workers.idle();
+        let mut packed = false;
         for action in self.actions.drain(..) {
+            let mut offer = |job| match self.workers.offer(job) {
+                Some(Job::Drive(io, _)) => self.drives.queue(io),
+                Some(Job::Pack(pack)) => {
+                    self.engine.packed(pack);
+                    packed = true;
+                }
+                None => {}
+            };
             match (action, &mut self.network) {
+                (Action::Drive(io), _) if is_busy && io.op.is_urgent() => offer(Job::Drive(io, false)),
                 (Action::Drive(io), _) => self.drives.queue(io),
+                (Action::Pack(pack), _) => offer(Job::Pack(pack)),
+                (Action::Done { tag: load::FIRST_TAG.., result }, _) => {
+                    self.load.as_mut().expect("it made the tag").done(result)
+                }
                 (Action::Done { tag, result }, _) => self.hosts.done(tag, result),
                 (Action::Send { peer, bytes }, Network::Up(peers)) => peers.queue(peer, bytes),
                 (Action::Send { .. }, _) => {}
@@ -185,7 +245,7 @@ impl Session {
                 (Action::CatalogChanged, _) => catalog_changed = true,
             }
         }
-        let Network::Up(peers) = &mut self.network else { return false };
+        let Network::Up(peers) = &mut self.network else { return packed };
         // Peers first: their drives then work while ours do.
         let links_changed = peers.send(&mut self.engine);
         if catalog_changed {
@@ -193,8 +253,9 @@ impl Session {
             peers.follow(&catalog.peers, &mut self.engine, Instant::now());
             self.exports.follow(&catalog.volumes);
             self.hosts.follow(&catalog.volumes);
+            self.load.iter_mut().for_each(|load| load.follow(&catalog.volumes));
         }
-        links_changed || catalog_changed
+        packed || links_changed || catalog_changed
     }
 
     /// Keeps the network up exactly while the engine serves. Returns whether it just came up.
@@ -213,6 +274,7 @@ impl Session {
                     log!("{error}");
                 }
                 self.exports.follow(&[]);
+                self.load.iter_mut().for_each(|load| load.follow(&[]));
                 self.network = Network::Down { served, error };
             }
             _ => {}

@@ -8,10 +8,14 @@ mod route;
 mod split;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use orlop_base::{HashMap, Op, Refusal, Request, ShardId, ShardMaps, StoreId, VolumeId};
+use orlop_base::{
+    BLOCK, Codec, HashMap, Head, Op, Pack, RecordBuilder, Refusal, Request, ShardId, ShardMaps, StoreId,
+    VolumeId,
+};
 
 use split::{Part, Splitter};
 
@@ -73,8 +77,17 @@ impl From<Refusal> for IoError {
 
 #[derive(Debug)]
 pub enum Output {
-    Send { to: StoreId, request: Request },
-    Done { tag: u64, volume: VolumeId, result: Result<Vec<u8>, IoError> },
+    Send {
+        to: StoreId,
+        request: Request,
+    },
+    /// It comes back through [`Gateway::packed`].
+    Pack(Pack),
+    Done {
+        tag: u64,
+        volume: VolumeId,
+        result: Result<Vec<u8>, IoError>,
+    },
 }
 
 /// A host's I/O, until all of its pieces have ended.
@@ -87,7 +100,7 @@ struct Whole {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// By this many earlier writes.
+    /// By this many earlier writes, and by its own [`Pack`].
     Blocked(usize),
     /// For room in its lane's window.
     Waiting,
@@ -126,12 +139,16 @@ pub struct Gateway {
     next_id: u64,
     lanes: [Lane; 2],
     outputs: VecDeque<Output>,
+    builder: RecordBuilder,
+    pack_apart_from: usize,
 }
 
 impl Gateway {
     /// `window` bounds the bytes of reads, and of writes, that other stores hold for this gateway.
-    pub fn new(me: StoreId, piece_bytes: usize, window: usize) -> Self {
+    /// While it has `pack_apart_from` pieces or more, it leaves compression to its host.
+    pub fn new(me: StoreId, piece_bytes: usize, window: usize, pack_apart_from: usize) -> Self {
         Gateway {
+            pack_apart_from,
             me,
             piece_bytes: piece_bytes as u64,
             window: window as u64,
@@ -143,20 +160,21 @@ impl Gateway {
             next_id: 0,
             lanes: Default::default(),
             outputs: VecDeque::new(),
+            builder: RecordBuilder::default(),
         }
     }
 
     /// The I/O must be within its volume and not empty, and `map` must be set.
-    pub fn submit(&mut self, io: HostIo, (map, lineage): (u16, VolumeId), token: u64) {
+    pub fn submit(&mut self, io: HostIo, (map, lineage, codec): (u16, VolumeId, Codec), token: u64) {
         let (volume, bytes) = (VolumeId(io.volume), io.offset..io.offset + io.op.bytes());
         let shards = self.maps.shard_count(map).expect("a volume's map is in the catalog");
         let splitter = Splitter { lineage, shards, piece: self.piece_bytes };
         let (len, first_id) = (io.op.bytes() as usize, self.next_id);
-        let mut add = |part: Part, op| {
+        let add = |gateway: &mut Gateway, part: Part, op, is_packing| {
             let (shard, offset, len) =
                 (ShardId::new(map, part.shard), part.bytes.start, part.bytes.end - part.bytes.start);
             let request = Request {
-                id: self.next_id,
+                id: gateway.next_id,
                 shard,
                 epoch: 0,
                 lineage,
@@ -167,27 +185,52 @@ impl Gateway {
                 len,
                 op,
             };
-            self.next_id += 1;
-            self.enqueue(io.tag, request);
+            gateway.next_id += 1;
+            gateway.enqueue(io.tag, request, is_packing);
         };
         match io.op {
-            HostOp::Read { .. } => splitter.pieces(bytes).for_each(|part| add(part, Op::Read)),
+            HostOp::Read { .. } => splitter.pieces(bytes).for_each(|part| add(self, part, Op::Read, false)),
             HostOp::Write { data } => {
-                let mut data = Bytes::from(data);
+                let mut rest = Bytes::from(data);
                 for part in splitter.pieces(bytes) {
-                    let op = Op::Write(data.split_to((part.bytes.end - part.bytes.start) as usize));
-                    add(part, op);
+                    let Range { start, end } = part.bytes;
+                    let data = rest.split_to((end - start) as usize);
+                    let blocks = start / BLOCK as u64..end / BLOCK as u64;
+                    let head = Head::unordered(ShardId::new(map, part.shard), lineage, blocks);
+                    if !(start | end).is_multiple_of(BLOCK as u64) {
+                        add(self, part, Op::Write(data), false);
+                    } else if self.pieces.len() < self.pack_apart_from {
+                        let record = self.builder.build(head, codec, &data);
+                        add(self, part, Op::Put(record), false);
+                    } else {
+                        self.outputs.push_back(Output::Pack(Pack::new(
+                            self.next_id,
+                            head,
+                            codec,
+                            data.clone(),
+                        )));
+                        add(self, part, Op::Write(data), true);
+                    }
                 }
             }
             HostOp::Zero { .. } => {
                 for part in splitter.zeros(bytes) {
                     let op = if part.is_trim { Op::Trim } else { Op::Zero };
-                    add(part, op);
+                    add(self, part, op, false);
                 }
             }
         }
         let left = (self.next_id - first_id) as usize;
         self.wholes.insert(io.tag, Whole { offset: io.offset, len, left, result: Ok(Vec::new()) });
+        self.launch();
+    }
+
+    pub fn packed(&mut self, pack: Pack) {
+        let id = pack.id;
+        // It is gone if it was abandoned meanwhile.
+        let Some(piece) = self.pieces.get_mut(&id) else { return };
+        piece.request.op = Op::Put(pack.finish(&mut self.builder.coder));
+        self.unblock(id);
         self.launch();
     }
 

@@ -16,7 +16,7 @@ impl Piece {
     }
 
     fn weight(&self) -> u64 {
-        let carries_data = matches!(self.request.op, Op::Read | Op::Write(_));
+        let carries_data = matches!(self.request.op, Op::Read | Op::Put(_) | Op::Write(_));
         (if carries_data { self.request.len } else { 0 }).max(BLOCK as u64)
     }
 }
@@ -30,11 +30,11 @@ impl Gateway {
         self.pieces.get_mut(&id).expect("it has not ended")
     }
 
-    pub(crate) fn enqueue(&mut self, tag: u64, request: Request) {
-        let (id, mut blockers) = (request.id, 0);
+    pub(crate) fn enqueue(&mut self, tag: u64, request: Request, is_packing: bool) {
+        let (id, mut blockers) = (request.id, usize::from(is_packing));
         if request.op != Op::Read {
             let writes = self.writes.entry(request.shard).or_default();
-            blockers =
+            blockers +=
                 writes.iter().filter(|earlier| overlap(&self.pieces[earlier].request, &request)).count();
             writes.push(id);
         }
@@ -53,12 +53,14 @@ impl Gateway {
         writes.retain(|&other| other != id);
         let held_up = |later: &&u64| **later > id && overlap(&self.pieces[later].request, &piece.request);
         for later in writes.iter().filter(held_up).copied().collect::<Vec<_>>() {
-            let State::Blocked(blockers) = self.piece(later).state else {
-                unreachable!("it waited for this one")
-            };
-            self.set_state(later, if blockers == 1 { State::Waiting } else { State::Blocked(blockers - 1) });
+            self.unblock(later);
         }
         piece
+    }
+
+    pub(crate) fn unblock(&mut self, id: u64) {
+        let State::Blocked(blockers) = self.piece(id).state else { unreachable!("it waited for this") };
+        self.set_state(id, if blockers == 1 { State::Waiting } else { State::Blocked(blockers - 1) });
     }
 
     fn set_state(&mut self, id: u64, state: State) {

@@ -46,7 +46,7 @@ impl Entry {
         }
     }
 
-    fn put(&self, out: &mut &mut [u8]) {
+    fn put(&self, out: &mut Vec<u8>) {
         match self {
             Entry::Record(record) => {
                 out.put_u8(1);
@@ -103,13 +103,15 @@ impl Header {
     }
 
     pub fn encode(&self, entries: &[Entry], salt: u64) -> IoBuf {
-        let mut buf = IoBuf::zeroed(self.padded_len() as usize);
-        let mut out = &mut buf[8..];
-        for word in [self.start.position, self.start.boot, self.boot, self.durable] {
-            out.put_u64_le(word);
-        }
-        out.put_u32_le(self.len as u32);
-        entries.iter().for_each(|entry| entry.put(&mut out));
+        let mut buf = IoBuf::with_capacity(self.padded_len() as usize);
+        buf.append(|out| {
+            for word in [0, self.start.position, self.start.boot, self.boot, self.durable] {
+                out.put_u64_le(word);
+            }
+            out.put_u32_le(self.len as u32);
+            entries.iter().for_each(|entry| entry.put(out));
+        });
+        buf.pad();
         let sum = checksum(salt, &buf[8..self.len]);
         buf[..8].copy_from_slice(&sum.to_le_bytes());
         buf

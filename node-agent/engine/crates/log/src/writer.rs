@@ -1,5 +1,5 @@
 use std::collections::{BTreeMap, VecDeque};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use orlop_base::{DriveIo, Owner, ShardId};
 
@@ -129,7 +129,7 @@ impl Log {
         let buf = Header { durable: self.durable.position, ..header }.encode(&entries, self.layout.salt);
         let tag = Owner::Log.tag(self.finished + self.in_flight.len() as u64);
         self.in_flight.push_back(Flight { end, done: false });
-        Some(DriveIo::write(tag, self.layout.place(header.start.position), Rc::new(buf), true))
+        Some(DriveIo::write(tag, self.layout.place(header.start.position), Arc::new(buf), true))
     }
 
     pub fn written(&mut self, tag: u64) {

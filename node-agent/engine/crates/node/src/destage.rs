@@ -37,6 +37,7 @@ impl Node {
 
     /// Only a layer's newest write of a block is destaged, so these need no order among themselves.
     fn destage_writes(&mut self) -> Result<bool, StoreError> {
+        self.anticipate();
         let (mut worked, mut attempts) = (false, 0);
         for n in 0..self.local.backlog.queue.len().min(LOOK_AHEAD) {
             let (head, left) = (self.local.backlog.queue[n].head, self.local.backlog.queue[n].left.clone());
@@ -60,6 +61,15 @@ impl Node {
             }
         }
         Ok(worked)
+    }
+
+    fn anticipate(&mut self) {
+        let records = self.local.backlog.queue.iter().take(LOOK_AHEAD).filter_map(|queued| {
+            let blocks = queued.head.range().zip(queued.record.as_ref()?.blocks());
+            let left = blocks.filter(|(block, _)| queued.left.contains(block));
+            Some(left.map(|(block, (info, _))| (queued.head.lineage, block, info.hash)))
+        });
+        self.local.store.anticipate(&records.flatten().take(BLOCKS_IN_A_STEP as usize).collect::<Vec<_>>());
     }
 
     fn destage_block(&mut self, number: u64, head: &Head, block: u64) -> Result<(), Miss> {

@@ -1,7 +1,7 @@
 //! The short way of a read whose blocks are all on the capacity drives and in no cache: from the drive's
 //! buffer straight into the answer. Any other read, and one that fails here, is left to [`crate::reads`].
 
-use orlop_base::{BLOCK, DriveIo, HashMap, Op, Owner, Place, Request};
+use orlop_base::{BLOCK, DriveIo, HashMap, Op, Owner, Place, Request, Unpack};
 use orlop_replication::{Host, Origin};
 use orlop_store::Extent;
 
@@ -14,8 +14,6 @@ const MAX_DRIVE_READS: usize = 96;
 struct Read {
     origin: Origin,
     request: Request,
-    /// Each block, with the number and the start of the drive read that brings it.
-    extents: Vec<(Extent, u8, Place)>,
     data: Vec<u8>,
     drive_reads: u8,
     failed: bool,
@@ -26,6 +24,8 @@ pub(crate) struct DirectReads {
     reads: HashMap<u64, Read>,
     next: u64,
     drive_reads: usize,
+    /// Of the read that is starting.
+    extents: Vec<Extent>,
     pub ready: Vec<DriveIo>,
     pub failures: u64,
 }
@@ -37,7 +37,7 @@ impl DirectReads {
         if request.op != Op::Read || self.drive_reads >= MAX_DRIVE_READS {
             return Some(request);
         }
-        let mut extents = Vec::with_capacity(request.blocks().count());
+        self.extents.clear();
         let sight = local.latest().sight(volume);
         for block in request.blocks() {
             let extent = match local.backlog.slots(lineage, block) {
@@ -46,47 +46,46 @@ impl DirectReads {
             };
             let horizon = local.backlog.trims.horizon((shard, lineage, block), |layer| sight.sees(layer));
             match extent.filter(|Extent { seen, .. }| (seen.generation, seen.mapping.seq) > horizon) {
-                Some(extent) => extents.push((extent, 0, extent.at)),
+                Some(extent) => self.extents.push(extent),
                 None => return Some(request),
             }
         }
         self.next += 1;
-        let tag = |number: u8| Owner::Direct.tag(self.next << 8 | u64::from(number));
-        let read = |number, (start, end): (Place, Place)| {
-            DriveIo::read(tag(number), start, (end.0 - start.0) as usize)
-        };
-        // Neighbours on a drive share a read.
-        let (mut number, mut span) = (0, None::<(Place, Place)>);
-        for (extent, brought_by, start) in &mut extents {
-            let own = local.store.read_past_cache(*extent);
-            if let Some(last) = span.take_if(|(start, end)| !(*start..=*end).contains(&own.0)) {
-                self.ready.push(read(number, last));
-                number += 1;
+        let (mut drive_reads, mut first, mut span) = (0, 0, None::<(Place, Place)>);
+        // Neighbours on a drive share a read, whose tag says which block is its first.
+        for n in 0..=self.extents.len() {
+            let own = self.extents.get(n).map(|extent| local.store.read_past_cache(*extent));
+            let ends = |(start, end): &mut _| own.is_none_or(|own| !(*start..=*end).contains(&own.0));
+            if let Some((start, end)) = span.take_if(ends) {
+                let blocks =
+                    self.extents[first..n].iter().map(|one| ((one.at.0 - start.0) as usize, one.info));
+                let tag = Owner::Direct.tag(self.next << 8 | first as u64);
+                let read = DriveIo::read(tag, start, (end.0 - start.0) as usize);
+                self.ready.push(DriveIo { unpack: Some(Unpack::new(blocks.collect())), ..read });
+                (drive_reads, first) = (drive_reads + 1, n);
             }
-            let span = span.get_or_insert(own);
-            span.1 = span.1.max(own.1);
-            (*brought_by, *start) = (number, span.0);
+            span = own.map(|own| span.map_or(own, |(start, end)| (start, end.max(own.1))));
         }
-        self.ready.extend(span.map(|span| read(number, span)));
-        self.drive_reads += usize::from(number) + 1;
-        let read =
-            Read { origin, request, extents, data: Vec::new(), drive_reads: number + 1, failed: false };
-        self.reads.insert(self.next, read);
+        self.drive_reads += usize::from(drive_reads);
+        self.reads.insert(self.next, Read { origin, request, data: Vec::new(), drive_reads, failed: false });
         None
     }
 
     /// Gives back a request that has failed.
     pub fn done(&mut self, io: DriveIo, ok: bool, local: &mut Local) -> Option<(Origin, Request)> {
-        let (id, number) = ((io.tag - Owner::Direct.tag(0)) >> 8, io.tag as u8);
-        let (read, bytes) = (self.reads.get_mut(&id).expect("it waits for this"), io.into_data(ok));
-        read.data.resize(read.extents.len() * BLOCK, 0);
-        for (&(Extent { at, info, .. }, brought_by, start), out) in
-            read.extents.iter().zip(read.data.chunks_mut(BLOCK))
-        {
-            if brought_by == number {
-                let payload =
-                    bytes.as_ref().map(|bytes| &bytes[(at.0 - start.0) as usize..][..info.len.into()]);
-                read.failed |= payload.is_none_or(|payload| local.coder.decode(info, payload, out).is_err());
+        let (id, first) = ((io.tag - Owner::Direct.tag(0)) >> 8, usize::from(io.tag as u8));
+        let read = self.reads.get_mut(&id).expect("it waits for this");
+        let len = read.request.blocks().count() * BLOCK;
+        match io.into_blocks(ok, &mut local.coder) {
+            None => read.failed = true,
+            Some(blocks) if blocks.len() == len => read.data = blocks,
+            Some(blocks) if read.data.len() == first * BLOCK => {
+                read.data.reserve_exact(len - read.data.len());
+                read.data.extend_from_slice(&blocks);
+            }
+            Some(blocks) => {
+                read.data.resize(len, 0);
+                read.data[first * BLOCK..][..blocks.len()].copy_from_slice(&blocks);
             }
         }
         self.drive_reads -= 1;

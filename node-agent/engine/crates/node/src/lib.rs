@@ -40,7 +40,7 @@ mod watchdog;
 use std::time::Duration;
 
 use orlop_base::VolumeId;
-pub use orlop_base::{DriveIo, DriveOp, IoBuf, StoreId};
+pub use orlop_base::{Coder, DriveIo, DriveOp, IoBuf, Pack, StoreId};
 pub use orlop_gateway::{HostIo, HostOp, IoError};
 pub use orlop_proto as pb;
 use orlop_store::StoreError;
@@ -96,6 +96,8 @@ impl Config {
 pub enum Action {
     /// `drive` is an index into [`Config::drives`]. The request comes back through [`Engine::drive_done`].
     Drive(DriveIo),
+    /// The host may run it on any core. It comes back through [`Engine::packed`].
+    Pack(Pack),
     Send {
         peer: StoreId,
         bytes: Vec<u8>,
@@ -250,6 +252,10 @@ impl Engine {
         if let Some(result) = self.with_node(|node| node.submit(io)).unwrap_or(Some(Err(IoError::Fenced))) {
             self.actions.push(Action::Done { tag, result });
         }
+    }
+
+    pub fn packed(&mut self, pack: Pack) {
+        self.with_node(|node| node.gateway.packed(pack));
     }
 
     pub fn drive_done(&mut self, io: DriveIo, ok: bool) {

@@ -1,8 +1,9 @@
 //! Frames on peer links. A frame is a length, a checksum and messages, and carries all that was waiting.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 
-use orlop_base::{Malformed, Message, StoreId, checksum};
+use orlop_base::{HashMap, Malformed, Message, Op, Record, Request, StoreId, checksum};
 
 use crate::Action;
 
@@ -43,6 +44,8 @@ struct Outbox {
     urgent: bool,
     /// Sizes the next buffer.
     last_len: usize,
+    /// The puts that the peer may yet order, each with how many of its sends are unanswered.
+    puts: HashMap<u64, (Record, u32)>,
 }
 
 impl Outbox {
@@ -104,7 +107,28 @@ impl Links {
         } else if let Some(outbox) = self.up.get_mut(&to) {
             outbox.put(&message);
             outbox.urgent |= urgent;
+            if let Message::Request(Request { id, op: Op::Put(record), .. }) = message {
+                outbox.puts.entry(id).or_insert((record, 0)).1 += 1;
+            }
         }
+    }
+
+    /// A link keeps its own, since the gateway may have given the write up or sent it elsewhere.
+    pub fn put(&self, peer: StoreId, id: u64) -> Option<&Record> {
+        self.up.get(&peer)?.puts.get(&id).map(|(record, _)| record)
+    }
+
+    pub fn note_reply(&mut self, peer: StoreId, id: u64) {
+        if let Some(Entry::Occupied(mut put)) = self.up.get_mut(&peer).map(|outbox| outbox.puts.entry(id)) {
+            put.get_mut().1 -= 1;
+            if put.get().1 == 0 {
+                put.remove();
+            }
+        }
+    }
+
+    pub fn unanswered_puts(&self) -> usize {
+        self.up.values().map(|outbox| outbox.puts.len()).sum()
     }
 
     /// One send for each peer that has something urgent, or with `all`, anything.

@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 
 use orlop_base::{
-    Codec, Coder, HashMap, Layer, Message, Miss, Op, Refusal, Request, ShardId, StoreId, Version, VolumeId,
-    Waiter,
+    Codec, Coder, HashMap, Head, Layer, Message, Miss, Op, Record, Refusal, Request, ShardId, StoreId,
+    Version, VolumeId, Waiter,
 };
 use orlop_log::Log;
 use orlop_replication::{Host, Logged, Origin};
@@ -67,6 +67,16 @@ impl Host for Local {
 
     fn send_lazily(&mut self, to: StoreId, message: Message) {
         self.links.send(to, message, false);
+    }
+
+    fn send_ordered(&mut self, to: Origin, record: &Record) {
+        let Head { version, layer, .. } = record.head;
+        let message = if self.links.session(to.gateway) == Some(to.session) {
+            Message::Ordered { id: to.id, version, layer }
+        } else {
+            Message::Append { ballot: version.ballot, record: record.clone() }
+        };
+        self.send(to.gateway, message);
     }
 
     fn reply(&mut self, to: Origin, result: Result<Vec<u8>, Refusal>) {

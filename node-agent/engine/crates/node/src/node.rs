@@ -9,7 +9,7 @@ use orlop_gateway::{Gateway, HostIo, HostOp, IoError, Output};
 use orlop_replication::{Host, Origin, Replicator};
 use orlop_store::StoreError;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, codec};
 use crate::checkpoint::Checkpoints;
 use crate::cuts::Cuts;
 use crate::links::{PeerError, take_frame};
@@ -48,7 +48,12 @@ impl Node {
     pub fn new(name: String, local: Local, replicator: Replicator, catalog: Catalog, tuning: Tuning) -> Self {
         let mut node = Node {
             name,
-            gateway: Gateway::new(local.links.me, tuning.piece, tuning.gateway_window),
+            gateway: Gateway::new(
+                local.links.me,
+                tuning.piece,
+                tuning.gateway_window,
+                tuning.pack_apart_from,
+            ),
             local,
             replicator,
             paths: Paths::default(),
@@ -158,7 +163,7 @@ impl Node {
             return Some(Ok(Vec::new()));
         }
         self.resync.served[0] = true;
-        self.gateway.submit(io, (volume.map as u16, self.local.catalog.lineage(id)), token);
+        self.gateway.submit(io, (volume.map as u16, self.local.catalog.lineage(id), codec(volume)), token);
         None
     }
 
@@ -189,7 +194,15 @@ impl Node {
             Message::Reply { id, result } if id >= repair::FIRST_ID => {
                 self.local.repairs.on_reply(id, result)
             }
-            Message::Reply { id, result } => self.gateway.on_reply(from, id, result),
+            Message::Reply { id, result } => {
+                self.local.links.note_reply(from, id);
+                self.gateway.on_reply(from, id, result)
+            }
+            Message::Ordered { id, version, layer } => {
+                let put = self.local.links.put(from, id).ok_or(Malformed("order of an unknown write"))?;
+                let record = put.ordered(version, layer);
+                self.deliver(from, session, Message::Append { ballot: version.ballot, record })?
+            }
             Message::Catalog { stored, bytes } => self.on_catalog(from, stored, &bytes)?,
             Message::Question { shard, ballot, question } => self.on_question(from, shard, ballot, question),
             Message::Answer { shard, ballot, answer } => self.on_answer(from, shard, ballot, answer),
@@ -280,6 +293,7 @@ impl Node {
             match self.gateway.poll() {
                 None => return,
                 Some(Output::Send { to, request }) => self.local.send(to, Message::Request(request)),
+                Some(Output::Pack(pack)) => out.push(Action::Pack(pack)),
                 Some(Output::Done { tag, volume, result }) => {
                     if result == Err(IoError::Full) {
                         *self.refused_writes.entry(volume).or_default() += 1;

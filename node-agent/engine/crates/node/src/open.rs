@@ -1,6 +1,6 @@
 //! From drives to a serving node: labels, a format if need be, the checkpoint, and then the log.
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use orlop_base::{DriveIo, IoBuf, Malformed, Owner, PAGE, Place, StoreId, checksum};
@@ -262,7 +262,7 @@ impl Opener {
     /// To each drive that the root does not list yet.
     fn write_each(&mut self, plan: &Plan, offsets: &[usize], page: impl Fn(&Label) -> IoBuf) {
         for (drive, label) in plan.labels().filter(|(drive, _)| *drive >= plan.root.drives.len()) {
-            let page = Rc::new(page(label));
+            let page = Arc::new(page(label));
             let write = |&at: &usize| {
                 DriveIo::write(Owner::Opener.tag(0), Place::new(drive, at as u64), page.clone(), true)
             };

@@ -1,6 +1,6 @@
 //! Decides from the drives' labels whether to open a store, make one, or refuse.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use orlop_base::{PAGE, Place};
 use orlop_log::Layout;
@@ -54,7 +54,7 @@ impl Plan {
 
     pub fn geometry(&self, config: &Config) -> Geometry {
         let pages = self.labels().flat_map(|(number, label)| {
-            let page = Rc::new(label.to_page());
+            let page = Arc::new(label.to_page());
             LABEL_OFFSETS.map(|at| (Place::new(number, at as u64), page.clone()))
         });
         let (drives, label) = (self.drives.iter().map(|(drive, _)| *drive).collect(), self.label());

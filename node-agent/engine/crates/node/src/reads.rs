@@ -16,13 +16,15 @@ struct Read {
     /// Whole blocks. It is empty until the first has come, so that reads which wait take no cache lines.
     data: Vec<u8>,
     missing: Vec<(u64, Found)>,
+    /// It may have lacked only the pages that say where its blocks are.
+    may_go_direct: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Reads {
     waiting: HashMap<u64, Read>,
     /// Behind as many as the page cache can serve at once.
-    queued: VecDeque<(Origin, Request)>,
+    queued: VecDeque<Read>,
     next: u64,
     pub direct: DirectReads,
 }
@@ -47,7 +49,7 @@ pub(crate) fn cut_to_request(mut blocks: Vec<u8>, request: &Request) -> Vec<u8> 
 impl Reads {
     pub fn start(&mut self, origin: Origin, request: Request, local: &mut Local) {
         if let Some(request) = self.direct.start(origin, request, local) {
-            self.start_through_cache(origin, request, local);
+            self.start_through_cache(origin, request, true, local);
         }
     }
 
@@ -55,15 +57,22 @@ impl Reads {
         if let Some((origin, request)) = self.direct.done(io, ok, local)
             && still_admitted(origin, &request, local)
         {
-            self.start_through_cache(origin, request, local);
+            self.start_through_cache(origin, request, false, local);
         }
     }
 
-    fn start_through_cache(&mut self, origin: Origin, request: Request, local: &mut Local) {
+    fn start_through_cache(
+        &mut self,
+        origin: Origin,
+        request: Request,
+        may_go_direct: bool,
+        local: &mut Local,
+    ) {
+        let read = Read { origin, request, data: Vec::new(), missing: Vec::new(), may_go_direct };
         if self.has_room(local) {
-            self.begin(origin, request, local);
+            self.begin(read, local);
         } else {
-            self.queued.push_back((origin, request));
+            self.queued.push_back(read);
         }
     }
 
@@ -71,10 +80,9 @@ impl Reads {
         self.waiting.len() < local.store.max_lookups()
     }
 
-    fn begin(&mut self, origin: Origin, request: Request, local: &mut Local) {
-        let blocks = request.blocks();
+    fn begin(&mut self, read: Read, local: &mut Local) {
+        let blocks = read.request.blocks();
         self.next += 1;
-        let read = Read { origin, request, data: Vec::new(), missing: Vec::new() };
         self.attempt(self.next, read, blocks.map(|block| (block, Found::default())), local);
     }
 
@@ -82,17 +90,24 @@ impl Reads {
         // It is gone if another of its blocks was damaged.
         if let Some(mut read) = self.waiting.remove(&number)
             && still_admitted(read.origin, &read.request, local)
+            && !self.goes_direct(&read, local)
         {
             let missing = std::mem::take(&mut read.missing);
             self.attempt(number, read, missing.into_iter(), local);
         }
         while self.has_room(local)
-            && let Some((origin, request)) = self.queued.pop_front()
+            && let Some(read) = self.queued.pop_front()
         {
-            if still_admitted(origin, &request, local) {
-                self.begin(origin, request, local);
+            if still_admitted(read.origin, &read.request, local) {
+                self.begin(read, local);
             }
         }
+    }
+
+    fn goes_direct(&mut self, read: &Read, local: &mut Local) -> bool {
+        read.may_go_direct
+            && read.data.is_empty()
+            && self.direct.start(read.origin, read.request.clone(), local).is_none()
     }
 
     fn attempt(

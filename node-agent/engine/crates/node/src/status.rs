@@ -96,6 +96,8 @@ impl Node {
             kept_bytes: self.pace.kept as u64,
             reserved_bytes: catalog.volumes.iter().filter(|one| one.reserve).map(|one| one.size_bytes).sum(),
             read_cache_hits: store.read_cache_hits(),
+            destaged_bytes: store.stats.destaged_bytes,
+            written_bytes: store.written_bytes(),
         });
         status.maps.extend(shared_maps(catalog).map(|map| {
             let Counts { led, writable, diverged, resyncing, shedding } =
@@ -154,9 +156,15 @@ impl Engine {
         status
     }
 
+    /// Writes whose blocks are kept for a peer's answer.
+    pub fn unanswered_puts(&self) -> usize {
+        self.node().map_or(0, |node| node.local.links.unanswered_puts())
+    }
+
     pub fn stats(&self) -> Option<Stats> {
         let Node { local, replicator, checkpoints, cuts, paths, reads, scrub, .. } = self.node()?;
         Some(vec![
+            ("records logged", replicator.stats.logged_records),
             ("records taken from a longer log", replicator.stats.adopted_records),
             ("waits for a lease to run out", replicator.stats.lease_waits),
             ("primaries found to lack records", replicator.stats.lacking_primaries),

@@ -12,6 +12,8 @@ pub struct Tuning {
     /// Bytes of records that may be uncommitted.
     pub uncommitted: usize,
     pub gateway_window: usize,
+    /// With this many pieces of hosts' I/O under way, compression is left to the host.
+    pub pack_apart_from: usize,
     /// Must be the same on every node.
     pub piece: usize,
     /// The rest is used when drives are formatted, and is read from their labels afterwards.
@@ -26,9 +28,10 @@ impl Tuning {
         let percent = |share: usize| heap_bytes / 100 * share;
         Tuning {
             store: Budget {
-                block_cache: percent(15),
+                block_cache: percent(7),
                 shortcuts: percent(10),
-                page_cache: percent(10),
+                // A page finds hundreds of blocks, and hosts have caches of their own for data.
+                page_cache: percent(18),
                 index: percent(10),
                 // Twice over during a checkpoint, at about 80 bytes each.
                 changes: percent(6) / 160,
@@ -37,6 +40,7 @@ impl Tuning {
             backlog_entries: percent(8) / 200,
             uncommitted: percent(3),
             gateway_window: percent(1),
+            pack_apart_from: usize::MAX,
             piece: MAX_PIECE,
             max_batch: 1 << 20,
             least_segment: 256 << 10,

@@ -47,6 +47,8 @@ pub trait Host {
     fn send(&mut self, to: StoreId, message: Message);
     /// Keeps its place in the link's order, but waits for a message that is worth a send.
     fn send_lazily(&mut self, to: StoreId, message: Message);
+    /// Sends an append to the gateway that has put the record, without the blocks if it still has them.
+    fn send_ordered(&mut self, to: Origin, record: &Record);
     fn reply(&mut self, to: Origin, result: Result<Vec<u8>, Refusal>);
     /// Takes each shard's records in order, as they commit.
     fn apply(&mut self, logged: Logged);
@@ -168,6 +170,7 @@ pub struct Counts {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Stats {
+    pub logged_records: u64,
     pub dropped_records: u64,
     pub fillers: u64,
     pub resent_records: u64,
@@ -188,6 +191,8 @@ pub struct Replicator {
     /// The maps that the API, or every store in them, has shown to be no older than its own since the start.
     pub confirmed: BTreeSet<u16>,
     evictions: Evictions,
+    /// Since when some active store has failed.
+    failure_seen_at: Option<Duration>,
     pub leases: Leases,
     shards: Vec<Shard>,
     index: HashMap<ShardId, usize>,
@@ -214,6 +219,7 @@ impl Replicator {
             adopted_at: Duration::ZERO,
             confirmed: BTreeSet::from([orlop_base::PINNED_MAP]),
             evictions: Evictions::default(),
+            failure_seen_at: None,
             leases: Leases::default(),
             shards: Vec::new(),
             index: HashMap::default(),

@@ -11,6 +11,10 @@ const CALM: Duration = Duration::from_millis(300);
 /// How long an evicted store must hear all the others. It doubles with each eviction of a series.
 const PROBATION: Duration = Duration::from_millis(200);
 const SERIES: Duration = Duration::from_secs(300);
+/// So many stores propose an eviction at once. Each later round has as many as all before it.
+const FIRST_ROUND: usize = 3;
+/// All rounds end well before a planned stop gives up, and before a minority may swap.
+const LONGEST_ROUND: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub struct Proposal {
@@ -42,12 +46,23 @@ impl Replicator {
             return None;
         }
         let (active, replaced) = (self.next_active(map), &[replaced, &map.abandoned].concat());
+        if active.len() < map.active.len() && !self.has_turn(&active) {
+            return None;
+        }
         let next =
             |(n, _)| self.next_members(&self.shards[self.index[&ShardId::new(id, n)]], &active, replaced);
         let shards: Vec<Members> = (0..).zip(&map.shards).map(next).collect();
         let heard = map.active.iter().filter(|&&store| store == self.me || self.leases.hears(store));
         let lone = 2 * heard.count() < map.active.len();
         (active != map.active || shards != map.shards).then_some(Proposal { active, shards, lone })
+    }
+
+    /// Every store sees a failure, and all of their agents would race for one swap.
+    fn has_turn(&self, survivors: &[StoreId]) -> bool {
+        let rank = survivors.iter().position(|&store| store == self.me).unwrap_or(0);
+        let Some(round) = (rank / FIRST_ROUND).checked_ilog2() else { return true };
+        let wait = (self.leases.timeout / 6).min(LONGEST_ROUND) * (round + 1);
+        self.failure_seen_at.is_some_and(|at| self.leases.now >= at + wait)
     }
 
     /// The usual case, which is asked about with every tick: no one has failed, and the plan is met.

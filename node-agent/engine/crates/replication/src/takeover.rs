@@ -106,6 +106,8 @@ impl Replicator {
         let active = || self.maps.shared().flat_map(|(_, map)| &map.active);
         self.leases.witness |=
             active().next().is_some() && active().all(|&store| store == self.me || self.leases.holds(store));
+        let has_failure = active().any(|&store| self.leases.has_failed(store));
+        self.failure_seen_at = self.failure_seen_at.or(Some(self.leases.now)).filter(|_| has_failure);
         for (&id, map) in &self.maps.0 {
             if !self.confirmed.contains(&id)
                 && map.stores().into_iter().all(|store| store == self.me || self.leases.holds(store))

@@ -75,7 +75,7 @@ impl Replicator {
             && let Some((origin, request)) = self.lead(shard).queue.pop_front()
         {
             match self.prepare(shard, &request, host) {
-                Ok(record) => self.issue(shard, record, Some(origin), host),
+                Ok(record) => self.issue(shard, record, Some((origin, &request.op)), host),
                 Err(Stop::Refused(refusal)) => host.reply(origin, Err(refusal)),
                 Err(Stop::Later) => return self.lead(shard).queue.push_front((origin, request)),
             }
@@ -104,6 +104,7 @@ impl Replicator {
         let count = blocks.end - blocks.start;
         let cost = match &request.op {
             Op::Trim => Cost::TRIM,
+            Op::Put(record) => record.cost_in(layer),
             Op::Write(data) if !is_zero(data) => Cost::at_most(layer, count, count),
             _ => Cost::at_most(layer, count, partial),
         };
@@ -134,7 +135,7 @@ impl Replicator {
         };
         Ok(match &request.op {
             Op::Trim => self.builder.build(head, Codec::Zero, &[]),
-            Op::Write(data) if partial == 0 => self.builder.build(head, codec, data),
+            Op::Put(record) => record.ordered(head.version, layer),
             _ => {
                 let data = self.merge(shard, request, host)?;
                 self.stats.merged_blocks += partial;
@@ -182,16 +183,18 @@ impl Replicator {
         self.builder.coder.decode(info, &record.bytes()[payload], out).map_err(|_| Miss::Damaged)
     }
 
-    fn issue(&mut self, shard: usize, record: Record, origin: Option<Origin>, host: &mut impl Host) {
+    fn issue(&mut self, shard: usize, record: Record, asked: Option<(Origin, &Op)>, host: &mut impl Host) {
         let ballot = record.head.version.ballot;
         for store in self.shards[shard].followers().chain([self.me]) {
             self.accounts.get_mut(&store).expect("every copy has an account").spent += record.cost;
-            if store != self.me {
-                host.send(store, Message::Append { ballot, record: record.clone() });
+            match asked {
+                _ if store == self.me => {}
+                Some((origin, Op::Put(_))) if origin.gateway == store => host.send_ordered(origin, &record),
+                _ => host.send(store, Message::Append { ballot, record: record.clone() }),
             }
         }
         self.account(self.me).received += record.cost;
-        self.log_record(shard, record, origin, host);
+        self.log_record(shard, record, asked.map(|(origin, _)| origin), host);
     }
 
     pub(crate) fn log_record(
@@ -202,6 +205,7 @@ impl Replicator {
         host: &mut impl Host,
     ) {
         let spot = host.log().append(Entry::Record(record.clone()));
+        self.stats.logged_records += 1;
         self.unsynced.push_back((spot.position, shard));
         self.push(shard, Logged { record, spot }, origin);
     }

@@ -1,7 +1,7 @@
 //! A drive with a volatile cache. A crash drops, reorders and tears whatever was not made durable.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use orlop_node::{DriveOp, IoBuf, LABEL_AREA};
 use rand::Rng as _;
@@ -23,7 +23,7 @@ pub enum Sabotage {
 
 struct Write {
     offset: usize,
-    buf: Rc<IoBuf>,
+    buf: Arc<IoBuf>,
     /// When it ended, by the drive's count of requests.
     ended: Option<u64>,
 }
@@ -52,7 +52,7 @@ impl Drive {
                     .insert(self.requests, Write { offset: *offset as usize, buf: buf.clone(), ended: None });
             }
             DriveOp::Read { offset, buf } => {
-                assert!((*offset as u32 | buf.len() as u32).is_multiple_of(self.sector))
+                assert!((*offset as u32 | buf.size() as u32).is_multiple_of(self.sector))
             }
             DriveOp::Flush => {}
         }

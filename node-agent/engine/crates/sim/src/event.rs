@@ -1,6 +1,6 @@
 //! What can happen to a machine, and what its engine does in turn.
 
-use orlop_node::{Action, DriveIo, DriveOp, Engine, HostIo, PathState, TICK, pb};
+use orlop_node::{Action, DriveIo, DriveOp, Engine, HostIo, Pack, PathState, TICK, pb};
 use rand::Rng as _;
 
 use crate::{Attachment, Cluster, Time};
@@ -22,6 +22,7 @@ pub(crate) enum Event {
         io: DriveIo,
         ticket: u64,
     },
+    Packed(Pack),
     Bytes {
         from: usize,
         connection: usize,
@@ -44,7 +45,7 @@ impl Event {
         match self {
             Event::Bytes { from: peer, .. } | Event::LinkDown { peer, .. } => 4 + *peer as u64,
             Event::Host { controller, .. } => controller.map_or(0, |(_, id)| 100 + id),
-            Event::Drive { .. } => 1,
+            Event::Drive { .. } | Event::Packed(_) => 1,
             Event::Tick => 2,
             _ => 3,
         }
@@ -70,11 +71,13 @@ impl Cluster {
                 self.schedule(at, node, Event::Tick);
                 self.connect(node);
             }
-            (event @ Event::Drive { .. }, _) if self.now < machine.drives_hang_until => {
+            // A core that waits for a drive compresses nothing meanwhile.
+            (event @ (Event::Drive { .. } | Event::Packed(_)), _) if self.now < machine.drives_hang_until => {
                 let at = machine.drives_hang_until;
                 return self.schedule(at, node, event);
             }
             (Event::Drive { io, ticket }, _) => self.end_drive_io(node, io, ticket),
+            (Event::Packed(pack), _) => self.running(node).packed(pack),
             (Event::Bytes { from, connection, bytes }, _) => self.deliver((from, node), connection, bytes),
             (Event::LinkDown { peer, connection }, _) => self.close(node, peer, connection),
             (Event::Host { controller, command }, _) => self.obey(node, controller, command),
@@ -143,7 +146,15 @@ impl Cluster {
                     let at = self.now + self.delay(self.shape.drive_delay);
                     self.schedule(at, node, Event::Drive { io, ticket });
                 }
-                Action::Send { peer, bytes } => self.send(node, peer, bytes),
+                Action::Pack(pack) => {
+                    self.coverage.add("writes compressed on another core", 1);
+                    let at = self.now + self.delay(self.shape.drive_delay);
+                    self.schedule(at, node, Event::Packed(pack));
+                }
+                Action::Send { peer, bytes } => {
+                    machine.sent_bytes += bytes.len() as u64;
+                    self.send(node, peer, bytes)
+                }
                 Action::Done { tag, result } => self.done.push((tag, result)),
                 Action::Path { volume, attach_epoch, state } => {
                     self.paths.push((machine.controllers[&(volume, attach_epoch)], state));

@@ -22,6 +22,8 @@ pub struct Machine {
     pub catalog: pb::Catalog,
     /// Its drives have been damaged, so its store may fail.
     pub is_damaged: bool,
+    /// To its peers, since it started.
+    pub sent_bytes: u64,
     /// What its next start may give up.
     pub(crate) salvage: pb::Salvage,
     /// Events of earlier lives are ignored.

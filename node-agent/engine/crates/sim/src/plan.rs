@@ -65,6 +65,7 @@ impl Plan {
             backlog_entries: pick(rng, &[50, 1000]),
             uncommitted: 128 * KIB,
             gateway_window: pick(rng, &[16 * KIB, 1024 * KIB]),
+            pack_apart_from: pick(rng, &[0, 2, usize::MAX]),
             piece: 16 * KIB,
             max_batch: 32 * KIB,
             least_segment: pick(rng, &[32 * KIB, 32 * KIB, 64 * KIB]),

@@ -344,6 +344,13 @@ impl Run {
         let is_ordered = |volume: &Volume| matches!(volume.stage, Stage::Ordered { .. });
         self.run_until("every cut was taken", |run| !run.hosts.volumes.iter().any(is_ordered))?;
         self.run_until("the cluster healed", |run| run.is_healed() && run.hosts.have_paths())?;
+        self.run_until("every write that was sent had its answer", |run| {
+            run.cluster
+                .machines
+                .iter()
+                .flat_map(|machine| &machine.engine)
+                .all(|one| one.unanswered_puts() == 0)
+        })?;
         for node in self.nodes() {
             self.hosts.read_everything(&mut self.cluster, node);
             self.run_until("everything was read", |run| run.hosts.in_flight() == 0)?;

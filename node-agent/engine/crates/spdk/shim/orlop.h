@@ -81,6 +81,8 @@ void orlop_target_start(void (*done)(int status));
 struct spdk_nvmf_tgt *orlop_target(void);
 struct spdk_nvmf_poll_group *orlop_target_group(void);
 int orlop_target_listen(const char *ip, uint16_t port, bool ipv6);
+/* Sends what is queued for hosts, and takes what they have sent. */
+void orlop_target_poll(void);
 void orlop_target_tick(void);
 uint64_t orlop_target_accepted(void);
 /* Takes any pointer, even one to a connection that is gone. */

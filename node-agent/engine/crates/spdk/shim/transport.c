@@ -58,6 +58,15 @@ static void drop_oldest_stranger(void)
 	spdk_nvmf_qpair_disconnect(qpair);
 }
 
+void orlop_target_poll(void)
+{
+	struct spdk_nvmf_transport_poll_group *group = TAILQ_FIRST(&g.group->tgroups);
+
+	if (group != NULL) {
+		g.tcp->poll_group_poll(group);
+	}
+}
+
 void orlop_target_tick(void)
 {
 	g.ticks++;

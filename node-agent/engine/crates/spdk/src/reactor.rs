@@ -7,10 +7,12 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::os::fd::RawFd;
 use std::ptr::null_mut;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::{Arrival, Error, check, command, path, sys};
 
+/// How long turns may follow each other before SPDK gets to its messages and timers.
+const STRETCH: Duration = Duration::from_micros(250);
 const BASE_POOL_BYTES: usize = 20 << 20;
 /// In-capsule buffers, PDUs and bdev I/Os.
 const CONNECTION_POOL_BYTES: usize = 760 << 10;
@@ -44,7 +46,9 @@ type Start = Box<dyn FnOnce(Reactor) -> Box<dyn Handler>>;
 thread_local! {
     static START: Cell<Option<(Settings, Start)>> = const { Cell::new(None) };
     static HANDLER: RefCell<Option<Box<dyn Handler>>> = const { RefCell::new(None) };
+    /// A turn is on its way or under way, so a wake needs no message.
     static WAKING: Cell<bool> = const { Cell::new(false) };
+    static WANTED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Proof that the caller is on SPDK's thread, and that the target is running.
@@ -57,6 +61,7 @@ impl Reactor {
 
     /// Asks for a turn, after SPDK has looked at its own sockets.
     pub fn wake(self) {
+        WANTED.set(true);
         if !WAKING.replace(true) {
             // SAFETY: this is an SPDK thread, and the message ignores its argument.
             unsafe { sys::spdk_thread_send_msg(sys::spdk_get_thread(), Some(woken), null_mut()) };
@@ -131,15 +136,33 @@ extern "C" fn stopping() {
     with_handler(|handler| handler.stop());
 }
 
-extern "C" fn woken(_: *mut c_void) {
+/// Going back through SPDK's loop would cost each turn three more system calls.
+fn take_turns() {
+    let until = Instant::now() + STRETCH;
+    WAKING.set(true);
+    loop {
+        WANTED.set(false);
+        with_handler(|handler| handler.turn());
+        // SAFETY: this is the reactor, the target is running, and no call of the transport's is on the stack.
+        unsafe { sys::orlop_target_poll() };
+        if !WANTED.get() || Instant::now() >= until {
+            break;
+        }
+    }
     WAKING.set(false);
-    with_handler(|handler| handler.turn());
+    if WANTED.get() {
+        Reactor::CURRENT.wake();
+    }
+}
+
+extern "C" fn woken(_: *mut c_void) {
+    take_turns();
 }
 
 extern "C" fn readable(_: *mut c_void) -> c_int {
     // A turn that is already on its way will see these events too, in a larger batch.
     if !WAKING.get() {
-        with_handler(|handler| handler.turn());
+        take_turns();
     }
     1
 }

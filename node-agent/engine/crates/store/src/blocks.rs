@@ -103,6 +103,7 @@ impl Store {
         self.pool.reader.cache.iter_mut().for_each(|cache| cache.keep(id, payload));
         self.next_block += 1;
         self.stored_blocks += 1;
+        self.stats.destaged_bytes += payload.len() as u64;
         Ok((id, BlockRow { at, info, references: 0 }))
     }
 

@@ -25,7 +25,7 @@ pub(crate) struct PageCache {
 
 impl PageCache {
     pub fn new(bytes: usize) -> Self {
-        PageCache { pages: HashMap::default(), hand: VecDeque::new(), capacity: bytes / (PAGE + PAGE / 4) }
+        PageCache { pages: HashMap::default(), hand: VecDeque::new(), capacity: bytes / (PAGE + PAGE / 8) }
     }
 
     pub fn has_room(&self) -> bool {

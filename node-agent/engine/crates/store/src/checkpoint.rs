@@ -3,7 +3,7 @@
 //! The order is: data and the run of changes, the manifest, a flush, and last the roots. Only then
 //! are the segments reused that the previous checkpoint needed.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use orlop_base::{IoBuf, PAGE, Place, checksum};
 use prost::Message;
@@ -145,7 +145,7 @@ impl Store {
             job.root.segments.push(places[0].0);
             job.root.mirrors.extend(places.get(1).map(|at| at.0));
             for (n, piece) in part.chunks(MAX_WRITE).enumerate() {
-                let buf = Rc::new(IoBuf::padded(piece));
+                let buf = Arc::new(IoBuf::padded(piece));
                 places
                     .iter()
                     .for_each(|at| self.pool.writer.write(at.plus(n * MAX_WRITE), buf.clone(), false));
@@ -156,7 +156,7 @@ impl Store {
 
     fn write_roots(&mut self, root: &Root) -> Result<(), StoreError> {
         let geometry = &self.pool.segments.geometry;
-        let page = Rc::new(root.to_page(geometry.salt));
+        let page = Arc::new(root.to_page(geometry.salt));
         if page.len() > PAGE {
             return Err(StoreError::NoRoom);
         }

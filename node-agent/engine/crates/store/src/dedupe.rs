@@ -33,6 +33,11 @@ impl Index {
         &mut self.buckets[index as usize]
     }
 
+    pub fn touch(&mut self, hash: u64) -> u64 {
+        let bucket = self.bucket(hash);
+        bucket[0] ^ bucket[WAYS - 1]
+    }
+
     pub fn candidate(&mut self, hash: u64) -> Option<u64> {
         let slot = self.bucket(hash).iter().find(|&&slot| slot != 0 && slot >> ID_BITS == hash & 0xffff);
         slot.map(|slot| slot & ID_MASK)

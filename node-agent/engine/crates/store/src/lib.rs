@@ -75,6 +75,7 @@ pub struct Stats {
     pub shelved_segments: u64,
     pub merges: u64,
     pub duplicates: u64,
+    pub destaged_bytes: u64,
     pub pruned_rows: u64,
     pub rewritten_runs: u64,
     pub rewritten_labels: u64,
@@ -193,6 +194,11 @@ impl Store {
     /// Live block data with its headers.
     pub fn stored_bytes(&self) -> u64 {
         self.pool.segments.live_bytes
+    }
+
+    /// Since the start.
+    pub fn written_bytes(&self) -> u64 {
+        self.pool.writer.written_bytes
     }
 
     pub fn metadata_bytes(&self) -> u64 {

@@ -3,9 +3,9 @@
 //! A segment is a stream of headers, each followed by its payload. A header of zeros ends a chunk,
 //! and the next chunk starts at the next page.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
-use orlop_base::{BLOCK, BlockInfo, IoBuf, PAGE, Place};
+use orlop_base::{BLOCK, BlockInfo, IoBuf, Place};
 
 use crate::segments::{Segments, State};
 use crate::writer::{Writer, slice_at};
@@ -29,7 +29,7 @@ struct OpenSegment {
 struct Chunk {
     start: Place,
     buf: IoBuf,
-    used: usize,
+    most: usize,
 }
 
 /// Destage and the cleaner each have one, since data that has survived cleaning tends to stay.
@@ -54,20 +54,20 @@ impl Packer {
         writer: &mut Writer,
     ) -> Option<Place> {
         let len = HEADER_BYTES + payload.len();
-        if self.chunk.as_ref().is_some_and(|chunk| chunk.used + len + HEADER_BYTES > chunk.buf.len()) {
+        if self.chunk.as_ref().is_some_and(|chunk| chunk.buf.len() + len + HEADER_BYTES > chunk.most) {
             self.seal(segments, writer);
         }
         if self.chunk.is_none() {
             self.chunk = self.new_chunk(floor, segments);
         }
         let chunk = self.chunk.as_mut()?;
-        let out = &mut chunk.buf[chunk.used..][..len];
-        out[..8].copy_from_slice(&id.to_le_bytes());
-        out[8..10].copy_from_slice(&info.len.to_le_bytes());
-        out[10] = info.codec as u8;
-        out[HEADER_BYTES..].copy_from_slice(payload);
-        let at = chunk.start.plus(chunk.used + HEADER_BYTES);
-        chunk.used += len;
+        let at = chunk.start.plus(chunk.buf.len() + HEADER_BYTES);
+        chunk.buf.append(|out| {
+            out.extend(id.to_le_bytes());
+            out.extend(info.len.to_le_bytes());
+            out.extend([info.codec as u8, 0]);
+            out.extend_from_slice(payload);
+        });
         segments.add_live(at, len as i32);
         Some(at)
     }
@@ -83,14 +83,15 @@ impl Packer {
         let mut turns = (1..=count).map(|turn| (self.last_drive + turn) % count);
         self.last_drive = turns.find(|&drive| self.open[drive].is_some())?;
         let segment = self.open[self.last_drive].as_ref()?;
-        let buf = IoBuf::zeroed(CHUNK_BYTES.min(segments.size() - segment.used));
-        Some(Chunk { start: segment.start.plus(segment.used), buf, used: 0 })
+        let most = CHUNK_BYTES.min(segments.size() - segment.used);
+        Some(Chunk { start: segment.start.plus(segment.used), buf: IoBuf::with_capacity(most), most })
     }
 
     /// Writes what has been appended.
     pub fn seal(&mut self, segments: &mut Segments, writer: &mut Writer) {
-        let Some(Chunk { start, mut buf, used }) = self.chunk.take() else { return };
-        buf.truncate((used + HEADER_BYTES).next_multiple_of(PAGE));
+        let Some(Chunk { start, mut buf, .. }) = self.chunk.take() else { return };
+        buf.append(|out| out.extend([0; HEADER_BYTES]));
+        buf.pad();
         let slot = &mut self.open[start.drive()];
         let segment = slot.as_mut().expect("a chunk is in an open segment");
         segment.used += buf.len();
@@ -98,7 +99,7 @@ impl Packer {
             segments.seal(segment.start);
             *slot = None;
         }
-        writer.write(start, Rc::new(buf), false);
+        writer.write(start, Arc::new(buf), false);
     }
 
     pub fn unwritten(&self, at: Place, len: usize) -> Option<&[u8]> {

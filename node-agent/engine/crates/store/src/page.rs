@@ -62,12 +62,13 @@ pub(crate) struct Page {
     ends: [Key; 2],
     /// 0 for a leaf. Above that, a row is a child's first key, its page number and its checksum.
     pub level: u8,
-    bytes: [u8; PAGE],
+    /// Apart, since together they would take the allocator's next size.
+    bytes: Box<[u8; PAGE]>,
 }
 
 impl Page {
     pub fn parse(bytes: &[u8]) -> Option<Page> {
-        let bytes: [u8; PAGE] = bytes.try_into().ok()?;
+        let bytes: Box<[u8; PAGE]> = Box::<[u8]>::from(bytes).try_into().ok()?;
         let len = usize::from(u16::from_le_bytes([bytes[0], bytes[1]]));
         let mut columns = [Column::default(); COLUMNS];
         let mut start = HEADER_BYTES;
@@ -75,7 +76,7 @@ impl Page {
             let at = 3 + n * COLUMN_BYTES;
             let (width, shift) = (bytes[at + 8], bytes[at + 9]);
             let mask = u64::MAX.checked_shr(64_u32.checked_sub(8 * u32::from(width))?).unwrap_or(0);
-            *column = Column { base: word(&bytes, at), mask, start: start as u16, width, shift };
+            *column = Column { base: word(&*bytes, at), mask, start: start as u16, width, shift };
             start += len * usize::from(width);
         }
         if len == 0 || start > HEADER_BYTES + BODY_BYTES {
@@ -94,7 +95,7 @@ impl Page {
     #[inline(always)]
     fn cell(&self, column: usize, row: usize) -> u64 {
         let Column { base, mask, start, width, shift } = self.columns[column];
-        let cell = word(&self.bytes, usize::from(start) + row * usize::from(width)) & mask;
+        let cell = word(&*self.bytes, usize::from(start) + row * usize::from(width)) & mask;
         base.wrapping_add(cell.wrapping_shl(shift.into()))
     }
 

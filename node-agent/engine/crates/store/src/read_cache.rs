@@ -5,7 +5,7 @@
 //! - Readers check what they get against their own checksum, so an entry may be wrong at the cost of a read.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use orlop_base::{DriveIo, IoBuf, Owner, PAGE, Place};
 
@@ -37,7 +37,7 @@ pub(crate) struct ReadCache {
     head: u64,
     open: IoBuf,
     /// By their numbers.
-    writing: VecDeque<(u64, Rc<IoBuf>)>,
+    writing: VecDeque<(u64, Arc<IoBuf>)>,
     pub ready: Vec<DriveIo>,
 }
 
@@ -131,7 +131,7 @@ impl ReadCache {
 
     fn seal(&mut self) {
         let number = self.head / self.chunk_bytes;
-        let buf = Rc::new(std::mem::replace(&mut self.open, IoBuf::zeroed(self.chunk_bytes as usize)));
+        let buf = Arc::new(std::mem::replace(&mut self.open, IoBuf::zeroed(self.chunk_bytes as usize)));
         let at = self.place(number * self.chunk_bytes);
         self.ready.push(DriveIo::write(Owner::ReadCache.tag(number), at, buf.clone(), false));
         self.writing.push_back((number, buf));

@@ -1,6 +1,7 @@
 //! A sorted run: an immutable B+tree, written once in order, in segments of its own.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use orlop_base::{IoBuf, Miss, PAGE, Place, Waiter, checksum};
 
@@ -164,7 +165,7 @@ impl RunBuilder {
             return;
         }
         let first = self.run.pages - (self.unwritten.len() / PAGE) as u32;
-        let buf = Rc::new(IoBuf::padded(&self.unwritten));
+        let buf = Arc::new(IoBuf::padded(&self.unwritten));
         self.unwritten.clear();
         self.run.copies_of(first).for_each(|at| pool.writer.write(at, buf.clone(), false));
     }

@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use orlop_base::{IoBuf, Place};
 
@@ -17,7 +17,7 @@ pub struct Geometry {
     /// Seeds the checksum of roots.
     pub salt: u64,
     /// Pages that never change, for scrub to compare.
-    pub labels: Vec<(Place, Rc<IoBuf>)>,
+    pub labels: Vec<(Place, Arc<IoBuf>)>,
     /// The extents for a read cache, each with its length.
     pub read_cache: Vec<(Place, u64)>,
 }

@@ -78,6 +78,16 @@ impl Store {
         });
     }
 
+    /// Touches the memory that putting these blocks, with these hashes, will need. Its cache misses then overlap.
+    pub fn anticipate(&mut self, blocks: &[(VolumeId, u64, u64)]) {
+        let old = |&(lineage, block, _): &_| {
+            self.shortcuts.slot(lineage, block).map_or(0, |slot| slot.mapping.hash)
+        };
+        let old: Vec<u64> = blocks.iter().map(old).collect();
+        let hashes = blocks.iter().map(|(.., hash)| hash).chain(&old);
+        std::hint::black_box(hashes.fold(0, |bits, &hash| bits ^ self.index.touch(hash)));
+    }
+
     pub fn forget_shortcut(&mut self, lineage: VolumeId, block: u64) {
         *self.shortcuts.slot(lineage, block) = None;
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use orlop_base::{DriveIo, DriveOp, IoBuf, Owner, Place};
 
@@ -12,12 +12,14 @@ const BUSY: usize = 16;
 #[derive(Default)]
 pub(crate) struct Writer {
     next: u64,
-    in_flight: BTreeMap<u64, Option<(Place, Rc<IoBuf>)>>,
+    in_flight: BTreeMap<u64, Option<(Place, Arc<IoBuf>)>>,
     pub ready: Vec<DriveIo>,
+    pub written_bytes: u64,
 }
 
 impl Writer {
-    pub fn write(&mut self, at: Place, buf: Rc<IoBuf>, durable: bool) {
+    pub fn write(&mut self, at: Place, buf: Arc<IoBuf>, durable: bool) {
+        self.written_bytes += buf.len() as u64;
         let tag = self.start(Some((at, buf.clone())));
         self.ready.push(DriveIo::write(tag, at, buf, durable));
     }
@@ -27,7 +29,7 @@ impl Writer {
         self.ready.push(DriveIo::new(tag, drive, DriveOp::Flush));
     }
 
-    fn start(&mut self, write: Option<(Place, Rc<IoBuf>)>) -> u64 {
+    fn start(&mut self, write: Option<(Place, Arc<IoBuf>)>) -> u64 {
         let tag = self.mark();
         self.next += 1;
         self.in_flight.insert(tag, write);

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use orlop_node::{DriveIo, DriveOp};
@@ -22,6 +23,17 @@ const IOCB_CMD_PWRITE: u16 = 1;
 const IOCB_CMD_FDSYNC: u16 = 3;
 const IOCB_FLAG_RESFD: u32 = 1;
 
+/// The start of the memory that a context names. Its events follow, as in Linux's `fs/aio.c`.
+#[repr(C)]
+struct Ring {
+    id: u32,
+    slots: u32,
+    head: AtomicU32,
+    tail: AtomicU32,
+    /// A magic number, two sets of features, and the length of all this.
+    layout: [u32; 4],
+}
+
 #[repr(C)]
 struct IoEvent {
     data: u64,
@@ -38,7 +50,6 @@ pub struct Aio {
     queued: VecDeque<DriveIo>,
     /// The kernel uses these buffers until they are reaped.
     flying: Slab<DriveIo>,
-    events: Vec<IoEvent>,
     last_logged: Option<Instant>,
 }
 
@@ -50,16 +61,24 @@ impl Aio {
             return Err(io::Error::last_os_error());
         }
         let bell = Arc::new(bell);
-        Ok(Aio {
+        let aio = Aio {
             submitter: Submitter::new(context, bell.clone(), cpus)?,
             context,
             drives,
             bell,
             queued: VecDeque::new(),
             flying: Slab::with_capacity(DEPTH),
-            events: Vec::with_capacity(DEPTH),
             last_logged: None,
-        })
+        };
+        // SAFETY: a context is the address of a mapping, which lasts until `drop`.
+        match unsafe { (*aio.ring()).layout } {
+            [0xa10a_10a1, _, 0, 32] => Ok(aio),
+            _ => Err(io::Error::other("this kernel's AIO ring is not that of Linux")),
+        }
+    }
+
+    fn ring(&self) -> *const Ring {
+        std::ptr::with_exposed_provenance(self.context as usize)
     }
 
     fn prepare(&mut self, mut io: DriveIo) -> libc::iocb {
@@ -102,8 +121,8 @@ impl Aio {
 
 fn length(op: &DriveOp) -> usize {
     match op {
-        DriveOp::Read { buf, .. } => buf.len(),
-        DriveOp::Write { buf, .. } => buf.len(),
+        DriveOp::Read { buf, .. } => buf.size(),
+        DriveOp::Write { buf, .. } => buf.size(),
         DriveOp::Flush => 0,
     }
 }
@@ -118,8 +137,7 @@ impl Drives for Aio {
         while self.flying.len() < DEPTH
             && let Some(io) = self.queued.pop_front()
         {
-            let is_urgent = !matches!(io.op, DriveOp::Write { durable: false, .. });
-            if is_urgent { &mut urgent } else { &mut background }.push(self.prepare(io));
+            if io.op.is_urgent() { &mut urgent } else { &mut background }.push(self.prepare(io));
         }
         // SAFETY: each names a heap buffer that `flying` keeps alive and unused, also until `drop` is through.
         unsafe { self.submitter.submit(&mut urgent, background) };
@@ -127,9 +145,11 @@ impl Drives for Aio {
     }
 
     fn reap(&mut self, done: &mut Vec<(DriveIo, bool)>) {
-        if !self.bell.take() {
-            return;
-        }
+        self.bell.take();
+        self.peek(done);
+    }
+
+    fn peek(&mut self, done: &mut Vec<(DriveIo, bool)>) {
         while let Ok((key, errno)) = self.submitter.refusals.try_recv() {
             if errno == libc::EAGAIN {
                 // The kernel is short of memory, which says nothing about the drive.
@@ -138,18 +158,17 @@ impl Drives for Aio {
                 done.push(self.finish(key, -i64::from(errno)));
             }
         }
-        let now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: `events` has room for DEPTH, and the kernel says how many it wrote.
-        unsafe {
-            let events = self.events.as_mut_ptr();
-            match libc::syscall(libc::SYS_io_getevents, self.context, 0usize, DEPTH, events, &raw const now) {
-                count @ 0.. => self.events.set_len(count as usize),
-                _ => self.bell.ring(),
-            }
+        let start = self.ring();
+        // SAFETY: the kernel keeps the ring mapped until `drop`, and changes only its atomic fields.
+        let ring = unsafe { &*start };
+        let (mut head, tail) = (ring.head.load(Ordering::Relaxed), ring.tail.load(Ordering::Acquire));
+        while head != tail {
+            // SAFETY: the kernel has written the events up to the tail, and leaves them until the head has passed.
+            let event = unsafe { start.add(1).cast::<IoEvent>().add(head as usize).read() };
+            done.push(self.finish(event.data, event.result));
+            head = (head + 1) % ring.slots;
+            ring.head.store(head, Ordering::Release);
         }
-        let mut events = std::mem::take(&mut self.events);
-        done.extend(events.drain(..).map(|event| self.finish(event.data, event.result)));
-        self.events = events;
     }
 
     fn idle(&self) -> bool {

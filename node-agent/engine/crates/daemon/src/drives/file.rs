@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
+use std::sync::Arc;
 
 use orlop_node::{DriveInfo, IoBuf, LABEL_AREA};
 use orlop_proto as pb;
@@ -24,8 +25,9 @@ pub enum DriveError {
     Io(String, io::Error),
 }
 
+#[derive(Clone)]
 pub struct Drive {
-    pub file: File,
+    pub file: Arc<File>,
     pub spec: pb::DriveSpec,
     size: u64,
     sector: u32,
@@ -59,7 +61,7 @@ impl Drive {
         // What a killed predecessor wrote may be only in the drive's cache, and recovery will rely on it.
         file.sync_data().map_err(failed)?;
         let size = file.seek(SeekFrom::End(0)).map_err(failed)?;
-        Ok(Drive { file, spec: spec.clone(), size, sector })
+        Ok(Drive { file: Arc::new(file), spec: spec.clone(), size, sector })
     }
 
     pub fn info(&self) -> DriveInfo {

@@ -17,12 +17,16 @@ pub use file::{Drive, DriveError, probe};
 use forgetful::{Forgetful, Omission};
 
 /// All of an engine's drives. The poller reports [`Source::Drives`] while there is something to reap.
-pub trait Drives {
+pub trait Drives: Send {
     fn queue(&mut self, io: DriveIo);
     /// Starts what is queued, in one batch. Returns whether it is worth reaping at once.
     fn submit(&mut self) -> bool;
     /// Appends what has completed, each with whether it succeeded.
     fn reap(&mut self, done: &mut Vec<(DriveIo, bool)>);
+    /// The same, but with no system call where it can. The poller may then report what is gone.
+    fn peek(&mut self, done: &mut Vec<(DriveIo, bool)>) {
+        self.reap(done);
+    }
     fn idle(&self) -> bool;
 }
 
@@ -58,6 +62,11 @@ impl Layer {
         let info = drive.info();
         let rotates = matches!(self, Layer::Slow(true)) && info.role == Role::Capacity;
         DriveInfo { rotational: info.rotational || rotates, ..info }
+    }
+
+    /// Whether several instances can work on the same drives.
+    pub fn is_shared(self) -> bool {
+        matches!(self, Layer::Aio)
     }
 
     pub fn start(self, drives: Vec<Drive>, poller: &Poller, cpus: CpuSet) -> io::Result<Box<dyn Drives>> {

@@ -1,5 +1,5 @@
 use std::os::unix::fs::FileExt;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use orlop_node::{DriveOp, IoBuf};
@@ -24,7 +24,7 @@ fn spec(file: &NamedTempFile) -> pb::DriveSpec {
 fn write(offset: u64, byte: u8, durable: bool) -> DriveOp {
     let mut buf = IoBuf::zeroed(LEN);
     buf.fill(byte);
-    DriveOp::Write { offset, buf: Rc::new(buf), durable }
+    DriveOp::Write { offset, buf: Arc::new(buf), durable }
 }
 
 impl Rig {

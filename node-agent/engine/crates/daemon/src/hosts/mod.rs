@@ -126,9 +126,9 @@ impl Hosts {
             .for_each(|limit| limit.advance(now));
     }
 
-    /// Queues all that has arrived.
-    pub fn collect(&mut self, reactor: Reactor, engine: &mut Engine) {
-        let mut changed = false;
+    /// Queues all that has arrived, and returns whether that had any command.
+    pub fn collect(&mut self, reactor: Reactor, engine: &mut Engine) -> bool {
+        let (mut changed, mut arrived) = (false, false);
         while let Some(PathChange { owner, connected }) = reactor.next_path_change() {
             changed = true;
             if connected {
@@ -139,6 +139,7 @@ impl Hosts {
             self.set_path(owner, connected.then_some(PathState::Undecided));
         }
         while let Some(arrival) = reactor.next_arrival() {
+            arrived = true;
             match arrival {
                 Arrival::New(command) => self.lane(lane_key(&command)).waiting.push_back(command),
                 Arrival::Fetched(command, loan) => {
@@ -150,6 +151,12 @@ impl Hosts {
         if std::mem::replace(&mut self.accepted, reactor.accepted()) != self.accepted || changed {
             self.sweep();
         }
+        arrived
+    }
+
+    /// The commands that the engine has.
+    pub fn under_way(&self) -> usize {
+        self.submitted.len()
     }
 
     pub fn path_changed(&mut self, reactor: Reactor, owner: Owner, state: PathState) {

@@ -1,10 +1,12 @@
 //! The engine's logic on simulated drives: random seeds, and cases that need production sizes or a set-up.
 
 mod catalog;
+mod cost;
 mod damage;
 mod drives;
 mod last_copy;
 mod lost_drives;
+mod nodes;
 mod policy;
 mod rig;
 mod scale;

@@ -64,9 +64,14 @@ impl Rig {
     }
 
     pub fn start(copies: usize, cluster: Cluster) -> Rig {
+        Rig::start_with(copies, cluster, |_| {})
+    }
+
+    pub fn start_with(copies: usize, cluster: Cluster, change: impl FnOnce(&mut pb::Catalog)) -> Rig {
         let mut rig = Rig { cluster };
         rig.cluster.start_all().unwrap();
-        let catalog = pb::Catalog { volumes: vec![volume(copies)], ..rig.cluster.catalog(copies, 256) };
+        let mut catalog = pb::Catalog { volumes: vec![volume(copies)], ..rig.cluster.catalog(copies, 256) };
+        change(&mut catalog);
         for node in 0..rig.cluster.machines.len() {
             rig.cluster.engine(node).unwrap().apply(catalog.clone()).unwrap();
         }

@@ -29,6 +29,7 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
         "unflushed writes dropped",
         "unflushed writes torn",
         "volumes handed to another host",
+        "writes compressed on another core",
         "writes refused by a full pool",
         "blocks repaired",
         "copies found to lack records",
