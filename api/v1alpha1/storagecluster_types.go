@@ -127,8 +127,14 @@ type StorageClusterSpec struct {
 	// +optional
 	Memory *resource.Quantity `json:"memory,omitempty"`
 
-	// The CPU request and limit of each engine. An engine uses at most one core.
-	// +kubebuilder:default="1"
+	// How many cores each engine serves I/O on. A change restarts the node pods one by one.
+	// +kubebuilder:default=1
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=16
+	// +optional
+	Cores *int32 `json:"cores,omitempty"`
+
+	// The CPU request and limit of each engine, where it is not to be a whole CPU for each core.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=24
 	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('100m')) && !quantity(string(self)).isGreaterThan(quantity('256'))",message="cpu must be from 100m to 256, written like 500m or 1"

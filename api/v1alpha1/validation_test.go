@@ -49,7 +49,7 @@ func testSamples(t *testing.T, server *apitest.Server) {
 		bare, err := tryManifest(t, server, clusterHead+rest)
 		require.NoError(t, err)
 		require.Equal(t, map[string]any{
-			"replicationFactor": int64(3), "shards": int64(256), "memory": "1Gi", "cpu": "1", "failureTimeout": "3s", "rebuildAfter": "10m",
+			"replicationFactor": int64(3), "shards": int64(256), "memory": "1Gi", "cores": int64(1), "failureTimeout": "3s", "rebuildAfter": "10m",
 			"workloadFailover": map[string]any{"enabled": true, "after": "60s"},
 			"scrub":            map[string]any{"enabled": true, "interval": "168h", "rate": "32Mi"},
 		}, bare.Object["spec"])
@@ -59,7 +59,7 @@ func testSamples(t *testing.T, server *apitest.Server) {
 func testClusterSpec(t *testing.T, server *apitest.Server) {
 	for spec, refusal := range map[string]string{
 		`{memory: 256Mi, cpu: 400m}`:                                          "",
-		`{memory: 1073741824, cpu: 2}`:                                        "",
+		`{memory: 1073741824, cpu: 2, cores: 2}`:                              "",
 		`{memory: 1.5Gi, cpu: "0.5"}`:                                         "",
 		`{drives: {cache: [], capacity: [{rotational: false, maxSize: 2T}]}}`: "",
 		`{drives: {capacity: [{file: {path: /a b/c.img, size: 16Ti}}]}}`:      "",
@@ -71,6 +71,8 @@ func testClusterSpec(t *testing.T, server *apitest.Server) {
 		`{memory: 512m}`:         "memory must be from 256Mi",
 		`{memory: 1GB}`:          "written like 512Mi",
 		`{memory: "1e9.5"}`:      "written like 512Mi",
+		`{cores: 0}`:             "greater than or equal to 1",
+		`{cores: 17}`:            "less than or equal to 16",
 		`{cpu: 0}`:               "cpu must be from 100m",
 
 		`{failureTimeout: 1m30s, rebuildAfter: 1.5h}`:  "",

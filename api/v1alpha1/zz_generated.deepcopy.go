@@ -894,6 +894,11 @@ func (in *StorageClusterSpec) DeepCopyInto(out *StorageClusterSpec) {
 		x := (*in).DeepCopy()
 		*out = &x
 	}
+	if in.Cores != nil {
+		in, out := &in.Cores, &out.Cores
+		*out = new(int32)
+		**out = **in
+	}
 	if in.CPU != nil {
 		in, out := &in.CPU, &out.CPU
 		x := (*in).DeepCopy()

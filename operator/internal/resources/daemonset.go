@@ -115,9 +115,13 @@ func affinity(selector map[string]string, clusterID string) *corev1.Affinity {
 }
 
 func engine(cluster *v1alpha1.StorageCluster, install Install, mounts []corev1.VolumeMount) corev1.Container {
-	memory := cluster.Spec.Memory.Value()
-	c := container("engine", install, cluster.Spec.CPU.MilliValue(), memory+kernelMemoryBytes)
-	c.Args = []string{"--socket", socket, "--memory", strconv.FormatInt(memory, 10)}
+	memory, cores := cluster.Spec.Memory.Value(), int64(*cluster.Spec.Cores)
+	milliCPU := 1000 * cores
+	if cluster.Spec.CPU != nil {
+		milliCPU = cluster.Spec.CPU.MilliValue()
+	}
+	c := container("engine", install, milliCPU, memory+kernelMemoryBytes)
+	c.Args = []string{"--socket", socket, "--memory", strconv.FormatInt(memory, 10), "--cores", strconv.FormatInt(cores, 10)}
 	c.VolumeMounts = mounts
 	// With these, the scheduler says so when another pod has the ports.
 	c.Ports = []corev1.ContainerPort{

@@ -11,7 +11,9 @@ import (
 )
 
 func smallCluster() *v1alpha1.StorageCluster {
-	return &v1alpha1.StorageCluster{Spec: v1alpha1.StorageClusterSpec{Memory: new(resource.MustParse("256Mi")), CPU: new(resource.MustParse("400m"))}}
+	return &v1alpha1.StorageCluster{Spec: v1alpha1.StorageClusterSpec{
+		Memory: new(resource.MustParse("256Mi")), Cores: new(int32(1)), CPU: new(resource.MustParse("400m")),
+	}}
 }
 
 func TestThePodIsGuaranteedAndCritical(t *testing.T) {
@@ -24,9 +26,17 @@ func TestThePodIsGuaranteedAndCritical(t *testing.T) {
 		require.Equal(t, c.Resources.Limits, c.Resources.Requests, c.Name)
 	}
 	engine := pod.Containers[0]
-	require.Equal(t, []string{"--socket", "/run/orlop/engine.sock", "--memory", "268435456"}, engine.Args)
+	require.Equal(t, []string{"--socket", "/run/orlop/engine.sock", "--memory", "268435456", "--cores", "1"}, engine.Args)
 	require.Equal(t, "400m", engine.Resources.Limits.Cpu().String())
 	require.Equal(t, "320Mi", engine.Resources.Limits.Memory().String())
+}
+
+func TestEachCoreGetsAWholeCPUByDefault(t *testing.T) {
+	cluster := smallCluster()
+	cluster.Spec.Cores, cluster.Spec.CPU = new(int32(3)), nil
+	engine := DaemonSet(cluster, "id", nil, Install{}).Spec.Template.Spec.Containers[0]
+	require.Equal(t, []string{"--cores", "3"}, engine.Args[4:])
+	require.Equal(t, "3", engine.Resources.Requests.Cpu().String())
 }
 
 func TestBothContainersSeeTheFoldersOfFileDrives(t *testing.T) {

@@ -88,13 +88,20 @@ spec:
                 - message: adopt must be a cluster's id, a UUID in lower case; the
                     Configured condition names the one on the drives
                   rule: self.matches('^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$')
+              cores:
+                default: 1
+                description: How many cores each engine serves I/O on. A change restarts
+                  the node pods one by one.
+                format: int32
+                maximum: 16
+                minimum: 1
+                type: integer
               cpu:
                 anyOf:
                 - type: integer
                 - type: string
-                default: "1"
-                description: The CPU request and limit of each engine. An engine uses
-                  at most one core.
+                description: The CPU request and limit of each engine, where it is
+                  not to be a whole CPU for each core.
                 maxLength: 24
                 pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                 x-kubernetes-int-or-string: true
