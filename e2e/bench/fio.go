@@ -7,33 +7,57 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
+	"time"
 )
+
+var (
+	// 30% of each block is zeros, which LZ4 turns into 1.4:1. One write in five repeats the last.
+	usualData  = []string{"--buffer_compress_percentage=30", "--buffer_compress_chunk=4k", "--dedupe_percentage=20"}
+	uniqueData = []string{"--buffer_compress_percentage=0"}
+)
+
+// client is how fio reaches one volume.
+type client struct {
+	cpus         []int
+	env, options []string
+}
+
+// nvmeClient is one NVMe/TCP queue, polled on the second CPU.
+func (b *bench) nvmeClient(to path) (client, error) {
+	config, err := b.writeConfig("client", to.attach("volume"))
+	return client{b.cpus[1:], []string{"LD_PRELOAD=" + b.plugin},
+		[]string{"--ioengine=spdk_bdev", "--spdk_json_conf=" + config, "--spdk_mem=1024", "--filename=volumen1"}}, err
+}
 
 type direction struct {
 	IOPS    float64
-	Latency struct{ Mean float64 } `json:"lat_ns"`
+	IOs     float64 `json:"total_ios"`
+	Latency struct {
+		Mean       float64
+		Percentile map[string]float64
+	} `json:"lat_ns"`
 }
 
-type result struct{ Read, Write direction }
+// result has latencies in microseconds. Its tail is the higher of reads' and writes' p99.9.
+type result struct {
+	IOPS float64 `json:"iops"`
+	Mean float64 `json:"meanMicroseconds"`
+	Tail float64 `json:"p99.9Microseconds"`
+	ios  float64
+}
 
-func (r result) iops() float64 { return r.Read.IOPS + r.Write.IOPS }
-
-// fio runs one job on the second CPU. Every job writes data that no other has written.
-func (b *bench) fio(ctx context.Context, to path, job ...string) (result, error) {
-	config, err := b.writeConfig("client", to.attach("volume"))
-	if err != nil {
-		return result{}, err
-	}
+// fio runs one job. Every job writes data that no other has written.
+func (b *bench) fio(ctx context.Context, to client, data []string, job ...string) (result, error) {
 	report := filepath.Join(b.dir, "fio.json")
-	command := b.command(ctx, b.cpus[1:], append([]string{
-		"env", "LD_PRELOAD=" + b.plugin, "fio", "--output-format=json", "--output=" + report, "--name=bench",
-		"--ioengine=spdk_bdev", "--spdk_json_conf=" + config, "--spdk_mem=1024", "--thread", "--filename=volumen1",
-		// The plugin moves its threads, so the job's CPU is given again.
-		fmt.Sprint("--cpus_allowed=", b.cpus[1]),
-		"--iodepth=64", fmt.Sprint("--randseed=", rand.Int32()),
-		// 30% of each block is zeros, which LZ4 turns into 1.4:1. One write in five repeats the last.
-		"--refill_buffers", "--buffer_compress_percentage=30", "--buffer_compress_chunk=4k", "--dedupe_percentage=20",
-	}, job...)...)
+	command := b.command(ctx, to.cpus, slices.Concat([]string{"env"}, to.env, []string{
+		"fio", "--output-format=json", "--output=" + report, "--name=bench", "--thread",
+	}, to.options, []string{
+		// The plugin moves its threads, so the job's CPUs are given again.
+		"--cpus_allowed=" + cpuList(to.cpus),
+		"--iodepth=64", fmt.Sprint("--randseed=", rand.Int32()), "--refill_buffers",
+		"--lat_percentiles=1", "--percentile_list=99.9",
+	}, data, job)...)
 	if _, err := output(command); err != nil {
 		return result{}, err
 	}
@@ -41,28 +65,36 @@ func (b *bench) fio(ctx context.Context, to path, job ...string) (result, error)
 	if err != nil {
 		return result{}, err
 	}
-	var parsed struct{ Jobs [1]result }
+	var parsed struct {
+		Jobs [1]struct{ Read, Write direction }
+	}
 	if err := json.Unmarshal(text, &parsed); err != nil {
 		return result{}, fmt.Errorf("fio's report: %w\n%s", err, text)
 	}
-	return parsed.Jobs[0], nil
+	read, write := parsed.Jobs[0].Read, parsed.Jobs[0].Write
+	if read.IOs+write.IOs == 0 {
+		return result{}, fmt.Errorf("fio did no I/O:\n%s", text)
+	}
+	return result{
+		IOPS: read.IOPS + write.IOPS,
+		Mean: (read.Latency.Mean*read.IOs + write.Latency.Mean*write.IOs) / (read.IOs + write.IOs) / 1000,
+		Tail: max(read.Latency.Percentile["99.900000"], write.Latency.Percentile["99.900000"]) / 1000,
+		ios:  read.IOs + write.IOs,
+	}, nil
 }
 
-func (b *bench) prime(ctx context.Context, to path) error {
-	_, err := b.fio(ctx, to, "--rw=write", "--bs=32k")
+func (b *bench) prime(ctx context.Context, to client, data []string) error {
+	_, err := b.fio(ctx, to, data, "--rw=write", "--bs=32k")
 	return err
 }
 
-func (b *bench) measure(ctx context.Context, to path) ([]result, error) {
-	var results []result
-	for run := range b.runs {
-		one, err := b.fio(ctx, to, "--rw=randrw", "--rwmixread=70", "--bs=8k", "--norandommap", "--time_based",
-			fmt.Sprintf("--ramp_time=%dms", b.runtime.Milliseconds()/10), fmt.Sprintf("--runtime=%dms", b.runtime.Milliseconds()))
-		if err != nil {
-			return nil, err
-		}
-		progress("Run %d of %d: %.0f IOPS", run+1, b.runs, one.iops())
-		results = append(results, one)
-	}
-	return results, nil
+// timed makes a job random and gives it a warm-up of a tenth of its length, up to 3 s.
+func timed(length time.Duration, job ...string) []string {
+	return append([]string{"--norandommap", "--time_based", fmt.Sprintf("--runtime=%dms", length.Milliseconds()),
+		fmt.Sprintf("--ramp_time=%dms", min(length/10, 3*time.Second).Milliseconds())}, job...)
+}
+
+// offered holds a job with 70% reads to a rate.
+func offered(iops float64) string {
+	return fmt.Sprintf("--rate_iops=%.0f,%.0f", 0.7*iops, 0.3*iops)
 }

@@ -1,6 +1,21 @@
-.PHONY: bench
+.PHONY: bench-tools bench bench-steady bench-cores bench-size
 
-# BENCH_FLAGS takes -runs, -runtime and -tmpfs.
-bench: build ## Compare Orlop with a plain SPDK mirror, on two cores
+bench-tools: build
 	CGO_ENABLED=0 go build -o bin/orlop-bench ./e2e/bench
-	plugin=$$(hack/setup/fio.sh) && bin/orlop-bench -spdk "$$(hack/setup/spdk.sh)" -plugin "$$plugin" $(BENCH_FLAGS)
+	@hack/setup/fio.sh >/dev/null
+
+# $(call bench-suite,NAME). docs/performance.md lists what BENCH_FLAGS takes.
+bench-suite = bin/orlop-bench -spdk "$$(hack/setup/spdk.sh)" -plugin "$$(hack/setup/fio.sh)" -suite $(1) $(BENCH_FLAGS)
+
+bench: bench-tools ## Compare Orlop with a plain SPDK mirror and Ceph, on two cores
+	@source hack/setup/common.sh && apt_install ceph-mon ceph-osd
+	$(call bench-suite,compare)
+
+bench-steady: bench-tools ## Hold a rate for ten minutes on drives that are 80% full
+	$(call bench-suite,steady)
+
+bench-cores: bench-tools ## Compare one engine on two cores with itself on one
+	$(call bench-suite,cores)
+
+bench-size: bench-tools ## Compare a node that holds 20 GiB with one that holds 2
+	$(call bench-suite,size)

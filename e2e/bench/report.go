@@ -1,0 +1,118 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// keptUp is the share of an offered rate under which a system's latency does not count.
+const keptUp = 0.95
+
+// row is a workload with each system's runs.
+type row struct {
+	workload
+	Runs map[string][]result `json:"runs"`
+}
+
+// spread returns the median, the lowest and the highest.
+func spread(m metric, runs []result) (middle, lowest, highest float64) {
+	var values []float64
+	for _, run := range runs {
+		values = append(values, m.of(run))
+	}
+	return median(values), slices.Min(values), slices.Max(values)
+}
+
+// ratio is Orlop's median divided by another system's, or 0 if either did not run.
+func (r row) ratio(other string) float64 {
+	if len(r.Runs[orlopID]) == 0 || len(r.Runs[other]) == 0 {
+		return 0
+	}
+	ours, _, _ := spread(r.Metric, r.Runs[orlopID])
+	theirs, _, _ := spread(r.Metric, r.Runs[other])
+	return ours / theirs
+}
+
+// fellBehind says whether a system did not take the rate that it was offered.
+func fellBehind(rows []row, r row, id string) bool {
+	if r.Metric != tailLatency || len(r.Runs[id]) == 0 {
+		return false
+	}
+	most, _, _ := spread(iops, rows[0].Runs[mirrorID])
+	taken, _, _ := spread(iops, r.Runs[id])
+	return taken < keptUp*load*most
+}
+
+func (r row) goal() string {
+	if r.Metric == iops {
+		return fmt.Sprintf("≥ %g", r.Target)
+	}
+	return fmt.Sprintf("≤ %g", r.Target)
+}
+
+// table is Markdown, as the manual has it.
+func table(picked []system, rows []row) string {
+	var text strings.Builder
+	line := func(cells ...string) { text.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
+	head := []string{"Workload", "Figure"}
+	for _, s := range picked {
+		head = append(head, s.title)
+	}
+	line(append(head, "Orlop ÷ mirror", "Target")...)
+	text.WriteString(strings.Repeat("|---", len(head)+2) + "|\n")
+	for _, r := range rows {
+		cells, ratio := []string{r.Title, string(r.Metric)}, ""
+		for _, s := range picked {
+			median, lowest, highest := spread(r.Metric, r.Runs[s.id])
+			cell := fmt.Sprintf("%.0f (%.0f–%.0f)", median, lowest, highest)
+			if fellBehind(rows, r, s.id) {
+				cell = "fell behind"
+			}
+			cells = append(cells, cell)
+		}
+		if r.ratio(mirrorID) > 0 && !fellBehind(rows, r, orlopID) {
+			ratio = fmt.Sprintf("%.2f", r.ratio(mirrorID))
+		}
+		line(append(cells, ratio, r.goal())...)
+	}
+	return text.String()
+}
+
+func misses(rows []row) error {
+	var missed []error
+	for _, r := range rows {
+		if ratio := r.ratio(mirrorID); fellBehind(rows, r, orlopID) {
+			missed = append(missed, fmt.Errorf("%s: Orlop did not keep up", r.Title))
+		} else if ratio > 0 && !r.Metric.meets(ratio, r.Target) {
+			missed = append(missed, fmt.Errorf("%s: %.2f times the mirror's %s, and the target is %s", r.Title, ratio, r.Metric, r.goal()))
+		}
+		if ratio := r.ratio(cephID); r.ID == headline && ratio > 0 && ratio < timesCeph {
+			missed = append(missed, fmt.Errorf("%s: %.1f times Ceph's IOPS, and the target is %d", r.Title, ratio, timesCeph))
+		}
+	}
+	return errors.Join(missed...)
+}
+
+func (b *bench) report(picked []system, rows []row) error {
+	fmt.Printf("\nMedians of %d runs of %s, with the lowest and highest:\n\n%s\n", b.runs, b.runtime, table(picked, rows))
+	return errors.Join(b.writeJSON("compare", rows), b.writeChart(picked, rows), misses(rows))
+}
+
+func (b *bench) writeJSON(name string, figures any) error {
+	text, err := json.MarshalIndent(params{"runSeconds": b.runtime.Seconds(), "figures": figures}, "", "  ")
+	if err != nil {
+		return err
+	}
+	progress("Writing %s.json to %s", name, b.out)
+	return os.WriteFile(filepath.Join(b.out, name+".json"), append(text, '\n'), 0o644)
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}

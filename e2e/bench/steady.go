@@ -1,0 +1,115 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+)
+
+const (
+	leastFull = 0.8
+	// leastShare of the offered rate is due in every second.
+	leastShare        = 0.9
+	mostAmplification = 3.5
+)
+
+type steadiness struct {
+	Full          float64   `json:"shareOfCapacityStored"`
+	Most          float64   `json:"mostIops"`
+	Offered       float64   `json:"offeredIops"`
+	Seconds       []float64 `json:"iopsInEachSecond"`
+	Amplification float64   `json:"bytesWrittenForEachDestaged"`
+}
+
+// steady runs the headline at a fixed rate on drives that are 80% full.
+func (b *bench) steady(ctx context.Context) error {
+	var s steadiness
+	err := b.withCluster(ctx, []string{"--cache", "256Mi", "--capacity", "768Mi"}, func() error {
+		progress("Filling and overwriting a volume")
+		to, err := b.primedVolume(ctx, 2112, usualData)
+		if err != nil {
+			return err
+		}
+		if err := b.age(ctx, to); err != nil {
+			return err
+		}
+		most, err := b.fio(ctx, to, usualData, timed(min(b.runtime, 30*time.Second), mixed("--bs=8k")...)...)
+		if err != nil {
+			return err
+		}
+		s.Most, s.Offered = most.IOPS, load*most.IOPS
+		return b.hold(ctx, to, &s)
+	})
+	if err != nil {
+		return err
+	}
+	worst := slices.Min(s.Seconds) / s.Offered
+	fmt.Printf("\nWith %.1f%% of the capacity stored, Orlop reaches %.0f IOPS.\n", 100*s.Full, s.Most)
+	fmt.Printf("At %.0f IOPS, the worst of %d seconds has %.1f%% of that.\n", s.Offered, len(s.Seconds), 100*worst)
+	fmt.Printf("Capacity drives take %.2f bytes for each that is destaged.\n", s.Amplification)
+	return errors.Join(b.writeJSON("steady", s),
+		unless(s.Full >= leastFull, "the drives were under %.0f%% full", 100*leastFull),
+		unless(worst >= leastShare, "a second had under %.0f%% of the rate", 100*leastShare),
+		unless(s.Amplification < mostAmplification, "the drives took %g bytes or more for each", mostAmplification))
+}
+
+func unless(holds bool, format string, args ...any) error {
+	if holds {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}
+
+func (b *bench) hold(ctx context.Context, to client, s *steadiness) error {
+	progress("Offering %.0f IOPS for %s", s.Offered, b.runtime)
+	before, err := b.pool(ctx)
+	if err != nil {
+		return err
+	}
+	log := filepath.Join(b.dir, "steady")
+	job := mixed("--bs=8k", offered(s.Offered), "--write_iops_log="+log, "--log_avg_msec=1000", "--per_job_logs=0")
+	if _, err := b.fio(ctx, to, usualData, timed(b.runtime, job...)...); err != nil {
+		return err
+	}
+	after, err := b.pool(ctx)
+	if err != nil {
+		return err
+	}
+	s.Full = float64(min(before.GetStoredBytes(), after.GetStoredBytes())) / float64(after.GetCapacityBytes())
+	s.Amplification = float64(after.GetWrittenBytes()-before.GetWrittenBytes()) / float64(after.GetDestagedBytes()-before.GetDestagedBytes())
+	text, err := os.ReadFile(log + "_iops.log")
+	if err != nil {
+		return err
+	}
+	s.Seconds, err = eachSecond(text, int(b.runtime.Seconds())-1)
+	return err
+}
+
+// eachSecond sums the reads and writes of fio's log. A second that the log lacks had none.
+func eachSecond(log []byte, seconds int) ([]float64, error) {
+	reader := csv.NewReader(bytes.NewReader(log))
+	reader.TrimLeadingSpace = true
+	lines, err := reader.ReadAll()
+	if err != nil || seconds < 1 {
+		return nil, errors.Join(errors.New("fio's log has no whole second"), err)
+	}
+	sums := make([]float64, seconds)
+	for _, line := range lines {
+		milliseconds, badTime := strconv.Atoi(line[0])
+		count, badCount := strconv.ParseFloat(line[1], 64)
+		if err := errors.Join(badTime, badCount); err != nil {
+			return nil, err
+		}
+		if second := (milliseconds+500)/1000 - 1; second >= 0 && second < seconds {
+			sums[second] += count
+		}
+	}
+	return sums, nil
+}
