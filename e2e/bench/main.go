@@ -36,7 +36,7 @@ var suites = map[string]struct {
 	gib      uint64
 }{
 	"compare": {(*bench).compare, 30 * time.Second, true, 12},
-	"steady":  {(*bench).steady, 10 * time.Minute, true, 10},
+	"steady":  {(*bench).steady, 10 * time.Minute, true, 12},
 	"cores":   {(*bench).cores, 30 * time.Second, true, 4},
 	"size":    {(*bench).size, 30 * time.Second, false, 32},
 }

@@ -31,9 +31,9 @@ type steadiness struct {
 // steady runs the headline at a fixed rate on drives that are 80% full.
 func (b *bench) steady(ctx context.Context) error {
 	var s steadiness
-	err := b.withCluster(ctx, []string{"--cache", "256Mi", "--capacity", "768Mi"}, func() error {
+	err := b.withCluster(ctx, []string{"--cache", "256Mi", "--capacity", "1536Mi"}, func() error {
 		progress("Filling and overwriting a volume")
-		to, err := b.primedVolume(ctx, 2112, usualData)
+		to, err := b.primedVolume(ctx, 3968, usualData)
 		if err != nil {
 			return err
 		}
