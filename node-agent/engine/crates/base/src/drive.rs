@@ -59,10 +59,10 @@ impl DriveIo {
         }
     }
 
-    /// The blocks of a read that succeeded, if all of them are whole.
-    pub fn into_blocks(mut self, ok: bool, coder: &mut Coder) -> Option<Vec<u8>> {
-        ok.then(|| self.unpack(coder))?;
-        self.unpack?.into_blocks()
+    /// Puts a read's blocks at a place in an answer of some length. Returns whether all of them are whole.
+    pub fn unpack_into(self, coder: &mut Coder, answer: (&mut Vec<u8>, usize, usize)) -> bool {
+        let (DriveOp::Read { buf, .. }, Some(unpack)) = (self.op, self.unpack) else { return false };
+        unpack.finish(&buf, coder, answer)
     }
 
     /// The bytes of a read that succeeded.

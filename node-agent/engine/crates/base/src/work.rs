@@ -49,16 +49,33 @@ impl Unpack {
         Unpack { data: Vec::with_capacity(blocks.len() * BLOCK), blocks, is_whole: None }
     }
 
-    /// Does nothing the second time.
-    pub(crate) fn run(&mut self, read: &[u8], coder: &mut Coder) {
-        self.is_whole.get_or_insert_with(|| {
-            self.data.resize(self.blocks.len() * BLOCK, 0);
-            let mut blocks = self.blocks.iter().zip(self.data.chunks_mut(BLOCK));
-            blocks.all(|(&(at, info), out)| coder.decode(info, &read[at..][..info.len.into()], out).is_ok())
-        });
+    fn decode(&self, read: &[u8], coder: &mut Coder, out: &mut [u8]) -> bool {
+        let mut blocks = self.blocks.iter().zip(out.chunks_mut(BLOCK));
+        blocks.all(|(&(at, info), out)| coder.decode(info, &read[at..][..info.len.into()], out).is_ok())
     }
 
-    pub(crate) fn into_blocks(self) -> Option<Vec<u8>> {
-        self.is_whole?.then_some(self.data)
+    pub(crate) fn run(&mut self, read: &[u8], coder: &mut Coder) {
+        let mut data = std::mem::take(&mut self.data);
+        data.resize(self.blocks.len() * BLOCK, 0);
+        (self.is_whole, self.data) = (Some(self.decode(read, coder, &mut data)), data);
+    }
+
+    /// Puts the blocks at `at` of `answer`, which is to have `len` bytes. Returns whether they are whole.
+    pub(crate) fn finish(
+        mut self,
+        read: &[u8],
+        coder: &mut Coder,
+        (answer, at, len): (&mut Vec<u8>, usize, usize),
+    ) -> bool {
+        if self.blocks.len() * BLOCK == len {
+            if self.is_whole.is_none() {
+                self.run(read, coder);
+            }
+            *answer = std::mem::take(&mut self.data);
+        } else {
+            answer.resize(len, 0);
+            answer[at..][..self.data.len()].copy_from_slice(&self.data);
+        }
+        self.is_whole.unwrap_or_else(|| self.decode(read, coder, &mut answer[at..]))
     }
 }

@@ -1,15 +1,18 @@
-//! The short way of a read whose blocks are all on the capacity drives and in no cache: from the drive's
-//! buffer straight into the answer. Any other read, and one that fails here, is left to [`crate::reads`].
+//! The short way of a read: from the drives' buffers straight into the answer, past the caches.
+//! A read with a block that is neither at a known place nor in RAM is left to [`crate::reads`], as is one that fails here.
 
-use orlop_base::{BLOCK, DriveIo, HashMap, Op, Owner, Place, Request, Unpack};
+use orlop_base::{BLOCK, DriveIo, HashMap, Miss, Op, Owner, Place, Request, Sight, Unpack, Waiter};
 use orlop_replication::{Host, Origin};
 use orlop_store::Extent;
 
 use crate::local::Local;
+use crate::lookup::{Found, Wanted};
 use crate::reads::cut_to_request;
 
 /// Keeps room in the drives' queues for the write log.
 const MAX_DRIVE_READS: usize = 96;
+/// A longer read brings nothing into the RAM cache. One block would hold up many others.
+const MOST_CACHED: u64 = 32 << 10;
 
 struct Read {
     origin: Origin,
@@ -24,70 +27,95 @@ pub(crate) struct DirectReads {
     reads: HashMap<u64, Read>,
     next: u64,
     drive_reads: usize,
-    /// Of the read that is starting.
-    extents: Vec<Extent>,
+    /// For each block of the read that is starting.
+    extents: Vec<Option<Extent>>,
     pub ready: Vec<DriveIo>,
     pub failures: u64,
 }
 
+fn extent(request: &Request, sight: &Sight, block: u64, local: &mut Local) -> Option<Extent> {
+    let Request { shard, lineage, len, .. } = *request;
+    if !local.backlog.slots(lineage, block).is_empty() {
+        return None;
+    }
+    let horizon = local.backlog.trims.horizon((shard, lineage, block), |layer| sight.sees(layer));
+    let extent = local.store.uncached_extent(sight, block, len <= MOST_CACHED);
+    extent.filter(|Extent { seen, .. }| (seen.generation, seen.mapping.seq) > horizon)
+}
+
 impl DirectReads {
-    /// Gives the request back if it cannot go this way.
-    pub fn start(&mut self, origin: Origin, request: Request, local: &mut Local) -> Option<Request> {
-        let Request { shard, lineage, volume, .. } = request;
-        if request.op != Op::Read || self.drive_reads >= MAX_DRIVE_READS {
+    pub fn has_room(&self) -> bool {
+        self.drive_reads < MAX_DRIVE_READS
+    }
+
+    /// Gives the request back if it cannot go this way. A retry takes nothing from RAM, where a block may be kept for one use.
+    pub fn start(
+        &mut self,
+        origin: Origin,
+        request: Request,
+        is_retry: bool,
+        local: &mut Local,
+    ) -> Option<Request> {
+        if request.op != Op::Read || !self.has_room() {
             return Some(request);
         }
+        let sight = local.latest().sight(request.volume);
         self.extents.clear();
-        let sight = local.latest().sight(volume);
-        for block in request.blocks() {
-            let extent = match local.backlog.slots(lineage, block) {
-                [] => local.store.uncached_extent(&sight, block),
-                _ => None,
-            };
-            let horizon = local.backlog.trims.horizon((shard, lineage, block), |layer| sight.sees(layer));
-            match extent.filter(|Extent { seen, .. }| (seen.generation, seen.mapping.seq) > horizon) {
-                Some(extent) => self.extents.push(extent),
-                None => return Some(request),
-            }
-        }
+        self.extents.extend(request.blocks().map(|block| extent(&request, &sight, block, local)));
+        let data = match self.extents.iter().filter(|extent| extent.is_none()).count() {
+            0 => Some(Vec::new()),
+            count if is_retry || count == self.extents.len() => None,
+            _ => self.fill_from_ram(&request, &Wanted::Seen(sight), local),
+        };
+        let Some(data) = data else { return Some(request) };
         self.next += 1;
-        let (mut drive_reads, mut first, mut span) = (0, 0, None::<(Place, Place)>);
-        // Neighbours on a drive share a read, whose tag says which block is its first.
-        for n in 0..=self.extents.len() {
-            let own = self.extents.get(n).map(|extent| local.store.read_past_cache(*extent));
-            let ends = |(start, end): &mut _| own.is_none_or(|own| !(*start..=*end).contains(&own.0));
-            if let Some((start, end)) = span.take_if(ends) {
-                let blocks =
-                    self.extents[first..n].iter().map(|one| ((one.at.0 - start.0) as usize, one.info));
+        let drive_reads = self.ask_drives(local);
+        self.drive_reads += usize::from(drive_reads);
+        self.reads.insert(self.next, Read { origin, request, data, drive_reads, failed: false });
+        None
+    }
+
+    /// The answer, with the blocks that have no extent.
+    fn fill_from_ram(&self, request: &Request, wanted: &Wanted, local: &mut Local) -> Option<Vec<u8>> {
+        let mut data = vec![0; self.extents.len() * BLOCK];
+        let blocks = request.blocks().zip(data.chunks_mut(BLOCK)).zip(&self.extents);
+        for ((block, out), _) in blocks.filter(|(_, extent)| extent.is_none()) {
+            let (at, found) = ((request.shard, wanted, block), &mut Found::default());
+            let outcome = local.with_block(at, found, Waiter::Nobody, |coder, info, payload| {
+                coder.decode(info, payload, out).map_err(|_| Miss::Damaged)
+            });
+            outcome.ok()?;
+        }
+        Some(data)
+    }
+
+    /// Neighbours on a drive share a read, whose tag says which block is its first. Returns how many there are.
+    fn ask_drives(&mut self, local: &mut Local) -> u8 {
+        let (mut count, mut span) = (0, None::<(usize, Place, Place)>);
+        for (n, extent) in self.extents.iter().chain([&None]).enumerate() {
+            let own = extent.map(|extent| local.store.read_past_cache(extent));
+            let ends = |(_, start, end): &mut _| own.is_none_or(|own| !(*start..=*end).contains(&own.0));
+            if let Some((first, start, end)) = span.take_if(ends) {
+                let extents = self.extents[first..n].iter().flatten();
+                let blocks = extents.map(|one| ((one.at.0 - start.0) as usize, one.info));
                 let tag = Owner::Direct.tag(self.next << 8 | first as u64);
                 let read = DriveIo::read(tag, start, (end.0 - start.0) as usize);
                 self.ready.push(DriveIo { unpack: Some(Unpack::new(blocks.collect())), ..read });
-                (drive_reads, first) = (drive_reads + 1, n);
+                count += 1;
             }
-            span = own.map(|own| span.map_or(own, |(start, end)| (start, end.max(own.1))));
+            span = own.map(|own| {
+                span.map_or((n, own.0, own.1), |(first, start, end)| (first, start, end.max(own.1)))
+            });
         }
-        self.drive_reads += usize::from(drive_reads);
-        self.reads.insert(self.next, Read { origin, request, data: Vec::new(), drive_reads, failed: false });
-        None
+        count
     }
 
     /// Gives back a request that has failed.
     pub fn done(&mut self, io: DriveIo, ok: bool, local: &mut Local) -> Option<(Origin, Request)> {
         let (id, first) = ((io.tag - Owner::Direct.tag(0)) >> 8, usize::from(io.tag as u8));
         let read = self.reads.get_mut(&id).expect("it waits for this");
-        let len = read.request.blocks().count() * BLOCK;
-        match io.into_blocks(ok, &mut local.coder) {
-            None => read.failed = true,
-            Some(blocks) if blocks.len() == len => read.data = blocks,
-            Some(blocks) if read.data.len() == first * BLOCK => {
-                read.data.reserve_exact(len - read.data.len());
-                read.data.extend_from_slice(&blocks);
-            }
-            Some(blocks) => {
-                read.data.resize(len, 0);
-                read.data[first * BLOCK..][..blocks.len()].copy_from_slice(&blocks);
-            }
-        }
+        let answer = (&mut read.data, first * BLOCK, read.request.blocks().count() * BLOCK);
+        read.failed |= !(ok && io.unpack_into(&mut local.coder, answer));
         self.drive_reads -= 1;
         read.drive_reads -= 1;
         if read.drive_reads > 0 {

@@ -15,7 +15,7 @@ const MAX_ADDED_SEGMENTS: u64 = 1 << 20;
 const MAX_DRIVE_BYTES: u64 = 128 << 40;
 
 fn segment_bytes(largest_drive: u64, least: u64) -> u64 {
-    let usual = (largest_drive / 2048).next_power_of_two().clamp(least, least.max(8 << 20));
+    let usual = (largest_drive / 8192).next_power_of_two().clamp(least, least.max(8 << 20));
     usual.max(largest_drive.div_ceil(MAX_SEGMENTS).next_power_of_two())
 }
 

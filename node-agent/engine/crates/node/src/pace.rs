@@ -32,7 +32,7 @@ impl Node {
         let (ring, pool) = (self.local.log.layout().bytes(), self.local.store.capacity_bytes());
         let primaries = self.replicator.primaries().max(1) as u64;
         // Checkpoints keep room for all that may be uncommitted, so a small pool allows less.
-        let uncommitted = (self.tuning.uncommitted as u64).min(pool / 512).min(ring / 4);
+        let uncommitted = (self.tuning.uncommitted as u64).min(pool / 1024).min(ring / 4);
         self.pace.share = (uncommitted / primaries).max(2 * self.largest_write());
         self.pace.shares = self.pace.share * primaries;
         self.pace.window = (ring / 2).max(2 * self.pace.shares);

@@ -25,6 +25,8 @@ pub(crate) struct Reads {
     waiting: HashMap<u64, Read>,
     /// Behind as many as the page cache can serve at once.
     queued: VecDeque<Read>,
+    /// Behind as many drive reads as may be under way.
+    behind_direct: VecDeque<(Origin, Request)>,
     next: u64,
     pub direct: DirectReads,
 }
@@ -48,7 +50,9 @@ pub(crate) fn cut_to_request(mut blocks: Vec<u8>, request: &Request) -> Vec<u8> 
 
 impl Reads {
     pub fn start(&mut self, origin: Origin, request: Request, local: &mut Local) {
-        if let Some(request) = self.direct.start(origin, request, local) {
+        if !self.direct.has_room() {
+            self.behind_direct.push_back((origin, request));
+        } else if let Some(request) = self.direct.start(origin, request, false, local) {
             self.start_through_cache(origin, request, true, local);
         }
     }
@@ -58,6 +62,13 @@ impl Reads {
             && still_admitted(origin, &request, local)
         {
             self.start_through_cache(origin, request, false, local);
+        }
+        while self.direct.has_room()
+            && let Some((origin, request)) = self.behind_direct.pop_front()
+        {
+            if still_admitted(origin, &request, local) {
+                self.start(origin, request, local);
+            }
         }
     }
 
@@ -107,7 +118,7 @@ impl Reads {
     fn goes_direct(&mut self, read: &Read, local: &mut Local) -> bool {
         read.may_go_direct
             && read.data.is_empty()
-            && self.direct.start(read.origin, read.request.clone(), local).is_none()
+            && self.direct.start(read.origin, read.request.clone(), true, local).is_none()
     }
 
     fn attempt(

@@ -95,11 +95,17 @@ impl Store {
         Ok(shared)
     }
 
-    fn add_block(&mut self, info: BlockInfo, payload: &[u8]) -> Result<(u64, BlockRow), Miss> {
-        let (id, floor) = (self.next_block, self.destage_floor());
+    pub(crate) fn pack_fresh(&mut self, id: u64, info: BlockInfo, payload: &[u8]) -> Result<Place, Miss> {
+        // It is too costly to work out for each block.
+        let floor = if self.fresh.takes(payload) { 0 } else { self.destage_floor() };
         let at =
             self.fresh.append((id, info, payload), floor, &mut self.pool.segments, &mut self.pool.writer);
-        let at = at.ok_or(Miss::Busy)?;
+        at.ok_or(Miss::Busy)
+    }
+
+    fn add_block(&mut self, info: BlockInfo, payload: &[u8]) -> Result<(u64, BlockRow), Miss> {
+        let id = self.next_block;
+        let at = self.pack_fresh(id, info, payload)?;
         self.pool.reader.cache.iter_mut().for_each(|cache| cache.keep(id, payload));
         self.next_block += 1;
         self.stored_blocks += 1;

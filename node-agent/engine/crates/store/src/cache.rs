@@ -98,9 +98,13 @@ impl BlockCache {
         std::mem::replace(&mut self.seen[slot], tag) == tag
     }
 
-    pub fn has_or_wants(&self, key: BlockKey) -> bool {
+    pub fn has(&self, key: BlockKey) -> bool {
+        self.blocks.contains(&key)
+    }
+
+    pub fn wants(&self, key: BlockKey) -> bool {
         let (slot, tag) = self.mark(key);
-        self.seen[slot] == tag || self.blocks.contains(&key)
+        self.seen[slot] == tag
     }
 
     pub fn insert(&mut self, key: BlockKey, stored: Stored) {

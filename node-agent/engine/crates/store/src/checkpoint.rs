@@ -8,6 +8,7 @@ use std::sync::Arc;
 use orlop_base::{IoBuf, PAGE, Place, checksum};
 use prost::Message;
 
+use crate::changes::Sorter;
 use crate::page::DELETED;
 use crate::root::{Manifest, ROOT_OFFSETS, Root};
 use crate::run::RunBuilder;
@@ -19,6 +20,7 @@ const MAX_WRITE: usize = 1 << 20;
 
 pub(crate) struct Checkpoint {
     manifest: Manifest,
+    sorter: Sorter,
     run: RunBuilder,
     root: Root,
     frees: Vec<Place>,
@@ -29,8 +31,7 @@ pub(crate) struct Checkpoint {
 
 #[derive(Clone, Copy)]
 enum Phase {
-    /// From this row of the frozen changes.
-    Run(usize),
+    Run,
     Manifest,
     Flush,
     Roots,
@@ -64,7 +65,7 @@ impl Store {
         for (at, live) in pool.segments.take_changed() {
             self.tree.set(key(SEGMENTS, at.0), if live == 0 { DELETED } else { [live.into(), 0, 0] });
         }
-        self.tree.frozen = self.tree.changes.take_sorted();
+        std::mem::swap(&mut self.tree.frozen, &mut self.tree.changes);
         self.root.places().for_each(|at| pool.segments.give_up(at));
         self.checkpoint = Some(Checkpoint {
             manifest: Manifest {
@@ -74,6 +75,7 @@ impl Store {
                 host,
                 ..Manifest::default()
             },
+            sorter: Sorter::default(),
             run: RunBuilder::new(self.tree.new_run_id(), Some(self.tree.frozen.len() as u64), pool),
             root: Root {
                 generation: self.root.generation + 1,
@@ -81,7 +83,7 @@ impl Store {
                 ..Root::default()
             },
             frees: pool.segments.take_given_up(),
-            phase: Phase::Run(0),
+            phase: Phase::Run,
             after: 0,
         });
     }
@@ -91,7 +93,8 @@ impl Store {
         let ready = |job: &mut Checkpoint| writer.has_finished(job.after) && !writer.is_busy();
         let Some(mut job) = self.checkpoint.take_if(ready) else { return Ok(false) };
         job.phase = match job.phase {
-            Phase::Run(from) => self.write_run(&mut job.run, from)?,
+            Phase::Run if job.sorter.sort_some(&self.tree.frozen) => Phase::Run,
+            Phase::Run => self.write_run(&mut job)?,
             Phase::Manifest => {
                 self.write_manifest(&mut job)?;
                 Phase::Flush
@@ -111,26 +114,26 @@ impl Store {
                 return Ok(true);
             }
         };
-        if !matches!(job.phase, Phase::Run(_)) {
+        if !matches!(job.phase, Phase::Run) {
             job.after = self.pool.writer.mark();
         }
         self.checkpoint = Some(job);
         Ok(true)
     }
 
-    fn write_run(&mut self, run: &mut RunBuilder, from: usize) -> Result<Phase, StoreError> {
-        for row in self.tree.frozen[from..].iter().take(ROWS_IN_A_STEP) {
-            run.push(row, &mut self.pool).map_err(|_| StoreError::NoRoom)?;
+    fn write_run(&mut self, job: &mut Checkpoint) -> Result<Phase, StoreError> {
+        for _ in 0..ROWS_IN_A_STEP {
+            let Some(row) = job.sorter.next(&self.tree.frozen) else {
+                job.run.finish(&mut self.pool).map_err(|_| StoreError::NoRoom)?;
+                return Ok(Phase::Manifest);
+            };
+            job.run.push(row, &mut self.pool).map_err(|_| StoreError::NoRoom)?;
         }
-        if from + ROWS_IN_A_STEP < self.tree.frozen.len() {
-            return Ok(Phase::Run(from + ROWS_IN_A_STEP));
-        }
-        run.finish(&mut self.pool).map_err(|_| StoreError::NoRoom)?;
-        Ok(Phase::Manifest)
+        Ok(Phase::Run)
     }
 
     fn write_manifest(&mut self, job: &mut Checkpoint) -> Result<(), StoreError> {
-        self.tree.frozen = Vec::new();
+        self.tree.frozen.clear();
         self.tree.install(0..0, &mut job.run);
         // Merges since the freeze changed which runs hold the rows, but not the rows.
         job.manifest.runs = self.tree.runs.clone();

@@ -43,6 +43,10 @@ impl Cleaner {
         self.job.is_some()
     }
 
+    pub fn has_given_up(&self) -> bool {
+        self.gave_up_at.is_some()
+    }
+
     pub fn done(&mut self, io: DriveIo, ok: bool) {
         let Some((segment, Phase::Reading(next))) = self.job.take() else {
             unreachable!("a job waits for its read")
@@ -110,9 +114,7 @@ impl Store {
     fn pick_victim(&mut self) -> bool {
         let segments = &self.pool.segments;
         let now = (segments.live_bytes, segments.free_count);
-        if segments.free_count + segments.soon_free >= self.destage_floor() + self.headroom()
-            || self.cleaner.gave_up_at == Some(now)
-        {
+        if !self.wants_cleaning() || self.cleaner.gave_up_at == Some(now) {
             return false;
         }
         let limit = (self.usable_segment_bytes() - self.usable_segment_bytes() / 64) as u32;

@@ -14,6 +14,28 @@ const ROWS_IN_A_WORD: u64 = 5;
 
 pub(crate) struct Filter(Vec<u64>);
 
+/// All of a key's bits are in one word, and eight neighbouring blocks' words in one cache line.
+#[derive(Clone, Copy)]
+pub(crate) struct Probe {
+    line: u64,
+    word: usize,
+    bits: u64,
+}
+
+impl Probe {
+    pub fn new(key: Key) -> Self {
+        let Key { table, within, .. } = stem(key);
+        let hash =
+            |within: u64| Hasher::default().hash_one((table, within)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let (line, hash) = (hash(within & !(7 << Layer::GENERATION_BITS | 7)), hash(within));
+        Probe {
+            line,
+            word: (hash >> 61) as usize,
+            bits: (4..9).fold(0, |bits, n| bits | 1 << (hash >> (6 * n) & 63)),
+        }
+    }
+}
+
 impl Filter {
     /// `None` if it would take more than `max_bytes`.
     pub fn new(rows: u64, max_bytes: usize) -> Option<Filter> {
@@ -21,29 +43,18 @@ impl Filter {
         (words * 8 <= max_bytes).then(|| Filter(vec![0; words]))
     }
 
-    /// All of a key's bits are in one word, and eight neighbouring blocks' words in one cache line.
-    fn locate(&self, key: Key) -> (usize, u64) {
-        let Key { table, within, .. } = stem(key);
-        let hash =
-            |within: u64| Hasher::default().hash_one((table, within)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let line = (u128::from(hash(within & !(7 << Layer::GENERATION_BITS | 7)))
-            * (self.0.len() / 8) as u128)
-            >> 64;
-        let hash = hash(within);
-        (
-            line as usize * 8 + (hash >> 61) as usize,
-            (4..9).fold(0, |bits, n| bits | 1 << (hash >> (6 * n) & 63)),
-        )
+    fn word(&self, probe: Probe) -> usize {
+        ((u128::from(probe.line) * (self.0.len() / 8) as u128) >> 64) as usize * 8 + probe.word
     }
 
     pub fn insert(&mut self, key: Key) {
-        let (word, bits) = self.locate(key);
-        self.0[word] |= bits;
+        let probe = Probe::new(key);
+        let word = self.word(probe);
+        self.0[word] |= probe.bits;
     }
 
-    pub fn may_hold(&self, key: Key) -> bool {
-        let (word, bits) = self.locate(key);
-        self.0[word] & bits == bits
+    pub fn may_hold(&self, probe: Probe) -> bool {
+        self.0[self.word(probe)] & probe.bits == probe.bits
     }
 }
 
@@ -60,8 +71,8 @@ mod tests {
             |parity: u64| (0..50_000).map(move |n| map_key(Position::new(VolumeId(300), 2 * n + parity)));
         let mut filter = Filter::new(50_000, 1 << 20).unwrap();
         keys(0).for_each(|key| filter.insert(key));
-        assert!(keys(0).all(|key| filter.may_hold(key)));
-        let passed = keys(1).filter(|&key| filter.may_hold(key)).count();
+        assert!(keys(0).all(|key| filter.may_hold(Probe::new(key))));
+        let passed = keys(1).filter(|&key| filter.may_hold(Probe::new(key))).count();
         assert!(passed < 1500, "{passed}");
     }
 }

@@ -108,6 +108,8 @@ pub struct Store {
     merges: Vec<merge::Merge>,
     /// Whether to look for a merge again.
     runs_changed: bool,
+    /// A merge has run out of room since the last one that took in the oldest run.
+    merge_fell_short: bool,
     /// The ids of runs that have fewer whole copies than they should.
     unsound: BTreeSet<u64>,
     scrub: Option<scrub::Scrub>,
@@ -138,6 +140,7 @@ impl Store {
 
     pub fn tick(&mut self) {
         self.pool.reader.forget_failures();
+        self.tick_merges();
         self.cleaner.tick(&mut self.pool.segments, &mut self.stats);
     }
 
@@ -202,6 +205,6 @@ impl Store {
     }
 
     pub fn metadata_bytes(&self) -> u64 {
-        ((self.tree.segment_count() + self.root.places().count()) * self.pool.segments.size()) as u64
+        ((self.tree.segments + self.root.places().count()) * self.pool.segments.size()) as u64
     }
 }

@@ -76,11 +76,7 @@ impl Store {
         let Some(row) = self.block_row(mapping.id, waiter)?.filter(|row| row.info.matches(payload)) else {
             return Ok(false);
         };
-        let (block, floor) = ((mapping.id, row.info, payload), self.destage_floor());
-        let at = self
-            .fresh
-            .append(block, floor, &mut self.pool.segments, &mut self.pool.writer)
-            .ok_or(Miss::Busy)?;
+        let at = self.pack_fresh(mapping.id, row.info, payload)?;
         self.tree.set(key(BLOCKS, mapping.id), BlockRow { at, ..row }.value());
         self.pool.segments.add_live(row.at, -row.stored_bytes());
         Ok(true)

@@ -11,6 +11,7 @@ use crate::reader::Reader;
 use crate::root::{Manifest, Root};
 use crate::segments::{Geometry, Segments, State};
 use crate::shortcuts::Shortcuts;
+use crate::space::ROWS_IN_A_STEP;
 use crate::tables::{SEGMENTS, key};
 use crate::tree::Tree;
 use crate::{Budget, Ledger, Pool, Store, StoreError};
@@ -88,6 +89,8 @@ impl ManifestReader {
         // A rotating drive's wait dwarfs the look-up that a shortcut spares.
         let cache = ReadCache::new(&geometry.read_cache, budget.shortcuts);
         let shortcuts = Shortcuts::new(if cache.is_some() { 0 } else { budget.shortcuts });
+        // Room for two runs of them is kept free, so a small pool allows fewer.
+        let max_changes = budget.changes.min(geometry.bytes() as usize / (64 << 10));
         let mut store = Store {
             unsound: unsound.map(|run| run.id).collect(),
             scrub: None,
@@ -97,7 +100,7 @@ impl ManifestReader {
                 reader: Reader::new(sectors, budget.page_cache, budget.block_cache, cache),
                 writer: Default::default(),
             },
-            tree: Tree { runs: manifest.runs, next_run: manifest.next_run, ..Tree::default() },
+            tree: Tree::new(manifest.runs, manifest.next_run, max_changes + ROWS_IN_A_STEP),
             // A slot for each 512 bytes of the pool is more than it will hold.
             index: Index::new(
                 budget.index.min(geometry.bytes() as usize / 64),
@@ -110,6 +113,7 @@ impl ManifestReader {
             cleaner: Default::default(),
             merges: Vec::new(),
             runs_changed: true,
+            merge_fell_short: false,
             checkpoint: None,
             root,
             unloaded: Some(key(SEGMENTS, 0)),
@@ -117,7 +121,7 @@ impl ManifestReader {
             stored_blocks: manifest.stored_blocks,
             ledger: Ledger::new(manifest.usage),
             unsettled: Default::default(),
-            max_changes: budget.changes.min(geometry.bytes() as usize / (16 << 10)),
+            max_changes,
             total_segments: geometry.segments(),
             capacity_drives: geometry.capacity_drives().count(),
             checkpoint_segments: 0,

@@ -45,6 +45,13 @@ impl Packer {
         Packer { open: (0..drives).map(|_| None).collect(), chunk: None, last_drive: 0 }
     }
 
+    /// Whether it fits in the chunk that is being filled.
+    pub fn takes(&self, payload: &[u8]) -> bool {
+        self.chunk
+            .as_ref()
+            .is_some_and(|chunk| chunk.buf.len() + payload.len() + 2 * HEADER_BYTES <= chunk.most)
+    }
+
     /// Returns where the payload went, or `None` if that would leave fewer than `floor` segments free.
     pub fn append(
         &mut self,
@@ -53,11 +60,8 @@ impl Packer {
         segments: &mut Segments,
         writer: &mut Writer,
     ) -> Option<Place> {
-        let len = HEADER_BYTES + payload.len();
-        if self.chunk.as_ref().is_some_and(|chunk| chunk.buf.len() + len + HEADER_BYTES > chunk.most) {
+        if !self.takes(payload) {
             self.seal(segments, writer);
-        }
-        if self.chunk.is_none() {
             self.chunk = self.new_chunk(floor, segments);
         }
         let chunk = self.chunk.as_mut()?;
@@ -68,7 +72,7 @@ impl Packer {
             out.extend([info.codec as u8, 0]);
             out.extend_from_slice(payload);
         });
-        segments.add_live(at, len as i32);
+        segments.add_live(at, (HEADER_BYTES + payload.len()) as i32);
         Some(at)
     }
 

@@ -1,5 +1,5 @@
 //! A page of sorted rows. Each column keeps its least value once and the rows' differences from it
-//! in as few bytes as they need, so a map row takes about 17 bytes and can be searched in place.
+//! in as few bits as they need, so a map row takes about 14 bytes and can be searched in place.
 
 use std::cell::Cell;
 
@@ -31,8 +31,12 @@ const COLUMN_BYTES: usize = 10;
 const HEADER_BYTES: usize = 3 + COLUMNS * COLUMN_BYTES;
 /// Leaves room to read the last cell as a whole word.
 const BODY_BYTES: usize = PAGE - HEADER_BYTES - 8;
+/// Each column ends on a whole byte.
+const BODY_BITS: usize = (BODY_BYTES - COLUMNS) * 8;
 /// A page that is full holds at least this many rows.
-pub(crate) const LEAST_ROWS: usize = BODY_BYTES / (COLUMNS * 8);
+pub(crate) const LEAST_ROWS: usize = BODY_BITS / (COLUMNS * 64);
+/// A wider cell takes 64 bits, so that one word always holds it.
+const WIDEST_PACKED: u32 = 56;
 
 fn cells((key, value): &Row) -> [u64; COLUMNS] {
     [key.table, key.within, key.branch, value[0], value[1], value[2]]
@@ -75,9 +79,9 @@ impl Page {
         for (n, column) in columns.iter_mut().enumerate() {
             let at = 3 + n * COLUMN_BYTES;
             let (width, shift) = (bytes[at + 8], bytes[at + 9]);
-            let mask = u64::MAX.checked_shr(64_u32.checked_sub(8 * u32::from(width))?).unwrap_or(0);
+            let mask = u64::MAX.checked_shr(64_u32.checked_sub(width.into())?).unwrap_or(0);
             *column = Column { base: word(&*bytes, at), mask, start: start as u16, width, shift };
-            start += len * usize::from(width);
+            start += (len * usize::from(width)).div_ceil(8);
         }
         if len == 0 || start > HEADER_BYTES + BODY_BYTES {
             return None;
@@ -95,7 +99,8 @@ impl Page {
     #[inline(always)]
     fn cell(&self, column: usize, row: usize) -> u64 {
         let Column { base, mask, start, width, shift } = self.columns[column];
-        let cell = word(&*self.bytes, usize::from(start) + row * usize::from(width)) & mask;
+        let bit = row * usize::from(width);
+        let cell = word(&*self.bytes, usize::from(start) + bit / 8) >> (bit % 8) & mask;
         base.wrapping_add(cell.wrapping_shl(shift.into()))
     }
 
@@ -155,8 +160,9 @@ struct Spread {
 impl Spread {
     fn new(least: u64, most: u64, varying: u64) -> Self {
         let shift = varying.trailing_zeros() % 64;
-        let width = (64 - ((most - least) >> shift).leading_zeros()).div_ceil(8);
-        let mask = u64::MAX.checked_shr(64 - 8 * width).unwrap_or(0) << shift;
+        let needed = 64 - ((most - least) >> shift).leading_zeros();
+        let width = if needed > WIDEST_PACKED { 64 } else { needed };
+        let mask = u64::MAX.checked_shr(64 - width).unwrap_or(0) << shift;
         // A column of whole words then holds any cell.
         let least = if mask == u64::MAX { 0 } else { least };
         Spread { least, most, varying, shift, width: width as usize, mask }
@@ -175,7 +181,7 @@ impl Spread {
 pub(crate) struct PageBuilder {
     rows: Vec<[u64; COLUMNS]>,
     spreads: [Spread; COLUMNS],
-    row_bytes: usize,
+    row_bits: usize,
 }
 
 impl PageBuilder {
@@ -186,19 +192,19 @@ impl PageBuilder {
     /// Adds a row with a higher key than the last, or returns false if it does not fit.
     pub fn push(&mut self, row: &Row) -> bool {
         let cells = cells(row);
-        let fits = |row_bytes: usize| row_bytes * (self.rows.len() + 1) <= BODY_BYTES;
+        let fits = |row_bits: usize| row_bits * (self.rows.len() + 1) <= BODY_BITS;
         // Most rows fit the columns as they are.
         if self.rows.is_empty() || !(0..COLUMNS).all(|n| self.spreads[n].holds(cells[n])) {
             let spreads: [Spread; COLUMNS] = std::array::from_fn(|n| match self.rows.first() {
                 None => Spread::new(cells[n], cells[n], 0),
                 Some(first) => self.spreads[n].with(cells[n], first[n]),
             });
-            let row_bytes = spreads.iter().map(|spread| spread.width).sum();
-            if !fits(row_bytes) {
+            let row_bits = spreads.iter().map(|spread| spread.width).sum();
+            if !fits(row_bits) {
                 return false;
             }
-            (self.spreads, self.row_bytes) = (spreads, row_bytes);
-        } else if !fits(self.row_bytes) {
+            (self.spreads, self.row_bits) = (spreads, row_bits);
+        } else if !fits(self.row_bits) {
             return false;
         }
         (0..COLUMNS).for_each(|n| self.spreads[n].most = self.spreads[n].most.max(cells[n]));
@@ -216,11 +222,16 @@ impl PageBuilder {
             let header = &mut page[3 + n * COLUMN_BYTES..][..COLUMN_BYTES];
             header[..8].copy_from_slice(&spread.least.to_le_bytes());
             header[8..].copy_from_slice(&[width as u8, shift as u8]);
+            // The bits of the last byte, which the next cell shares.
+            let (mut rest, mut used) = (0, 0);
             for row in &self.rows {
-                // The high bytes are zeros, which the next cell overwrites.
-                page[at..at + 8].copy_from_slice(&((row[n] - spread.least) >> shift).to_le_bytes());
-                at += width;
+                let bits = rest | (row[n] - spread.least) >> shift << used;
+                page[at..at + 8].copy_from_slice(&bits.to_le_bytes());
+                let whole = (used + width) / 8;
+                (rest, used) = (bits.checked_shr(8 * whole as u32).unwrap_or(0), (used + width) % 8);
+                at += whole;
             }
+            at += used.div_ceil(8);
         }
         self.rows.clear();
     }

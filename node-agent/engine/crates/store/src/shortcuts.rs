@@ -93,7 +93,7 @@ impl Store {
     }
 
     /// Where to read a block from, if that is known at once and no cache has a part in it.
-    pub fn uncached_extent(&mut self, sight: &Sight, block: u64) -> Option<Extent> {
+    pub fn uncached_extent(&mut self, sight: &Sight, block: u64, may_cache: bool) -> Option<Extent> {
         if self.pool.reader.cache.is_some() {
             return None;
         }
@@ -105,8 +105,9 @@ impl Store {
             self.note_shortcut(sight, block, seen, row);
         }
         let slot @ Slot { mapping, at, len, codec, .. } = self.shortcuts.get(sight, block)?;
-        let is_in_ram = self.pool.reader.blocks.has_or_wants(BlockKey::Id(mapping.id))
-            || self.unwritten(at, len.into()).is_some();
+        let (cache, key) = (&self.pool.reader.blocks, BlockKey::Id(mapping.id));
+        let is_in_ram =
+            (may_cache && cache.wants(key)) || cache.has(key) || self.unwritten(at, len.into()).is_some();
         let info = BlockInfo { hash: mapping.hash, len, codec };
         (!is_in_ram).then_some(Extent { seen: slot.seen(), at, info })
     }

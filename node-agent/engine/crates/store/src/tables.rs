@@ -12,6 +12,8 @@ use crate::page::{Key, Row, Value};
 
 pub(crate) const SEGMENTS: u64 = 1;
 pub(crate) const BLOCKS: u64 = 2;
+const CODEC_BITS: u32 = 4;
+const LEN_BITS: u32 = 13;
 
 pub(crate) fn key(table: u64, within: u64) -> Key {
     Key { table, within, branch: 0 }
@@ -87,20 +89,21 @@ pub(crate) struct BlockRow {
 
 impl BlockRow {
     pub fn parse([at, hash, packed]: Value) -> Result<Self, Miss> {
-        let codec = ((packed >> 16) as u8).try_into().map_err(|_| Miss::Damaged)?;
+        let codec = ((packed >> LEN_BITS) as u8 % (1 << CODEC_BITS)).try_into().map_err(|_| Miss::Damaged)?;
         let row = BlockRow {
-            at: Place(at),
-            info: BlockInfo { hash, len: packed as u16, codec },
-            references: packed >> 24,
+            at: Place(at.rotate_right(8)),
+            info: BlockInfo { hash, len: packed as u16 % (1 << LEN_BITS), codec },
+            references: packed >> (CODEC_BITS + LEN_BITS),
         };
         if row.references > 0 && usize::from(row.info.len) <= BLOCK { Ok(row) } else { Err(Miss::Damaged) }
     }
 
     pub fn value(self) -> Value {
         [
-            self.at.0,
+            // With the drive in its low bits, a page stores only those that offsets need.
+            self.at.0.rotate_left(8),
             self.info.hash,
-            self.references << 24 | (self.info.codec as u64) << 16 | u64::from(self.info.len),
+            (self.references << CODEC_BITS | self.info.codec as u64) << LEN_BITS | u64::from(self.info.len),
         ]
     }
 

@@ -5,7 +5,7 @@
 use orlop_base::{HashMap, Miss, Waiter};
 
 use crate::changes::Changes;
-use crate::filter::Filter;
+use crate::filter::{Filter, Probe};
 use crate::page::{DELETED, Key, Row, Value};
 use crate::reader::Reader;
 use crate::run::{Leaf, Run, RunBuilder};
@@ -14,14 +14,17 @@ use crate::tables::stem;
 /// About a leaf's worth.
 const SCAN_ROWS: usize = 256;
 
-#[derive(Default)]
 pub(crate) struct Tree {
     pub changes: Changes,
-    pub frozen: Vec<Row>,
+    pub frozen: Changes,
     /// Newest first.
     pub runs: Vec<Run>,
     pub filters: HashMap<u64, Filter>,
     pub next_run: u64,
+    /// Of the runs, with their mirrors.
+    pub segments: usize,
+    /// Rows that were set in this tick, and in the one before.
+    pub sets: [u64; 2],
 }
 
 /// Some rows in order, deleted ones among them.
@@ -32,14 +35,26 @@ pub(crate) struct Slice {
 }
 
 impl Tree {
+    pub fn new(runs: Vec<Run>, next_run: u64, most_changes: usize) -> Self {
+        let [changes, frozen] = [most_changes; 2].map(Changes::with_capacity);
+        Tree {
+            changes,
+            frozen,
+            segments: segments_of(&runs),
+            runs,
+            filters: HashMap::default(),
+            next_run,
+            sets: [0; 2],
+        }
+    }
+
     pub fn get(&self, key: Key, reader: &mut Reader, waiter: Waiter) -> Result<Option<Value>, Miss> {
-        let frozen = || self.frozen.binary_search_by_key(&key, |row| row.0).ok().map(|n| self.frozen[n].1);
-        let mut found = self.changes.get(key).or_else(frozen);
+        let (mut found, probe) = (self.changes.get(key).or_else(|| self.frozen.get(key)), Probe::new(key));
         for run in &self.runs {
             if found.is_some() {
                 break;
             }
-            if self.filters.get(&run.id).is_none_or(|filter| filter.may_hold(key)) {
+            if self.filters.get(&run.id).is_none_or(|filter| filter.may_hold(probe)) {
                 found = run.get(key, reader, waiter)?;
             }
         }
@@ -49,11 +64,10 @@ impl Tree {
     /// Every layer's row of one block, in order.
     pub fn with_stem(&self, first: Key, reader: &mut Reader, waiter: Waiter) -> Result<Vec<Row>, Miss> {
         let belongs = |row: &Row| stem(row.0) == first;
-        let frozen = &self.frozen[self.frozen.partition_point(|row| row.0 < first)..];
-        let mut rows = overlay(self.changes.with_stem(first), frozen.iter().copied().take_while(belongs));
-        let mut missed = None;
+        let mut rows = overlay(self.changes.with_stem(first), self.frozen.with_stem(first).into_iter());
+        let (mut missed, probe) = (None, Probe::new(first));
         for run in &self.runs {
-            let may_hold = self.filters.get(&run.id).is_none_or(|filter| filter.may_hold(first));
+            let may_hold = self.filters.get(&run.id).is_none_or(|filter| filter.may_hold(probe));
             let mut from = may_hold.then_some(first);
             while let Some(key) = from.take() {
                 match run.seek(key, false, reader, waiter) {
@@ -72,14 +86,15 @@ impl Tree {
     }
 
     pub fn set(&mut self, key: Key, value: Value) {
+        self.sets[0] += 1;
         self.changes.set(key, value);
     }
 
     /// The first live rows of `from..to`. There may be none although `next` is still below `to`.
     pub fn scan(&mut self, from: Key, to: Key, reader: &mut Reader, waiter: Waiter) -> Result<Slice, Miss> {
-        let changes = self.changes.some(from, to, SCAN_ROWS);
-        let frozen = &self.frozen[self.frozen.partition_point(|row| row.0 < from)..];
-        let mut slice = scan(&[&changes, frozen], &self.runs, from, to, reader, waiter)?;
+        let [changes, frozen] =
+            [&mut self.changes, &mut self.frozen].map(|rows| rows.some(from, to, SCAN_ROWS));
+        let mut slice = scan(&[&changes, &frozen], &self.runs, from, to, reader, waiter)?;
         slice.rows.retain(|(_, value)| *value != DELETED);
         Ok(slice)
     }
@@ -88,17 +103,19 @@ impl Tree {
     pub fn install(&mut self, inputs: std::ops::Range<usize>, built: &mut RunBuilder) -> Vec<Run> {
         let output = Some(built.run.clone()).filter(|run| run.rows > 0);
         self.filters.extend(output.as_ref().map(|run| run.id).zip(built.filter.take()));
-        self.runs.splice(inputs, output).inspect(|run| _ = self.filters.remove(&run.id)).collect()
+        let old = self.runs.splice(inputs, output).inspect(|run| _ = self.filters.remove(&run.id)).collect();
+        self.segments = segments_of(&self.runs);
+        old
     }
 
     pub fn new_run_id(&mut self) -> u64 {
         self.next_run += 1;
         self.next_run
     }
+}
 
-    pub fn segment_count(&self) -> usize {
-        self.runs.iter().map(|run| run.segments.len() + run.mirrors.len()).sum()
-    }
+fn segments_of(runs: &[Run]) -> usize {
+    runs.iter().map(|run| run.places().count()).sum()
 }
 
 /// Merges the sources, newest first, as far as one leaf of each run reaches. `tables` start at `from`.

@@ -53,11 +53,13 @@ impl Ledger {
         if self.touched.last() != Some(&VolumeId(volume)) {
             self.touched.push(VolumeId(volume));
         }
-        let next = self.spans.range((volume, generation)..=(volume, u32::MAX)).next();
-        let last =
-            next.filter(|(_, span)| span.first <= generation).map_or(generation, |(_, span)| span.last);
-        let empty = Span { volume, first: generation, last, blocks: 0, bytes: 0 };
-        let span = self.spans.entry((volume, last)).or_insert(empty);
+        let next = self.spans.range_mut((volume, generation)..).next().map(|(_, span)| span);
+        let empty = Span { volume, first: generation, last: generation, blocks: 0, bytes: 0 };
+        let span = match next.filter(|span| span.volume == volume && span.first <= generation) {
+            Some(span) => span,
+            None => self.spans.entry((volume, generation)).or_insert(empty),
+        };
+        let last = span.last;
         span.blocks = span.blocks + u64::from(new.is_some()) - u64::from(old.is_some());
         span.bytes = span.bytes + u64::from(new.unwrap_or(0)) - u64::from(old.unwrap_or(0));
         if span.blocks == 0 {

@@ -53,7 +53,7 @@ fn it_keeps_to_its_rate_and_reads_a_shared_block_once() {
 fn it_goes_on_after_a_restart() {
     let mut rig = filled(1, 4096);
     rig.cluster.engine(0).unwrap().scrub(pb::Scrub { number: 7, bytes_per_second: 40_000 });
-    rig.cluster.run_for(320 * SECOND);
+    rig.cluster.run_for(345 * SECOND);
     rig.restart(0).unwrap();
     let scrub = rig.status(0).scrub.unwrap();
     assert!(scrub.number == 7 && (60..90).contains(&scrub.percent), "{scrub:?}");
