@@ -38,7 +38,7 @@ func (b *bench) writeChart(picked []system, rows []row) error {
 		titles = append(titles, mark{Y: y, Text: r.Title + " (" + string(r.Metric) + ", " + better + ")"})
 		medians, most := map[string]float64{}, 0.0
 		for _, s := range picked {
-			if !fellBehind(rows, r, s.id) {
+			if len(r.Runs[s.id]) > 0 && !fellBehind(rows, r, s.id) {
 				medians[s.id], _, _ = spread(r.Metric, r.Runs[s.id])
 				most = max(most, medians[s.id])
 			}

@@ -56,6 +56,9 @@ func (b *bench) compare(ctx context.Context) error {
 
 func (b *bench) measure(ctx context.Context, id string, to client, rows []row) error {
 	for _, r := range rows {
+		if id != mirrorID && id != orlopID && !b.others.MatchString(r.ID) {
+			continue
+		}
 		job := timed(b.runtime, r.job...)
 		if r.Metric == tailLatency {
 			mirror := rows[0].Runs[mirrorID]

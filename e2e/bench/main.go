@@ -26,6 +26,7 @@ type bench struct {
 	runtime      time.Duration
 	systems      *regexp.Regexp
 	workloads    *regexp.Regexp
+	others       *regexp.Regexp
 }
 
 // A suite's drives take so many GiB of a folder, which by default is in memory or on disk.
@@ -52,7 +53,7 @@ func main() {
 }
 
 func run(ctx context.Context) (err error) {
-	b := bench{systems: new(regexp.Regexp), workloads: new(regexp.Regexp)}
+	b := bench{systems: new(regexp.Regexp), workloads: new(regexp.Regexp), others: new(regexp.Regexp)}
 	flag.StringVar(&b.spdk, "spdk", "", "SPDK's folder")
 	flag.StringVar(&b.plugin, "plugin", "", "SPDK's bdev plugin for fio")
 	name := flag.String("suite", "compare", "compare, steady, cores or size")
@@ -62,6 +63,7 @@ func run(ctx context.Context) (err error) {
 	flag.DurationVar(&b.runtime, "runtime", 0, "the length of a run (default 30s, or 10m for steady)")
 	flag.TextVar(b.systems, "systems", regexp.MustCompile(""), "a pattern that picks systems by their ids")
 	flag.TextVar(b.workloads, "workloads", regexp.MustCompile(""), "a pattern that picks workloads by their ids")
+	flag.TextVar(b.others, "others", regexp.MustCompile(""), "a pattern that picks which of those Ceph and the bare copy run")
 	flag.Parse()
 	suite, known := suites[*name]
 	if !known {

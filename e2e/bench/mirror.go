@@ -11,13 +11,13 @@ import (
 const lvol = "store/volume"
 
 // mirror is a raid1 of one local thin lvol and two that other targets serve over NVMe/TCP.
-// The gateway polls on the first CPU; the replicas sleep on the second, beside the client.
+// The gateway polls on the first CPU; the replicas sleep, and wake on either.
 func (b *bench) mirror(ctx context.Context, use func(client) error) error {
 	var attach []call
 	members := []string{lvol}
 	for n := 1; n < copies; n++ {
 		name := fmt.Sprint("replica", n)
-		replica, stop, err := b.startTarget(ctx, name, b.cpus[1], lvol, nil, "--interrupt-mode")
+		replica, stop, err := b.startTarget(ctx, name, b.cpus[:], lvol, nil, "--interrupt-mode")
 		if err != nil {
 			return err
 		}
@@ -34,7 +34,7 @@ func (b *bench) bare(ctx context.Context, use func(client) error) error {
 }
 
 func (b *bench) gateway(ctx context.Context, bdev string, calls []call, use func(client) error) error {
-	at, stop, err := b.startTarget(ctx, "gateway", b.cpus[0], bdev, calls)
+	at, stop, err := b.startTarget(ctx, "gateway", b.cpus[:1], bdev, calls)
 	if err != nil {
 		return err
 	}
@@ -50,7 +50,7 @@ func (b *bench) gateway(ctx context.Context, bdev string, calls []call, use func
 }
 
 // startTarget makes the lvol on a new file, runs the calls, and exports the bdev.
-func (b *bench) startTarget(ctx context.Context, name string, cpu int, bdev string, calls []call, flags ...string) (path, func(), error) {
+func (b *bench) startTarget(ctx context.Context, name string, cpus []int, bdev string, calls []call, flags ...string) (path, func(), error) {
 	drive := filepath.Join(b.dir, name+".img")
 	port, err := freePort()
 	if err != nil {
@@ -63,7 +63,8 @@ func (b *bench) startTarget(ctx context.Context, name string, cpu int, bdev stri
 		{"bdev_lvol_create", params{"lvs_name": "store", "lvol_name": "volume", "size_in_mib": volumeMiB, "thin_provision": true}},
 	}, calls...)
 	config, err := b.writeConfig(name, append(calls,
-		// The same sizes as the engine's.
+		// The same settings as the engine's. Over loopback, zero-copy sends gain nothing.
+		call{"sock_impl_set_options", params{"impl_name": "posix", "enable_zerocopy_send_server": false}},
 		call{"nvmf_create_transport", params{"trtype": "tcp", "in_capsule_data_size": 8192, "max_io_size": 128 << 10}},
 		call{"nvmf_create_subsystem", params{"nqn": at.nqn, "allow_any_host": true}},
 		call{"nvmf_subsystem_add_ns", params{"nqn": at.nqn, "namespace": params{"bdev_name": bdev}}},
@@ -74,8 +75,8 @@ func (b *bench) startTarget(ctx context.Context, name string, cpu int, bdev stri
 	if err := errors.Join(err, sparseFile(drive, volumeMiB+64)); err != nil {
 		return path{}, nil, err
 	}
-	stop, err := b.server(ctx, name, port, b.command(ctx, []int{cpu}, append([]string{
-		filepath.Join(b.spdk, "build/bin/nvmf_tgt"), "--json", config, "--no-rpc-server", "--lcores", fmt.Sprint("0@", cpu),
+	stop, err := b.server(ctx, name, port, b.command(ctx, cpus, append([]string{
+		filepath.Join(b.spdk, "build/bin/nvmf_tgt"), "--json", config, "--no-rpc-server", "--lcores", "0@(" + cpuList(cpus) + ")",
 		"--no-huge", "-s", "1024", "--no-pci", "--disable-cpumask-locks", "--num-trace-entries", "0",
 	}, flags...)...))
 	return at, func() {

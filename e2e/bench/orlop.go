@@ -41,10 +41,15 @@ func (b *bench) age(ctx context.Context, to client) error {
 		if err != nil || pool.GetWrittenBytes() >= 2*pool.GetCapacityBytes() {
 			return err
 		}
-		if _, err := b.fio(ctx, to, usualData, "--rw=randwrite", "--bs=8k", "--norandommap", fmt.Sprint("--io_size=", volumeMiB, "m")); err != nil {
+		if err := b.overwrite(ctx, to); err != nil {
 			return err
 		}
 	}
+}
+
+func (b *bench) overwrite(ctx context.Context, to client) error {
+	_, err := b.fio(ctx, to, usualData, "--rw=randwrite", "--bs=8k", "--norandommap", fmt.Sprint("--io_size=", volumeMiB, "m"))
+	return err
 }
 
 func (b *bench) reduction(ctx context.Context) (float64, error) {

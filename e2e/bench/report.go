@@ -68,6 +68,10 @@ func table(picked []system, rows []row) string {
 	for _, r := range rows {
 		cells, ratio := []string{r.Title, string(r.Metric)}, ""
 		for _, s := range picked {
+			if len(r.Runs[s.id]) == 0 {
+				cells = append(cells, "")
+				continue
+			}
 			median, lowest, highest := spread(r.Metric, r.Runs[s.id])
 			cell := fmt.Sprintf("%.0f (%.0f–%.0f)", median, lowest, highest)
 			if fellBehind(rows, r, s.id) {

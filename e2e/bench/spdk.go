@@ -28,7 +28,7 @@ func (p path) attach(name string) call {
 	}}
 }
 
-// writeConfig returns the path of a file that makes SPDK run these calls in order.
+// writeConfig returns the path of a file that makes SPDK run these calls. It runs those for its start first.
 func (b *bench) writeConfig(name string, calls ...call) (string, error) {
 	text, err := json.Marshal(params{"subsystems": []params{{"subsystem": "bdev", "config": calls}}})
 	if err != nil {

@@ -33,11 +33,11 @@ func (b *bench) steady(ctx context.Context) error {
 	var s steadiness
 	err := b.withCluster(ctx, []string{"--cache", "256Mi", "--capacity", "1536Mi"}, func() error {
 		progress("Filling and overwriting a volume")
-		to, err := b.primedVolume(ctx, 3968, usualData)
+		to, err := b.primedVolume(ctx, 3892, usualData)
 		if err != nil {
 			return err
 		}
-		if err := b.age(ctx, to); err != nil {
+		if err := b.fill(ctx, to); err != nil {
 			return err
 		}
 		most, err := b.fio(ctx, to, usualData, timed(min(b.runtime, 30*time.Second), mixed("--bs=8k")...)...)
@@ -58,6 +58,24 @@ func (b *bench) steady(ctx context.Context) error {
 		unless(s.Full >= leastFull, "the drives were under %.0f%% full", 100*leastFull),
 		unless(worst >= leastShare, "a second had under %.0f%% of the rate", 100*leastShare),
 		unless(s.Amplification < mostAmplification, "the drives took %g bytes or more for each", mostAmplification))
+}
+
+// fill overwrites the volume until enough duplicates are parted for the drives to be 80% full.
+func (b *bench) fill(ctx context.Context, to client) error {
+	for range 16 {
+		if err := b.overwrite(ctx, to); err != nil {
+			return err
+		}
+		pool, err := b.pool(ctx)
+		if err != nil {
+			return err
+		}
+		full := float64(pool.GetStoredBytes()) / float64(pool.GetCapacityBytes())
+		if progress("The drives are %.2f%% full", 100*full); full >= leastFull {
+			return nil
+		}
+	}
+	return errors.New("the data takes less room than it should")
 }
 
 func unless(holds bool, format string, args ...any) error {

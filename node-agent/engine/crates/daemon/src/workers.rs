@@ -99,14 +99,13 @@ impl Workers {
 
     /// Gives the job back if no worker can get to it soon.
     pub fn offer(&mut self, job: Job) -> Option<Job> {
-        let waiting = |handle: &Handle| MAX_JOBS - handle.end.out.slots();
+        // The count of jobs spares most reads of the ring, which another core writes.
+        let is_behind =
+            |handle: &Handle| handle.jobs >= MAX_WAITING && MAX_JOBS - handle.end.out.slots() >= MAX_WAITING;
         let free = self.handles.iter_mut().filter(|handle| handle.jobs < MAX_JOBS);
         // Each gets a step's worth before the next is woken.
         match free.min_by_key(|handle| handle.jobs / JOBS_IN_A_STEP) {
-            Some(handle)
-                if (self.has_drives || matches!(job, Job::Pack(_)))
-                    && (handle.jobs < MAX_WAITING || waiting(handle) < MAX_WAITING) =>
-            {
+            Some(handle) if (self.has_drives || matches!(job, Job::Pack(_))) && !is_behind(handle) => {
                 assert!(handle.end.out.push(job).is_ok(), "the ring has room for all of its jobs");
                 (handle.jobs, handle.has_news) = (handle.jobs + 1, true);
                 None

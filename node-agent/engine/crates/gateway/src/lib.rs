@@ -13,8 +13,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use orlop_base::{
-    BLOCK, Codec, HashMap, Head, Op, Pack, RecordBuilder, Refusal, Request, ShardId, ShardMaps, StoreId,
-    VolumeId,
+    BLOCK, Codec, Coder, HashMap, Head, Op, Pack, Refusal, Request, ShardId, ShardMaps, StoreId, VolumeId,
 };
 
 use split::{Part, Splitter};
@@ -139,7 +138,7 @@ pub struct Gateway {
     next_id: u64,
     lanes: [Lane; 2],
     outputs: VecDeque<Output>,
-    builder: RecordBuilder,
+    coder: Coder,
     pack_apart_from: usize,
 }
 
@@ -160,7 +159,7 @@ impl Gateway {
             next_id: 0,
             lanes: Default::default(),
             outputs: VecDeque::new(),
-            builder: RecordBuilder::default(),
+            coder: Coder::default(),
         }
     }
 
@@ -197,19 +196,16 @@ impl Gateway {
                     let data = rest.split_to((end - start) as usize);
                     let blocks = start / BLOCK as u64..end / BLOCK as u64;
                     let head = Head::unordered(ShardId::new(map, part.shard), lineage, blocks);
-                    if !(start | end).is_multiple_of(BLOCK as u64) {
-                        add(self, part, Op::Write(data), false);
-                    } else if self.pieces.len() < self.pack_apart_from {
-                        let record = self.builder.build(head, codec, &data);
-                        add(self, part, Op::Put(record), false);
-                    } else {
-                        self.outputs.push_back(Output::Pack(Pack::new(
-                            self.next_id,
-                            head,
-                            codec,
-                            data.clone(),
-                        )));
-                        add(self, part, Op::Write(data), true);
+                    let is_whole = (start | end).is_multiple_of(BLOCK as u64);
+                    match is_whole.then(|| Pack::new(self.next_id, head, codec, data.clone())) {
+                        Some(pack) if self.pieces.len() < self.pack_apart_from => {
+                            let record = pack.finish(&mut self.coder);
+                            add(self, part, Op::Put(record), false);
+                        }
+                        pack => {
+                            add(self, part, Op::Write(data), is_whole);
+                            self.outputs.extend(pack.map(Output::Pack));
+                        }
                     }
                 }
             }
@@ -229,7 +225,7 @@ impl Gateway {
         let id = pack.id;
         // It is gone if it was abandoned meanwhile.
         let Some(piece) = self.pieces.get_mut(&id) else { return };
-        piece.request.op = Op::Put(pack.finish(&mut self.builder.coder));
+        piece.request.op = Op::Put(pack.finish(&mut self.coder));
         self.unblock(id);
         self.launch();
     }
