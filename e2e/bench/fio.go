@@ -55,7 +55,8 @@ func (b *bench) fio(ctx context.Context, to client, data []string, job ...string
 	}, to.options, []string{
 		// The plugin moves its threads, so the job's CPUs are given again.
 		"--cpus_allowed=" + cpuList(to.cpus),
-		"--iodepth=64", fmt.Sprint("--randseed=", rand.Int32()), "--refill_buffers",
+		// Without randrepeat=0, every job goes through the same offsets, whatever its seed.
+		"--iodepth=64", "--randrepeat=0", fmt.Sprint("--randseed=", rand.Int32()), "--refill_buffers",
 		"--lat_percentiles=1", "--percentile_list=99.9",
 	}, data, job)...)
 	if _, err := output(command); err != nil {

@@ -34,8 +34,12 @@ func TestTargetsAreJudgedByMedians(t *testing.T) {
 }
 
 func TestASecondThatTheLogLacksHadNoIO(t *testing.T) {
-	got, err := eachSecond([]byte("1000, 70, 0, 0, 0\n1001, 30, 1, 0, 0\n2999, 5, 0, 0, 0\n4000, 9, 0, 0, 0\n"), 3)
-	if err != nil || !slices.Equal(got, []float64{100, 0, 5}) {
+	log := []byte("1000, 70, 0, 0, 0\n1001, 30, 1, 0, 0\n2499, 7, 0, 0, 0\n2501, 3, 1, 0, 0\n4501, 5, 0, 0, 0\n4502, 2, 1, 0, 0\n")
+	if _, err := eachSecond(log, 5); err == nil {
+		t.Error("a log that ends early counted")
+	}
+	got, err := eachSecond(log, 4)
+	if err != nil || !slices.Equal(got, []float64{100, 10, 0}) {
 		t.Errorf("got %v, %v", got, err)
 	}
 }

@@ -33,7 +33,7 @@ func (b *bench) steady(ctx context.Context) error {
 	var s steadiness
 	err := b.withCluster(ctx, []string{"--cache", "256Mi", "--capacity", "1536Mi"}, func() error {
 		progress("Filling and overwriting a volume")
-		to, err := b.primedVolume(ctx, 3892, usualData)
+		to, err := b.primedVolume(ctx, 3868, usualData)
 		if err != nil {
 			return err
 		}
@@ -106,28 +106,38 @@ func (b *bench) hold(ctx context.Context, to client, s *steadiness) error {
 	if err != nil {
 		return err
 	}
-	s.Seconds, err = eachSecond(text, int(b.runtime.Seconds())-1)
+	s.Seconds, err = eachSecond(text, int(b.runtime.Seconds())-2)
 	return err
 }
 
-// eachSecond sums the reads and writes of fio's log. A second that the log lacks had none.
+// eachSecond sums the rates of reads and writes in fio's log. Its periods are a little over a second, so
+// lines are paired by their order. One that is half as long again counts as a second with no I/O.
 func eachSecond(log []byte, seconds int) ([]float64, error) {
 	reader := csv.NewReader(bytes.NewReader(log))
 	reader.TrimLeadingSpace = true
 	lines, err := reader.ReadAll()
-	if err != nil || seconds < 1 {
-		return nil, errors.Join(errors.New("fio's log has no whole second"), err)
+	if err != nil {
+		return nil, err
 	}
-	sums := make([]float64, seconds)
+	rates, ends := map[string][]float64{}, map[string]int{}
 	for _, line := range lines {
-		milliseconds, badTime := strconv.Atoi(line[0])
-		count, badCount := strconv.ParseFloat(line[1], 64)
-		if err := errors.Join(badTime, badCount); err != nil {
+		end, badTime := strconv.Atoi(line[0])
+		rate, badRate := strconv.ParseFloat(line[1], 64)
+		if err := errors.Join(badTime, badRate); err != nil {
 			return nil, err
 		}
-		if second := (milliseconds+500)/1000 - 1; second >= 0 && second < seconds {
-			sums[second] += count
+		direction := line[2]
+		if end-ends[direction] > 1500 {
+			rate = 0
 		}
+		rates[direction], ends[direction] = append(rates[direction], rate), end
+	}
+	sums := make([]float64, min(len(rates["0"]), len(rates["1"])))
+	if len(sums) == 0 || min(ends["0"], ends["1"]) < 1000*seconds {
+		return nil, errors.New("fio's log ends early")
+	}
+	for i := range sums {
+		sums[i] = rates["0"][i] + rates["1"][i]
 	}
 	return sums, nil
 }

@@ -193,6 +193,7 @@ impl Engine {
             ("generations opened", cuts.opened),
             ("read cache hits", local.store.read_cache_hits()),
             ("runs merged", local.store.stats.merges),
+            ("merges installed in part", local.store.stats.merge_slices),
             ("duplicates shared", local.store.stats.duplicates),
         ])
     }

@@ -51,8 +51,8 @@ impl PageCache {
         }
     }
 
-    pub fn forget_run(&mut self, run: u64) {
-        self.hand.retain(|id| id.0 != run || self.pages.remove(id).is_none());
+    pub fn forget(&mut self, run: u64, before: u32) {
+        self.hand.retain(|id| id.0 != run || id.1 >= before || self.pages.remove(id).is_none());
     }
 }
 

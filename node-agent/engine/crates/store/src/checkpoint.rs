@@ -134,7 +134,7 @@ impl Store {
 
     fn write_manifest(&mut self, job: &mut Checkpoint) -> Result<(), StoreError> {
         self.tree.frozen.clear();
-        self.tree.install(0..0, &mut job.run);
+        self.tree.install(0..0, &job.run);
         // Merges since the freeze changed which runs hold the rows, but not the rows.
         job.manifest.runs = self.tree.runs.clone();
         job.manifest.next_run = self.tree.next_run;

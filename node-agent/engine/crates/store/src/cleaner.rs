@@ -200,7 +200,7 @@ impl Store {
 
     fn move_block(&mut self, id: u64, row: BlockRow, payload: &[u8]) -> Result<(), Miss> {
         self.check_room_for_rows()?;
-        let floor = self.cleaner_floor();
+        let floor = if self.moved.takes(payload) { 0 } else { self.cleaner_floor() };
         let at =
             self.moved.append((id, row.info, payload), floor, &mut self.pool.segments, &mut self.pool.writer);
         self.tree.set(key(BLOCKS, id), BlockRow { at: at.ok_or(Miss::Busy)?, ..row }.value());

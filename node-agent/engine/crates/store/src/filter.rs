@@ -12,6 +12,7 @@ use crate::tables::stem;
 /// About two absent keys in a hundred get past.
 const ROWS_IN_A_WORD: u64 = 5;
 
+#[derive(Clone)]
 pub(crate) struct Filter(Vec<u64>);
 
 /// All of a key's bits are in one word, and eight neighbouring blocks' words in one cache line.

@@ -74,6 +74,7 @@ pub struct Stats {
     pub swept_blocks: u64,
     pub shelved_segments: u64,
     pub merges: u64,
+    pub merge_slices: u64,
     pub duplicates: u64,
     pub destaged_bytes: u64,
     pub pruned_rows: u64,
@@ -91,7 +92,7 @@ struct Pool {
 impl Pool {
     fn retire(&mut self, run: &run::Run) {
         run.places().for_each(|at| self.segments.give_up(at));
-        self.reader.pages.forget_run(run.id);
+        self.reader.pages.forget(run.id, run.pages);
     }
 }
 
@@ -108,8 +109,6 @@ pub struct Store {
     merges: Vec<merge::Merge>,
     /// Whether to look for a merge again.
     runs_changed: bool,
-    /// A merge has run out of room since the last one that took in the oldest run.
-    merge_fell_short: bool,
     /// The ids of runs that have fewer whole copies than they should.
     unsound: BTreeSet<u64>,
     scrub: Option<scrub::Scrub>,
@@ -129,6 +128,8 @@ pub struct Store {
     total_segments: usize,
     capacity_drives: usize,
     checkpoint_segments: usize,
+    /// The part of those that is for the manifest.
+    manifest_segments: usize,
     pub stats: Stats,
 }
 

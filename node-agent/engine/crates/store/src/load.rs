@@ -113,7 +113,6 @@ impl ManifestReader {
             cleaner: Default::default(),
             merges: Vec::new(),
             runs_changed: true,
-            merge_fell_short: false,
             checkpoint: None,
             root,
             unloaded: Some(key(SEGMENTS, 0)),
@@ -125,6 +124,7 @@ impl ManifestReader {
             total_segments: geometry.segments(),
             capacity_drives: geometry.capacity_drives().count(),
             checkpoint_segments: 0,
+            manifest_segments: 0,
             stats: Default::default(),
         };
         store.reserve_for_checkpoints(manifest.host.len());

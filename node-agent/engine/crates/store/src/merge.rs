@@ -1,13 +1,17 @@
 //! Merges neighbouring runs, so that a lookup has few to search and dead rows go away.
+//!
+//! A long merge goes in slices. After each, its output so far joins the tree, and its inputs lose the keys
+//! and the segments that this covers. So it needs little room, and a restart keeps what it has done.
 
 use std::ops::Range;
 
-use orlop_base::{Miss, Waiter};
+use orlop_base::{Miss, Place, Waiter};
 
 use crate::page::{DELETED, Key};
 use crate::run::{NoSegment, Run, RunBuilder};
 use crate::space::USUAL_RUNS;
-use crate::{Store, StoreError, tree};
+use crate::tree::{self, Slice};
+use crate::{Pool, Store, StoreError};
 
 /// A run is merged with the newer ones once they have one part in this many of its rows.
 const RATIO: u64 = 3;
@@ -18,15 +22,22 @@ const MAX_MERGES: usize = 4;
 /// In checkpoints' worth of rows.
 const SHORT_MERGE: u64 = 64;
 const LEAVES_IN_A_STEP: usize = 2;
+pub(crate) const SLICES: usize = 32;
 /// While rows change, a merge copies this many for each, and as many more in a tick. At full speed, a long
-/// one would take the CPU and every free segment from hosts' writes.
+/// one would take the CPU from hosts.
 const ROWS_FOR_A_CHANGE: u64 = 8;
-const ROWS_IN_A_TICK: u64 = 32 << 10;
+const ROWS_IN_A_TICK: u64 = 8 << 10;
 
 pub(crate) struct Merge {
     /// The ids of neighbouring runs, newest first.
     inputs: Vec<u64>,
+    /// No run is older, so a deleted row hides nothing.
+    is_last: bool,
     output: RunBuilder,
+    /// How many of the output's segments are in the tree, after the inputs.
+    installed: usize,
+    /// Of the inputs' segments.
+    slice: usize,
     phase: Phase,
     /// Rows, since the last tick.
     copied: u64,
@@ -34,10 +45,41 @@ pub(crate) struct Merge {
 
 enum Phase {
     Copying(Key),
-    /// Until the drives have these writes, the pages may be in no cache and on no drive.
-    Writing(u64),
+    /// Until the drives have the writes up to `mark`, the pages may be in no cache and on no drive.
+    Writing {
+        mark: u64,
+        next: Option<Key>,
+        leaves: Vec<u32>,
+    },
 }
 
+impl Merge {
+    fn uninstalled(&self) -> impl Iterator<Item = Place> {
+        let Run { segments, mirrors, .. } = &self.output.run;
+        [segments, mirrors]
+            .into_iter()
+            .flat_map(|places| places.iter().skip(self.installed))
+            .copied()
+            .map(Place)
+    }
+
+    /// Returns the next phase.
+    fn copy(&mut self, slice: Slice, inputs: &[Run], pool: &mut Pool) -> Result<Phase, NoSegment> {
+        let Slice { rows, next, leaves } = slice;
+        self.copied += rows.len() as u64;
+        for row in rows.iter().filter(|(_, value)| *value != DELETED || !self.is_last) {
+            self.output.push(row, pool)?;
+        }
+        let passed: usize = inputs.iter().zip(&leaves).map(|(run, &leaf)| run.segments_before(leaf)).sum();
+        match next {
+            Some(next) if passed < self.slice => return Ok(Phase::Copying(next)),
+            _ => self.output.finish_for_now(pool)?,
+        }
+        Ok(Phase::Writing { mark: pool.writer.mark(), next, leaves })
+    }
+}
+
+#[derive(PartialEq, Eq)]
 enum Step {
     Idle,
     Worked,
@@ -46,7 +88,7 @@ enum Step {
 
 impl Store {
     pub(crate) fn merging_segments(&self) -> usize {
-        self.merges.iter().map(|merge| merge.output.run.segments.len() + merge.output.run.mirrors.len()).sum()
+        self.merges.iter().map(|merge| merge.uninstalled().count()).sum()
     }
 
     /// Whether an unsound run may yet be rewritten without more room.
@@ -62,32 +104,37 @@ impl Store {
     fn may_copy(&self, merge: &Merge) -> bool {
         let is_quiet = self.tree.sets[1] == 0;
         let is_due = is_quiet || merge.copied < ROWS_IN_A_TICK + ROWS_FOR_A_CHANGE * self.tree.sets[0];
-        (is_due || self.check_room_for_rows().is_err()) && !self.merges_wait_for_room()
+        is_due || self.check_room_for_rows().is_err() || self.is_cleaner_stuck()
     }
 
     fn next_merge(&self) -> Option<Range<usize>> {
         let runs = &self.tree.runs;
-        let idle = |run: &Run| !self.merges.iter().any(|merge| merge.inputs.contains(&run.id));
-        let spare = (self.pool.segments.free_count + self.lent_segments()).saturating_sub(self.merge_floor());
+        let idle = |run: &Run| {
+            !self.merges.iter().any(|merge| merge.inputs.contains(&run.id) || merge.output.run.id == run.id)
+        };
+        let spare = self.pool.segments.free_count.saturating_sub(self.merge_floor());
+        let fits = |segments: usize, count: usize| self.room_to_merge(segments, count) <= spare;
+        let is_urgent = self.is_cleaner_stuck();
         let most_rows =
             if self.merges.len() + 1 < MAX_MERGES { u64::MAX } else { SHORT_MERGE * self.max_changes as u64 };
-        let may_gather = runs.len() < USUAL_RUNS && self.room() > 2 * self.room_for_runs() as i64;
+        let may_gather =
+            !is_urgent && runs.len() < USUAL_RUNS && self.room() > 2 * self.room_for_runs() as i64;
         let gathers = |run: &Run| may_gather && self.tree.filters.contains_key(&run.id);
         (0..runs.len()).filter(|&first| idle(&runs[first])).find_map(|first| {
             let (mut end, mut rows, mut segments) =
                 (first + 1, runs[first].rows, runs[first].places().count());
             let is_due = |run: &Run, rows: u64| {
-                if gathers(run) { 3 * rows >= 2 * run.rows } else { rows * RATIO >= run.rows }
+                if gathers(run) { 3 * rows >= 2 * run.rows } else { is_urgent || rows * RATIO >= run.rows }
             };
             while let Some(run) = runs.get(end).filter(|run| idle(run) && is_due(run, rows)) {
-                if segments + run.places().count() > spare || rows + run.rows > most_rows {
+                if !fits(segments + run.places().count(), end + 1 - first) || rows + run.rows > most_rows {
                     break;
                 }
                 segments += run.places().count();
                 rows += run.rows;
                 end += 1;
             }
-            let rewrite = self.unsound.contains(&runs[first].id) && rows <= most_rows && segments <= spare;
+            let rewrite = self.unsound.contains(&runs[first].id) && rows <= most_rows && fits(segments, 1);
             let least = if runs[first..end].iter().all(gathers) { GATHERED } else { 2 };
             (end - first >= least || rewrite).then_some(first..end)
         })
@@ -95,82 +142,99 @@ impl Store {
 
     pub(crate) fn merge(&mut self) -> Result<bool, StoreError> {
         if self.merges.len() < MAX_MERGES
-            && std::mem::take(&mut self.runs_changed)
+            && (std::mem::take(&mut self.runs_changed) || (self.merges.is_empty() && self.is_cleaner_stuck()))
             && let Some(inputs) = self.next_merge()
         {
-            // A look-up that gets to the oldest run nearly always ends there.
-            let rows = (inputs.end < self.tree.runs.len())
-                .then(|| self.tree.runs[inputs.clone()].iter().map(|run| run.rows).sum());
-            let inputs = self.tree.runs[inputs].iter().map(|run| run.id).collect();
-            let output = RunBuilder::new(self.tree.new_run_id(), rows, &self.pool);
-            self.merges.push(Merge { inputs, output, phase: Phase::Copying(Key::default()), copied: 0 });
+            let (is_last, inputs) = (inputs.end == self.tree.runs.len(), &self.tree.runs[inputs]);
+            // A look-up that gets to the oldest run nearly always ends there, so that needs no filter.
+            let rows = (!is_last).then(|| inputs.iter().map(|run| run.rows).sum());
+            self.merges.push(Merge {
+                is_last,
+                slice: inputs.iter().map(|run| run.segments.len()).sum::<usize>().div_ceil(SLICES),
+                inputs: inputs.iter().map(|run| run.id).collect(),
+                output: RunBuilder::new(self.tree.new_run_id(), rows, &self.pool),
+                installed: 0,
+                phase: Phase::Copying(Key::default()),
+                copied: 0,
+            });
             self.runs_changed = true;
         }
         let mut worked = false;
         for n in (0..self.merges.len()).rev() {
-            match self.advance(n)? {
-                Step::Idle => {}
-                Step::Worked => worked = true,
-                Step::Ended => {
+            for _ in 0..LEAVES_IN_A_STEP {
+                let step = self.advance(n)?;
+                worked |= step != Step::Idle;
+                if step == Step::Ended {
                     self.merges.remove(n);
-                    worked = true;
+                }
+                if step != Step::Worked {
+                    break;
                 }
             }
         }
         Ok(worked)
     }
 
+    fn inputs_of(&self, n: usize) -> Range<usize> {
+        let ids = &self.merges[n].inputs;
+        let first = self.tree.runs.iter().position(|run| run.id == ids[0]).expect("inputs stay in place");
+        first..first + ids.len()
+    }
+
     fn advance(&mut self, n: usize) -> Result<Step, StoreError> {
-        let (floor, may_copy) = (self.merge_floor(), self.may_copy(&self.merges[n]));
-        let (merge, pool) = (&mut self.merges[n], &mut self.pool);
-        let first =
-            self.tree.runs.iter().position(|run| run.id == merge.inputs[0]).expect("inputs stay in place");
-        let inputs = first..first + merge.inputs.len();
-        let waiter = Waiter::Merge(merge.output.run.id);
-        let mut step = Step::Idle;
-        for _ in 0..LEAVES_IN_A_STEP {
-            let from = match merge.phase {
-                Phase::Writing(mark) if pool.writer.has_finished(mark) => {
-                    self.tree.install(inputs, &mut merge.output).iter().for_each(|run| pool.retire(run));
-                    self.runs_changed = true;
-                    self.merge_fell_short &= self.tree.runs.len() <= first + 1;
-                    self.stats.merges += 1;
-                    if merge.inputs.iter().filter(|id| self.unsound.remove(id)).count() > 0 {
-                        self.stats.rewritten_runs += 1;
-                        self.ask_for_checkpoint();
-                    }
-                    return Ok(Step::Ended);
-                }
-                Phase::Copying(from)
-                    if may_copy && !pool.writer.is_busy() && !pool.reader.is_waiting(waiter) =>
-                {
-                    from
-                }
-                _ => break,
-            };
-            let runs = &self.tree.runs;
-            let slice = match tree::scan(&[], &runs[inputs.clone()], from, Key::MAX, &mut pool.reader, waiter)
-            {
-                Ok(slice) => slice,
-                Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
-                Err(_) => break,
-            };
-            // Below the oldest run, a deleted row hides nothing.
-            let mut rows =
-                slice.rows.iter().filter(|(_, value)| *value != DELETED || inputs.end < runs.len());
-            let written = (if pool.segments.free_count < floor { Err(NoSegment) } else { Ok(()) })
-                .and_then(|()| rows.try_for_each(|row| merge.output.push(row, pool)))
-                .and_then(|()| if slice.next.is_none() { merge.output.finish(pool) } else { Ok(()) });
-            if written.is_err() {
-                // It is tried again after the next checkpoint, and a shorter one may be at once.
-                pool.retire(&merge.output.run);
-                self.runs_changed |= !std::mem::replace(&mut self.merge_fell_short, true);
-                return Ok(Step::Ended);
-            }
-            merge.phase = slice.next.map_or(Phase::Writing(pool.writer.mark()), Phase::Copying);
-            merge.copied += slice.rows.len() as u64;
-            step = Step::Worked;
+        let from = match self.merges[n].phase {
+            Phase::Writing { mark, .. } if self.pool.writer.has_finished(mark) => return Ok(self.install(n)),
+            Phase::Copying(from) if self.may_copy(&self.merges[n]) => from,
+            _ => return Ok(Step::Idle),
+        };
+        let (free, waiter) = (self.pool.segments.free_count, Waiter::Merge(self.merges[n].output.run.id));
+        if self.pool.writer.is_busy() || self.is_waiting(waiter) {
+            return Ok(Step::Idle);
         }
-        Ok(step)
+        if free < self.base() && self.pool.segments.soon_free > 0 {
+            if !self.is_checkpointing() {
+                self.ask_for_checkpoint();
+            }
+            return Ok(Step::Idle);
+        }
+        let (inputs, has_room) = (&self.tree.runs[self.inputs_of(n)], free >= self.merge_floor());
+        let (merge, pool) = (&mut self.merges[n], &mut self.pool);
+        let slice = match tree::scan(&[], inputs, from, Key::MAX, &mut pool.reader, waiter) {
+            Ok(slice) => slice,
+            Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
+            Err(_) => return Ok(Step::Idle),
+        };
+        let Some(Ok(phase)) = has_room.then(|| merge.copy(slice, inputs, pool)) else {
+            // It is tried again after the next checkpoint.
+            merge.uninstalled().for_each(|at| pool.segments.give_up(at));
+            pool.reader.pages.forget(merge.output.run.id, u32::MAX);
+            return Ok(Step::Ended);
+        };
+        merge.phase = phase;
+        Ok(Step::Worked)
+    }
+
+    fn install(&mut self, n: usize) -> Step {
+        let inputs = self.inputs_of(n);
+        let (merge, pool) = (&mut self.merges[n], &mut self.pool);
+        let end = inputs.end + usize::from(merge.installed > 0);
+        if let Phase::Writing { next: Some(next), ref leaves, .. } = merge.phase {
+            for (run, &leaf) in self.tree.runs[inputs.clone()].iter_mut().zip(leaves) {
+                run.cut(next, leaf).into_iter().for_each(|at| pool.segments.give_up(at));
+                pool.reader.pages.forget(run.id, run.first_page());
+            }
+            self.tree.install(inputs.end..end, &merge.output);
+            (merge.installed, merge.phase) = (merge.output.run.segments.len(), Phase::Copying(next));
+            self.stats.merge_slices += 1;
+            return Step::Worked;
+        }
+        self.tree.install(inputs.start..end, &merge.output).iter().for_each(|run| pool.retire(run));
+        self.runs_changed = true;
+        self.stats.merges += 1;
+        if merge.inputs.iter().filter(|id| self.unsound.remove(id)).count() > 0 {
+            self.stats.rewritten_runs += 1;
+            self.ask_for_checkpoint();
+        }
+        Step::Ended
     }
 }

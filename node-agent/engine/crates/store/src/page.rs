@@ -5,10 +5,13 @@ use std::cell::Cell;
 
 use orlop_base::PAGE;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Message)]
 pub(crate) struct Key {
+    #[prost(uint64, tag = "1")]
     pub table: u64,
+    #[prost(uint64, tag = "2")]
     pub within: u64,
+    #[prost(uint64, tag = "3")]
     pub branch: u64,
 }
 
@@ -177,7 +180,7 @@ impl Spread {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct PageBuilder {
     rows: Vec<[u64; COLUMNS]>,
     spreads: [Spread; COLUMNS],

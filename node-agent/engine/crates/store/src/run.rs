@@ -1,4 +1,6 @@
 //! A sorted run: an immutable B+tree, written once in order, in segments of its own.
+//!
+//! A page follows its children, so no page before a leaf is needed to find that leaf or a later one.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,6 +20,7 @@ const READ_AHEAD: usize = 16;
 pub(crate) struct Run {
     #[prost(uint64, tag = "1")]
     pub id: u64,
+    /// An estimate, once its start has been cut off.
     #[prost(uint64, tag = "2")]
     pub rows: u64,
     /// The last one is the root.
@@ -32,11 +35,18 @@ pub(crate) struct Run {
     /// The same pages again, or nothing on a node with one capacity drive.
     #[prost(fixed64, repeated, tag = "7")]
     pub mirrors: Vec<u64>,
+    /// Its rows below this do not count: a merge has put them in another run.
+    #[prost(message, required, tag = "8")]
+    pub from: Key,
+    /// How many segments it once had before these.
+    #[prost(uint32, tag = "9")]
+    pub dropped: u32,
 }
 
 /// The rows of one leaf from some key on.
 pub(crate) struct Leaf {
     pub page: Rc<Page>,
+    pub number: u32,
     pub row: usize,
     /// The first key of the next leaf.
     pub next: Option<Key>,
@@ -47,8 +57,27 @@ impl Run {
         self.segments.iter().chain(&self.mirrors).copied().map(Place)
     }
 
+    pub fn first_page(&self) -> u32 {
+        self.dropped.saturating_mul(self.pages_per_segment)
+    }
+
+    /// Not counting mirrors.
+    pub fn segments_before(&self, page: u32) -> usize {
+        (page / self.pages_per_segment - self.dropped) as usize
+    }
+
+    /// Hides the rows below `from`, which is in the page `leaf` or after it. Returns the segments that this frees.
+    pub fn cut(&mut self, from: Key, leaf: u32) -> Vec<Place> {
+        let count = self.segments_before(leaf);
+        self.rows -= self.rows / self.segments.len() as u64 * count as u64;
+        (self.from, self.dropped) = (self.from.max(from), self.dropped + count as u32);
+        let mirrors = self.mirrors.drain(..count.min(self.mirrors.len()));
+        self.segments.drain(..count).chain(mirrors).map(Place).collect()
+    }
+
     fn place(&self, segments: &[u64], page: u32) -> Option<Place> {
-        let start = segments.get(page.checked_div(self.pages_per_segment)? as usize)?;
+        let start =
+            segments.get(page.checked_div(self.pages_per_segment)?.checked_sub(self.dropped)? as usize)?;
         Some(Place(*start).plus((page % self.pages_per_segment) as usize * PAGE))
     }
 
@@ -63,8 +92,8 @@ impl Run {
 
     /// The leaf where `key` belongs. With `ahead`, a miss also fetches the leaves after it.
     pub fn seek(&self, key: Key, ahead: bool, reader: &mut Reader, waiter: Waiter) -> Result<Leaf, Miss> {
-        let mut page = self.page(self.pages - 1, self.root_sum, reader, waiter)?;
-        let mut next = None;
+        let (key, mut number, mut next) = (key.max(self.from), self.pages - 1, None);
+        let mut page = self.page(number, self.root_sum, reader, waiter)?;
         while page.level > 0 {
             let rank = page.rank(key);
             let row = if rank < page.len() && page.key(rank) == key { rank } else { rank.saturating_sub(1) };
@@ -80,12 +109,15 @@ impl Run {
             if ahead && found.is_err() && page.level == 1 {
                 (row + 1..page.len()).take(read_ahead).for_each(|row| drop(child(row, Waiter::Nobody)));
             }
-            page = found?;
+            (number, page) = (page.value(row)[0] as u32, found?);
         }
-        Ok(Leaf { row: page.rank(key), page, next })
+        Ok(Leaf { row: page.rank(key), page, number, next })
     }
 
     pub fn get(&self, key: Key, reader: &mut Reader, waiter: Waiter) -> Result<Option<Value>, Miss> {
+        if key < self.from {
+            return Ok(None);
+        }
         let Leaf { page, row, .. } = self.seek(key, false, reader, waiter)?;
         Ok((row < page.len() && page.key(row) == key).then(|| page.value(row)))
     }
@@ -168,6 +200,14 @@ impl RunBuilder {
         let buf = Arc::new(IoBuf::padded(&self.unwritten));
         self.unwritten.clear();
         self.run.copies_of(first).for_each(|at| pool.writer.write(at, buf.clone(), false));
+    }
+
+    /// Makes `run` a whole tree of the rows so far. The pages that this adds are unused once more are written.
+    pub fn finish_for_now(&mut self, pool: &mut Pool) -> Result<(), NoSegment> {
+        let levels = self.levels.clone();
+        self.finish(pool)?;
+        self.levels = levels;
+        Ok(())
     }
 
     /// Writes the rest. A run with no rows has no pages.

@@ -39,7 +39,8 @@ enum Step {
 
 enum Batch {
     Labels,
-    Run(u64),
+    /// With its first page.
+    Run(u64, u32),
     Blocks {
         /// Each with its read, and how often its segment had been reused.
         rows: Vec<(u64, BlockRow, usize, u32)>,
@@ -125,7 +126,7 @@ impl Store {
                     scrub.step = Step::Blocks;
                     return Ok(0);
                 };
-                let page = if run.id == from { page } else { 0 };
+                let page = if run.id == from { page } else { 0 }.max(run.first_page());
                 let end = (page + MAX_READ_BYTES as u32 / PAGE as u32)
                     .min((page + 1).next_multiple_of(run.pages_per_segment))
                     .min(run.pages);
@@ -134,7 +135,7 @@ impl Store {
                 } else {
                     Step::Runs { run: run.id + 1, page: 0, last }
                 };
-                scrub.batch = Some(Batch::Run(run.id));
+                scrub.batch = Some(Batch::Run(run.id, page));
                 Ok(run.copies_of(page).map(|at| scrub.read(at, (end - page) as usize * PAGE)).sum())
             }
             Step::Blocks => self.read_blocks(scrub),
@@ -183,9 +184,9 @@ impl Store {
                 }
             }
             // The checksums say which copy is whole, when the run is read for its rewrite.
-            Batch::Run(id) => {
+            Batch::Run(id, page) => {
                 let differ = reads[0].1.is_none() || reads[0].1.as_deref() != reads[1].1.as_deref();
-                if differ && self.tree.runs.iter().any(|run| run.id == id) {
+                if differ && self.tree.runs.iter().any(|run| run.id == id && run.first_page() <= page) {
                     self.unsound.insert(id);
                     self.runs_changed = true;
                 }

@@ -6,9 +6,9 @@
 use orlop_base::{Miss, PAGE};
 
 use crate::Store;
+use crate::merge::SLICES;
 use crate::packer::{CHUNK_BYTES, CHUNK_WASTE};
 use crate::page::LEAST_ROWS;
-use crate::segments::Segments;
 
 /// One part in this many stays dead or free, so that the cleaner always finds something to gain.
 const SLACK: u64 = 24;
@@ -25,54 +25,53 @@ impl Store {
         let leaves = (self.max_changes + ROWS_IN_A_STEP).div_ceil(LEAST_ROWS);
         let run = (leaves + leaves.div_ceil(LEAST_ROWS / 2) + 2) * PAGE;
         let manifest = host_bytes + PAGE + geometry.segments();
-        self.checkpoint_segments = (run.div_ceil(size) + manifest.div_ceil(size)) * geometry.mirrors();
+        self.manifest_segments = manifest.div_ceil(size) * geometry.mirrors();
+        self.checkpoint_segments = run.div_ceil(size) * geometry.mirrors() + self.manifest_segments;
     }
 
-    /// Enough for the checkpoint under way and the next.
+    /// Enough for a checkpoint, and for another that has no rows.
     pub(crate) fn merge_floor(&self) -> usize {
-        2 * self.checkpoint_segments
+        self.checkpoint_segments + self.manifest_segments + self.mirrors()
+    }
+
+    fn mirrors(&self) -> usize {
+        self.pool.segments.geometry.mirrors()
+    }
+
+    /// A long merge frees its inputs as it goes. Each of them may be almost a segment short of freeing one.
+    pub(crate) fn room_to_merge(&self, segments: usize, runs: usize) -> usize {
+        segments.min(segments / SLICES + (runs + 2) * self.mirrors())
     }
 
     fn merge_segments(&self) -> usize {
-        let runs = self.tree.segments;
-        runs + runs / 4
+        self.room_to_merge(self.tree.segments + self.tree.segments / 4, USUAL_RUNS)
     }
 
+    /// Enough for the checkpoint under way and the next.
+    fn kept_for_checkpoints(&self) -> usize {
+        2 * self.checkpoint_segments + self.mirrors()
+    }
+
+    /// Moving small blocks can take more room in rows than it frees, until a merge has dropped their old ones.
     pub(crate) fn cleaner_floor(&self) -> usize {
-        self.merge_floor() + self.pool.segments.geometry.mirrors()
+        let segments = self.tree.segments;
+        let for_merges = self.room_to_merge(segments, 2).min(segments.saturating_sub(self.merge_segments()));
+        self.kept_for_checkpoints() + for_merges.saturating_sub(self.merging_segments())
+    }
+
+    /// Whether only a merge can let the cleaner go on.
+    pub(crate) fn is_cleaner_stuck(&self) -> bool {
+        let segments = &self.pool.segments;
+        self.cleaner.is_active() && segments.soon_free == 0 && segments.free_count <= self.cleaner_floor()
     }
 
     /// Leaves the cleaner something to move blocks into.
-    fn base(&self) -> usize {
-        self.cleaner_floor() + self.capacity_drives + 2
-    }
-
-    /// The part of the merges' room that may hold dead blocks until a merge needs it. That leaves segments
-    /// emptier by the time they are cleaned. Cleaning adds rows, so near the end nothing is lent.
-    pub(crate) fn lent_segments(&self) -> usize {
-        let for_short_merges = USUAL_RUNS * self.pool.segments.geometry.mirrors();
-        match self.merge_segments().saturating_sub(for_short_merges) {
-            lendable if lendable > 0 && !self.merge_fell_short => {
-                let spare = self.room().max(0) as usize / self.pool.segments.size();
-                lendable.min(spare).min(self.total_segments / 24)
-            }
-            _ => 0,
-        }
-    }
-
-    /// Whether what was lent is being cleaned or freed. Merges give room back, so they wait for nothing else.
-    pub(crate) fn merges_wait_for_room(&self) -> bool {
-        let Segments { free_count: free, soon_free, .. } = self.pool.segments;
-        let can_clean =
-            self.cleaner.is_active() && free > self.cleaner_floor() && self.tree.runs.len() < MAX_RUNS;
-        let will_free = || soon_free > 0 && (self.is_checkpointing() || self.wants_checkpoint());
-        let is_short = (can_clean && free + soon_free < self.base() + self.headroom())
-            || (free < self.base() && will_free());
-        is_short && self.lent_segments() > 0
+    pub(crate) fn base(&self) -> usize {
+        self.kept_for_checkpoints() + self.capacity_drives + 2
     }
 
     fn least_free(&self) -> usize {
-        self.base() + self.merge_segments().saturating_sub(self.merging_segments() + self.lent_segments())
+        self.base() + self.merge_segments().saturating_sub(self.merging_segments())
     }
 
     /// Destage waits for a cleaner that lags. Otherwise checkpoints would come ever sooner, and free ever less.
@@ -83,7 +82,7 @@ impl Store {
 
     pub(crate) fn wants_cleaning(&self) -> bool {
         let (segments, headroom) = (&self.pool.segments, self.headroom());
-        segments.free_count + segments.soon_free <= self.least_free() + headroom + headroom / 8
+        segments.free_count + segments.soon_free <= self.least_free() + headroom + headroom / 16
     }
 
     /// What is free or soon free above the least, so that a checkpoint frees many segments at once.
@@ -118,8 +117,7 @@ impl Store {
 
     /// How much of the room may go to runs between two merges, each of which takes whole segments.
     pub fn room_for_runs(&self) -> u64 {
-        let segments =
-            USUAL_RUNS.saturating_sub(self.tree.runs.len()) * self.pool.segments.geometry.mirrors();
+        let segments = USUAL_RUNS.saturating_sub(self.tree.runs.len()) * self.mirrors();
         (segments * self.pool.segments.size() * 9 / 4) as u64
     }
 

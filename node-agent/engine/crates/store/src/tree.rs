@@ -2,6 +2,8 @@
 //!
 //! Changes gather in RAM. A checkpoint freezes them and writes them as the newest run.
 
+use std::ops::Range;
+
 use orlop_base::{HashMap, Miss, Waiter};
 
 use crate::changes::Changes;
@@ -32,6 +34,8 @@ pub(crate) struct Slice {
     pub rows: Vec<Row>,
     /// No row lies between these and `next`. It is `None` at the end of the tree.
     pub next: Option<Key>,
+    /// The number of the page that was read in each run.
+    pub leaves: Vec<u32>,
 }
 
 impl Tree {
@@ -68,10 +72,10 @@ impl Tree {
         let (mut missed, probe) = (None, Probe::new(first));
         for run in &self.runs {
             let may_hold = self.filters.get(&run.id).is_none_or(|filter| filter.may_hold(probe));
-            let mut from = may_hold.then_some(first);
+            let mut from = (may_hold && stem(run.from) <= first).then_some(first);
             while let Some(key) = from.take() {
                 match run.seek(key, false, reader, waiter) {
-                    Ok(Leaf { page, row, next }) => {
+                    Ok(Leaf { page, row, next, .. }) => {
                         let found = (row..page.len()).map(|row| (page.key(row), page.value(row)));
                         rows = overlay(rows, found.take_while(belongs));
                         from = next.filter(|&next| stem(next) == first);
@@ -99,13 +103,14 @@ impl Tree {
         Ok(slice)
     }
 
-    /// Puts a finished run in the place of `inputs`, and returns those.
-    pub fn install(&mut self, inputs: std::ops::Range<usize>, built: &mut RunBuilder) -> Vec<Run> {
+    /// Puts a run that is whole in the place of `old`, which may end with an earlier state of it. Returns the others.
+    pub fn install(&mut self, old: Range<usize>, built: &RunBuilder) -> Vec<Run> {
         let output = Some(built.run.clone()).filter(|run| run.rows > 0);
-        self.filters.extend(output.as_ref().map(|run| run.id).zip(built.filter.take()));
-        let old = self.runs.splice(inputs, output).inspect(|run| _ = self.filters.remove(&run.id)).collect();
+        self.filters.extend(output.as_ref().map(|run| run.id).zip(built.filter.clone()));
+        let replaced = self.runs.splice(old, output).filter(|run| run.id != built.run.id);
+        let replaced = replaced.inspect(|run| _ = self.filters.remove(&run.id)).collect();
         self.segments = segments_of(&self.runs);
-        old
+        replaced
     }
 
     pub fn new_run_id(&mut self) -> u64 {
@@ -140,11 +145,11 @@ pub(crate) fn scan(
         nexts.extend(table.get(last).map(|row| row.0));
     }
     for leaf in &leaves {
-        let (page, last) = (&leaf.page, leaf.page.rank(end));
+        let (page, last) = (&leaf.page, leaf.page.rank(end).max(leaf.row));
         rows = overlay(rows, (leaf.row..last).map(|row| (page.key(row), page.value(row))));
         nexts.extend(if last < page.len() { Some(page.key(last)) } else { leaf.next });
     }
-    Ok(Slice { rows, next: nexts.into_iter().min() })
+    Ok(Slice { rows, next: nexts.into_iter().min(), leaves: leaves.iter().map(|leaf| leaf.number).collect() })
 }
 
 fn overlay(newer: Vec<Row>, older: impl Iterator<Item = Row>) -> Vec<Row> {

@@ -1,21 +1,70 @@
-//! What random overwrites cost the capacity drives of a store that is 80% full.
+//! Random overwrites of a store that is nearly full: they go on, and what they cost its drives.
 
-use orlop_base::{BlockInfo, Codec, DriveOp, Miss, Position, VolumeId, Waiter, checksum};
-use orlop_store::{Budget, DriveGeometry, Geometry, ManifestReader, Root, Rules, Store};
+use orlop_base::{BlockInfo, Codec, DriveIo, DriveOp, Miss, Position, Sight, VolumeId, Waiter, checksum};
+use orlop_store::{Budget, DriveGeometry, Geometry, ManifestReader, ROOT_OFFSETS, Root, Rules, Store};
 
 const MIB: usize = 1 << 20;
 /// A block that compresses 1.4:1.
-const PAYLOAD: usize = 2900;
+const PAYLOAD: usize = 2893;
 
 struct Rig {
     store: Store,
     drives: [Vec<u8>; 2],
+    geometry: Geometry,
+    /// The content of each block: now, when the last checkpoint began, and when the last whole one did.
+    contents: [Vec<u64>; 3],
+    payload: usize,
     writes: u64,
     content: u64,
 }
 
+/// Returns whether the store had any requests.
+fn serve(store: &mut Store, drives: &mut [Vec<u8>; 2]) -> bool {
+    let mut ios = Vec::new();
+    store.drain_io(|io| ios.push(io));
+    let any = !ios.is_empty();
+    ios.into_iter().for_each(|io| store.drive_done(carry_out(io, drives), true));
+    while store.next_woken().is_some() {}
+    any
+}
+
+fn carry_out(mut io: DriveIo, drives: &mut [Vec<u8>; 2]) -> DriveIo {
+    let drive = &mut drives[io.drive];
+    match &mut io.op {
+        DriveOp::Read { offset, buf } => {
+            let len = buf.size();
+            buf.copy_from_slice(&drive[*offset as usize..][..len]);
+        }
+        DriveOp::Write { offset, buf, .. } => drive[*offset as usize..][..buf.len()].copy_from_slice(buf),
+        DriveOp::Flush => {}
+    }
+    io
+}
+
+fn open(geometry: &Geometry, drives: &mut [Vec<u8>; 2]) -> Store {
+    let roots = ROOT_OFFSETS.map(|at| Root::from_page(&drives[0][at as usize..][..4096], geometry.salt));
+    let root = roots.into_iter().flatten().max_by_key(|root| root.generation).unwrap_or_default();
+    let mut reader = ManifestReader::new(geometry.clone(), root).unwrap();
+    while let Some(io) = reader.next_read() {
+        reader.feed(carry_out(io, drives).into_data(true).as_deref()).unwrap();
+    }
+    let budget = Budget {
+        block_cache: 30 * MIB,
+        page_cache: drives[0].len() / 16,
+        index: 42 * MIB,
+        shortcuts: drives[0].len() / 32,
+        changes: 158_000,
+    };
+    let (mut store, _) = reader.into_store(budget).unwrap();
+    while !store.load_segments().unwrap() {
+        assert!(serve(&mut store, drives));
+    }
+    store.reserve_for_checkpoints(geometry.bytes() as usize / 1024);
+    store
+}
+
 impl Rig {
-    fn new(drive_bytes: usize, segment: usize) -> Rig {
+    fn new(drive_bytes: usize, segment: usize, payload: usize) -> Rig {
         let drive = |id| DriveGeometry {
             id,
             first_segment: MIB as u64,
@@ -30,46 +79,42 @@ impl Rig {
             labels: Vec::new(),
             read_cache: Vec::new(),
         };
-        let budget = Budget {
-            block_cache: 30 * MIB,
-            page_cache: 76 * MIB,
-            index: 42 * MIB,
-            shortcuts: 42 * MIB,
-            changes: 158_000,
-        };
-        let (mut store, _) =
-            ManifestReader::new(geometry, Root::default()).unwrap().into_store(budget).unwrap();
-        assert!(store.load_segments().unwrap());
-        store.reserve_for_checkpoints(2 * drive_bytes / 1024);
-        Rig { store, drives: [vec![0; drive_bytes], vec![0; drive_bytes]], writes: 0, content: 0 }
+        let mut drives = [vec![0; drive_bytes], vec![0; drive_bytes]];
+        let store = open(&geometry, &mut drives);
+        Rig { store, drives, geometry, contents: Default::default(), payload, writes: 0, content: 0 }
+    }
+
+    /// Goes back to the last checkpoint, and checks every block.
+    fn crash(&mut self) {
+        self.store = open(&self.geometry, &mut self.drives);
+        self.contents = [(); 3].map(|()| self.contents[2].clone());
+        let sight = Sight::plain(VolumeId::FIRST);
+        for block in 0..self.contents[0].len() as u64 {
+            let stored = loop {
+                let seen = self.store.seen(&sight, block, Waiter::Read(0));
+                match seen.and_then(|seen| self.store.load(seen.unwrap().mapping, Waiter::Read(0))) {
+                    Err(Miss::Wait) => assert!(serve(&mut self.store, &mut self.drives)),
+                    stored => break stored.unwrap().unwrap(),
+                }
+            };
+            let wanted = self.contents[0][block as usize];
+            assert_eq!(stored.payload[..8], wanted.to_le_bytes(), "block {block}");
+        }
     }
 
     /// Returns whether anything got on.
     fn turn(&mut self) -> bool {
-        let mut worked = self.store.work().unwrap();
-        if !self.store.is_checkpointing() && self.store.wants_checkpoint() {
+        let generation = self.store.generation();
+        let worked = self.store.work().unwrap();
+        if self.store.generation() > generation {
+            self.contents.swap(1, 2);
+        }
+        let begins = !self.store.is_checkpointing() && self.store.wants_checkpoint();
+        if begins {
             self.store.begin_checkpoint(vec![1]);
-            worked = true;
+            self.contents[1] = self.contents[0].clone();
         }
-        let mut ios = Vec::new();
-        self.store.drain_io(|io| ios.push(io));
-        for mut io in ios {
-            let drive = &mut self.drives[io.drive];
-            match &mut io.op {
-                DriveOp::Read { offset, buf } => {
-                    let len = buf.size();
-                    buf.copy_from_slice(&drive[*offset as usize..][..len]);
-                }
-                DriveOp::Write { offset, buf, .. } => {
-                    drive[*offset as usize..][..buf.len()].copy_from_slice(buf)
-                }
-                DriveOp::Flush => {}
-            }
-            self.store.drive_done(io, true);
-            worked = true;
-        }
-        while self.store.next_woken().is_some() {}
-        worked
+        serve(&mut self.store, &mut self.drives) | worked | begins
     }
 
     /// Of 8 KiB. One in five repeats the one before it.
@@ -77,7 +122,7 @@ impl Rig {
         self.writes += 1;
         self.content += u64::from(!checksum(1, &self.writes.to_le_bytes()).is_multiple_of(5));
         for half in 0..2 {
-            let mut payload = [0; PAYLOAD];
+            let mut payload = vec![0; self.payload];
             payload[..8].copy_from_slice(&(2 * self.content + half).to_le_bytes());
             let (at, info) =
                 (Position::new(VolumeId::FIRST, 2 * pair + half), BlockInfo::of(Codec::Lz4, &payload));
@@ -88,6 +133,9 @@ impl Rig {
                 assert!(matches!(miss, Miss::Wait | Miss::Busy));
                 assert!(self.turn(), "the store is stuck");
             }
+            let contents = &mut self.contents[0];
+            contents.resize(contents.len().max(at.block as usize + 1), 0);
+            contents[at.block as usize] = 2 * self.content + half;
         }
         if self.writes.is_multiple_of(8) {
             self.turn();
@@ -109,7 +157,7 @@ impl Rig {
 
 #[test]
 fn overwrites_neither_fill_a_store_nor_wear_it_much() {
-    let mut rig = Rig::new(256 * MIB, 64 << 10);
+    let mut rig = Rig::new(256 * MIB, 64 << 10, PAYLOAD);
     let capacity = rig.store.capacity_bytes() as f64;
     // Overwrites part duplicates, until there are 0.89 stored blocks for each mapped one.
     let pairs = (0.802 * capacity / 0.8926 / (2 * PAYLOAD + 24) as f64) as u64;
@@ -121,5 +169,50 @@ fn overwrites_neither_fill_a_store_nor_wear_it_much() {
     let wear =
         (rig.store.written_bytes() - written) as f64 / (rig.store.stats.destaged_bytes - destaged) as f64;
     println!("{full:.3} is stored, the least room was {room:.3}, and {wear:.2} bytes were written for each");
-    assert!(full >= 0.8 && room > 0.0 && wear < 3.5);
+    assert!(full >= 0.8 && room > 0.03 && wear < 3.5);
+}
+
+#[test]
+fn blocks_of_any_size_are_overwritten_while_there_is_room() {
+    for payload in [40, 150, 400, 4096] {
+        let (mut rig, mut pairs) = (Rig::new(12 * MIB, 32 << 10, payload), 0);
+        let capacity = rig.store.capacity_bytes() as i64;
+        for spare in [capacity / 4, capacity / 10, capacity / 50] {
+            while rig.store.room() > spare {
+                rig.write(pairs);
+                pairs += 1;
+            }
+            for _ in 0..pairs {
+                if rig.store.room() > 0 {
+                    rig.overwrite(pairs, 1);
+                } else if !rig.turn() {
+                    break;
+                }
+            }
+        }
+        assert!(rig.store.stats.cleaned_segments > 100 && rig.store.stats.merges > 100, "{payload} bytes");
+    }
+}
+
+#[test]
+fn a_crash_in_a_long_merge_loses_nothing() {
+    let (mut rig, pairs) = (Rig::new(16 * MIB, 32 << 10, 100), 16_000);
+    (0..pairs).for_each(|pair| rig.write(pair));
+    rig.overwrite(pairs, pairs);
+    for round in 0..40 {
+        // Until a checkpoint has some merge's slice.
+        let wanted = rig.store.stats.merge_slices + 1 + round % 7;
+        while rig.store.stats.merge_slices < wanted {
+            rig.overwrite(pairs, 1);
+        }
+        rig.store.ask_for_checkpoint();
+        while rig.store.is_checkpoint_asked_for() {
+            rig.overwrite(pairs, 1);
+        }
+        rig.overwrite(pairs, 1 + 20 * round);
+        while rig.store.is_checkpointing() {
+            rig.turn();
+        }
+        rig.crash();
+    }
 }

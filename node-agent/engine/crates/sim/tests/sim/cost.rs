@@ -9,7 +9,7 @@ use rand::{Rng as _, SeedableRng};
 use crate::rig::{Rig, shape, unique};
 
 /// For 8 KiB, in the tests' profile. A change that is meant to move them sets them anew.
-const BUDGETS: [(&str, u64); 2] = [("write", 278_100), ("read", 37_600)];
+const BUDGETS: [(&str, u64); 2] = [("write", 280_400), ("read", 38_100)];
 const ENTRIES: [&str; 5] = ["submit", "receive", "drive_done", "tick", "poll"];
 const BLOCKS: u64 = 8192;
 const DEPTH: u64 = 64;

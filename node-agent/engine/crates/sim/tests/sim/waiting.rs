@@ -64,6 +64,8 @@ fn writes_are_destaged_past_a_long_trim_which_survives_a_restart() {
     );
     let op = HostOp::Write { data: unique(0..1, 1) };
     rig.cluster.submit(0, HostIo { tag: 1, volume: VOLUME, attach_epoch: 1, offset: 4096 * 200_000, op });
+    step_until(&mut rig, |rig| rig.cluster.done.len() == 2);
+    rig.cluster.engine(0).unwrap().destage();
     // The new block reaches the store while most of the old ones are still mapped.
     step_until(&mut rig, |rig| rig.pool(0).stored_bytes > 1024 * 4108);
     assert!(mapped(&rig) > 1 << 29, "{}", mapped(&rig));
