@@ -225,6 +225,11 @@ type StorageClusterStatus struct {
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 
+	// What the conditions report, one by one and the gravest first. There are at most 100.
+	// +listType=atomic
+	// +optional
+	Problems []Problem `json:"problems,omitempty"`
+
 	// The UUID that is written on the cluster's drives.
 	// +optional
 	ID string `json:"id,omitempty"`
@@ -246,6 +251,22 @@ type StorageClusterStatus struct {
 
 	// +optional
 	Usage *ClusterUsage `json:"usage,omitempty"`
+}
+
+// ReasonDrainBlocked means that a node which is no longer selected cannot give its copies up.
+const ReasonDrainBlocked = "DrainBlocked"
+
+// Problem is one thing that is wrong with a cluster.
+type Problem struct {
+	// The type of the condition that reports it.
+	Condition string `json:"condition"`
+	// +optional
+	Reason string `json:"reason,omitempty"`
+	// The node that it is about, if it is about one.
+	// +optional
+	Node NodeName `json:"node,omitempty"`
+	// The cause and the remedy.
+	Message string `json:"message"`
 }
 
 // ClusterNode is a node that stores data and can be a gateway.

@@ -22,7 +22,7 @@ lint: lint-go lint-generated-go
 test-unit: test-go
 
 build-go: ## Build the Go programs
-	for program in $(GO_PROGRAMS); do go build -o "bin/$${program%:*}" "./$${program#*:}/cmd"; done
+	for program in $(GO_PROGRAMS) kubectl-orlop:cli; do go build -o "bin/$${program%:*}" "./$${program#*:}/cmd"; done
 
 protoc:
 	@source hack/setup/common.sh && apt_install protobuf-compiler

@@ -905,6 +905,31 @@ spec:
               observedGeneration:
                 format: int64
                 type: integer
+              problems:
+                description: What the conditions report, one by one and the gravest
+                  first. There are at most 100.
+                items:
+                  description: Problem is one thing that is wrong with a cluster.
+                  properties:
+                    condition:
+                      description: The type of the condition that reports it.
+                      type: string
+                    message:
+                      description: The cause and the remedy.
+                      type: string
+                    node:
+                      description: The node that it is about, if it is about one.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    reason:
+                      type: string
+                  required:
+                  - condition
+                  - message
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               shardMap:
                 description: The name of the ShardMap, once the cluster has formed.
                 type: string

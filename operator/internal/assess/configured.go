@@ -47,13 +47,13 @@ func (o *Observed) unhonoured() []Problem {
 			continue
 		}
 		if drives := meta.FindStatusCondition(report.Conditions, v1alpha1.ConditionDrivesUsable); drives != nil && drives.Status == metav1.ConditionFalse {
-			problems = append(problems, Problem{Reason: drives.Reason, Message: drives.Message})
+			problems = append(problems, Problem{Reason: drives.Reason, Message: drives.Message, Node: node})
 		}
 		// Before the cluster has formed, Ready says this.
 		state := readiness(report)
 		if o.Map != nil && o.wanted(node) && (state.Reason == v1alpha1.ReasonDrivesIncomplete || state.Reason == v1alpha1.ReasonEngineFailed) &&
 			!slices.ContainsFunc(o.Map.Spec.Members, func(m v1alpha1.Member) bool { return m.Node == node }) {
-			problems = append(problems, state)
+			problems = append(problems, state.on(node))
 		}
 	}
 	problems = append(problems, o.overMaps((*Observed).misplaced)...)

@@ -59,9 +59,9 @@ func (o *Observed) degraded() []Problem {
 	for _, member := range spec.Members {
 		if problem := o.down(member); problem != nil && spec.IsHome(member.Store) {
 			problem.Message += o.outlook(member)
-			down = append(down, *problem)
+			down = append(down, problem.on(member.Node))
 		} else if count := lacks[member.Store]; count > 0 {
-			behind = append(behind, o.catchingUp(member, count))
+			behind = append(behind, o.catchingUp(member, count).on(member.Node))
 		}
 	}
 	return append(down, behind...)

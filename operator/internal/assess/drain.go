@@ -112,7 +112,7 @@ func (o *Observed) drainWaits(node string, away map[v1alpha1.ID]string) string {
 func (o *Observed) waitingDrains() (problems []Problem) {
 	for _, guard := range o.Guards {
 		if guard.Waits != "" {
-			problems = append(problems, Problem{Reason: "DrainWaits", Message: guard.Waits})
+			problems = append(problems, Problem{Reason: "DrainWaits", Message: guard.Waits, Node: guard.Node})
 		}
 	}
 	return problems

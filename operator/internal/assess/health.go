@@ -85,7 +85,7 @@ func (o *Observed) unwritable() []Problem {
 	for _, member := range spec.Members {
 		if problem := o.down(member); problem != nil {
 			if spec.IsHome(member.Store) || spec.IsInSync(member.Store) {
-				problems = append(problems, *problem)
+				problems = append(problems, problem.on(member.Node))
 			}
 		} else if report := mapReport(o.Reports.of(member), spec); report.Version > 0 {
 			// The report may be of the version before, so only what it says is stuck counts.

@@ -93,7 +93,7 @@ func (o *Observed) misplaced() []Problem {
 	for _, node := range o.Selected() {
 		if o.wanted(node) && o.domain(node) == "" {
 			problems = append(problems, Problemf("DomainUnknown",
-				"Node %q lacks the label %s that spec.failureDomain names, so it shares a domain with all others that lack it. Label it.", node, label))
+				"Node %q lacks the label %s that spec.failureDomain names, so it shares a domain with all others that lack it. Label it.", node, label).on(node))
 		}
 	}
 	if o.Map == nil {
@@ -106,14 +106,14 @@ func (o *Observed) misplaced() []Problem {
 			continue
 		}
 		if o.hasPinned(member.Node) {
-			problems = append(problems, Problemf("DrainBlocked",
-				"Node %q cannot leave, because it has the only copy of pinned volumes or snapshots. Delete those, or select the node again.", member.Node))
+			problems = append(problems, Problemf(v1alpha1.ReasonDrainBlocked,
+				"Node %q cannot leave, because it has the only copy of pinned volumes or snapshots. Delete those, or select the node again.", member.Node).on(member.Node))
 		} else if volume := o.stranded(member.Node); volume != nil {
-			problems = append(problems, Problemf("DrainBlocked",
-				"Node %q cannot leave, because Volume %q has no gateway that stays. Stop that volume's pod until it is detached, or select the node again.", member.Node, volume.Name))
+			problems = append(problems, Problemf(v1alpha1.ReasonDrainBlocked,
+				"Node %q cannot leave, because Volume %q has no gateway that stays. Stop that volume's pod until it is detached, or select the node again.", member.Node, volume.Name).on(member.Node))
 		} else {
-			problems = append(problems, Problemf("DrainBlocked",
-				"Node %q cannot leave, because no other failure domain can take its copies. Add a node, or select this one again.", member.Node))
+			problems = append(problems, Problemf(v1alpha1.ReasonDrainBlocked,
+				"Node %q cannot leave, because no other failure domain can take its copies. Add a node, or select this one again.", member.Node).on(member.Node))
 		}
 	}
 	if slices.ContainsFunc(spec.Plan.Shards, func(shard v1alpha1.PlannedShard) bool {

@@ -20,6 +20,13 @@ import (
 type Problem struct {
 	Reason  string
 	Message string
+	// Empty for a problem that is not about one node.
+	Node string
+}
+
+func (p Problem) on(node string) Problem {
+	p.Node = node
+	return p
 }
 
 // Problemf formats a Problem.

@@ -3,7 +3,9 @@ package assess
 import (
 	"fmt"
 	"slices"
+	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -59,16 +61,47 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 		status.Usage = o.usage()
 	}
 
+	unhonoured, drains := o.unhonoured(), o.waitingDrains()
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionReady, missing,
 		Problemf("Serving", "Serving from %d %s.", up, plural(up, "node")))
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionHealthy, degraded,
 		Problemf("InSync", "Every shard has all its copies in sync."))
-	setCondition(&status.Conditions, generation, v1alpha1.ConditionConfigured, o.unhonoured(),
+	setCondition(&status.Conditions, generation, v1alpha1.ConditionConfigured, unhonoured,
 		Problemf("Configured", "No node has reported a problem with the spec."))
-	setCondition(&status.Conditions, generation, v1alpha1.ConditionDrainable, o.waitingDrains(),
+	setCondition(&status.Conditions, generation, v1alpha1.ConditionDrainable, drains,
 		Problemf("NoDrainWaits", "No cordoned node has to wait."))
 	o.setPoolConditions(&status)
+
+	status.Problems = nil
+	listProblems(&status, v1alpha1.ConditionReady, missing)
+	if o.Map != nil {
+		listProblems(&status, v1alpha1.ConditionHealthy, degraded)
+	}
+	for _, kind := range []string{v1alpha1.ConditionPoolFull, v1alpha1.ConditionPoolFilling} {
+		if pool := meta.FindStatusCondition(status.Conditions, kind); pool.Status == metav1.ConditionTrue {
+			listProblems(&status, kind, []Problem{{Reason: pool.Reason, Message: pool.Message}})
+			break
+		}
+	}
+	listProblems(&status, v1alpha1.ConditionConfigured, unhonoured)
+	listProblems(&status, v1alpha1.ConditionDrainable, drains)
 	return status
+}
+
+// listProblems says each thing once. A later condition may say more about it, as Healthy does about a rebuild.
+func listProblems(status *v1alpha1.StorageClusterStatus, condition string, problems []Problem) {
+	const most = 100
+	for _, problem := range problems {
+		message := v1alpha1.EventNote(problem.Message)
+		same := slices.IndexFunc(status.Problems, func(listed v1alpha1.Problem) bool {
+			return listed.Reason == problem.Reason && listed.Node == problem.Node && strings.HasPrefix(message, listed.Message)
+		})
+		if same >= 0 {
+			status.Problems[same].Message = message
+		} else if len(status.Problems) < most {
+			status.Problems = append(status.Problems, v1alpha1.Problem{Condition: condition, Reason: problem.Reason, Node: problem.Node, Message: message})
+		}
+	}
 }
 
 // InactiveStatus is the status of a cluster that must wait for the active one to go.

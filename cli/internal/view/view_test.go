@@ -1,0 +1,104 @@
+package view
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"orlop.io/orlop/api/v1alpha1"
+)
+
+// threeNodes has the volume "shared" on a, b and c, and "pinned" on c. A store is named as its node is.
+func threeNodes() *Cluster {
+	stores := []v1alpha1.ID{"a", "b", "c"}
+	c := &Cluster{Maps: []v1alpha1.ShardMap{{Spec: v1alpha1.ShardMapSpec{
+		ReplicationFactor: 3, Active: slices.Clone(stores), Shards: []v1alpha1.Shard{{InSync: slices.Clone(stores)}},
+		Plan: v1alpha1.Plan{MinCopies: 2, Shards: []v1alpha1.PlannedShard{{Homes: stores}}},
+	}}}}
+	c.Spec.ReplicationFactor = 3
+	v1alpha1.SetCondition(&c.Status.Conditions, 0, v1alpha1.ConditionReady, true, "Serving", "")
+	for _, store := range stores {
+		c.Maps[0].Spec.Members = append(c.Maps[0].Spec.Members, v1alpha1.Member{Store: store, Node: string(store)})
+		c.Status.Nodes = append(c.Status.Nodes, v1alpha1.ClusterNode{Name: string(store), Up: true})
+	}
+	c.Volumes = []v1alpha1.Volume{
+		{ObjectMeta: metav1.ObjectMeta{Name: "shared"}, Spec: v1alpha1.VolumeSpec{ReplicationFactor: 3}},
+		{ObjectMeta: metav1.ObjectMeta{Name: "pinned"}, Spec: v1alpha1.VolumeSpec{ReplicationFactor: 1, Pinned: &v1alpha1.Member{Store: "c", Node: "c"}}},
+	}
+	return c
+}
+
+func (c *Cluster) evict(store v1alpha1.ID) {
+	spec, is := &c.Maps[0].Spec, func(other v1alpha1.ID) bool { return other == store }
+	spec.Active, spec.Shards[0].InSync = slices.DeleteFunc(spec.Active, is), slices.DeleteFunc(spec.Shards[0].InSync, is)
+}
+
+func TestFailuresUseUpTheMarginsWithNoWordFromTheOperator(t *testing.T) {
+	c := threeNodes()
+	status := c.Sum(nil)
+	assert.Equal(t, Healthy, status.State)
+	assert.Equal(t, []Margin{{3, 1, 1, 2}, {1, 1, 0, 0}}, status.Margins)
+	assert.Empty(t, status.Problems)
+
+	c.evict("c")
+	status = c.Sum(nil)
+	assert.Equal(t, Degraded, status.State)
+	assert.Equal(t, 2, status.NodesUp)
+	assert.Equal(t, []Margin{{3, 1, 0, 1}, {1, 1, -1, -1}}, status.Margins)
+	require.Len(t, status.Problems, 1)
+	assert.Equal(t, "c", status.Problems[0].Node)
+	assert.Equal(t, []string{"shared", "pinned"}, status.Problems[0].Volumes)
+
+	c.evict("b")
+	status = c.Sum(nil)
+	assert.Equal(t, Unavailable, status.State)
+	assert.Equal(t, Margin{3, 1, -1, 0}, status.Margins[0])
+	assert.Equal(t, []string{"shared"}, status.Problems[0].Volumes)
+}
+
+func TestANodeThatIsDownCountsBeforeItsEviction(t *testing.T) {
+	c := threeNodes()
+	c.Status.Nodes[0].Up = false
+	c.Status.Problems = []v1alpha1.Problem{{Condition: v1alpha1.ConditionHealthy, Node: "a", Message: "Bring it back."}}
+	status := c.Sum(nil)
+	assert.Equal(t, Degraded, status.State)
+	assert.Equal(t, []Problem{{c.Status.Problems[0], []string{"shared"}}}, status.Problems)
+}
+
+func TestAShardThatMovesIsNotDegraded(t *testing.T) {
+	c := threeNodes()
+	spec := &c.Maps[0].Spec
+	spec.Members, spec.Active = append(spec.Members, v1alpha1.Member{Store: "d", Node: "d"}), append(spec.Active, "d")
+	spec.Plan.Shards[0].Homes[0] = "d"
+	assert.Equal(t, Healthy, c.Sum(nil).State)
+}
+
+func TestVolumesHaveTheirPresentClaimsAndPods(t *testing.T) {
+	persistent := func(handle, claim string, phase corev1.PersistentVolumePhase) (pv corev1.PersistentVolume) {
+		pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: v1alpha1.CSIDriverName, VolumeHandle: handle}
+		pv.Spec.ClaimRef, pv.Status.Phase = &corev1.ObjectReference{Namespace: "shop", Name: claim}, phase
+		return pv
+	}
+	pod := func(namespace, name string, phase corev1.PodPhase, source corev1.VolumeSource) (pod corev1.Pod) {
+		pod.Namespace, pod.Name, pod.Status.Phase = namespace, name, phase
+		pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: source}}
+		return pod
+	}
+	named := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "db-data"}}
+	list := threeNodes().ListVolumes(
+		[]corev1.PersistentVolume{persistent("shared", "db-data", corev1.VolumeBound), persistent("pinned", "db-data", corev1.VolumeReleased)},
+		[]corev1.Pod{
+			pod("shop", "db", corev1.PodRunning, corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}),
+			pod("shop", "backup", corev1.PodPending, named),
+			pod("shop", "ended", corev1.PodSucceeded, named),
+			pod("other", "stranger", corev1.PodRunning, named),
+		})
+	assert.Equal(t, []Volume{
+		{Name: "pinned", State: Healthy, Copies: 1, ReplicationFactor: 1},
+		{Name: "shared", Namespace: "shop", Claim: "db-data", Pods: []string{"db", "backup"}, State: Healthy, Copies: 3, ReplicationFactor: 3},
+	}, list)
+}
