@@ -7,7 +7,7 @@ use orlop_base::{BlockInfo, Miss, Place, Waiter};
 use crate::Store;
 use crate::cache::BlockKey;
 use crate::page::DELETED;
-use crate::tables::{BLOCKS, BlockRow, Mapping, key};
+use crate::tables::{BLOCKS, BlockRow, Brief, Mapping, key};
 
 /// A block's payload, which its reader checks against `info`.
 #[derive(Clone)]
@@ -37,7 +37,8 @@ impl Store {
         info: BlockInfo,
         waiter: Waiter,
     ) -> Result<Stored, Miss> {
-        self.pool.reader.block(BlockKey::Logged(position), at, info, waiter)
+        let stored = self.pool.reader.block(BlockKey::Logged(position), at, info.into(), waiter)?;
+        if stored.info == info { Ok(stored) } else { Err(Miss::Damaged) }
     }
 
     pub(crate) fn block_row(&mut self, id: u64, waiter: Waiter) -> Result<Option<BlockRow>, Miss> {
@@ -53,7 +54,7 @@ impl Store {
     pub(crate) fn read_block(&mut self, id: u64, row: BlockRow, waiter: Waiter) -> Result<Stored, Miss> {
         let (BlockRow { at, info, .. }, len) = (row, usize::from(row.info.len));
         if let Some(payload) = self.unwritten(at, len) {
-            return Ok(Stored { info, payload: payload.into() });
+            return Ok(Stored { info: BlockInfo::of(info.codec, payload), payload: payload.into() });
         }
         self.pool.reader.block(BlockKey::Id(id), at, info, waiter)
     }
@@ -65,7 +66,8 @@ impl Store {
         payload: &[u8],
         waiter: Waiter,
     ) -> Result<Option<(u64, BlockRow)>, Miss> {
-        let Some(id) = self.index.candidate(info.hash) else { return Ok(None) };
+        let info = Brief::from(info);
+        let Some(id) = self.index.candidate(info.sum) else { return Ok(None) };
         let row = self.block_row(id, waiter)?.filter(|row| row.info == info && !self.is_lost(row.at));
         let Some(row) = row else { return Ok(None) };
         match self.read_block(id, row, waiter) {
@@ -88,14 +90,14 @@ impl Store {
         }
         let Some(shared) = self.duplicate(info, payload, waiter)? else {
             let added = self.add_block(info, payload)?;
-            self.index.insert(info.hash, added.0);
+            self.index.insert(added.1.info.sum, added.0);
             return Ok(added);
         };
         self.stats.duplicates += 1;
         Ok(shared)
     }
 
-    pub(crate) fn pack_fresh(&mut self, id: u64, info: BlockInfo, payload: &[u8]) -> Result<Place, Miss> {
+    pub(crate) fn pack_fresh(&mut self, id: u64, info: Brief, payload: &[u8]) -> Result<Place, Miss> {
         // It is too costly to work out for each block.
         let floor = if self.fresh.takes(payload) { 0 } else { self.destage_floor() };
         let at =
@@ -104,7 +106,7 @@ impl Store {
     }
 
     fn add_block(&mut self, info: BlockInfo, payload: &[u8]) -> Result<(u64, BlockRow), Miss> {
-        let id = self.next_block;
+        let (id, info) = (self.next_block, info.into());
         let at = self.pack_fresh(id, info, payload)?;
         self.pool.reader.cache.iter_mut().for_each(|cache| cache.keep(id, payload));
         self.next_block += 1;
@@ -120,7 +122,7 @@ impl Store {
         }
         self.tree.set(key(BLOCKS, id), DELETED);
         self.stored_blocks -= 1;
-        self.index.remove(row.info.hash, id);
+        self.index.remove(row.info.sum, id);
         self.pool.segments.add_live(row.at, -row.stored_bytes());
     }
 }

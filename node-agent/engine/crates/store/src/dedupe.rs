@@ -28,30 +28,32 @@ impl Index {
         Index { buckets, unscanned: Some(key(BLOCKS, next_block - span as u64)) }
     }
 
-    fn bucket(&mut self, hash: u64) -> &mut [u64; WAYS] {
-        let index = (u128::from(hash) * self.buckets.len() as u128) >> 64;
+    fn bucket(&mut self, sum: u32) -> &mut [u64; WAYS] {
+        let index = (u64::from(sum) * self.buckets.len() as u64) >> 32;
         &mut self.buckets[index as usize]
     }
 
-    pub fn touch(&mut self, hash: u64) -> u64 {
-        let bucket = self.bucket(hash);
+    pub fn touch(&mut self, sum: u32) -> u64 {
+        let bucket = self.bucket(sum);
         bucket[0] ^ bucket[WAYS - 1]
     }
 
-    pub fn candidate(&mut self, hash: u64) -> Option<u64> {
-        let slot = self.bucket(hash).iter().find(|&&slot| slot != 0 && slot >> ID_BITS == hash & 0xffff);
+    pub fn candidate(&mut self, sum: u32) -> Option<u64> {
+        let slot =
+            self.bucket(sum).iter().find(|&&slot| slot != 0 && slot >> ID_BITS == (sum & 0xffff).into());
         slot.map(|slot| slot & ID_MASK)
     }
 
-    pub fn insert(&mut self, hash: u64, id: u64) {
-        let rank = |slot: u64| if slot >> ID_BITS == hash & 0xffff { 0 } else { 1 + (slot & ID_MASK) };
+    pub fn insert(&mut self, sum: u32, id: u64) {
+        let rank =
+            |slot: u64| if slot >> ID_BITS == (sum & 0xffff).into() { 0 } else { 1 + (slot & ID_MASK) };
         // A slot with the same tag first, then an empty one, then the oldest block's.
-        let slot = self.bucket(hash).iter_mut().min_by_key(|slot| rank(**slot)).expect("a bucket has slots");
-        *slot = hash << ID_BITS | id & ID_MASK;
+        let slot = self.bucket(sum).iter_mut().min_by_key(|slot| rank(**slot)).expect("a bucket has slots");
+        *slot = u64::from(sum) << ID_BITS | id & ID_MASK;
     }
 
-    pub fn remove(&mut self, hash: u64, id: u64) {
-        self.bucket(hash)
+    pub fn remove(&mut self, sum: u32, id: u64) {
+        self.bucket(sum)
             .iter_mut()
             .filter(|slot| **slot & ID_MASK == id & ID_MASK)
             .for_each(|slot| *slot = 0);
@@ -74,8 +76,8 @@ impl Store {
             Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
             Err(_) => return Ok(false),
         };
-        for (id, [_, hash, _]) in slice.rows {
-            self.index.insert(hash, id.within);
+        for (id, [_, sum, _]) in slice.rows {
+            self.index.insert(sum as u32, id.within);
         }
         self.index.unscanned = slice.next.filter(|&next| next < end);
         Ok(true)

@@ -4,7 +4,7 @@ use orlop_base::{BlockInfo, Miss, Position, STRIPE_BLOCKS, Waiter};
 
 use crate::Store;
 use crate::cache::BlockKey;
-use crate::tables::{BLOCKS, BlockRow, MapRow, Mapping, key, map_key, position, stem};
+use crate::tables::{BLOCKS, BlockRow, Brief, MapRow, Mapping, key, map_key, position, stem};
 
 /// The map rows from some position on, within a stripe.
 pub struct Listing {
@@ -42,7 +42,8 @@ impl Store {
 
     /// What a block should hold, even where it is damaged.
     pub fn info(&mut self, mapping: Mapping, waiter: Waiter) -> Result<BlockInfo, Miss> {
-        Ok(self.block_row(mapping.id, waiter)?.ok_or(Miss::Damaged)?.info)
+        let Brief { len, codec, .. } = self.block_row(mapping.id, waiter)?.ok_or(Miss::Damaged)?.info;
+        Ok(BlockInfo { hash: mapping.hash, len, codec })
     }
 
     /// Whether a drive has a block whole, or it has been freed. One that only a cache has is stored anew.
@@ -73,7 +74,8 @@ impl Store {
     /// Stores a damaged block anew, for every volume that shares it. Returns false if these are not its bytes.
     pub fn repair(&mut self, mapping: Mapping, payload: &[u8], waiter: Waiter) -> Result<bool, Miss> {
         self.check_room_for_rows()?;
-        let Some(row) = self.block_row(mapping.id, waiter)?.filter(|row| row.info.matches(payload)) else {
+        let is_it = |row: &BlockRow| row.info.complete(payload).is_some_and(|info| info.hash == mapping.hash);
+        let Some(row) = self.block_row(mapping.id, waiter)?.filter(is_it) else {
             return Ok(false);
         };
         let at = self.pack_fresh(mapping.id, row.info, payload)?;

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
-use orlop_base::{BLOCK, BlockInfo, IoBuf, Place};
+use orlop_base::{BLOCK, IoBuf, Place};
 
 use crate::segments::{Segments, State};
+use crate::tables::Brief;
 use crate::writer::{Writer, slice_at};
 
 pub(crate) const HEADER_BYTES: usize = 12;
@@ -55,7 +56,7 @@ impl Packer {
     /// Returns where the payload went, or `None` if that would leave fewer than `floor` segments free.
     pub fn append(
         &mut self,
-        (id, info, payload): (u64, BlockInfo, &[u8]),
+        (id, info, payload): (u64, Brief, &[u8]),
         floor: usize,
         segments: &mut Segments,
         writer: &mut Writer,

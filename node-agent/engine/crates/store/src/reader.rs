@@ -6,12 +6,13 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use orlop_base::{BlockInfo, DriveIo, HashMap, Miss, Owner, PAGE, Place, Waiter, checksum};
+use orlop_base::{DriveIo, HashMap, Miss, Owner, PAGE, Place, Waiter, checksum};
 
 use crate::blocks::Stored;
 use crate::cache::{BlockCache, BlockKey, PageCache, PageId};
 use crate::page::Page;
 use crate::read_cache::{Copy, ReadCache};
+use crate::tables::Brief;
 
 const MAX_READS: usize = 128;
 const MAX_READ_BYTES: u64 = 128 << 10;
@@ -24,7 +25,7 @@ enum Item {
 
 #[derive(Clone, Copy)]
 enum Check {
-    Block(BlockKey, BlockInfo),
+    Block(BlockKey, Brief),
     Page(PageId, u64),
 }
 
@@ -124,13 +125,7 @@ impl Reader {
         }
     }
 
-    pub fn block(
-        &mut self,
-        key: BlockKey,
-        at: Place,
-        info: BlockInfo,
-        waiter: Waiter,
-    ) -> Result<Stored, Miss> {
+    pub fn block(&mut self, key: BlockKey, at: Place, info: Brief, waiter: Waiter) -> Result<Stored, Miss> {
         if let Some(stored) = self.blocks.get(key) {
             return Ok(stored);
         }
@@ -146,7 +141,7 @@ impl Reader {
         &mut self,
         id: u64,
         at: Place,
-        info: BlockInfo,
+        info: Brief,
         waiter: Waiter,
     ) -> Result<Option<Stored>, Miss> {
         if self.cache.as_ref().is_none_or(|cache| cache.find(id, info.len.into()).is_none()) {
@@ -275,8 +270,8 @@ impl Reader {
                 page.map(|page| self.pages.insert(id, page)).is_some()
             }
             Check::Block(key, info) => info
-                .matches(bytes)
-                .then(|| self.blocks.insert(key, Stored { info, payload: bytes.into() }))
+                .complete(bytes)
+                .map(|info| self.blocks.insert(key, Stored { info, payload: bytes.into() }))
                 .is_some(),
         }
     }

@@ -85,7 +85,7 @@ impl Store {
         };
         let old: Vec<u64> = blocks.iter().map(old).collect();
         let hashes = blocks.iter().map(|(.., hash)| hash).chain(&old);
-        std::hint::black_box(hashes.fold(0, |bits, &hash| bits ^ self.index.touch(hash)));
+        std::hint::black_box(hashes.fold(0, |bits, &hash| bits ^ self.index.touch(hash as u32)));
     }
 
     pub fn forget_shortcut(&mut self, lineage: VolumeId, block: u64) {

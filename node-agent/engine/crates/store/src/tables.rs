@@ -3,10 +3,10 @@
 //! | Table | Key | Value |
 //! |---|---|---|
 //! | 1, segments | place | live bytes |
-//! | 2, blocks | block id | place, hash, references with codec and length |
+//! | 2, blocks | block id | place, half of the hash, references with codec and length |
 //! | a lineage's id | block number, 24 bits of generation, branch | block id, hash, sequence |
 
-use orlop_base::{BLOCK, BlockInfo, Layer, Miss, Place, Position, VolumeId};
+use orlop_base::{BLOCK, BlockInfo, Codec, Layer, Miss, Place, Position, VolumeId};
 
 use crate::page::{Key, Row, Value};
 
@@ -79,20 +79,46 @@ impl Mapping {
     }
 }
 
+/// A [`BlockInfo`] with half of its hash. The cleaner rewrites these, and all that leaves the store
+/// is checked against a map row's whole hash.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Brief {
+    pub sum: u32,
+    pub len: u16,
+    pub codec: Codec,
+}
+
+impl From<BlockInfo> for Brief {
+    fn from(BlockInfo { hash, len, codec }: BlockInfo) -> Self {
+        Brief { sum: hash as u32, len, codec }
+    }
+}
+
+impl Brief {
+    /// The whole description of a payload that fits this one.
+    pub fn complete(self, payload: &[u8]) -> Option<BlockInfo> {
+        Some(BlockInfo::of(self.codec, payload)).filter(|&info| self == info.into())
+    }
+
+    pub fn matches(self, payload: &[u8]) -> bool {
+        self.complete(payload).is_some()
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct BlockRow {
     /// Of the payload.
     pub at: Place,
-    pub info: BlockInfo,
+    pub info: Brief,
     pub references: u64,
 }
 
 impl BlockRow {
-    pub fn parse([at, hash, packed]: Value) -> Result<Self, Miss> {
+    pub fn parse([at, sum, packed]: Value) -> Result<Self, Miss> {
         let codec = ((packed >> LEN_BITS) as u8 % (1 << CODEC_BITS)).try_into().map_err(|_| Miss::Damaged)?;
         let row = BlockRow {
             at: Place(at.rotate_right(8)),
-            info: BlockInfo { hash, len: packed as u16 % (1 << LEN_BITS), codec },
+            info: Brief { sum: sum as u32, len: packed as u16 % (1 << LEN_BITS), codec },
             references: packed >> (CODEC_BITS + LEN_BITS),
         };
         if row.references > 0 && usize::from(row.info.len) <= BLOCK { Ok(row) } else { Err(Miss::Damaged) }
@@ -102,7 +128,7 @@ impl BlockRow {
         [
             // With the drive in its low bits, a page stores only those that offsets need.
             self.at.0.rotate_left(8),
-            self.info.hash,
+            self.info.sum.into(),
             (self.references << CODEC_BITS | self.info.codec as u64) << LEN_BITS | u64::from(self.info.len),
         ]
     }
