@@ -15,6 +15,12 @@ RUN make image-programs
 FROM scratch AS programs
 COPY --from=compile /src/bin/image/ /
 
+# For kubectl orlop bench.
+FROM docker.io/library/debian:12-slim AS fio
+RUN apt-get update && \
+    DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends fio && \
+    rm -rf /var/lib/apt/lists/*
+
 FROM docker.io/library/debian:12-slim
 # The engine needs the libraries and openssl.cnf. The CSI driver runs the other programs.
 RUN apt-get update && \

@@ -14,6 +14,10 @@ const (
 	StorageClassName = "orlop"
 	// MemberLabel holds the cluster's id on each node that has copies, and keeps its node pod there.
 	MemberLabel = "orlop.io/member"
+	// NameLabel is on each node pod, with the value NodePodName.
+	NameLabel = "app.kubernetes.io/name"
+	// NodePodName names the DaemonSet of agents and engines.
+	NodePodName = "orlop-node-agent"
 	// DefaultNVMePort is where gateways listen for hosts.
 	DefaultNVMePort = 4460
 	// DefaultPeerPort is where engines listen for each other.
@@ -27,6 +31,9 @@ const (
 	// SecretKeyField holds, in the cluster's Secret, what peers must prove that they know.
 	SecretKeyField = "key"
 )
+
+// Version is the release, and the chart's appVersion.
+const Version = "0.1.0"
 
 // ConditionReady is the condition that sums up an object.
 const ConditionReady = "Ready"

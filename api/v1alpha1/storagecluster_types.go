@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +20,15 @@ const (
 	ConditionPoolFull = "PoolFull"
 	// ConditionPoolFilling is true while a node has used or kept 75% of its room.
 	ConditionPoolFilling = "PoolFilling"
+	// ConditionUpToDate is false while some node pods have an earlier image or settings.
+	ConditionUpToDate = "UpToDate"
 )
+
+// ReasonHalted means that a node's new pod does not work, so the others keep their old ones.
+const ReasonHalted = "Halted"
+
+// VolumesFinalizer is on a StorageCluster while it has volumes or snapshots.
+const VolumesFinalizer = "orlop.io/volumes"
 
 // StorageClusterSpec says which nodes and drives make up the pool.
 //
@@ -89,6 +99,11 @@ type StorageClusterSpec struct {
 	// +kubebuilder:default={}
 	// +optional
 	Scrub Scrub `json:"scrub,omitzero"`
+
+	// How hosts and engines prove who they are.
+	// +kubebuilder:default={}
+	// +optional
+	Security Security `json:"security,omitzero"`
 
 	// The id of the Orlop cluster that the drives already hold. Its map and volumes are brought back
 	// from them, each volume with a retained PersistentVolume.
@@ -219,7 +234,7 @@ type StorageClusterStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Ready, Healthy, Configured, Drainable, PoolFilling and PoolFull.
+	// Ready, Healthy, Configured, UpToDate, Drainable, PoolFilling and PoolFull.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -251,6 +266,22 @@ type StorageClusterStatus struct {
 
 	// +optional
 	Usage *ClusterUsage `json:"usage,omitempty"`
+
+	// Up to 64 earlier values of usage.fullestPPM, the oldest first, since the capacity last changed.
+	// +listType=atomic
+	// +optional
+	History []Fill `json:"history,omitempty"`
+
+	// What is in force.
+	// +optional
+	Security SecurityStatus `json:"security,omitzero"`
+}
+
+// Fill is how full the fullest node was.
+type Fill struct {
+	At metav1.Time `json:"at"`
+	// In millionths.
+	PPM int32 `json:"ppm"`
 }
 
 // ReasonDrainBlocked means that a node which is no longer selected cannot give its copies up.
@@ -292,6 +323,9 @@ type ClusterUsage struct {
 	LogicalBytes int64 `json:"logicalBytes"`
 	// Live block data with its headers, with every copy counted. It leaves out the write log.
 	StoredBytes int64 `json:"storedBytes"`
+	// How much of its room the fullest node has used or kept, in millionths. Writes fail when that is all.
+	// +optional
+	FullestPPM int32 `json:"fullestPPM,omitempty"`
 }
 
 // StorageCluster pools the drives of a set of nodes. Only one is active in a Kubernetes cluster.
@@ -303,9 +337,11 @@ type ClusterUsage struct {
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Healthy",type=string,JSONPath=`.status.conditions[?(@.type=="Healthy")].status`
 // +kubebuilder:printcolumn:name="Configured",type=string,JSONPath=`.status.conditions[?(@.type=="Configured")].status`
+// +kubebuilder:printcolumn:name="Up-to-date",type=string,JSONPath=`.status.conditions[?(@.type=="UpToDate")].status`
 // +kubebuilder:printcolumn:name="Full",type=string,JSONPath=`.status.conditions[?(@.type=="PoolFull")].status`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+// +kubebuilder:printcolumn:name="Problem",type=string,JSONPath=`.status.problems[0].message`
 // +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 48",message="the name must have at most 48 characters"
 // +kubebuilder:validation:XValidation:rule="!has(oldSelf.status) || !has(oldSelf.status.shardMap) || self.spec.replicationFactor == oldSelf.spec.replicationFactor",message="replicationFactor cannot change once the cluster has formed; keep the old value",fieldPath=".spec.replicationFactor"
 // +kubebuilder:validation:XValidation:rule="!has(oldSelf.status) || !has(oldSelf.status.shardMap) || self.spec.shards == oldSelf.spec.shards",message="shards cannot change once the cluster has formed; keep the old value",fieldPath=".spec.shards"
@@ -324,6 +360,11 @@ type StorageCluster struct {
 // Adopts says whether the order to adopt is in force.
 func (c *StorageCluster) Adopts() bool { return c.Spec.Adopt != "" && c.Spec.Adopt == c.Status.ID }
 
+// IsGoing is true once it is being deleted and no volume holds that up.
+func (c *StorageCluster) IsGoing() bool {
+	return !c.DeletionTimestamp.IsZero() && !slices.Contains(c.Finalizers, VolumesFinalizer)
+}
+
 // Precedes says which of two clusters is active: the one that has an id, then the older.
 func (c *StorageCluster) Precedes(other *StorageCluster) bool {
 	return precedes(c, other, c.Status.ID != "", other.Status.ID != "")
@@ -336,4 +377,14 @@ type StorageClusterList struct {
 	metav1.TypeMeta `json:",inline"`
 	metav1.ListMeta `json:"metadata,omitzero"`
 	Items           []StorageCluster `json:"items"`
+}
+
+// Active is nil for an empty list.
+func (l *StorageClusterList) Active() (active *StorageCluster) {
+	for i := range l.Items {
+		if active == nil || l.Items[i].Precedes(active) {
+			active = &l.Items[i]
+		}
+	}
+	return active
 }

@@ -32,7 +32,7 @@ type Endpoint struct {
 	Address  string `json:"address"`
 	NVMePort int32  `json:"nvmePort"`
 	PeerPort int32  `json:"peerPort"`
-	// Where the agent answers queries about usage and changed blocks.
+	// Where the agent answers queries about usage and changed blocks, and serves metrics.
 	// +optional
 	QueryPort int32 `json:"queryPort,omitempty"`
 }
@@ -52,6 +52,14 @@ type StorageNodeStatus struct {
 	// The generation of the StorageCluster by which the drives were last selected.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Stands for the image and the settings of the node pod that reports.
+	// +optional
+	PodRevision string `json:"podRevision,omitempty"`
+
+	// The StorageCluster's status.security.secrets that the engine has.
+	// +optional
+	Secrets string `json:"secrets,omitempty"`
 
 	// The store on this node's drives.
 	// +optional

@@ -50,6 +50,7 @@ func testSamples(t *testing.T, server *apitest.Server) {
 		require.NoError(t, err)
 		require.Equal(t, map[string]any{
 			"replicationFactor": int64(3), "shards": int64(256), "memory": "1Gi", "cores": int64(1), "failureTimeout": "3s", "rebuildAfter": "10m",
+			"security":         map[string]any{"hostAuthentication": true},
 			"workloadFailover": map[string]any{"enabled": true, "after": "60s"},
 			"scrub":            map[string]any{"enabled": true, "interval": "168h", "rate": "32Mi"},
 		}, bare.Object["spec"])

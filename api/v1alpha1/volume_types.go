@@ -207,6 +207,10 @@ type Attachment struct {
 	// +optional
 	ReadOnly bool `json:"readOnly,omitempty"`
 
+	// The host must prove the attachment's key.
+	// +optional
+	Authenticate bool `json:"authenticate,omitempty"`
+
 	// Every path serves I/O, and nothing orders writes on different ones. It is for tests. Otherwise one
 	// path serves at a time, and the others stand by.
 	// +optional

@@ -6,11 +6,46 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 
+# Takes the place of the registry's host in every image, for a mirror.
+imageRegistry: ""
+
 # Secrets in the release's namespace, as in a pod: [{name: my-registry}]
 imagePullSecrets: []
 
 # Kubelet's --root-dir.
 kubeletDir: /var/lib/kubelet
+
+# On each storage node's own address. Change nvme only while no volume is attached.
+ports:
+  nvme: 4460
+  peer: 4461
+  query: 4462
+
+priorityClasses:
+  # For the pods that every node's I/O depends on.
+  node: system-node-critical
+  controller: system-cluster-critical
+
+# Renders the namespace, with the Pod Security labels that the node pods need. It is for `helm template`.
+createNamespace: false
+
+# On nodes with SELinux, lets kubelet label a volume by a mount option in place of relabelling each file.
+seLinuxMount: false
+
+tls:
+  # A cert-manager issuer for the engines' certificate: {name: my-ca, kind: ClusterIssuer}. With none, the operator issues it.
+  issuerRef: {}
+
+monitoring:
+  # PodMonitors and a PrometheusRule, for the Prometheus Operator.
+  prometheusOperator: false
+  # What your Prometheus selects those by, such as {release: kube-prometheus-stack}.
+  labels: {}
+  # A ConfigMap of dashboards, for Grafana's sidecar.
+  grafana: false
+  grafanaLabels: {grafana_dashboard: "1"}
+  # Where alerts link to: a copy of the folder docs.
+  manualURL: docs
 
 # The storage nodes, and the CPU and memory of their engines, are set in the StorageCluster.
 operator:

@@ -20,7 +20,6 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/csi-driver/internal/content"
 	"orlop.io/orlop/csi-driver/internal/csitest"
-	"orlop.io/orlop/csi-driver/internal/server"
 )
 
 func TestChartRendering(t *testing.T) {
@@ -33,7 +32,7 @@ func TestChartRendering(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, first, second)
 	require.NotContains(t, first, "helm.sh/hook")
-	require.Contains(t, first, `"localhost/orlop:`+server.Version+`"`)
+	require.Contains(t, first, `"localhost/orlop:`+v1alpha1.Version+`"`)
 
 	require.NotContains(t, first, "name: snapshotter")
 	for _, way := range [][]string{{"--api-versions", "snapshot.storage.k8s.io/v1"}, {"--set", "snapshotController.enabled=true"}} {
@@ -53,8 +52,18 @@ func TestChartRendering(t *testing.T) {
 		require.Contains(t, custom, expected)
 	}
 
+	mirrored, err := render("--set", "imageRegistry=mirror.example:5000/k8s/,ports.peer=7000,priorityClasses.node=storage,seLinuxMount=true")
+	require.NoError(t, err)
+	for _, expected := range []string{
+		`"mirror.example:5000/k8s/orlop:`, `"mirror.example:5000/k8s/sig-storage/csi-resizer:`, "--peer-port=7000", "--priority-class=storage", "seLinuxMount: true",
+	} {
+		require.Contains(t, mirrored, expected)
+	}
+
 	for setting, refusal := range map[string]string{
 		"image.repo=x":                "'repo' not allowed",
+		"ports.peer=4460":             "must all differ",
+		"tls.issuerRef.kind=Issuer":   "'name'",
 		"kubeletdir=/x":               "'kubeletdir' not allowed",
 		"kubeletDir=relative":         "/kubeletDir",
 		"image.pullPolicy=always":     "'Always'",
@@ -137,7 +146,8 @@ func testChartUpgradeAndRemoval(t *testing.T, cluster *csitest.Cluster) {
 	cluster.Helm(t, "upgrade", "orlop", next)
 	apitest.Eventually(t, func(c *assert.CollectT) { assert.NoError(c, cluster.Create(t.Context(), volume)) })
 
-	cluster.Helm(t, "uninstall", "orlop")
+	cluster.Helm(t, "uninstall", "orlop", "--wait")
+	require.NoError(t, cluster.AsAgent(t, "a").List(t.Context(), &v1alpha1.ShardMapList{}), "engines still need their agents for a failover")
 	require.True(t, apierrors.IsNotFound(cluster.Get(t.Context(), client.ObjectKey{Name: v1alpha1.CSIDriverName}, &storagev1.CSIDriver{})))
 	cluster.Helm(t, "install", "orlop", csitest.Chart)
 	require.NoError(t, cluster.Get(t.Context(), client.ObjectKeyFromObject(volume), volume))

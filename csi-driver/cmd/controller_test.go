@@ -113,6 +113,7 @@ func (r rig) testPublish(t *testing.T) {
 	require.Equal(t, "b", first.Gateways[0])
 	require.ElementsMatch(t, []string{"a", "b", "d"}, first.Gateways)
 	require.False(t, first.AnyPath)
+	require.True(t, first.Authenticate)
 	require.Equal(t, content.Blank, content.Of(volume))
 
 	csitest.Refused(t, r.publish("moving", "compute")(t.Context()), codes.FailedPrecondition, `attached to node "b"`)

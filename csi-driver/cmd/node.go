@@ -4,18 +4,21 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"path/filepath"
 	"time"
 
 	"github.com/go-logr/logr"
 
+	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/csi-driver/internal/mounts"
 	"orlop.io/orlop/csi-driver/internal/node"
-	"orlop.io/orlop/csi-driver/internal/nvme"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 	initiator := &nvme.Initiator{Sys: "/sys", Dev: "/dev"}
 	name := flags.String("node-name", "", "The name of this Kubernetes node. Required.")
+	namespace := flags.String("namespace", "orlop-system", "The namespace of the Secret with the host key.")
 	kubeletDir := flags.String("kubelet-dir", "/var/lib/kubelet", "Kubelet's root folder, at the same path as on the node.")
 	flags.IntVar(&initiator.KeepAliveSeconds, "keep-alive-seconds", 3, "How long a gateway may be silent before its path is reset.")
 	trimInterval := flags.Duration("trim-interval", 24*time.Hour, "How often each mounted filesystem is trimmed, or 0 for never.")
@@ -38,7 +41,10 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 		if err := initiator.Prepare(ctx); err != nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "Pods on this node cannot use Orlop volumes", "node", *name)
 		}
-		service := &node.Service{Name: *name, API: api, Initiator: initiator, Mounts: mounts.New(), Patience: time.Minute}
+		service := &node.Service{
+			Name: *name, Namespace: *namespace, TicketDir: filepath.Join(*kubeletDir, "plugins", v1alpha1.CSIDriverName, "tickets"),
+			API: api, Initiator: initiator, Mounts: mounts.New(), Patience: time.Minute,
+		}
 		go service.TendPaths(ctx)
 		if *trimInterval > 0 {
 			go service.TrimEvery(ctx, *trimInterval)

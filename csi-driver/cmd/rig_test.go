@@ -28,6 +28,7 @@ func TestInstalled(t *testing.T) {
 	cluster := csitest.Install(t)
 	t.Run("pods", func(t *testing.T) { testChartPods(t, cluster) })
 	t.Run("roles", func(t *testing.T) { testChartRoles(t, cluster) })
+	t.Run("agent's policy", func(t *testing.T) { testAgentPolicy(t, cluster) })
 	t.Run("controller", func(t *testing.T) {
 		r := startController(t, cluster)
 		t.Run("before the cluster forms", r.testFormation)
@@ -42,6 +43,7 @@ func TestInstalled(t *testing.T) {
 		t.Run("attacher", r.testAttacher)
 		t.Run("attacher errors", r.testAttacherErrors)
 	})
+	t.Run("other projects' objects", func(t *testing.T) { testChartIntegrations(t, cluster) })
 	t.Run("upgrade and removal", func(t *testing.T) { testChartUpgradeAndRemoval(t, cluster) })
 }
 
@@ -57,7 +59,7 @@ func startController(t *testing.T, cluster *csitest.Cluster) rig {
 	t.Chdir(t.TempDir())
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	run := controllerCommand(flags)
-	require.NoError(t, flags.Parse([]string{"--socket=csi.sock", "--test-host=test-host", "--leader-election-namespace=" + csitest.Namespace}))
+	require.NoError(t, flags.Parse([]string{"--socket=csi.sock", "--test-host=test-host", "--namespace=" + csitest.Namespace, "--leader-election-namespace=" + csitest.Namespace}))
 	ended := make(chan error)
 	go func() { ended <- run(t.Context()) }()
 	t.Cleanup(func() { require.NoError(t, <-ended) })
@@ -73,6 +75,9 @@ func startController(t *testing.T, cluster *csitest.Cluster) rig {
 	for _, name := range []string{"b", "compute"} {
 		require.NoError(t, cluster.Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}))
 	}
+	require.NoError(t, cluster.Create(t.Context(), &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: csitest.Namespace, Name: "orlop-query"}, Data: map[string][]byte{"tickets": []byte("secret")},
+	}))
 	return rig{cluster, csi.NewControllerClient(connection)}
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/coreos/go-systemd/v22/dbus"
 
 	"orlop.io/orlop/csi-driver/internal/nqn"
-	"orlop.io/orlop/csi-driver/internal/nvme"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 // Only a path that stays unreachable for this long goes, so pods can still stop cleanly.

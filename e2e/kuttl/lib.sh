@@ -80,3 +80,12 @@ idle_pod() {
 }
 
 in_pod() { k exec "$1" -- sh -ec "$2"; }
+
+# load NAME NODE: a pod and a claim of that name, which write and verify until they meet an error.
+load() {
+  sed "s/{name: load}/{name: $1}/; s/^metadata: {name: data}/metadata: {name: $1}/; s/claimName: data/claimName: $1/; s/node-4/$2/" \
+    "$ORLOP_ROOT/e2e/kuttl/manifests/block-load.yaml" | k apply -f -
+}
+
+# host_keys NODE: prints the different keys that the kernel's controllers hold, with "none" for those without.
+host_keys() { lab ssh "$1" sh -c 'cat /sys/class/nvme-fabrics/ctl/nvme*/dhchap_secret 2>/dev/null | sort -u' </dev/null; }

@@ -2,21 +2,46 @@ package local_test
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// orlop runs the plugin away from the checkout, and returns its stdout or an error with its stderr.
+// plugin runs through kubectl, away from the checkout.
+func (c *cluster) plugin(args ...string) *exec.Cmd {
+	command := exec.Command(setUpTool("kube", "kubectl"), append([]string{"orlop"}, args...)...)
+	command.Dir, command.Env = c.dir, append(os.Environ(), "KUBECONFIG="+c.path("kubeconfig"), "PATH="+inCheckout("bin"))
+	return command
+}
+
+// setUpTool finds a program in the folder that a set-up script prints.
+func setUpTool(script, name string) string {
+	folder, err := exec.Command(inCheckout("hack/setup/" + script + ".sh")).Output()
+	if err != nil {
+		panic(fmt.Sprintf("hack/setup/%s.sh: %v", script, err))
+	}
+	return filepath.Join(strings.TrimSpace(string(folder)), name)
+}
+
+// orlop returns the plugin's stdout, or an error with its stderr.
 func (c *cluster) orlop(args ...string) (string, error) {
 	var stderr bytes.Buffer
-	command := exec.Command(inCheckout("bin/kubectl-orlop"), args...)
-	command.Dir, command.Env, command.Stderr = c.dir, append(os.Environ(), "KUBECONFIG="+c.path("kubeconfig")), &stderr
+	command := c.plugin(args...)
+	command.Stderr = &stderr
 	stdout, err := command.Output()
 	if err != nil {
 		err = fmt.Errorf("kubectl orlop %q: %w: %s", args, err, &stderr)
@@ -61,7 +86,10 @@ func TestPlugin(t *testing.T) {
 				t.Error("that is not how a healthy cluster reads")
 			}
 			c.awaitOutput(t, "volumes", "orders", "3/3", "32 MiB")
-			c.awaitOutput(t, "__complete drain node", "node-4")
+			completion := c.plugin("__complete", "drain", "node")
+			completion.Path, completion.Args = inCheckout("bin/kubectl-orlop"), completion.Args[1:]
+			names, err := completion.Output()
+			must(t, errors.Join(err, mentions(string(names), "node-4")))
 			var drives []struct{ Node, Role, State string }
 			must(t, json.Unmarshal([]byte(c.awaitOutput(t, "drives node-2 -o json")), &drives))
 			wantEqual(t, "drives", fmt.Sprint(drives), "[{node-2 cache Claimed} {node-2 capacity Claimed} {node-2 capacity Claimed}]")
@@ -71,6 +99,12 @@ func TestPlugin(t *testing.T) {
 			c.orlopRefuses(t, "drain node-9", "no data on", "node-9")
 			c.orlopRefuses(t, "drain node-1 --undo", "does not drain")
 			c.orlopRefuses(t, "status -o xml", "json or yaml")
+			c.orlopRefuses(t, "top pods", "volumes, nodes or drives")
+			c.orlopRefuses(t, "bench swep", "sweep")
+			c.orlopRefuses(t, "check", "--image")
+			c.orlopRefuses(t, "wipe main", "not a cluster's id")
+			c.orlopRefuses(t, "wipe --destroy-all-data "+c.storageCluster(t).Status.ID, "Delete it first")
+			c.orlopRefuses(t, "wipe 7f1c2a9e-3d41-4b5a-8c6d-0e9f8a7b6c5d", "--destroy-all-data")
 		}},
 		{"KilledNode", func(t *testing.T) {
 			began := time.Now()
@@ -102,4 +136,37 @@ func TestPlugin(t *testing.T) {
 			c.awaitOutput(t, "status", "is healthy", "4 of 4 up")
 		}},
 	})
+}
+
+// testTop needs a load on the claim shop/orders.
+func (c *cluster) testTop(t *testing.T, l *load) {
+	must(t, l.await(mib))
+	c.awaitOutput(t, "top drives --interval 500ms", "node-3", "cache.img", "capacity-1.img")
+	c.awaitOutput(t, "top node --interval 200ms", "node-2")
+	var rates []struct {
+		Claim string
+		Write struct{ BytesPerSecond, LatencySeconds float64 }
+	}
+	before, began := l.written.Load(), time.Now()
+	must(t, json.Unmarshal([]byte(c.awaitOutput(t, "top -n shop --interval 4s -o json")), &rates))
+	want := float64(l.written.Load()-before) / time.Since(began).Seconds()
+	if len(rates) != 1 || rates[0].Claim != "orders" || math.Abs(rates[0].Write.BytesPerSecond-want) > want/3 || rates[0].Write.LatencySeconds <= 0 {
+		t.Fatalf("the host wrote %.0f bytes a second", want)
+	}
+}
+
+// testBundle needs node-3 to be down.
+func (c *cluster) testBundle(t *testing.T) {
+	must(t, c.api(t).Patch(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}},
+		client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"annotations": {"example.com/password": "swordfish"}}}`))))
+	c.awaitOutput(t, "support-bundle bundle.tar.gz", "Wrote")
+	c.orlopRefuses(t, "support-bundle bundle.tar.gz", "exists")
+	content, err := exec.Command("tar", "-xzOf", c.path("bundle.tar.gz")).Output()
+	must(t, errors.Join(err, mentions(string(content), "kind: ShardMap", "kind: PersistentVolume", "kind: Event", `orlop_engine_serving{node="node-2"} 1`, "metrics/node-3.txt: ")))
+	secrets := [][]byte{[]byte("swordfish"), c.secret(t, "orlop-cluster-main").Data["key"], c.secret(t, "orlop-host-key").Data["key"], c.secret(t, "orlop-query").Data["token"]}
+	for i, secret := range secrets {
+		if bytes.Contains(content, secret) || bytes.Contains(content, base64.StdEncoding.AppendEncode(nil, secret)) {
+			t.Errorf("it has secret number %d", i)
+		}
+	}
 }

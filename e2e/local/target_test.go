@@ -27,6 +27,7 @@ type disk interface {
 type target struct {
 	NQN     string
 	HostNQN string
+	Key     string `json:"dhchapKey"`
 	Paths   []struct {
 		Node, Address string
 		Port          int
@@ -53,7 +54,7 @@ func (c *cluster) anyPathVolume(t *testing.T, name, size string, parameters ...s
 func (v target) options(node int) nvmehost.Options {
 	path := v.Paths[node-1]
 	options := nvmehost.Options{
-		Address: net.JoinHostPort(path.Address, strconv.Itoa(path.Port)), NQN: v.NQN, HostNQN: v.HostNQN,
+		Address: net.JoinHostPort(path.Address, strconv.Itoa(path.Port)), NQN: v.NQN, HostNQN: v.HostNQN, Key: v.Key,
 	}
 	if v.from != nil {
 		options.Dial = v.from.dial

@@ -5,7 +5,6 @@ package nvmehost
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"time"
@@ -39,6 +38,8 @@ type Options struct {
 	Address string
 	NQN     string
 	HostNQN string
+	// Key is for DH-HMAC-CHAP, in its text form. With none, the host goes on as if none was asked for.
+	Key string
 	// Depth bounds the commands in flight; further callers wait. The default is 127, or the target's limit.
 	Depth int
 	// Timeout is how long a command may take. The default is a minute.
@@ -145,8 +146,8 @@ func (q *queue) connect(options Options, queueID, controllerID uint16) (uint16, 
 	}
 	// The size counts from zero, and a queue holds one command fewer than its size.
 	result, err := q.run(newEntry(opFabrics, fabricsConnect, uint32(queueID)<<16, uint32(cap(q.ids)), keepAlive), data, nil)
-	if err == nil && uint32(result)>>16 != 0 {
-		err = errors.New("nvme: the target wants authentication")
+	if err == nil && uint32(result)>>16 != 0 && options.Key != "" {
+		err = q.authenticate(options)
 	}
 	return uint16(result), err
 }

@@ -222,7 +222,8 @@ func (q *queue) complete(id uint16, c *command, status Status) {
 	switch {
 	case status != 0:
 		c.done <- status
-	case c.received != len(c.in):
+	// An answer in authentication is as long as it needs to be.
+	case c.received != len(c.in) && c.entry[0] != opFabrics:
 		c.done <- fmt.Errorf("nvme: success after %d of %d bytes", c.received, len(c.in))
 	default:
 		c.done <- nil

@@ -20,7 +20,7 @@ node_address() { echo "10.77.0.1${1#node-}"; }
 # Runs a command inside the lab's network, as the cluster's administrator.
 in_lab() {
   nsenter --net="/run/netns/$netns" env -u http_proxy -u https_proxy -u HTTP_PROXY -u HTTPS_PROXY \
-    KUBECONFIG="$lab/admin.kubeconfig" KUBECACHEDIR="$lab/kubectl" ORLOP_LAB="$lab_name" PATH="$kube_bin:$PATH" "$@"
+    KUBECONFIG="$lab/admin.kubeconfig" KUBECACHEDIR="$lab/kubectl" ORLOP_LAB="$lab_name" PATH="$ORLOP_ROOT/bin:$kube_bin:$PATH" "$@"
 }
 
 # logged NAME COMMAND...: shows the command's output only if it fails.

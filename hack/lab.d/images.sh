@@ -4,6 +4,7 @@
 store=$ORLOP_CACHE/images
 debian_image=docker.io/library/debian:12-slim
 orlop_image=localhost/orlop:dev
+programs=$ORLOP_ROOT/bin/image
 upstream_images=(registry.k8s.io/sig-storage/{csi-provisioner:v6.4.1,csi-resizer:v2.3.1,csi-snapshot-metadata:v1.0.0,{csi-snapshotter,snapshot-controller}:v8.7.1})
 pause_image=localhost/lab-pause:dev
 test_image=localhost/lab-test:dev
@@ -68,11 +69,25 @@ build_support_images() {
 }
 
 build_orlop_image() {
-  local programs=$ORLOP_ROOT/bin/image
   [ -d "$programs" ] || die "$programs is missing. Run \"make image-programs\" first."
   say "Building $orlop_image from the Dockerfile"
   build_image "$orlop_image" --build-context "programs=$programs" --file "$ORLOP_ROOT/Dockerfile" "$programs"
   buildah rmi --prune >/dev/null
+}
+
+# archive_images REPOSITORY TAG DIR
+archive_images() {
+  apt_install buildah debootstrap
+  mkdir -p "$lab/logs"
+  {
+    flock 7
+    orlop_image=$1:$2
+    build_debian
+    build_orlop_image
+    build_image "$1-fio:$2" --target fio --file "$ORLOP_ROOT/Dockerfile" "$programs"
+    buildah push --quiet "$1:$2" "oci-archive:$3/orlop-$2.oci.tar:$1:$2"
+    buildah push --quiet "$1-fio:$2" "oci-archive:$3/orlop-fio-$2.oci.tar:$1-fio:$2"
+  } 7>"$ORLOP_CACHE/images.lock"
 }
 
 # export_images DIR IMAGE...: writes an OCI layout. Buildah's own always has gzip, which only costs time here.

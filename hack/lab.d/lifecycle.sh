@@ -86,7 +86,7 @@ install_orlop() {
   in_lab "$ORLOP_ROOT/hack/demo/install" "$lab_source/storagecluster.yaml"
 }
 
-reload() {
+import_programs() {
   ! running "$compute_node" || nodes+=("$compute_node")
   {
     flock 7
@@ -94,6 +94,10 @@ reload() {
     say "Importing it into the guests"
     import_orlop_image
   } 7>"$ORLOP_CACHE/images.lock"
+}
+
+reload() {
+  import_programs
   in_lab kubectl delete pods --all -n orlop-system
 }
 

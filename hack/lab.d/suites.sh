@@ -3,9 +3,9 @@
 
 run_suites() {
   local source=$ORLOP_ROOT/e2e/kuttl kuttl suite suites=("$@") started=false
-  # The suite that watches the installation has to come first.
+  # The suite that watches the installation has to come first, and the one that upgrades needs a lab without Orlop too.
   [ $# -gt 0 ] ||
-    mapfile -t suites < <(echo install && find "$source/suites" -mindepth 1 -maxdepth 1 ! -name install -printf '%f\n' | sort)
+    mapfile -t suites < <(echo install && find "$source/suites" -mindepth 1 -maxdepth 1 ! -name install ! -name upgrade -printf '%f\n' | sort)
   for suite in "${suites[@]}"; do
     [[ $suite =~ ^[a-z0-9-]+$ && -d $source/suites/$suite ]] || die "there is no suite \"$suite\" in $source/suites."
   done
@@ -21,7 +21,7 @@ run_suites() {
 
 run_suite() {
   local kuttl=$1 suite=$2 namespace=suite-$2 log=$lab/logs/suite-$2.log start=$SECONDS
-  [ "$suite" = install ] || in_lab kubectl get storagecluster main &>/dev/null || install_orlop
+  [[ $suite == install || $suite == upgrade ]] || in_lab kubectl get storagecluster main &>/dev/null || install_orlop
   say "Running suite $suite"
   delete_namespace "$namespace"
   in_lab kubectl create namespace "$namespace" >/dev/null

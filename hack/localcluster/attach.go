@@ -14,6 +14,13 @@ import (
 	"orlop.io/orlop/node-agent/enginepb"
 )
 
+// access is what the flags of `volume` say of the test host's attachment.
+type access struct{ anyPath, authenticate bool }
+
+func accessOf(attachment *v1alpha1.Attachment) access {
+	return access{attachment.AnyPath, attachment.Authenticate}
+}
+
 func testAttachment(volume *v1alpha1.Volume) *v1alpha1.Attachment {
 	for i, attachment := range volume.Spec.Attachments {
 		if attachment.Host == testHost {
@@ -32,8 +39,8 @@ func isExported(volume *v1alpha1.Volume) bool {
 }
 
 // attach returns when every running node serves the test host. The driver waits only for the first.
-func (c *cluster) attach(ctx context.Context, api client.Client, key client.ObjectKey, volume *v1alpha1.Volume, anyPath bool) error {
-	if attachment := testAttachment(volume); attachment != nil && attachment.AnyPath != anyPath {
+func (c *cluster) attach(ctx context.Context, api client.Client, key client.ObjectKey, volume *v1alpha1.Volume, how access) error {
+	if attachment := testAttachment(volume); attachment != nil && accessOf(attachment) != how {
 		if err := unpublish(ctx, key.Name); err != nil {
 			return err
 		}
@@ -41,7 +48,7 @@ func (c *cluster) attach(ctx context.Context, api client.Client, key client.Obje
 	if err := publish(ctx, key.Name); err != nil {
 		return err
 	}
-	if err := setAnyPath(ctx, api, key, volume, anyPath); err != nil {
+	if err := setAccess(ctx, api, key, volume, how); err != nil {
 		return err
 	}
 	// This waits for the new attachment, if there is one.
@@ -81,17 +88,17 @@ func unpublish(ctx context.Context, id string) error {
 	})
 }
 
-// setAnyPath replaces the driver's attachment, since one cannot change. It also reads the volume.
-func setAnyPath(ctx context.Context, api client.Client, key client.ObjectKey, volume *v1alpha1.Volume, anyPath bool) error {
+// setAccess replaces the driver's attachment, since one cannot change. It also reads the volume.
+func setAccess(ctx context.Context, api client.Client, key client.ObjectKey, volume *v1alpha1.Volume, how access) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		*volume = v1alpha1.Volume{}
 		err := api.Get(ctx, key, volume)
 		attachment := testAttachment(volume)
-		if err != nil || attachment == nil || attachment.AnyPath == anyPath {
+		if err != nil || attachment == nil || accessOf(attachment) == how {
 			return err
 		}
 		volume.Spec.AttachEpoch++
-		attachment.Epoch, attachment.AnyPath = volume.Spec.AttachEpoch, anyPath
+		attachment.Epoch, attachment.AnyPath, attachment.Authenticate = volume.Spec.AttachEpoch, how.anyPath, how.authenticate
 		attachment.NQN += fmt.Sprint(".", attachment.Epoch)
 		return api.Update(ctx, volume)
 	})

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,7 +16,7 @@ func (c *cluster) startOperator() error {
 	// No kubelet runs the operator's DaemonSet, so its image is never pulled.
 	return operator.start(exec.Command(c.program("orlop-operator"), "--kubeconfig", filepath.Join("..", kubeconfig),
 		"--namespace", namespace, "--image", "localhost/orlop", "--leader-elect=false",
-		"--health-probe-bind-address", "0", "--metrics-bind-address", "0"))
+		"--health-probe-bind-address", "0", "--metrics-bind-address", fmt.Sprintf("%s:%d", loopback, c.Kubernetes.Metrics)))
 }
 
 func (c *cluster) startCSI(reserved []*os.File) error {

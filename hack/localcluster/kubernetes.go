@@ -32,6 +32,8 @@ type kubernetesPorts struct {
 	Etcd     int `json:"etcd"`
 	EtcdPeer int `json:"etcdPeer"`
 	API      int `json:"api"`
+	// The operator's.
+	Metrics int `json:"metrics"`
 }
 
 // kubernetes returns etcd, and then an API server for each address.

@@ -25,7 +25,7 @@ const help = `Usage: hack/local COMMAND --dir DIR
 
   up [--nodes 3] [--cache 512Mi] [--capacity 2Gi]
                                    Start a cluster, and wait until it is ready
-  volume NAME SIZE [key=value...] [--any-path]
+  volume NAME SIZE [key=value...] [--any-path] [--authenticate]
                                    Create and attach a volume, and print its paths
                                    from=NAME starts it from a snapshot or a volume
   snapshot VOLUME NAME             Take a snapshot
@@ -65,7 +65,9 @@ func run(ctx context.Context, args []string) error {
 	flags := pflag.NewFlagSet("local", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	dir := flags.String("dir", "", "")
-	anyPath := flags.Bool("any-path", false, "")
+	var how access
+	flags.BoolVar(&how.anyPath, "any-path", false, "")
+	flags.BoolVar(&how.authenticate, "authenticate", false, "")
 	var wanted shapeFlags
 	wanted.register(flags)
 	if err := flags.Parse(args); errors.Is(err, pflag.ErrHelp) {
@@ -83,8 +85,8 @@ func run(ctx context.Context, args []string) error {
 	if command != "up" && slices.ContainsFunc([]string{"nodes", "cache", "capacity"}, flags.Changed) {
 		return usageError("--nodes, --cache and --capacity are only for up")
 	}
-	if command != "volume" && flags.Changed("any-path") {
-		return usageError("--any-path is only for volume")
+	if command != "volume" && how != (access{}) {
+		return usageError("--any-path and --authenticate are only for volume")
 	}
 	c, err := locate(*dir)
 	if err != nil {
@@ -95,7 +97,7 @@ func run(ctx context.Context, args []string) error {
 	case command == "up" && len(args) == 0:
 		return c.up(ctx, wanted)
 	case command == "volume" && len(args) >= 2:
-		return printJSON(c.volume(ctx, args[0], args[1], args[2:], *anyPath))
+		return printJSON(c.volume(ctx, args[0], args[1], args[2:], how))
 	case command == "snapshot" && len(args) == 2:
 		return c.snapshot(ctx, args[0], args[1])
 	case command == "delete" && len(args) == 1:

@@ -49,7 +49,7 @@ func (c *cluster) up(ctx context.Context, wanted shapeFlags) error {
 	}
 
 	var reserved reservations
-	c.Kubernetes = kubernetesPorts{reserved.take(), reserved.take(), reserved.take()}
+	c.Kubernetes = kubernetesPorts{reserved.take(), reserved.take(), reserved.take(), reserved.take()}
 	c.Ports = make([]nodePorts, maxNodes)
 	for i := range c.Ports {
 		c.Ports[i] = nodePorts{reserved.take(), reserved.take(), reserved.take()}

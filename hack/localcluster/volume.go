@@ -3,16 +3,20 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/csi-driver/volumeid"
+	"orlop.io/orlop/internal/hostkey"
+	"orlop.io/orlop/node-agent/query"
 )
 
 var rawBlock = &csi.VolumeCapability{
@@ -24,6 +28,7 @@ var rawBlock = &csi.VolumeCapability{
 type target struct {
 	NQN     string `json:"nqn"`
 	HostNQN string `json:"hostNqn"`
+	Key     string `json:"dhchapKey,omitempty"`
 	Paths   []path `json:"paths"`
 }
 
@@ -33,7 +38,7 @@ type path struct {
 	Port    int    `json:"port"`
 }
 
-func (c *cluster) volume(ctx context.Context, name, size string, parameters []string, anyPath bool) (*target, error) {
+func (c *cluster) volume(ctx context.Context, name, size string, parameters []string, how access) (*target, error) {
 	request, err := createRequest(name, size, parameters)
 	if err != nil {
 		return nil, err
@@ -63,12 +68,12 @@ func (c *cluster) volume(ctx context.Context, name, size string, parameters []st
 	if err != nil {
 		return nil, err
 	}
-	if !isExported(&volume) || testAttachment(&volume).AnyPath != anyPath {
-		if err := c.attach(ctx, api, key, &volume, anyPath); err != nil {
+	if !isExported(&volume) || accessOf(testAttachment(&volume)) != how {
+		if err := c.attach(ctx, api, key, &volume, how); err != nil {
 			return nil, err
 		}
 	}
-	return c.target(&volume)
+	return c.target(ctx, api, &volume)
 }
 
 func createRequest(name, size string, parameters []string) (*csi.CreateVolumeRequest, error) {
@@ -97,7 +102,7 @@ func createRequest(name, size string, parameters []string) (*csi.CreateVolumeReq
 	return request, nil
 }
 
-func (c *cluster) target(volume *v1alpha1.Volume) (*target, error) {
+func (c *cluster) target(ctx context.Context, api client.Reader, volume *v1alpha1.Volume) (*target, error) {
 	attachment := testAttachment(volume)
 	if attachment == nil {
 		return nil, fmt.Errorf("volume %q was detached meanwhile. Try again", volume.Name)
@@ -108,7 +113,14 @@ func (c *cluster) target(volume *v1alpha1.Volume) (*target, error) {
 			t.Paths = append(t.Paths, path{n.name, n.Address, n.ports.NVMe})
 		}
 	}
-	return t, nil
+	if !attachment.Authenticate {
+		return t, nil
+	}
+	secret := &corev1.Secret{}
+	hostKey, err := hostkey.Read(ctx, api, namespace)
+	err = errors.Join(err, api.Get(ctx, client.ObjectKey{Namespace: namespace, Name: query.SecretName}, secret))
+	t.Key = hostkey.Key(hostKey, hostkey.Ticket(secret.Data[hostkey.TicketsField], attachment.NQN))
+	return t, err
 }
 
 func (c *cluster) deleteVolume(ctx context.Context, name string) error {

@@ -44,4 +44,4 @@ lint-go: kube-tools
 # The tests put real signatures on files, and run against the real API server.
 test-go: kube-tools ## Run the Go unit and envtest suites
 	@source hack/setup/common.sh && apt_install util-linux e2fsprogs xfsprogs fdisk
-	KUBEBUILDER_ASSETS=$(KUBE_BIN) PATH="$$PATH:/usr/sbin:/sbin" go test $$(go list ./... | grep -v /e2e/) ./e2e/bench
+	KUBEBUILDER_ASSETS=$(KUBE_BIN) ORLOP_TEST_CRDS="$$(hack/setup/crds.sh)" PATH="$$PATH:/usr/sbin:/sbin" go test $$(go list ./... | grep -v /e2e/) ./e2e/bench

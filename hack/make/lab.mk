@@ -1,6 +1,6 @@
 IMAGE_PROGRAMS := orlop-operator orlop-agent orlop-csi orlop-engine
 
-.PHONY: image-programs lab-tools kuttl lab lab-reload demo kind e2e
+.PHONY: image-programs lab-tools kuttl lab lab-reload demo kind test-upgrade e2e
 
 # What the Dockerfile copies into the image. Symbols stay, for backtraces.
 image-programs: build-go bin/orlop-engine
@@ -31,6 +31,11 @@ test-lab: image-programs lab-tools kuttl ## Run the kuttl suite that goes from i
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test install
 
-e2e: image-programs lab-tools kuttl protoc ## Run all the kuttl suites
+test-upgrade: image-programs lab-tools kuttl ## Upgrade from an older commit and roll back, under load
+	@hack/setup/previous.sh >/dev/null
+	@ORLOP_LAB=test hack/lab down
+	ORLOP_LAB=test hack/lab test upgrade
+
+e2e: test-upgrade protoc ## Run all the kuttl suites
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test

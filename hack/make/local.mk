@@ -9,7 +9,7 @@ build-local: kube-tools
 local-suite = CGO_ENABLED=0 PATH="$$PATH:/usr/sbin:/sbin" go test -count 1 -p 1 -v -timeout 60m $(1)
 
 test-local: build ## Run the local cluster's suite
-	@source hack/setup/common.sh && apt_install util-linux e2fsprogs fdisk
+	@source hack/setup/common.sh && apt_install util-linux e2fsprogs fdisk chromium fonts-dejavu-core tcpdump
 	$(call local-suite,./e2e/nvmehost ./e2e/local -skip 'WithoutAFlush|^TestFault|^TestScale|^TestCorpus')
 
 space: build ## Write ten times the drives' size, in duplicates and in overwrites

@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -30,6 +29,9 @@ func main() {
 }
 
 func run() error {
+	if len(os.Args) > 1 && errands[os.Args[1]] != nil {
+		return errands[os.Args[1]].run(os.Args[2:])
+	}
 	var o agent.Options
 	flag.StringVar(&o.Cluster, "cluster", "", "the StorageCluster's name (required)")
 	flag.StringVar(&o.Namespace, "namespace", "", "the namespace of the cluster's Secret (required)")
@@ -38,9 +40,10 @@ func run() error {
 	flag.StringVar(&o.EngineSocket, "engine-socket", "", "the engine's socket (required)")
 	flag.StringVar(&o.StateDir, "state-dir", "", "where to keep what opens the store without the API (required)")
 	flag.StringVar(&o.HostRoot, "host-root", "", "the folder below which the agent and the engine see the node's files")
+	flag.StringVar(&o.PodRevision, "pod-revision", "", "stands for this pod's image and settings, in reports")
 	nvmePort := flag.Uint("nvme-port", v1alpha1.DefaultNVMePort, "the engine's port for hosts")
 	peerPort := flag.Uint("peer-port", v1alpha1.DefaultPeerPort, "the engine's port for its peers")
-	queryPort := flag.Uint("query-port", v1alpha1.DefaultQueryPort, "the agent's port for the operator and the CSI controller")
+	queryPort := flag.Uint("query-port", v1alpha1.DefaultQueryPort, "the agent's port for metrics, the operator and the CSI controller")
 	scanDevices := flag.Bool("scan-devices", true, "look for drives among the machine's devices; when false, only files are drives")
 	flag.Func("api-server", "another API server, as host:port, in place of those that the API lists; may be repeated", func(address string) error {
 		o.APIServers = append(o.APIServers, address)
@@ -56,10 +59,11 @@ func run() error {
 		return errors.New("--cluster, --namespace, --node-name, --address, --engine-socket and --state-dir are required")
 	case err != nil || address.IsUnspecified():
 		return fmt.Errorf("--address is %q; give an IP address at which other nodes reach this one", o.Endpoint.Address)
-	case min(*nvmePort, *peerPort, *queryPort) == 0 || max(*nvmePort, *peerPort, *queryPort) > 65535 || sets.New(*nvmePort, *peerPort, *queryPort).Len() < 3:
-		return errors.New("--nvme-port, --peer-port and --query-port must be three different ports from 1 to 65535")
 	}
-	o.Endpoint.NVMePort, o.Endpoint.PeerPort, o.Endpoint.QueryPort = int32(*nvmePort), int32(*peerPort), int32(*queryPort)
+	var err error
+	if o.Endpoint, err = v1alpha1.NewEndpoint(o.Endpoint.Address, *nvmePort, *peerPort, *queryPort); err != nil {
+		return err
+	}
 	if *scanDevices {
 		o.DeviceRoot = "/"
 	}

@@ -70,6 +70,17 @@ func (c *Client) Scrub(ctx context.Context, order *enginepb.Scrub) (*enginepb.St
 	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Scrub{Scrub: order}})
 }
 
+// SetCredentials replaces what the engine checks hosts and peers with.
+func (c *Client) SetCredentials(ctx context.Context, credentials *enginepb.Credentials) (*enginepb.Status, error) {
+	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Credentials{Credentials: credentials}})
+}
+
+// Traffic counts the I/O since the store was opened.
+func (c *Client) Traffic(ctx context.Context) (*enginepb.Traffic, error) {
+	response, err := c.Call(ctx, &enginepb.Request{Call: &enginepb.Request_Traffic{Traffic: &enginepb.GetTraffic{}}})
+	return response.GetTraffic(), err
+}
+
 // Proposals are the next versions of its maps that the engine wants. It waits a while for some.
 func (c *Client) Proposals(ctx context.Context, wait time.Duration) ([]*enginepb.Proposal, error) {
 	get := &enginepb.GetProposals{WaitMs: uint32(wait.Milliseconds())}

@@ -243,6 +243,8 @@ type Request struct {
 	//	*Request_Catalog
 	//	*Request_Scrub
 	//	*Request_Changes
+	//	*Request_Traffic
+	//	*Request_Credentials
 	Call          isRequest_Call `protobuf_oneof:"call"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -366,6 +368,24 @@ func (x *Request) GetChanges() *GetChanges {
 	return nil
 }
 
+func (x *Request) GetTraffic() *GetTraffic {
+	if x != nil {
+		if x, ok := x.Call.(*Request_Traffic); ok {
+			return x.Traffic
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetCredentials() *Credentials {
+	if x != nil {
+		if x, ok := x.Call.(*Request_Credentials); ok {
+			return x.Credentials
+		}
+	}
+	return nil
+}
+
 type isRequest_Call interface {
 	isRequest_Call()
 }
@@ -407,6 +427,15 @@ type Request_Changes struct {
 	Changes *GetChanges `protobuf:"bytes,9,opt,name=changes,proto3,oneof"`
 }
 
+type Request_Traffic struct {
+	Traffic *GetTraffic `protobuf:"bytes,10,opt,name=traffic,proto3,oneof"`
+}
+
+type Request_Credentials struct {
+	// An engine takes them in any state, and keeps them only until its process ends.
+	Credentials *Credentials `protobuf:"bytes,11,opt,name=credentials,proto3,oneof"`
+}
+
 func (*Request_Probe) isRequest_Call() {}
 
 func (*Request_Open) isRequest_Call() {}
@@ -425,6 +454,10 @@ func (*Request_Scrub) isRequest_Call() {}
 
 func (*Request_Changes) isRequest_Call() {}
 
+func (*Request_Traffic) isRequest_Call() {}
+
+func (*Request_Credentials) isRequest_Call() {}
+
 type Response struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Result:
@@ -435,6 +468,7 @@ type Response struct {
 	//	*Response_Proposals
 	//	*Response_Catalog
 	//	*Response_Changes
+	//	*Response_Traffic
 	Result        isResponse_Result `protobuf_oneof:"result"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -531,6 +565,15 @@ func (x *Response) GetChanges() *Changes {
 	return nil
 }
 
+func (x *Response) GetTraffic() *Traffic {
+	if x != nil {
+		if x, ok := x.Result.(*Response_Traffic); ok {
+			return x.Traffic
+		}
+	}
+	return nil
+}
+
 type isResponse_Result interface {
 	isResponse_Result()
 }
@@ -561,6 +604,10 @@ type Response_Changes struct {
 	Changes *Changes `protobuf:"bytes,6,opt,name=changes,proto3,oneof"`
 }
 
+type Response_Traffic struct {
+	Traffic *Traffic `protobuf:"bytes,7,opt,name=traffic,proto3,oneof"`
+}
+
 func (*Response_Error) isResponse_Result() {}
 
 func (*Response_Probed) isResponse_Result() {}
@@ -572,6 +619,8 @@ func (*Response_Proposals) isResponse_Result() {}
 func (*Response_Catalog) isResponse_Result() {}
 
 func (*Response_Changes) isResponse_Result() {}
+
+func (*Response_Traffic) isResponse_Result() {}
 
 // Reads a drive's label and writes nothing. It also works on a drive that the engine has open.
 type Probe struct {
@@ -917,6 +966,473 @@ func (x *DriveSpec) GetRotational() bool {
 	return false
 }
 
+// They replace the last ones. Connections that stand go on, except peer links that peer_tls rules out.
+type Credentials struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From this, the cluster key and its NQN comes each attachment's key. With none, no host can authenticate.
+	HostKey []byte `protobuf:"bytes,1,opt,name=host_key,json=hostKey,proto3" json:"host_key,omitempty"`
+	// With one, the engine takes TLS from peers.
+	Certificate *Certificate `protobuf:"bytes,2,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	// It links in no other way.
+	PeerTls       bool `protobuf:"varint,3,opt,name=peer_tls,json=peerTls,proto3" json:"peer_tls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Credentials) Reset() {
+	*x = Credentials{}
+	mi := &file_engine_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Credentials) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Credentials) ProtoMessage() {}
+
+func (x *Credentials) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Credentials.ProtoReflect.Descriptor instead.
+func (*Credentials) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Credentials) GetHostKey() []byte {
+	if x != nil {
+		return x.HostKey
+	}
+	return nil
+}
+
+func (x *Credentials) GetCertificate() *Certificate {
+	if x != nil {
+		return x.Certificate
+	}
+	return nil
+}
+
+func (x *Credentials) GetPeerTls() bool {
+	if x != nil {
+		return x.PeerTls
+	}
+	return false
+}
+
+// All in PEM.
+type Certificate struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Chain         []byte                 `protobuf:"bytes,1,opt,name=chain,proto3" json:"chain,omitempty"`
+	Key           []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Authorities   []byte                 `protobuf:"bytes,3,opt,name=authorities,proto3" json:"authorities,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Certificate) Reset() {
+	*x = Certificate{}
+	mi := &file_engine_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Certificate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Certificate) ProtoMessage() {}
+
+func (x *Certificate) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Certificate.ProtoReflect.Descriptor instead.
+func (*Certificate) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Certificate) GetChain() []byte {
+	if x != nil {
+		return x.Chain
+	}
+	return nil
+}
+
+func (x *Certificate) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Certificate) GetAuthorities() []byte {
+	if x != nil {
+		return x.Authorities
+	}
+	return nil
+}
+
+// Counts since the store was opened.
+type GetTraffic struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetTraffic) Reset() {
+	*x = GetTraffic{}
+	mi := &file_engine_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetTraffic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetTraffic) ProtoMessage() {}
+
+func (x *GetTraffic) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetTraffic.ProtoReflect.Descriptor instead.
+func (*GetTraffic) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{9}
+}
+
+type Traffic struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The upper bounds of all Counts.latencies but the last.
+	BoundsNs []uint64 `protobuf:"varint,1,rep,packed,name=bounds_ns,json=boundsNs,proto3" json:"bounds_ns,omitempty"`
+	// Those that have an attachment with this node as a gateway.
+	Volumes []*VolumeTraffic `protobuf:"bytes,2,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	Drives  []*DriveTraffic  `protobuf:"bytes,3,rep,name=drives,proto3" json:"drives,omitempty"`
+	// Of all volumes, those that are gone too.
+	Hosts         *Flow `protobuf:"bytes,4,opt,name=hosts,proto3" json:"hosts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Traffic) Reset() {
+	*x = Traffic{}
+	mi := &file_engine_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Traffic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Traffic) ProtoMessage() {}
+
+func (x *Traffic) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Traffic.ProtoReflect.Descriptor instead.
+func (*Traffic) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Traffic) GetBoundsNs() []uint64 {
+	if x != nil {
+		return x.BoundsNs
+	}
+	return nil
+}
+
+func (x *Traffic) GetVolumes() []*VolumeTraffic {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *Traffic) GetDrives() []*DriveTraffic {
+	if x != nil {
+		return x.Drives
+	}
+	return nil
+}
+
+func (x *Traffic) GetHosts() *Flow {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+type VolumeTraffic struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	Flow          *Flow                  `protobuf:"bytes,2,opt,name=flow,proto3" json:"flow,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VolumeTraffic) Reset() {
+	*x = VolumeTraffic{}
+	mi := &file_engine_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VolumeTraffic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VolumeTraffic) ProtoMessage() {}
+
+func (x *VolumeTraffic) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VolumeTraffic.ProtoReflect.Descriptor instead.
+func (*VolumeTraffic) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *VolumeTraffic) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *VolumeTraffic) GetFlow() *Flow {
+	if x != nil {
+		return x.Flow
+	}
+	return nil
+}
+
+type DriveTraffic struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Flow          *Flow                  `protobuf:"bytes,2,opt,name=flow,proto3" json:"flow,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DriveTraffic) Reset() {
+	*x = DriveTraffic{}
+	mi := &file_engine_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DriveTraffic) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DriveTraffic) ProtoMessage() {}
+
+func (x *DriveTraffic) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DriveTraffic.ProtoReflect.Descriptor instead.
+func (*DriveTraffic) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *DriveTraffic) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *DriveTraffic) GetFlow() *Flow {
+	if x != nil {
+		return x.Flow
+	}
+	return nil
+}
+
+type Flow struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Reads  *Counts                `protobuf:"bytes,1,opt,name=reads,proto3" json:"reads,omitempty"`
+	Writes *Counts                `protobuf:"bytes,2,opt,name=writes,proto3" json:"writes,omitempty"`
+	// A volume's trims and writes of zeros, or a drive's flushes.
+	Others        *Counts `protobuf:"bytes,3,opt,name=others,proto3" json:"others,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Flow) Reset() {
+	*x = Flow{}
+	mi := &file_engine_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Flow) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Flow) ProtoMessage() {}
+
+func (x *Flow) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Flow.ProtoReflect.Descriptor instead.
+func (*Flow) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Flow) GetReads() *Counts {
+	if x != nil {
+		return x.Reads
+	}
+	return nil
+}
+
+func (x *Flow) GetWrites() *Counts {
+	if x != nil {
+		return x.Writes
+	}
+	return nil
+}
+
+func (x *Flow) GetOthers() *Counts {
+	if x != nil {
+		return x.Others
+	}
+	return nil
+}
+
+type Counts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How many succeeded within each bound and past the one before it.
+	Latencies     []uint64 `protobuf:"varint,1,rep,packed,name=latencies,proto3" json:"latencies,omitempty"`
+	TotalNs       uint64   `protobuf:"varint,2,opt,name=total_ns,json=totalNs,proto3" json:"total_ns,omitempty"`
+	Bytes         uint64   `protobuf:"varint,3,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Errors        uint64   `protobuf:"varint,4,opt,name=errors,proto3" json:"errors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Counts) Reset() {
+	*x = Counts{}
+	mi := &file_engine_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Counts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Counts) ProtoMessage() {}
+
+func (x *Counts) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Counts.ProtoReflect.Descriptor instead.
+func (*Counts) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Counts) GetLatencies() []uint64 {
+	if x != nil {
+		return x.Latencies
+	}
+	return nil
+}
+
+func (x *Counts) GetTotalNs() uint64 {
+	if x != nil {
+		return x.TotalNs
+	}
+	return 0
+}
+
+func (x *Counts) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Counts) GetErrors() uint64 {
+	if x != nil {
+		return x.Errors
+	}
+	return 0
+}
+
 type GetStatus struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -925,7 +1441,7 @@ type GetStatus struct {
 
 func (x *GetStatus) Reset() {
 	*x = GetStatus{}
-	mi := &file_engine_proto_msgTypes[7]
+	mi := &file_engine_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -937,7 +1453,7 @@ func (x *GetStatus) String() string {
 func (*GetStatus) ProtoMessage() {}
 
 func (x *GetStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[7]
+	mi := &file_engine_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -950,7 +1466,7 @@ func (x *GetStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatus.ProtoReflect.Descriptor instead.
 func (*GetStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{7}
+	return file_engine_proto_rawDescGZIP(), []int{15}
 }
 
 // Starts destaging the whole write log. Status.backlog_bytes reaches zero when that is done.
@@ -962,7 +1478,7 @@ type Destage struct {
 
 func (x *Destage) Reset() {
 	*x = Destage{}
-	mi := &file_engine_proto_msgTypes[8]
+	mi := &file_engine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1490,7 @@ func (x *Destage) String() string {
 func (*Destage) ProtoMessage() {}
 
 func (x *Destage) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[8]
+	mi := &file_engine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1503,7 @@ func (x *Destage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Destage.ProtoReflect.Descriptor instead.
 func (*Destage) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{8}
+	return file_engine_proto_rawDescGZIP(), []int{16}
 }
 
 // Sets the rate, which is 0 after a start. It also begins a scrub if none is under way and the number
@@ -1003,7 +1519,7 @@ type Scrub struct {
 
 func (x *Scrub) Reset() {
 	*x = Scrub{}
-	mi := &file_engine_proto_msgTypes[9]
+	mi := &file_engine_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1015,7 +1531,7 @@ func (x *Scrub) String() string {
 func (*Scrub) ProtoMessage() {}
 
 func (x *Scrub) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[9]
+	mi := &file_engine_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1028,7 +1544,7 @@ func (x *Scrub) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scrub.ProtoReflect.Descriptor instead.
 func (*Scrub) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{9}
+	return file_engine_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Scrub) GetNumber() uint64 {
@@ -1056,7 +1572,7 @@ type GetProposals struct {
 
 func (x *GetProposals) Reset() {
 	*x = GetProposals{}
-	mi := &file_engine_proto_msgTypes[10]
+	mi := &file_engine_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1068,7 +1584,7 @@ func (x *GetProposals) String() string {
 func (*GetProposals) ProtoMessage() {}
 
 func (x *GetProposals) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[10]
+	mi := &file_engine_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1081,7 +1597,7 @@ func (x *GetProposals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProposals.ProtoReflect.Descriptor instead.
 func (*GetProposals) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{10}
+	return file_engine_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetProposals) GetWaitMs() uint32 {
@@ -1100,7 +1616,7 @@ type Proposals struct {
 
 func (x *Proposals) Reset() {
 	*x = Proposals{}
-	mi := &file_engine_proto_msgTypes[11]
+	mi := &file_engine_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1628,7 @@ func (x *Proposals) String() string {
 func (*Proposals) ProtoMessage() {}
 
 func (x *Proposals) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[11]
+	mi := &file_engine_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1641,7 @@ func (x *Proposals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proposals.ProtoReflect.Descriptor instead.
 func (*Proposals) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{11}
+	return file_engine_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Proposals) GetProposals() []*Proposal {
@@ -1150,7 +1666,7 @@ type Proposal struct {
 
 func (x *Proposal) Reset() {
 	*x = Proposal{}
-	mi := &file_engine_proto_msgTypes[12]
+	mi := &file_engine_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1678,7 @@ func (x *Proposal) String() string {
 func (*Proposal) ProtoMessage() {}
 
 func (x *Proposal) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[12]
+	mi := &file_engine_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1691,7 @@ func (x *Proposal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proposal.ProtoReflect.Descriptor instead.
 func (*Proposal) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{12}
+	return file_engine_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Proposal) GetMap() *ShardMap {
@@ -1213,7 +1729,7 @@ type GetChanges struct {
 
 func (x *GetChanges) Reset() {
 	*x = GetChanges{}
-	mi := &file_engine_proto_msgTypes[13]
+	mi := &file_engine_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1225,7 +1741,7 @@ func (x *GetChanges) String() string {
 func (*GetChanges) ProtoMessage() {}
 
 func (x *GetChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[13]
+	mi := &file_engine_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1238,7 +1754,7 @@ func (x *GetChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetChanges.ProtoReflect.Descriptor instead.
 func (*GetChanges) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{13}
+	return file_engine_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetChanges) GetSnapshot() uint64 {
@@ -1276,7 +1792,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_engine_proto_msgTypes[14]
+	mi := &file_engine_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1804,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[14]
+	mi := &file_engine_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1301,7 +1817,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{14}
+	return file_engine_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Changes) GetRanges() []*Range {
@@ -1335,7 +1851,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_engine_proto_msgTypes[15]
+	mi := &file_engine_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1347,7 +1863,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[15]
+	mi := &file_engine_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1360,7 +1876,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{15}
+	return file_engine_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Range) GetOffset() uint64 {
@@ -1386,7 +1902,7 @@ type GetCatalog struct {
 
 func (x *GetCatalog) Reset() {
 	*x = GetCatalog{}
-	mi := &file_engine_proto_msgTypes[16]
+	mi := &file_engine_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1398,7 +1914,7 @@ func (x *GetCatalog) String() string {
 func (*GetCatalog) ProtoMessage() {}
 
 func (x *GetCatalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[16]
+	mi := &file_engine_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1411,7 +1927,7 @@ func (x *GetCatalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCatalog.ProtoReflect.Descriptor instead.
 func (*GetCatalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{16}
+	return file_engine_proto_rawDescGZIP(), []int{24}
 }
 
 // Engines pass its maps, plans, volumes, tokens and generations on to each other.
@@ -1438,7 +1954,7 @@ type Catalog struct {
 
 func (x *Catalog) Reset() {
 	*x = Catalog{}
-	mi := &file_engine_proto_msgTypes[17]
+	mi := &file_engine_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1966,7 @@ func (x *Catalog) String() string {
 func (*Catalog) ProtoMessage() {}
 
 func (x *Catalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[17]
+	mi := &file_engine_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1979,7 @@ func (x *Catalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalog.ProtoReflect.Descriptor instead.
 func (*Catalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{17}
+	return file_engine_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Catalog) GetPeers() []*Peer {
@@ -1545,7 +2061,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1557,7 +2073,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1570,7 +2086,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{18}
+	return file_engine_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Generation) GetVolume() uint64 {
@@ -1614,7 +2130,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1626,7 +2142,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1639,7 +2155,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{19}
+	return file_engine_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Peer) GetStore() uint64 {
@@ -1681,7 +2197,7 @@ type ShardMap struct {
 
 func (x *ShardMap) Reset() {
 	*x = ShardMap{}
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1693,7 +2209,7 @@ func (x *ShardMap) String() string {
 func (*ShardMap) ProtoMessage() {}
 
 func (x *ShardMap) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1706,7 +2222,7 @@ func (x *ShardMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardMap.ProtoReflect.Descriptor instead.
 func (*ShardMap) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{20}
+	return file_engine_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ShardMap) GetId() uint32 {
@@ -1756,7 +2272,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_engine_proto_msgTypes[21]
+	mi := &file_engine_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1768,7 +2284,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[21]
+	mi := &file_engine_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1781,7 +2297,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{21}
+	return file_engine_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Shard) GetEpoch() uint32 {
@@ -1827,7 +2343,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_engine_proto_msgTypes[22]
+	mi := &file_engine_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1839,7 +2355,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[22]
+	mi := &file_engine_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1852,7 +2368,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{22}
+	return file_engine_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Plan) GetMap() uint32 {
@@ -1907,7 +2423,7 @@ type Homes struct {
 
 func (x *Homes) Reset() {
 	*x = Homes{}
-	mi := &file_engine_proto_msgTypes[23]
+	mi := &file_engine_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1919,7 +2435,7 @@ func (x *Homes) String() string {
 func (*Homes) ProtoMessage() {}
 
 func (x *Homes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[23]
+	mi := &file_engine_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1932,7 +2448,7 @@ func (x *Homes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Homes.ProtoReflect.Descriptor instead.
 func (*Homes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{23}
+	return file_engine_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Homes) GetStores() []uint64 {
@@ -1959,7 +2475,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1971,7 +2487,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1984,7 +2500,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{24}
+	return file_engine_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Token) GetVolume() uint64 {
@@ -2072,7 +2588,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2084,7 +2600,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2097,7 +2613,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{25}
+	return file_engine_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Volume) GetId() uint64 {
@@ -2283,7 +2799,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2295,7 +2811,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2308,7 +2824,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{26}
+	return file_engine_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Origin) GetVolume() uint64 {
@@ -2343,15 +2859,17 @@ type Attachment struct {
 	Gateways []string `protobuf:"bytes,4,rep,name=gateways,proto3" json:"gateways,omitempty"`
 	// Every path serves I/O, and nothing orders writes on different ones. Otherwise only the
 	// controller with the token does, and the others are ANA-inaccessible.
-	AnyPath       bool `protobuf:"varint,5,opt,name=any_path,json=anyPath,proto3" json:"any_path,omitempty"`
-	ReadOnly      bool `protobuf:"varint,6,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	AnyPath  bool `protobuf:"varint,5,opt,name=any_path,json=anyPath,proto3" json:"any_path,omitempty"`
+	ReadOnly bool `protobuf:"varint,6,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// The host must prove the attachment's key, by DH-HMAC-CHAP.
+	Authenticate  bool `protobuf:"varint,7,opt,name=authenticate,proto3" json:"authenticate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2363,7 +2881,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2376,7 +2894,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{27}
+	return file_engine_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Attachment) GetEpoch() uint64 {
@@ -2421,6 +2939,13 @@ func (x *Attachment) GetReadOnly() bool {
 	return false
 }
 
+func (x *Attachment) GetAuthenticate() bool {
+	if x != nil {
+		return x.Authenticate
+	}
+	return false
+}
+
 type Status struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	State   State                  `protobuf:"varint,1,opt,name=state,proto3,enum=orlop.engine.v1.State" json:"state,omitempty"`
@@ -2438,14 +2963,16 @@ type Status struct {
 	// After a failure, what would get past it.
 	Salvage Salvage `protobuf:"varint,12,opt,name=salvage,proto3,enum=orlop.engine.v1.Salvage" json:"salvage,omitempty"`
 	// After a failure, the drive that could not be read or written.
-	FailedDrive   string `protobuf:"bytes,13,opt,name=failed_drive,json=failedDrive,proto3" json:"failed_drive,omitempty"`
+	FailedDrive string `protobuf:"bytes,13,opt,name=failed_drive,json=failedDrive,proto3" json:"failed_drive,omitempty"`
+	// Stands for the last Credentials that it took. It is empty until then.
+	Credentials   []byte `protobuf:"bytes,14,opt,name=credentials,proto3" json:"credentials,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_engine_proto_msgTypes[28]
+	mi := &file_engine_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2457,7 +2984,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[28]
+	mi := &file_engine_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2470,7 +2997,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{28}
+	return file_engine_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Status) GetState() State {
@@ -2564,6 +3091,13 @@ func (x *Status) GetFailedDrive() string {
 	return ""
 }
 
+func (x *Status) GetCredentials() []byte {
+	if x != nil {
+		return x.Credentials
+	}
+	return nil
+}
+
 type ScrubStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Of the latest Scrub that began one.
@@ -2577,7 +3111,7 @@ type ScrubStatus struct {
 
 func (x *ScrubStatus) Reset() {
 	*x = ScrubStatus{}
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2589,7 +3123,7 @@ func (x *ScrubStatus) String() string {
 func (*ScrubStatus) ProtoMessage() {}
 
 func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2602,7 +3136,7 @@ func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScrubStatus.ProtoReflect.Descriptor instead.
 func (*ScrubStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{29}
+	return file_engine_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ScrubStatus) GetNumber() uint64 {
@@ -2639,7 +3173,7 @@ type DriveStatus struct {
 
 func (x *DriveStatus) Reset() {
 	*x = DriveStatus{}
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2651,7 +3185,7 @@ func (x *DriveStatus) String() string {
 func (*DriveStatus) ProtoMessage() {}
 
 func (x *DriveStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2664,7 +3198,7 @@ func (x *DriveStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriveStatus.ProtoReflect.Descriptor instead.
 func (*DriveStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{30}
+	return file_engine_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *DriveStatus) GetPath() string {
@@ -2726,7 +3260,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2738,7 +3272,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2751,7 +3285,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{31}
+	return file_engine_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *PoolStatus) GetCapacityBytes() uint64 {
@@ -2863,7 +3397,7 @@ type MapStatus struct {
 
 func (x *MapStatus) Reset() {
 	*x = MapStatus{}
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2875,7 +3409,7 @@ func (x *MapStatus) String() string {
 func (*MapStatus) ProtoMessage() {}
 
 func (x *MapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2888,7 +3422,7 @@ func (x *MapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapStatus.ProtoReflect.Descriptor instead.
 func (*MapStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{32}
+	return file_engine_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *MapStatus) GetId() uint32 {
@@ -2997,7 +3531,7 @@ type VolumeStatus struct {
 
 func (x *VolumeStatus) Reset() {
 	*x = VolumeStatus{}
-	mi := &file_engine_proto_msgTypes[33]
+	mi := &file_engine_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3009,7 +3543,7 @@ func (x *VolumeStatus) String() string {
 func (*VolumeStatus) ProtoMessage() {}
 
 func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[33]
+	mi := &file_engine_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3022,7 +3556,7 @@ func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeStatus.ProtoReflect.Descriptor instead.
 func (*VolumeStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{33}
+	return file_engine_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *VolumeStatus) GetId() uint64 {
@@ -3134,7 +3668,7 @@ type Flaws struct {
 
 func (x *Flaws) Reset() {
 	*x = Flaws{}
-	mi := &file_engine_proto_msgTypes[34]
+	mi := &file_engine_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3146,7 +3680,7 @@ func (x *Flaws) String() string {
 func (*Flaws) ProtoMessage() {}
 
 func (x *Flaws) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[34]
+	mi := &file_engine_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3159,7 +3693,7 @@ func (x *Flaws) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flaws.ProtoReflect.Descriptor instead.
 func (*Flaws) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{34}
+	return file_engine_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Flaws) GetCount() uint64 {
@@ -3188,7 +3722,7 @@ type PeerStatus struct {
 
 func (x *PeerStatus) Reset() {
 	*x = PeerStatus{}
-	mi := &file_engine_proto_msgTypes[35]
+	mi := &file_engine_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3200,7 +3734,7 @@ func (x *PeerStatus) String() string {
 func (*PeerStatus) ProtoMessage() {}
 
 func (x *PeerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[35]
+	mi := &file_engine_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3213,7 +3747,7 @@ func (x *PeerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeerStatus.ProtoReflect.Descriptor instead.
 func (*PeerStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{35}
+	return file_engine_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *PeerStatus) GetStore() uint64 {
@@ -3241,7 +3775,7 @@ var File_engine_proto protoreflect.FileDescriptor
 
 const file_engine_proto_rawDesc = "" +
 	"\n" +
-	"\fengine.proto\x12\x0forlop.engine.v1\"\xed\x03\n" +
+	"\fengine.proto\x12\x0forlop.engine.v1\"\xe8\x04\n" +
 	"\aRequest\x12.\n" +
 	"\x05probe\x18\x01 \x01(\v2\x16.orlop.engine.v1.ProbeH\x00R\x05probe\x12+\n" +
 	"\x04open\x18\x02 \x01(\v2\x15.orlop.engine.v1.OpenH\x00R\x04open\x120\n" +
@@ -3251,15 +3785,19 @@ const file_engine_proto_rawDesc = "" +
 	"\tproposals\x18\x06 \x01(\v2\x1d.orlop.engine.v1.GetProposalsH\x00R\tproposals\x127\n" +
 	"\acatalog\x18\a \x01(\v2\x1b.orlop.engine.v1.GetCatalogH\x00R\acatalog\x12.\n" +
 	"\x05scrub\x18\b \x01(\v2\x16.orlop.engine.v1.ScrubH\x00R\x05scrub\x127\n" +
-	"\achanges\x18\t \x01(\v2\x1b.orlop.engine.v1.GetChangesH\x00R\achangesB\x06\n" +
-	"\x04call\"\xba\x02\n" +
+	"\achanges\x18\t \x01(\v2\x1b.orlop.engine.v1.GetChangesH\x00R\achanges\x127\n" +
+	"\atraffic\x18\n" +
+	" \x01(\v2\x1b.orlop.engine.v1.GetTrafficH\x00R\atraffic\x12@\n" +
+	"\vcredentials\x18\v \x01(\v2\x1c.orlop.engine.v1.CredentialsH\x00R\vcredentialsB\x06\n" +
+	"\x04call\"\xf0\x02\n" +
 	"\bResponse\x12\x16\n" +
 	"\x05error\x18\x01 \x01(\tH\x00R\x05error\x121\n" +
 	"\x06probed\x18\x02 \x01(\v2\x17.orlop.engine.v1.ProbedH\x00R\x06probed\x121\n" +
 	"\x06status\x18\x03 \x01(\v2\x17.orlop.engine.v1.StatusH\x00R\x06status\x12:\n" +
 	"\tproposals\x18\x04 \x01(\v2\x1a.orlop.engine.v1.ProposalsH\x00R\tproposals\x124\n" +
 	"\acatalog\x18\x05 \x01(\v2\x18.orlop.engine.v1.CatalogH\x00R\acatalog\x124\n" +
-	"\achanges\x18\x06 \x01(\v2\x18.orlop.engine.v1.ChangesH\x00R\achangesB\b\n" +
+	"\achanges\x18\x06 \x01(\v2\x18.orlop.engine.v1.ChangesH\x00R\achanges\x124\n" +
+	"\atraffic\x18\a \x01(\v2\x18.orlop.engine.v1.TrafficH\x00R\atrafficB\b\n" +
 	"\x06result\"\x1b\n" +
 	"\x05Probe\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\";\n" +
@@ -3290,7 +3828,37 @@ const file_engine_proto_rawDesc = "" +
 	"\x05blank\x18\x03 \x01(\bR\x05blank\x12\x1e\n" +
 	"\n" +
 	"rotational\x18\x04 \x01(\bR\n" +
-	"rotational\"\v\n" +
+	"rotational\"\x83\x01\n" +
+	"\vCredentials\x12\x19\n" +
+	"\bhost_key\x18\x01 \x01(\fR\ahostKey\x12>\n" +
+	"\vcertificate\x18\x02 \x01(\v2\x1c.orlop.engine.v1.CertificateR\vcertificate\x12\x19\n" +
+	"\bpeer_tls\x18\x03 \x01(\bR\apeerTls\"W\n" +
+	"\vCertificate\x12\x14\n" +
+	"\x05chain\x18\x01 \x01(\fR\x05chain\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\fR\x03key\x12 \n" +
+	"\vauthorities\x18\x03 \x01(\fR\vauthorities\"\f\n" +
+	"\n" +
+	"GetTraffic\"\xc4\x01\n" +
+	"\aTraffic\x12\x1b\n" +
+	"\tbounds_ns\x18\x01 \x03(\x04R\bboundsNs\x128\n" +
+	"\avolumes\x18\x02 \x03(\v2\x1e.orlop.engine.v1.VolumeTrafficR\avolumes\x125\n" +
+	"\x06drives\x18\x03 \x03(\v2\x1d.orlop.engine.v1.DriveTrafficR\x06drives\x12+\n" +
+	"\x05hosts\x18\x04 \x01(\v2\x15.orlop.engine.v1.FlowR\x05hosts\"J\n" +
+	"\rVolumeTraffic\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12)\n" +
+	"\x04flow\x18\x02 \x01(\v2\x15.orlop.engine.v1.FlowR\x04flow\"M\n" +
+	"\fDriveTraffic\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12)\n" +
+	"\x04flow\x18\x02 \x01(\v2\x15.orlop.engine.v1.FlowR\x04flow\"\x97\x01\n" +
+	"\x04Flow\x12-\n" +
+	"\x05reads\x18\x01 \x01(\v2\x17.orlop.engine.v1.CountsR\x05reads\x12/\n" +
+	"\x06writes\x18\x02 \x01(\v2\x17.orlop.engine.v1.CountsR\x06writes\x12/\n" +
+	"\x06others\x18\x03 \x01(\v2\x17.orlop.engine.v1.CountsR\x06others\"o\n" +
+	"\x06Counts\x12\x1c\n" +
+	"\tlatencies\x18\x01 \x03(\x04R\tlatencies\x12\x19\n" +
+	"\btotal_ns\x18\x02 \x01(\x04R\atotalNs\x12\x14\n" +
+	"\x05bytes\x18\x03 \x01(\x04R\x05bytes\x12\x16\n" +
+	"\x06errors\x18\x04 \x01(\x04R\x06errors\"\v\n" +
 	"\tGetStatus\"\t\n" +
 	"\aDestage\"I\n" +
 	"\x05Scrub\x12\x16\n" +
@@ -3402,7 +3970,7 @@ const file_engine_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x02 \x01(\rR\n" +
 	"generation\x12\x10\n" +
-	"\x03cut\x18\x03 \x01(\bR\x03cut\"\xa3\x01\n" +
+	"\x03cut\x18\x03 \x01(\bR\x03cut\"\xc7\x01\n" +
 	"\n" +
 	"Attachment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x10\n" +
@@ -3410,7 +3978,8 @@ const file_engine_proto_rawDesc = "" +
 	"\bhost_nqn\x18\x03 \x01(\tR\ahostNqn\x12\x1a\n" +
 	"\bgateways\x18\x04 \x03(\tR\bgateways\x12\x19\n" +
 	"\bany_path\x18\x05 \x01(\bR\aanyPath\x12\x1b\n" +
-	"\tread_only\x18\x06 \x01(\bR\breadOnly\"\xaf\x04\n" +
+	"\tread_only\x18\x06 \x01(\bR\breadOnly\x12\"\n" +
+	"\fauthenticate\x18\a \x01(\bR\fauthenticate\"\xd1\x04\n" +
 	"\x06Status\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.orlop.engine.v1.StateR\x05state\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x18\n" +
@@ -3425,7 +3994,8 @@ const file_engine_proto_rawDesc = "" +
 	" \x01(\x04R\fbacklogBytes\x122\n" +
 	"\x05scrub\x18\v \x01(\v2\x1c.orlop.engine.v1.ScrubStatusR\x05scrub\x122\n" +
 	"\asalvage\x18\f \x01(\x0e2\x18.orlop.engine.v1.SalvageR\asalvage\x12!\n" +
-	"\ffailed_drive\x18\r \x01(\tR\vfailedDrive\"i\n" +
+	"\ffailed_drive\x18\r \x01(\tR\vfailedDrive\x12 \n" +
+	"\vcredentials\x18\x0e \x01(\fR\vcredentials\"i\n" +
 	"\vScrubStatus\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x18\n" +
 	"\apercent\x18\x02 \x01(\rR\apercent\x12(\n" +
@@ -3523,99 +4093,119 @@ func file_engine_proto_rawDescGZIP() []byte {
 }
 
 var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
 var file_engine_proto_goTypes = []any{
-	(Role)(0),            // 0: orlop.engine.v1.Role
-	(Salvage)(0),         // 1: orlop.engine.v1.Salvage
-	(Compression)(0),     // 2: orlop.engine.v1.Compression
-	(State)(0),           // 3: orlop.engine.v1.State
-	(*Request)(nil),      // 4: orlop.engine.v1.Request
-	(*Response)(nil),     // 5: orlop.engine.v1.Response
-	(*Probe)(nil),        // 6: orlop.engine.v1.Probe
-	(*Probed)(nil),       // 7: orlop.engine.v1.Probed
-	(*DriveLabel)(nil),   // 8: orlop.engine.v1.DriveLabel
-	(*Open)(nil),         // 9: orlop.engine.v1.Open
-	(*DriveSpec)(nil),    // 10: orlop.engine.v1.DriveSpec
-	(*GetStatus)(nil),    // 11: orlop.engine.v1.GetStatus
-	(*Destage)(nil),      // 12: orlop.engine.v1.Destage
-	(*Scrub)(nil),        // 13: orlop.engine.v1.Scrub
-	(*GetProposals)(nil), // 14: orlop.engine.v1.GetProposals
-	(*Proposals)(nil),    // 15: orlop.engine.v1.Proposals
-	(*Proposal)(nil),     // 16: orlop.engine.v1.Proposal
-	(*GetChanges)(nil),   // 17: orlop.engine.v1.GetChanges
-	(*Changes)(nil),      // 18: orlop.engine.v1.Changes
-	(*Range)(nil),        // 19: orlop.engine.v1.Range
-	(*GetCatalog)(nil),   // 20: orlop.engine.v1.GetCatalog
-	(*Catalog)(nil),      // 21: orlop.engine.v1.Catalog
-	(*Generation)(nil),   // 22: orlop.engine.v1.Generation
-	(*Peer)(nil),         // 23: orlop.engine.v1.Peer
-	(*ShardMap)(nil),     // 24: orlop.engine.v1.ShardMap
-	(*Shard)(nil),        // 25: orlop.engine.v1.Shard
-	(*Plan)(nil),         // 26: orlop.engine.v1.Plan
-	(*Homes)(nil),        // 27: orlop.engine.v1.Homes
-	(*Token)(nil),        // 28: orlop.engine.v1.Token
-	(*Volume)(nil),       // 29: orlop.engine.v1.Volume
-	(*Origin)(nil),       // 30: orlop.engine.v1.Origin
-	(*Attachment)(nil),   // 31: orlop.engine.v1.Attachment
-	(*Status)(nil),       // 32: orlop.engine.v1.Status
-	(*ScrubStatus)(nil),  // 33: orlop.engine.v1.ScrubStatus
-	(*DriveStatus)(nil),  // 34: orlop.engine.v1.DriveStatus
-	(*PoolStatus)(nil),   // 35: orlop.engine.v1.PoolStatus
-	(*MapStatus)(nil),    // 36: orlop.engine.v1.MapStatus
-	(*VolumeStatus)(nil), // 37: orlop.engine.v1.VolumeStatus
-	(*Flaws)(nil),        // 38: orlop.engine.v1.Flaws
-	(*PeerStatus)(nil),   // 39: orlop.engine.v1.PeerStatus
+	(Role)(0),             // 0: orlop.engine.v1.Role
+	(Salvage)(0),          // 1: orlop.engine.v1.Salvage
+	(Compression)(0),      // 2: orlop.engine.v1.Compression
+	(State)(0),            // 3: orlop.engine.v1.State
+	(*Request)(nil),       // 4: orlop.engine.v1.Request
+	(*Response)(nil),      // 5: orlop.engine.v1.Response
+	(*Probe)(nil),         // 6: orlop.engine.v1.Probe
+	(*Probed)(nil),        // 7: orlop.engine.v1.Probed
+	(*DriveLabel)(nil),    // 8: orlop.engine.v1.DriveLabel
+	(*Open)(nil),          // 9: orlop.engine.v1.Open
+	(*DriveSpec)(nil),     // 10: orlop.engine.v1.DriveSpec
+	(*Credentials)(nil),   // 11: orlop.engine.v1.Credentials
+	(*Certificate)(nil),   // 12: orlop.engine.v1.Certificate
+	(*GetTraffic)(nil),    // 13: orlop.engine.v1.GetTraffic
+	(*Traffic)(nil),       // 14: orlop.engine.v1.Traffic
+	(*VolumeTraffic)(nil), // 15: orlop.engine.v1.VolumeTraffic
+	(*DriveTraffic)(nil),  // 16: orlop.engine.v1.DriveTraffic
+	(*Flow)(nil),          // 17: orlop.engine.v1.Flow
+	(*Counts)(nil),        // 18: orlop.engine.v1.Counts
+	(*GetStatus)(nil),     // 19: orlop.engine.v1.GetStatus
+	(*Destage)(nil),       // 20: orlop.engine.v1.Destage
+	(*Scrub)(nil),         // 21: orlop.engine.v1.Scrub
+	(*GetProposals)(nil),  // 22: orlop.engine.v1.GetProposals
+	(*Proposals)(nil),     // 23: orlop.engine.v1.Proposals
+	(*Proposal)(nil),      // 24: orlop.engine.v1.Proposal
+	(*GetChanges)(nil),    // 25: orlop.engine.v1.GetChanges
+	(*Changes)(nil),       // 26: orlop.engine.v1.Changes
+	(*Range)(nil),         // 27: orlop.engine.v1.Range
+	(*GetCatalog)(nil),    // 28: orlop.engine.v1.GetCatalog
+	(*Catalog)(nil),       // 29: orlop.engine.v1.Catalog
+	(*Generation)(nil),    // 30: orlop.engine.v1.Generation
+	(*Peer)(nil),          // 31: orlop.engine.v1.Peer
+	(*ShardMap)(nil),      // 32: orlop.engine.v1.ShardMap
+	(*Shard)(nil),         // 33: orlop.engine.v1.Shard
+	(*Plan)(nil),          // 34: orlop.engine.v1.Plan
+	(*Homes)(nil),         // 35: orlop.engine.v1.Homes
+	(*Token)(nil),         // 36: orlop.engine.v1.Token
+	(*Volume)(nil),        // 37: orlop.engine.v1.Volume
+	(*Origin)(nil),        // 38: orlop.engine.v1.Origin
+	(*Attachment)(nil),    // 39: orlop.engine.v1.Attachment
+	(*Status)(nil),        // 40: orlop.engine.v1.Status
+	(*ScrubStatus)(nil),   // 41: orlop.engine.v1.ScrubStatus
+	(*DriveStatus)(nil),   // 42: orlop.engine.v1.DriveStatus
+	(*PoolStatus)(nil),    // 43: orlop.engine.v1.PoolStatus
+	(*MapStatus)(nil),     // 44: orlop.engine.v1.MapStatus
+	(*VolumeStatus)(nil),  // 45: orlop.engine.v1.VolumeStatus
+	(*Flaws)(nil),         // 46: orlop.engine.v1.Flaws
+	(*PeerStatus)(nil),    // 47: orlop.engine.v1.PeerStatus
 }
 var file_engine_proto_depIdxs = []int32{
 	6,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
 	9,  // 1: orlop.engine.v1.Request.open:type_name -> orlop.engine.v1.Open
-	21, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
-	11, // 3: orlop.engine.v1.Request.status:type_name -> orlop.engine.v1.GetStatus
-	12, // 4: orlop.engine.v1.Request.destage:type_name -> orlop.engine.v1.Destage
-	14, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
-	20, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
-	13, // 7: orlop.engine.v1.Request.scrub:type_name -> orlop.engine.v1.Scrub
-	17, // 8: orlop.engine.v1.Request.changes:type_name -> orlop.engine.v1.GetChanges
-	7,  // 9: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
-	32, // 10: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
-	15, // 11: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
-	21, // 12: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
-	18, // 13: orlop.engine.v1.Response.changes:type_name -> orlop.engine.v1.Changes
-	8,  // 14: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
-	0,  // 15: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
-	10, // 16: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
-	1,  // 17: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
-	0,  // 18: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
-	16, // 19: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
-	24, // 20: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
-	19, // 21: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
-	23, // 22: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
-	24, // 23: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
-	29, // 24: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
-	26, // 25: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
-	28, // 26: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
-	22, // 27: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
-	25, // 28: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
-	27, // 29: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
-	2,  // 30: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
-	31, // 31: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
-	30, // 32: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
-	3,  // 33: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
-	34, // 34: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
-	35, // 35: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
-	36, // 36: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
-	37, // 37: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
-	39, // 38: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
-	33, // 39: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
-	1,  // 40: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
-	0,  // 41: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
-	38, // 42: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
-	38, // 43: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	29, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
+	19, // 3: orlop.engine.v1.Request.status:type_name -> orlop.engine.v1.GetStatus
+	20, // 4: orlop.engine.v1.Request.destage:type_name -> orlop.engine.v1.Destage
+	22, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
+	28, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
+	21, // 7: orlop.engine.v1.Request.scrub:type_name -> orlop.engine.v1.Scrub
+	25, // 8: orlop.engine.v1.Request.changes:type_name -> orlop.engine.v1.GetChanges
+	13, // 9: orlop.engine.v1.Request.traffic:type_name -> orlop.engine.v1.GetTraffic
+	11, // 10: orlop.engine.v1.Request.credentials:type_name -> orlop.engine.v1.Credentials
+	7,  // 11: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
+	40, // 12: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
+	23, // 13: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
+	29, // 14: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
+	26, // 15: orlop.engine.v1.Response.changes:type_name -> orlop.engine.v1.Changes
+	14, // 16: orlop.engine.v1.Response.traffic:type_name -> orlop.engine.v1.Traffic
+	8,  // 17: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
+	0,  // 18: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
+	10, // 19: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
+	1,  // 20: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
+	0,  // 21: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
+	12, // 22: orlop.engine.v1.Credentials.certificate:type_name -> orlop.engine.v1.Certificate
+	15, // 23: orlop.engine.v1.Traffic.volumes:type_name -> orlop.engine.v1.VolumeTraffic
+	16, // 24: orlop.engine.v1.Traffic.drives:type_name -> orlop.engine.v1.DriveTraffic
+	17, // 25: orlop.engine.v1.Traffic.hosts:type_name -> orlop.engine.v1.Flow
+	17, // 26: orlop.engine.v1.VolumeTraffic.flow:type_name -> orlop.engine.v1.Flow
+	17, // 27: orlop.engine.v1.DriveTraffic.flow:type_name -> orlop.engine.v1.Flow
+	18, // 28: orlop.engine.v1.Flow.reads:type_name -> orlop.engine.v1.Counts
+	18, // 29: orlop.engine.v1.Flow.writes:type_name -> orlop.engine.v1.Counts
+	18, // 30: orlop.engine.v1.Flow.others:type_name -> orlop.engine.v1.Counts
+	24, // 31: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
+	32, // 32: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
+	27, // 33: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
+	31, // 34: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
+	32, // 35: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
+	37, // 36: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
+	34, // 37: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
+	36, // 38: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
+	30, // 39: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
+	33, // 40: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
+	35, // 41: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
+	2,  // 42: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
+	39, // 43: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
+	38, // 44: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
+	3,  // 45: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
+	42, // 46: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
+	43, // 47: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
+	44, // 48: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
+	45, // 49: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
+	47, // 50: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
+	41, // 51: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
+	1,  // 52: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
+	0,  // 53: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
+	46, // 54: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
+	46, // 55: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_engine_proto_init() }
@@ -3633,6 +4223,8 @@ func file_engine_proto_init() {
 		(*Request_Catalog)(nil),
 		(*Request_Scrub)(nil),
 		(*Request_Changes)(nil),
+		(*Request_Traffic)(nil),
+		(*Request_Credentials)(nil),
 	}
 	file_engine_proto_msgTypes[1].OneofWrappers = []any{
 		(*Response_Error)(nil),
@@ -3641,6 +4233,7 @@ func file_engine_proto_init() {
 		(*Response_Proposals)(nil),
 		(*Response_Catalog)(nil),
 		(*Response_Changes)(nil),
+		(*Response_Traffic)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3648,7 +4241,7 @@ func file_engine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_engine_proto_rawDesc), len(file_engine_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   36,
+			NumMessages:   44,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -49,9 +49,10 @@ func Token(key []byte) string {
 // Engine carries out a request.
 type Engine func(context.Context, *enginepb.Request) (*enginepb.Response, error)
 
-// NewServer answers those who have the key's token. While that is empty, it answers no one.
-func NewServer(key func() string, engine Engine) *http.Server {
+// NewServer answers those who have the key's token. While that is empty, it answers no one. Metrics are for anyone.
+func NewServer(key func() string, engine Engine, metrics http.Handler) *http.Server {
 	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", metrics)
 	mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
 		if key := key(); key == "" || !hmac.Equal([]byte(r.Header.Get("Authorization")), []byte("Bearer "+Token([]byte(key)))) {
 			http.Error(w, "the agent has another cluster key, or none yet", http.StatusUnauthorized)

@@ -3,6 +3,7 @@ package query
 import (
 	"context"
 	"net"
+	"net/http"
 	"net/http/httptest"
 	"testing"
 
@@ -18,7 +19,7 @@ func TestOnlyReadsAreAnsweredAndOnlyWithTheKey(t *testing.T) {
 		server := httptest.NewServer(NewServer(func() string { return key }, func(_ context.Context, request *enginepb.Request) (*enginepb.Response, error) {
 			calls <- request
 			return &enginepb.Response{Result: &enginepb.Response_Status{Status: &enginepb.Status{Store: 7}}}, nil
-		}).Handler)
+		}, http.NotFoundHandler()).Handler)
 		t.Cleanup(server.Close)
 		return v1alpha1.Endpoint{Address: "127.0.0.1", QueryPort: int32(server.Listener.Addr().(*net.TCPAddr).Port)}
 	}

@@ -15,9 +15,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
+	registry "sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/internal/relist"
 	"orlop.io/orlop/operator/internal/controller"
+	"orlop.io/orlop/operator/internal/metrics"
 	"orlop.io/orlop/operator/internal/resources"
 )
 
@@ -36,6 +39,11 @@ func run() error {
 	pullPolicy := flag.String("image-pull-policy", string(corev1.PullIfNotPresent), "the node pods' pull policy")
 	pullSecrets := flag.String("image-pull-secrets", "", "the node pods' pull secrets, separated by commas")
 	flag.StringVar(&install.ServiceAccount, "agent-service-account", "orlop-agent", "the node pods' service account")
+	flag.StringVar(&install.PriorityClass, "priority-class", "system-node-critical", "the priority class of the node pods and the guard pods")
+	nvmePort := flag.Uint("nvme-port", v1alpha1.DefaultNVMePort, "the engines' port for hosts")
+	peerPort := flag.Uint("peer-port", v1alpha1.DefaultPeerPort, "the engines' port for each other")
+	queryPort := flag.Uint("query-port", v1alpha1.DefaultQueryPort, "the agents' port for metrics and queries")
+	flag.BoolVar(&install.IssuesCertificates, "issue-certificates", true, "make and renew the engines' certificate")
 	flag.BoolVar(&options.LeaderElection, "leader-elect", false, "act only while holding the leader's lease")
 	flag.StringVar(&options.HealthProbeBindAddress, "health-probe-bind-address", ":8081", "where to serve /healthz and /readyz, or 0")
 	flag.StringVar(&options.Metrics.BindAddress, "metrics-bind-address", "0", "where to serve /metrics, or 0")
@@ -52,6 +60,11 @@ func run() error {
 		return fmt.Errorf("--image-pull-policy is %q; use Always, IfNotPresent or Never", *pullPolicy)
 	}
 
+	var err error
+	if install.Ports, err = v1alpha1.NewEndpoint("", *nvmePort, *peerPort, *queryPort); err != nil {
+		return err
+	}
+
 	log.SetLogger(klog.Background())
 	restConfig, err := config.GetConfig()
 	if err != nil {
@@ -63,5 +76,6 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	registry.Registry.MustRegister(metrics.Collector{API: mgr.GetClient(), Elected: mgr.Elected()})
 	return mgr.Start(ctx)
 }

@@ -2,3 +2,7 @@
 kind: ClusterRole
 rules:
   - {apiGroups: [orlop.io], resources: [volumes], verbs: [get, patch]}
+---
+kind: Role
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [orlop-host-key], verbs: [get]}

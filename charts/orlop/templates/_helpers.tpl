@@ -14,13 +14,24 @@ app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 {{- end }}
 
+{{/* Annotations for what Helm, Argo CD and Flux must never remove. */}}
+{{- define "orlop.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Prune=false,Delete=false
+kustomize.toolkit.fluxcd.io/prune: disabled
+{{- end }}
+
 {{/* Takes (list $ IMAGE_VALUES). */}}
 {{- define "orlop.image" -}}
 {{- $image := index . 1 -}}
 {{- if regexMatch "[:@][^/]*$" $image.repository -}}
 {{- fail (printf "The image repository %q ends in a tag or a digest. Give that part as the image's tag." $image.repository) -}}
 {{- end -}}
-{{ $image.repository }}:{{ $image.tag | default (index . 0).Chart.AppVersion }}
+{{- $repository := $image.repository -}}
+{{- with (index . 0).Values.imageRegistry -}}
+{{- $repository = print (trimSuffix "/" .) "/" (regexReplaceAll "^(localhost|[^/]*[.:][^/]*)/" $repository "") -}}
+{{- end -}}
+{{ $repository }}:{{ $image.tag | default (index . 0).Chart.AppVersion }}
 {{- end }}
 
 {{/* The fields that all pods share. Takes (list $ COMPONENT VALUES). */}}
@@ -58,7 +69,7 @@ spec:
       {{- $prompt := dict "key" "node.kubernetes.io/unreachable" "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" 20 }}
       {{- $_ := set $values "tolerations" (append ($values.tolerations | default list) $prompt) }}
       {{- include "orlop.pod" (list (index . 0) (index . 1) $values) | nindent 6 }}
-      priorityClassName: system-cluster-critical
+      priorityClassName: {{ (index . 0).Values.priorityClasses.controller | quote }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -79,10 +90,13 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* Probes are rare and patient: a restart does not help a process that is short of CPU. */}}
+{{/* Probes are rare and patient: a restart does not help a process that is short of CPU. Takes further ports. */}}
 {{- define "orlop.probes" -}}
 ports:
   - {name: health, containerPort: 8081}
+  {{- range . }}
+  - {{ toJson . }}
+  {{- end }}
 startupProbe:
   httpGet: {path: /readyz, port: health}
   periodSeconds: 3

@@ -11,7 +11,7 @@
           resources: {{- .Values.csi.controller.resources | default dict | toYaml | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           {{- include "orlop.unprivileged" . | nindent 10 }}
-          {{- include "orlop.probes" . | nindent 10 }}
+          {{- include "orlop.probes" list | nindent 10 }}
           volumeMounts:
             - {name: socket, mountPath: /csi}
         {{- $sidecars := dict

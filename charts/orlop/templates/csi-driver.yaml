@@ -7,6 +7,7 @@ spec:
   attachRequired: true
   podInfoOnMount: false
   fsGroupPolicy: File
+  seLinuxMount: {{ .Values.seLinuxMount | default false }}
   # The operator publishes it.
   storageCapacity: true
   volumeLifecycleModes: [Persistent]

@@ -17,7 +17,7 @@ spec:
       labels: {{- include "orlop.labels" $component | nindent 8 }}
     spec:
       {{- include "orlop.pod" $component | nindent 6 }}
-      priorityClassName: system-node-critical
+      priorityClassName: {{ .Values.priorityClasses.node | quote }}
       # The kernel's NVMe connections belong to the network namespace of whoever asks for them.
       hostNetwork: true
       containers:
@@ -27,6 +27,7 @@ spec:
           command: [orlop-csi, node]
           args:
             - --node-name=$(NODE_NAME)
+            - --namespace={{ .Release.Namespace }}
             - {{ print "--kubelet-dir=" $kubeletDir | quote }}
             - --keep-alive-seconds={{ .Values.csi.node.keepAliveSeconds }}
             - --trim-interval={{ .Values.csi.node.trimInterval }}
@@ -45,6 +46,9 @@ spec:
             - {name: sys, mountPath: /sys}
             - {name: modules, mountPath: /lib/modules, readOnly: true}
             - {name: systemd, mountPath: /run/systemd, readOnly: true}
+            {{- if .Values.seLinuxMount }}
+            - {name: selinux, mountPath: /etc/selinux, readOnly: true}
+            {{- end }}
       volumes:
         - name: kubelet
           hostPath: {path: {{ quote $kubeletDir }}, type: Directory}
@@ -58,3 +62,8 @@ spec:
         # To tell the node's shutdown from the pod's. A node may have no systemd.
         - name: systemd
           hostPath: {path: /run/systemd, type: DirectoryOrCreate}
+        {{- if .Values.seLinuxMount }}
+        # Without it, mount takes SELinux to be off and drops the label.
+        - name: selinux
+          hostPath: {path: /etc/selinux, type: DirectoryOrCreate}
+        {{- end }}

@@ -9,6 +9,8 @@
 {{- end }}
 {{- range $component, $path := $files }}
 {{- $labels := include "orlop.labels" (list $ $component) }}
+{{- /* Agents outlive the release. Their tokens would not work for a new service account. */}}
+{{- $annotations := eq $component "agent" | ternary (include "orlop.keep" $ | fromYaml) dict }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -16,9 +18,10 @@ metadata:
   name: orlop-{{ $component }}
   namespace: {{ $.Release.Namespace | quote }}
   labels: {{- $labels | nindent 4 }}
+  annotations: {{- toYaml $annotations | nindent 4 }}
 {{- range $.Files.Get $path | required (printf "The chart lacks %s. Run: make generate" $path) | splitList "\n---\n" }}
 {{- $role := fromYaml . }}
-{{- $metadata := dict "name" (print "orlop-" $component) "labels" (fromYaml $labels) }}
+{{- $metadata := dict "name" (print "orlop-" $component) "labels" (fromYaml $labels) "annotations" $annotations }}
 {{- if eq $role.kind "Role" }}
 {{- $_ := set $metadata "namespace" $.Release.Namespace }}
 {{- end }}

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
-	"orlop.io/orlop/cli/internal/view"
+	"orlop.io/orlop/internal/view"
 )
 
 // blockedError is the operator's reason why a node cannot leave.
@@ -130,8 +130,7 @@ func (p *plugin) follow(cmd *cobra.Command, node string, waits bool) error {
 		}
 		left := view.NewCluster(cluster, maps.Items, nil).ShardsOn(node)
 		if bar == nil {
-			bar = progressbar.NewOptions(max(left, 1), progressbar.OptionSetWriter(cmd.ErrOrStderr()), progressbar.OptionShowCount(),
-				progressbar.OptionSetDescription("Moving shards"), progressbar.OptionSetRenderBlankState(true))
+			bar = progress(left, "Moving shards")
 		}
 		if !isDrained(overrideOf(cluster, node)) {
 			return false, blockedError(fmt.Sprintf("Something has taken the override of node %q out of StorageCluster %q. If that is kept in Git, make the change there.", node, cluster.Name))
@@ -151,7 +150,7 @@ func (p *plugin) follow(cmd *cobra.Command, node string, waits bool) error {
 		return !waits, bar.Set(max(0, bar.GetMax()-left))
 	})
 	if bar != nil {
-		cmd.PrintErrln()
+		_ = bar.Clear()
 	}
 	if err == nil {
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Node %q %s\n", node, outcome)

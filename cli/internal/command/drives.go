@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/cli/internal/words"
 )
 
 type drive struct {
@@ -50,7 +51,7 @@ func (p *plugin) drivesCommand() *cobra.Command {
 		slices.SortFunc(drives, func(a, b drive) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Path, b.Path)) })
 		rows := [][]string{{"NODE", "PATH", "SIZE", "ROLE", "STATE", "MODEL", "SERIAL"}}
 		for _, d := range drives {
-			rows = append(rows, []string{d.Node, d.Path, size(d.SizeBytes), orNone(string(d.Role)), d.State, orNone(d.Model), orNone(d.Serial)})
+			rows = append(rows, []string{d.Node, d.Path, words.Size(d.SizeBytes), orNone(string(d.Role)), d.State, orNone(d.Model), orNone(d.Serial)})
 		}
 		return output.print(cmd.OutOrStdout(), drives, rows)
 	}

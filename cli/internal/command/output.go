@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"strings"
 	"unicode"
@@ -80,10 +79,3 @@ func plain(text string) string {
 }
 
 func orNone(values ...string) string { return cmp.Or(strings.Join(values, ","), "<none>") }
-
-func counted(count int, noun string) string {
-	if count == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", count, noun)
-}

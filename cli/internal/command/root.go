@@ -7,20 +7,26 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
-	"orlop.io/orlop/cli/internal/view"
+	"orlop.io/orlop/internal/view"
 )
 
 // plugin is what the subcommands share.
 type plugin struct {
-	flags *genericclioptions.ConfigFlags
-	api   client.Client
+	flags  *genericclioptions.ConfigFlags
+	config *rest.Config
+	api    client.Client
+	// For logs, exec and proxies.
+	core typedcorev1.CoreV1Interface
 }
 
 // New is the whole command.
@@ -30,18 +36,25 @@ func New() *cobra.Command {
 		Use:          "kubectl-orlop",
 		Short:        "Look after Orlop, block storage for Kubernetes",
 		Annotations:  map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl orlop"},
+		Version:      v1alpha1.Version,
 		SilenceUsage: true,
 	}
 	root.SetErrPrefix("error:")
 	p.flags.AddFlags(root.PersistentFlags())
-	root.AddCommand(p.statusCommand(), p.volumesCommand(), p.drivesCommand(), p.drainCommand())
+	root.AddCommand(p.statusCommand(), p.volumesCommand(), p.drivesCommand(), p.topCommand(), p.dashboardCommand(),
+		p.drainCommand(), p.checkCommand(), p.benchCommand(), p.bundleCommand(), p.wipeCommand())
 	return root
 }
 
 func (p *plugin) connect(*cobra.Command, []string) error {
 	config, err := p.flags.ToRESTConfig()
 	scheme := runtime.NewScheme()
-	if err := errors.Join(err, corev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(err, corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+		return err
+	}
+	// Each node is asked by itself, and the server has its own limits.
+	p.config, config.QPS = config, -1
+	if p.core, err = typedcorev1.NewForConfig(config); err != nil {
 		return err
 	}
 	p.api, err = client.New(config, client.Options{Scheme: scheme})
@@ -68,13 +81,7 @@ func (p *plugin) active(ctx context.Context) (*v1alpha1.StorageCluster, error) {
 	if len(clusters.Items) == 0 {
 		return nil, errors.New("there is no StorageCluster. Apply one, which says what drives to use")
 	}
-	first := &clusters.Items[0]
-	for i := range clusters.Items {
-		if clusters.Items[i].Precedes(first) {
-			first = &clusters.Items[i]
-		}
-	}
-	return first, nil
+	return clusters.Active(), nil
 }
 
 // cluster fills the other lists too.

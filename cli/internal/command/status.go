@@ -3,13 +3,14 @@ package command
 import (
 	"fmt"
 	"strings"
+	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
 	"orlop.io/orlop/api/v1alpha1"
-	"orlop.io/orlop/cli/internal/view"
+	"orlop.io/orlop/cli/internal/words"
+	"orlop.io/orlop/internal/view"
 )
 
 const namedVolumes = 5
@@ -33,50 +34,25 @@ func (p *plugin) statusCommand() *cobra.Command {
 	return cmd
 }
 
-func size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
-
 func summary(status view.Status) [][]string {
 	rows := [][]string{
 		{fmt.Sprintf("StorageCluster %q is %s.", status.Name, status.State)}, nil,
 		{"Nodes:", fmt.Sprintf("%d of %d up", status.NodesUp, status.Nodes)},
 	}
 	for _, margin := range status.Margins {
-		title := fmt.Sprintf("%d copies:", margin.ReplicationFactor)
-		if margin.ReplicationFactor == 1 {
-			title = "1 copy:"
-		}
-		rows = append(rows, []string{title, counted(margin.Volumes, "volume") + ". " + outlook(margin)})
+		rows = append(rows, []string{words.Copies(margin.ReplicationFactor) + ":", words.Counted(margin.Volumes, "volume") + ". " + words.Outlook(margin)})
 	}
 	if space := status.Space; space != nil {
 		rows = append(rows, []string{"Space:", fmt.Sprintf("%s of %s used, and %s free, with every copy counted",
-			size(space.StoredBytes), size(space.UsableBytes), size(space.FreeBytes))})
+			words.Size(space.StoredBytes), words.Size(space.UsableBytes), words.Size(space.FreeBytes))})
 		if space.Reduction > 0 {
-			rows = append(rows, []string{"Savings:", fmt.Sprintf("%.1f:1 by compression and dedupe, on %s of data", space.Reduction, size(space.WrittenBytes))})
+			rows = append(rows, []string{"Savings:", fmt.Sprintf("%.1f:1 by compression and dedupe, on %s of data", space.Reduction, words.Size(space.WrittenBytes))})
+		}
+		if forecast := space.Forecast; forecast != nil {
+			rows = append(rows, []string{"Full:", fmt.Sprintf("on %s, %s", forecast.FullAt.Local().Format(time.DateOnly), words.Forecast(forecast))})
 		}
 	}
 	return rows
-}
-
-func outlook(margin view.Margin) string {
-	writes, data := "Writes wait now.", "One more failed node can lose data."
-	if margin.WithWrites == 0 {
-		writes = "One more failed node can make writes wait."
-	} else if margin.WithWrites > 0 {
-		writes = fmt.Sprintf("Writes go on if %s.", failing(margin.WithWrites))
-	}
-	if margin.WithData < 0 {
-		return "Some data has no copy that is up."
-	} else if margin.WithData > 0 {
-		data = fmt.Sprintf("No data is lost if %s.", failing(margin.WithData))
-	}
-	return writes + " " + data
-}
-
-func failing(nodes int) string {
-	if nodes == 1 {
-		return "1 more node fails"
-	}
-	return fmt.Sprintf("%d more nodes fail", nodes)
 }
 
 func problems(status view.Status, titles map[string]string) (rows [][]string) {

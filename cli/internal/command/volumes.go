@@ -8,7 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"orlop.io/orlop/cli/internal/view"
+	"orlop.io/orlop/cli/internal/words"
+	"orlop.io/orlop/internal/view"
 )
 
 func (p *plugin) volumesCommand() *cobra.Command {
@@ -37,7 +38,7 @@ func (p *plugin) volumesCommand() *cobra.Command {
 		for _, v := range volumes {
 			rows = append(rows, []string{
 				orNone(v.Namespace), orNone(v.Claim), string(v.State), fmt.Sprintf("%d/%d", v.Copies, v.ReplicationFactor),
-				size(v.SizeBytes), size(v.HeldBytes), orNone(v.Nodes...), orNone(v.Pods...), v.Name,
+				words.Size(v.SizeBytes), words.Size(v.HeldBytes), orNone(v.Nodes...), orNone(v.Pods...), v.Name,
 			})
 		}
 		return output.print(cmd.OutOrStdout(), volumes, rows)

@@ -386,7 +386,7 @@ spec:
                       type: integer
                     queryPort:
                       description: Where the agent answers queries about usage and
-                        changed blocks.
+                        changed blocks, and serves metrics.
                       format: int32
                       type: integer
                     store:

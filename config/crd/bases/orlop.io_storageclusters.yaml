@@ -29,6 +29,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Configured")].status
       name: Configured
       type: string
+    - jsonPath: .status.conditions[?(@.type=="UpToDate")].status
+      name: Up-to-date
+      type: string
     - jsonPath: .status.conditions[?(@.type=="PoolFull")].status
       name: Full
       type: string
@@ -37,6 +40,9 @@ spec:
       type: date
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
+      type: string
+    - jsonPath: .status.problems[0].message
+      name: Problem
       type: string
     name: v1alpha1
     schema:
@@ -694,6 +700,20 @@ spec:
                       rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('1M'))
                         && !quantity(string(self)).isGreaterThan(quantity('1Ti'))
                 type: object
+              security:
+                default: {}
+                description: How hosts and engines prove who they are.
+                properties:
+                  hostAuthentication:
+                    default: true
+                    description: |-
+                      Each new attachment gets a key, which its node proves by DH-HMAC-CHAP. Turn it off for kernels
+                      that lack that. An attachment stays as it was made.
+                    type: boolean
+                  peerTLS:
+                    description: Engines link by mutual TLS, and in no other way.
+                    type: boolean
+                type: object
               shards:
                 default: 256
                 description: How many shards the stripes of all volumes are spread
@@ -772,8 +792,8 @@ spec:
               what is missing.
             properties:
               conditions:
-                description: Ready, Healthy, Configured, Drainable, PoolFilling and
-                  PoolFull.
+                description: Ready, Healthy, Configured, UpToDate, Drainable, PoolFilling
+                  and PoolFull.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -854,7 +874,7 @@ spec:
                       type: integer
                     queryPort:
                       description: Where the agent answers queries about usage and
-                        changed blocks.
+                        changed blocks, and serves metrics.
                       format: int32
                       type: integer
                     store:
@@ -869,6 +889,25 @@ spec:
                   - nvmePort
                   - peerPort
                   - store
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              history:
+                description: Up to 64 earlier values of usage.fullestPPM, the oldest
+                  first, since the capacity last changed.
+                items:
+                  description: Fill is how full the fullest node was.
+                  properties:
+                    at:
+                      format: date-time
+                      type: string
+                    ppm:
+                      description: In millionths.
+                      format: int32
+                      type: integer
+                  required:
+                  - at
+                  - ppm
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
@@ -930,6 +969,22 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              security:
+                description: What is in force.
+                properties:
+                  certificateExpires:
+                    description: When the engines' certificate ends.
+                    format: date-time
+                    type: string
+                  peerTLS:
+                    description: It follows the spec once every engine that is up
+                      has the certificate.
+                    type: boolean
+                  secrets:
+                    description: Changes with the host key and the certificate, so
+                      that agents read their Secrets again.
+                    type: string
+                type: object
               shardMap:
                 description: The name of the ShardMap, once the cluster has formed.
                 type: string
@@ -944,6 +999,11 @@ spec:
                   capacityBytes:
                     description: The room on all capacity drives.
                     format: int64
+                    type: integer
+                  fullestPPM:
+                    description: How much of its room the fullest node has used or
+                      kept, in millionths. Writes fail when that is all.
+                    format: int32
                     type: integer
                   keptBytes:
                     description: The part of that which is kept for volumes with a

@@ -57,7 +57,6 @@ rules:
   - orlop.io
   resources:
   - drives
-  - storageclusters
   verbs:
   - list
   - watch
@@ -88,6 +87,14 @@ rules:
   verbs:
   - delete
   - list
+  - watch
+- apiGroups:
+  - orlop.io
+  resources:
+  - storageclusters
+  verbs:
+  - list
+  - patch
   - watch
 - apiGroups:
   - storage.k8s.io
@@ -135,6 +142,14 @@ rules:
   - create
   - delete
   - get
+- apiGroups:
+  - ""
+  resourceNames:
+  - orlop-peer-tls
+  resources:
+  - secrets
+  verbs:
+  - update
 - apiGroups:
   - apps
   resources:

@@ -127,6 +127,9 @@ func (s *Service) create(ctx context.Context, name string, size sizes, request *
 	if err != nil {
 		return nil, err
 	}
+	if !cluster.DeletionTimestamp.IsZero() {
+		return nil, status.Errorf(codes.FailedPrecondition, "StorageCluster %q is being deleted, and takes no new volumes. To keep it, see docs/removal.md", cluster.Name)
+	}
 	source, origin, err := s.source(ctx, request)
 	if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -21,6 +22,8 @@ import (
 	"orlop.io/orlop/csi-driver/internal/nqn"
 	"orlop.io/orlop/csi-driver/internal/server"
 	"orlop.io/orlop/csi-driver/internal/volumes"
+	"orlop.io/orlop/internal/hostkey"
+	"orlop.io/orlop/node-agent/query"
 )
 
 const awaitFence = "the storage nodes to fence the host that was detached"
@@ -51,7 +54,9 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 		case !state.Ready:
 			return fmt.Sprintf("one of the storage nodes %q to export it", attachment.Gateways), nil
 		}
-		response.PublishContext, err = publishContext(attachment, state.Paths)
+		if response.PublishContext, err = publishContext(attachment, state.Paths); err == nil && attachment.Authenticate {
+			response.PublishContext[volumes.ContextTicket], err = s.ticket(ctx, attachment)
+		}
 		return "", err
 	})
 	if err != nil {
@@ -98,13 +103,14 @@ func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host stri
 
 	volume.Spec.AttachEpoch++
 	attachment := v1alpha1.Attachment{
-		Epoch:    volume.Spec.AttachEpoch,
-		Host:     host,
-		HostNQN:  nqn.Host(host),
-		NQN:      nqn.Subsystem(volume.Name, string(volume.Spec.ID), volume.Spec.AttachEpoch),
-		Gateways: chooseGateways(cluster.Status.Nodes, volume.Spec.ID, host),
-		Shared:   capability.Shared(use),
-		ReadOnly: capability.ReadOnlyMany(use) && !mustSeal,
+		Epoch:        volume.Spec.AttachEpoch,
+		Host:         host,
+		HostNQN:      nqn.Host(host),
+		NQN:          nqn.Subsystem(volume.Name, string(volume.Spec.ID), volume.Spec.AttachEpoch),
+		Gateways:     chooseGateways(cluster.Status.Nodes, volume.Spec.ID, host),
+		Shared:       capability.Shared(use),
+		ReadOnly:     capability.ReadOnlyMany(use) && !mustSeal,
+		Authenticate: cluster.Spec.Security.AuthenticatesHosts() && host != s.TestHost,
 	}
 	if host == s.TestHost {
 		attachment.Gateways, attachment.AnyPath = slices.Sorted(slices.Values(names(cluster.Status.Nodes))), true
@@ -134,6 +140,18 @@ func (s *Service) checkHost(ctx context.Context, host string) error {
 		}
 	}
 	return status.Errorf(codes.NotFound, "Node %q does not exist", host)
+}
+
+func (s *Service) ticket(ctx context.Context, attachment *v1alpha1.Attachment) (string, error) {
+	secret := &corev1.Secret{}
+	if err := s.API.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: query.SecretName}, secret); client.IgnoreNotFound(err) != nil {
+		return "", err
+	}
+	tickets := secret.Data[hostkey.TicketsField]
+	if len(tickets) == 0 {
+		return "", status.Errorf(codes.Unavailable, "the operator has not written the Secret %s yet, which keys come from. If this lasts, check its pod", query.SecretName)
+	}
+	return hex.EncodeToString(hostkey.Ticket(tickets, attachment.NQN)), nil
 }
 
 func publishContext(attachment *v1alpha1.Attachment, paths []v1alpha1.Path) (map[string]string, error) {

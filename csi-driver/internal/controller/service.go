@@ -32,7 +32,7 @@ type Service struct {
 
 	// API must read from the API server, not from a cache.
 	API client.Client
-	// Namespace has the token for queries to agents.
+	// Namespace has the Secret for queries to agents, and for tickets.
 	Namespace string
 	// TestHost, if set, is a node id that needs no Node, and that every storage node serves.
 	TestHost string

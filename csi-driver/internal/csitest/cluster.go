@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,15 +28,27 @@ const Namespace = "storage"
 // Chart is the chart's folder.
 var Chart = apitest.ConfigPath("..", "charts", "orlop")
 
-// Cluster is a real API server in which Helm has installed the chart. It runs no pod.
+// Cluster is a real API server, which runs no pod.
 type Cluster struct {
 	*apitest.Server
 	env        *envtest.Environment
 	kubeconfig string
 }
 
-// Install runs a cluster until the test ends. KUBEBUILDER_ASSETS names the folder with its programs.
+// Install starts a cluster and installs the chart.
 func Install(t *testing.T) *Cluster {
+	t.Helper()
+	cluster := Start(t)
+	cluster.Helm(t, "install", "orlop", Chart, "--create-namespace")
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		assert.NoError(c, cluster.List(t.Context(), &v1alpha1.VolumeList{}))
+		assert.NoError(c, cluster.List(t.Context(), &v1alpha1.StorageClusterList{}))
+	})
+	return cluster
+}
+
+// Start runs an empty cluster until the test ends. KUBEBUILDER_ASSETS names the folder with its programs.
+func Start(t *testing.T) *Cluster {
 	t.Helper()
 	env := &envtest.Environment{UseExistingCluster: new(false), ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: time.Minute}
 	config, err := env.Start()
@@ -46,13 +59,12 @@ func Install(t *testing.T) *Cluster {
 	admin, err := client.New(config, client.Options{Scheme: scheme})
 	require.NoError(t, err)
 
-	cluster := &Cluster{Server: &apitest.Server{Client: admin}, env: env, kubeconfig: writeKubeconfig(t, env.KubeConfig)}
-	cluster.Helm(t, "install", "orlop", Chart, "--create-namespace")
-	apitest.Eventually(t, func(c *assert.CollectT) {
-		assert.NoError(c, admin.List(t.Context(), &v1alpha1.VolumeList{}))
-		assert.NoError(c, admin.List(t.Context(), &v1alpha1.StorageClusterList{}))
-	})
-	return cluster
+	return &Cluster{Server: &apitest.Server{Client: admin}, env: env, kubeconfig: writeKubeconfig(t, env.KubeConfig)}
+}
+
+// Kubectl runs a command as the administrator, with this input.
+func (c *Cluster) Kubectl(t *testing.T, input string, args ...string) (string, error) {
+	return run(t, "kubectl", input, append(args, "--kubeconfig", c.kubeconfig, "--cache-dir", t.TempDir()))
 }
 
 // Helm runs a command on the cluster.
@@ -64,8 +76,12 @@ func (c *Cluster) Helm(t *testing.T, args ...string) string {
 }
 
 // Helm runs a command that needs no cluster.
-func Helm(t *testing.T, args ...string) (string, error) {
-	output, err := exec.CommandContext(t.Context(), filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), "helm"), args...).CombinedOutput()
+func Helm(t *testing.T, args ...string) (string, error) { return run(t, "helm", "", args) }
+
+func run(t *testing.T, program, input string, args []string) (string, error) {
+	command := exec.CommandContext(t.Context(), filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), program), args...)
+	command.Stdin = strings.NewReader(input)
+	output, err := command.CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("%w: %s", err, output)
 	}
@@ -81,6 +97,17 @@ func (c *Cluster) LogIn(t *testing.T, account string) (client.Client, string) {
 	kubeconfig, err := user.KubeConfig()
 	require.NoError(t, err)
 	return api, writeKubeconfig(t, kubeconfig)
+}
+
+// AsAgent gives a client that the API server takes for the agent's pod on a node.
+func (c *Cluster) AsAgent(t *testing.T, node string) client.Client {
+	config := rest.CopyConfig(c.env.Config)
+	config.Impersonate = rest.ImpersonationConfig{
+		UserName: "system:serviceaccount:" + Namespace + ":orlop-agent", Extra: map[string][]string{"authentication.kubernetes.io/node-name": {node}},
+	}
+	api, err := client.New(config, client.Options{Scheme: c.Scheme()})
+	require.NoError(t, err)
+	return api
 }
 
 func writeKubeconfig(t *testing.T, kubeconfig []byte) string {

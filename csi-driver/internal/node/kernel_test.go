@@ -8,7 +8,7 @@ import (
 	"syscall"
 
 	"orlop.io/orlop/csi-driver/internal/mounts"
-	"orlop.io/orlop/csi-driver/internal/nvme"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 // kernel models the initiator and the mount table for one volume, whose device is a file. The lab's
@@ -47,7 +47,8 @@ func (k *kernel) Connect(target nvme.Target) error {
 	}
 	k.made++
 	k.controllers = append(k.controllers, nvme.Controller{
-		Name: fmt.Sprint("nvme", k.made), Subsystem: target.Subsystem, Address: target.Address, Port: target.Port, Serving: target.Address == servingAddress,
+		Name: fmt.Sprint("nvme", k.made), Subsystem: target.Subsystem, Address: target.Address, Port: target.Port,
+		Key: target.Key, Serving: target.Address == servingAddress,
 	})
 	// Linux ignores a namespace whose UUID another subsystem has.
 	if target.Address == servingAddress && len(k.devices) == 0 {
@@ -69,6 +70,11 @@ func (k *kernel) Disconnect(controller nvme.Controller) error {
 		k.dirty = false
 		close(k.flushed)
 	}
+	return nil
+}
+
+func (k *kernel) Rekey(controller nvme.Controller, key string) error {
+	k.controllers[slices.Index(k.controllers, controller)].Key = key
 	return nil
 }
 

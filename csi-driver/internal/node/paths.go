@@ -11,7 +11,7 @@ import (
 	"github.com/go-logr/logr"
 
 	"orlop.io/orlop/api/v1alpha1"
-	"orlop.io/orlop/csi-driver/internal/nvme"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 var errUnserved = errors.New("no gateway serves it. `kubectl get storagenodes` shows their state")
@@ -27,7 +27,7 @@ func (s *Service) connect(ctx context.Context, volume *v1alpha1.Volume, attachme
 
 	var failures []error
 	for _, path := range missingPaths(paths, s.controllersOf(volume.Name)) {
-		if err := s.addPath(attachment, path); err != nil {
+		if err := s.addPath(ctx, attachment, path); err != nil {
 			logr.FromContextOrDiscard(ctx).Info("A path is left for later", "reason", err.Error())
 			failures = append(failures, err)
 		}
@@ -98,8 +98,11 @@ func missingPaths(paths []v1alpha1.Path, controllers []nvme.Controller) []v1alph
 	})
 }
 
-func (s *Service) addPath(attachment *v1alpha1.Attachment, path v1alpha1.Path) error {
-	err := s.Initiator.Connect(nvme.Target{Subsystem: attachment.NQN, Host: attachment.HostNQN, Address: path.Address, Port: int(path.Port)})
+func (s *Service) addPath(ctx context.Context, attachment *v1alpha1.Attachment, path v1alpha1.Path) error {
+	key, err := s.keyFor(ctx, attachment)
+	if err == nil {
+		err = s.Initiator.Connect(nvme.Target{Subsystem: attachment.NQN, Host: attachment.HostNQN, Address: path.Address, Port: int(path.Port), Key: key})
+	}
 	if err != nil {
 		return fmt.Errorf("cannot connect to node %q at %s, port %d: %w", path.Node, path.Address, path.Port, err)
 	}

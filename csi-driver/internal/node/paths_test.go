@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"orlop.io/orlop/api/v1alpha1"
-	"orlop.io/orlop/csi-driver/internal/nvme"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 func TestAGatewayThatIsDownIsLeftForLater(t *testing.T) {

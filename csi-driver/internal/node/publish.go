@@ -14,9 +14,9 @@ import (
 
 	"orlop.io/orlop/csi-driver/internal/capability"
 	"orlop.io/orlop/csi-driver/internal/mounts"
-	"orlop.io/orlop/csi-driver/internal/nvme"
 	"orlop.io/orlop/csi-driver/internal/server"
 	"orlop.io/orlop/csi-driver/internal/volumes"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 // NodePublishVolume binds a staged filesystem, or a raw volume's device, to a pod's path.

@@ -18,7 +18,7 @@ import (
 	"orlop.io/orlop/csi-driver/internal/csitest"
 	"orlop.io/orlop/csi-driver/internal/mounts"
 	"orlop.io/orlop/csi-driver/internal/nqn"
-	"orlop.io/orlop/csi-driver/internal/nvme"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 // TestNode runs the service with the chart's role and policy, and with the real mkfs and blkid.
@@ -29,6 +29,7 @@ func TestNode(t *testing.T) {
 		"filesystem":      (*rig).testFilesystem,
 		"xfs":             (*rig).testXFS,
 		"raw":             (*rig).testRaw,
+		"keys":            (*rig).testKeys,
 		"one-pod":         (*rig).testOnePod,
 		"resumed-format":  (*rig).testResumedFormat,
 		"restored-etcd":   (*rig).testRestoredEtcd,
@@ -75,7 +76,7 @@ func newRig(t *testing.T, cluster *csitest.Cluster, api client.Client, name stri
 	k := &kernel{device: device, flushed: make(chan struct{}), table: map[string]mounts.Mount{}, options: map[string][]string{}}
 	r := &rig{
 		T: t, cluster: cluster, kernel: k, volume: volume, staging: filepath.Join(dir, "staging"), target: filepath.Join(dir, "target"),
-		service: &Service{Name: "n1", API: api, Initiator: k, Mounts: k, Patience: 200 * time.Millisecond},
+		service: &Service{Name: "n1", Namespace: csitest.Namespace, TicketDir: filepath.Join(dir, "tickets"), API: api, Initiator: k, Mounts: k, Patience: 200 * time.Millisecond},
 	}
 	r.attach()
 	return r
@@ -90,6 +91,7 @@ func (r *rig) attach() {
 	r.change(func() {
 		r.volume.Spec.Attachments = nil
 		apitest.Attach(r.volume, "n1", false, "n1", "n2", "n3")
+		r.volume.Spec.Attachments[0].Authenticate = r.volume.Name == "keys"
 		r.volume.Spec.Attachments[0].NQN = nqn.Subsystem(r.volume.Name, string(r.volume.Spec.ID), r.volume.Spec.AttachEpoch)
 	})
 	state := v1alpha1.AttachmentStatus{Epoch: r.volume.Spec.AttachEpoch, Host: "n1", Ready: true}

@@ -10,7 +10,7 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/csi-driver/internal/content"
-	"orlop.io/orlop/csi-driver/internal/nvme"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 // mountForReaders has the first reader mount a filesystem for writing once, since a snapshot of one in use

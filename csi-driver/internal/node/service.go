@@ -1,5 +1,5 @@
-// Package node is the CSI node service. It keeps no state of its own: sysfs, the mount table and the
-// Volume object say where each volume stands, so the plugin may be killed at any moment.
+// Package node is the CSI node service. It keeps no state in memory: sysfs, the mount table, the
+// Volume object and a file for each ticket say where each volume stands, so the plugin may be killed at any moment.
 package node
 
 import (
@@ -17,8 +17,8 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/csi-driver/internal/mounts"
 	"orlop.io/orlop/csi-driver/internal/nqn"
-	"orlop.io/orlop/csi-driver/internal/nvme"
 	"orlop.io/orlop/csi-driver/internal/server"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 // Initiator is the kernel's NVMe host. See nvme.Initiator.
@@ -26,6 +26,7 @@ type Initiator interface {
 	Prepare(ctx context.Context) error
 	Connect(target nvme.Target) error
 	Disconnect(controller nvme.Controller) error
+	Rekey(controller nvme.Controller, key string) error
 	Rescan(controller nvme.Controller) error
 	Protect(device nvme.Device) error
 	Controllers() []nvme.Controller
@@ -48,6 +49,8 @@ type Service struct {
 
 	// Name is the Kubernetes node's.
 	Name string
+	// Namespace has the host key, and TicketDir the attachments' tickets.
+	Namespace, TicketDir string
 	// API must read from the API server, not from a cache.
 	API       client.Client
 	Initiator Initiator

@@ -16,7 +16,7 @@ import (
 	"orlop.io/orlop/csi-driver/internal/content"
 	"orlop.io/orlop/csi-driver/internal/csitest"
 	"orlop.io/orlop/csi-driver/internal/mounts"
-	"orlop.io/orlop/csi-driver/internal/nvme"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 func (r *rig) testFilesystem() {

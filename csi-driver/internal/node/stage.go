@@ -17,9 +17,9 @@ import (
 	"orlop.io/orlop/csi-driver/internal/capability"
 	"orlop.io/orlop/csi-driver/internal/content"
 	"orlop.io/orlop/csi-driver/internal/filesystem"
-	"orlop.io/orlop/csi-driver/internal/nvme"
 	"orlop.io/orlop/csi-driver/internal/server"
 	"orlop.io/orlop/csi-driver/internal/volumes"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 // NodeStageVolume connects a volume and, unless it is raw, mounts its filesystem.
@@ -48,6 +48,11 @@ func (s *Service) stage(ctx context.Context, request *csi.NodeStageVolumeRequest
 	attachment, state := volumes.Attachment(volume, s.Name)
 	if attachment == nil {
 		return status.Error(codes.FailedPrecondition, "it is not attached to this node. `kubectl get volumeattachments` shows where it is")
+	}
+	if attachment.Authenticate {
+		if err := s.keepTicket(volume.Name, request.GetPublishContext()[volumes.ContextTicket]); err != nil {
+			return err
+		}
 	}
 	raw := request.GetVolumeCapability().GetBlock() != nil
 	if raw {

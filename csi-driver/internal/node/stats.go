@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"orlop.io/orlop/csi-driver/internal/mounts"
-	"orlop.io/orlop/csi-driver/internal/nvme"
 	"orlop.io/orlop/csi-driver/internal/server"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 // NodeGetVolumeStats reports a filesystem's bytes and inodes, or a raw volume's size. It takes no

@@ -10,23 +10,25 @@ import (
 	"google.golang.org/grpc/status"
 
 	"orlop.io/orlop/csi-driver/internal/nqn"
-	"orlop.io/orlop/csi-driver/internal/nvme"
 	"orlop.io/orlop/csi-driver/internal/volumes"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 // A subsystem that is served and has this many paths lacks nothing, so the API is not asked about it.
 const mostPaths = 3
 
-// TendPaths does, until ctx ends, the two things that the kernel will not. It adds the paths whose
+// TendPaths does, until ctx ends, what the kernel will not. It renews keys, and adds the paths whose
 // gateway was down at stage. And it removes those of a volume that was detached by force: they would
 // reconnect for ever, and a pod that waits for its I/O cannot even be killed.
 func (s *Service) TendPaths(ctx context.Context) {
 	var abandoned map[string]time.Time
+	var hostKey []byte
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(s.Patience / 2):
+			hostKey = s.rekey(ctx, hostKey)
 			abandoned = s.tend(ctx, abandoned)
 		}
 	}
@@ -61,7 +63,7 @@ func (s *Service) tend(ctx context.Context, before map[string]time.Time) map[str
 			if attachment, state := volumes.Attachment(volume, s.Name); attachment != nil && attachment.NQN == subsystem {
 				for _, path := range missingPaths(state.Paths, controllers) {
 					if !unreachable[path.Node] {
-						err := s.addPath(attachment, path)
+						err := s.addPath(ctx, attachment, path)
 						unreachable[path.Node] = err != nil
 						log.Info("Tried to add a missing path", "gateway", path.Node, "failure", err)
 					}

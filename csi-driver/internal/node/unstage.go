@@ -27,7 +27,10 @@ func (s *Service) unstage(ctx context.Context, volume, path string) error {
 	if _, err := s.whileServed(ctx, volume, func() error { return s.unmount(ctx, path) }); err != nil {
 		return err
 	}
-	return s.disconnect(s.controllersOf(volume))
+	if err := s.disconnect(s.controllersOf(volume)); err != nil {
+		return err
+	}
+	return s.dropTicket(volume)
 }
 
 func (s *Service) unmount(ctx context.Context, path string) error {

@@ -9,9 +9,6 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 )
 
-// Version is the chart's appVersion.
-const Version = "0.1.0"
-
 // Identity is the CSI identity service.
 type Identity struct {
 	csi.UnimplementedIdentityServer
@@ -19,7 +16,7 @@ type Identity struct {
 
 // GetPluginInfo names the driver.
 func (Identity) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
-	return &csi.GetPluginInfoResponse{Name: v1alpha1.CSIDriverName, VendorVersion: Version}, nil
+	return &csi.GetPluginInfoResponse{Name: v1alpha1.CSIDriverName, VendorVersion: v1alpha1.Version}, nil
 }
 
 // TopologyOf is one node's place. Any node can reach any volume that is not pinned.

@@ -22,6 +22,8 @@ const (
 	ContextHostNQN = "hostNqn"
 	// ContextPaths is a JSON array of objects with a node, an address and a port.
 	ContextPaths = "paths"
+	// ContextTicket is the attachment's half of its key, in hex. It is of no use without the other.
+	ContextTicket = "ticket"
 )
 
 // Get reads a volume by its CSI id. The error's code is NotFound if there is none.

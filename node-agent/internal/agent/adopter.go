@@ -25,7 +25,7 @@ const (
 // adoptVolumes makes an object for each volume or snapshot that the drives hold and the API lacks.
 func (a *agent) adoptVolumes(ctx context.Context) (time.Duration, error) {
 	cluster, shardMaps, err := a.cluster(ctx)
-	if cluster == nil || !cluster.Adopts() || !cluster.DeletionTimestamp.IsZero() {
+	if cluster == nil || !cluster.Adopts() || cluster.IsGoing() {
 		return adoptInterval, err
 	}
 	// The reporter tells of an engine that does not answer.

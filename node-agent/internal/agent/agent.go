@@ -1,7 +1,8 @@
 // Package agent connects one node's engine to the Kubernetes API.
 //
 // Its loops run apart, so that neither a hung drive nor a dead API server stops the others' work.
-// The keeper examines drives and has the engine open its store. The reporter passes shard maps and
+// The keeper examines drives, gives the engine its credentials and has it open its store.
+// The reporter passes shard maps and
 // volumes to the engine, and writes the node's StorageNode and Drives. The swapper stores the
 // maps that the engine proposes, and the restorer those that etcd has lost. The adopter brings back
 // lost volumes, when the StorageCluster asks for that.
@@ -50,6 +51,8 @@ type Options struct {
 	EngineSocket, StateDir   string
 	// DeviceRoot holds the sys and dev folders. Empty means that only files are drives.
 	DeviceRoot string
+	// PodRevision is passed on in reports, so that the operator can tell them from the last pod's.
+	PodRevision string
 	// HostRoot is put before the path of each file drive.
 	HostRoot string
 	// APIServers, each as host:port, stand in for those that the API lists.
@@ -69,6 +72,8 @@ type agent struct {
 	remakeWaits atomic.Pointer[string]
 	// The one that the keeper has saved.
 	clusterKey atomic.Pointer[string]
+	// Stands for the credentials that the engine was last given.
+	secrets atomic.Pointer[string]
 	// The keeper's latest decision, for the reporter.
 	plan                                                atomic.Pointer[claim.Plan]
 	wakeKeeper, wakeReporter, wakeRestorer, wakeAdopter waker
@@ -82,6 +87,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		events: make(chan *eventsv1.Event, maxQueuedEvents),
 	}
 	a.clusterKey.Store(new(""))
+	a.secrets.Store(new(""))
 	if err := a.connect(ctx, config); err != nil {
 		return err
 	}

@@ -88,6 +88,8 @@ func (e *mockEngine) answer(request *enginepb.Request) *enginepb.Response {
 		return &enginepb.Response{Result: &enginepb.Response_Catalog{Catalog: catalog}}
 	case *enginepb.Request_Scrub:
 		e.status.Scrub = &enginepb.ScrubStatus{Number: call.Scrub.GetNumber(), Percent: 100, BytesPerSecond: call.Scrub.GetBytesPerSecond()}
+	case *enginepb.Request_Credentials:
+		e.status.Credentials = []byte("some")
 	case *enginepb.Request_Open:
 		err = e.open(call.Open)
 	case *enginepb.Request_Apply:
@@ -96,7 +98,7 @@ func (e *mockEngine) answer(request *enginepb.Request) *enginepb.Response {
 	if err != nil {
 		return &enginepb.Response{Result: &enginepb.Response_Error{Error: err.Error()}}
 	}
-	status := &enginepb.Status{State: e.status.GetState(), Error: e.openError}
+	status := &enginepb.Status{State: e.status.GetState(), Error: e.openError, Credentials: e.status.GetCredentials()}
 	if status.GetState() == enginepb.State_STATE_SERVING {
 		status = proto.CloneOf(e.status)
 	}

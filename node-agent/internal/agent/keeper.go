@@ -46,6 +46,7 @@ type keeper struct {
 	last     lastOpen
 	examiner *examiner
 	salvager salvager
+	courier  courier
 	// The engine's state at the last survey, and when the next is due if nothing changes.
 	surveyedIn enginepb.State
 	surveyDue  time.Time
@@ -58,11 +59,12 @@ type keeper struct {
 
 func newKeeper(ctx context.Context, a *agent) *keeper {
 	last, err := loadLastOpen(a.StateDir)
-	if err != nil {
+	var held credentials
+	if err = errors.Join(err, loadState(a.StateDir, credentialsFile, &held)); err != nil {
 		log.FromContext(ctx).Error(err, "The saved state is unreadable, so opening the store needs the API", "folder", a.StateDir)
 	}
 	return &keeper{
-		agent: a, started: time.Now(), last: last,
+		agent: a, started: time.Now(), last: last, courier: courier{agent: a, held: held},
 		examiner: &examiner{engine: a.engine, timeout: examineTimeout}, salvager: salvager{strikes: map[string]int{}},
 	}
 }
@@ -79,6 +81,9 @@ func (k *keeper) step(ctx context.Context) (time.Duration, error) {
 	k.salvager.observe(status, time.Now())
 	if err = k.rememberMaps(status); err != nil {
 		log.FromContext(ctx).Error(err, "Saving the state failed", "folder", k.StateDir)
+	}
+	if err = k.courier.deliver(ctx, status); err != nil {
+		log.FromContext(ctx).Error(err, "The engine's host key or certificate may be out of date")
 	}
 	if status.GetState() == enginepb.State_STATE_OPENING {
 		return startingInterval, nil
@@ -189,6 +194,10 @@ func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 		return hold(err)
 	} else if !send {
 		return nil
+	}
+	// The engine may have restarted during the survey, and would then link without TLS.
+	if err = k.courier.deliver(ctx, nil); k.courier.digest == nil {
+		return err
 	}
 	log.FromContext(ctx).Info("Opening the store", "cluster", plan.Target.ClusterID, "drives", fmt.Sprint(open.GetDrives()))
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)

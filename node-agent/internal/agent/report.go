@@ -22,6 +22,7 @@ type observation struct {
 	*Options
 	now       time.Time
 	clusterID string
+	secrets   string
 	volumes   []*v1alpha1.Volume
 	// Nil when the engine does not answer.
 	engine *enginepb.Status
@@ -55,7 +56,7 @@ func (o *observation) report(old *v1alpha1.StorageNodeStatus) v1alpha1.StorageNo
 		// What the engine said of its drives stays true while it is away.
 		status = *old.DeepCopy()
 	}
-	status.ClusterID, status.Endpoint = o.clusterID, o.Endpoint
+	status.ClusterID, status.Endpoint, status.PodRevision, status.Secrets = o.clusterID, o.Endpoint, o.PodRevision, o.secrets
 
 	if o.plan != nil {
 		status.ObservedGeneration, status.UnmatchedSelectors = o.plan.Target.Generation, o.plan.Unmatched

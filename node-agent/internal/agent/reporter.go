@@ -49,10 +49,10 @@ func (r *reporter) run(ctx context.Context) error {
 
 func (r *reporter) step(ctx context.Context) (time.Duration, error) {
 	cluster, shardMaps, err := r.cluster(ctx)
-	if cluster == nil || !cluster.DeletionTimestamp.IsZero() {
+	if cluster == nil || cluster.IsGoing() {
 		return idleInterval, err
 	}
-	seen := observation{Options: &r.Options, clusterID: cluster.Status.ID, now: time.Now()}
+	seen := observation{Options: &r.Options, clusterID: cluster.Status.ID, secrets: *r.secrets.Load(), now: time.Now()}
 	if seen.volumes, err = r.volumes(ctx, cluster); err != nil {
 		return idleInterval, err
 	}

@@ -76,7 +76,7 @@ func descends(later *enginepb.ShardMap, stored *v1alpha1.ShardMapSpec) bool {
 // remake makes a lost map again, but not for a cluster that a user is removing.
 func (a *agent) remake(ctx context.Context, status *enginepb.Status, id uint32) error {
 	cluster, err := a.liveCluster(ctx)
-	if cluster == nil || cluster.Status.ID != status.GetCluster() || !cluster.DeletionTimestamp.IsZero() {
+	if cluster == nil || cluster.Status.ID != status.GetCluster() || cluster.IsGoing() {
 		return err
 	}
 	catalog, err := a.engine.Catalog(ctx)

@@ -31,28 +31,34 @@ type lastOpen struct {
 	Pinned []v1alpha1.ID `json:"pinned,omitempty"`
 }
 
-func loadLastOpen(dir string) (lastOpen, error) {
-	var last lastOpen
-	content, err := os.ReadFile(filepath.Join(dir, stateFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return last, nil
-	}
-	if err == nil {
-		err = json.Unmarshal(content, &last)
-	}
+func loadLastOpen(dir string) (last lastOpen, err error) {
+	err = loadState(dir, stateFile, &last)
 	return last, err
 }
 
-// save replaces the file whole, so that a power cut leaves the old state or the new.
-func (l lastOpen) save(dir string) error {
-	content, err := json.Marshal(l)
+func (l lastOpen) save(dir string) error { return saveState(dir, stateFile, l) }
+
+// loadState leaves the value alone if there is no such file.
+func loadState(dir, name string, into any) error {
+	content, err := os.ReadFile(filepath.Join(dir, name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return json.Unmarshal(content, into)
+}
+
+// saveState replaces the file whole, so that a power cut leaves the old state or the new.
+func saveState(dir, name string, state any) error {
+	content, err := json.Marshal(state)
 	if err != nil {
 		return err
 	}
 	if err = os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	path := filepath.Join(dir, stateFile)
+	path := filepath.Join(dir, name)
 	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_SYNC, 0o600)
 	if err != nil {
 		return err

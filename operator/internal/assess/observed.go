@@ -111,6 +111,11 @@ type Observed struct {
 	Resyncs Resyncs
 	// Set by PlaceGuards.
 	Guards []Guard
+	// What the node pods should have, and what PlanRollout has to say of those that do not.
+	PodRevision string
+	Rollout     []Problem
+	// Of the Secrets as they are now.
+	Security v1alpha1.SecurityStatus
 }
 
 // Selected names the nodes on which an agent is expected.

@@ -2,6 +2,10 @@ package assess
 
 import (
 	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"orlop.io/orlop/api/v1alpha1"
 )
@@ -41,6 +45,9 @@ func (o *Observed) usage() *v1alpha1.ClusterUsage {
 		usage.KeptBytes += report.Pool.KeptBytes
 		usage.StoredBytes += report.Pool.StoredBytes
 		usage.LogicalBytes += report.Pool.PinnedBytes
+		if room := report.Pool.StoredBytes + report.Pool.AvailableBytes; room > 0 {
+			usage.FullestPPM = max(usage.FullestPPM, int32(min(1e6, 1e6*float64(report.Pool.StoredBytes+report.Pool.KeptBytes)/float64(room))))
+		}
 	}
 	for _, m := range o.Maps() {
 		var mapped, copies int64
@@ -53,6 +60,31 @@ func (o *Observed) usage() *v1alpha1.ClusterUsage {
 		usage.LogicalBytes += int64(float64(mapped) / (float64(copies) / float64(len(m.Map.Spec.Shards))))
 	}
 	return usage
+}
+
+// nextHistory adds a sample only along with a change, so that time alone writes no status.
+func nextHistory(old *v1alpha1.StorageClusterStatus, usage *v1alpha1.ClusterUsage, now time.Time) []v1alpha1.Fill {
+	const most, longest = 64, 28 * 24 * time.Hour
+	history, sample := slices.Clone(old.History), v1alpha1.Fill{At: metav1.NewTime(now).Rfc3339Copy(), PPM: usage.FullestPPM}
+	if old.Usage == nil || old.Usage.CapacityBytes != usage.CapacityBytes {
+		return nil
+	}
+	if old.Usage.FullestPPM == usage.FullestPPM {
+		return history
+	}
+	for len(history) > 1 && now.Sub(history[1].At.Time) > longest {
+		history = history[1:]
+	}
+	if n := len(history); n > 0 && now.Sub(history[n-1].At.Time) < max(3*time.Second, min(longest, now.Sub(history[0].At.Time))/most) {
+		return history
+	}
+	if len(history) == most {
+		for i := range most / 2 {
+			history[i] = history[2*i]
+		}
+		history = history[:most/2]
+	}
+	return append(history, sample)
 }
 
 func (o *Observed) setPoolConditions(status *v1alpha1.StorageClusterStatus) {

@@ -59,15 +59,21 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 			}
 		}
 		status.Usage = o.usage()
+		status.History = nextHistory(&o.Cluster.Status, status.Usage, o.Now)
 	}
 
-	unhonoured, drains := o.unhonoured(), o.waitingDrains()
+	var insecure []Problem
+	status.Security = o.Security
+	status.Security.PeerTLS, insecure = o.peerTLS()
+	unhonoured, drains := append(o.unhonoured(), insecure...), o.waitingDrains()
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionReady, missing,
 		Problemf("Serving", "Serving from %d %s.", up, plural(up, "node")))
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionHealthy, degraded,
 		Problemf("InSync", "Every shard has all its copies in sync."))
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionConfigured, unhonoured,
 		Problemf("Configured", "No node has reported a problem with the spec."))
+	setCondition(&status.Conditions, generation, v1alpha1.ConditionUpToDate, o.Rollout,
+		Problemf("Current", "No node pod has an earlier image or settings."))
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionDrainable, drains,
 		Problemf("NoDrainWaits", "No cordoned node has to wait."))
 	o.setPoolConditions(&status)
@@ -83,6 +89,7 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 			break
 		}
 	}
+	listProblems(&status, v1alpha1.ConditionUpToDate, o.Rollout)
 	listProblems(&status, v1alpha1.ConditionConfigured, unhonoured)
 	listProblems(&status, v1alpha1.ConditionDrainable, drains)
 	return status

@@ -3,16 +3,11 @@ package controller
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/json"
-	"fmt"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -20,13 +15,8 @@ import (
 	"orlop.io/orlop/operator/internal/resources"
 )
 
-// Some API servers let only those who may delete an object change its owner.
 // +kubebuilder:rbac:groups="",namespace=orlop-system,resources=secrets,verbs=get;create;delete
-// +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,verbs=list;watch;create
-// +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,resourceNames=orlop-node-agent,verbs=update;delete
 // +kubebuilder:rbac:groups=storage.k8s.io,resources=storageclasses,verbs=list;watch;create
-
-const specHashAnnotation = "orlop.io/spec-hash"
 
 // ensureIdentity finds the cluster's id. It makes an id and a key only when nothing shows that
 // the cluster ever had them, and a key alone for a cluster that is to be adopted.
@@ -83,35 +73,6 @@ func (r *clusterReconciler) ensureQueryToken(ctx context.Context, want *corev1.S
 		return err
 	}
 	return r.Create(ctx, want)
-}
-
-func (r *clusterReconciler) ensureDaemonSet(ctx context.Context, cluster *v1alpha1.StorageCluster, clusterID string) error {
-	var drives v1alpha1.DriveList
-	if err := r.List(ctx, &drives, client.UnsafeDisableDeepCopy); err != nil {
-		return err
-	}
-	want := resources.DaemonSet(cluster, clusterID, drives.Items, r.install)
-	spec, err := json.Marshal(want.Spec)
-	if err != nil {
-		return err
-	}
-	hash := fmt.Sprintf("%.8x", sha256.Sum256(spec))
-
-	have := &appsv1.DaemonSet{}
-	if err = r.Get(ctx, client.ObjectKeyFromObject(want), have); apierrors.IsNotFound(err) {
-		metav1.SetMetaDataAnnotation(&want.ObjectMeta, specHashAnnotation, hash)
-		return client.IgnoreAlreadyExists(r.Create(ctx, want))
-	} else if err != nil {
-		return err
-	}
-	// The server adds defaults, so equality cannot tell. The hash shows what the spec dropped, and
-	// the comparison shows what someone else changed.
-	if have.Annotations[specHashAnnotation] == hash && equality.Semantic.DeepDerivative(want.Spec, have.Spec) && metav1.IsControlledBy(have, cluster) {
-		return nil
-	}
-	metav1.SetMetaDataAnnotation(&have.ObjectMeta, specHashAnnotation, hash)
-	have.Spec, have.OwnerReferences = want.Spec, want.OwnerReferences
-	return ignoreStale(r.Update(ctx, have))
 }
 
 // ensureStorageClass leaves an existing class alone, so that users can mark it as the default or

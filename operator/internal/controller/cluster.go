@@ -40,8 +40,10 @@ import (
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
 
 const (
-	// The Secret and attachments are not watched, so changes to them are noticed at this pace.
+	// Secrets and attachments are not watched, so changes to them are noticed at this pace.
 	recheckInterval = 30 * time.Second
+	// No event marks that a new pod has run for long enough.
+	rolloutInterval = 3 * time.Second
 	// For this long after forming, engines that have not found each other are no cause for a warning.
 	linkingTime = 15 * time.Second
 )
@@ -61,6 +63,15 @@ func setUpClusters(mgr manager.Manager, install resources.Install) error {
 	pass := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
 		return []reconcile.Request{{}}
 	})
+	// For the finalizer. The delay lets one pass serve many.
+	counted := handler.Funcs{
+		CreateFunc: func(_ context.Context, _ event.CreateEvent, queue requestQueue) {
+			queue.AddAfter(reconcile.Request{}, time.Second)
+		},
+		DeleteFunc: func(_ context.Context, _ event.DeleteEvent, queue requestQueue) {
+			queue.AddAfter(reconcile.Request{}, time.Second)
+		},
+	}
 	return builder.ControllerManagedBy(mgr).Named("storagecluster").
 		Watches(&v1alpha1.StorageCluster{}, pass).
 		Watches(&v1alpha1.ShardMap{}, pass).
@@ -82,6 +93,7 @@ func setUpClusters(mgr manager.Manager, install resources.Install) error {
 			ready := meta.FindStatusCondition(volume.(*v1alpha1.Volume).Status.Conditions, v1alpha1.ConditionReady)
 			return ready != nil && ready.Reason == assess.ReasonNoShardMap
 		}))).
+		Watches(&v1alpha1.Volume{}, counted).Watches(&v1alpha1.Snapshot{}, counted).
 		Complete(&clusterReconciler{
 			Client: mgr.GetClient(), live: mgr.GetAPIReader(), events: mgr.GetEventRecorder("orlop-operator"),
 			install: install, resyncs: map[string]assess.Resyncs{},
@@ -100,18 +112,13 @@ func (r *clusterReconciler) Reconcile(ctx context.Context, _ reconcile.Request) 
 	if err := r.List(ctx, &clusters); err != nil || len(clusters.Items) == 0 {
 		return reconcile.Result{}, err
 	}
-	active := &clusters.Items[0]
-	for i := range clusters.Items {
-		if clusters.Items[i].Precedes(active) {
-			active = &clusters.Items[i]
-		}
-	}
+	active := clusters.Active()
 	var err error
 	seen := &assess.Observed{Cluster: active, Namespace: r.install.Namespace, Now: time.Now()}
 	for i := range clusters.Items {
 		if cluster := &clusters.Items[i]; cluster != active {
 			err = errors.Join(err, r.writeStatus(ctx, cluster, assess.InactiveStatus(cluster, active), false))
-		} else if cluster.DeletionTimestamp.IsZero() {
+		} else if !cluster.IsGoing() {
 			err = errors.Join(err, r.reconcileActive(ctx, seen))
 		}
 	}
@@ -119,6 +126,9 @@ func (r *clusterReconciler) Reconcile(ctx context.Context, _ reconcile.Request) 
 		// Returning the error would back off for minutes, during which a remedy went unnoticed.
 		log.FromContext(ctx).Error(err, "Reconciling the StorageCluster failed")
 		return reconcile.Result{RequeueAfter: 2 * time.Second}, nil
+	}
+	if len(seen.Rollout) > 0 {
+		return reconcile.Result{RequeueAfter: seen.UntilRebuild(rolloutInterval)}, nil
 	}
 	return reconcile.Result{RequeueAfter: seen.UntilRebuild(recheckInterval)}, nil
 }
@@ -147,8 +157,15 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Ob
 			seen.Faults = append(seen.Faults, assess.Problemf("ApplyFailed", "StorageCluster %q: cannot make %s: %v.", cluster.Name, what, err))
 		}
 	}
+	if err := r.holdWhileUsed(ctx, seen); cluster.IsGoing() || apierrors.IsConflict(err) {
+		return nil
+	} else if err != nil {
+		try("its finalizer", ignoreStale(err))
+	}
 	try("its Secret", r.ensureIdentity(ctx, seen))
-	try("the node pods' DaemonSet", r.ensureDaemonSet(ctx, cluster, seen.ClusterID))
+	try("its host key or certificate", ignoreStale(r.ensureCredentials(ctx, seen)))
+	set, err := r.ensureDaemonSet(ctx, seen)
+	try("the node pods' DaemonSet", err)
 	try("the StorageClass", r.ensureStorageClass(ctx, seen))
 	seen.Reports = assess.NewReports(storageNodes.Items, seen.ClusterID)
 
@@ -175,6 +192,7 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Ob
 		try("its nodes' labels", r.labelMembers(ctx, seen))
 		try("its guard pods", r.ensureGuards(ctx, seen))
 	}
+	try("a node pod restart", r.rollOut(ctx, seen, set))
 	linking := seen.Map != nil && time.Since(seen.Map.CreationTimestamp.Time) < linkingTime
 	return errors.Join(failures, r.writeStatus(ctx, cluster, seen.ClusterStatus(), linking), r.forgetNodes(ctx, seen, storageNodes.Items))
 }
@@ -215,14 +233,14 @@ func (r *clusterReconciler) writeStatus(ctx context.Context, cluster *v1alpha1.S
 	for _, now := range status.Conditions {
 		before := meta.FindStatusCondition(old.Conditions, now.Type)
 		good := (now.Status == metav1.ConditionTrue) != (now.Type == v1alpha1.ConditionPoolFull || now.Type == v1alpha1.ConditionPoolFilling)
-		// These two count nodes and shards as they come up, which is not news.
-		counting := now.Type == v1alpha1.ConditionReady || now.Type == v1alpha1.ConditionHealthy
+		// These count nodes and shards as they come up, which is not news.
+		counting := slices.Contains([]string{v1alpha1.ConditionReady, v1alpha1.ConditionHealthy, v1alpha1.ConditionUpToDate}, now.Type)
 		same := before != nil && before.Reason == now.Reason && (counting || before.Message == now.Message)
 		if same || before == nil && good || linking && !good && counting || now.Reason == assess.ReasonNotFormed {
 			continue
 		}
 		kind := corev1.EventTypeWarning
-		if good || now.Reason == "WaitingForNodes" || now.Reason == "Resyncing" {
+		if good || slices.Contains([]string{"WaitingForNodes", "Resyncing", "Rolling", "Waiting", "AwaitsCertificate"}, now.Reason) {
 			kind = corev1.EventTypeNormal
 		}
 		r.events.Eventf(cluster, nil, kind, now.Reason, "Report"+now.Type, "%s", v1alpha1.EventNote(now.Message))

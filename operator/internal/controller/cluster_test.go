@@ -17,11 +17,10 @@ import (
 
 	"orlop.io/orlop/api/apitest"
 	"orlop.io/orlop/api/v1alpha1"
-	"orlop.io/orlop/operator/internal/resources"
 )
 
 func daemonSet() *appsv1.DaemonSet {
-	return &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: apitest.Namespace, Name: resources.DaemonSetName}}
+	return &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: apitest.Namespace, Name: v1alpha1.NodePodName}}
 }
 
 func secretKey(cluster string) client.ObjectKey {
@@ -164,7 +163,8 @@ func (s *suite) testIdle(t *testing.T) {
 }
 
 func (s *suite) recreate(t *testing.T) {
-	require.NoError(t, s.Delete(t.Context(), s.cluster))
+	require.NoError(t, client.IgnoreNotFound(s.Delete(t.Context(), s.cluster)))
+	require.NoError(t, client.IgnoreNotFound(s.Change(t.Context(), s.cluster, func() { s.cluster.Finalizers = nil })))
 	s.cluster = &v1alpha1.StorageCluster{ObjectMeta: named("main"), Spec: s.cluster.Spec}
 	require.NoError(t, s.Create(t.Context(), s.cluster))
 }

@@ -50,7 +50,7 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 		DefaultTransform: cache.TransformStripManagedFields(),
 		ByObject: map[client.Object]cache.ByObject{
 			&appsv1.DaemonSet{}:             {Namespaces: own},
-			&corev1.Pod{}:                   {Namespaces: maps.Clone(own), Label: guards},
+			&corev1.Pod{}:                   {Namespaces: maps.Clone(own), Label: labels.SelectorFromSet(resources.Labels())},
 			&policyv1.PodDisruptionBudget{}: {Namespaces: maps.Clone(own), Label: guards},
 			&storagev1.CSIStorageCapacity{}: {Namespaces: maps.Clone(own), Label: labels.SelectorFromSet(resources.Labels())},
 			&corev1.Node{}:                  {Transform: slimNode},

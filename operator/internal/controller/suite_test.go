@@ -65,6 +65,8 @@ func TestOperator(t *testing.T) {
 	run("a dead node's pods are freed, but only on evidence", s.testFailover)
 	run("a second drain waits for the first node's return", s.testGuards)
 	run("a deselected node keeps its pod until it is drained", s.testDrain)
+	run("TLS is required once every engine has the certificate", s.testPeerTLS)
+	run("a cluster with volumes outlasts its deletion", s.testDeletion)
 	run("a recreated cluster keeps its id, key and map", s.testRecreation)
 	run("a lost Secret or map is not replaced", s.testLosses)
 	run("after etcd is wiped, the drives are adopted", s.testAdoption)
@@ -78,6 +80,7 @@ func (s *suite) startOperator(t *testing.T, leaderElection bool) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	mgr, err := NewManager(ctx, s.config, options, resources.Install{
 		Namespace: apitest.Namespace, Image: "orlop:test", ImagePullPolicy: corev1.PullIfNotPresent, ServiceAccount: "orlop-agent",
+		Ports: v1alpha1.Endpoint{NVMePort: 4460, PeerPort: 4461, QueryPort: 4462}, IssuesCertificates: true,
 	})
 	var running sync.WaitGroup
 	stop = func() { cancel(); running.Wait() }

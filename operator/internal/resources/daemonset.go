@@ -2,6 +2,7 @@ package resources
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"path"
@@ -12,12 +13,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/runtime"
 
 	"orlop.io/orlop/api/v1alpha1"
 )
 
-// DaemonSetName names the DaemonSet of agents and engines.
-const DaemonSetName = "orlop-node-agent"
+// RevisionAnnotation is on a node pod, and stands for all else in its template.
+const RevisionAnnotation = "orlop.io/revision"
 
 const (
 	stateDir  = "/var/lib/orlop"
@@ -39,6 +41,11 @@ type Install struct {
 	ImagePullPolicy  corev1.PullPolicy
 	ImagePullSecrets []string
 	ServiceAccount   string
+	PriorityClass    string
+	// Its address is not used.
+	Ports v1alpha1.Endpoint
+	// Otherwise cert-manager or an administrator keeps the engines' certificate.
+	IssuesCertificates bool
 }
 
 func (i Install) pullSecrets() (secrets []corev1.LocalObjectReference) {
@@ -63,19 +70,17 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1al
 		mounts = append(mounts, corev1.VolumeMount{Name: name, MountPath: hostRoot + folder})
 	}
 
-	const nameLabel = "app.kubernetes.io/name"
 	podLabels := Labels()
-	podLabels[nameLabel] = DaemonSetName
+	podLabels[v1alpha1.NameLabel] = v1alpha1.NodePodName
 
-	return &appsv1.DaemonSet{
+	set := &appsv1.DaemonSet{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: DaemonSetName, Namespace: install.Namespace, Labels: podLabels,
-			OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster),
+			Name: v1alpha1.NodePodName, Namespace: install.Namespace, Labels: podLabels,
 		},
 		Spec: appsv1.DaemonSetSpec{
-			Selector: &metav1.LabelSelector{MatchLabels: map[string]string{nameLabel: DaemonSetName}},
-			// Stops a rollout at its first node when the new pod crashes.
-			MinReadySeconds: 10,
+			Selector: &metav1.LabelSelector{MatchLabels: map[string]string{v1alpha1.NameLabel: v1alpha1.NodePodName}},
+			// The operator deletes each old pod when the shards can do without it.
+			UpdateStrategy: appsv1.DaemonSetUpdateStrategy{Type: appsv1.OnDeleteDaemonSetStrategyType},
 			Template: corev1.PodTemplateSpec{
 				ObjectMeta: metav1.ObjectMeta{
 					Labels:      podLabels,
@@ -85,7 +90,7 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1al
 					Containers:         []corev1.Container{engine(cluster, install, mounts), agent(cluster, install, mounts)},
 					Volumes:            volumes,
 					HostNetwork:        true,
-					PriorityClassName:  "system-node-critical",
+					PriorityClassName:  install.PriorityClass,
 					ServiceAccountName: install.ServiceAccount,
 					ImagePullSecrets:   install.pullSecrets(),
 					Affinity:           affinity(cluster.Spec.NodeSelector, clusterID),
@@ -95,6 +100,14 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1al
 			},
 		},
 	}
+	// A deletion in the foreground takes what the cluster owns at once, whatever holds the cluster itself.
+	if !slices.Contains(cluster.Finalizers, v1alpha1.VolumesFinalizer) {
+		set.OwnerReferences = v1alpha1.OwnedBy("StorageCluster", cluster)
+	}
+	template, err := json.Marshal(set.Spec.Template)
+	runtime.Must(err)
+	set.Spec.Template.Annotations[RevisionAnnotation] = fmt.Sprintf("%.8x", sha256.Sum256(template))
+	return set
 }
 
 // affinity takes in the nodes that still hold copies, so that one which is deselected can be drained.
@@ -125,8 +138,8 @@ func engine(cluster *v1alpha1.StorageCluster, install Install, mounts []corev1.V
 	c.VolumeMounts = mounts
 	// With these, the scheduler says so when another pod has the ports.
 	c.Ports = []corev1.ContainerPort{
-		{Name: "nvme", ContainerPort: v1alpha1.DefaultNVMePort, HostPort: v1alpha1.DefaultNVMePort},
-		{Name: "peer", ContainerPort: v1alpha1.DefaultPeerPort, HostPort: v1alpha1.DefaultPeerPort},
+		{Name: "nvme", ContainerPort: install.Ports.NVMePort, HostPort: install.Ports.NVMePort},
+		{Name: "peer", ContainerPort: install.Ports.PeerPort, HostPort: install.Ports.PeerPort},
 	}
 	return c
 }
@@ -135,12 +148,14 @@ func agent(cluster *v1alpha1.StorageCluster, install Install, mounts []corev1.Vo
 	c := container("agent", install, agentMilliCPU, agentMemoryBytes)
 	c.Args = []string{
 		"--cluster=" + cluster.Name, "--namespace=" + install.Namespace, "--node-name=$(NODE_NAME)", "--address=$(HOST_IP)",
-		"--engine-socket=" + socket, "--state-dir=" + stateDir, "--host-root=" + hostRoot,
+		"--engine-socket=" + socket, "--state-dir=" + stateDir, "--host-root=" + hostRoot, "--pod-revision=$(POD_REVISION)",
+		fmt.Sprint("--nvme-port=", install.Ports.NVMePort), fmt.Sprint("--peer-port=", install.Ports.PeerPort), fmt.Sprint("--query-port=", install.Ports.QueryPort),
 	}
-	c.Ports = []corev1.ContainerPort{{Name: "query", ContainerPort: v1alpha1.DefaultQueryPort, HostPort: v1alpha1.DefaultQueryPort}}
+	c.Ports = []corev1.ContainerPort{{Name: "query", ContainerPort: install.Ports.QueryPort, HostPort: install.Ports.QueryPort}}
 	c.Env = []corev1.EnvVar{
 		fieldEnv("NODE_NAME", "spec.nodeName"),
 		fieldEnv("HOST_IP", "status.hostIP"),
+		fieldEnv("POD_REVISION", "metadata.annotations['"+RevisionAnnotation+"']"),
 		{Name: "GOMEMLIMIT", Value: strconv.Itoa(agentMemoryBytes * 3 / 4)},
 	}
 	c.VolumeMounts = append(slices.Clone(mounts), corev1.VolumeMount{Name: "state", MountPath: stateDir})

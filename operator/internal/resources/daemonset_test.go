@@ -17,7 +17,7 @@ func smallCluster() *v1alpha1.StorageCluster {
 }
 
 func TestThePodIsGuaranteedAndCritical(t *testing.T) {
-	pod := DaemonSet(smallCluster(), "id", nil, Install{}).Spec.Template.Spec
+	pod := DaemonSet(smallCluster(), "id", nil, Install{PriorityClass: "system-node-critical"}).Spec.Template.Spec
 	require.True(t, pod.HostNetwork)
 	require.Equal(t, "system-node-critical", pod.PriorityClassName)
 	require.Len(t, pod.Containers, 2)

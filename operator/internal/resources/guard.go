@@ -48,7 +48,7 @@ func GuardPod(cluster *v1alpha1.StorageCluster, node string, install Install) *c
 		}},
 		// A budget does not hold a pending pod, so it must not wait for the pod network.
 		HostNetwork:                   true,
-		PriorityClassName:             "system-node-critical",
+		PriorityClassName:             install.PriorityClass,
 		Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 		ServiceAccountName:            install.ServiceAccount,
 		AutomountServiceAccountToken:  new(false),

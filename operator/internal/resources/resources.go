@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/internal/hostkey"
 	"orlop.io/orlop/node-agent/query"
 )
 
@@ -32,13 +33,24 @@ func Secret(cluster *v1alpha1.StorageCluster, namespace string) *corev1.Secret {
 	}
 }
 
-// QuerySecret lets the CSI controller ask agents for changed blocks without the cluster's key.
+// QuerySecret lets the CSI controller ask agents for changed blocks, and make tickets, without the cluster's key.
 func QuerySecret(cluster *v1alpha1.StorageCluster, key *corev1.Secret) *corev1.Secret {
 	return &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: query.SecretName, Namespace: key.Namespace, Labels: Labels(), OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster),
 		},
-		Data: map[string][]byte{query.TokenField: []byte(query.Token(key.Data[v1alpha1.SecretKeyField]))},
+		Data: map[string][]byte{
+			query.TokenField:     []byte(query.Token(key.Data[v1alpha1.SecretKeyField])),
+			hostkey.TicketsField: hostkey.Tickets(key.Data[v1alpha1.SecretKeyField]),
+		},
+	}
+}
+
+// HostKeySecret holds a new host key. It has no owner, since engines outlive a StorageCluster that has volumes.
+func HostKeySecret(namespace string) *corev1.Secret {
+	return &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: hostkey.SecretName, Namespace: namespace, Labels: Labels()},
+		Data:       map[string][]byte{hostkey.Field: []byte(rand.Text() + rand.Text())},
 	}
 }
 

@@ -137,7 +137,7 @@ spec:
                     type: integer
                   queryPort:
                     description: Where the agent answers queries about usage and changed
-                      blocks.
+                      blocks, and serves metrics.
                     format: int32
                     type: integer
                 required:
@@ -221,6 +221,10 @@ spec:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
+              podRevision:
+                description: Stands for the image and the settings of the node pod
+                  that reports.
+                type: string
               pool:
                 description: PoolReport is a node's space. It lags by a few seconds.
                 properties:
@@ -300,6 +304,10 @@ spec:
                 - began
                 - percent
                 type: object
+              secrets:
+                description: The StorageCluster's status.security.secrets that the
+                  engine has.
+                type: string
               store:
                 description: The store on this node's drives.
                 maxLength: 16

@@ -91,6 +91,9 @@ spec:
                         Every path serves I/O, and nothing orders writes on different ones. It is for tests. Otherwise one
                         path serves at a time, and the others stand by.
                       type: boolean
+                    authenticate:
+                      description: The host must prove the attachment's key.
+                      type: boolean
                     epoch:
                       format: int64
                       minimum: 1

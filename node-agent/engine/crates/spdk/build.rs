@@ -9,7 +9,8 @@ const AS_NEEDED: &str = "spdk_init spdk_vmd spdk_nvme spdk_sock spdk_keyring spd
     spdk_trace spdk_rpc spdk_jsonrpc spdk_json spdk_util spdk_log rte_mempool rte_ring rte_pci rte_telemetry \
     rte_argparse rte_kvargs rte_log isal isal_crypto";
 const SHARED: &str = "ssl crypto numa uuid lz4";
-const SHIM: [&str; 5] = ["shim/app.c", "shim/bdev.c", "shim/digest.c", "shim/path.c", "shim/transport.c"];
+const SHIM: [&str; 6] =
+    ["shim/app.c", "shim/bdev.c", "shim/digest.c", "shim/keys.c", "shim/path.c", "shim/transport.c"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-env-changed=SPDK_DIR");
@@ -32,9 +33,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .clang_arg(format!("-I{}", include.display()))
         .allowlist_item("(orlop|ORLOP)_.*")
         .allowlist_function("spdk_(get_thread|thread_send_msg|poller_register|interrupt_register)")
-        .allowlist_function(
-            "spdk_nvmf_subsystem_(create|start|stop|pause|resume|destroy|add_host|set_sn|set_mn)",
-        )
+        .allowlist_function("spdk_nvmf_subsystem_(create|start|stop|pause|resume|destroy|set_sn|set_mn)")
         .allowlist_function("spdk_nvmf_subsystem_set_(ana_reporting|cntlid_range)")
         .allowlist_function("spdk_bdev_(unregister|notify_blockcnt_change)")
         .opaque_type("spdk_(bdev|bdev_io|nvmf_qpair|json_val)")

@@ -14,6 +14,8 @@ pub struct DriveIo {
     pub op: DriveOp,
     /// The engine's own mark, by which it notices a request that never ends.
     pub era: bool,
+    /// The host's own mark: when it took the request, in nanoseconds.
+    pub taken_at: u64,
     pub unpack: Option<Unpack>,
 }
 
@@ -41,7 +43,7 @@ impl DriveOp {
 
 impl DriveIo {
     pub fn new(tag: u64, drive: usize, op: DriveOp) -> Self {
-        DriveIo { tag, drive, op, era: false, unpack: None }
+        DriveIo { tag, drive, op, era: false, taken_at: 0, unpack: None }
     }
 
     pub fn read(tag: u64, at: Place, len: usize) -> Self {

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use orlop_proto::{self as pb, request::Call, response::Result as Answer};
 use orlop_spdk::Handler;
 
+use crate::credentials::Credentials;
 use crate::drives::DriveError;
 use crate::mailbox::{self, Mailbox, Message};
 use crate::open::{self, OpenError, Opened};
@@ -32,6 +33,7 @@ pub struct Daemon {
     mailbox: Mailbox,
     socket: PathBuf,
     phase: Phase,
+    credentials: Credentials,
     stop_by: Option<Instant>,
     /// The call that waits for a proposal, and until when.
     asker: Option<(mpsc::Sender<Answer>, Instant)>,
@@ -40,7 +42,15 @@ pub struct Daemon {
 impl Daemon {
     pub fn new(context: Context, mailbox: Mailbox, socket: PathBuf) -> Daemon {
         log!("Waiting for the agent on {}", socket.display());
-        Daemon { context, mailbox, socket, phase: Phase::Closed, stop_by: None, asker: None }
+        Daemon {
+            context,
+            mailbox,
+            socket,
+            phase: Phase::Closed,
+            credentials: Credentials::default(),
+            stop_by: None,
+            asker: None,
+        }
     }
 
     fn read_mail(&mut self) {
@@ -95,7 +105,22 @@ impl Daemon {
             (Call::Changes(query), Phase::Open(session)) if session.serving() => {
                 return Ok(Answer::Changes(session.engine().changes(query)?));
             }
-            (Call::Apply(_) | Call::Destage(_) | Call::Scrub(_) | Call::Catalog(_) | Call::Changes(_), _) => {
+            (Call::Traffic(_), Phase::Open(session)) => return Ok(Answer::Traffic(session.traffic())),
+            (Call::Credentials(given), phase) => {
+                self.credentials = Credentials::new(given).map_err(|error| error.to_string())?;
+                if let Phase::Open(session) = phase {
+                    session.use_credentials(self.credentials.clone());
+                }
+            }
+            (
+                Call::Apply(_)
+                | Call::Destage(_)
+                | Call::Scrub(_)
+                | Call::Traffic(_)
+                | Call::Catalog(_)
+                | Call::Changes(_),
+                _,
+            ) => {
                 return Err("The engine is not serving. Open its store, and wait until it is.".into());
             }
             (Call::Open(_) | Call::Status(_) | Call::Probe(_) | Call::Proposals(_), _) => {}
@@ -113,7 +138,9 @@ impl Daemon {
     }
 
     fn opened(&mut self, opened: Result<Opened, OpenError>) {
-        self.phase = match opened.and_then(|opened| Ok(Session::new(self.context.clone(), opened)?)) {
+        self.phase = match opened
+            .and_then(|opened| Ok(Session::new(self.context.clone(), opened, self.credentials.clone())?))
+        {
             Ok(session) => Phase::Open(Box::new(session)),
             Err(error) => {
                 log!("{error}");
@@ -131,12 +158,13 @@ impl Daemon {
     }
 
     fn status(&self) -> pb::Status {
-        match &self.phase {
+        let status = match &self.phase {
             Phase::Closed => bare_status(pb::State::Closed),
             Phase::TakingDrives => bare_status(pb::State::Opening),
             Phase::Open(session) => session.status(),
             Phase::Failed(status) => (**status).clone(),
-        }
+        };
+        pb::Status { credentials: self.credentials.digest.clone(), ..status }
     }
 
     /// Becomes a new process in place, which spares kubelet's back-off. It returns only why that failed.

@@ -58,6 +58,7 @@ fn spec(
         sector: volume.sector_size,
         controller_ids: before + 1..=before + IDS_PER_GATEWAY,
         tokens: !attachment.any_path,
+        authenticate: attachment.authenticate,
     })
 }
 
@@ -176,7 +177,7 @@ mod tests {
             host_nqn: "nqn.2026-12.io.orlop:host".into(),
             gateways: vec!["a".into(), "b".into()],
             any_path,
-            read_only: false,
+            ..Default::default()
         };
         let uuid = "0e4f7a52-5b3c-4f6e-9d21-7c8a1b2d3e4f".into();
         pb::Volume { id: 300, name: "data".into(), uuid, attachments: vec![attachment], ..Default::default() }

@@ -10,6 +10,7 @@ macro_rules! log {
 
 mod control;
 mod cpus;
+mod credentials;
 mod daemon;
 mod drives;
 mod exports;
@@ -21,6 +22,7 @@ mod open;
 mod peers;
 mod poller;
 mod session;
+mod traffic;
 mod workers;
 
 use std::convert::Infallible;

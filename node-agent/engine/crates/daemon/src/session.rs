@@ -10,6 +10,7 @@ use orlop_proto as pb;
 use orlop_spdk::{Owner, Reactor};
 
 use crate::cpus::Cpus;
+use crate::credentials::Credentials;
 use crate::drives::{Drives, Layer};
 use crate::exports::{self, Exports};
 use crate::hosts::Hosts;
@@ -18,6 +19,7 @@ use crate::memory::Plan;
 use crate::open::Opened;
 use crate::peers::{Identity, Peers};
 use crate::poller::{Poller, Source};
+use crate::traffic::Traffic;
 use crate::workers::{Job, Workers};
 
 /// A fast drive completes while it is being submitted to. Following that up at once, a few times,
@@ -43,6 +45,8 @@ pub struct Session {
     drives: Box<dyn Drives>,
     workers: Workers,
     hosts: Hosts,
+    traffic: Traffic,
+    credentials: Credentials,
     load: Option<Load>,
     awake_until: Duration,
     exports: Exports,
@@ -64,7 +68,7 @@ enum Network {
 }
 
 impl Session {
-    pub fn new(context: Context, opened: Opened) -> io::Result<Session> {
+    pub fn new(context: Context, opened: Opened, credentials: Credentials) -> io::Result<Session> {
         let Opened { request, drives, peer_listener, nvme_address } = opened;
         let cpus = &context.cpus;
         let mut tuning = Tuning::for_memory(context.plan.logic_bytes);
@@ -82,7 +86,10 @@ impl Session {
         let sets = cpus.assign(&drives);
         // It fails only if kubelet has just moved the container, and then Linux picks the CPUs.
         let _ = rustix::thread::sched_setaffinity(None, &sets[0]);
+        context.reactor.use_host_keys(credentials.host_keys(&request.cluster_key));
         Ok(Session {
+            credentials,
+            traffic: Traffic::new(&request.drives),
             workers: Workers::start(&sets[1..], context.layer, &drives, &context.poller)?,
             drives: context.layer.start(drives, &context.poller, cpus.allowed)?,
             load: Load::from_environment(),
@@ -120,6 +127,18 @@ impl Session {
     pub fn apply(&mut self, mut update: pb::Catalog) -> Result<(), String> {
         let screened = exports::screen(&mut update.volumes).map_err(|error| error.to_string());
         screened.and(self.engine.apply(update).map_err(|error| error.to_string()))
+    }
+
+    pub fn use_credentials(&mut self, credentials: Credentials) {
+        self.context.reactor.use_host_keys(credentials.host_keys(&self.request.cluster_key));
+        if let Network::Up(peers) = &mut self.network {
+            peers.secure(credentials.peers.clone(), &mut self.engine, Instant::now());
+        }
+        self.credentials = credentials;
+    }
+
+    pub fn traffic(&self) -> pb::Traffic {
+        self.traffic.report()
     }
 
     pub fn engine(&mut self) -> &mut Engine {
@@ -167,7 +186,7 @@ impl Session {
         // Hosts' commands arrive only between turns.
         let now = crate::now();
         self.engine.advance(now);
-        if self.hosts.collect(self.context.reactor, &mut self.engine) | self.reap_workers() {
+        if self.hosts.collect(self.context.reactor, &mut self.engine) | self.reap_workers(now) {
             self.awake_until = now + LINGER;
         }
         self.hosts.advance(now);
@@ -196,19 +215,26 @@ impl Session {
 
     /// Hands the engine what has completed, and returns whether there was any.
     fn reap(&mut self) -> bool {
-        let any = !self.completions.is_empty();
+        if self.completions.is_empty() {
+            return false;
+        }
+        let now = crate::now();
         for (io, ok) in self.completions.drain(..) {
+            self.traffic.drive_done(&io, ok, now);
             self.engine.drive_done(io, ok);
         }
-        any
+        true
     }
 
-    fn reap_workers(&mut self) -> bool {
+    fn reap_workers(&mut self, now: Duration) -> bool {
         let mut any = false;
         while let Some(job) = self.workers.next_done() {
             any = true;
             match job {
-                Job::Drive(io, ok) => self.engine.drive_done(io, ok),
+                Job::Drive(io, ok) => {
+                    self.traffic.drive_done(&io, ok, now);
+                    self.engine.drive_done(io, ok);
+                }
                 Job::Pack(pack) => self.engine.packed(pack),
             }
         }
@@ -219,8 +245,11 @@ impl Session {
     fn act(&mut self) -> bool {
         let mut catalog_changed = self.follow_state();
         let is_busy = self.hosts.under_way().max(self.actions.len()) >= SHARE_FROM || !self.workers.idle();
-        let mut packed = false;
-        for action in self.actions.drain(..) {
+        let (mut packed, mut now) = (false, None);
+        for mut action in self.actions.drain(..) {
+            if let Action::Drive(io) = &mut action {
+                io.taken_at = *now.get_or_insert_with(|| crate::now().as_nanos() as u64);
+            }
             let mut offer = |job| match self.workers.offer(job) {
                 Some(Job::Drive(io, _)) => self.drives.queue(io),
                 Some(Job::Pack(pack)) => {
@@ -236,7 +265,7 @@ impl Session {
                 (Action::Done { tag: load::FIRST_TAG.., result }, _) => {
                     self.load.as_mut().expect("it made the tag").done(result)
                 }
-                (Action::Done { tag, result }, _) => self.hosts.done(tag, result),
+                (Action::Done { tag, result }, _) => self.hosts.done(tag, result, &mut self.traffic),
                 (Action::Send { peer, bytes }, Network::Up(peers)) => peers.queue(peer, bytes),
                 (Action::Send { .. }, _) => {}
                 (Action::Path { volume, attach_epoch: epoch, state }, _) => {
@@ -253,6 +282,7 @@ impl Session {
             peers.follow(&catalog.peers, &mut self.engine, Instant::now());
             self.exports.follow(&catalog.volumes);
             self.hosts.follow(&catalog.volumes);
+            self.traffic.follow(&self.request.node, &catalog.volumes);
             self.load.iter_mut().for_each(|load| load.follow(&catalog.volumes));
         }
         packed || links_changed || catalog_changed
@@ -286,7 +316,9 @@ impl Session {
         let store = self.engine.store_id().expect("a serving engine has a store");
         let identity = Identity::new(&self.request.cluster, &self.request.cluster_key, store);
         let peers = (listener.try_clone())
-            .and_then(|listener| Peers::new(identity, listener, self.context.poller.clone()))
+            .and_then(|listener| {
+                Peers::new(identity, self.credentials.peers.clone(), listener, self.context.poller.clone())
+            })
             .map_err(|error| {
                 format!("The engine cannot listen for peers: {error}. Raise its limit on files.")
             })?;

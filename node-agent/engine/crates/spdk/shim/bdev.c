@@ -4,6 +4,7 @@
  */
 #include "orlop.h"
 
+#include "spdk/env.h"
 #include "spdk/nvmf_transport.h"
 
 struct export {
@@ -32,6 +33,11 @@ bool orlop_io_abandoned(struct spdk_bdev_io *io)
 		return orlop_unmap_abandoned(io->bdev);
 	}
 	return !spdk_nvmf_qpair_is_active(orlop_io_connection(io));
+}
+
+uint64_t orlop_io_age_ns(struct spdk_bdev_io *io)
+{
+	return (spdk_get_ticks() - spdk_bdev_io_get_submit_tsc(io)) * (1e9 / spdk_get_ticks_hz());
 }
 
 void **orlop_io_slot(struct spdk_bdev_io *io)

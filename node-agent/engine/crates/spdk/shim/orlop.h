@@ -12,6 +12,7 @@
 #define ORLOP_QUEUE_ENTRIES 65
 #define ORLOP_CAPSULE_BYTES 8192
 #define ORLOP_MAX_IO_BYTES 131072
+#define ORLOP_KEY_BYTES 32
 
 enum orlop_io_kind {
 	ORLOP_IO_READ,
@@ -58,6 +59,8 @@ struct orlop_app {
 	void (*stopping)(void);
 	void (*submitted)(const struct orlop_io *io);
 	void (*path_changed)(struct orlop_owner owner, bool connected);
+	/* Writes ORLOP_KEY_BYTES, or returns false. */
+	bool (*host_key)(const char *subsystem, uint8_t *key);
 };
 
 /* Returns only if SPDK cannot start. */
@@ -74,6 +77,7 @@ void orlop_io_copy(struct spdk_bdev_io *io, void *to, size_t len);
 void orlop_io_lend(struct spdk_bdev_io *io, void *buffer, size_t len);
 void orlop_io_complete(struct spdk_bdev_io *io, enum orlop_status status);
 bool orlop_io_abandoned(struct spdk_bdev_io *io);
+uint64_t orlop_io_age_ns(struct spdk_bdev_io *io);
 /* For reads and writes only. */
 struct spdk_nvmf_qpair *orlop_io_connection(struct spdk_bdev_io *io);
 
@@ -91,6 +95,10 @@ bool orlop_unmap_abandoned(const struct spdk_bdev *bdev);
 int orlop_subsystem_listen(struct spdk_nvmf_subsystem *subsystem);
 int orlop_subsystem_add_namespace(struct spdk_nvmf_subsystem *subsystem, struct spdk_bdev *bdev,
 				  const uint8_t *uuid);
+
+/* With `authenticate`, the host must prove what orlop_app's host_key gives at that time. */
+int orlop_subsystem_admit(struct spdk_nvmf_subsystem *subsystem, const char *host, bool authenticate);
+void orlop_subsystem_forget_key(const struct spdk_nvmf_subsystem *subsystem);
 
 /* What the transport tells the paths. */
 struct spdk_nvmf_request;

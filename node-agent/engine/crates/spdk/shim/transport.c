@@ -9,15 +9,23 @@
 #include "spdk/nvmf_transport.h"
 
 #define MAX_IO_QUEUES 16
-/* A stranger is a connection that no subsystem has admitted yet. */
+/* A stranger is a connection that no subsystem has admitted yet, or whose host has yet to prove its key. */
 #define MAX_STRANGERS 128
 /*
  * Short, because SPDK spins on a connection that sent garbage until it is closed. In ticks, so that
  * a stall of this process does not count against the host.
  */
 #define STRANGER_TICKS 30
+/* For the two round trips of authentication, and whatever modules a host's kernel loads for them. */
+#define PROOF_TICKS 100
 /* A host that takes no data for this long is dropped, since its reads pin their buffers. */
 #define ACK_TIMEOUT_MS 15000
+
+struct stranger {
+	struct spdk_nvmf_qpair *qpair;
+	uint64_t deadline;
+	uint32_t keep_alive_ms;
+};
 
 static struct {
 	struct spdk_nvmf_tgt *target;
@@ -30,31 +38,33 @@ static struct {
 	uint64_t accepted;
 	uint32_t connections;
 	/* Oldest first. */
-	struct {
-		struct spdk_nvmf_qpair *qpair;
-		uint64_t deadline;
-	} strangers[MAX_STRANGERS];
+	struct stranger strangers[MAX_STRANGERS];
 	uint32_t stranger_count;
 } g;
 
-/* Forgets the strangers that were admitted since, and this one. */
-static void forget_strangers(const struct spdk_nvmf_qpair *gone)
+static struct stranger *find_stranger(const struct spdk_nvmf_qpair *qpair)
 {
-	uint32_t kept = 0;
-
 	for (uint32_t i = 0; i < g.stranger_count; i++) {
-		if (g.strangers[i].qpair != gone && g.strangers[i].qpair->ctrlr == NULL) {
-			g.strangers[kept++] = g.strangers[i];
+		if (g.strangers[i].qpair == qpair) {
+			return &g.strangers[i];
 		}
 	}
-	g.stranger_count = kept;
+	return NULL;
 }
 
-static void drop_oldest_stranger(void)
+static void forget_stranger(struct stranger *stranger)
 {
-	struct spdk_nvmf_qpair *qpair = g.strangers[0].qpair;
+	if (stranger != NULL) {
+		g.stranger_count--;
+		memmove(stranger, stranger + 1, (&g.strangers[g.stranger_count] - stranger) * sizeof(*stranger));
+	}
+}
 
-	forget_strangers(qpair);
+static void drop_stranger(struct stranger *stranger)
+{
+	struct spdk_nvmf_qpair *qpair = stranger->qpair;
+
+	forget_stranger(stranger);
 	spdk_nvmf_qpair_disconnect(qpair);
 }
 
@@ -71,9 +81,12 @@ void orlop_target_tick(void)
 {
 	g.ticks++;
 	orlop_paths_tick();
-	forget_strangers(NULL);
-	while (g.stranger_count > 0 && g.strangers[0].deadline < g.ticks) {
-		drop_oldest_stranger();
+	for (uint32_t i = 0; i < g.stranger_count;) {
+		if (g.strangers[i].deadline < g.ticks) {
+			drop_stranger(&g.strangers[i]);
+		} else {
+			i++;
+		}
 	}
 }
 
@@ -81,9 +94,8 @@ static int connection_add(struct spdk_nvmf_transport_poll_group *group, struct s
 {
 	uint32_t limit = orlop_app()->connections;
 
-	forget_strangers(NULL);
 	if (g.stranger_count >= spdk_min(MAX_STRANGERS, limit / 4)) {
-		drop_oldest_stranger();
+		drop_stranger(&g.strangers[0]);
 	}
 	if (g.connections >= limit) {
 		SPDK_ERRLOG("Refused a host: this engine's memory allows %u NVMe connections. "
@@ -94,15 +106,14 @@ static int connection_add(struct spdk_nvmf_transport_poll_group *group, struct s
 	if (rc == 0) {
 		g.accepted++;
 		g.connections++;
-		g.strangers[g.stranger_count].qpair = qpair;
-		g.strangers[g.stranger_count++].deadline = g.ticks + STRANGER_TICKS;
+		g.strangers[g.stranger_count++] = (struct stranger) {.qpair = qpair, .deadline = g.ticks + STRANGER_TICKS};
 	}
 	return rc;
 }
 
 static int connection_remove(struct spdk_nvmf_transport_poll_group *group, struct spdk_nvmf_qpair *qpair)
 {
-	forget_strangers(qpair);
+	forget_stranger(find_stranger(qpair));
 	orlop_path_closed(qpair);
 	g.connections--;
 	return g.tcp->poll_group_remove(group, qpair);
@@ -142,6 +153,43 @@ static bool retry_is_futile(struct spdk_nvme_status status)
 		(status.sc == SPDK_NVME_SC_CAPACITY_EXCEEDED || status.sc == SPDK_NVME_SC_INVALID_FIELD));
 }
 
+/* Only a connection that has been admitted can take a path from another. */
+static void follow_admission(struct spdk_nvmf_request *request)
+{
+	struct spdk_nvmf_qpair *qpair = request->qpair;
+	struct stranger *stranger = find_stranger(qpair);
+
+	if (stranger == NULL || spdk_nvme_cpl_is_error(&request->rsp->nvme_cpl)) {
+		return;
+	}
+	if (request->cmd->nvmf_cmd.fctype == SPDK_NVMF_FABRIC_COMMAND_CONNECT) {
+		stranger->keep_alive_ms = request->cmd->connect_cmd.kato;
+		stranger->deadline = g.ticks + PROOF_TICKS;
+	}
+	if (qpair->state == SPDK_NVMF_QPAIR_ENABLED) {
+		uint32_t keep_alive_ms = stranger->keep_alive_ms;
+
+		forget_stranger(stranger);
+		orlop_path_connected(qpair, keep_alive_ms);
+	}
+}
+
+/* Linux deletes a controller for good when it reads that its key was rejected. A host's key may only be late. */
+static void soften_rejection(struct spdk_nvmf_request *request)
+{
+	struct spdk_nvme_cpl *response = &request->rsp->nvme_cpl;
+
+	if (request->cmd->nvmf_cmd.fctype == SPDK_NVMF_FABRIC_COMMAND_AUTHENTICATION_RECV &&
+	    spdk_nvme_cpl_is_success(response)) {
+		const struct spdk_nvmf_auth_failure *message = request->iov[0].iov_base;
+
+		if (message->auth_type == SPDK_NVMF_AUTH_TYPE_COMMON_MESSAGE && message->auth_id == SPDK_NVMF_AUTH_ID_FAILURE1) {
+			response->status.sct = SPDK_NVME_SCT_COMMAND_SPECIFIC;
+			response->status.sc = SPDK_NVMF_FABRIC_SC_AUTH_REQUIRED;
+		}
+	}
+}
+
 static void request_complete(struct spdk_nvmf_request *request)
 {
 	struct spdk_nvme_cpl *response = &request->rsp->nvme_cpl;
@@ -150,10 +198,8 @@ static void request_complete(struct spdk_nvmf_request *request)
 	if (opcode == SPDK_NVME_OPC_FABRIC) {
 		/* Linux deletes a controller for good when it is told not to retry a reconnect. */
 		response->status.dnr = 0;
-		if (request->cmd->nvmf_cmd.fctype == SPDK_NVMF_FABRIC_COMMAND_CONNECT &&
-		    spdk_nvme_cpl_is_success(response)) {
-			orlop_path_connected(request->qpair, request->cmd->connect_cmd.kato);
-		}
+		soften_rejection(request);
+		follow_admission(request);
 	} else if (request->qpair->qid != 0) {
 		response->status.dnr |= retry_is_futile(response->status);
 	} else if (opcode == SPDK_NVME_OPC_IDENTIFY && spdk_nvme_cpl_is_success(response)) {
@@ -249,6 +295,9 @@ void orlop_target_start(void (*done)(int status))
 	struct spdk_nvmf_target_opts opts = {.size = sizeof(opts), .name = "orlop", .max_subsystems = 8192};
 	struct spdk_nvmf_transport *transport;
 
+	/* Keys are random, so a Diffie-Hellman exchange would only let strangers spend the reactor's time. */
+	opts.dhchap_dhgroups = 1 << SPDK_NVMF_DHCHAP_DHGROUP_NULL;
+	opts.dhchap_digests = 1 << SPDK_NVMF_DHCHAP_HASH_SHA256;
 	g.started = done;
 	spdk_nvmf_set_custom_admin_cmd_hdlr(SPDK_NVME_OPC_IDENTIFY, orlop_path_hold_identify);
 	if ((g.target = spdk_nvmf_tgt_create(&opts)) == NULL || (transport = transport_create()) == NULL) {

@@ -7,6 +7,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
+use std::time::Duration;
 
 use crate::{Reactor, sys};
 
@@ -90,6 +91,12 @@ impl Command {
     /// In bytes. At most 128 KiB for a read or a write.
     pub fn size(&self) -> u64 {
         self.0.len
+    }
+
+    /// Since it came, or for a write that was fetched, since its data did.
+    pub fn age(&self) -> Duration {
+        // SAFETY: the I/O is pending.
+        Duration::from_nanos(unsafe { sys::orlop_io_age_ns(self.0.io) })
     }
 
     /// Its connection is closing, and waits for this command.

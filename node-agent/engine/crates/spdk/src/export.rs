@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{CString, c_int, c_void};
 use std::ops::RangeInclusive;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 use std::rc::Rc;
 
 use crate::{Error, Owner, Reactor, check, sys};
@@ -24,6 +24,8 @@ pub struct ExportSpec {
     pub controller_ids: RangeInclusive<u16>,
     /// It has one controller at a time, which is ANA-inaccessible until it is told otherwise.
     pub tokens: bool,
+    /// The host must prove the key that [`Reactor::use_host_keys`] gives.
+    pub authenticate: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +80,7 @@ impl Export {
                 check(sys::spdk_nvmf_subsystem_set_mn(subsystem, c"Orlop".as_ptr()), "set the model")?;
                 check(sys::spdk_nvmf_subsystem_set_ana_reporting(subsystem, true), "report ANA")?;
                 check(
-                    sys::spdk_nvmf_subsystem_add_host(subsystem, host.as_ptr(), null()),
+                    sys::orlop_subsystem_admit(subsystem, host.as_ptr(), spec.authenticate),
                     "admit that host NQN",
                 )?;
                 check(
@@ -167,6 +169,7 @@ unsafe extern "C" fn started(_: *mut sys::spdk_nvmf_subsystem, parts: *mut c_voi
 unsafe extern "C" fn stopped(subsystem: *mut sys::spdk_nvmf_subsystem, parts: *mut c_void, _: c_int) {
     // SAFETY: the subsystem is inactive. SPDK calls back only when it answers EINPROGRESS.
     unsafe {
+        sys::orlop_subsystem_forget_key(subsystem);
         match sys::spdk_nvmf_subsystem_destroy(subsystem, Some(destroyed), parts) {
             0 => destroyed(parts),
             code => assert_eq!(code, -EINPROGRESS, "SPDK could not destroy a subsystem"),

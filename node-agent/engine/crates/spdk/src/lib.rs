@@ -6,6 +6,7 @@
 
 mod command;
 mod export;
+mod keys;
 mod path;
 mod reactor;
 
@@ -16,6 +17,7 @@ mod sys {
 
 pub use command::{Arrival, Command, Failure, Kind, Loan, Owner};
 pub use export::{Export, ExportSpec, ExportState};
+pub use keys::{HostKey, KeySource};
 pub use path::PathChange;
 pub use reactor::{BASE_BYTES, CONNECTION_BYTES, Handler, Reactor, Settings, run};
 

@@ -9,7 +9,7 @@ use std::os::fd::RawFd;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
-use crate::{Arrival, Error, check, command, path, sys};
+use crate::{Arrival, Error, check, command, keys, path, sys};
 
 /// How long turns may follow each other before SPDK gets to its messages and timers.
 const STRETCH: Duration = Duration::from_micros(250);
@@ -106,6 +106,7 @@ pub fn run(settings: Settings, start: impl FnOnce(Reactor) -> Box<dyn Handler> +
         stopping: Some(stopping),
         submitted: Some(command::submitted),
         path_changed: Some(path::changed),
+        host_key: Some(keys::host_key),
     };
     START.set(Some((settings, Box::new(start))));
     // SAFETY: `app` and its string outlive the call, and the callbacks run on this thread.

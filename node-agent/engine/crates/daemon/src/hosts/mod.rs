@@ -26,6 +26,8 @@ use budget::Budget;
 use courtesy::Courtesy;
 use limit::Limit;
 
+use crate::traffic::Traffic;
+
 /// What a command costs besides its data.
 const OVERHEAD: usize = 1024;
 
@@ -251,10 +253,14 @@ impl Hosts {
         engine.submit(HostIo { tag, volume: lane.0.volume, attach_epoch: lane.0.epoch, offset, op });
     }
 
-    pub fn done(&mut self, tag: u64, result: Result<Vec<u8>, IoError>) {
+    pub fn done(&mut self, tag: u64, result: Result<Vec<u8>, IoError>, traffic: &mut Traffic) {
         let Submitted { command, lane, permit } = self.submitted.remove(tag as usize);
         let state = self.lanes.get_mut(&lane).expect("its permit keeps the lane");
         state.under_way -= 1;
+        // The host retries a fenced command, and its application sees no error.
+        if let Some(command) = command.as_ref().filter(|_| !matches!(result, Err(IoError::Fenced))) {
+            traffic.answer(command, result.is_ok());
+        }
         match (command, result) {
             (Some(command), Ok(data)) => command.succeed(Loan { data, guard: permit }),
             (Some(command), Err(IoError::Full)) => command.fail(Failure::Full),

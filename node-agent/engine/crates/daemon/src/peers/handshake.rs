@@ -9,7 +9,7 @@
 //! hello = magic (8) ‖ version (4) ‖ SHA-256 of the cluster id (32) ‖ store id (8) ‖ nonce (32)
 //! ```
 //!
-//! The acceptor proves nothing to a stranger. What follows the handshake is not encrypted or signed.
+//! The acceptor proves nothing to a stranger. Without TLS around it, what follows is not encrypted or signed.
 
 use hmac::{Hmac, KeyInit, Mac};
 use orlop_node::StoreId;
@@ -73,6 +73,10 @@ impl Handshake {
     /// The most that `receive` takes next. Whatever follows the proof belongs to the link.
     pub fn wanted(&self) -> usize {
         if self.theirs.len() < HELLO { HELLO - self.theirs.len() } else { HELLO + PROOF - self.theirs.len() }
+    }
+
+    pub fn has_heard_nothing(&self) -> bool {
+        self.theirs.is_empty()
     }
 
     /// Why they would have hung up at this point, if the handshake can tell.

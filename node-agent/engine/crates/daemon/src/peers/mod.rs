@@ -2,6 +2,7 @@
 
 mod handshake;
 mod stream;
+mod tls;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -17,6 +18,7 @@ use crate::poller::{Poller, Source};
 use handshake::Handshake;
 pub use handshake::Identity;
 use stream::Stream;
+pub use tls::{Security, Tls, TlsError};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 /// Accepted connections that have proven nothing yet. One more pushes the oldest out.
@@ -57,7 +59,9 @@ impl Peer {
     fn note(&mut self, error: &io::Error) {
         let cause = match error.kind() {
             ErrorKind::Other => error.to_string(),
-            ErrorKind::UnexpectedEof => "it closed the connection. Check its engine's log".into(),
+            ErrorKind::UnexpectedEof => {
+                "it closed the connection. Check its engine's log, and that its agent runs".into()
+            }
             _ => format!("{error}. Check that its engine runs, and that the network lets this port through"),
         };
         let error = format!("No link to node {:?} at {}: {cause}.", self.node, self.address);
@@ -78,6 +82,7 @@ struct Connection {
 
 pub struct Peers {
     identity: Identity,
+    security: Security,
     listener: TcpListener,
     poller: Rc<Poller>,
     peers: BTreeMap<u64, Peer>,
@@ -85,10 +90,15 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn new(identity: Identity, listener: TcpListener, poller: Rc<Poller>) -> io::Result<Peers> {
+    pub fn new(
+        identity: Identity,
+        security: Security,
+        listener: TcpListener,
+        poller: Rc<Poller>,
+    ) -> io::Result<Peers> {
         listener.set_nonblocking(true)?;
         poller.add(&listener, Source::PeerListener)?;
-        Ok(Peers { identity, listener, poller, peers: BTreeMap::new(), connections: Slab::new() })
+        Ok(Peers { identity, security, listener, poller, peers: BTreeMap::new(), connections: Slab::new() })
     }
 
     pub fn follow(&mut self, catalog: &[pb::Peer], engine: &mut impl Listener, now: Instant) {
@@ -102,6 +112,19 @@ impl Peers {
             let peer = self.peers.entry(listed.store).or_default();
             peer.node.clone_from(&listed.node);
             peer.address.clone_from(&listed.address);
+        }
+        self.tick(now);
+    }
+
+    /// Links that were made in another way than is now asked for are made again.
+    pub fn secure(&mut self, security: Security, engine: &mut impl Listener, now: Instant) {
+        let has_changed = self.security.required != security.required;
+        self.security = security;
+        let is_unfit = |one: &Connection| has_changed && one.stream.tls.is_some() != self.security.required;
+        let unfit: Vec<usize> =
+            self.connections.iter().filter(|(_, one)| is_unfit(one)).map(|(key, _)| key).collect();
+        for key in unfit {
+            self.close(key, &io::Error::other("the cluster's peerTLS has changed"), engine);
         }
         self.tick(now);
     }
@@ -153,6 +176,11 @@ impl Peers {
 
     fn begin(&mut self, socket: TcpStream, peer: Option<StoreId>, now: Instant) -> io::Result<usize> {
         let mut stream = Stream::new(socket, Source::Peer(self.connections.vacant_key()), &self.poller)?;
+        if peer.is_some() && self.security.required {
+            let lacking =
+                || io::Error::other("this node has no certificate. Check the Secret orlop-peer-tls");
+            stream.start_tls(self.security.tls.as_ref().ok_or_else(lacking)?.dial()?)?;
+        }
         let mut handshake = Handshake::new(&self.identity, peer.is_some(), crate::random());
         stream.queue(std::mem::take(&mut handshake.output));
         stream.send(&self.poller)?;
@@ -165,15 +193,21 @@ impl Peers {
 
     pub fn ready(&mut self, key: usize, engine: &mut impl Listener) {
         // An earlier event of the same batch may have closed it.
-        let Some(connection) = self.connections.get_mut(key) else { return };
-        let result = match connection {
-            Connection { stream, peer: Some(peer), handshake: None } => {
-                stream.receive(|bytes| engine.receive(*peer, bytes)).and_then(|()| stream.send(&self.poller))
+        while let Some(connection) = self.connections.get_mut(key) {
+            let result = match connection {
+                Connection { stream, peer: Some(peer), handshake: None } => stream
+                    .receive(|bytes| engine.receive(*peer, bytes))
+                    .and_then(|()| stream.send(&self.poller)),
+                _ => self.shake(key, engine),
+            };
+            if let Err(error) = result {
+                // TLS may have an alert to send, which says why.
+                let _ = self.connections[key].stream.send(&self.poller);
+                return self.close(key, &error, engine);
             }
-            _ => self.shake(key, engine),
-        };
-        if let Err(error) = result {
-            self.close(key, &error, engine);
+            if !self.connections[key].stream.tls.as_ref().is_some_and(|tls| tls.has_more()) {
+                return;
+            }
         }
     }
 
@@ -182,9 +216,19 @@ impl Peers {
         else {
             unreachable!("a connection without a handshake is a link");
         };
+        if dialed.is_none() && stream.tls.is_none() && handshake.has_heard_nothing() {
+            match (stream.first_byte()?, &self.security.tls) {
+                (None, _) => return Ok(()),
+                (Some(tls::FIRST_BYTE), Some(tls)) => stream.start_tls(tls.accept()?)?,
+                _ if self.security.required => return Err(io::Error::other("it does not use TLS")),
+                _ => {}
+            }
+        }
         let mut bytes = vec![0; handshake.wanted()];
-        let read = stream.read(&mut bytes);
-        let outcome = match read.map_err(|error| handshake.hung_up().map_or(error, io::Error::other))? {
+        let len =
+            stream.read(&mut bytes).map_err(|error| handshake.hung_up().map_or(error, io::Error::other))?;
+        stream.tls.iter().filter(|_| len > 0).try_for_each(|tls| tls.check_name())?;
+        let outcome = match len {
             0 => Ok(None),
             len => handshake.receive(&self.identity, &bytes[..len], |store| match *dialed {
                 Some(dialed) => store == dialed,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
+use super::tls::Secured;
 use crate::poller::{Poller, Source};
 
 /// A peer that acknowledges nothing for this long is taken for dead.
@@ -19,6 +20,8 @@ const MOST_BUFFER: usize = 2 * orlop_node::MAX_FRAME;
 pub struct Stream {
     socket: TcpStream,
     source: Source,
+    /// What is read and sent passes through this.
+    pub tls: Option<Box<Secured>>,
     /// `unread` bytes at its start wait for the rest of their frame.
     input: Vec<u8>,
     unread: usize,
@@ -48,6 +51,7 @@ impl Stream {
         Ok(Stream {
             socket,
             source,
+            tls: None,
             input: Vec::new(),
             unread: 0,
             output: VecDeque::new(),
@@ -56,13 +60,23 @@ impl Stream {
         })
     }
 
+    /// Leaves it to be read. `None` means that it has not come yet.
+    pub fn first_byte(&self) -> io::Result<Option<u8>> {
+        let mut byte = [0];
+        Ok((so_far(self.socket.peek(&mut byte))? > 0).then_some(byte[0]))
+    }
+
     /// Returns 0 when nothing is there yet. The end of the stream is an error.
-    pub fn read(&self, into: &mut [u8]) -> io::Result<usize> {
-        match (&self.socket).read(into) {
-            Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
-            Err(error) if is_later(&error) => Ok(0),
-            result => result,
+    pub fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => tls.read(into),
+            None => so_far(self.socket.read(into)),
         }
+    }
+
+    pub fn start_tls(&mut self, connection: rustls::Connection) -> io::Result<()> {
+        self.tls = Some(Box::new(Secured::new(connection, self.socket.try_clone()?)));
+        Ok(())
     }
 
     /// Reads once, and offers all that is unread to `consume`, which says how much it took.
@@ -95,26 +109,34 @@ impl Stream {
 
     /// Sends as much as the socket takes.
     pub fn send(&mut self, poller: &Poller) -> io::Result<()> {
-        while !self.output.is_empty() {
+        let flush = |tls: &mut Option<Box<Secured>>| tls.as_mut().map_or(Ok(true), |tls| tls.flush());
+        let mut is_full = !flush(&mut self.tls)?;
+        while !is_full && !self.output.is_empty() {
             let mut slices: Vec<_> = self.output.iter().take(1024).map(|bytes| IoSlice::new(bytes)).collect();
             slices[0].advance(self.sent);
-            match (&self.socket).write_vectored(&slices) {
-                Ok(count) => self.sent += count,
-                Err(error) if is_later(&error) => break,
-                Err(error) => return Err(error),
-            }
+            let count = so_far(match &mut self.tls {
+                Some(tls) => tls.write(&slices),
+                None => self.socket.write_vectored(&slices),
+            })?;
+            self.sent += count;
+            is_full = count == 0 || !flush(&mut self.tls)?;
             while let Some(gone) = self.output.pop_front_if(|first| first.len() <= self.sent) {
                 self.sent -= gone.len();
             }
         }
-        if self.blocked == self.output.is_empty() {
-            self.blocked = !self.blocked;
+        if self.blocked != is_full {
+            self.blocked = is_full;
             poller.watch_writable(&self.socket, self.source, self.blocked)?;
         }
         Ok(())
     }
 }
 
-fn is_later(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+/// Makes 0 mean "later", and the end of the stream an error.
+pub fn so_far(moved: io::Result<usize>) -> io::Result<usize> {
+    match moved {
+        Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(0),
+        other => other,
+    }
 }

@@ -45,7 +45,8 @@ impl Node {
             address: listener.local_addr().unwrap().to_string(),
         };
         let identity = Identity::new("cluster", key, StoreId(store));
-        let peers = Peers::new(identity, listener, Rc::new(Poller::new().unwrap())).unwrap();
+        let peers =
+            Peers::new(identity, Security::default(), listener, Rc::new(Poller::new().unwrap())).unwrap();
         Node { peers, engine: Recorder::default(), listed }
     }
 

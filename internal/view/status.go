@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
@@ -50,6 +51,9 @@ type Space struct {
 	WrittenBytes int64 `json:"writtenBytes"`
 	// What the copies would take without compression and dedupe, divided by what they take. 0 while nothing is stored.
 	Reduction float64 `json:"reduction"`
+	// How much of its room the fullest node has used or kept, from 0 to 1.
+	Fullest  float64   `json:"fullest"`
+	Forecast *Forecast `json:"forecast,omitempty"`
 }
 
 // Problem is one of the cluster's, with the volumes that its node has a part in.
@@ -156,6 +160,7 @@ func (c *Cluster) space(nodes []v1alpha1.StorageNode) *Space {
 	space := &Space{
 		UsableBytes: usage.StoredBytes + usage.AvailableBytes, StoredBytes: usage.StoredBytes,
 		FreeBytes: max(0, usage.AvailableBytes-usage.KeptBytes), WrittenBytes: usage.LogicalBytes,
+		Fullest: float64(usage.FullestPPM) / 1e6, Forecast: c.Forecast(time.Now()),
 	}
 	var mapped, stored int64
 	for i := range nodes {

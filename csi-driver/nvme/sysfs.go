@@ -2,6 +2,7 @@
 package nvme
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 )
+
+const keyAttribute = "dhchap_secret"
 
 // Initiator is this node's NVMe host. It keeps no state: the kernel has it all.
 type Initiator struct {
@@ -25,6 +28,8 @@ type Controller struct {
 	Subsystem string
 	Address   string
 	Port      int
+	// Key is empty for a path that has none.
+	Key string
 	// Serving says that the path is connected, and is not ANA-inaccessible.
 	Serving bool
 }
@@ -52,6 +57,9 @@ func (i *Initiator) Controllers() []Controller {
 			case "trsvcid":
 				controller.Port, _ = strconv.Atoi(value)
 			}
+		}
+		if key := attribute(dir, keyAttribute); key != "none" {
+			controller.Key = key
 		}
 		controller.Serving = attribute(dir, "state") == "live" && slices.ContainsFunc(glob(dir, "nvme*c*n*"), func(path string) bool {
 			// Without ANA there is no such attribute, and every path serves.
@@ -83,6 +91,23 @@ func (i *Initiator) Rescan(controller Controller) error {
 	return i.order(controller, "rescan_controller", 1)
 }
 
+// Rekey has a path prove a new key, now if it is connected and at each reconnect.
+func (i *Initiator) Rekey(controller Controller, key string) error {
+	return i.order(controller, keyAttribute, key)
+}
+
+// hideKeys is needed because many kernels let any user, in any pod, read them.
+func (i *Initiator) hideKeys(subsystem string) error {
+	for _, dir := range glob(i.Sys, "class/nvme/nvme*") {
+		if attribute(dir, "subsysnqn") == subsystem {
+			if err := os.Chmod(filepath.Join(dir, keyAttribute), 0o600); err != nil && !os.IsNotExist(err) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // Protect makes a device read-only until it goes. A read-only bind of its node would still take writes.
 func (*Initiator) Protect(device Device) error {
 	file, err := os.Open(device.Path)
@@ -103,7 +128,7 @@ func (i *Initiator) GiveUpAfter(controller Controller, seconds int) error {
 	return i.order(controller, "ctrl_loss_tmo", seconds)
 }
 
-func (i *Initiator) order(controller Controller, name string, value int) error {
+func (i *Initiator) order(controller Controller, name string, value any) error {
 	dir := filepath.Join(i.Sys, "class/nvme", controller.Name)
 	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
 	if os.IsNotExist(err) {
@@ -116,7 +141,7 @@ func (i *Initiator) order(controller Controller, name string, value int) error {
 	if attribute(dir, "subsysnqn") != controller.Subsystem {
 		return nil
 	}
-	_, err = file.WriteString(strconv.Itoa(value))
+	_, err = fmt.Fprint(file, value)
 	return err
 }
 

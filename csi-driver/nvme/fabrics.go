@@ -23,6 +23,8 @@ type Target struct {
 	Host      string
 	Address   string
 	Port      int
+	// Key is for DH-HMAC-CHAP, or empty.
+	Key string
 }
 
 // Prepare loads nvme-tcp if need be, and says what the kernel lacks.
@@ -63,10 +65,23 @@ func (i *Initiator) Connect(target Target) error {
 		return err
 	}
 	defer func() { _ = fabrics.Close() }()
-	if _, err := fabrics.WriteString(options); err != nil && !errors.Is(err, unix.EALREADY) {
-		return err
+	_, err = fabrics.WriteString(options)
+	switch {
+	case err == nil || errors.Is(err, unix.EALREADY):
+		return i.hideKeys(target.Subsystem)
+	case errors.Is(err, unix.EINVAL) && target.Key != "" && !i.CanAuthenticate():
+		return ErrNoAuthentication
 	}
-	return nil
+	return err
+}
+
+// ErrNoAuthentication is for a kernel that cannot prove a key.
+var ErrNoAuthentication = errors.New("the kernel has no DH-HMAC-CHAP. Use Linux 6.0 or later with NVMe authentication built in, " +
+	"or set spec.security.hostAuthentication to false in the StorageCluster and delete the pod")
+
+// CanAuthenticate goes by the options that the kernel lists when its device is read.
+func (i *Initiator) CanAuthenticate() bool {
+	return strings.Contains(attribute(i.Dev, "nvme-fabrics"), keyAttribute)
 }
 
 func (i *Initiator) options(target Target) (string, error) {
@@ -79,7 +94,7 @@ func (i *Initiator) options(target Target) (string, error) {
 	if _, err := netip.ParseAddr(target.Address); err != nil {
 		return "", err
 	}
-	return strings.Join([]string{
+	options := []string{
 		"transport=tcp",
 		"traddr=" + target.Address,
 		"trsvcid=" + strconv.Itoa(target.Port),
@@ -92,5 +107,9 @@ func (i *Initiator) options(target Target) (string, error) {
 		"ctrl_loss_tmo=-1",
 		"reconnect_delay=1",
 		"keep_alive_tmo=" + strconv.Itoa(i.KeepAliveSeconds),
-	}, ","), nil
+	}
+	if target.Key != "" {
+		options = append(options, keyAttribute+"="+target.Key)
+	}
+	return strings.Join(options, ","), nil
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"orlop.io/orlop/csi-driver/internal/nqn"
-	"orlop.io/orlop/csi-driver/internal/nvme"
+	"orlop.io/orlop/csi-driver/nvme"
 )
 
 // newInitiator works on a folder that holds these files, and finds no program but its modprobe.

@@ -1,0 +1,189 @@
+// Package preflight judges whether a cluster is fit for Orlop. It does no I/O.
+package preflight
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/cli/internal/words"
+	"orlop.io/orlop/internal/view"
+	"orlop.io/orlop/node-agent/inspect"
+)
+
+// Level says whether a finding stands in the way.
+type Level string
+
+// The levels.
+const (
+	OK      Level = "ok"
+	Warning Level = "warning"
+	Failure Level = "failure"
+)
+
+const (
+	// A node pod with the default memory and cores.
+	podBytes    = 1216 << 20
+	podMilliCPU = 1250
+	slowLink    = 2 * time.Millisecond
+	wrongClock  = 10 * time.Second
+)
+
+// Finding is the outcome of one check.
+type Finding struct {
+	Level   Level  `json:"level"`
+	Check   string `json:"check"`
+	Node    string `json:"node,omitempty"`
+	Message string `json:"message"`
+}
+
+// Node is a node with its report, or with why there is none.
+type Node struct {
+	corev1.Node
+	Report inspect.Report
+	Fault  error
+}
+
+// Cluster is all that is judged.
+type Cluster struct {
+	Kubernetes string
+	Nodes      []Node
+	// A StorageCluster that has not formed runs them already.
+	HasAgents bool
+	// Nil until a StorageCluster has formed.
+	Orlop  *view.Cluster
+	Status view.Status
+}
+
+// Address is the one that an engine would listen on.
+func Address(node *corev1.Node) string {
+	for _, address := range node.Status.Addresses {
+		if address.Type == corev1.NodeInternalIP {
+			return address.Address
+		}
+	}
+	return ""
+}
+
+type findings struct {
+	list []Finding
+	node string
+}
+
+// unless adds a finding of this level if the check does not hold, and otherwise says `good`.
+func (f *findings) unless(holds bool, level Level, check, good, format string, args ...any) {
+	finding := Finding{OK, check, f.node, good}
+	if !holds {
+		finding.Level, finding.Message = level, fmt.Sprintf(format, args...)
+	}
+	f.list = append(f.list, finding)
+}
+
+func isAtLeast(text, least string) bool {
+	parsed, err := version.ParseGeneric(text)
+	return err == nil && parsed.AtLeast(version.MustParseGeneric(least))
+}
+
+// Judge lists the cluster's findings, and then each node's.
+func (c *Cluster) Judge() []Finding {
+	f := &findings{}
+	f.unless(isAtLeast(c.Kubernetes, "1.30"), Failure, "kubernetes", c.Kubernetes, "Kubernetes is %s. Upgrade it to 1.30 or later.", c.Kubernetes)
+	if c.Orlop != nil {
+		f.unless(c.Status.State == view.Healthy, Failure, "health", "Every shard is in sync.",
+			"The cluster is %s, so an upgrade would wait. See kubectl orlop status.", c.Status.State)
+		rolling := slices.ContainsFunc(c.Status.Problems, func(p view.Problem) bool { return p.Condition == v1alpha1.ConditionUpToDate })
+		f.unless(!rolling, Failure, "versions", "All node pods have one image.", "The last rollout has not ended. Finish it, or take it back.")
+	} else {
+		count := len(c.withBlankDrives())
+		f.unless(count >= 3, Warning, "copies", words.Counted(count, "node")+" have blank drives.",
+			"Blank drives are on %s, and three copies need three.", words.Counted(count, "node"))
+	}
+	for i := range c.Nodes {
+		node := &c.Nodes[i]
+		if f.node = node.Name; node.Fault != nil {
+			f.unless(false, Failure, "node", "", "It was not checked, because %v.", node.Fault)
+			continue
+		}
+		c.judgeKernel(f, node)
+		c.judgeRoom(f, node)
+		c.judgeNetwork(f, node)
+	}
+	return f.list
+}
+
+func (c *Cluster) judgeKernel(f *findings, node *Node) {
+	kernel, report := node.Status.NodeInfo.KernelVersion, node.Report
+	f.unless(isAtLeast(kernel, "5.10"), Failure, "kernel", kernel, "Linux is %s. Use 5.10 or later.", kernel)
+	if f.unless(report.NVMeFault == "", Failure, "nvme", "nvme-tcp and native multipath are there.", "Its pods cannot use volumes: %s.", report.NVMeFault); report.NVMeFault != "" {
+		return
+	}
+	if c.Orlop == nil || c.Orlop.Spec.Security.AuthenticatesHosts() {
+		level := map[bool]Level{true: Warning, false: Failure}[c.Orlop == nil]
+		f.unless(report.CanAuthenticate, level, "authentication", "The kernel has DH-HMAC-CHAP.",
+			"The kernel has no DH-HMAC-CHAP. Use one that has, or set spec.security.hostAuthentication to false.")
+	}
+}
+
+func (c *Cluster) judgeRoom(f *findings, node *Node) {
+	report := node.Report
+	blank, claimed := len(drivesIn(node, v1alpha1.ReasonBlank)), len(drivesIn(node, v1alpha1.ReasonClaimed))
+	if c.Orlop != nil && slices.ContainsFunc(c.Orlop.Status.Nodes, func(n v1alpha1.ClusterNode) bool { return n.Name == node.Name }) {
+		f.unless(true, OK, "drives", fmt.Sprintf("%d with Orlop's data, and %d blank.", claimed, blank), "")
+		return
+	}
+	f.unless(claimed == 0, Warning, "drives", words.Counted(blank, "blank drive")+".",
+		"Orlop's data is on %s here. Adopt that cluster, or use kubectl orlop wipe.", words.Counted(claimed, "drive"))
+	if blank+claimed == 0 {
+		return
+	}
+	free, cpu := min(report.FreeMemory, node.Status.Allocatable.Memory().Value()), node.Status.Allocatable.Cpu()
+	f.unless(free >= podBytes, Warning, "memory", words.Size(free)+" is free.",
+		"%s is free, and a node pod takes %s by default. Lower spec.memory.", words.Size(free), words.Size(podBytes))
+	f.unless(cpu.MilliValue() >= podMilliCPU, Warning, "cpu", cpu.String(), "Pods can have %s CPU, and a node pod asks for %dm by default. Lower spec.cpu.", cpu, podMilliCPU)
+	// With a StorageCluster, its own engine may have them.
+	if c.Orlop == nil && !c.HasAgents {
+		f.unless(len(report.TakenPorts) == 0, Failure, "ports", "They are free.", "Something listens on %v. Stop it, or set the chart's ports.", report.TakenPorts)
+	}
+}
+
+func (c *Cluster) judgeNetwork(f *findings, node *Node) {
+	report := node.Report
+	if report.APIFault != "" {
+		f.unless(false, Failure, "api", "", "Pods on the node's network cannot reach the API server: %s.", report.APIFault)
+	} else {
+		f.unless(report.ClockAhead.Abs() < wrongClock, Warning, "clock", "It agrees with the API server's.",
+			"Its clock is %s from the API server's, which can make certificates fail. Run NTP.", report.ClockAhead.Abs().Round(time.Second))
+	}
+	f.unless(report.DNSFault == "", Warning, "dns", "Services' names resolve.", "The cluster's DNS does not answer here, which Orlop itself does not need: %s.", report.DNSFault)
+
+	before, slowest, mtus := len(f.list), time.Duration(0), []int(nil)
+	for _, link := range report.Links {
+		peer := link.Address
+		if i := slices.IndexFunc(c.Nodes, func(n Node) bool { return Address(&n.Node) == link.Address }); i >= 0 {
+			peer = c.Nodes[i].Name
+		}
+		switch slowest, mtus = max(slowest, link.Latency), append(mtus, link.MTU); {
+		case len(link.SilentPorts) > 0:
+			f.unless(false, Failure, "network", "", "It does not reach %s on the TCP ports %v. Open them.", peer, link.SilentPorts)
+		case link.DropsLarge:
+			f.unless(false, Failure, "mtu", "", "Packets of %d bytes to %s vanish. Give the nodes and switches one MTU.", link.MTU, peer)
+		case link.Latency > slowLink:
+			f.unless(false, Warning, "latency", "", "A round trip to %s takes %s, and each write waits for one or two.", peer, words.Latency(link.Latency.Seconds()))
+		}
+	}
+	if len(mtus) > 0 && len(f.list) == before {
+		f.unless(slices.Min(mtus) > 0, Warning, "network", fmt.Sprintf("Round trips take up to %s, and packets of %d bytes pass.", words.Latency(slowest.Seconds()), slices.Min(mtus)),
+			"Round trips take up to %s. Pings do not pass, so the MTU was not checked.", words.Latency(slowest.Seconds()))
+	}
+}
+
+func drivesIn(node *Node, state string) []inspect.Drive {
+	// A blank partition may be a boot loader's.
+	return slices.DeleteFunc(slices.Clone(node.Report.Drives), func(d inspect.Drive) bool {
+		return d.State != state || d.IsPartition && state == v1alpha1.ReasonBlank
+	})
+}

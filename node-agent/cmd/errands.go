@@ -1,0 +1,43 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/pflag"
+
+	"orlop.io/orlop/node-agent/inspect"
+	"orlop.io/orlop/node-agent/internal/agent"
+)
+
+// An errand is what kubectl orlop has a pod do once on a node. It declares its flags, and returns what to run.
+type errand func(*pflag.FlagSet) func() (any, error)
+
+var errands = map[string]errand{
+	"inspect": func(flags *pflag.FlagSet) func() (any, error) {
+		ports := flags.IntSlice("ports", nil, "the ports that Orlop would take")
+		peers := flags.StringSlice("peers", nil, "other nodes' IP addresses")
+		return func() (any, error) { return inspect.Run(context.Background(), *ports, *peers) }
+	},
+	"wipe": func(flags *pflag.FlagSet) func() (any, error) {
+		cluster := flags.String("cluster-id", "", "the cluster whose drives to make blank")
+		root := flags.String("host-root", "/", "the folder below which the node's files are")
+		return func() (any, error) {
+			return agent.Wipe(*cluster, agent.Options{DeviceRoot: "/", HostRoot: *root, StateDir: filepath.Join(*root, "var/lib/orlop")})
+		}
+	},
+}
+
+// run prints the result as JSON.
+func (e errand) run(args []string) error {
+	flags := pflag.NewFlagSet("", pflag.ExitOnError)
+	do := e(flags)
+	_ = flags.Parse(args) // It exits on an error.
+	result, err := do()
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stdout).Encode(result)
+}

@@ -1,0 +1,39 @@
+package agent
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/require"
+
+	"orlop.io/orlop/node-agent/internal/drives"
+)
+
+func TestWipeTakesOnlyIdleDrivesOfThatCluster(t *testing.T) {
+	own, other, dir := uuid.NewString(), uuid.NewString(), t.TempDir()
+	starts := map[string]string{"/a": "ORLOPDRV.." + own, "/b": "ORLOPDRV.." + own, "/theirs": "ORLOPDRV.." + other + own, "/unlabelled": own}
+	state := lastOpen{ClusterID: own}
+	for path, start := range starts {
+		require.NoError(t, os.WriteFile(dir+path, []byte(start), 0o600))
+		require.NoError(t, os.Truncate(dir+path, drives.MinBytes))
+		state.Files = append(state.Files, path)
+	}
+	require.NoError(t, state.save(dir))
+	options := Options{HostRoot: dir, StateDir: dir}
+
+	held, err := os.Open(dir + "/b")
+	require.NoError(t, err)
+	wiped, err := Wipe(own, options)
+	require.ErrorContains(t, err, "/b is in use")
+	require.Empty(t, wiped)
+	require.NoError(t, held.Close())
+
+	wiped, err = Wipe(own, options)
+	require.NoError(t, err)
+	require.ElementsMatch(t, []string{"/a", "/b"}, wiped)
+	require.NoFileExists(t, filepath.Join(dir, stateFile))
+	require.Equal(t, "Blank", new(drives.File(dir, "/a", 0)).Examine(t.Context()).Reason)
+	require.Equal(t, other, new(drives.File(dir, "/theirs", 0)).Cluster())
+}

@@ -1,0 +1,134 @@
+package assess
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/resources"
+)
+
+const (
+	// How long a new pod must have run before the next is restarted.
+	provingTime = 15 * time.Second
+	// A new pod that has shown no fault, and does not work after this long, halts the rollout too.
+	startingTime = 10 * time.Minute
+)
+
+// PlanRollout picks the node pod to restart now, if any, and notes why the rest wait. It needs the guards.
+// `isWhole` says that the DaemonSet is current and lacks no pod.
+func (o *Observed) PlanRollout(pods []corev1.Pod, isWhole bool) *corev1.Pod {
+	var old, fresh []*corev1.Pod
+	for i := range pods {
+		// A dead node's pod neither ends nor starts. Its copies hold the others up for as long as they count.
+		switch pod, node := &pods[i], o.node(pods[i].Spec.NodeName); {
+		case node == nil || NotReady(node):
+		case pod.Annotations[resources.RevisionAnnotation] == o.PodRevision || pod.DeletionTimestamp != nil:
+			fresh = append(fresh, pod)
+		default:
+			old = append(old, pod)
+		}
+	}
+	slices.SortFunc(old, func(a, b *corev1.Pod) int { return cmp.Compare(a.Spec.NodeName, b.Spec.NodeName) })
+	say := func(reason, node, format string, args ...any) {
+		left := fmt.Sprintf(" Old node pods left: %d.", len(old))
+		o.Rollout = []Problem{{Reason: reason, Node: node, Message: fmt.Sprintf(format, args...) + left}}
+	}
+
+	o.Rollout = nil
+	for _, pod := range fresh {
+		node := pod.Spec.NodeName
+		// The last pod counts only until it is there: after that, its node's health is like any other's.
+		hasArrived := o.Reports[node] == nil || o.Reports[node].PodRevision == o.PodRevision
+		if len(old) == 0 && hasArrived || o.works(pod) {
+			continue
+		}
+		if fault := o.faultOf(pod); fault != "" {
+			say(v1alpha1.ReasonHalted, node, "Node %q: its new pod %s does not work (%s), so the rollout has stopped. Read that pod's logs, and correct the change or take it back.", node, pod.Name, fault)
+			return nil
+		}
+		say("Rolling", node, "Node %q is restarting.", node)
+	}
+	if len(old) == 0 || o.Rollout != nil {
+		return nil
+	}
+	if !isWhole {
+		say("Rolling", "", "The DaemonSet %s is making a pod.", v1alpha1.NodePodName)
+		return nil
+	}
+	next := old[0]
+	if i := slices.IndexFunc(old, o.isIdle); i >= 0 {
+		next = old[i]
+	} else if obstacle := o.obstacleToRestart(); obstacle != nil {
+		say("Waiting", obstacle.Node, "The rollout waits until every shard is in sync. %s", obstacle.Message)
+		return nil
+	}
+	say("Rolling", next.Spec.NodeName, "Node %q is restarting.", next.Spec.NodeName)
+	return next
+}
+
+// works goes by what the new pod itself has reported.
+func (o *Observed) works(pod *corev1.Pod) bool {
+	report := o.Reports[pod.Spec.NodeName]
+	if pod.DeletionTimestamp != nil || report == nil || report.PodRevision != o.PodRevision || len(pod.Status.ContainerStatuses) == 0 {
+		return false
+	}
+	for _, container := range pod.Status.ContainerStatuses {
+		if running := container.State.Running; running == nil || o.Now.Sub(running.StartedAt.Time) < provingTime {
+			return false
+		}
+	}
+	if o.Map != nil && o.NeedsPod(pod.Spec.NodeName) {
+		return readiness(report).Reason == v1alpha1.ReasonServing
+	}
+	return readiness(report).Reason != v1alpha1.ReasonEngineDown
+}
+
+// faultOf is empty for a pod that may only need more time.
+func (o *Observed) faultOf(pod *corev1.Pod) string {
+	if pod.DeletionTimestamp != nil {
+		return ""
+	}
+	for _, container := range pod.Status.ContainerStatuses {
+		if ended := cmp.Or(container.State.Terminated, container.LastTerminationState.Terminated); ended != nil {
+			return fmt.Sprintf("container %s ended with status %d", container.Name, ended.ExitCode)
+		} else if waiting := container.State.Waiting; waiting != nil && waiting.Reason != "ContainerCreating" {
+			return fmt.Sprintf("container %s: %s", container.Name, waiting.Reason)
+		}
+	}
+	if report := o.Reports[pod.Spec.NodeName]; report != nil && report.PodRevision == o.PodRevision && readiness(report).Reason == v1alpha1.ReasonEngineFailed {
+		return "its engine has failed"
+	}
+	if o.Now.Sub(pod.CreationTimestamp.Time) > startingTime {
+		return "it has not come up in ten minutes"
+	}
+	return ""
+}
+
+// isIdle is true where a restart takes no copy away. So a change can repair a node that is down.
+func (o *Observed) isIdle(pod *corev1.Pod) bool {
+	node := pod.Spec.NodeName
+	runs := slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.Name == "engine" && c.State.Running != nil })
+	if o.Map == nil || !runs || o.Reports[node] != nil && readiness(o.Reports[node]).Reason == v1alpha1.ReasonEngineFailed {
+		return true
+	}
+	return !slices.ContainsFunc(o.mapsInUse(), func(view *Observed) bool {
+		return slices.ContainsFunc(view.Map.Spec.Members, func(m v1alpha1.Member) bool { return m.Node == node && view.Map.Spec.IsInSync(m.Store) })
+	})
+}
+
+func (o *Observed) obstacleToRestart() *Problem {
+	if problems := slices.Concat(o.overMaps((*Observed).degraded), o.overMaps((*Observed).unwritable)); len(problems) > 0 {
+		return &problems[0]
+	}
+	for _, guard := range o.Guards {
+		if guard.Passed {
+			return new(Problemf("", "Node %q is drained, and may stop at any time. Uncordon it.", guard.Node).on(guard.Node))
+		}
+	}
+	return nil
+}

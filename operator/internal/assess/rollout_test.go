@@ -1,0 +1,105 @@
+package assess
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/resources"
+)
+
+type rollout struct {
+	*Observed
+	pods    []corev1.Pod
+	isWhole bool
+}
+
+func (r *rollout) pod(node string) *corev1.Pod { return &r.pods[node[0]-'a'] }
+
+// run gives a node a pod of that revision, which has reported.
+func (r *rollout) run(node, revision string, age time.Duration) {
+	began := metav1.NewTime(r.Now.Add(-age))
+	running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: began}}
+	*r.pod(node) = corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "pod-" + node, CreationTimestamp: began, Annotations: map[string]string{resources.RevisionAnnotation: revision}},
+		Spec:       corev1.PodSpec{NodeName: node},
+		Status:     corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: "agent", State: running}, {Name: "engine", State: running}}},
+	}
+	r.Reports[node].PodRevision = revision
+}
+
+func (r *rollout) crash(node string) {
+	r.pod(node).Status.ContainerStatuses[1].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 3}}
+}
+
+func TestRollout(t *testing.T) {
+	first := func(r *rollout) { r.run("a", "new", time.Minute) }
+	all := func(r *rollout) { first(r); r.run("b", "new", time.Minute); r.run("c", "new", time.Minute) }
+	for name, c := range map[string]struct {
+		change             func(*rollout)
+		next, reason, says string
+	}{
+		"it begins":                {func(*rollout) {}, "a", "Rolling", "left: 3"},
+		"it goes on":               {first, "b", "Rolling", "left: 2"},
+		"it has ended":             {all, "", "", ""},
+		"a later crash is not its": {func(r *rollout) { all(r); r.crash("c") }, "", "", ""},
+		"the last pod is ending": {func(r *rollout) {
+			all(r)
+			r.run("c", "old", time.Hour)
+			r.pod("c").DeletionTimestamp = new(metav1.Now())
+		}, "", "Rolling", `"c"`},
+		"a pod is ending":             {func(r *rollout) { r.pod("b").DeletionTimestamp = new(metav1.Now()) }, "", "Rolling", `"b"`},
+		"a pod is missing":            {func(r *rollout) { r.pods, r.isWhole = r.pods[1:], false }, "", "Rolling", "making a pod"},
+		"the new pod is too young":    {func(r *rollout) { r.run("a", "new", 14*time.Second) }, "", "Rolling", `"a"`},
+		"the report is the old pod's": {func(r *rollout) { first(r); r.Reports["a"].PodRevision = "old" }, "", "Rolling", `"a"`},
+		"it never reports":            {func(r *rollout) { r.run("a", "new", time.Hour); r.Reports["a"].PodRevision = "old" }, "", "Halted", "ten minutes"},
+		"the new pod crashes":         {func(r *rollout) { first(r); r.crash("a") }, "", "Halted", "engine ended with status 3"},
+		"its store does not open":     {func(r *rollout) { first(r); r.says("a", v1alpha1.ReasonEngineFailed) }, "", "Halted", "engine has failed"},
+		"a halt spares idle nodes":    {func(r *rollout) { first(r); r.crash("a"); r.crash("b") }, "", "Halted", `"a"`},
+		"a rollback starts with it":   {func(r *rollout) { r.run("c", "bad", time.Minute); r.crash("c"); evict(r.Map, "c") }, "c", "Rolling", `"c"`},
+		"the new one resyncs": {func(r *rollout) {
+			first(r)
+			evict(r.Map, "a")
+			r.Map.Spec.Active = append(r.Map.Spec.Active, storeOf("a"))
+		}, "", "Waiting", `Node "a" lacks`},
+		"one shard is behind": {func(r *rollout) { r.Map.Spec.Shards[0].InSync = r.Map.Spec.Shards[0].InSync[:2] }, "", "Waiting", "lacks 1 shard"},
+		"another node is dead": {func(r *rollout) {
+			r.node("c").Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
+		}, "", "Waiting", `"c" is not ready`},
+		"another is drained": {func(r *rollout) { r.node("c").Spec.Unschedulable = true }, "", "Waiting", "Uncordon"},
+	} {
+		r := &rollout{formed(t), make([]corev1.Pod, 3), true}
+		r.PodRevision = "new"
+		for _, node := range []string{"a", "b", "c"} {
+			r.run(node, "old", time.Hour)
+		}
+		c.change(r)
+		r.PlaceGuards(nil)
+		next := ""
+		if pod := r.PlanRollout(r.pods, r.isWhole); pod != nil {
+			next = pod.Spec.NodeName
+		}
+		problem := append(r.Rollout, Problem{})[0]
+		require.Equal(t, []string{c.next, c.reason}, []string{next, problem.Reason}, name)
+		require.Contains(t, problem.Message, c.says, name)
+	}
+}
+
+func TestHistoryIsBoundedAndCoversTheLastWeeks(t *testing.T) {
+	status, now := &v1alpha1.StorageClusterStatus{Usage: &v1alpha1.ClusterUsage{}}, time.Unix(0, 0)
+	for ppm := range int32(100 * 24 * 6) {
+		now = now.Add(10 * time.Minute)
+		usage := &v1alpha1.ClusterUsage{FullestPPM: ppm}
+		status.History, status.Usage = nextHistory(status, usage, now), usage
+		require.LessOrEqual(t, len(status.History), 64)
+	}
+	require.InDelta(t, 29, now.Sub(status.History[0].At.Time).Hours()/24, 1.5)
+	require.GreaterOrEqual(t, len(status.History), 32)
+	require.True(t, slices.Equal(status.History, nextHistory(status, status.Usage, now.Add(240*time.Hour))), "time alone adds nothing")
+	require.Empty(t, nextHistory(status, &v1alpha1.ClusterUsage{CapacityBytes: 1}, now))
+}

@@ -1,0 +1,59 @@
+package controller
+
+import (
+	"context"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/assess"
+	"orlop.io/orlop/operator/internal/resources"
+)
+
+// Some API servers let only those who may delete an object change its owner.
+// +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,verbs=list;watch;create
+// +kubebuilder:rbac:groups=apps,namespace=orlop-system,resources=daemonsets,resourceNames=orlop-node-agent,verbs=update;delete
+
+// ensureDaemonSet returns the DaemonSet only if it needed no change.
+func (r *clusterReconciler) ensureDaemonSet(ctx context.Context, seen *assess.Observed) (*appsv1.DaemonSet, error) {
+	var drives v1alpha1.DriveList
+	if err := r.List(ctx, &drives, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, err
+	}
+	want, have := resources.DaemonSet(seen.Cluster, seen.ClusterID, drives.Items, r.install), &appsv1.DaemonSet{}
+	seen.PodRevision = want.Spec.Template.Annotations[resources.RevisionAnnotation]
+	if err := r.Get(ctx, client.ObjectKeyFromObject(want), have); apierrors.IsNotFound(err) {
+		return nil, client.IgnoreAlreadyExists(r.Create(ctx, want))
+	} else if err != nil {
+		return nil, err
+	}
+	// The server adds defaults, so equality cannot tell. The revision shows what the template dropped.
+	if equality.Semantic.DeepDerivative(want.Spec, have.Spec) && equality.Semantic.DeepEqual(want.OwnerReferences, have.OwnerReferences) {
+		return have, nil
+	}
+	have.Spec, have.OwnerReferences = want.Spec, want.OwnerReferences
+	return nil, ignoreStale(r.Update(ctx, have))
+}
+
+// rollOut deletes at most one node pod, which the DaemonSet makes anew.
+func (r *clusterReconciler) rollOut(ctx context.Context, seen *assess.Observed, set *appsv1.DaemonSet) error {
+	var pods corev1.PodList
+	if err := r.List(ctx, &pods, client.InNamespace(r.install.Namespace), client.MatchingLabels{v1alpha1.NameLabel: v1alpha1.NodePodName}); err != nil {
+		return err
+	}
+	// Until Kubernetes has seen the new template, it could make a pod from the old one.
+	isWhole := set != nil && set.Status.ObservedGeneration == set.Generation && len(pods.Items) >= int(set.Status.DesiredNumberScheduled)
+	next := seen.PlanRollout(pods.Items, isWhole)
+	if next == nil {
+		return nil
+	}
+	err := r.Delete(ctx, next, client.Preconditions{UID: &next.UID})
+	if err == nil {
+		r.events.Eventf(seen.Cluster, next, corev1.EventTypeNormal, "Restarting", "RollOut", "Node %q restarts with the new image or settings.", next.Spec.NodeName)
+	}
+	return ignoreStale(err)
+}
