@@ -282,6 +282,8 @@ type Fill struct {
 	At metav1.Time `json:"at"`
 	// In millionths.
 	PPM int32 `json:"ppm"`
+	// The pool's, at that time. With another, the history starts afresh.
+	CapacityBytes int64 `json:"capacityBytes"`
 }
 
 // ReasonDrainBlocked means that a node which is no longer selected cannot give its copies up.

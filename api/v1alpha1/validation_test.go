@@ -3,6 +3,7 @@ package v1alpha1_test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"testing"
 	"time"
 
@@ -43,6 +44,17 @@ func testSamples(t *testing.T, server *apitest.Server) {
 		require.NoError(t, err)
 		_, err = tryManifest(t, server, string(manifest))
 		require.NoError(t, err, path)
+	}
+
+	for _, page := range []string{"README.md", "docs/cluster.md", "docs/security.md"} {
+		text, err := os.ReadFile(apitest.ConfigPath("..", page))
+		require.NoError(t, err)
+		samples := regexp.MustCompile("(?s)```yaml\n(?:.*?\n)??(spec:.*?)```").FindAllSubmatch(text, -1)
+		require.NotEmpty(t, samples, page)
+		for _, sample := range samples {
+			_, err = tryManifest(t, server, clusterHead+string(sample[1]))
+			require.NoError(t, err, page)
+		}
 	}
 
 	for _, rest := range []string{"", "spec:"} {

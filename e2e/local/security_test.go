@@ -73,7 +73,7 @@ func (v target) refusesKey(t *testing.T, key string) {
 		options := v.options(node + 1)
 		options.Key = key
 		_, err := nvmehost.Connect(options)
-		wantError(t, err, nvmehost.AuthenticationRequired)
+		wantError(t, err, map[bool]nvmehost.Status{true: nvmehost.AuthenticationRequired, false: nvmehost.InternalError}[key == ""])
 	}
 }
 

@@ -2,7 +2,7 @@
 CARGO := cd node-agent/engine && SPDK_DIR=$$(../../hack/setup/spdk.sh) cargo
 SEEDS ?= 10000
 
-.PHONY: lint-rust test-rust sim soak planted-bugs
+.PHONY: lint-rust test-rust sim soak planted-bugs fuzz
 lint: lint-rust
 test-unit: test-rust
 
@@ -23,3 +23,7 @@ soak: sim ## Run 117,000 simulator seeds
 
 planted-bugs: ## Plant protocol bugs one at a time, each of which the simulator must find
 	hack/planted-bugs
+
+FUZZ_SECONDS ?= 600
+fuzz: ## Fuzz the parsers of peer messages and of drives, for ten minutes or FUZZ_SECONDS
+	hack/fuzz $(FUZZ_SECONDS)

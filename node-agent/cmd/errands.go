@@ -25,7 +25,7 @@ var errands = map[string]errand{
 		cluster := flags.String("cluster-id", "", "the cluster whose drives to make blank")
 		root := flags.String("host-root", "/", "the folder below which the node's files are")
 		return func() (any, error) {
-			return agent.Wipe(*cluster, agent.Options{DeviceRoot: "/", HostRoot: *root, StateDir: filepath.Join(*root, "var/lib/orlop")})
+			return agent.Wipe(context.Background(), *cluster, agent.Options{DeviceRoot: "/", HostRoot: *root, StateDir: filepath.Join(*root, "var/lib/orlop")})
 		}
 	},
 }

@@ -901,12 +901,18 @@ spec:
                     at:
                       format: date-time
                       type: string
+                    capacityBytes:
+                      description: The pool's, at that time. With another, the history
+                        starts afresh.
+                      format: int64
+                      type: integer
                     ppm:
                       description: In millionths.
                       format: int32
                       type: integer
                   required:
                   - at
+                  - capacityBytes
                   - ppm
                   type: object
                 type: array

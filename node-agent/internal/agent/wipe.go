@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,7 +11,7 @@ import (
 )
 
 // Wipe makes the drives of one cluster blank, and forgets that cluster. It touches none if one of them is in use.
-func Wipe(cluster string, o Options) (wiped []string, err error) {
+func Wipe(ctx context.Context, cluster string, o Options) (wiped []string, err error) {
 	last, err := loadLastOpen(o.StateDir)
 	if err != nil {
 		return nil, err
@@ -26,6 +27,11 @@ func Wipe(cluster string, o Options) (wiped []string, err error) {
 	}
 	for _, drive := range found {
 		if drive.Barred != nil || cluster == "" || drive.Cluster() != cluster {
+			continue
+		}
+		if reused, err := drive.IsReused(ctx); err != nil {
+			return nil, fmt.Errorf("%s cannot be checked for other data: %w", drive.Path, err)
+		} else if reused {
 			continue
 		}
 		if own = append(own, drive); drive.InUse() {

@@ -2,7 +2,9 @@ package agent
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/uuid"
@@ -14,6 +16,7 @@ import (
 func TestWipeTakesOnlyIdleDrivesOfThatCluster(t *testing.T) {
 	own, other, dir := uuid.NewString(), uuid.NewString(), t.TempDir()
 	starts := map[string]string{"/a": "ORLOPDRV.." + own, "/b": "ORLOPDRV.." + own, "/theirs": "ORLOPDRV.." + other + own, "/unlabelled": own}
+	starts["/reused"] = starts["/a"]
 	state := lastOpen{ClusterID: own}
 	for path, start := range starts {
 		require.NoError(t, os.WriteFile(dir+path, []byte(start), 0o600))
@@ -21,16 +24,20 @@ func TestWipeTakesOnlyIdleDrivesOfThatCluster(t *testing.T) {
 		state.Files = append(state.Files, path)
 	}
 	require.NoError(t, state.save(dir))
+	partition := exec.Command("sfdisk", "-q", dir+"/reused")
+	partition.Stdin = strings.NewReader("label: dos\n,,\n")
+	require.NoError(t, partition.Run())
+	require.Equal(t, own, new(drives.File(dir, "/reused", 0)).Cluster())
 	options := Options{HostRoot: dir, StateDir: dir}
 
 	held, err := os.Open(dir + "/b")
 	require.NoError(t, err)
-	wiped, err := Wipe(own, options)
+	wiped, err := Wipe(t.Context(), own, options)
 	require.ErrorContains(t, err, "/b is in use")
 	require.Empty(t, wiped)
 	require.NoError(t, held.Close())
 
-	wiped, err = Wipe(own, options)
+	wiped, err = Wipe(t.Context(), own, options)
 	require.NoError(t, err)
 	require.ElementsMatch(t, []string{"/a", "/b"}, wiped)
 	require.NoFileExists(t, filepath.Join(dir, stateFile))

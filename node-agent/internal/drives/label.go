@@ -2,6 +2,7 @@ package drives
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"os"
 	"regexp"
@@ -19,6 +20,12 @@ func (d *Drive) Cluster() string {
 		return ""
 	}
 	return string(clusterID.Find(start[:4096]))
+}
+
+// IsReused is true where something else has been put on the drive. A partition table leaves the label's start as it was.
+func (d *Drive) IsReused(ctx context.Context) (bool, error) {
+	signatures, err := d.signatures(ctx)
+	return d.Partitioned || len(signatures) > 0, err
 }
 
 // Wipe makes the drive blank. A device keeps its other bytes, which nothing points to any more.

@@ -44,7 +44,7 @@ func (o *Observed) PlaceGuards(passed sets.Set[string]) {
 	for _, m := range o.Map.Spec.Members {
 		if node := o.node(m.Node); node != nil && node.Spec.Unschedulable && passed.Has(m.Node) {
 			letGo(m.Node)
-		} else if o.down(m) != nil || !slices.Contains(o.Map.Spec.Active, m.Store) {
+		} else if o.down(m) != nil || !slices.Contains(o.Map.Spec.Active, m.Store) || slices.Contains(o.Restarting, m.Node) {
 			away[m.Store] = fmt.Sprintf("node %q to come back", m.Node)
 		}
 	}

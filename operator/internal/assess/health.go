@@ -51,12 +51,12 @@ func (o *Observed) unreachable(member v1alpha1.Member, own *v1alpha1.StorageNode
 		if charge == nil || active && reply != nil && charge.Since.Before(&reply.Since) {
 			continue
 		}
-		cause := ""
+		cause := fmt.Sprintf("Check that its engine runs, and that port %d is open at %s.", own.Endpoint.PeerPort, own.Endpoint.Address)
+		// An engine's error has its own remedy.
 		if charge.Error != "" {
-			cause = fmt.Sprintf(" Node %q says: %s", peer.Node, charge.Error)
+			cause = fmt.Sprintf("Node %q says: %s", peer.Node, charge.Error)
 		}
-		return new(Problemf(reasonNodeDown, "Node %q cannot be reached from node %q. Check that its engine runs, and that port %d is open at %s.%s",
-			member.Node, peer.Node, own.Endpoint.PeerPort, own.Endpoint.Address, cause))
+		return new(Problemf(reasonNodeDown, "Node %q cannot be reached from node %q. %s", member.Node, peer.Node, cause))
 	}
 	return nil
 }

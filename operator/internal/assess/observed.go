@@ -109,6 +109,8 @@ type Observed struct {
 	Now     time.Time
 	// Set by Follow.
 	Resyncs Resyncs
+	// The nodes whose node pod is ending, which their reports show only later.
+	Restarting []string
 	// Set by PlaceGuards.
 	Guards []Guard
 	// What the node pods should have, and what PlanRollout has to say of those that do not.

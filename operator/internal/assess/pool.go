@@ -65,11 +65,12 @@ func (o *Observed) usage() *v1alpha1.ClusterUsage {
 // nextHistory adds a sample only along with a change, so that time alone writes no status.
 func nextHistory(old *v1alpha1.StorageClusterStatus, usage *v1alpha1.ClusterUsage, now time.Time) []v1alpha1.Fill {
 	const most, longest = 64, 28 * 24 * time.Hour
-	history, sample := slices.Clone(old.History), v1alpha1.Fill{At: metav1.NewTime(now).Rfc3339Copy(), PPM: usage.FullestPPM}
-	if old.Usage == nil || old.Usage.CapacityBytes != usage.CapacityBytes {
+	history := slices.Clone(old.History)
+	sample := v1alpha1.Fill{At: metav1.NewTime(now).Rfc3339Copy(), PPM: usage.FullestPPM, CapacityBytes: usage.CapacityBytes}
+	if len(history) > 0 && history[0].CapacityBytes != usage.CapacityBytes {
 		return nil
 	}
-	if old.Usage.FullestPPM == usage.FullestPPM {
+	if old.Usage == nil || old.Usage.FullestPPM == usage.FullestPPM {
 		return history
 	}
 	for len(history) > 1 && now.Sub(history[1].At.Time) > longest {

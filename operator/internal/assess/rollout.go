@@ -113,15 +113,18 @@ func (o *Observed) faultOf(pod *corev1.Pod) string {
 func (o *Observed) isIdle(pod *corev1.Pod) bool {
 	node := pod.Spec.NodeName
 	runs := slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.Name == "engine" && c.State.Running != nil })
-	if o.Map == nil || !runs || o.Reports[node] != nil && readiness(o.Reports[node]).Reason == v1alpha1.ReasonEngineFailed {
+	if !o.HasFormed() || !runs || o.Reports[node] != nil && readiness(o.Reports[node]).Reason == v1alpha1.ReasonEngineFailed {
 		return true
 	}
-	return !slices.ContainsFunc(o.mapsInUse(), func(view *Observed) bool {
+	return o.Map != nil && !slices.ContainsFunc(o.mapsInUse(), func(view *Observed) bool {
 		return slices.ContainsFunc(view.Map.Spec.Members, func(m v1alpha1.Member) bool { return m.Node == node && view.Map.Spec.IsInSync(m.Store) })
 	})
 }
 
 func (o *Observed) obstacleToRestart() *Problem {
+	if o.Map == nil {
+		return new(Problemf("", "The ShardMap is missing."))
+	}
 	if problems := slices.Concat(o.overMaps((*Observed).degraded), o.overMaps((*Observed).unwritable)); len(problems) > 0 {
 		return &problems[0]
 	}

@@ -71,6 +71,7 @@ func TestRollout(t *testing.T) {
 		"another node is dead": {func(r *rollout) {
 			r.node("c").Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
 		}, "", "Waiting", `"c" is not ready`},
+		"the map is lost":    {func(r *rollout) { r.Cluster.Status, r.Map = r.ClusterStatus(), nil }, "", "Waiting", "ShardMap is missing"},
 		"another is drained": {func(r *rollout) { r.node("c").Spec.Unschedulable = true }, "", "Waiting", "Uncordon"},
 	} {
 		r := &rollout{formed(t), make([]corev1.Pod, 3), true}
@@ -79,7 +80,9 @@ func TestRollout(t *testing.T) {
 			r.run(node, "old", time.Hour)
 		}
 		c.change(r)
-		r.PlaceGuards(nil)
+		if r.Map != nil {
+			r.PlaceGuards(nil)
+		}
 		next := ""
 		if pod := r.PlanRollout(r.pods, r.isWhole); pod != nil {
 			next = pod.Spec.NodeName
@@ -102,4 +105,26 @@ func TestHistoryIsBoundedAndCoversTheLastWeeks(t *testing.T) {
 	require.GreaterOrEqual(t, len(status.History), 32)
 	require.True(t, slices.Equal(status.History, nextHistory(status, status.Usage, now.Add(240*time.Hour))), "time alone adds nothing")
 	require.Empty(t, nextHistory(status, &v1alpha1.ClusterUsage{CapacityBytes: 1}, now))
+}
+
+func TestADrainWaitsForANodePodThatIsEnding(t *testing.T) {
+	o := formed(t)
+	o.node("b").Spec.Unschedulable, o.Restarting = true, []string{"a"}
+	o.PlaceGuards(nil)
+	require.Contains(t, o.Guards[1].Waits, `node "a" to come back`)
+}
+
+func TestHistoryOutlastsANodesAbsence(t *testing.T) {
+	o := formed(t)
+	for used := range int64(3) {
+		for _, report := range o.Reports {
+			report.Pool = &v1alpha1.PoolReport{CapacityBytes: 1000, AvailableBytes: 900 - used, StoredBytes: used}
+		}
+		o.Now = o.Now.Add(time.Hour)
+		o.Cluster.Status = o.ClusterStatus()
+	}
+	before := o.Cluster.Status.History
+	require.NotEmpty(t, before)
+	evict(o.Map, "c")
+	require.Equal(t, before, o.ClusterStatus().History)
 }

@@ -59,7 +59,11 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 			}
 		}
 		status.Usage = o.usage()
-		status.History = nextHistory(&o.Cluster.Status, status.Usage, o.Now)
+		// A node that is away is missing from the usage, which would pass for a smaller pool.
+		status.History = o.Cluster.Status.History
+		if reporting, _ := o.pools(); len(reporting) >= len(status.Nodes) {
+			status.History = nextHistory(&o.Cluster.Status, status.Usage, o.Now)
+		}
 	}
 
 	var insecure []Problem

@@ -34,10 +34,15 @@ func (r *clusterReconciler) ensureGuards(ctx context.Context, seen *assess.Obser
 		reader = r.live
 	}
 	var budgetList policyv1.PodDisruptionBudgetList
-	var podList corev1.PodList
+	var podList, nodePods corev1.PodList
 	guards := []client.ListOption{client.InNamespace(r.install.Namespace), client.HasLabels{resources.GuardLabel}}
-	if err := errors.Join(reader.List(ctx, &budgetList, guards...), r.List(ctx, &podList, guards...)); err != nil {
+	if err := errors.Join(reader.List(ctx, &budgetList, guards...), r.List(ctx, &podList, guards...), reader.List(ctx, &nodePods, r.nodePods()...)); err != nil {
 		return err
+	}
+	for i := range nodePods.Items {
+		if pod := &nodePods.Items[i]; pod.DeletionTimestamp != nil {
+			seen.Restarting = append(seen.Restarting, pod.Spec.NodeName)
+		}
 	}
 	budgets, pods, passed := map[string]*policyv1.PodDisruptionBudget{}, map[string]*corev1.Pod{}, sets.New[string]()
 	for i := range budgetList.Items {

@@ -39,10 +39,14 @@ func (r *clusterReconciler) ensureDaemonSet(ctx context.Context, seen *assess.Ob
 	return nil, ignoreStale(r.Update(ctx, have))
 }
 
+func (r *clusterReconciler) nodePods() []client.ListOption {
+	return []client.ListOption{client.InNamespace(r.install.Namespace), client.MatchingLabels{v1alpha1.NameLabel: v1alpha1.NodePodName}}
+}
+
 // rollOut deletes at most one node pod, which the DaemonSet makes anew.
 func (r *clusterReconciler) rollOut(ctx context.Context, seen *assess.Observed, set *appsv1.DaemonSet) error {
 	var pods corev1.PodList
-	if err := r.List(ctx, &pods, client.InNamespace(r.install.Namespace), client.MatchingLabels{v1alpha1.NameLabel: v1alpha1.NodePodName}); err != nil {
+	if err := r.List(ctx, &pods, r.nodePods()...); err != nil {
 		return err
 	}
 	// Until Kubernetes has seen the new template, it could make a pod from the old one.

@@ -38,6 +38,11 @@ pub fn checksum(seed: u64, bytes: &[u8]) -> u64 {
     twox_hash::XxHash3_64::oneshot_with_seed(seed, bytes)
 }
 
+/// A fuzzer cannot guess a checksum, so its builds let it past them to the parsers.
+pub fn is_intact(seed: u64, bytes: &[u8], sum: u64) -> bool {
+    cfg!(fuzzing) || checksum(seed, bytes) == sum
+}
+
 /// Bytes from a drive or a peer that do not parse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("malformed {0}")]

@@ -1,7 +1,7 @@
 //! The bytes of a batch.
 
 use bytes::{Buf, BufMut};
-use orlop_base::{Ballot, IoBuf, Malformed, PAGE, Record, ShardId, checksum, take_sized};
+use orlop_base::{Ballot, IoBuf, Malformed, PAGE, Record, ShardId, checksum, is_intact, take_sized};
 
 use crate::Cursor;
 
@@ -128,6 +128,6 @@ impl Header {
             len: input.get_u32_le() as usize,
         };
         let plausible = header.len >= HEADER_BYTES && wanted(header.start.position);
-        (plausible && checksum(salt, bytes.get(8..header.len)?) == sum).then_some(header)
+        (plausible && is_intact(salt, bytes.get(8..header.len)?, sum)).then_some(header)
     }
 }

@@ -184,8 +184,8 @@ static void soften_rejection(struct spdk_nvmf_request *request)
 		const struct spdk_nvmf_auth_failure *message = request->iov[0].iov_base;
 
 		if (message->auth_type == SPDK_NVMF_AUTH_TYPE_COMMON_MESSAGE && message->auth_id == SPDK_NVMF_AUTH_ID_FAILURE1) {
-			response->status.sct = SPDK_NVME_SCT_COMMAND_SPECIFIC;
-			response->status.sc = SPDK_NVMF_FABRIC_SC_AUTH_REQUIRED;
+			/* To "authentication required", Linux would repeat the command without end. */
+			response->status.sc = SPDK_NVME_SC_INTERNAL_DEVICE_ERROR;
 		}
 	}
 }

@@ -1,6 +1,6 @@
 //! Opens a store from its newest root: the manifest first, then the segment table.
 
-use orlop_base::{DriveIo, Miss, Owner, PAGE, Place, Waiter, checksum};
+use orlop_base::{DriveIo, Miss, Owner, PAGE, Place, Waiter, is_intact};
 use prost::Message;
 
 use crate::dedupe::Index;
@@ -60,7 +60,7 @@ impl ManifestReader {
         let len = self.root.manifest_len as usize;
         if let Some(bytes) = bytes {
             self.bytes.extend(bytes.iter().take(len - self.bytes.len()));
-            if self.bytes.len() < len || checksum(0, &self.bytes) == self.root.manifest_sum {
+            if self.bytes.len() < len || is_intact(0, &self.bytes, self.root.manifest_sum) {
                 return Ok(());
             }
         }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use orlop_base::{DriveIo, HashMap, Miss, Owner, PAGE, Place, Waiter, checksum};
+use orlop_base::{DriveIo, HashMap, Miss, Owner, PAGE, Place, Waiter, is_intact};
 
 use crate::blocks::Stored;
 use crate::cache::{BlockCache, BlockKey, PageCache, PageId};
@@ -266,7 +266,7 @@ impl Reader {
     fn admit(&mut self, check: Check, bytes: &[u8]) -> bool {
         match check {
             Check::Page(id, sum) => {
-                let page = Page::parse(bytes).filter(|_| checksum(0, bytes) == sum);
+                let page = Page::parse(bytes).filter(|_| is_intact(0, bytes, sum));
                 page.map(|page| self.pages.insert(id, page)).is_some()
             }
             Check::Block(key, info) => info

@@ -1,6 +1,6 @@
 //! What a checkpoint leaves on the drives: a root on each, which points to the manifest.
 
-use orlop_base::{IoBuf, PAGE, Place, checksum};
+use orlop_base::{IoBuf, PAGE, Place, checksum, is_intact};
 use prost::Message;
 
 use crate::run::Run;
@@ -52,7 +52,7 @@ pub fn unseal<M: Message + Default>(salt: u64, bytes: &[u8]) -> Option<M> {
     let (sum, mut rest) = bytes.split_first_chunk()?;
     let body = orlop_base::take_sized(&mut rest)
         .ok()
-        .filter(|body| checksum(salt, body) == u64::from_le_bytes(*sum))?;
+        .filter(|body| is_intact(salt, body, u64::from_le_bytes(*sum)))?;
     M::decode(body).ok()
 }
 
