@@ -22,12 +22,15 @@ RUN apt-get update && \
     rm -rf /var/lib/apt/lists/*
 
 FROM docker.io/library/debian:12-slim
-# The engine needs the libraries and openssl.cnf. The CSI driver runs the other programs.
+# The engine needs the libraries and openssl.cnf. The CSI driver runs the other programs, and tlshd.
 RUN apt-get update && \
     DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       libgcc-s1 liblz4-1 libnuma1 libssl3 libuuid1 openssl \
-      e2fsprogs kmod mount util-linux xfsprogs && \
+      e2fsprogs kmod mount util-linux xfsprogs \
+      libglib2.0-0 libgnutls30 libkeyutils1 libnl-genl-3-200 && \
+    touch /etc/tlshd.conf && \
     rm -rf /var/lib/apt/lists/*
+COPY --from=programs tlshd /usr/local/bin/
 COPY --from=programs orlop-operator /usr/local/bin/
 COPY --from=programs orlop-csi /usr/local/bin/
 COPY --from=programs orlop-agent /usr/local/bin/

@@ -16,9 +16,26 @@ const (
 	ReasonOtherCluster = "OtherCluster"
 	ReasonOtherStore   = "OtherStore"
 	ReasonGivenUp      = "GivenUp"
+	ReasonDrained      = "Drained"
 	ReasonInUse        = "InUse"
 	ReasonUnreadable   = "Unreadable"
 	ReasonUnsuitable   = "Unsuitable"
+)
+
+// ConditionLocated is on a Drive only while its spec asks for its LED, and says whether that is lit.
+const ConditionLocated = "Located"
+
+// ReasonFailing is why a Drive's Healthy condition is false, and why it is not used.
+const ReasonFailing = "Failing"
+
+// ConditionDrained is on a Drive only while its spec orders a drain, or it is failing. Its reason is ReasonDrained when it is true.
+const ConditionDrained = "Drained"
+
+// Reasons why a Drive is not drained yet.
+const (
+	ReasonMoving  = "Moving"
+	ReasonWaiting = "Waiting"
+	ReasonRefused = "Refused"
 )
 
 // DriveType tells disks, partitions and files apart.
@@ -44,13 +61,25 @@ const (
 	RoleCapacity Role = "capacity"
 )
 
+// DriveSpec holds a user's orders.
+type DriveSpec struct {
+	// Moves its data to the node's other capacity drives, and keeps it out of the store. Taking that back stops
+	// a drain. One that has ended is used again only when the drive has been wiped.
+	// +optional
+	Drain bool `json:"drain,omitempty"`
+
+	// Lights the LED of its slot.
+	// +optional
+	Locate bool `json:"locate,omitempty"`
+}
+
 // DriveStatus is what the agent found.
 type DriveStatus struct {
 	// The generation of the StorageCluster by which the role was given.
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Usable.
+	// Usable, Healthy, Drained and Located.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -79,9 +108,33 @@ type DriveStatus struct {
 	// +optional
 	Rotational bool `json:"rotational,omitempty"`
 
+	// +optional
+	Firmware string `json:"firmware,omitempty"`
+
+	// What an NVMe drive says of itself.
+	// +optional
+	Health *DriveHealth `json:"health,omitempty"`
+
 	// The role that it has, or is selected for. Empty when no selector matches it.
 	// +optional
 	Role Role `json:"role,omitempty"`
+
+	// The data that a drain has yet to move.
+	// +optional
+	BytesToDrain int64 `json:"bytesToDrain,omitempty"`
+}
+
+// DriveHealth comes from a drive's SMART log, once a minute.
+type DriveHealth struct {
+	// How much of its rated life it has used. That can be over 100.
+	WearPercent int32 `json:"wearPercent"`
+	// It follows only changes of three degrees or more.
+	TemperatureCelsius int32 `json:"temperatureCelsius"`
+	// Errors in its data that it could not correct, over its life.
+	MediaErrors int64 `json:"mediaErrors"`
+	// The bits of NVMe's critical warning.
+	// +optional
+	CriticalWarning int32 `json:"criticalWarning,omitempty"`
 }
 
 // Drive is a disk, partition or file that an agent found.
@@ -99,12 +152,17 @@ type DriveStatus struct {
 // +kubebuilder:printcolumn:name="Role",type=string,JSONPath=`.status.role`
 // +kubebuilder:printcolumn:name="Usable",type=string,JSONPath=`.status.conditions[?(@.type=="Usable")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Usable")].reason`
+// +kubebuilder:printcolumn:name="Healthy",type=string,JSONPath=`.status.conditions[?(@.type=="Healthy")].status`
+// +kubebuilder:printcolumn:name="Wear",type=integer,JSONPath=`.status.health.wearPercent`,priority=1
+// +kubebuilder:printcolumn:name="Drain",type=string,JSONPath=`.status.conditions[?(@.type=="Drained")].reason`
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Usable")].message`,priority=1
 type Drive struct {
 	metav1.TypeMeta `json:",inline"`
 	// +optional
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
+	// +optional
+	Spec DriveSpec `json:"spec,omitzero"`
 	// +optional
 	Status DriveStatus `json:"status,omitzero"`
 }

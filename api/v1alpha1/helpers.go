@@ -1,7 +1,6 @@
 package v1alpha1
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -54,12 +53,4 @@ func precedes(a, b metav1.Object, aInUse, bInUse bool) bool {
 		return order < 0
 	}
 	return a.GetName() < b.GetName()
-}
-
-// NewEndpoint takes the ports from flags.
-func NewEndpoint(address string, nvme, peer, query uint) (Endpoint, error) {
-	if min(nvme, peer, query) == 0 || max(nvme, peer, query) > 65535 || nvme == peer || peer == query || nvme == query {
-		return Endpoint{}, errors.New("--nvme-port, --peer-port and --query-port must be three different ports from 1 to 65535")
-	}
-	return Endpoint{Address: address, NVMePort: int32(nvme), PeerPort: int32(peer), QueryPort: int32(query)}, nil
 }

@@ -24,6 +24,8 @@ const (
 	DefaultPeerPort = 4461
 	// DefaultQueryPort is where agents answer the operator and the CSI controller.
 	DefaultQueryPort = 4462
+	// DefaultNVMeTLSPort is where gateways listen for hosts that use TLS.
+	DefaultNVMeTLSPort = 4463
 	// TopologyKey is the label by which a pinned volume names its node. Kubelet sets it for the CSI plugin.
 	TopologyKey = "orlop.io/node"
 	// SecretIDField holds the cluster's id in its Secret.

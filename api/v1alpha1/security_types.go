@@ -3,12 +3,18 @@ package v1alpha1
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // Security says how hosts and engines prove who they are.
+//
+// +kubebuilder:validation:XValidation:rule="!self.?hostTLS.orValue(false) || self.hostAuthentication",message="hostTLS needs hostAuthentication, because both use the attachment's key"
 type Security struct {
 	// Each new attachment gets a key, which its node proves by DH-HMAC-CHAP. Turn it off for kernels
 	// that lack that. An attachment stays as it was made.
 	// +kubebuilder:default=true
 	// +optional
 	HostAuthentication *bool `json:"hostAuthentication,omitempty"`
+
+	// Each new attachment connects by TLS, and in no other way. Its node needs Linux 6.7 or later.
+	// +optional
+	HostTLS bool `json:"hostTLS,omitempty"`
 
 	// Engines link by mutual TLS, and in no other way.
 	// +optional

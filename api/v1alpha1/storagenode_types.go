@@ -32,6 +32,9 @@ type Endpoint struct {
 	Address  string `json:"address"`
 	NVMePort int32  `json:"nvmePort"`
 	PeerPort int32  `json:"peerPort"`
+	// For attachments with TLS.
+	// +optional
+	NVMeTLSPort int32 `json:"nvmeTLSPort,omitempty"`
 	// Where the agent answers queries about usage and changed blocks, and serves metrics.
 	// +optional
 	QueryPort int32 `json:"queryPort,omitempty"`

@@ -211,6 +211,10 @@ type Attachment struct {
 	// +optional
 	Authenticate bool `json:"authenticate,omitempty"`
 
+	// The host must connect by TLS, with a pre-shared key that comes from that one.
+	// +optional
+	TLS bool `json:"tls,omitempty"`
+
 	// Every path serves I/O, and nothing orders writes on different ones. It is for tests. Otherwise one
 	// path serves at a time, and the others stand by.
 	// +optional

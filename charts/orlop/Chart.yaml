@@ -4,7 +4,7 @@ description: Replicated, compressed and deduplicated block storage from the driv
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-kubeVersion: ">=1.30.0-0"
+kubeVersion: ">=1.31.0-0"
 keywords: [storage, csi, nvme, spdk]
 annotations:
   artifacthub.io/license: Apache-2.0

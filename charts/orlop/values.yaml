@@ -15,11 +15,12 @@ imagePullSecrets: []
 # Kubelet's --root-dir.
 kubeletDir: /var/lib/kubelet
 
-# On each storage node's own address. Change nvme only while no volume is attached.
+# On each storage node's own address. Change nvme and nvmeTLS only while no volume is attached.
 ports:
   nvme: 4460
   peer: 4461
   query: 4462
+  nvmeTLS: 4463
 
 priorityClasses:
   # For the pods that every node's I/O depends on.

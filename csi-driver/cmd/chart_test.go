@@ -55,7 +55,7 @@ func TestChartRendering(t *testing.T) {
 	mirrored, err := render("--set", "imageRegistry=mirror.example:5000/k8s/,ports.peer=7000,priorityClasses.node=storage,seLinuxMount=true")
 	require.NoError(t, err)
 	for _, expected := range []string{
-		`"mirror.example:5000/k8s/orlop:`, `"mirror.example:5000/k8s/sig-storage/csi-resizer:`, "--peer-port=7000", "--priority-class=storage", "seLinuxMount: true",
+		`"mirror.example:5000/k8s/orlop:`, `"mirror.example:5000/k8s/sig-storage/csi-resizer:`, "--peer-port=7000", "--nvme-tls-port=4463", "--priority-class=storage", "seLinuxMount: true",
 	} {
 		require.Contains(t, mirrored, expected)
 	}

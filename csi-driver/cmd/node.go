@@ -45,6 +45,7 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 			Name: *name, Namespace: *namespace, TicketDir: filepath.Join(*kubeletDir, "plugins", v1alpha1.CSIDriverName, "tickets"),
 			API: api, Initiator: initiator, Mounts: mounts.New(), Patience: time.Minute,
 		}
+		initiator.ResumeHandshakes()
 		go service.TendPaths(ctx)
 		if *trimInterval > 0 {
 			go service.TrimEvery(ctx, *trimInterval)

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,8 @@ type Target struct {
 	Port      int
 	// Key is for DH-HMAC-CHAP, or empty.
 	Key string
+	// TLS needs a Key.
+	TLS bool
 }
 
 // Prepare loads nvme-tcp if need be, and says what the kernel lacks.
@@ -60,12 +63,23 @@ func (i *Initiator) Connect(target Target) error {
 	if err != nil {
 		return err
 	}
+	if target.TLS {
+		if err = i.prepareTLS(target); err != nil {
+			return err
+		}
+		defer i.dropPSK(target.Subsystem)
+	}
 	fabrics, err := os.OpenFile(filepath.Join(i.Dev, "nvme-fabrics"), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = fabrics.Close() }()
-	_, err = fabrics.WriteString(options)
+	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
+		// The kernel answers so while tlshd is not listening.
+		if _, err = fabrics.WriteString(options); !errors.Is(err, unix.ESRCH) || time.Since(began) > handshakePatience {
+			break
+		}
+	}
 	switch {
 	case err == nil || errors.Is(err, unix.EALREADY):
 		return i.hideKeys(target.Subsystem)
@@ -110,6 +124,9 @@ func (i *Initiator) options(target Target) (string, error) {
 	}
 	if target.Key != "" {
 		options = append(options, keyAttribute+"="+target.Key)
+	}
+	if target.TLS {
+		options = append(options, "tls")
 	}
 	return strings.Join(options, ","), nil
 }

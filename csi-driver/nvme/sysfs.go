@@ -8,18 +8,23 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
 
 const keyAttribute = "dhchap_secret"
 
-// Initiator is this node's NVMe host. It keeps no state: the kernel has it all.
+// Initiator is this node's NVMe host. It needs no state: the kernel has it all.
 type Initiator struct {
 	// Sys and Dev are where sysfs and the node's /dev are mounted.
 	Sys, Dev string
 	// KeepAliveSeconds is how long a gateway may be silent before its path is reset.
 	KeepAliveSeconds int
+
+	handshakes sync.Once
+	// By subsystem, the key from which its PSK was last made.
+	pskKeys sync.Map
 }
 
 // Controller is one path to a subsystem.
@@ -93,6 +98,9 @@ func (i *Initiator) Rescan(controller Controller) error {
 
 // Rekey has a path prove a new key, now if it is connected and at each reconnect.
 func (i *Initiator) Rekey(controller Controller, key string) error {
+	if err := i.renewPSK(controller.Subsystem, key); err != nil {
+		return err
+	}
 	return i.order(controller, keyAttribute, key)
 }
 
@@ -120,6 +128,7 @@ func (*Initiator) Protect(device Device) error {
 
 // Disconnect removes a path. When the last one goes, the I/O that waits for it fails.
 func (i *Initiator) Disconnect(controller Controller) error {
+	defer i.dropPSK(controller.Subsystem)
 	return i.order(controller, "delete_controller", 1)
 }
 

@@ -119,6 +119,7 @@ func TestPlugin(t *testing.T) {
 			c.awaitHealthy(t)
 			c.awaitOutput(t, "status -o yaml", "state: healthy", "problems: []")
 		}},
+		{"DrainDrive", c.testDrainDrive},
 		{"Drain", func(t *testing.T) {
 			before := c.storageCluster(t)
 			c.awaitOutput(t, "drain node-4", "can be switched off")

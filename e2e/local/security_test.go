@@ -25,12 +25,14 @@ import (
 	"orlop.io/orlop/e2e/nvmehost"
 	"orlop.io/orlop/internal/hostkey"
 	"orlop.io/orlop/internal/peertls"
+	"orlop.io/orlop/internal/ports"
 )
 
 func TestSecurity(t *testing.T) {
 	c := newCluster(t, memoryDir(t), leastMemory, "ORLOP_TEST_CONTROL=1").up(t, smallDrives...)
 	inTurn(t, []subtest{
 		{"HostKeys", c.testHostKeys},
+		{"HostTLS", c.testHostTLS},
 		{"PeerTLS", c.testPeerTLS},
 		{"WithoutTheAPI", c.testCredentialsWithoutTheAPI},
 		{"TLSOff", func(t *testing.T) {
@@ -96,14 +98,16 @@ func (c *cluster) testHostKeys(t *testing.T) {
 	must(t, m.verify(rotated.multipath(t, 1, 2, 3)))
 }
 
-// leaks says whether a capture of the peer ports shows what a host writes meanwhile.
-func (c *cluster) leaks(t *testing.T) bool {
+// leaks says whether a capture of all of the nodes' ports shows what a host writes and reads meanwhile.
+func (c *cluster) leaks(t *testing.T, access string) bool {
 	t.Helper()
-	var ports []string
+	var filters []string
 	for _, node := range c.nodes() {
-		ports = append(ports, fmt.Sprint("tcp port ", c.endpoint(t, node).PeerPort))
+		for _, port := range ports.Numbers(c.endpoint(t, node)) {
+			filters = append(filters, fmt.Sprint("tcp port ", port))
+		}
 	}
-	words := []string{"sudo", "tcpdump", "-i", "lo", "--immediate-mode", "-U", "-B", "65536", "-w", "-", strings.Join(ports, " or ")}
+	words := []string{"sudo", "tcpdump", "-i", "lo", "--immediate-mode", "-U", "-B", "65536", "-w", "-", strings.Join(filters, " or ")}
 	if os.Geteuid() == 0 {
 		words = words[1:]
 	}
@@ -118,13 +122,14 @@ func (c *cluster) leaks(t *testing.T) bool {
 
 	const plaintext = "the customer's card number is 4111"
 	data := bytes.Repeat([]byte(plaintext), mib)[:4*mib]
-	host := c.anyPathVolume(t, "plain", "32Mi", "compression=none").connect(t, 1)
+	host := c.anyPathVolume(t, "plain", "32Mi", "compression=none", access).connect(t, 1)
+	defer host.Close()
 	must(t, errors.Join(write(host, 0, data), expect(0, data, host)))
 	time.Sleep(300 * time.Millisecond)
 	must(t, tcpdump.Process.Signal(os.Interrupt))
 	summary, _ := io.ReadAll(messages)
 	must(t, tcpdump.Wait())
-	if captured.Len() < 2*len(data) {
+	if captured.Len() < 4*len(data) {
 		t.Fatalf("the capture has only %d bytes: %s", captured.Len(), summary)
 	}
 	return bytes.Contains(captured.Bytes(), []byte(plaintext))
@@ -168,7 +173,7 @@ func forAnotherProgram(t *testing.T, data map[string][]byte) tls.Certificate {
 }
 
 func (c *cluster) testPeerTLS(t *testing.T) {
-	wantEqual(t, "plaintext without TLS", c.leaks(t), true)
+	wantEqual(t, "plaintext with TLS for hosts alone", c.leaks(t, "--tls"), true)
 	version := c.shardMap(t).Version
 	c.underLoad(t, func(_ target, l *load) {
 		c.patchSpec(t, `{"security": {"peerTLS": true}}`)
@@ -206,7 +211,8 @@ func (c *cluster) testPeerTLS(t *testing.T) {
 		}
 	})
 	wantEqual(t, "the map's version, which an eviction raises", c.shardMap(t).Version, version)
-	wantEqual(t, "plaintext with TLS", c.leaks(t), false)
+	wantEqual(t, "plaintext with TLS for engines alone", c.leaks(t, "--authenticate"), true)
+	wantEqual(t, "plaintext with both", c.leaks(t, "--tls"), false)
 }
 
 func unless(holds bool, format string, args ...any) error {
@@ -225,5 +231,5 @@ func (c *cluster) testCredentialsWithoutTheAPI(t *testing.T) {
 	must(t, errors.Join(write(host, 0, data), expect(0, data, host)))
 	c.do(t, "start", "kubernetes")
 	c.awaitHealthy(t)
-	wantEqual(t, "plaintext after a restart", c.leaks(t), false)
+	wantEqual(t, "plaintext after a restart", c.leaks(t, "--tls"), false)
 }

@@ -28,6 +28,7 @@ type target struct {
 	NQN     string
 	HostNQN string
 	Key     string `json:"dhchapKey"`
+	TLS     bool
 	Paths   []struct {
 		Node, Address string
 		Port          int
@@ -58,6 +59,9 @@ func (v target) options(node int) nvmehost.Options {
 	}
 	if v.from != nil {
 		options.Dial = v.from.dial
+	}
+	if v.TLS {
+		options.Dial = v.dialTLS
 	}
 	return options
 }

@@ -31,19 +31,50 @@ create_disks() {
   fi
 }
 
+medium_options() { echo "if=none,id=$2-medium,format=raw,cache=unsafe,discard=unmap,file=$lab/$1/$2.img"; }
+
+drive_options() {
+  local sector serial=$2-${1#node-}
+  sector=$(sector_size "$1")
+  [ ! -e "$lab/$1/$2.serial" ] || serial=$(<"$lab/$1/$2.serial")
+  echo "nvme,id=$2,bus=$2-slot,drive=$2-medium,serial=$serial,logical_block_size=$sector,physical_block_size=$sector"
+}
+
+# monitor NODE WORD...: gives QEMU a command, and prints its answer.
+monitor() { socat -t 2 - "unix-connect:$lab/$1/monitor,shut-none" <<<"${*:2}" | tr -d '\r' | sed '1,2d; /^(qemu) /d'; }
+
+is_pulled() { ! grep -q "^$2-medium" <<<"$(monitor "$1" info block)"; }
+
+# QEMU asks the guest's kernel, which removes the drive five seconds later and tells no program.
+pull() {
+  monitor "$1" device_del "$2"
+  wait_for 300 "$1 to lose its $2 drive" is_pulled "$1" "$2"
+  rm "$lab/$1/$2.img"
+}
+
+# plug NODE DRIVE SERIAL
+plug() {
+  [ ! -e "$lab/$1/$2.img" ] || die "$1 has a $2 drive. Pull it first."
+  truncate -s "${drive_sizes[$2]}" "$lab/$1/$2.img"
+  echo "$3" >"$lab/$1/$2.serial"
+  monitor "$1" drive_add 0 "$(medium_options "$1" "$2")"
+  monitor "$1" device_add "$(drive_options "$1" "$2")"
+}
+
 power_on() {
-  local node=$1 number=${1#node-} dir=$lab/$1 drive sector arguments
+  local node=$1 number=${1#node-} dir=$lab/$1 drive slot=0 arguments
   ! running "$node" || return 0
-  sector=$(sector_size "$node")
   if [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
     arguments=(-accel kvm -cpu host)
   else
     # Newer models offer wide vectors and string instructions, which are slower when emulated.
     arguments=(-accel tcg -cpu Westmere)
   fi
+  # Linux's own hot-plug driver then handles the slots, and their lights.
+  arguments+=(-global ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off -monitor "unix:$dir/monitor,server,nowait")
   for drive in $(drives_of "$node"); do
-    arguments+=(-drive "if=none,id=$drive,format=raw,cache=unsafe,discard=unmap,file=$dir/$drive.img"
-      -device "nvme,drive=$drive,serial=$drive-$number,logical_block_size=$sector,physical_block_size=$sector")
+    arguments+=(-device "pcie-root-port,id=$drive-slot,slot=$((++slot))")
+    [ ! -e "$dir/$drive.img" ] || arguments+=(-drive "$(medium_options "$node" "$drive")" -device "$(drive_options "$node" "$drive")")
   done
   # The host's page cache outlives a guest's power, so the host need not flush it.
   spawn "$node" qemu-system-x86_64 -nodefaults -display none -machine q35,sata=off,smbus=off -smp 1 -m 2048 \

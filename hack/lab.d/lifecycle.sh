@@ -3,22 +3,30 @@
 
 is_up() { running kube-apiserver; }
 
-# From here on, a failure or an interrupt takes the lab down again.
-up() {
-  trap clean_up_failure EXIT
-  trap 'exit 130' HUP INT TERM
-  apt_install buildah curl debootstrap e2fsprogs fdisk iproute2 jq openssh-client openssl qemu-system-x86 qemu-utils
+prepare() {
+  apt_install buildah curl debootstrap e2fsprogs fdisk iproute2 jq openssh-client openssl qemu-system-x86 qemu-utils socat tcpdump
   "$ORLOP_ROOT/hack/setup/kube.sh" >/dev/null
-  down
-  rm -rf "$lab"
-  mkdir -p "$lab/logs" "$lab/share"
-  chmod 700 "$lab"
-
+  mkdir -p "$lab/logs"
   {
     flock 7
     build_debian
     build_guest
     build_support_images
+  } 7>"$ORLOP_CACHE/images.lock"
+}
+
+# From here on, a failure or an interrupt takes the lab down again.
+up() {
+  trap clean_up_failure EXIT
+  trap 'exit 130' HUP INT TERM
+  down
+  rm -rf "$lab"
+  mkdir -p "$lab/logs" "$lab/share"
+  chmod 700 "$lab"
+
+  prepare
+  {
+    flock 7
     build_orlop_image
     build_image_disk "$debian_image" "$pause_image" "${upstream_images[@]}" "$test_image" "$orlop_image"
   } 7>"$ORLOP_CACHE/images.lock"

@@ -3,9 +3,10 @@
 
 run_suites() {
   local source=$ORLOP_ROOT/e2e/kuttl kuttl suite suites=("$@") started=false
-  # The suite that watches the installation has to come first, and the one that upgrades needs a lab without Orlop too.
+  # The suite that watches the installation has to come first, and two others need a lab of their own.
+  # The one that takes drives away comes last.
   [ $# -gt 0 ] ||
-    mapfile -t suites < <(echo install && find "$source/suites" -mindepth 1 -maxdepth 1 ! -name install ! -name upgrade -printf '%f\n' | sort)
+    mapfile -t suites < <(echo install && find "$source/suites" -mindepth 1 -maxdepth 1 ! -name install ! -name upgrade ! -name manual ! -name hot-plug -printf '%f\n' | sort && echo hot-plug)
   for suite in "${suites[@]}"; do
     [[ $suite =~ ^[a-z0-9-]+$ && -d $source/suites/$suite ]] || die "there is no suite \"$suite\" in $source/suites."
   done
@@ -21,7 +22,7 @@ run_suites() {
 
 run_suite() {
   local kuttl=$1 suite=$2 namespace=suite-$2 log=$lab/logs/suite-$2.log start=$SECONDS
-  [[ $suite == install || $suite == upgrade ]] || in_lab kubectl get storagecluster main &>/dev/null || install_orlop
+  [[ $suite =~ ^(install|upgrade|manual)$ ]] || in_lab kubectl get storagecluster main &>/dev/null || install_orlop
   say "Running suite $suite"
   delete_namespace "$namespace"
   in_lab kubectl create namespace "$namespace" >/dev/null

@@ -15,10 +15,10 @@ import (
 )
 
 // access is what the flags of `volume` say of the test host's attachment.
-type access struct{ anyPath, authenticate bool }
+type access struct{ anyPath, authenticate, tls bool }
 
 func accessOf(attachment *v1alpha1.Attachment) access {
-	return access{attachment.AnyPath, attachment.Authenticate}
+	return access{attachment.AnyPath, attachment.Authenticate, attachment.TLS}
 }
 
 func testAttachment(volume *v1alpha1.Volume) *v1alpha1.Attachment {
@@ -99,6 +99,7 @@ func setAccess(ctx context.Context, api client.Client, key client.ObjectKey, vol
 		}
 		volume.Spec.AttachEpoch++
 		attachment.Epoch, attachment.AnyPath, attachment.Authenticate = volume.Spec.AttachEpoch, how.anyPath, how.authenticate
+		attachment.TLS = how.tls
 		attachment.NQN += fmt.Sprint(".", attachment.Epoch)
 		return api.Update(ctx, volume)
 	})

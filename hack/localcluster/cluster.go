@@ -46,9 +46,10 @@ type cluster struct {
 }
 
 type nodePorts struct {
-	NVMe  int `json:"nvme"`
-	Peer  int `json:"peer"`
-	Query int `json:"query"`
+	NVMe    int `json:"nvme"`
+	Peer    int `json:"peer"`
+	Query   int `json:"query"`
+	NVMeTLS int `json:"nvmeTLS"`
 }
 
 var errNoCluster = errors.New("holds no cluster. Run: hack/local up")

@@ -25,7 +25,7 @@ const help = `Usage: hack/local COMMAND --dir DIR
 
   up [--nodes 3] [--cache 512Mi] [--capacity 2Gi]
                                    Start a cluster, and wait until it is ready
-  volume NAME SIZE [key=value...] [--any-path] [--authenticate]
+  volume NAME SIZE [key=value...] [--any-path] [--authenticate] [--tls]
                                    Create and attach a volume, and print its paths
                                    from=NAME starts it from a snapshot or a volume
   snapshot VOLUME NAME             Take a snapshot
@@ -68,6 +68,7 @@ func run(ctx context.Context, args []string) error {
 	var how access
 	flags.BoolVar(&how.anyPath, "any-path", false, "")
 	flags.BoolVar(&how.authenticate, "authenticate", false, "")
+	flags.BoolVar(&how.tls, "tls", false, "")
 	var wanted shapeFlags
 	wanted.register(flags)
 	if err := flags.Parse(args); errors.Is(err, pflag.ErrHelp) {
@@ -86,8 +87,9 @@ func run(ctx context.Context, args []string) error {
 		return usageError("--nodes, --cache and --capacity are only for up")
 	}
 	if command != "volume" && how != (access{}) {
-		return usageError("--any-path and --authenticate are only for volume")
+		return usageError("--any-path, --authenticate and --tls are only for volume")
 	}
+	how.authenticate = how.authenticate || how.tls
 	c, err := locate(*dir)
 	if err != nil {
 		return err

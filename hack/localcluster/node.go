@@ -93,7 +93,7 @@ func (c *cluster) startAgent(n node) error {
 	command := n.command(c.program("orlop-agent"), "--kubeconfig", filepath.Join("..", kubeconfig),
 		"--cluster", clusterName, "--namespace", namespace, "--node-name", n.name,
 		"--address", n.Address, "--nvme-port", strconv.Itoa(n.ports.NVMe), "--peer-port", strconv.Itoa(n.ports.Peer),
-		"--query-port", strconv.Itoa(n.ports.Query),
+		"--query-port", strconv.Itoa(n.ports.Query), "--nvme-tls-port", strconv.Itoa(n.ports.NVMeTLS),
 		"--engine-socket", engineSocket, "--state-dir", ".", "--host-root", "/", "--scan-devices=false")
 	// The agent runs wipefs, which is not on a plain user's PATH.
 	command.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")

@@ -52,7 +52,7 @@ func (c *cluster) up(ctx context.Context, wanted shapeFlags) error {
 	c.Kubernetes = kubernetesPorts{reserved.take(), reserved.take(), reserved.take(), reserved.take()}
 	c.Ports = make([]nodePorts, maxNodes)
 	for i := range c.Ports {
-		c.Ports[i] = nodePorts{reserved.take(), reserved.take(), reserved.take()}
+		c.Ports[i] = nodePorts{reserved.take(), reserved.take(), reserved.take(), reserved.take()}
 	}
 	if reserved.err != nil {
 		return reserved.err

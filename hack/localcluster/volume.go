@@ -29,6 +29,7 @@ type target struct {
 	NQN     string `json:"nqn"`
 	HostNQN string `json:"hostNqn"`
 	Key     string `json:"dhchapKey,omitempty"`
+	TLS     bool   `json:"tls,omitempty"`
 	Paths   []path `json:"paths"`
 }
 
@@ -107,10 +108,10 @@ func (c *cluster) target(ctx context.Context, api client.Reader, volume *v1alpha
 	if attachment == nil {
 		return nil, fmt.Errorf("volume %q was detached meanwhile. Try again", volume.Name)
 	}
-	t := &target{NQN: attachment.NQN, HostNQN: attachment.HostNQN}
+	t := &target{NQN: attachment.NQN, HostNQN: attachment.HostNQN, TLS: attachment.TLS}
 	for _, n := range c.nodes() {
 		if slices.Contains(attachment.Gateways, n.name) {
-			t.Paths = append(t.Paths, path{n.name, n.Address, n.ports.NVMe})
+			t.Paths = append(t.Paths, path{n.name, n.Address, map[bool]int{false: n.ports.NVMe, true: n.ports.NVMeTLS}[attachment.TLS]})
 		}
 	}
 	if !attachment.Authenticate {

@@ -33,4 +33,4 @@ lint-chart: kube-tools
 	@diff -ru $(CHART)/generated $(ORLOP_CACHE)/generated-chart || { echo "$(CHART)/generated is out of date. Run: make generate" >&2; exit 1; }
 	$(call generate-snapshot-crds,$(ORLOP_CACHE)/generated-snapshot-crds)
 	@diff -ru $(SNAPSHOT_CRDS) $(ORLOP_CACHE)/generated-snapshot-crds || { echo "$(SNAPSHOT_CRDS) is out of date. Run: make generate" >&2; exit 1; }
-	for enabled in false true; do $(KUBE_BIN)/helm lint --strict --kube-version 1.30.0 --set snapshotController.enabled=$$enabled $(CHART); done
+	for enabled in false true; do $(KUBE_BIN)/helm lint --strict --kube-version 1.31.0 --set snapshotController.enabled=$$enabled $(CHART); done

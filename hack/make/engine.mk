@@ -2,13 +2,16 @@
 CARGO := cd node-agent/engine && SPDK_DIR=$$(../../hack/setup/spdk.sh) cargo
 SEEDS ?= 10000
 
-.PHONY: lint-rust test-rust sim soak planted-bugs fuzz
+.PHONY: lint-rust build-rust-tests test-rust sim soak planted-bugs fuzz
 lint: lint-rust
 test-unit: test-rust
 
 lint-rust: spdk
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+
+build-rust-tests: spdk
+	$(CARGO) test --workspace --locked --no-run
 
 test-rust: spdk ## Run the Rust unit tests and a slice of the simulator's seeds
 	@source hack/setup/common.sh && apt_install valgrind

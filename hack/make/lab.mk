@@ -1,11 +1,12 @@
 IMAGE_PROGRAMS := orlop-operator orlop-agent orlop-csi orlop-engine
 
-.PHONY: image-programs lab-tools kuttl lab lab-reload demo kind test-upgrade e2e
+.PHONY: image-programs lab-tools kuttl lab-images lab lab-reload demo kind test-upgrade test-manual e2e
 
 # What the Dockerfile copies into the image. Symbols stay, for backtraces.
 image-programs: build-go bin/orlop-engine
 	@mkdir -p bin/image
 	@for program in $(IMAGE_PROGRAMS); do objcopy --strip-debug bin/$$program bin/image/$$program; done
+	@objcopy --strip-debug "$$(hack/setup/tlshd.sh)" bin/image/tlshd
 
 # hack/lab runs as root, so these are built beforehand, with the user's Go cache.
 lab-tools: kube-tools
@@ -13,6 +14,10 @@ lab-tools: kube-tools
 
 kuttl:
 	@hack/setup/gotool.sh kuttl >/dev/null
+
+lab-images: lab-tools kuttl
+	@hack/setup/tlshd.sh >/dev/null
+	@hack/lab prepare
 
 demo: image-programs lab-tools ## Start the lab, install Orlop and show a pod's data
 	@hack/lab demo
@@ -26,7 +31,7 @@ lab: image-programs lab-tools ## Start the lab, without Orlop
 lab-reload: image-programs ## Rebuild the image and restart Orlop in the running lab
 	@hack/lab reload
 
-# A lab that a killed run left behind would hold an old image, so these two stop it first.
+# A lab that a killed run left behind would hold an old image, so these stop it first.
 test-lab: image-programs lab-tools kuttl ## Run the kuttl suite that goes from install to a pod's data
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test install
@@ -36,6 +41,12 @@ test-upgrade: image-programs lab-tools kuttl ## Upgrade from an older commit and
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test upgrade
 
-e2e: test-upgrade protoc ## Run all the kuttl suites
+test-manual: image-programs lab-tools kuttl ## Run the commands of the README and the install page
+	@ORLOP_LAB=test hack/lab down
+	ORLOP_LAB=test hack/lab test manual
+	ORLOP_LAB=test $(MAKE) help demo
+	@ORLOP_LAB=test hack/lab down
+
+e2e: test-upgrade test-manual protoc ## Run all the kuttl suites
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test

@@ -1,5 +1,5 @@
 # The local cluster and its suite.
-.PHONY: build-local space crash thrash faults scale corpus
+.PHONY: build-local test-dashboards space crash thrash faults scale corpus
 
 build: build-local
 build-local: kube-tools
@@ -9,8 +9,12 @@ build-local: kube-tools
 local-suite = CGO_ENABLED=0 PATH="$$PATH:/usr/sbin:/sbin" go test -count 1 -p 1 -v -timeout 60m $(1)
 
 test-local: build ## Run the local cluster's suite
-	@source hack/setup/common.sh && apt_install util-linux e2fsprogs fdisk chromium fonts-dejavu-core tcpdump
-	$(call local-suite,./e2e/nvmehost ./e2e/local -skip 'WithoutAFlush|^TestFault|^TestScale|^TestCorpus')
+	@source hack/setup/common.sh && apt_install util-linux e2fsprogs fdisk openssl tcpdump
+	$(call local-suite,./e2e/nvmehost ./e2e/local -skip 'WithoutAFlush|^TestFault|^TestScale|^TestCorpus|^TestWatching|^TestThrash|^TestSpace')
+
+test-dashboards: build ## Test the dashboard in Chromium, and Grafana's queries in Prometheus
+	@source hack/setup/common.sh && apt_install chromium fonts-dejavu-core
+	$(call local-suite,./e2e/local -run TestWatching)
 
 space: build ## Write ten times the drives' size, in duplicates and in overwrites
 	$(call local-suite,./e2e/local -run TestSpace -fills 10)

@@ -34,9 +34,12 @@ apt_install() {
 
 # Prints the Debian mirror that this machine uses.
 debian_mirror() {
-  as_root apt-get update -qq >&2
-  # shellcheck disable=SC2016 # apt expands this, not the shell
-  apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Label: Debian' | sort -u | head -n 1
+  (
+    flock 9
+    as_root apt-get update -qq >&2
+    # shellcheck disable=SC2016 # apt expands this, not the shell
+    apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Label: Debian' | sort -u | head -n 1
+  ) 9>"$ORLOP_CACHE/apt.lock"
 }
 
 # apt_source SUITE PACKAGE DIR: downloads a source package's tarballs, leaving the machine's apt lists alone.

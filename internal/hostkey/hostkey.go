@@ -1,4 +1,4 @@
-// Package hostkey derives the DH-HMAC-CHAP key of an attachment, as engines do.
+// Package hostkey derives an attachment's DH-HMAC-CHAP key and its PSK for TLS, as engines do.
 //
 // A key has two halves, and neither gives it away. The ticket is the attachment's own, and goes to its node
 // in the VolumeAttachment. The host key is in a Secret that all nodes can read, and can be replaced.
@@ -6,12 +6,14 @@ package hostkey
 
 import (
 	"context"
+	"crypto/hkdf"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -26,6 +28,7 @@ const (
 	TicketsField = "tickets"
 
 	leastBytes = 16
+	textPrefix = "DHHC-1:00:"
 )
 
 func mac(key, text []byte) []byte {
@@ -43,7 +46,26 @@ func Ticket(tickets []byte, nqn string) []byte { return mac(tickets, []byte(nqn)
 // Key is in the text form that NVMe hosts take.
 func Key(hostKey, ticket []byte) string {
 	key := mac(hostKey, ticket)
-	return "DHHC-1:00:" + base64.StdEncoding.EncodeToString(binary.LittleEndian.AppendUint32(key, crc32.ChecksumIEEE(key))) + ":"
+	return textPrefix + base64.StdEncoding.EncodeToString(binary.LittleEndian.AppendUint32(key, crc32.ChecksumIEEE(key))) + ":"
+}
+
+// MaxIdentityBytes is the most that the derivation of a PSK takes.
+const MaxIdentityBytes = 255
+
+// Identity names an attachment's PSK in a TLS handshake, as NVMe/TCP 1.0 has it for SHA-256.
+func Identity(hostNQN, nqn string) string { return "NVMe0R01 " + hostNQN + " " + nqn }
+
+// PSK is what TLS takes for an attachment with this key, in its text form.
+func PSK(key, identity string) ([]byte, error) {
+	secret, err := base64.StdEncoding.DecodeString(strings.TrimSuffix(strings.TrimPrefix(key, textPrefix), ":"))
+	if err != nil || len(secret) < sha256.Size || len(identity) > MaxIdentityBytes {
+		return nil, fmt.Errorf("no PSK can be made for %q: its key is malformed, or its name too long", identity)
+	}
+	info := []byte{0, sha256.Size}
+	for _, part := range []string{"tls13 nvme-tls-psk", identity} {
+		info = append(append(info, byte(len(part))), part...)
+	}
+	return hkdf.Key(sha256.New, secret[:sha256.Size], nil, string(info), sha256.Size)
 }
 
 // Read gets the host key.

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
-	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/internal/ports"
 	"orlop.io/orlop/internal/relist"
 	"orlop.io/orlop/node-agent/internal/agent"
 )
@@ -33,6 +33,7 @@ func run() error {
 		return errands[os.Args[1]].run(os.Args[2:])
 	}
 	var o agent.Options
+	ports.Register(&o.Endpoint)
 	flag.StringVar(&o.Cluster, "cluster", "", "the StorageCluster's name (required)")
 	flag.StringVar(&o.Namespace, "namespace", "", "the namespace of the cluster's Secret (required)")
 	flag.StringVar(&o.Node, "node-name", "", "this node's name (required)")
@@ -41,9 +42,6 @@ func run() error {
 	flag.StringVar(&o.StateDir, "state-dir", "", "where to keep what opens the store without the API (required)")
 	flag.StringVar(&o.HostRoot, "host-root", "", "the folder below which the agent and the engine see the node's files")
 	flag.StringVar(&o.PodRevision, "pod-revision", "", "stands for this pod's image and settings, in reports")
-	nvmePort := flag.Uint("nvme-port", v1alpha1.DefaultNVMePort, "the engine's port for hosts")
-	peerPort := flag.Uint("peer-port", v1alpha1.DefaultPeerPort, "the engine's port for its peers")
-	queryPort := flag.Uint("query-port", v1alpha1.DefaultQueryPort, "the agent's port for metrics, the operator and the CSI controller")
 	scanDevices := flag.Bool("scan-devices", true, "look for drives among the machine's devices; when false, only files are drives")
 	flag.Func("api-server", "another API server, as host:port, in place of those that the API lists; may be repeated", func(address string) error {
 		o.APIServers = append(o.APIServers, address)
@@ -60,8 +58,7 @@ func run() error {
 	case err != nil || address.IsUnspecified():
 		return fmt.Errorf("--address is %q; give an IP address at which other nodes reach this one", o.Endpoint.Address)
 	}
-	var err error
-	if o.Endpoint, err = v1alpha1.NewEndpoint(o.Endpoint.Address, *nvmePort, *peerPort, *queryPort); err != nil {
+	if err := ports.Check(o.Endpoint); err != nil {
 		return err
 	}
 	if *scanDevices {

@@ -70,6 +70,16 @@ func (c *Client) Scrub(ctx context.Context, order *enginepb.Scrub) (*enginepb.St
 	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Scrub{Scrub: order}})
 }
 
+// Add begins to add a blank capacity drive to a store that serves.
+func (c *Client) Add(ctx context.Context, drive *enginepb.DriveSpec) (*enginepb.Status, error) {
+	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Add{Add: drive}})
+}
+
+// Drain begins to empty the drive at this path, in place of any other. An empty path is for none.
+func (c *Client) Drain(ctx context.Context, path string) (*enginepb.Status, error) {
+	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Drain{Drain: &enginepb.Drain{Path: path}}})
+}
+
 // SetCredentials replaces what the engine checks hosts and peers with.
 func (c *Client) SetCredentials(ctx context.Context, credentials *enginepb.Credentials) (*enginepb.Status, error) {
 	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Credentials{Credentials: credentials}})

@@ -245,6 +245,8 @@ type Request struct {
 	//	*Request_Changes
 	//	*Request_Traffic
 	//	*Request_Credentials
+	//	*Request_Drain
+	//	*Request_Add
 	Call          isRequest_Call `protobuf_oneof:"call"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -386,6 +388,24 @@ func (x *Request) GetCredentials() *Credentials {
 	return nil
 }
 
+func (x *Request) GetDrain() *Drain {
+	if x != nil {
+		if x, ok := x.Call.(*Request_Drain); ok {
+			return x.Drain
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetAdd() *DriveSpec {
+	if x != nil {
+		if x, ok := x.Call.(*Request_Add); ok {
+			return x.Add
+		}
+	}
+	return nil
+}
+
 type isRequest_Call interface {
 	isRequest_Call()
 }
@@ -436,6 +456,16 @@ type Request_Credentials struct {
 	Credentials *Credentials `protobuf:"bytes,11,opt,name=credentials,proto3,oneof"`
 }
 
+type Request_Drain struct {
+	Drain *Drain `protobuf:"bytes,12,opt,name=drain,proto3,oneof"`
+}
+
+type Request_Add struct {
+	// Adds a blank capacity drive to a store that serves. If it cannot be written, it is soon not in use.
+	// A refusal is the rest of a sentence about why it is not added.
+	Add *DriveSpec `protobuf:"bytes,13,opt,name=add,proto3,oneof"`
+}
+
 func (*Request_Probe) isRequest_Call() {}
 
 func (*Request_Open) isRequest_Call() {}
@@ -457,6 +487,10 @@ func (*Request_Changes) isRequest_Call() {}
 func (*Request_Traffic) isRequest_Call() {}
 
 func (*Request_Credentials) isRequest_Call() {}
+
+func (*Request_Drain) isRequest_Call() {}
+
+func (*Request_Add) isRequest_Call() {}
 
 type Response struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -803,8 +837,10 @@ type Open struct {
 	PeerListen string `protobuf:"bytes,5,opt,name=peer_listen,json=peerListen,proto3" json:"peer_listen,omitempty"`
 	NvmeListen string `protobuf:"bytes,6,opt,name=nvme_listen,json=nvmeListen,proto3" json:"nvme_listen,omitempty"`
 	// What the engine may give up of this store. The agent sets them only while no shard map counts on it.
-	SalvageStore  uint64  `protobuf:"fixed64,7,opt,name=salvage_store,json=salvageStore,proto3" json:"salvage_store,omitempty"`
-	Salvage       Salvage `protobuf:"varint,8,opt,name=salvage,proto3,enum=orlop.engine.v1.Salvage" json:"salvage,omitempty"`
+	SalvageStore uint64  `protobuf:"fixed64,7,opt,name=salvage_store,json=salvageStore,proto3" json:"salvage_store,omitempty"`
+	Salvage      Salvage `protobuf:"varint,8,opt,name=salvage,proto3,enum=orlop.engine.v1.Salvage" json:"salvage,omitempty"`
+	// On the IP of nvme_listen. The engine listens there from its first attachment with TLS on.
+	NvmeTlsPort   uint32 `protobuf:"varint,9,opt,name=nvme_tls_port,json=nvmeTlsPort,proto3" json:"nvme_tls_port,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -893,6 +929,13 @@ func (x *Open) GetSalvage() Salvage {
 		return x.Salvage
 	}
 	return Salvage_SALVAGE_NONE
+}
+
+func (x *Open) GetNvmeTlsPort() uint32 {
+	if x != nil {
+		return x.NvmeTlsPort
+	}
+	return 0
 }
 
 type DriveSpec struct {
@@ -1134,7 +1177,8 @@ type Traffic struct {
 	BoundsNs []uint64 `protobuf:"varint,1,rep,packed,name=bounds_ns,json=boundsNs,proto3" json:"bounds_ns,omitempty"`
 	// Those that have an attachment with this node as a gateway.
 	Volumes []*VolumeTraffic `protobuf:"bytes,2,rep,name=volumes,proto3" json:"volumes,omitempty"`
-	Drives  []*DriveTraffic  `protobuf:"bytes,3,rep,name=drives,proto3" json:"drives,omitempty"`
+	// As in Status.drives.
+	Drives []*DriveTraffic `protobuf:"bytes,3,rep,name=drives,proto3" json:"drives,omitempty"`
 	// Of all volumes, those that are gone too.
 	Hosts         *Flow `protobuf:"bytes,4,opt,name=hosts,proto3" json:"hosts,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1561,6 +1605,53 @@ func (x *Scrub) GetBytesPerSecond() uint64 {
 	return 0
 }
 
+// Moves all data off one capacity drive, which the store then gives up and closes. It replaces the last such order, and
+// a restart ends it. A refusal is the rest of a sentence about why the drive stays.
+type Drain struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for none.
+	Path          string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Drain) Reset() {
+	*x = Drain{}
+	mi := &file_engine_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Drain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Drain) ProtoMessage() {}
+
+func (x *Drain) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Drain.ProtoReflect.Descriptor instead.
+func (*Drain) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Drain) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
 // An engine that is not serving has none.
 type GetProposals struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1572,7 +1663,7 @@ type GetProposals struct {
 
 func (x *GetProposals) Reset() {
 	*x = GetProposals{}
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1584,7 +1675,7 @@ func (x *GetProposals) String() string {
 func (*GetProposals) ProtoMessage() {}
 
 func (x *GetProposals) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1597,7 +1688,7 @@ func (x *GetProposals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProposals.ProtoReflect.Descriptor instead.
 func (*GetProposals) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{18}
+	return file_engine_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetProposals) GetWaitMs() uint32 {
@@ -1616,7 +1707,7 @@ type Proposals struct {
 
 func (x *Proposals) Reset() {
 	*x = Proposals{}
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1628,7 +1719,7 @@ func (x *Proposals) String() string {
 func (*Proposals) ProtoMessage() {}
 
 func (x *Proposals) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1641,7 +1732,7 @@ func (x *Proposals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proposals.ProtoReflect.Descriptor instead.
 func (*Proposals) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{19}
+	return file_engine_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Proposals) GetProposals() []*Proposal {
@@ -1666,7 +1757,7 @@ type Proposal struct {
 
 func (x *Proposal) Reset() {
 	*x = Proposal{}
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1678,7 +1769,7 @@ func (x *Proposal) String() string {
 func (*Proposal) ProtoMessage() {}
 
 func (x *Proposal) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1691,7 +1782,7 @@ func (x *Proposal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proposal.ProtoReflect.Descriptor instead.
 func (*Proposal) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{20}
+	return file_engine_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Proposal) GetMap() *ShardMap {
@@ -1729,7 +1820,7 @@ type GetChanges struct {
 
 func (x *GetChanges) Reset() {
 	*x = GetChanges{}
-	mi := &file_engine_proto_msgTypes[21]
+	mi := &file_engine_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1741,7 +1832,7 @@ func (x *GetChanges) String() string {
 func (*GetChanges) ProtoMessage() {}
 
 func (x *GetChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[21]
+	mi := &file_engine_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1754,7 +1845,7 @@ func (x *GetChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetChanges.ProtoReflect.Descriptor instead.
 func (*GetChanges) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{21}
+	return file_engine_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetChanges) GetSnapshot() uint64 {
@@ -1792,7 +1883,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_engine_proto_msgTypes[22]
+	mi := &file_engine_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1804,7 +1895,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[22]
+	mi := &file_engine_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1817,7 +1908,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{22}
+	return file_engine_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Changes) GetRanges() []*Range {
@@ -1851,7 +1942,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_engine_proto_msgTypes[23]
+	mi := &file_engine_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1863,7 +1954,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[23]
+	mi := &file_engine_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1876,7 +1967,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{23}
+	return file_engine_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Range) GetOffset() uint64 {
@@ -1902,7 +1993,7 @@ type GetCatalog struct {
 
 func (x *GetCatalog) Reset() {
 	*x = GetCatalog{}
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1914,7 +2005,7 @@ func (x *GetCatalog) String() string {
 func (*GetCatalog) ProtoMessage() {}
 
 func (x *GetCatalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1927,7 +2018,7 @@ func (x *GetCatalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCatalog.ProtoReflect.Descriptor instead.
 func (*GetCatalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{24}
+	return file_engine_proto_rawDescGZIP(), []int{25}
 }
 
 // Engines pass its maps, plans, volumes, tokens and generations on to each other.
@@ -1954,7 +2045,7 @@ type Catalog struct {
 
 func (x *Catalog) Reset() {
 	*x = Catalog{}
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1966,7 +2057,7 @@ func (x *Catalog) String() string {
 func (*Catalog) ProtoMessage() {}
 
 func (x *Catalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1979,7 +2070,7 @@ func (x *Catalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalog.ProtoReflect.Descriptor instead.
 func (*Catalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{25}
+	return file_engine_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Catalog) GetPeers() []*Peer {
@@ -2061,7 +2152,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2073,7 +2164,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2086,7 +2177,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{26}
+	return file_engine_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Generation) GetVolume() uint64 {
@@ -2130,7 +2221,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2142,7 +2233,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2155,7 +2246,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{27}
+	return file_engine_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Peer) GetStore() uint64 {
@@ -2197,7 +2288,7 @@ type ShardMap struct {
 
 func (x *ShardMap) Reset() {
 	*x = ShardMap{}
-	mi := &file_engine_proto_msgTypes[28]
+	mi := &file_engine_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2209,7 +2300,7 @@ func (x *ShardMap) String() string {
 func (*ShardMap) ProtoMessage() {}
 
 func (x *ShardMap) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[28]
+	mi := &file_engine_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2222,7 +2313,7 @@ func (x *ShardMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardMap.ProtoReflect.Descriptor instead.
 func (*ShardMap) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{28}
+	return file_engine_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ShardMap) GetId() uint32 {
@@ -2272,7 +2363,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2284,7 +2375,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2297,7 +2388,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{29}
+	return file_engine_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Shard) GetEpoch() uint32 {
@@ -2343,7 +2434,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2355,7 +2446,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2368,7 +2459,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{30}
+	return file_engine_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Plan) GetMap() uint32 {
@@ -2423,7 +2514,7 @@ type Homes struct {
 
 func (x *Homes) Reset() {
 	*x = Homes{}
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2435,7 +2526,7 @@ func (x *Homes) String() string {
 func (*Homes) ProtoMessage() {}
 
 func (x *Homes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2448,7 +2539,7 @@ func (x *Homes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Homes.ProtoReflect.Descriptor instead.
 func (*Homes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{31}
+	return file_engine_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Homes) GetStores() []uint64 {
@@ -2475,7 +2566,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2487,7 +2578,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2500,7 +2591,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{32}
+	return file_engine_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Token) GetVolume() uint64 {
@@ -2588,7 +2679,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_engine_proto_msgTypes[33]
+	mi := &file_engine_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2600,7 +2691,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[33]
+	mi := &file_engine_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2613,7 +2704,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{33}
+	return file_engine_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Volume) GetId() uint64 {
@@ -2799,7 +2890,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_engine_proto_msgTypes[34]
+	mi := &file_engine_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2811,7 +2902,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[34]
+	mi := &file_engine_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2824,7 +2915,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{34}
+	return file_engine_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Origin) GetVolume() uint64 {
@@ -2862,14 +2953,16 @@ type Attachment struct {
 	AnyPath  bool `protobuf:"varint,5,opt,name=any_path,json=anyPath,proto3" json:"any_path,omitempty"`
 	ReadOnly bool `protobuf:"varint,6,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	// The host must prove the attachment's key, by DH-HMAC-CHAP.
-	Authenticate  bool `protobuf:"varint,7,opt,name=authenticate,proto3" json:"authenticate,omitempty"`
+	Authenticate bool `protobuf:"varint,7,opt,name=authenticate,proto3" json:"authenticate,omitempty"`
+	// The host must connect by TLS, with a PSK that comes from that key.
+	Tls           bool `protobuf:"varint,8,opt,name=tls,proto3" json:"tls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_engine_proto_msgTypes[35]
+	mi := &file_engine_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2881,7 +2974,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[35]
+	mi := &file_engine_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2894,7 +2987,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{35}
+	return file_engine_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Attachment) GetEpoch() uint64 {
@@ -2946,6 +3039,13 @@ func (x *Attachment) GetAuthenticate() bool {
 	return false
 }
 
+func (x *Attachment) GetTls() bool {
+	if x != nil {
+		return x.Tls
+	}
+	return false
+}
+
 type Status struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	State   State                  `protobuf:"varint,1,opt,name=state,proto3,enum=orlop.engine.v1.State" json:"state,omitempty"`
@@ -2972,7 +3072,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_engine_proto_msgTypes[36]
+	mi := &file_engine_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2984,7 +3084,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[36]
+	mi := &file_engine_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2997,7 +3097,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{36}
+	return file_engine_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Status) GetState() State {
@@ -3111,7 +3211,7 @@ type ScrubStatus struct {
 
 func (x *ScrubStatus) Reset() {
 	*x = ScrubStatus{}
-	mi := &file_engine_proto_msgTypes[37]
+	mi := &file_engine_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3123,7 +3223,7 @@ func (x *ScrubStatus) String() string {
 func (*ScrubStatus) ProtoMessage() {}
 
 func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[37]
+	mi := &file_engine_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3136,7 +3236,7 @@ func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScrubStatus.ProtoReflect.Descriptor instead.
 func (*ScrubStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{37}
+	return file_engine_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ScrubStatus) GetNumber() uint64 {
@@ -3165,15 +3265,17 @@ type DriveStatus struct {
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	Role  Role                   `protobuf:"varint,2,opt,name=role,proto3,enum=orlop.engine.v1.Role" json:"role,omitempty"`
 	// False for a drive that has been given up, or that could not be added.
-	InUse         bool   `protobuf:"varint,3,opt,name=in_use,json=inUse,proto3" json:"in_use,omitempty"`
-	SizeBytes     uint64 `protobuf:"varint,4,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	InUse     bool   `protobuf:"varint,3,opt,name=in_use,json=inUse,proto3" json:"in_use,omitempty"`
+	SizeBytes uint64 `protobuf:"varint,4,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	// Only while it is draining. Its metadata may take longer than these.
+	BytesToDrain  *uint64 `protobuf:"varint,5,opt,name=bytes_to_drain,json=bytesToDrain,proto3,oneof" json:"bytes_to_drain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DriveStatus) Reset() {
 	*x = DriveStatus{}
-	mi := &file_engine_proto_msgTypes[38]
+	mi := &file_engine_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3185,7 +3287,7 @@ func (x *DriveStatus) String() string {
 func (*DriveStatus) ProtoMessage() {}
 
 func (x *DriveStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[38]
+	mi := &file_engine_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3198,7 +3300,7 @@ func (x *DriveStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriveStatus.ProtoReflect.Descriptor instead.
 func (*DriveStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{38}
+	return file_engine_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *DriveStatus) GetPath() string {
@@ -3225,6 +3327,13 @@ func (x *DriveStatus) GetInUse() bool {
 func (x *DriveStatus) GetSizeBytes() uint64 {
 	if x != nil {
 		return x.SizeBytes
+	}
+	return 0
+}
+
+func (x *DriveStatus) GetBytesToDrain() uint64 {
+	if x != nil && x.BytesToDrain != nil {
+		return *x.BytesToDrain
 	}
 	return 0
 }
@@ -3260,7 +3369,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_engine_proto_msgTypes[39]
+	mi := &file_engine_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3272,7 +3381,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[39]
+	mi := &file_engine_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3285,7 +3394,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{39}
+	return file_engine_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *PoolStatus) GetCapacityBytes() uint64 {
@@ -3397,7 +3506,7 @@ type MapStatus struct {
 
 func (x *MapStatus) Reset() {
 	*x = MapStatus{}
-	mi := &file_engine_proto_msgTypes[40]
+	mi := &file_engine_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3409,7 +3518,7 @@ func (x *MapStatus) String() string {
 func (*MapStatus) ProtoMessage() {}
 
 func (x *MapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[40]
+	mi := &file_engine_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3422,7 +3531,7 @@ func (x *MapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapStatus.ProtoReflect.Descriptor instead.
 func (*MapStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{40}
+	return file_engine_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *MapStatus) GetId() uint32 {
@@ -3531,7 +3640,7 @@ type VolumeStatus struct {
 
 func (x *VolumeStatus) Reset() {
 	*x = VolumeStatus{}
-	mi := &file_engine_proto_msgTypes[41]
+	mi := &file_engine_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3543,7 +3652,7 @@ func (x *VolumeStatus) String() string {
 func (*VolumeStatus) ProtoMessage() {}
 
 func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[41]
+	mi := &file_engine_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3556,7 +3665,7 @@ func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeStatus.ProtoReflect.Descriptor instead.
 func (*VolumeStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{41}
+	return file_engine_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *VolumeStatus) GetId() uint64 {
@@ -3668,7 +3777,7 @@ type Flaws struct {
 
 func (x *Flaws) Reset() {
 	*x = Flaws{}
-	mi := &file_engine_proto_msgTypes[42]
+	mi := &file_engine_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3680,7 +3789,7 @@ func (x *Flaws) String() string {
 func (*Flaws) ProtoMessage() {}
 
 func (x *Flaws) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[42]
+	mi := &file_engine_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3693,7 +3802,7 @@ func (x *Flaws) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flaws.ProtoReflect.Descriptor instead.
 func (*Flaws) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{42}
+	return file_engine_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Flaws) GetCount() uint64 {
@@ -3722,7 +3831,7 @@ type PeerStatus struct {
 
 func (x *PeerStatus) Reset() {
 	*x = PeerStatus{}
-	mi := &file_engine_proto_msgTypes[43]
+	mi := &file_engine_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3734,7 +3843,7 @@ func (x *PeerStatus) String() string {
 func (*PeerStatus) ProtoMessage() {}
 
 func (x *PeerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[43]
+	mi := &file_engine_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3747,7 +3856,7 @@ func (x *PeerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeerStatus.ProtoReflect.Descriptor instead.
 func (*PeerStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{43}
+	return file_engine_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *PeerStatus) GetStore() uint64 {
@@ -3775,7 +3884,7 @@ var File_engine_proto protoreflect.FileDescriptor
 
 const file_engine_proto_rawDesc = "" +
 	"\n" +
-	"\fengine.proto\x12\x0forlop.engine.v1\"\xe8\x04\n" +
+	"\fengine.proto\x12\x0forlop.engine.v1\"\xc8\x05\n" +
 	"\aRequest\x12.\n" +
 	"\x05probe\x18\x01 \x01(\v2\x16.orlop.engine.v1.ProbeH\x00R\x05probe\x12+\n" +
 	"\x04open\x18\x02 \x01(\v2\x15.orlop.engine.v1.OpenH\x00R\x04open\x120\n" +
@@ -3788,7 +3897,9 @@ const file_engine_proto_rawDesc = "" +
 	"\achanges\x18\t \x01(\v2\x1b.orlop.engine.v1.GetChangesH\x00R\achanges\x127\n" +
 	"\atraffic\x18\n" +
 	" \x01(\v2\x1b.orlop.engine.v1.GetTrafficH\x00R\atraffic\x12@\n" +
-	"\vcredentials\x18\v \x01(\v2\x1c.orlop.engine.v1.CredentialsH\x00R\vcredentialsB\x06\n" +
+	"\vcredentials\x18\v \x01(\v2\x1c.orlop.engine.v1.CredentialsH\x00R\vcredentials\x12.\n" +
+	"\x05drain\x18\f \x01(\v2\x16.orlop.engine.v1.DrainH\x00R\x05drain\x12.\n" +
+	"\x03add\x18\r \x01(\v2\x1a.orlop.engine.v1.DriveSpecH\x00R\x03addB\x06\n" +
 	"\x04call\"\xf0\x02\n" +
 	"\bResponse\x12\x16\n" +
 	"\x05error\x18\x01 \x01(\tH\x00R\x05error\x121\n" +
@@ -3809,7 +3920,7 @@ const file_engine_proto_rawDesc = "" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\tR\x04node\x12\x14\n" +
 	"\x05store\x18\x04 \x01(\x06R\x05store\x12)\n" +
-	"\x04role\x18\x05 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\"\xa4\x02\n" +
+	"\x04role\x18\x05 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\"\xc8\x02\n" +
 	"\x04Open\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x122\n" +
@@ -3821,7 +3932,8 @@ const file_engine_proto_rawDesc = "" +
 	"\vnvme_listen\x18\x06 \x01(\tR\n" +
 	"nvmeListen\x12#\n" +
 	"\rsalvage_store\x18\a \x01(\x06R\fsalvageStore\x122\n" +
-	"\asalvage\x18\b \x01(\x0e2\x18.orlop.engine.v1.SalvageR\asalvage\"\x80\x01\n" +
+	"\asalvage\x18\b \x01(\x0e2\x18.orlop.engine.v1.SalvageR\asalvage\x12\"\n" +
+	"\rnvme_tls_port\x18\t \x01(\rR\vnvmeTlsPort\"\x80\x01\n" +
 	"\tDriveSpec\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12)\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\x12\x14\n" +
@@ -3863,7 +3975,9 @@ const file_engine_proto_rawDesc = "" +
 	"\aDestage\"I\n" +
 	"\x05Scrub\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12(\n" +
-	"\x10bytes_per_second\x18\x02 \x01(\x04R\x0ebytesPerSecond\"'\n" +
+	"\x10bytes_per_second\x18\x02 \x01(\x04R\x0ebytesPerSecond\"\x1b\n" +
+	"\x05Drain\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\"'\n" +
 	"\fGetProposals\x12\x17\n" +
 	"\await_ms\x18\x01 \x01(\rR\x06waitMs\"D\n" +
 	"\tProposals\x127\n" +
@@ -3970,7 +4084,7 @@ const file_engine_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x02 \x01(\rR\n" +
 	"generation\x12\x10\n" +
-	"\x03cut\x18\x03 \x01(\bR\x03cut\"\xc7\x01\n" +
+	"\x03cut\x18\x03 \x01(\bR\x03cut\"\xd9\x01\n" +
 	"\n" +
 	"Attachment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x10\n" +
@@ -3979,7 +4093,8 @@ const file_engine_proto_rawDesc = "" +
 	"\bgateways\x18\x04 \x03(\tR\bgateways\x12\x19\n" +
 	"\bany_path\x18\x05 \x01(\bR\aanyPath\x12\x1b\n" +
 	"\tread_only\x18\x06 \x01(\bR\breadOnly\x12\"\n" +
-	"\fauthenticate\x18\a \x01(\bR\fauthenticate\"\xd1\x04\n" +
+	"\fauthenticate\x18\a \x01(\bR\fauthenticate\x12\x10\n" +
+	"\x03tls\x18\b \x01(\bR\x03tls\"\xd1\x04\n" +
 	"\x06Status\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.orlop.engine.v1.StateR\x05state\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x18\n" +
@@ -3999,13 +4114,15 @@ const file_engine_proto_rawDesc = "" +
 	"\vScrubStatus\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x18\n" +
 	"\apercent\x18\x02 \x01(\rR\apercent\x12(\n" +
-	"\x10bytes_per_second\x18\x03 \x01(\x04R\x0ebytesPerSecond\"\x82\x01\n" +
+	"\x10bytes_per_second\x18\x03 \x01(\x04R\x0ebytesPerSecond\"\xc0\x01\n" +
 	"\vDriveStatus\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12)\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\x12\x15\n" +
 	"\x06in_use\x18\x03 \x01(\bR\x05inUse\x12\x1d\n" +
 	"\n" +
-	"size_bytes\x18\x04 \x01(\x04R\tsizeBytes\"\xc4\x03\n" +
+	"size_bytes\x18\x04 \x01(\x04R\tsizeBytes\x12)\n" +
+	"\x0ebytes_to_drain\x18\x05 \x01(\x04H\x00R\fbytesToDrain\x88\x01\x01B\x11\n" +
+	"\x0f_bytes_to_drain\"\xc4\x03\n" +
 	"\n" +
 	"PoolStatus\x12%\n" +
 	"\x0ecapacity_bytes\x18\x01 \x01(\x04R\rcapacityBytes\x12'\n" +
@@ -4093,7 +4210,7 @@ func file_engine_proto_rawDescGZIP() []byte {
 }
 
 var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_engine_proto_goTypes = []any{
 	(Role)(0),             // 0: orlop.engine.v1.Role
 	(Salvage)(0),          // 1: orlop.engine.v1.Salvage
@@ -4117,95 +4234,98 @@ var file_engine_proto_goTypes = []any{
 	(*GetStatus)(nil),     // 19: orlop.engine.v1.GetStatus
 	(*Destage)(nil),       // 20: orlop.engine.v1.Destage
 	(*Scrub)(nil),         // 21: orlop.engine.v1.Scrub
-	(*GetProposals)(nil),  // 22: orlop.engine.v1.GetProposals
-	(*Proposals)(nil),     // 23: orlop.engine.v1.Proposals
-	(*Proposal)(nil),      // 24: orlop.engine.v1.Proposal
-	(*GetChanges)(nil),    // 25: orlop.engine.v1.GetChanges
-	(*Changes)(nil),       // 26: orlop.engine.v1.Changes
-	(*Range)(nil),         // 27: orlop.engine.v1.Range
-	(*GetCatalog)(nil),    // 28: orlop.engine.v1.GetCatalog
-	(*Catalog)(nil),       // 29: orlop.engine.v1.Catalog
-	(*Generation)(nil),    // 30: orlop.engine.v1.Generation
-	(*Peer)(nil),          // 31: orlop.engine.v1.Peer
-	(*ShardMap)(nil),      // 32: orlop.engine.v1.ShardMap
-	(*Shard)(nil),         // 33: orlop.engine.v1.Shard
-	(*Plan)(nil),          // 34: orlop.engine.v1.Plan
-	(*Homes)(nil),         // 35: orlop.engine.v1.Homes
-	(*Token)(nil),         // 36: orlop.engine.v1.Token
-	(*Volume)(nil),        // 37: orlop.engine.v1.Volume
-	(*Origin)(nil),        // 38: orlop.engine.v1.Origin
-	(*Attachment)(nil),    // 39: orlop.engine.v1.Attachment
-	(*Status)(nil),        // 40: orlop.engine.v1.Status
-	(*ScrubStatus)(nil),   // 41: orlop.engine.v1.ScrubStatus
-	(*DriveStatus)(nil),   // 42: orlop.engine.v1.DriveStatus
-	(*PoolStatus)(nil),    // 43: orlop.engine.v1.PoolStatus
-	(*MapStatus)(nil),     // 44: orlop.engine.v1.MapStatus
-	(*VolumeStatus)(nil),  // 45: orlop.engine.v1.VolumeStatus
-	(*Flaws)(nil),         // 46: orlop.engine.v1.Flaws
-	(*PeerStatus)(nil),    // 47: orlop.engine.v1.PeerStatus
+	(*Drain)(nil),         // 22: orlop.engine.v1.Drain
+	(*GetProposals)(nil),  // 23: orlop.engine.v1.GetProposals
+	(*Proposals)(nil),     // 24: orlop.engine.v1.Proposals
+	(*Proposal)(nil),      // 25: orlop.engine.v1.Proposal
+	(*GetChanges)(nil),    // 26: orlop.engine.v1.GetChanges
+	(*Changes)(nil),       // 27: orlop.engine.v1.Changes
+	(*Range)(nil),         // 28: orlop.engine.v1.Range
+	(*GetCatalog)(nil),    // 29: orlop.engine.v1.GetCatalog
+	(*Catalog)(nil),       // 30: orlop.engine.v1.Catalog
+	(*Generation)(nil),    // 31: orlop.engine.v1.Generation
+	(*Peer)(nil),          // 32: orlop.engine.v1.Peer
+	(*ShardMap)(nil),      // 33: orlop.engine.v1.ShardMap
+	(*Shard)(nil),         // 34: orlop.engine.v1.Shard
+	(*Plan)(nil),          // 35: orlop.engine.v1.Plan
+	(*Homes)(nil),         // 36: orlop.engine.v1.Homes
+	(*Token)(nil),         // 37: orlop.engine.v1.Token
+	(*Volume)(nil),        // 38: orlop.engine.v1.Volume
+	(*Origin)(nil),        // 39: orlop.engine.v1.Origin
+	(*Attachment)(nil),    // 40: orlop.engine.v1.Attachment
+	(*Status)(nil),        // 41: orlop.engine.v1.Status
+	(*ScrubStatus)(nil),   // 42: orlop.engine.v1.ScrubStatus
+	(*DriveStatus)(nil),   // 43: orlop.engine.v1.DriveStatus
+	(*PoolStatus)(nil),    // 44: orlop.engine.v1.PoolStatus
+	(*MapStatus)(nil),     // 45: orlop.engine.v1.MapStatus
+	(*VolumeStatus)(nil),  // 46: orlop.engine.v1.VolumeStatus
+	(*Flaws)(nil),         // 47: orlop.engine.v1.Flaws
+	(*PeerStatus)(nil),    // 48: orlop.engine.v1.PeerStatus
 }
 var file_engine_proto_depIdxs = []int32{
 	6,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
 	9,  // 1: orlop.engine.v1.Request.open:type_name -> orlop.engine.v1.Open
-	29, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
+	30, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
 	19, // 3: orlop.engine.v1.Request.status:type_name -> orlop.engine.v1.GetStatus
 	20, // 4: orlop.engine.v1.Request.destage:type_name -> orlop.engine.v1.Destage
-	22, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
-	28, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
+	23, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
+	29, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
 	21, // 7: orlop.engine.v1.Request.scrub:type_name -> orlop.engine.v1.Scrub
-	25, // 8: orlop.engine.v1.Request.changes:type_name -> orlop.engine.v1.GetChanges
+	26, // 8: orlop.engine.v1.Request.changes:type_name -> orlop.engine.v1.GetChanges
 	13, // 9: orlop.engine.v1.Request.traffic:type_name -> orlop.engine.v1.GetTraffic
 	11, // 10: orlop.engine.v1.Request.credentials:type_name -> orlop.engine.v1.Credentials
-	7,  // 11: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
-	40, // 12: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
-	23, // 13: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
-	29, // 14: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
-	26, // 15: orlop.engine.v1.Response.changes:type_name -> orlop.engine.v1.Changes
-	14, // 16: orlop.engine.v1.Response.traffic:type_name -> orlop.engine.v1.Traffic
-	8,  // 17: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
-	0,  // 18: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
-	10, // 19: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
-	1,  // 20: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
-	0,  // 21: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
-	12, // 22: orlop.engine.v1.Credentials.certificate:type_name -> orlop.engine.v1.Certificate
-	15, // 23: orlop.engine.v1.Traffic.volumes:type_name -> orlop.engine.v1.VolumeTraffic
-	16, // 24: orlop.engine.v1.Traffic.drives:type_name -> orlop.engine.v1.DriveTraffic
-	17, // 25: orlop.engine.v1.Traffic.hosts:type_name -> orlop.engine.v1.Flow
-	17, // 26: orlop.engine.v1.VolumeTraffic.flow:type_name -> orlop.engine.v1.Flow
-	17, // 27: orlop.engine.v1.DriveTraffic.flow:type_name -> orlop.engine.v1.Flow
-	18, // 28: orlop.engine.v1.Flow.reads:type_name -> orlop.engine.v1.Counts
-	18, // 29: orlop.engine.v1.Flow.writes:type_name -> orlop.engine.v1.Counts
-	18, // 30: orlop.engine.v1.Flow.others:type_name -> orlop.engine.v1.Counts
-	24, // 31: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
-	32, // 32: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
-	27, // 33: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
-	31, // 34: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
-	32, // 35: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
-	37, // 36: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
-	34, // 37: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
-	36, // 38: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
-	30, // 39: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
-	33, // 40: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
-	35, // 41: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
-	2,  // 42: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
-	39, // 43: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
-	38, // 44: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
-	3,  // 45: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
-	42, // 46: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
-	43, // 47: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
-	44, // 48: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
-	45, // 49: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
-	47, // 50: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
-	41, // 51: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
-	1,  // 52: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
-	0,  // 53: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
-	46, // 54: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
-	46, // 55: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	22, // 11: orlop.engine.v1.Request.drain:type_name -> orlop.engine.v1.Drain
+	10, // 12: orlop.engine.v1.Request.add:type_name -> orlop.engine.v1.DriveSpec
+	7,  // 13: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
+	41, // 14: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
+	24, // 15: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
+	30, // 16: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
+	27, // 17: orlop.engine.v1.Response.changes:type_name -> orlop.engine.v1.Changes
+	14, // 18: orlop.engine.v1.Response.traffic:type_name -> orlop.engine.v1.Traffic
+	8,  // 19: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
+	0,  // 20: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
+	10, // 21: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
+	1,  // 22: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
+	0,  // 23: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
+	12, // 24: orlop.engine.v1.Credentials.certificate:type_name -> orlop.engine.v1.Certificate
+	15, // 25: orlop.engine.v1.Traffic.volumes:type_name -> orlop.engine.v1.VolumeTraffic
+	16, // 26: orlop.engine.v1.Traffic.drives:type_name -> orlop.engine.v1.DriveTraffic
+	17, // 27: orlop.engine.v1.Traffic.hosts:type_name -> orlop.engine.v1.Flow
+	17, // 28: orlop.engine.v1.VolumeTraffic.flow:type_name -> orlop.engine.v1.Flow
+	17, // 29: orlop.engine.v1.DriveTraffic.flow:type_name -> orlop.engine.v1.Flow
+	18, // 30: orlop.engine.v1.Flow.reads:type_name -> orlop.engine.v1.Counts
+	18, // 31: orlop.engine.v1.Flow.writes:type_name -> orlop.engine.v1.Counts
+	18, // 32: orlop.engine.v1.Flow.others:type_name -> orlop.engine.v1.Counts
+	25, // 33: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
+	33, // 34: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
+	28, // 35: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
+	32, // 36: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
+	33, // 37: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
+	38, // 38: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
+	35, // 39: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
+	37, // 40: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
+	31, // 41: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
+	34, // 42: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
+	36, // 43: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
+	2,  // 44: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
+	40, // 45: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
+	39, // 46: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
+	3,  // 47: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
+	43, // 48: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
+	44, // 49: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
+	45, // 50: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
+	46, // 51: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
+	48, // 52: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
+	42, // 53: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
+	1,  // 54: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
+	0,  // 55: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
+	47, // 56: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
+	47, // 57: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_engine_proto_init() }
@@ -4225,6 +4345,8 @@ func file_engine_proto_init() {
 		(*Request_Changes)(nil),
 		(*Request_Traffic)(nil),
 		(*Request_Credentials)(nil),
+		(*Request_Drain)(nil),
+		(*Request_Add)(nil),
 	}
 	file_engine_proto_msgTypes[1].OneofWrappers = []any{
 		(*Response_Error)(nil),
@@ -4235,13 +4357,14 @@ func file_engine_proto_init() {
 		(*Response_Changes)(nil),
 		(*Response_Traffic)(nil),
 	}
+	file_engine_proto_msgTypes[39].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_engine_proto_rawDesc), len(file_engine_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   44,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -23,6 +23,7 @@ const patience = 5 * time.Second
 type Report struct {
 	NVMeFault       string  `json:"nvmeFault,omitempty"`
 	CanAuthenticate bool    `json:"canAuthenticate"`
+	CanEncrypt      bool    `json:"canEncrypt"`
 	FreeMemory      int64   `json:"freeMemoryBytes"`
 	TakenPorts      []int   `json:"takenPorts,omitempty"`
 	Drives          []Drive `json:"drives,omitempty"`
@@ -49,7 +50,7 @@ type Drive struct {
 // Run inspects this node, and its ways to the peers' addresses.
 func Run(ctx context.Context, ports []int, peers []string) (Report, error) {
 	report, initiator := Report{Links: probeAll(peers, ports)}, &nvme.Initiator{Sys: "/sys", Dev: "/dev"}
-	report.NVMeFault, report.CanAuthenticate = fault(initiator.Prepare(ctx)), initiator.CanAuthenticate()
+	report.NVMeFault, report.CanAuthenticate, report.CanEncrypt = fault(initiator.Prepare(ctx)), initiator.CanAuthenticate(), initiator.CanEncrypt()
 	for _, port := range ports {
 		if listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+strconv.Itoa(port)); err != nil || listener.Close() != nil {
 			report.TakenPorts = append(report.TakenPorts, port)

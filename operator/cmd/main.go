@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 	registry "sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/internal/ports"
 	"orlop.io/orlop/internal/relist"
 	"orlop.io/orlop/operator/internal/controller"
 	"orlop.io/orlop/operator/internal/metrics"
@@ -40,9 +40,7 @@ func run() error {
 	pullSecrets := flag.String("image-pull-secrets", "", "the node pods' pull secrets, separated by commas")
 	flag.StringVar(&install.ServiceAccount, "agent-service-account", "orlop-agent", "the node pods' service account")
 	flag.StringVar(&install.PriorityClass, "priority-class", "system-node-critical", "the priority class of the node pods and the guard pods")
-	nvmePort := flag.Uint("nvme-port", v1alpha1.DefaultNVMePort, "the engines' port for hosts")
-	peerPort := flag.Uint("peer-port", v1alpha1.DefaultPeerPort, "the engines' port for each other")
-	queryPort := flag.Uint("query-port", v1alpha1.DefaultQueryPort, "the agents' port for metrics and queries")
+	ports.Register(&install.Ports)
 	flag.BoolVar(&install.IssuesCertificates, "issue-certificates", true, "make and renew the engines' certificate")
 	flag.BoolVar(&options.LeaderElection, "leader-elect", false, "act only while holding the leader's lease")
 	flag.StringVar(&options.HealthProbeBindAddress, "health-probe-bind-address", ":8081", "where to serve /healthz and /readyz, or 0")
@@ -60,8 +58,7 @@ func run() error {
 		return fmt.Errorf("--image-pull-policy is %q; use Always, IfNotPresent or Never", *pullPolicy)
 	}
 
-	var err error
-	if install.Ports, err = v1alpha1.NewEndpoint("", *nvmePort, *peerPort, *queryPort); err != nil {
+	if err := ports.Check(install.Ports); err != nil {
 		return err
 	}
 

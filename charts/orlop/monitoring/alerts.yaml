@@ -43,6 +43,23 @@ groups:
         expr: sum by (node, drive) (increase(orlop_drive_io_errors_total[1h])) > 0
         labels: {severity: warning}
         annotations: {summary: "Drive {{ $labels.drive }} on node {{ $labels.node }} gives errors. Replace it."}
+      - alert: OrlopDriveFailing
+        expr: max by (node, drive) (orlop_drive_failing) == 1
+        labels: {severity: warning}
+        annotations: {summary: "Drive {{ $labels.drive }} on node {{ $labels.node }} is failing. Replace it once it is drained."}
+      - alert: OrlopDriveWorn
+        expr: max by (node, drive) (orlop_drive_wear_ratio) >= 0.9
+        labels: {severity: warning}
+        annotations: {summary: "Drive {{ $labels.drive }} on node {{ $labels.node }} has used {{ $value | humanizePercentage }} of its life. Plan to replace it."}
+      - alert: OrlopDriveHot
+        expr: max by (node, drive) (orlop_drive_temperature_celsius) >= 70
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Drive {{ $labels.drive }} on node {{ $labels.node }} is at {{ $value }} °C. Check its cooling."}
+      - alert: OrlopDriveMediaErrors
+        expr: sum by (node, drive) (increase(orlop_drive_media_errors_total[1h])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Drive {{ $labels.drive }} on node {{ $labels.node }} has lost some of its data. Drain it if that goes on."}
       - alert: OrlopVolumeSlow
         expr: histogram_quantile(0.9, sum by (volume, pvc_namespace, pvc, le) (rate(orlop_volume_io_duration_seconds_bucket{op!="trim"}[5m]))) > 0.1024
         for: 15m

@@ -1,6 +1,6 @@
 {{- $image := include "orlop.image" (list $ .Values.image) -}}
-{{- if values .Values.ports | toStrings | uniq | len | ne 3 -}}
-{{- fail "ports.nvme, ports.peer and ports.query must all differ." -}}
+{{- if values .Values.ports | toStrings | uniq | len | ne 4 -}}
+{{- fail "ports.nvme, ports.nvmeTLS, ports.peer and ports.query must all differ." -}}
 {{- end -}}
 {{ include "orlop.deployment" (list $ "operator" .Values.operator) }}
       containers:
@@ -18,7 +18,7 @@
             - --agent-service-account=orlop-agent
             - --priority-class={{ .Values.priorityClasses.node }}
             {{- range $name, $port := .Values.ports }}
-            - --{{ $name }}-port={{ $port }}
+            - --{{ kebabcase $name }}-port={{ $port }}
             {{- end }}
             - --issue-certificates={{ empty .Values.tls.issuerRef }}
             - --metrics-bind-address=:8080

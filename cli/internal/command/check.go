@@ -16,6 +16,7 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/cli/internal/preflight"
 	"orlop.io/orlop/cli/internal/words"
+	"orlop.io/orlop/internal/ports"
 	"orlop.io/orlop/node-agent/inspect"
 )
 
@@ -26,10 +27,10 @@ func (p *plugin) checkCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "check", Short: "Check the nodes before an install or an upgrade", Args: cobra.NoArgs, PreRunE: p.connect}
 	output, e := addFormat(cmd), p.newErrand(cmd, "Orlop's image. The default is the installed one")
 	manifest := cmd.Flags().Bool("print-cluster", false, "Print a StorageCluster for the blank drives, and the findings on stderr")
-	ports := cmd.Flags().IntSlice("ports", []int{v1alpha1.DefaultNVMePort, v1alpha1.DefaultPeerPort, v1alpha1.DefaultQueryPort},
+	numbers := cmd.Flags().IntSlice("ports", ports.Numbers(ports.Default),
 		"The chart's ports. Once there is a cluster, the default is those that it uses")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cluster, err := e.survey(cmd, *ports)
+		cluster, err := e.survey(cmd, *numbers)
 		if err != nil {
 			return err
 		}
@@ -67,7 +68,7 @@ func (p *plugin) clusters(ctx context.Context) (list v1alpha1.StorageClusterList
 	return list, err
 }
 
-func (e *errand) survey(cmd *cobra.Command, ports []int) (cluster *preflight.Cluster, err error) {
+func (e *errand) survey(cmd *cobra.Command, numbers []int) (cluster *preflight.Cluster, err error) {
 	ctx := cmd.Context()
 	server, err := discovery.NewDiscoveryClient(e.core.RESTClient()).ServerVersion()
 	if err != nil {
@@ -82,8 +83,7 @@ func (e *errand) survey(cmd *cobra.Command, ports []int) (cluster *preflight.Clu
 			return nil, err
 		}
 		if cluster.Status = cluster.Orlop.Sum(reports.Items); len(reports.Items) > 0 && !cmd.Flags().Changed("ports") {
-			at := reports.Items[0].Status.Endpoint
-			ports = []int{int(at.NVMePort), int(at.PeerPort), int(at.QueryPort)}
+			numbers = ports.Numbers(reports.Items[0].Status.Endpoint)
 		}
 	} else {
 		cluster.HasAgents = active != nil
@@ -94,7 +94,7 @@ func (e *errand) survey(cmd *cobra.Command, ports []int) (cluster *preflight.Clu
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, pods.Stop()) }()
-	if err = e.runAgent(cmd, pods, nodes, "inspect", func(node string) []string { return inspectFlags(node, nodes, ports) }); err != nil {
+	if err = e.runAgent(cmd, pods, nodes, "inspect", func(node string) []string { return inspectFlags(node, nodes, numbers) }); err != nil {
 		return nil, err
 	}
 	for _, node := range nodes {
@@ -107,14 +107,14 @@ func (e *errand) survey(cmd *cobra.Command, ports []int) (cluster *preflight.Clu
 	return cluster, nil
 }
 
-func inspectFlags(name string, nodes []corev1.Node, ports []int) (flags []string) {
+func inspectFlags(name string, nodes []corev1.Node, numbers []int) (flags []string) {
 	own := slices.IndexFunc(nodes, func(node corev1.Node) bool { return node.Name == name })
 	for _, peer := range slices.Concat(nodes[own+1:], nodes[:own]) {
 		if address := preflight.Address(&peer); address != "" && isReady(peer) && len(flags) < probedPeers {
 			flags = append(flags, "--peers="+address)
 		}
 	}
-	for _, port := range ports {
+	for _, port := range numbers {
 		flags = append(flags, "--ports="+strconv.Itoa(port))
 	}
 	return flags

@@ -19,23 +19,28 @@ import (
 	"orlop.io/orlop/internal/view"
 )
 
-// blockedError is the operator's reason why a node cannot leave.
+// blockedError is the reason why a node or a drive cannot leave.
 type blockedError string
 
 func (e blockedError) Error() string { return string(e) }
 
 func (p *plugin) drainCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "drain NODE", Args: cobra.ExactArgs(1), ValidArgsFunction: p.completeNodes, PreRunE: p.connect,
-		Short: "Move a node's data to the other nodes, so that it can be removed",
-		Long: `Move a node's data to the other nodes, so that it can be removed. I/O goes on meanwhile.
+		Use: "drain NODE [DRIVE]", Args: cobra.RangeArgs(1, 2), ValidArgsFunction: p.completeDrain, PreRunE: p.connect,
+		Short: "Move the data off a node or a drive, so that it can be removed",
+		Long: `Move a node's data to the other nodes, or a capacity drive's to the node's other drives. I/O goes on meanwhile.
 
-It gives the node an override with no drives in the StorageCluster. If you keep that object in Git, make the change there.
-To reboot a node, use "kubectl drain", which moves no data.`,
+A node gets an override with no drives in the StorageCluster. If you keep that object in Git, make the change there.
+To reboot a node, use "kubectl drain", which moves no data.
+
+DRIVE is a path, a serial number or the name of a Drive, whose spec.drain is set.`,
 	}
-	undo := cmd.Flags().Bool("undo", false, "Let the node store data again")
+	undo := cmd.Flags().Bool("undo", false, "Take the order back")
 	waits := cmd.Flags().Bool("wait", true, "Return only when the data has moved")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 2 {
+			return p.drainDrive(cmd, args[0], args[1], *undo, *waits)
+		}
 		if *undo {
 			return p.undrain(cmd, args[0])
 		}
@@ -110,9 +115,13 @@ func (p *plugin) drain(cmd *cobra.Command, node string, waits bool) error {
 		return errors.Join(err, p.undrain(cmd, node))
 	}
 	if err != nil {
-		return fmt.Errorf("%w\nThe order stands. Run this again to follow it, or with --undo to take it back", err)
+		return standing(err)
 	}
 	return nil
+}
+
+func standing(err error) error {
+	return fmt.Errorf("%w\nThe order stands. Run this again to follow it, or with --undo to take it back", err)
 }
 
 // follow waits at least for the operator's verdict.

@@ -20,7 +20,7 @@ type drive struct {
 	Serial    string        `json:"serial,omitempty"`
 	SizeBytes int64         `json:"sizeBytes"`
 	Role      v1alpha1.Role `json:"role,omitempty"`
-	// The reason and the message of its Usable condition.
+	// The reason and the message of its Usable condition, or of Drained while its data moves.
 	State   string `json:"state"`
 	Message string `json:"message"`
 }
@@ -45,6 +45,9 @@ func (p *plugin) drivesCommand() *cobra.Command {
 		for i := range objects.Items {
 			s := &objects.Items[i].Status
 			if usable := meta.FindStatusCondition(s.Conditions, v1alpha1.ConditionUsable); usable != nil && (len(wanted) == 0 || slices.Contains(wanted, s.Node)) {
+				if drain := meta.FindStatusCondition(s.Conditions, v1alpha1.ConditionDrained); drain != nil && drain.Reason == v1alpha1.ReasonMoving {
+					usable = drain
+				}
 				drives = append(drives, drive{objects.Items[i].Name, s.Node, s.Path, s.Model, s.Serial, s.Size.Value(), s.Role, usable.Reason, usable.Message})
 			}
 		}

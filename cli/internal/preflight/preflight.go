@@ -91,7 +91,7 @@ func isAtLeast(text, least string) bool {
 // Judge lists the cluster's findings, and then each node's.
 func (c *Cluster) Judge() []Finding {
 	f := &findings{}
-	f.unless(isAtLeast(c.Kubernetes, "1.30"), Failure, "kubernetes", c.Kubernetes, "Kubernetes is %s. Upgrade it to 1.30 or later.", c.Kubernetes)
+	f.unless(isAtLeast(c.Kubernetes, "1.31"), Failure, "kubernetes", c.Kubernetes, "Kubernetes is %s. Upgrade it to 1.31 or later.", c.Kubernetes)
 	if c.Orlop != nil {
 		f.unless(c.Status.State == view.Healthy, Failure, "health", "Every shard is in sync.",
 			"The cluster is %s, so an upgrade would wait. See kubectl orlop status.", c.Status.State)
@@ -125,6 +125,10 @@ func (c *Cluster) judgeKernel(f *findings, node *Node) {
 		level := map[bool]Level{true: Warning, false: Failure}[c.Orlop == nil]
 		f.unless(report.CanAuthenticate, level, "authentication", "The kernel has DH-HMAC-CHAP.",
 			"The kernel has no DH-HMAC-CHAP. Use one that has, or set spec.security.hostAuthentication to false.")
+	}
+	if c.Orlop != nil && c.Orlop.Spec.Security.HostTLS {
+		f.unless(report.CanEncrypt, Failure, "tls", "The kernel has TLS for NVMe.",
+			"The kernel has no TLS for NVMe. Use one that has, or set spec.security.hostTLS to false.")
 	}
 }
 

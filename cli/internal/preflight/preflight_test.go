@@ -22,7 +22,7 @@ func fit() *Cluster {
 	c := &Cluster{Kubernetes: "v1.34.3+k3s1"}
 	for i, name := range []string{"a", "b", "c"} {
 		node := Node{Report: inspect.Report{
-			CanAuthenticate: true, FreeMemory: 8 << 30, Links: []inspect.Link{{Address: fmt.Sprint("10.0.0.", (i+1)%3), Latency: time.Millisecond, MTU: 9000}},
+			CanAuthenticate: true, CanEncrypt: true, FreeMemory: 8 << 30, Links: []inspect.Link{{Address: fmt.Sprint("10.0.0.", (i+1)%3), Latency: time.Millisecond, MTU: 9000}},
 			Drives: []inspect.Drive{{Path: "/dev/sda", Serial: "boot", State: "InUse"}, {Path: "/dev/sda1", IsPartition: true, State: "Blank"}, {Path: "/dev/sdb", Serial: "1" + name, State: "Blank"}},
 		}}
 		node.Name, node.Status.NodeInfo.KernelVersion = name, "6.1.0-18-amd64"
@@ -45,6 +45,10 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 		"failure kernel a 5.4":      func(_ *Cluster, n *Node) { n.Status.NodeInfo.KernelVersion = "5.4.0-1" },
 		"failure nvme a multipath":  func(_ *Cluster, n *Node) { n.Report.NVMeFault = "no multipath" },
 		"warning authentication a hostAuthentication": func(_ *Cluster, n *Node) { n.Report.CanAuthenticate = false },
+		"failure tls a hostTLS": func(c *Cluster, n *Node) {
+			installed(c, view.Healthy)
+			c.Orlop.Spec.Security.HostTLS, n.Report.CanEncrypt = true, false
+		},
 		"failure authentication a hostAuthentication": func(c *Cluster, n *Node) { installed(c, view.Healthy); n.Report.CanAuthenticate = false },
 		"failure ports a [4461]":                      func(_ *Cluster, n *Node) { n.Report.TakenPorts = []int{4461} },
 		"warning memory a 1.0 GiB":                    func(_ *Cluster, n *Node) { n.Report.FreeMemory = 1 << 30 },

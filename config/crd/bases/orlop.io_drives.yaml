@@ -46,6 +46,16 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Usable")].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Healthy")].status
+      name: Healthy
+      type: string
+    - jsonPath: .status.health.wearPercent
+      name: Wear
+      priority: 1
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Drained")].reason
+      name: Drain
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Usable")].message
       name: Message
       priority: 1
@@ -72,11 +82,27 @@ spec:
             type: string
           metadata:
             type: object
+          spec:
+            description: DriveSpec holds a user's orders.
+            properties:
+              drain:
+                description: |-
+                  Moves its data to the node's other capacity drives, and keeps it out of the store. Taking that back stops
+                  a drain. One that has ended is used again only when the drive has been wiped.
+                type: boolean
+              locate:
+                description: Lights the LED of its slot.
+                type: boolean
+            type: object
           status:
             description: DriveStatus is what the agent found.
             properties:
+              bytesToDrain:
+                description: The data that a drain has yet to move.
+                format: int64
+                type: integer
               conditions:
-                description: Usable.
+                description: Usable, Healthy, Drained and Located.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -135,6 +161,34 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              firmware:
+                type: string
+              health:
+                description: What an NVMe drive says of itself.
+                properties:
+                  criticalWarning:
+                    description: The bits of NVMe's critical warning.
+                    format: int32
+                    type: integer
+                  mediaErrors:
+                    description: Errors in its data that it could not correct, over
+                      its life.
+                    format: int64
+                    type: integer
+                  temperatureCelsius:
+                    description: It follows only changes of three degrees or more.
+                    format: int32
+                    type: integer
+                  wearPercent:
+                    description: How much of its rated life it has used. That can
+                      be over 100.
+                    format: int32
+                    type: integer
+                required:
+                - mediaErrors
+                - temperatureCelsius
+                - wearPercent
+                type: object
               model:
                 type: string
               node:

@@ -132,6 +132,10 @@ spec:
                   nvmePort:
                     format: int32
                     type: integer
+                  nvmeTLSPort:
+                    description: For attachments with TLS.
+                    format: int32
+                    type: integer
                   peerPort:
                     format: int32
                     type: integer

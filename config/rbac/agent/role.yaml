@@ -27,6 +27,7 @@ rules:
   - delete
   - get
   - list
+  - watch
 - apiGroups:
   - orlop.io
   resources:

@@ -112,6 +112,11 @@ func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host stri
 		ReadOnly:     capability.ReadOnlyMany(use) && !mustSeal,
 		Authenticate: cluster.Spec.Security.AuthenticatesHosts() && host != s.TestHost,
 	}
+	attachment.TLS = attachment.Authenticate && cluster.Spec.Security.HostTLS
+	if excess := len(hostkey.Identity(attachment.HostNQN, attachment.NQN)) - hostkey.MaxIdentityBytes; attachment.TLS && excess > 0 {
+		return "", status.Errorf(codes.FailedPrecondition, "The names of Volume %q and node %q are together %d bytes too long for NVMe's TLS. "+
+			"Use another node, or set spec.security.hostTLS to false", volume.Name, host, excess)
+	}
 	if host == s.TestHost {
 		attachment.Gateways, attachment.AnyPath = slices.Sorted(slices.Values(names(cluster.Status.Nodes))), true
 	}

@@ -101,7 +101,7 @@ func missingPaths(paths []v1alpha1.Path, controllers []nvme.Controller) []v1alph
 func (s *Service) addPath(ctx context.Context, attachment *v1alpha1.Attachment, path v1alpha1.Path) error {
 	key, err := s.keyFor(ctx, attachment)
 	if err == nil {
-		err = s.Initiator.Connect(nvme.Target{Subsystem: attachment.NQN, Host: attachment.HostNQN, Address: path.Address, Port: int(path.Port), Key: key})
+		err = s.Initiator.Connect(nvme.Target{Subsystem: attachment.NQN, Host: attachment.HostNQN, Address: path.Address, Port: int(path.Port), Key: key, TLS: attachment.TLS})
 	}
 	if err != nil {
 		return fmt.Errorf("cannot connect to node %q at %s, port %d: %w", path.Node, path.Address, path.Port, err)

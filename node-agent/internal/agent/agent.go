@@ -141,6 +141,7 @@ func (a *agent) connect(ctx context.Context, config *rest.Config) error {
 		Scheme: scheme, Mapper: mapper, DefaultTransform: cache.TransformStripManagedFields(),
 		ByObject: map[client.Object]cache.ByObject{
 			&v1alpha1.StorageNode{}: {Field: fields.OneTermEqualSelector("metadata.name", a.Node)},
+			&v1alpha1.Drive{}:       {Field: fields.OneTermEqualSelector("status.node", a.Node)},
 		},
 	})
 	if err != nil {
@@ -150,6 +151,7 @@ func (a *agent) connect(ctx context.Context, config *rest.Config) error {
 		a.watch(ctx, &v1alpha1.StorageCluster{}, a.wakeKeeper, a.wakeReporter, a.wakeAdopter),
 		a.watch(ctx, &v1alpha1.ShardMap{}, a.wakeKeeper, a.wakeReporter),
 		a.watch(ctx, &v1alpha1.StorageNode{}, a.wakeReporter),
+		a.watch(ctx, &v1alpha1.Drive{}, a.wakeKeeper),
 		a.watch(ctx, &v1alpha1.Volume{}, a.wakeReporter),
 		a.watch(ctx, &v1alpha1.Snapshot{}, a.wakeReporter),
 	)

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -16,10 +17,17 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/internal/claim"
+	"orlop.io/orlop/node-agent/internal/drives"
 )
 
 // +kubebuilder:rbac:groups=orlop.io,resources=drives,verbs=get;list;create;delete
 // +kubebuilder:rbac:groups=orlop.io,resources=drives/status,verbs=update
+
+const (
+	reasonSound = "Sound"
+	// Smaller changes would rewrite every Drive at every survey.
+	temperatureStep = 3
+)
 
 // driveWriter makes the node's Drive objects follow each survey.
 type driveWriter struct {
@@ -60,7 +68,7 @@ func (w *driveWriter) write(ctx context.Context, node *v1alpha1.StorageNode, pla
 				return err
 			}
 		}
-		if status := driveStatus(plan, &plan.Findings[i], drive.Status.Conditions); !equality.Semantic.DeepEqual(status, drive.Status) {
+		if status := driveStatus(plan, &plan.Findings[i], drive); !equality.Semantic.DeepEqual(status, drive.Status) {
 			drive.Status = status
 			if err := w.api.Status().Update(ctx, drive); err != nil {
 				return err
@@ -76,14 +84,54 @@ func driveName(node, identity string) string {
 	return fmt.Sprintf("%s-%.5x", prefix, sha256.Sum256([]byte(node+"\n"+identity)))
 }
 
-func driveStatus(plan *claim.Plan, f *claim.Finding, old []metav1.Condition) v1alpha1.DriveStatus {
+func driveStatus(plan *claim.Plan, f *claim.Finding, old *v1alpha1.Drive) v1alpha1.DriveStatus {
 	status := v1alpha1.DriveStatus{
-		ObservedGeneration: plan.Target.Generation, Conditions: slices.Clone(old),
+		ObservedGeneration: plan.Target.Generation, Conditions: slices.Clone(old.Status.Conditions),
 		Node: plan.Target.Node, Type: f.Type, Path: f.Path, StablePaths: f.StablePaths, Model: f.Model, Serial: f.Serial,
 		Size: readableSize(f.SizeBytes), SectorSize: f.SectorSize, Transport: f.Transport, Rotational: f.Rotational, Role: f.Role,
+		BytesToDrain: f.BytesToDrain, Firmware: f.Firmware, Health: f.Health.DeepCopy(),
+	}
+	if before, now := old.Status.Health, status.Health; before != nil && now != nil &&
+		max(before.TemperatureCelsius-now.TemperatureCelsius, now.TemperatureCelsius-before.TemperatureCelsius) < temperatureStep {
+		now.TemperatureCelsius = before.TemperatureCelsius
 	}
 	v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionUsable, f.Usable(), f.Reason, f.Message)
+	set := func(kind string, verdict *drives.Verdict, truth string) {
+		if verdict == nil {
+			meta.RemoveStatusCondition(&status.Conditions, kind)
+		} else {
+			v1alpha1.SetCondition(&status.Conditions, old.Generation, kind, verdict.Reason == truth, verdict.Reason, verdict.Message)
+		}
+	}
+	set(v1alpha1.ConditionHealthy, health(f), reasonSound)
+	set(v1alpha1.ConditionDrained, drainProgress(f), v1alpha1.ReasonDrained)
+	set(v1alpha1.ConditionLocated, f.Located, reasonLit)
 	return status
+}
+
+// health is nil where nothing is known.
+func health(f *claim.Finding) *drives.Verdict {
+	switch {
+	case f.Ailment != "":
+		return new(f.Verdictf(v1alpha1.ReasonFailing, "is failing: %s.", f.Ailment))
+	case f.Health != nil:
+		return new(f.Verdictf(reasonSound, "reports no lasting fault."))
+	}
+	return nil
+}
+
+func drainProgress(f *claim.Finding) *drives.Verdict {
+	switch {
+	case f.Progress.Reason != "":
+		return &f.Progress
+	case f.Reason == v1alpha1.ReasonDrained:
+		return &f.Verdict
+	case f.Leaves() && f.Reason == v1alpha1.ReasonClaimed:
+		return new(f.Verdictf(v1alpha1.ReasonWaiting, "waits for the node's store to open."))
+	case f.Drain:
+		return &drives.Verdict{Reason: v1alpha1.ReasonRefused, Message: f.Message}
+	}
+	return nil
 }
 
 // readableSize rounds down to Mi, or to Gi from 100Gi, so that it can be read and used as a minSize.

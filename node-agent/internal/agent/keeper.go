@@ -37,6 +37,8 @@ const (
 	// How often drives are examined while someone may be fixing them, and otherwise.
 	eagerSurveyInterval = 5 * time.Second
 	lazySurveyInterval  = time.Minute
+	// The same while a drive is added or drained.
+	busySurveyInterval = 2 * time.Second
 )
 
 // keeper keeps the engine's store open.
@@ -47,6 +49,9 @@ type keeper struct {
 	examiner *examiner
 	salvager salvager
 	courier  courier
+	adder    adder
+	doctor   doctor
+	locator  locator
 	// The engine's state at the last survey, and when the next is due if nothing changes.
 	surveyedIn enginepb.State
 	surveyDue  time.Time
@@ -65,7 +70,8 @@ func newKeeper(ctx context.Context, a *agent) *keeper {
 	}
 	return &keeper{
 		agent: a, started: time.Now(), last: last, courier: courier{agent: a, held: held},
-		examiner: &examiner{engine: a.engine, timeout: examineTimeout}, salvager: salvager{strikes: map[string]int{}},
+		examiner: &examiner{engine: a.engine, timeout: examineTimeout}, salvager: salvager{strikes: map[string]int{}, met: map[string]string{}},
+		adder: adder{engine: a.engine, tried: map[string]string{}}, locator: locator{},
 	}
 }
 
@@ -116,6 +122,11 @@ func (k *keeper) step(ctx context.Context) (time.Duration, error) {
 		err, pause = k.open(ctx, plan), startingInterval
 	case status.GetCluster() == target.ClusterID:
 		err = k.remember(ctx, plan, v1alpha1.NewID(status.GetStore()))
+		added, errAdd := k.adder.add(ctx, plan)
+		draining, errDrain := k.drain(ctx, plan, status)
+		if err = errors.Join(err, errAdd, errDrain); added || draining {
+			k.surveyDue = time.Now().Add(busySurveyInterval)
+		}
 		if k.staleKey {
 			plan.Hold = drives.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf(
 				"Node %q: its engine still has the key from before the adoption. Delete its orlop-node-agent pod.", k.Node)}
@@ -165,6 +176,9 @@ func (k *keeper) target(ctx context.Context) (*claim.Target, error) {
 	if err != nil {
 		return nil, err
 	}
+	if target.Orders, err = k.orders(ctx); err != nil {
+		return nil, err
+	}
 	target.Place(shardMaps)
 	target.Pin(volumes)
 	if target.Replaceable && target.Store != "" && k.last.ClusterID == target.ClusterID {
@@ -188,7 +202,7 @@ func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 	address := func(port int32) string { return net.JoinHostPort(k.Endpoint.Address, strconv.Itoa(int(port))) }
 	open := &enginepb.Open{
 		Cluster: plan.Target.ClusterID, Node: k.Node, Drives: plan.Open, ClusterKey: []byte(key),
-		PeerListen: address(k.Endpoint.PeerPort), NvmeListen: address(k.Endpoint.NVMePort),
+		PeerListen: address(k.Endpoint.PeerPort), NvmeListen: address(k.Endpoint.NVMePort), NvmeTlsPort: uint32(k.Endpoint.NVMeTLSPort),
 	}
 	if send, err := k.salvage(ctx, plan, open); err != nil {
 		return hold(err)

@@ -25,6 +25,9 @@ func (a *agent) readMetrics() metrics.Reading {
 	reading := metrics.Reading{Node: a.Node, HostRoot: a.HostRoot}
 	reading.Status, _ = a.engine.Status(ctx)
 	reading.Traffic, _ = a.engine.Traffic(ctx)
+	if plan := a.plan.Load(); plan != nil {
+		reading.Drives = plan.Findings
+	}
 	if a.synced.Load() {
 		reading.Volumes, _ = a.stored(ctx)
 	}

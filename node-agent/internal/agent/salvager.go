@@ -29,6 +29,8 @@ const (
 type salvager struct {
 	// Each drive's errors since the agent started.
 	strikes map[string]int
+	// The identity of the drive that was last found at each path.
+	met map[string]string
 	// How often the engine has asked for a new store since it was last allowed one.
 	ruined int
 	// The engine's failure has been counted, and there was no Open since.
@@ -80,6 +82,14 @@ func (s *salvager) observe(status *enginepb.Status, now time.Time) {
 	default:
 		s.counted = false
 	}
+}
+
+// meet spares a drive the strikes of the one that had its path before.
+func (s *salvager) meet(path, identity string) {
+	if before, known := s.met[path]; known && before != identity {
+		delete(s.strikes, path)
+	}
+	s.met[path] = identity
 }
 
 func (s *salvager) isBad(drive string) bool { return s.strikes[drive] >= maxStrikes }

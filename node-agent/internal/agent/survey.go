@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"orlop.io/orlop/node-agent/enginepb"
 	"orlop.io/orlop/node-agent/internal/claim"
@@ -34,7 +35,30 @@ func (k *keeper) survey(ctx context.Context, target *claim.Target, status *engin
 		findings[i].GivenUp = status.GetState() == enginepb.State_STATE_SERVING && findings[i].Label.GetStore() == status.GetStore()
 		findings[i].Message = k.hostPaths(findings[i].Message)
 	}
+	sought := map[string]drives.Drive{}
+	for _, drive := range found {
+		if target.Orders[driveName(k.Node, drive.Identity)].Locate {
+			sought[drive.Identity] = drive
+		}
+	}
+	located := k.locator.light(sought)
+	for i := range findings {
+		f := &findings[i]
+		f.Drain, f.Located = target.Orders[driveName(k.Node, f.Identity)].Drain, located[f.Identity]
+		k.salvager.meet(f.LocalPath, f.Identity)
+	}
+	k.adder.recall(findings)
+	k.doctor.readLogs(ctx, findings)
+	k.doctor.judge(findings, k.traffic(ctx), time.Now())
 	return findings, nil
+}
+
+// traffic is nil unless the engine has a store open.
+func (a *agent) traffic(ctx context.Context) *enginepb.Traffic {
+	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
+	defer cancel()
+	traffic, _ := a.engine.Traffic(ctx)
+	return traffic
 }
 
 // files are those that the spec names, and those of the store that it no longer names.

@@ -22,9 +22,25 @@ type Finding struct {
 	Label *enginepb.DriveLabel
 	// It has the label of the store that is serving, and that store does not use it.
 	GivenUp bool
+	// Its Drive orders a drain.
+	Drain bool
+	// Nil where the drive does not say.
+	Health *v1alpha1.DriveHealth
+	// How it is failing, as the rest of a sentence. Such a drive is drained, and never added.
+	Ailment string
+	// Whether its LED is lit, where that was asked for.
+	Located *drives.Verdict
+	// Why the serving store has not taken it, where that was tried.
+	NotAdded string
 	// Set by Decide.
 	Role v1alpha1.Role
+	// How that drain stands, once the engine has been told.
+	Progress     drives.Verdict
+	BytesToDrain int64
 }
+
+// Leaves is true for a drive that should be out of the store.
+func (f *Finding) Leaves() bool { return f.Drain || f.Ailment != "" }
 
 // Usable is the truth of the drive's Usable condition.
 func (f *Finding) Usable() bool {
@@ -61,6 +77,15 @@ func Decide(target Target, findings []Finding) *Plan {
 		switch f := &findings[i]; {
 		case f.Reason == v1alpha1.ReasonClaimed:
 			claimed = append(claimed, &enginepb.DriveSpec{Path: f.LocalPath, Role: f.Label.GetRole(), Rotational: f.Rotational})
+			if f.Ailment != "" {
+				p.refuse(f.Verdictf(v1alpha1.ReasonFailing, "is failing: %s. Replace it when its Drive is Drained, which says what that waits for.", f.Ailment))
+			}
+		case f.Ailment != "" && (f.GivenUp || f.Reason == v1alpha1.ReasonBlank):
+			if f.Verdict = f.Verdictf(v1alpha1.ReasonDrained, "is failing: %s. It holds nothing that is needed. Replace it.", f.Ailment); f.Role != "" {
+				p.refuse(drives.Verdict{Reason: v1alpha1.ReasonFailing, Message: f.Message})
+			}
+		case f.Drain && (f.GivenUp || f.Reason == v1alpha1.ReasonBlank):
+			f.Verdict = f.Verdictf(v1alpha1.ReasonDrained, "holds nothing that is needed, and can be removed. To use it again, wipe it and unset its spec.drain.")
 		case f.Role == "":
 		case f.Reason == v1alpha1.ReasonBlank:
 			blank = append(blank, &enginepb.DriveSpec{Path: f.LocalPath, Role: engineRoles[f.Role], Blank: true, Rotational: f.Rotational})
@@ -97,15 +122,24 @@ func Decide(target Target, findings []Finding) *Plan {
 	if len(claimed) > 0 {
 		for i := range findings {
 			if f := &findings[i]; f.Role != "" && f.Reason == v1alpha1.ReasonBlank {
-				f.Verdict = f.Verdictf(f.Reason, "is blank, and not in the node's store yet. To add it, delete the node's orlop-node-agent pod.")
-				if f.Role == v1alpha1.RoleCache {
-					f.Verdict = f.Verdictf(f.Reason, "is blank, but a cache drive cannot be added to a store. Deselect it, or wipe the node's other drives and delete its orlop-node-agent pod.")
-				}
-				p.refuse(drives.Verdict{Reason: "SelectedLate", Message: f.Message})
+				p.judgeLate(f)
 			}
 		}
 	}
 	return p
+}
+
+// judgeLate is for a blank drive that is selected on a node with a store.
+func (p *Plan) judgeLate(f *Finding) {
+	switch {
+	case f.Role == v1alpha1.RoleCache:
+		f.Verdict = f.Verdictf(f.Reason, "is blank, but a cache drive cannot be added to a store. Deselect it, or wipe the node's other drives and delete its orlop-node-agent pod.")
+	case f.NotAdded != "":
+		f.Verdict = f.Verdictf(f.Reason, "is blank, and was not added to the node's store, because %s. To try again, delete the node's orlop-node-agent pod.", f.NotAdded)
+	default:
+		return
+	}
+	p.refuse(drives.Verdict{Reason: "SelectedLate", Message: f.Message})
 }
 
 var engineRoles = map[v1alpha1.Role]enginepb.Role{
@@ -158,7 +192,7 @@ func (p *Plan) judgeLabels() v1alpha1.ID {
 		case store != "" && store != labelled:
 			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherStore, "holds store %s, but this node's store is %s. %s", labelled, store, f.WipeAdvice())
 		case f.GivenUp:
-			f.Verdict = f.Verdictf(v1alpha1.ReasonGivenUp, "was given up when it failed or was missing, and other drives have its data now. Replace it. If it is sound: %s", f.WipeAdvice())
+			f.Verdict = f.Verdictf(v1alpha1.ReasonGivenUp, "was given up when it failed, was missing or was drained, and other drives have its data now. Replace it. If it is sound: %s", f.WipeAdvice())
 		default:
 			store, f.Role = labelled, v1alpha1.RoleCapacity
 			if f.Label.GetRole() == enginepb.Role_ROLE_CACHE {

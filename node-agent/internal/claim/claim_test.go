@@ -41,6 +41,11 @@ func givenUp(name string) Finding {
 	return f
 }
 
+func drained(f Finding) Finding {
+	f.Drain = true
+	return f
+}
+
 func member(t *Target)      { t.Formed, t.Store = true, v1alpha1.NewID(7) }
 func outsider(t *Target)    { t.Formed, t.Replaceable = true, true }
 func replaceable(t *Target) { member(t); t.Replaceable = true }
@@ -57,9 +62,13 @@ func TestDecide(t *testing.T) {
 			target:   func(t *Target) { replaceable(t); t.Discarded = true },
 			findings: []Finding{ours("big-bad"), labelled("big", "ours", "n", 8)}, open: "big", refusal: "big-bad holds store",
 		},
-		"a crash just before that": {target: func(t *Target) { replaceable(t); t.Discarded = true }, findings: []Finding{ours("big")}, open: "big"},
-		"first format":             {findings: []Finding{blank("fast"), blank("big"), blank("spare")}, open: "fast+ big+"},
-		"no cache is asked":        {target: func(t *Target) { t.Selection.Cache = nil }, findings: []Finding{blank("fast"), blank("big")}, open: "big+"},
+		"drained drives are not refused, and not formatted when wiped": {
+			target: member, findings: []Finding{ours("big"), drained(givenUp("big-old")), drained(blank("big-wiped"))}, open: "big",
+		},
+		"a drive stays in the store until its drain has ended": {target: member, findings: []Finding{drained(ours("big"))}, open: "big"},
+		"a crash just before a store was discarded":            {target: func(t *Target) { replaceable(t); t.Discarded = true }, findings: []Finding{ours("big")}, open: "big"},
+		"first format":      {findings: []Finding{blank("fast"), blank("big"), blank("spare")}, open: "fast+ big+"},
+		"no cache is asked": {target: func(t *Target) { t.Selection.Cache = nil }, findings: []Finding{blank("fast"), blank("big")}, open: "big+"},
 		"the boot disk matches too": {
 			findings: []Finding{blank("fast"), blank("big"), found("big-boot", v1alpha1.ReasonInUse)}, open: "fast+ big+", refusal: "big-boot is InUse",
 		},

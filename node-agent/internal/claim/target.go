@@ -13,7 +13,9 @@ type Target struct {
 	// The StorageCluster's generation, or zero when the target comes from the state folder.
 	Generation int64
 	Selection  v1alpha1.DriveSelection
-	Formed     bool
+	// What the node's Drives order, by their names.
+	Orders map[string]v1alpha1.DriveSpec
+	Formed bool
 	// The UID of a StorageCluster that adopts the drives, and so may bring a new key.
 	Adopter string
 	// The store that the node should have, where that is known.

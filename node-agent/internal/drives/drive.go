@@ -25,6 +25,7 @@ type Drive struct {
 	Path, LocalPath string
 	StablePaths     []string
 	Model, Serial   string
+	Firmware        string
 	SizeBytes       int64
 	SectorSize      int32
 	Transport       v1alpha1.Transport
@@ -33,6 +34,8 @@ type Drive struct {
 	Partitioned bool
 	// Barred, when set, is why the drive is never opened.
 	Barred *Verdict
+	// The file that sets its slot's LED, if it has one.
+	led string
 }
 
 // Verdict is a reason of a Drive's Usable condition, and its message.

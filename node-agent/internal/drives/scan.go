@@ -107,10 +107,12 @@ func (s sysfs) disk(root string) Drive {
 		Type: v1alpha1.DriveDisk, Path: path, LocalPath: filepath.Join(root, path),
 		Model:      cmp.Or(s.ataModel(), s.text("device/model")),
 		Serial:     cmp.Or(s.text("device/serial"), s.text("serial"), s.scsiSerial()),
+		Firmware:   cmp.Or(s.text("device/firmware_rev"), s.text("device/rev")),
 		SizeBytes:  s.sizeBytes(),
 		SectorSize: int32(s.number("queue/logical_block_size")),
 		Transport:  s.transport(),
 		Rotational: s.number("queue/rotational") == 1,
+		led:        s.led(root),
 	}
 	disk.Identity = cmp.Or(s.wwid(), disk.Serial, path)
 	switch {
@@ -176,13 +178,23 @@ func (s sysfs) remote() bool {
 	if s.transport() != v1alpha1.TransportNVMe {
 		return remoteSCSI.MatchString(string(s))
 	}
+	return s.pciAddress() == ""
+}
+
+// pciAddress is that of an NVMe drive's controller.
+func (s sysfs) pciAddress() string {
 	// With native multipath the device is a subsystem, which links to its controllers.
 	controllers := []string{"device"}
 	entries, _ := os.ReadDir(filepath.Join(string(s), "device"))
 	for _, entry := range entries {
 		controllers = append(controllers, "device/"+entry.Name())
 	}
-	return !slices.ContainsFunc(controllers, func(c string) bool { return s.text(c+"/transport") == "pcie" })
+	for _, controller := range controllers {
+		if s.text(controller+"/transport") == "pcie" {
+			return cmp.Or(s.text(controller+"/address"), "unknown")
+		}
+	}
+	return ""
 }
 
 // scsiSerial reads the Unit Serial Number page, whose header has four bytes.

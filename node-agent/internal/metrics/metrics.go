@@ -10,6 +10,7 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/claim"
 )
 
 // Reading is what one scrape is made from.
@@ -19,6 +20,7 @@ type Reading struct {
 	Status  *enginepb.Status
 	Traffic *enginepb.Traffic
 	Volumes []*v1alpha1.Volume
+	Drives  []claim.Finding
 }
 
 // Handler asks for a reading at each scrape.
@@ -35,6 +37,7 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	s := scrape{c(), out}
+	s.health()
 	serving := 0.0
 	if s.Status.GetState() == enginepb.State_STATE_SERVING {
 		serving = 1
@@ -101,12 +104,31 @@ func (s scrape) traffic() {
 	}
 
 	put = s.flows("drive", "the engine's requests to a drive", "flush", "drive", "role")
-	for _, drive := range s.Traffic.GetDrives() {
-		for _, status := range s.Status.GetDrives() {
-			if status.GetPath() == drive.GetPath() && status.GetInUse() {
-				role := strings.ToLower(strings.TrimPrefix(status.GetRole().String(), "ROLE_"))
-				put(drive.GetFlow(), strings.TrimPrefix(drive.GetPath(), strings.TrimSuffix(s.HostRoot, "/")), role)
-			}
+	for i, drive := range s.Status.GetDrives() {
+		if all := s.Traffic.GetDrives(); drive.GetInUse() && i < len(all) && all[i].GetPath() == drive.GetPath() {
+			role := strings.ToLower(strings.TrimPrefix(drive.GetRole().String(), "ROLE_"))
+			put(all[i].GetFlow(), strings.TrimPrefix(drive.GetPath(), strings.TrimSuffix(s.HostRoot, "/")), role)
+		}
+	}
+}
+
+// health is for the drives that are selected or in the store.
+func (s scrape) health() {
+	for i := range s.Drives {
+		f := &s.Drives[i]
+		if f.Role == "" {
+			continue
+		}
+		put := func(name, help string, kind prometheus.ValueType, value float64) {
+			s.out <- prometheus.MustNewConstMetric(s.describe("drive_"+name, help, "drive"), kind, value, f.Path)
+		}
+		info := s.describe("drive_info", "Always 1.", "drive", "model", "serial", "firmware")
+		s.out <- prometheus.MustNewConstMetric(info, prometheus.GaugeValue, 1, f.Path, f.Model, f.Serial, f.Firmware)
+		put("failing", "1 for a drive that should be replaced.", prometheus.GaugeValue, float64(min(1, len(f.Ailment))))
+		if f.Health != nil {
+			put("wear_ratio", "How much of its rated life a drive has used.", prometheus.GaugeValue, float64(f.Health.WearPercent)/100)
+			put("temperature_celsius", "A drive's composite temperature.", prometheus.GaugeValue, float64(f.Health.TemperatureCelsius))
+			put("media_errors_total", "Errors in its data that a drive could not correct.", prometheus.CounterValue, float64(f.Health.MediaErrors))
 		}
 	}
 }

@@ -205,6 +205,9 @@ func (o *ObservedVolume) attachment(attachment v1alpha1.Attachment) v1alpha1.Att
 		for _, endpoint := range o.Map.Status.Endpoints {
 			if endpoint.Node == gateway {
 				path.Address, path.Port = endpoint.Address, endpoint.NVMePort
+				if attachment.TLS {
+					path.Port = endpoint.NVMeTLSPort
+				}
 				path.Exported = position < len(old.Paths) && old.Paths[position].Exported ||
 					o.report(endpoint.Member).Generation == o.Volume.Generation
 			}

@@ -80,7 +80,7 @@ func (s *suite) startOperator(t *testing.T, leaderElection bool) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	mgr, err := NewManager(ctx, s.config, options, resources.Install{
 		Namespace: apitest.Namespace, Image: "orlop:test", ImagePullPolicy: corev1.PullIfNotPresent, ServiceAccount: "orlop-agent",
-		Ports: v1alpha1.Endpoint{NVMePort: 4460, PeerPort: 4461, QueryPort: 4462}, IssuesCertificates: true,
+		Ports: v1alpha1.Endpoint{NVMePort: 4460, PeerPort: 4461, QueryPort: 4462, NVMeTLSPort: 4463}, IssuesCertificates: true,
 	})
 	var running sync.WaitGroup
 	stop = func() { cancel(); running.Wait() }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/runtime"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/internal/ports"
 )
 
 // RevisionAnnotation is on a node pod, and stands for all else in its template.
@@ -139,6 +140,7 @@ func engine(cluster *v1alpha1.StorageCluster, install Install, mounts []corev1.V
 	// With these, the scheduler says so when another pod has the ports.
 	c.Ports = []corev1.ContainerPort{
 		{Name: "nvme", ContainerPort: install.Ports.NVMePort, HostPort: install.Ports.NVMePort},
+		{Name: "nvme-tls", ContainerPort: install.Ports.NVMeTLSPort, HostPort: install.Ports.NVMeTLSPort},
 		{Name: "peer", ContainerPort: install.Ports.PeerPort, HostPort: install.Ports.PeerPort},
 	}
 	return c
@@ -149,8 +151,8 @@ func agent(cluster *v1alpha1.StorageCluster, install Install, mounts []corev1.Vo
 	c.Args = []string{
 		"--cluster=" + cluster.Name, "--namespace=" + install.Namespace, "--node-name=$(NODE_NAME)", "--address=$(HOST_IP)",
 		"--engine-socket=" + socket, "--state-dir=" + stateDir, "--host-root=" + hostRoot, "--pod-revision=$(POD_REVISION)",
-		fmt.Sprint("--nvme-port=", install.Ports.NVMePort), fmt.Sprint("--peer-port=", install.Ports.PeerPort), fmt.Sprint("--query-port=", install.Ports.QueryPort),
 	}
+	c.Args = append(c.Args, ports.Flags(install.Ports)...)
 	c.Ports = []corev1.ContainerPort{{Name: "query", ContainerPort: install.Ports.QueryPort, HostPort: install.Ports.QueryPort}}
 	c.Env = []corev1.EnvVar{
 		fieldEnv("NODE_NAME", "spec.nodeName"),

@@ -710,10 +710,18 @@ spec:
                       Each new attachment gets a key, which its node proves by DH-HMAC-CHAP. Turn it off for kernels
                       that lack that. An attachment stays as it was made.
                     type: boolean
+                  hostTLS:
+                    description: Each new attachment connects by TLS, and in no other
+                      way. Its node needs Linux 6.7 or later.
+                    type: boolean
                   peerTLS:
                     description: Engines link by mutual TLS, and in no other way.
                     type: boolean
                 type: object
+                x-kubernetes-validations:
+                - message: hostTLS needs hostAuthentication, because both use the
+                    attachment's key
+                  rule: '!self.?hostTLS.orValue(false) || self.hostAuthentication'
               shards:
                 default: 256
                 description: How many shards the stripes of all volumes are spread
@@ -867,6 +875,10 @@ spec:
                       minLength: 1
                       type: string
                     nvmePort:
+                      format: int32
+                      type: integer
+                    nvmeTLSPort:
+                      description: For attachments with TLS.
                       format: int32
                       type: integer
                     peerPort:

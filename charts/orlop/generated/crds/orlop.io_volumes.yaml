@@ -130,6 +130,10 @@ spec:
                       description: Other hosts with such an attachment may use the
                         volume at the same time.
                       type: boolean
+                    tls:
+                      description: The host must connect by TLS, with a pre-shared
+                        key that comes from that one.
+                      type: boolean
                   required:
                   - epoch
                   - gateways

@@ -9,8 +9,7 @@ const AS_NEEDED: &str = "spdk_init spdk_vmd spdk_nvme spdk_sock spdk_keyring spd
     spdk_trace spdk_rpc spdk_jsonrpc spdk_json spdk_util spdk_log rte_mempool rte_ring rte_pci rte_telemetry \
     rte_argparse rte_kvargs rte_log isal isal_crypto";
 const SHARED: &str = "ssl crypto numa uuid lz4";
-const SHIM: [&str; 6] =
-    ["shim/app.c", "shim/bdev.c", "shim/digest.c", "shim/keys.c", "shim/path.c", "shim/transport.c"];
+const SHIM: [&str; 7] = ["app", "bdev", "digest", "keys", "openssl", "path", "transport"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-env-changed=SPDK_DIR");
@@ -21,7 +20,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let include = spdk.join("include");
 
     cc::Build::new()
-        .files(SHIM)
+        .files(SHIM.map(|name| format!("shim/{name}.c")))
         .include(&include)
         .define("_GNU_SOURCE", None)
         .flag("-Wno-unused-parameter")

@@ -71,11 +71,14 @@ fn converse(stream: &UnixStream, reactor: &Sender) -> io::Result<()> {
                 Ok(label) => Answer::Probed(pb::Probed { label }),
                 Err(error) => Answer::Error(error.to_string()),
             },
-            Ok(Some(call)) => {
-                let (reply, replied) = mpsc::channel();
-                reactor.send(Message::Call(call, reply));
-                replied.recv().map_err(io::Error::other)?
-            }
+            Ok(Some(Call::Add(spec))) => match (drives::Drive::open(&spec), drives::probe(&spec.path)) {
+                (Ok(drive), Ok(None)) => ask(reactor, |reply| Message::Add(drive, reply))?,
+                (Ok(_), Ok(Some(_))) => Answer::Error("it has an Orlop label".into()),
+                (Err(error), _) | (_, Err(error)) => {
+                    Answer::Error(format!("the engine cannot open it. {error}"))
+                }
+            },
+            Ok(Some(call)) => ask(reactor, |reply| Message::Call(call, reply))?,
             Ok(None) => {
                 Answer::Error("The engine does not know this call. Run the agent of its release.".into())
             }
@@ -89,6 +92,12 @@ fn converse(stream: &UnixStream, reactor: &Sender) -> io::Result<()> {
         };
         answer(stream, result)?;
     }
+}
+
+fn ask(reactor: &Sender, message: impl FnOnce(mpsc::Sender<Answer>) -> Message) -> io::Result<Answer> {
+    let (reply, replied) = mpsc::channel();
+    reactor.send(message(reply));
+    replied.recv().map_err(io::Error::other)
 }
 
 fn read_request(reader: &mut impl Read) -> io::Result<Option<Call>> {

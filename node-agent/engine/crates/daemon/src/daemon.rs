@@ -69,6 +69,16 @@ impl Daemon {
                     // The agent may have gone.
                     let _ = reply.send(answer);
                 }
+                Message::Add(drive, reply) => {
+                    let added = match &mut self.phase {
+                        Phase::Open(session) if session.serving() => session.add(drive),
+                        _ => Err("the store is not open"),
+                    };
+                    let _ = reply.send(
+                        added
+                            .map_or_else(|why| Answer::Error(why.into()), |()| Answer::Status(self.status())),
+                    );
+                }
                 Message::Opened(opened) => self.opened(opened),
             }
         }
@@ -99,6 +109,9 @@ impl Daemon {
             (Call::Apply(update), Phase::Open(session)) if session.serving() => session.apply(update)?,
             (Call::Destage(_), Phase::Open(session)) if session.serving() => session.engine().destage(),
             (Call::Scrub(order), Phase::Open(session)) if session.serving() => session.engine().scrub(order),
+            (Call::Drain(order), Phase::Open(session)) if session.serving() => {
+                session.engine().drain(&order.path)?
+            }
             (Call::Catalog(_), Phase::Open(session)) if session.serving() => {
                 return Ok(Answer::Catalog(session.engine().catalog()));
             }
@@ -116,6 +129,7 @@ impl Daemon {
                 Call::Apply(_)
                 | Call::Destage(_)
                 | Call::Scrub(_)
+                | Call::Drain(_)
                 | Call::Traffic(_)
                 | Call::Catalog(_)
                 | Call::Changes(_),
@@ -123,7 +137,7 @@ impl Daemon {
             ) => {
                 return Err("The engine is not serving. Open its store, and wait until it is.".into());
             }
-            (Call::Open(_) | Call::Status(_) | Call::Probe(_) | Call::Proposals(_), _) => {}
+            (Call::Open(_) | Call::Status(_) | Call::Probe(_) | Call::Add(_) | Call::Proposals(_), _) => {}
         }
         Ok(Answer::Status(self.status()))
     }

@@ -59,6 +59,7 @@ fn spec(
         controller_ids: before + 1..=before + IDS_PER_GATEWAY,
         tokens: !attachment.any_path,
         authenticate: attachment.authenticate,
+        tls: attachment.tls,
     })
 }
 
@@ -112,6 +113,17 @@ impl Exports {
         self.wanted = wanted(&self.node, volumes);
         self.latest = volumes.iter().map(|volume| (volume.id, volume.revision)).collect();
         self.followed.retain(|volume, _| self.latest.contains_key(volume));
+        self.refused.clear();
+        self.changing = true;
+    }
+
+    /// After the host key has changed.
+    pub fn renew_keys(&mut self) {
+        for (spec, export) in self.running.values().filter(|(spec, _)| spec.tls) {
+            if let Err(error) = export.renew_psk() {
+                log!("No host can connect to {:?}: {error}", spec.nqn);
+            }
+        }
         self.refused.clear();
         self.changing = true;
     }

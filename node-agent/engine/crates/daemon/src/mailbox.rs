@@ -5,12 +5,14 @@ use std::sync::{Arc, mpsc};
 
 use orlop_proto as pb;
 
+use crate::drives::Drive;
 use crate::open::{OpenError, Opened};
 use crate::poller::{Bell, Poller, Source};
 
 /// Each thread waits for its answer or ends, so the threads' number bounds the queue.
 pub enum Message {
     Call(pb::request::Call, mpsc::Sender<pb::response::Result>),
+    Add(Drive, mpsc::Sender<pb::response::Result>),
     Opened(Result<Opened, OpenError>),
 }
 

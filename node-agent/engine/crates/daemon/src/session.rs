@@ -11,7 +11,7 @@ use orlop_spdk::{Owner, Reactor};
 
 use crate::cpus::Cpus;
 use crate::credentials::Credentials;
-use crate::drives::{Drives, Layer};
+use crate::drives::{Drive, Drives, Layer, Table};
 use crate::exports::{self, Exports};
 use crate::hosts::Hosts;
 use crate::load::{self, Load};
@@ -43,6 +43,9 @@ pub struct Session {
     context: Context,
     engine: Engine,
     drives: Box<dyn Drives>,
+    table: Table,
+    /// The indexes of the drives that are not released.
+    held: Vec<usize>,
     workers: Workers,
     hosts: Hosts,
     traffic: Traffic,
@@ -87,11 +90,14 @@ impl Session {
         // It fails only if kubelet has just moved the container, and then Linux picks the CPUs.
         let _ = rustix::thread::sched_setaffinity(None, &sets[0]);
         context.reactor.use_host_keys(credentials.host_keys(&request.cluster_key));
+        let (held, table) = ((0..drives.len()).collect(), Table::new(drives));
         Ok(Session {
             credentials,
             traffic: Traffic::new(&request.drives),
-            workers: Workers::start(&sets[1..], context.layer, &drives, &context.poller)?,
-            drives: context.layer.start(drives, &context.poller, cpus.allowed)?,
+            workers: Workers::start(&sets[1..], context.layer, &table, &context.poller)?,
+            drives: context.layer.start(table.clone(), &context.poller, cpus.allowed)?,
+            table,
+            held,
             load: Load::from_environment(),
             awake_until: Duration::ZERO,
             engine: Engine::open(config),
@@ -129,8 +135,19 @@ impl Session {
         screened.and(self.engine.apply(update).map_err(|error| error.to_string()))
     }
 
+    pub fn add(&mut self, drive: Drive) -> Result<(), &'static str> {
+        if self.table.is_full() {
+            return Err("the engine has had too many drives since it started. Delete its pod");
+        }
+        self.engine.add(self.context.layer.info(&drive))?;
+        self.traffic.add_drive(&drive.spec);
+        self.held.push(self.table.push(drive));
+        Ok(())
+    }
+
     pub fn use_credentials(&mut self, credentials: Credentials) {
         self.context.reactor.use_host_keys(credentials.host_keys(&self.request.cluster_key));
+        self.exports.renew_keys();
         if let Network::Up(peers) = &mut self.network {
             peers.secure(credentials.peers.clone(), &mut self.engine, Instant::now());
         }
@@ -174,6 +191,7 @@ impl Session {
     pub fn tick(&mut self) {
         self.engine.advance(crate::now());
         self.engine.tick();
+        self.held.retain(|&index| self.engine.uses(index) || self.table[index].release().is_err());
         self.hosts.sweep();
         self.exports.retry();
         self.load.iter_mut().for_each(|load| load.tick(crate::now()));
@@ -322,7 +340,7 @@ impl Session {
             .map_err(|error| {
                 format!("The engine cannot listen for peers: {error}. Raise its limit on files.")
             })?;
-        (self.context.reactor.listen(nvme_address)).map_err(|_| {
+        (self.context.reactor.listen(nvme_address, self.request.nvme_tls_port as u16)).map_err(|_| {
             format!("The engine cannot listen on {nvme_address}. Free that port, or choose another.")
         })?;
         log!("Serving store {:016x} to hosts on {nvme_address}", store.0);

@@ -52,6 +52,10 @@ impl Traffic {
         Traffic { hosts: Flow::default(), volumes: BTreeMap::new(), drives }
     }
 
+    pub fn add_drive(&mut self, drive: &pb::DriveSpec) {
+        self.drives.push((drive.path.clone(), Flow::default()));
+    }
+
     /// Keeps counts only for the volumes that this node exports.
     pub fn follow(&mut self, node: &str, volumes: &[pb::Volume]) {
         let is_here = |attachment: &pb::Attachment| attachment.gateways.iter().any(|gateway| gateway == node);

@@ -12,7 +12,7 @@ use orlop_node::{Coder, DriveIo, Pack};
 use rtrb::{Consumer, Producer, RingBuffer};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use crate::drives::{Drive, Drives, Layer};
+use crate::drives::{Drives, Layer, Table};
 use crate::poller::{Bell, Poller, Source};
 use crate::session::LINGER;
 
@@ -77,14 +77,14 @@ pub struct Workers {
 
 impl Workers {
     /// One for each set of CPUs. The poller reports [`Source::Workers`] after [`Workers::rest`], when a job is done.
-    pub fn start(cpus: &[CpuSet], layer: Layer, drives: &[Drive], poller: &Poller) -> io::Result<Workers> {
+    pub fn start(cpus: &[CpuSet], layer: Layer, drives: &Table, poller: &Poller) -> io::Result<Workers> {
         let mut workers =
             Workers { handles: Vec::new(), alarm: Alarm::new(poller)?, has_drives: layer.is_shared() };
         for &cpus in cpus {
             let ((jobs, their_jobs), (their_results, results)) =
                 (RingBuffer::new(MAX_JOBS), RingBuffer::new(MAX_JOBS));
             let poller = Poller::new()?;
-            let (alarm, drives) = (Alarm::new(&poller)?, Layer::Aio.start(drives.to_vec(), &poller, cpus)?);
+            let (alarm, drives) = (Alarm::new(&poller)?, Layer::Aio.start(drives.clone(), &poller, cpus)?);
             let end = End { out: their_results, back: their_jobs, alarm: workers.alarm.clone() };
             let worker = Worker { end, alarm: alarm.clone(), poller, drives, coder: Coder::default() };
             crate::mailbox::spawn("worker", move || worker.run(cpus))?;

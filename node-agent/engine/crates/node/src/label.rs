@@ -1,7 +1,9 @@
 //! The label by which a drive describes itself, so that names and order do not matter.
 
-use orlop_base::{IoBuf, PAGE};
-use orlop_store::{seal, unseal};
+use std::sync::Arc;
+
+use orlop_base::{IoBuf, PAGE, Place};
+use orlop_store::{DriveGeometry, seal, unseal};
 
 use crate::pb;
 
@@ -57,6 +59,17 @@ impl Label {
         IoBuf::padded(
             &[&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &seal(FORMAT_VERSION.into(), self)].concat(),
         )
+    }
+
+    /// Its copies, on the drive with this number.
+    pub fn pages(&self, drive: usize) -> impl Iterator<Item = (Place, Arc<IoBuf>)> {
+        let page = Arc::new(self.to_page());
+        LABEL_OFFSETS.into_iter().map(move |at| (Place::new(drive, at as u64), page.clone()))
+    }
+
+    pub fn geometry(&self, sector: u32) -> DriveGeometry {
+        let Label { id, first_segment, segments, log_bytes, .. } = *self;
+        DriveGeometry { id, first_segment, segments, sector, has_log: log_bytes > 0, lost: false }
     }
 
     pub fn end(&self) -> u64 {

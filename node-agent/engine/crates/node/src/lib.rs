@@ -3,6 +3,7 @@
 //! The SPDK daemon and the simulator both drive an [`Engine`].
 #![forbid(unsafe_code)]
 
+mod add;
 mod backlog;
 mod catalog;
 mod changes;
@@ -11,6 +12,7 @@ mod collect;
 mod cuts;
 mod destage;
 mod direct;
+mod drain;
 mod format;
 mod gossip;
 mod label;
@@ -39,8 +41,8 @@ mod watchdog;
 
 use std::time::Duration;
 
-use orlop_base::VolumeId;
 pub use orlop_base::{Coder, DriveIo, DriveOp, IoBuf, Pack, StoreId};
+use orlop_base::{Owner, VolumeId};
 pub use orlop_gateway::{HostIo, HostOp, IoError};
 pub use orlop_proto as pb;
 use orlop_store::StoreError;
@@ -147,6 +149,7 @@ pub struct Engine {
     stage: Stage,
     /// For each of the store's drives, its index in `config.drives`. A lost one has none.
     order: Vec<Option<usize>>,
+    additions: Vec<add::Addition>,
     store: Option<StoreId>,
     actions: Vec<Action>,
     watchdog: Watchdog,
@@ -163,6 +166,7 @@ impl Engine {
             config,
             stage,
             order,
+            additions: Vec::new(),
             store: None,
             actions: Vec::new(),
             watchdog: Watchdog::default(),
@@ -259,6 +263,9 @@ impl Engine {
     }
 
     pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
+        if self.store.is_some() && Owner::of(io.tag) == Owner::Opener {
+            return self.label_written(io.drive, ok);
+        }
         self.watchdog.end(&io);
         if !ok && !matches!(io.op, DriveOp::Read { .. }) {
             let drive = self.config.drives[io.drive].path.clone();
@@ -295,10 +302,12 @@ impl Engine {
             node.replicator.leases.leaving = self.stopping || hung;
             node.tick();
         }
+        self.let_drained_drives_go();
     }
 
     /// Does a bounded slice of work, and returns whether there is more without a new event.
     pub fn poll(&mut self, out: &mut Vec<Action>) -> bool {
+        self.finish_addition();
         let start = out.len();
         let outcome = match &mut self.stage {
             Stage::Opening(_) => self.poll_opener(out),

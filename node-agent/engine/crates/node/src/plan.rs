@@ -1,13 +1,11 @@
 //! Decides from the drives' labels whether to open a store, make one, or refuse.
 
-use std::sync::Arc;
-
 use orlop_base::{PAGE, Place};
 use orlop_log::Layout;
 use orlop_store::{DriveGeometry, Geometry, ROOT_OFFSETS, Root};
 
 use crate::format::{added_label, new_labels};
-use crate::label::{FORMAT_VERSION, Found, LABEL_OFFSETS, Label};
+use crate::label::{FORMAT_VERSION, Found, Label};
 use crate::open::OpenError;
 use crate::{Config, pb};
 
@@ -28,10 +26,7 @@ pub(crate) struct Plan {
 
 impl Plan {
     fn push(&mut self, config: &Config, (label, index): Labelled) {
-        let Label { id, first_segment, segments, log_bytes, .. } = label;
-        let (sector, has_log) = (config.drives[index].sector, log_bytes > 0);
-        let geometry = DriveGeometry { id, first_segment, segments, sector, has_log, lost: false };
-        self.drives.push((geometry, Some((label, index))));
+        self.drives.push((label.geometry(config.drives[index].sector), Some((label, index))));
     }
 
     /// With their drives' numbers.
@@ -53,10 +48,7 @@ impl Plan {
     }
 
     pub fn geometry(&self, config: &Config) -> Geometry {
-        let pages = self.labels().flat_map(|(number, label)| {
-            let page = Arc::new(label.to_page());
-            LABEL_OFFSETS.map(|at| (Place::new(number, at as u64), page.clone()))
-        });
+        let pages = self.labels().flat_map(|(number, label)| label.pages(number));
         let (drives, label) = (self.drives.iter().map(|(drive, _)| *drive).collect(), self.label());
         let spare = self.drives.iter().enumerate().filter_map(|(number, (_, labelled))| {
             let (label, index) = labelled.as_ref().filter(|(label, _)| label.role() == pb::Role::Cache)?;

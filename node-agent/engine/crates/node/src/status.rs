@@ -135,8 +135,9 @@ impl Engine {
         let drives = self.config.drives.iter().enumerate().map(|(index, drive)| pb::DriveStatus {
             path: drive.path.clone(),
             role: drive.role.into(),
-            in_use: self.store.is_some() && self.order.contains(&Some(index)),
+            in_use: self.store.is_some() && self.uses(index),
             size_bytes: drive.size,
+            bytes_to_drain: self.left_to_drain(index),
         });
         let mut status = pb::Status {
             state: self.state().into(),
@@ -177,6 +178,8 @@ impl Engine {
             ("stripes compared", scrub.compare.compared),
             ("runs rewritten", local.store.stats.rewritten_runs),
             ("labels rewritten", local.store.stats.rewritten_labels),
+            ("drives added while serving", local.store.stats.added_drives),
+            ("drives drained", local.store.stats.drained_drives),
             ("direct reads that failed", reads.direct.failures),
             ("tokens claimed", paths.claims),
             ("tokens lost", paths.losses),

@@ -77,7 +77,6 @@ impl Run {
                 self.hosts.drop_path(&mut self.cluster, (volume, writer), delay);
             }
             23 | 24 if !self.plan.may_fill => self.replan(),
-            25 => self.take_images(),
             26 | 29 if self.plan.may_lose_nodes && (a > 0 || self.plan.other_map != Some(PINNED_MAP)) => {
                 self.lose_data(a)?
             }
@@ -86,11 +85,31 @@ impl Run {
                 let size = self.api().catalog.volumes[0].size_bytes;
                 self.grow((size << 6).min(self.template.size_bytes));
             }
+            25 | 27 | 34 if self.plan.spare_drive && self.cluster.rng.random() => self.drain(),
+            25 => self.take_images(),
             27 => self.pause(3 * SECOND / 2)?,
             _ if self.plan.noise => self.make_noise(),
             _ => {}
         }
         Ok(())
+    }
+
+    /// Orders each node to drain its spare drive, or takes that back. One that is out of the store is wiped and added.
+    fn drain(&mut self) {
+        let spare = self.cluster.machines[0].drives.len() - 1;
+        for node in self.nodes() {
+            let (path, undo) =
+                (self.cluster.machines[node].path_of(spare), self.cluster.rng.random_ratio(1, 5));
+            let Some(engine) = self.cluster.engine(node) else { continue };
+            if !engine.status().drives.iter().any(|drive| drive.in_use && drive.path == path) {
+                let machine = &mut self.cluster.machines[node];
+                machine.drives[spare].1.medium.fill(0);
+                // It is refused when the store has had too many.
+                let _ = machine.plug(spare, &self.plan.shape);
+            } else if engine.drain(if undo { "" } else { &path }).is_ok() {
+                self.cluster.coverage.add(if undo { "drains taken back" } else { "drains begun" }, 1);
+            }
+        }
     }
 
     pub fn grow(&mut self, size_bytes: u64) {

@@ -36,8 +36,8 @@ pub struct Machine {
     pub(crate) stop_by: Option<Time>,
     /// The one controller that each attachment has here.
     pub(crate) controllers: BTreeMap<Attachment, u64>,
-    /// Which drive the engine knows as its first.
-    turn: usize,
+    /// The drive for each index of the engine's.
+    slots: Vec<usize>,
     /// Its clock's start, and its pace in percent.
     clock: (Time, u64),
 }
@@ -58,21 +58,39 @@ impl Machine {
 
     pub(crate) fn boot(&mut self, node: usize, shape: &Shape, rng: &mut Rng) {
         // Drives change their order between boots.
-        self.turn = rng.random_range(0..self.drives.len());
+        self.slots = (0..self.drives.len()).collect();
+        self.slots.rotate_left(rng.random_range(0..self.drives.len()));
         self.clock = (rng.random_range(0..1000 * SECOND), rng.random_range(92..=108));
-        let turned = self.drives.iter().cycle().skip(self.turn).take(self.drives.len());
-        let drives = turned.enumerate().map(|(n, (role, drive))| DriveInfo {
-            path: format!("/dev/sim{n}"),
+        let drives = self.slots.iter().map(|&drive| self.info(drive, shape)).collect();
+        let (cluster, node, seed) = ("simulated".into(), node_name(node), rng.random());
+        let salvage = self.store.map(|store| (store, std::mem::take(&mut self.salvage)));
+        let config = Config { cluster, node, drives, seed, tuning: shape.tuning, salvage };
+        self.engine = Some(Engine::open(config));
+    }
+
+    fn info(&self, index: usize, shape: &Shape) -> DriveInfo {
+        let (role, drive) = &self.drives[index];
+        DriveInfo {
+            path: self.path_of(index),
             size: drive.medium.len() as u64,
             sector: drive.sector,
             role: *role,
             rotational: shape.rotating && *role == pb::Role::Capacity,
             blank: orlop_base::is_zero(&drive.medium[..LABEL_AREA]),
-        });
-        let (cluster, node, seed) = ("simulated".into(), node_name(node), rng.random());
-        let salvage = self.store.map(|store| (store, std::mem::take(&mut self.salvage)));
-        let config = Config { cluster, node, drives: drives.collect(), seed, tuning: shape.tuning, salvage };
-        self.engine = Some(Engine::open(config));
+        }
+    }
+
+    /// As its engine knows the drive with this index.
+    pub fn path_of(&self, drive: usize) -> String {
+        format!("/dev/sim{}", self.slots.iter().position(|&slot| slot == drive).unwrap_or(drive))
+    }
+
+    /// Offers the drive with this index to an engine that runs.
+    pub fn plug(&mut self, drive: usize, shape: &Shape) -> Result<(), &'static str> {
+        let info = self.info(drive, shape);
+        self.engine.as_mut().ok_or("it does not run")?.add(info)?;
+        self.slots.push(drive);
+        Ok(())
     }
 
     pub(crate) fn wipe(&mut self) {
@@ -110,7 +128,7 @@ impl Machine {
 
     /// By the engine's numbering, and whether it is the last by the shape's.
     pub(crate) fn drive(&mut self, index: usize) -> (&mut (pb::Role, Drive), bool) {
-        let (count, index) = (self.drives.len(), (index + self.turn) % self.drives.len());
+        let (count, index) = (self.drives.len(), self.slots[index]);
         (&mut self.drives[index], index + 1 == count)
     }
 }

@@ -44,6 +44,8 @@ pub(crate) struct Plan {
     pub other_map: Option<u16>,
     /// The hosts that write to each volume.
     pub writers: usize,
+    /// Each node has one more capacity drive than it needs, its last, which may be drained.
+    pub spare_drive: bool,
 }
 
 impl Plan {
@@ -90,7 +92,8 @@ impl Plan {
             1 if !noise => Some(PINNED_MAP),
             _ => None,
         };
-        Plan {
+        let mut plan = Plan {
+            spare_drive: false,
             shape: Shape { nodes, cache, capacity, rotating, tuning, drive_delay, link_delay, sabotage },
             copies,
             shards: pick(rng, &[1, 3, 8, 16]),
@@ -111,6 +114,11 @@ impl Plan {
             first_size: pick(rng, &[3 << 20, 64 << 40, 64 << 40]) as u64,
             reserve: may_fill && rng.random(),
             writers: 1 + usize::from(!may_fill && other_map != Some(PINNED_MAP) && rng.random_ratio(1, 4)),
+        };
+        if !may_fill && !plan.shape.cache.is_empty() && rng.random_ratio(1, 3) {
+            plan.spare_drive = true;
+            plan.shape.capacity.push(plan.shape.capacity[0]);
         }
+        plan
     }
 }

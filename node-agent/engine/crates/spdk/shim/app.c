@@ -56,22 +56,24 @@ static int size_pools(void)
 	return spdk_iobuf_set_opts(&iobuf) || spdk_bdev_set_opts(&bdev) || spdk_accel_set_opts(&accel);
 }
 
-/* The kernel's zero-copy sends cost more than they save at these sizes. */
-static int tune_sockets(void)
+static int tune_sockets(const char *kind)
 {
 	struct spdk_sock_impl_opts opts;
 	size_t size = sizeof(opts);
 
-	if (spdk_sock_impl_get_opts("posix", &opts, &size) != 0) {
+	if (spdk_sock_impl_get_opts(kind, &opts, &size) != 0) {
 		return -1;
 	}
+	/* The kernel's zero-copy sends cost more than they save at these sizes. */
 	opts.enable_zerocopy_send_server = false;
-	return spdk_sock_impl_set_opts("posix", &opts, size);
+	/* Linux drops a connection on which a session ticket comes. */
+	opts.num_ssl_tickets = 0;
+	return spdk_sock_impl_set_opts(kind, &opts, size);
 }
 
 static void target_started(int status)
 {
-	if (status != 0) {
+	if (status != 0 || (status = orlop_keys_start()) != 0) {
 		spdk_app_stop(status);
 		return;
 	}
@@ -104,7 +106,7 @@ int orlop_app_run(const struct orlop_app *app)
 	opts.enable_coredump = false;
 	opts.print_level = SPDK_LOG_WARN;
 	opts.shutdown_cb = app->stopping;
-	if (size_pools() != 0 || tune_sockets() != 0) {
+	if (size_pools() != 0 || tune_sockets("posix") != 0 || tune_sockets("ssl") != 0) {
 		return -EINVAL;
 	}
 	return spdk_app_start(&opts, app_started, NULL);

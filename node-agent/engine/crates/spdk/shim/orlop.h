@@ -84,7 +84,8 @@ struct spdk_nvmf_qpair *orlop_io_connection(struct spdk_bdev_io *io);
 void orlop_target_start(void (*done)(int status));
 struct spdk_nvmf_tgt *orlop_target(void);
 struct spdk_nvmf_poll_group *orlop_target_group(void);
-int orlop_target_listen(const char *ip, uint16_t port, bool ipv6);
+/* It listens on `tls_port` only from the first subsystem that needs it. */
+int orlop_target_listen(const char *ip, uint16_t port, uint16_t tls_port, bool ipv6);
 /* Sends what is queued for hosts, and takes what they have sent. */
 void orlop_target_poll(void);
 void orlop_target_tick(void);
@@ -92,12 +93,15 @@ uint64_t orlop_target_accepted(void);
 /* Takes any pointer, even one to a connection that is gone. */
 bool orlop_connection_closing(const struct spdk_nvmf_qpair *qpair);
 bool orlop_unmap_abandoned(const struct spdk_bdev *bdev);
-int orlop_subsystem_listen(struct spdk_nvmf_subsystem *subsystem);
+int orlop_subsystem_listen(struct spdk_nvmf_subsystem *subsystem, bool tls);
 int orlop_subsystem_add_namespace(struct spdk_nvmf_subsystem *subsystem, struct spdk_bdev *bdev,
 				  const uint8_t *uuid);
 
+int orlop_keys_start(void);
 /* With `authenticate`, the host must prove what orlop_app's host_key gives at that time. */
 int orlop_subsystem_admit(struct spdk_nvmf_subsystem *subsystem, const char *host, bool authenticate);
+/* Makes that key, as it is now, the host's PSK for TLS. */
+int orlop_subsystem_renew_psk(struct spdk_nvmf_subsystem *subsystem);
 void orlop_subsystem_forget_key(const struct spdk_nvmf_subsystem *subsystem);
 
 /* What the transport tells the paths. */

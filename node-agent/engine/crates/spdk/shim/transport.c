@@ -32,7 +32,8 @@ static struct {
 	struct spdk_nvmf_poll_group *group;
 	const struct spdk_nvmf_transport_ops *tcp;
 	struct spdk_nvmf_transport_ops wrapped;
-	struct spdk_nvme_transport_id address;
+	struct spdk_nvme_transport_id address, tls_address;
+	bool takes_tls;
 	void (*started)(int status);
 	uint64_t ticks;
 	uint64_t accepted;
@@ -122,7 +123,8 @@ static int connection_remove(struct spdk_nvmf_transport_poll_group *group, struc
 /* SPDK compares the socket's own address with the listener's, which fails for 0.0.0.0 and ::. */
 static int listen_address(struct spdk_nvmf_qpair *qpair, struct spdk_nvme_transport_id *address)
 {
-	*address = g.address;
+	g.tcp->qpair_get_listen_trid(qpair, address);
+	*address = strcmp(address->trsvcid, g.address.trsvcid) == 0 ? g.address : g.tls_address;
 	return 0;
 }
 
@@ -322,16 +324,24 @@ uint64_t orlop_target_accepted(void)
 	return g.accepted;
 }
 
-int orlop_target_listen(const char *ip, uint16_t port, bool ipv6)
+static int listen_at(const struct spdk_nvme_transport_id *address, bool tls)
 {
 	struct spdk_nvmf_listen_opts opts;
 
+	spdk_nvmf_listen_opts_init(&opts, sizeof(opts));
+	opts.secure_channel = tls;
+	return spdk_nvmf_tgt_listen_ext(g.target, address, &opts);
+}
+
+int orlop_target_listen(const char *ip, uint16_t port, uint16_t tls_port, bool ipv6)
+{
 	spdk_nvme_trid_populate_transport(&g.address, SPDK_NVME_TRANSPORT_TCP);
 	g.address.adrfam = ipv6 ? SPDK_NVMF_ADRFAM_IPV6 : SPDK_NVMF_ADRFAM_IPV4;
 	snprintf(g.address.traddr, sizeof(g.address.traddr), "%s", ip);
+	g.tls_address = g.address;
 	snprintf(g.address.trsvcid, sizeof(g.address.trsvcid), "%u", port);
-	spdk_nvmf_listen_opts_init(&opts, sizeof(opts));
-	return spdk_nvmf_tgt_listen_ext(g.target, &g.address, &opts);
+	snprintf(g.tls_address.trsvcid, sizeof(g.tls_address.trsvcid), "%u", tls_port);
+	return listen_at(&g.address, false);
 }
 
 static void listener_added(void *result, int status)
@@ -339,13 +349,16 @@ static void listener_added(void *result, int status)
 	*(int *)result = status;
 }
 
-int orlop_subsystem_listen(struct spdk_nvmf_subsystem *subsystem)
+int orlop_subsystem_listen(struct spdk_nvmf_subsystem *subsystem, bool tls)
 {
 	/* The callback runs before the call returns. */
 	static int result;
 
+	if (tls && !g.takes_tls && !(g.takes_tls = listen_at(&g.tls_address, true) == 0)) {
+		return -EADDRINUSE;
+	}
 	result = -EINPROGRESS;
-	spdk_nvmf_subsystem_add_listener(subsystem, &g.address, listener_added, &result);
+	spdk_nvmf_subsystem_add_listener(subsystem, tls ? &g.tls_address : &g.address, listener_added, &result);
 	return result;
 }
 

@@ -26,6 +26,8 @@ pub struct ExportSpec {
     pub tokens: bool,
     /// The host must prove the key that [`Reactor::use_host_keys`] gives.
     pub authenticate: bool,
+    /// The host must connect by TLS, with that key as its PSK.
+    pub tls: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +89,10 @@ impl Export {
                     sys::orlop_subsystem_add_namespace(subsystem, bdev, spec.uuid.as_ptr()),
                     "add a namespace",
                 )?;
-                check(sys::orlop_subsystem_listen(subsystem), "add a listener")?;
+                if spec.tls {
+                    check(sys::orlop_subsystem_renew_psk(subsystem), "make a PSK")?;
+                }
+                check(sys::orlop_subsystem_listen(subsystem, spec.tls), "add a listener")?;
                 check(
                     sys::spdk_nvmf_subsystem_start(subsystem, Some(started), share(&parts)),
                     "start a subsystem",
@@ -105,6 +110,15 @@ impl Export {
 
     pub fn state(&self) -> ExportState {
         self.0.state.get()
+    }
+
+    /// For one with TLS, after [`Reactor::use_host_keys`].
+    pub fn renew_psk(&self) -> Result<(), Error> {
+        if matches!(self.state(), ExportState::Closing | ExportState::Closed) {
+            return Ok(());
+        }
+        // SAFETY: this is the reactor, and the subsystem has its host until it is closed.
+        check(unsafe { sys::orlop_subsystem_renew_psk(self.0.subsystem) }, "make a PSK")
     }
 
     /// Returns false unless it is serving. `sectors` must be more than it has.

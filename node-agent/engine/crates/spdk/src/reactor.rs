@@ -69,10 +69,13 @@ impl Reactor {
     }
 
     /// Starts taking hosts' connections. Exports need it, and it must succeed only once.
-    pub fn listen(self, address: SocketAddr) -> Result<(), Error> {
+    pub fn listen(self, address: SocketAddr, tls_port: u16) -> Result<(), Error> {
         let ip = CString::new(address.ip().to_string()).expect("an address has no NUL");
         // SAFETY: the target is running, and it copies the string.
-        check(unsafe { sys::orlop_target_listen(ip.as_ptr(), address.port(), address.is_ipv6()) }, "listen")
+        check(
+            unsafe { sys::orlop_target_listen(ip.as_ptr(), address.port(), tls_port, address.is_ipv6()) },
+            "listen",
+        )
     }
 
     /// The addresses of the memory that SPDK's pools and connections come from.

@@ -112,10 +112,17 @@ impl Store {
     }
 
     fn pick_victim(&mut self) -> bool {
+        let Some(victim) = self.emptiest_victim().or_else(|| self.next_to_drain()) else { return false };
+        self.pool.segments.start_cleaning(victim);
+        self.cleaner.job = Some((victim, self.read_window(victim, 0)));
+        true
+    }
+
+    fn emptiest_victim(&mut self) -> Option<Place> {
         let segments = &self.pool.segments;
         let now = (segments.live_bytes, segments.free_count);
         if !self.wants_cleaning() || self.cleaner.gave_up_at == Some(now) {
-            return false;
+            return None;
         }
         let limit = (self.usable_segment_bytes() - self.usable_segment_bytes() / 64) as u32;
         let worth_it =
@@ -126,10 +133,7 @@ impl Store {
         }
         self.cleaner.gave_up_at = self.cleaner.victims.is_empty().then_some(now);
         let written = |at: &mut Place| !self.pool.writer.is_writing_to(*at..at.plus(segments.size()));
-        let Some(victim) = self.cleaner.victims.pop_if(written) else { return false };
-        self.pool.segments.start_cleaning(victim);
-        self.cleaner.job = Some((victim, self.read_window(victim, 0)));
-        true
+        self.cleaner.victims.pop_if(written)
     }
 
     fn read_window(&mut self, segment: Place, next: usize) -> Phase {

@@ -12,7 +12,9 @@ mod changes;
 mod checkpoint;
 mod cleaner;
 mod dedupe;
+mod drain;
 mod filter;
+mod grow;
 mod listing;
 mod load;
 mod maps;
@@ -37,6 +39,7 @@ use std::collections::BTreeSet;
 use orlop_base::{DriveIo, Owner, Place, VolumeId, Waiter};
 
 pub use blocks::Stored;
+pub use drain::DrainError;
 pub use listing::Listing;
 pub use load::ManifestReader;
 pub use maps::{NewBlock, Rules, Seen};
@@ -80,6 +83,8 @@ pub struct Stats {
     pub pruned_rows: u64,
     pub rewritten_runs: u64,
     pub rewritten_labels: u64,
+    pub added_drives: u64,
+    pub drained_drives: u64,
 }
 
 /// The drives, as the store's jobs share them.
@@ -106,11 +111,15 @@ pub struct Store {
     /// Packs what the cleaner moves.
     moved: packer::Packer,
     cleaner: cleaner::Cleaner,
+    /// The number of the draining drive's segment that the cleaner considers next.
+    drained_to: usize,
     merges: Vec<merge::Merge>,
     /// Whether to look for a merge again.
     runs_changed: bool,
     /// The ids of runs that have fewer whole copies than they should.
     unsound: BTreeSet<u64>,
+    /// Runs may have been written while one drive had to take both copies.
+    mirrors_in_doubt: bool,
     scrub: Option<scrub::Scrub>,
     checkpoint: Option<checkpoint::Checkpoint>,
     /// The generation that someone waits for.
@@ -125,6 +134,7 @@ pub struct Store {
     /// Lineages with rows that could not be judged yet, and so may have garbage.
     pub unsettled: BTreeSet<VolumeId>,
     max_changes: usize,
+    /// Without those of a drive that is draining.
     total_segments: usize,
     capacity_drives: usize,
     checkpoint_segments: usize,
@@ -136,12 +146,17 @@ pub struct Store {
 impl Store {
     /// Does a slice of each background job, and returns whether any got on.
     pub fn work(&mut self) -> Result<bool, StoreError> {
-        Ok(self.advance_checkpoint()? | self.merge()? | self.clean()? | self.warm_index()?)
+        Ok(self.advance_checkpoint()?
+            | self.withdraw()
+            | self.merge()?
+            | self.clean()?
+            | self.warm_index()?)
     }
 
     pub fn tick(&mut self) {
         self.pool.reader.forget_failures();
         self.tick_merges();
+        self.tick_drain();
         self.cleaner.tick(&mut self.pool.segments, &mut self.stats);
     }
 

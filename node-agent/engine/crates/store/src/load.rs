@@ -83,16 +83,14 @@ impl ManifestReader {
         }
         let sectors = geometry.drives.iter().map(|drive| drive.sector).collect();
         let next_block = manifest.next_block.max(1);
-        let unsound = manifest.runs.iter().filter(|run| {
-            run.places().any(|at| geometry.is_lost(at)) || (run.mirrors.is_empty() && geometry.mirrors() > 1)
-        });
         // A rotating drive's wait dwarfs the look-up that a shortcut spares.
         let cache = ReadCache::new(&geometry.read_cache, budget.shortcuts);
         let shortcuts = Shortcuts::new(if cache.is_some() { 0 } else { budget.shortcuts });
         // Room for two runs of them is kept free, so a small pool allows fewer.
         let max_changes = budget.changes.min(geometry.bytes() as usize / (64 << 10));
         let mut store = Store {
-            unsound: unsound.map(|run| run.id).collect(),
+            unsound: Default::default(),
+            mirrors_in_doubt: false,
             scrub: None,
             asked_for: root.generation + u64::from(root.drives != geometry.drives),
             pool: Pool {
@@ -111,6 +109,7 @@ impl ManifestReader {
             fresh: Packer::new(geometry.drives.len()),
             moved: Packer::new(geometry.drives.len()),
             cleaner: Default::default(),
+            drained_to: 0,
             merges: Vec::new(),
             runs_changed: true,
             checkpoint: None,
@@ -127,6 +126,7 @@ impl ManifestReader {
             manifest_segments: 0,
             stats: Default::default(),
         };
+        store.find_unsound_runs();
         store.reserve_for_checkpoints(manifest.host.len());
         Ok((store, manifest.host))
     }

@@ -96,7 +96,24 @@ impl Store {
         !self.unsound.is_empty() && (self.runs_changed || !self.merges.is_empty())
     }
 
+    /// Marks those that are not wholly on two drives, where the node has two.
+    pub(crate) fn find_unsound_runs(&mut self) {
+        let geometry = &self.pool.segments.geometry;
+        let unsound = self.tree.runs.iter().filter(|run| {
+            let mut pairs = run.segments.iter().zip(&run.mirrors);
+            let is_apart =
+                !run.mirrors.is_empty() && pairs.all(|(a, b)| Place(*a).drive() != Place(*b).drive());
+            run.places().any(|at| geometry.is_lost(at)) || (!is_apart && geometry.mirrors() > 1)
+        });
+        self.unsound.extend(unsound.map(|run| run.id));
+        self.runs_changed = true;
+    }
+
     pub(crate) fn tick_merges(&mut self) {
+        if self.merges.is_empty() && !self.is_checkpointing() && std::mem::take(&mut self.mirrors_in_doubt) {
+            self.find_unsound_runs();
+            self.ask_for_checkpoint();
+        }
         self.merges.iter_mut().for_each(|merge| merge.copied = 0);
         self.tree.sets = [0, self.tree.sets[0]];
     }

@@ -46,6 +46,10 @@ impl Packer {
         Packer { open: (0..drives).map(|_| None).collect(), chunk: None, last_drive: 0 }
     }
 
+    pub fn grow(&mut self) {
+        self.open.push(None);
+    }
+
     /// Whether it fits in the chunk that is being filled.
     pub fn takes(&self, payload: &[u8]) -> bool {
         self.chunk
@@ -105,6 +109,16 @@ impl Packer {
             *slot = None;
         }
         writer.write(start, Arc::new(buf), false);
+    }
+
+    /// Appends no more to the segment that it has on this drive.
+    pub fn close(&mut self, drive: usize, segments: &mut Segments, writer: &mut Writer) {
+        if self.open[drive].is_some() {
+            self.seal(segments, writer);
+        }
+        if let Some(segment) = self.open[drive].take() {
+            segments.seal(segment.start);
+        }
     }
 
     pub fn unwritten(&self, at: Place, len: usize) -> Option<&[u8]> {

@@ -62,7 +62,7 @@ impl Fetch {
 }
 
 pub(crate) struct Reader {
-    sectors: Vec<u32>,
+    pub sectors: Vec<u32>,
     pub pages: PageCache,
     pub blocks: BlockCache,
     pub cache: Option<ReadCache>,

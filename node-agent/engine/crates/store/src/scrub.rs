@@ -177,7 +177,7 @@ impl Store {
         match batch {
             Batch::Labels => {
                 for ((at, label), (_, read)) in self.pool.segments.geometry.labels.iter().zip(&reads) {
-                    if read.as_deref() != Some(&label[..]) {
+                    if read.as_deref() != Some(&label[..]) && !self.pool.segments.geometry.is_lost(*at) {
                         self.pool.writer.write(*at, label.clone(), true);
                         self.stats.rewritten_labels += 1;
                     }

@@ -65,7 +65,7 @@ impl Geometry {
         self.capacity_drives().count().min(2)
     }
 
-    fn start(&self, drive: usize, number: usize) -> Place {
+    pub(crate) fn start(&self, drive: usize, number: usize) -> Place {
         Place::new(drive, self.drives[drive].first_segment + number as u64 * u64::from(self.segment_bytes))
     }
 
@@ -93,6 +93,8 @@ pub(crate) enum State {
     GivenUp,
     /// Its drive is. It is neither cleaned nor reused.
     Lost,
+    /// Empty, and kept so because its drive is draining.
+    Withdrawn,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -118,6 +120,8 @@ pub(crate) struct Segments {
     given_up: Vec<Place>,
     /// Given up and not yet free, whether or not a checkpoint has taken them.
     pub soon_free: usize,
+    /// This drive's segments are taken only when no other has one.
+    pub draining: Option<usize>,
 }
 
 impl Segments {
@@ -137,6 +141,7 @@ impl Segments {
             changed: Vec::new(),
             given_up: Vec::new(),
             soon_free: 0,
+            draining: None,
         }
     }
 
@@ -160,6 +165,13 @@ impl Segments {
         }
     }
 
+    pub fn grow(&mut self, drive: DriveGeometry) {
+        self.geometry.drives.push(drive);
+        self.table.push(vec![Segment::default(); drive.segments as usize]);
+        self.free.push((0..drive.segments).map(Reverse).collect());
+        self.free_count += drive.segments as usize;
+    }
+
     pub fn size(&self) -> usize {
         self.geometry.segment_bytes as usize
     }
@@ -174,9 +186,12 @@ impl Segments {
 
     /// The drive with the largest share free, other than `not`.
     pub fn emptiest_drive(&self, not: Option<usize>) -> Option<usize> {
+        let stays = |drive| Some(drive) != self.draining;
         (0..self.free.len())
-            .filter(|&drive| Some(drive) != not && !self.free[drive].is_empty())
-            .max_by_key(|&drive| (self.free[drive].len() << 32) / self.table[drive].len())
+            .filter(|&drive| {
+                not.is_none_or(|not| drive != not && stays(drive)) && !self.free[drive].is_empty()
+            })
+            .max_by_key(|&drive| (stays(drive), (self.free[drive].len() << 32) / self.table[drive].len()))
     }
 
     pub fn allocate(&mut self, drive: usize, state: State) -> Option<Place> {
@@ -245,6 +260,21 @@ impl Segments {
         self.free[at.drive()].push(Reverse(number as u32));
         self.free_count += 1;
         self.soon_free -= 1;
+    }
+
+    /// Makes a drive's withdrawn segments free again.
+    pub fn restore(&mut self, drive: usize) {
+        for (number, segment) in (0..).zip(&mut self.table[drive]) {
+            if segment.state == State::Withdrawn {
+                segment.state = State::Free;
+                self.free[drive].push(Reverse(number));
+                self.free_count += 1;
+            }
+        }
+    }
+
+    pub fn of(&self, drive: usize) -> &[Segment] {
+        &self.table[drive]
     }
 
     pub fn changed_count(&self) -> usize {

@@ -12,7 +12,7 @@ use rustix::thread::CpuSet;
 use slab::Slab;
 
 use super::submit::Submitter;
-use super::{Drive, Drives};
+use super::{Drives, Table};
 use crate::poller::Bell;
 
 /// The most I/O in the kernel at once. The rest waits in order.
@@ -44,7 +44,7 @@ struct IoEvent {
 
 pub struct Aio {
     context: libc::c_ulong,
-    drives: Vec<Drive>,
+    drives: Table,
     bell: Arc<Bell>,
     submitter: Submitter,
     queued: VecDeque<DriveIo>,
@@ -54,7 +54,7 @@ pub struct Aio {
 }
 
 impl Aio {
-    pub fn new(drives: Vec<Drive>, bell: Bell, cpus: CpuSet) -> io::Result<Aio> {
+    pub fn new(drives: Table, bell: Bell, cpus: CpuSet) -> io::Result<Aio> {
         let mut context: libc::c_ulong = 0;
         // SAFETY: the kernel writes only to `context`.
         if unsafe { libc::syscall(libc::SYS_io_setup, DEPTH, &raw mut context) } != 0 {

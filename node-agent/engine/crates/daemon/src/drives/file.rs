@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Seek, SeekFrom};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::sync::Arc;
 
@@ -62,6 +63,16 @@ impl Drive {
         file.sync_data().map_err(failed)?;
         let size = file.seek(SeekFrom::End(0)).map_err(failed)?;
         Ok(Drive { file: Arc::new(file), spec: spec.clone(), size, sector })
+    }
+
+    /// Lets others have the drive. Its descriptor stays open on nothing, since every core has a copy of the number.
+    pub fn release(&self) -> io::Result<()> {
+        let nothing = File::open("/dev/null")?;
+        // SAFETY: both descriptors are open, and each stays with its owner.
+        match unsafe { libc::dup3(nothing.as_raw_fd(), self.file.as_raw_fd(), libc::O_CLOEXEC) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
     }
 
     pub fn info(&self) -> DriveInfo {

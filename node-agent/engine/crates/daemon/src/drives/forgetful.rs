@@ -13,7 +13,7 @@ use orlop_node::{DriveIo, DriveOp};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::{Drive, Drives, file};
+use super::{Drive, Drives, Table, file};
 use crate::poller::Bell;
 
 const SECTOR: usize = 512;
@@ -99,6 +99,7 @@ struct Flying {
 }
 
 pub struct Forgetful {
+    table: Table,
     drives: Vec<Cached>,
     flying: Vec<Flying>,
     bell: Bell,
@@ -107,22 +108,20 @@ pub struct Forgetful {
 }
 
 impl Forgetful {
-    pub fn new(
-        drives: Vec<Drive>,
-        bell: Bell,
-        omission: Option<Omission>,
-        seed: u64,
-    ) -> io::Result<Forgetful> {
-        // The page cache outlives a killed process, so it serves as the medium.
-        drives.iter().try_for_each(|drive| file::set_direct(&drive.file, false))?;
-        let drives =
-            drives.into_iter().map(|drive| Cached { drive, sectors: BTreeMap::new(), writes: 0 }).collect();
-        Ok(Forgetful { drives, flying: Vec::new(), bell, omission, random: SmallRng::seed_from_u64(seed) })
+    pub fn new(table: Table, bell: Bell, omission: Option<Omission>, seed: u64) -> Forgetful {
+        let (drives, flying) = Default::default();
+        Forgetful { table, drives, flying, bell, omission, random: SmallRng::seed_from_u64(seed) }
     }
 }
 
 impl Drives for Forgetful {
     fn queue(&mut self, io: DriveIo) {
+        for index in self.drives.len()..=io.drive {
+            let drive = self.table[index].clone();
+            // The page cache outlives a killed process, so it serves as the medium.
+            file::set_direct(&drive.file, false).expect("any file can be buffered");
+            self.drives.push(Cached { drive, sectors: BTreeMap::new(), writes: 0 });
+        }
         let drive = &mut self.drives[io.drive];
         let ok = match &io.op {
             DriveOp::Write { offset, buf, .. } => drive.leak(*offset, buf, &mut self.random).is_ok(),

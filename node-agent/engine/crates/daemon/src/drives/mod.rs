@@ -5,6 +5,7 @@ mod file;
 mod forgetful;
 mod slow;
 mod submit;
+mod table;
 
 use std::io;
 
@@ -15,6 +16,7 @@ use rustix::thread::CpuSet;
 use crate::poller::{Bell, Poller, Source};
 pub use file::{Drive, DriveError, probe};
 use forgetful::{Forgetful, Omission};
+pub use table::Table;
 
 /// All of an engine's drives. The poller reports [`Source::Drives`] while there is something to reap.
 pub trait Drives: Send {
@@ -69,16 +71,17 @@ impl Layer {
         matches!(self, Layer::Aio)
     }
 
-    pub fn start(self, drives: Vec<Drive>, poller: &Poller, cpus: CpuSet) -> io::Result<Box<dyn Drives>> {
+    pub fn start(self, drives: Table, poller: &Poller, cpus: CpuSet) -> io::Result<Box<dyn Drives>> {
         let bell = Bell::new(poller, Source::Drives)?;
         Ok(match self {
             Layer::Aio => Box::new(aio::Aio::new(drives, bell, cpus)?),
-            Layer::Slow(_) => {
-                let is_slow = drives.iter().map(|drive| drive.spec.role() == Role::Capacity).collect();
-                Box::new(slow::Slow::new(Box::new(aio::Aio::new(drives, bell, cpus)?), is_slow, poller)?)
-            }
+            Layer::Slow(_) => Box::new(slow::Slow::new(
+                Box::new(aio::Aio::new(drives.clone(), bell, cpus)?),
+                drives,
+                poller,
+            )?),
             Layer::Forgetful(omission) => {
-                Box::new(Forgetful::new(drives, bell, omission, u64::from_le_bytes(crate::random()))?)
+                Box::new(Forgetful::new(drives, bell, omission, u64::from_le_bytes(crate::random())))
             }
         })
     }

@@ -6,31 +6,32 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use orlop_node::DriveIo;
+use orlop_proto::Role;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use super::Drives;
+use super::{Drives, Table};
 use crate::poller::{Poller, Source};
 
 const DELAY: Duration = Duration::from_millis(5);
 
 pub struct Slow {
     inner: Box<dyn Drives>,
-    is_slow: Vec<bool>,
+    drives: Table,
     held: VecDeque<(Instant, DriveIo)>,
     timer: OwnedFd,
 }
 
 impl Slow {
-    pub fn new(inner: Box<dyn Drives>, is_slow: Vec<bool>, poller: &Poller) -> io::Result<Slow> {
+    pub fn new(inner: Box<dyn Drives>, drives: Table, poller: &Poller) -> io::Result<Slow> {
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         poller.add(&timer, Source::Drives)?;
-        Ok(Slow { inner, is_slow, held: VecDeque::new(), timer })
+        Ok(Slow { inner, drives, held: VecDeque::new(), timer })
     }
 }
 
 impl Drives for Slow {
     fn queue(&mut self, io: DriveIo) {
-        if self.is_slow[io.drive] {
+        if self.drives[io.drive].spec.role() == Role::Capacity {
             self.held.push_back((Instant::now() + DELAY, io));
         } else {
             self.inner.queue(io);

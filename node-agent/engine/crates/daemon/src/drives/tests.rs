@@ -31,14 +31,14 @@ impl Rig {
     fn new(layer: Layer, seed: u64) -> Rig {
         let file = NamedTempFile::new().unwrap();
         file.as_file().set_len(SIZE).unwrap();
-        let (poller, drives) = (Poller::new().unwrap(), vec![Drive::open(&spec(&file)).unwrap()]);
+        let (poller, drives) = (Poller::new().unwrap(), Table::new(vec![Drive::open(&spec(&file)).unwrap()]));
         let drives = match layer {
             Layer::Aio | Layer::Slow(_) => {
                 layer.start(drives, &poller, rustix::thread::sched_getaffinity(None).unwrap()).unwrap()
             }
             Layer::Forgetful(omission) => {
                 let bell = Bell::new(&poller, Source::Drives).unwrap();
-                Box::new(Forgetful::new(drives, bell, omission, seed).unwrap())
+                Box::new(Forgetful::new(drives, bell, omission, seed))
             }
         };
         Rig { file, poller, drives }

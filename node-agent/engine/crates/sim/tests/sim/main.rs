@@ -3,6 +3,7 @@
 mod catalog;
 mod cost;
 mod damage;
+mod drain;
 mod drives;
 mod last_copy;
 mod lost_drives;

@@ -1,0 +1,49 @@
+package local_test
+
+import (
+	"errors"
+	"os"
+	"syscall"
+	"testing"
+)
+
+func (c *cluster) testDrainDrive(t *testing.T) {
+	const node = 1
+	drive := func(n int) string { return "drain node-1 " + c.path(nodeName(node), driveFiles[n]) }
+	before, pid := c.mustStatus(t, node), c.pid(t, nodeName(node)+"/engine")
+	pinned, data := c.volume(t, "pinned", "16Mi", "replicationFactor=1"), randomBytes(5, 16*mib)
+	host := pinned.connect(t, 1)
+	must(t, write(host, 0, data))
+	host.Close()
+	c.usage(t)
+
+	c.orlopRefuses(t, "drain node-1 /dev/sdz", "fits 0 drives")
+	c.orlopRefuses(t, drive(1)+" --undo", "not being drained")
+	c.orlopRefuses(t, drive(0), "write log", "whole node")
+	version := c.shardMap(t).Version
+	c.underLoad(t, func(target, *load) { c.awaitOutput(t, drive(1), "can be removed") })
+	c.orlopRefuses(t, drive(2), "last capacity drive")
+	c.awaitOutput(t, "drives node-1", "Drained")
+	c.awaitOutput(t, "status -o yaml", "state: healthy", "problems: []")
+	wantEqual(t, "the map's version, which an eviction raises", c.shardMap(t).Version, version)
+	wantEqual(t, "its engine's pid", c.pid(t, nodeName(node)+"/engine"), pid)
+	wantEqual(t, "its capacity", c.mustStatus(t, node).GetPool().GetCapacityBytes(), before.GetPool().GetCapacityBytes()/2)
+
+	// The engine has let go of it. The pinned volume has no other copy, so it shows that nothing was left there.
+	file, err := os.OpenFile(c.path(nodeName(node), driveFiles[1]), os.O_RDWR, 0)
+	must(t, err)
+	must(t, errors.Join(syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), file.Truncate(0), file.Truncate(256*mib), file.Close()))
+	c.awaitOutput(t, drive(1)+" --undo", "once it is wiped")
+	eventually(t, func() error {
+		capacity := c.mustStatus(t, node).GetPool().GetCapacityBytes()
+		return unless(capacity == before.GetPool().GetCapacityBytes(), "its capacity with the wiped drive is %d", capacity)
+	})
+	c.underLoad(t, func(_ target, l *load) { must(t, l.await(64*mib)) })
+	wantEqual(t, "its engine's pid", c.pid(t, nodeName(node)+"/engine"), pid)
+	c.each(t, "kill", node)
+	c.each(t, "start", node)
+	c.awaitHealthy(t)
+	must(t, expect(0, data, pinned.connect(t, 1)))
+	wantEqual(t, "its capacity after a restart", c.mustStatus(t, node).GetPool().GetCapacityBytes(), before.GetPool().GetCapacityBytes())
+	c.do(t, "delete", "pinned")
+}
