@@ -46,6 +46,11 @@ func drained(f Finding) Finding {
 	return f
 }
 
+func notAdded(f Finding) Finding {
+	f.NotAdded = "it is too small"
+	return f
+}
+
 func member(t *Target)      { t.Formed, t.Store = true, v1alpha1.NewID(7) }
 func outsider(t *Target)    { t.Formed, t.Replaceable = true, true }
 func replaceable(t *Target) { member(t); t.Replaceable = true }
@@ -87,18 +92,21 @@ func TestDecide(t *testing.T) {
 		},
 		"another node's drive": {findings: []Finding{labelled("big", "ours", "m", 8)}, hold: v1alpha1.ReasonNoDrives, refusal: `the data of node "m"`},
 		"a damaged label":      {findings: []Finding{labelled("big", "", "", 0)}, hold: v1alpha1.ReasonNoDrives, refusal: "damaged"},
-		"a format cut short":   {findings: []Finding{ours("fast"), blank("big")}, open: "fast big+", refusal: "To add it"},
+		"a format cut short":   {findings: []Finding{ours("fast"), blank("big")}, open: "fast big+"},
 
 		"reopening, whatever the selectors say":  {target: member, findings: []Finding{ours("renamed"), ours("big")}, open: "renamed big"},
-		"a drive selected late":                  {target: member, findings: []Finding{ours("big"), blank("big2")}, open: "big big2+", refusal: "To add it"},
-		"a drive selected while the map is lost": {target: func(t *Target) { t.Formed = true }, findings: []Finding{ours("big"), blank("big2")}, open: "big", refusal: "To add it"},
-		"a drive that was given up":              {target: member, findings: []Finding{ours("big"), givenUp("big2")}, open: "big", refusal: "big2 was given up"},
-		"a wiped member":                         {target: member, findings: []Finding{blank("fast"), blank("big")}, hold: v1alpha1.ReasonStoreMissing},
+		"a drive selected late":                  {target: member, findings: []Finding{ours("big"), blank("big2")}, open: "big big2+"},
+		"a drive selected while the map is lost": {target: func(t *Target) { t.Formed = true }, findings: []Finding{ours("big"), blank("big2")}, open: "big"},
+		"a drive that the store did not take": {
+			target: member, findings: []Finding{ours("big"), notAdded(blank("big2"))}, open: "big big2+", refusal: "because it is too small",
+		},
+		"a drive that was given up": {target: member, findings: []Finding{ours("big"), givenUp("big2")}, open: "big", refusal: "big2 was given up"},
+		"a wiped member":            {target: member, findings: []Finding{blank("fast"), blank("big")}, hold: v1alpha1.ReasonStoreMissing},
 		"a member with another store": {
 			target: member, findings: []Finding{labelled("big", "ours", "n", 9)}, hold: v1alpha1.ReasonStoreMissing, refusal: "holds store 0000000000000009",
 		},
 		"a late node":                            {target: outsider, findings: []Finding{blank("fast"), blank("big")}, open: "fast+ big+"},
-		"a late node's format cut short":         {target: outsider, findings: []Finding{ours("fast"), blank("big")}, open: "fast big+", refusal: "To add it"},
+		"a late node's format cut short":         {target: outsider, findings: []Finding{ours("fast"), blank("big")}, open: "fast big+"},
 		"a wiped member with copies elsewhere":   {target: replaceable, findings: []Finding{blank("fast"), blank("big")}, open: "fast+ big+"},
 		"its new store, before that is a member": {target: replaceable, findings: []Finding{labelled("big", "ours", "n", 9)}, open: "big"},
 		"its old drives are back": {

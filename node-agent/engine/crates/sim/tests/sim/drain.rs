@@ -11,6 +11,7 @@ fn filled(shape: Shape, blocks: u64) -> Rig {
     let mut rig = Rig::new(shape);
     (0..blocks).step_by(1024).for_each(|at| rig.write(0, at, unique(at..at + 1024, 0)).unwrap());
     rig.settle();
+    assert!(blocks == 0 || rig.pool(0).metadata_bytes > 0);
     rig
 }
 
@@ -50,14 +51,18 @@ fn it_ends_under_overwrites_in_a_pool_that_has_few_free_segments() {
     let mut versions = vec![0; BLOCKS as usize / 8];
     let mut overwrite = |rig: &mut Rig, round: u64| {
         let ios = (0..256).map(|n| {
-            // One run of blocks in each pair is left alone, so that no segment empties by itself.
-            let run = (round * 256 + n) * 389 % (BLOCKS / 16) * 2;
+            // Odd runs of blocks are seldom written, so that no segment empties by itself.
+            let (number, pairs) = (round * 256 + n, BLOCKS / 16);
+            let run = if n % 8 == 0 { number / 8 * 389 % pairs * 2 + 1 } else { number * 389 % pairs * 2 };
             versions[run as usize] = round;
             (run * 8, orlop_node::HostOp::Write { data: unique(run * 8..run * 8 + 8, round) })
         });
         assert!(rig.run(0, ios.collect::<Vec<_>>()).iter().all(Result::is_ok));
     };
-    (1..40).for_each(|round| overwrite(&mut rig, round));
+    for round in 1..40 {
+        overwrite(&mut rig, round);
+        rig.settle();
+    }
     assert!(rig.stat(0, "segments cleaned") > 0);
     let capacity = rig.pool(0).capacity_bytes;
 
@@ -114,7 +119,9 @@ fn an_order_that_is_taken_back_leaves_the_room_as_it_was() {
     assert!(rig.pool(0).available_bytes < before / 2);
     rig.cluster.engine(0).unwrap().drain("").unwrap();
     rig.settle();
-    assert!(rig.pool(0).available_bytes.abs_diff(before) < 2 * MIB as u64 && !is_drained(&mut rig.cluster));
+    // The maps may have a run more.
+    let after = rig.pool(0).available_bytes;
+    assert!(after.abs_diff(before) < 4 * MIB as u64 && !is_drained(&mut rig.cluster), "{before}, {after}");
     (4..40).for_each(|n| rig.write(0, n << 10, unique(n << 10..(n + 1) << 10, 0)).unwrap());
 }
 
@@ -136,16 +143,18 @@ fn what_cannot_be_drained_is_refused() {
 #[test]
 fn metadata_is_on_two_drives_again_after_an_order_is_taken_back() {
     let mut rig = filled(shape(1), 4096);
+    let merges = rig.stat(0, "runs merged");
     order(&mut rig, 1).unwrap();
     for waited in 0.. {
-        if rig.stat(0, "runs rewritten") > 0 {
+        if rig.stat(0, "runs merged") > merges {
             break;
         }
-        assert!(waited < 10_000, "no run was rewritten");
+        assert!(waited < 10_000, "no run has left the drive");
         rig.cluster.run_for(MS);
     }
     rig.cluster.engine(0).unwrap().drain("").unwrap();
     rig.settle();
+    assert!(!is_drained(&mut rig.cluster) && rig.stat(0, "runs rewritten") > 0);
     has_its_metadata_without(&mut rig, 2);
 }
 
