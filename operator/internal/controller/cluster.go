@@ -157,8 +157,8 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Ob
 			seen.Faults = append(seen.Faults, assess.Problemf("ApplyFailed", "StorageCluster %q: cannot make %s: %v.", cluster.Name, what, err))
 		}
 	}
-	if err := r.holdWhileUsed(ctx, seen); cluster.IsGoing() || apierrors.IsConflict(err) {
-		return nil
+	if going, err := r.holdWhileUsed(ctx, seen); going || apierrors.IsConflict(err) {
+		return ignoreStale(err)
 	} else if err != nil {
 		try("its finalizer", ignoreStale(err))
 	}

@@ -18,11 +18,11 @@ import (
 // +kubebuilder:rbac:groups=orlop.io,resources=storageclusters,verbs=patch
 
 // holdWhileUsed keeps the finalizer on exactly while there are volumes. So an empty cluster can be deleted
-// with no operator.
-func (r *clusterReconciler) holdWhileUsed(ctx context.Context, seen *assess.Observed) error {
+// with no operator. Nothing may be made for a cluster that is going, even after an error.
+func (r *clusterReconciler) holdWhileUsed(ctx context.Context, seen *assess.Observed) (going bool, err error) {
 	var snapshots v1alpha1.SnapshotList
 	if err := r.List(ctx, &snapshots, client.UnsafeDisableDeepCopy); err != nil {
-		return err
+		return !seen.Cluster.DeletionTimestamp.IsZero(), err
 	}
 	cluster, stored := seen.Cluster, slices.Clone(seen.Volumes)
 	for i := range snapshots.Items {
@@ -43,23 +43,34 @@ func (r *clusterReconciler) holdWhileUsed(ctx context.Context, seen *assess.Obse
 		seen.Faults = append(seen.Faults, assess.Problemf("DeletionWaits",
 			"StorageCluster %q is being deleted, but serves on while it has volumes or snapshots. It has %d, such as %s. Delete them, or see docs/removal.md to keep their data.",
 			cluster.Name, len(stored), example))
-		return nil
+		return false, nil
 	case len(stored) > 0:
 		if !controllerutil.AddFinalizer(next, v1alpha1.VolumesFinalizer) {
-			return nil
+			return false, nil
 		}
 	case !controllerutil.RemoveFinalizer(next, v1alpha1.VolumesFinalizer):
-		return nil
-	case isDeleted:
-		// The DaemonSet has had no owner, so nothing else would take it away.
-		set := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: r.install.Namespace, Name: v1alpha1.NodePodName}}
-		if err := r.Delete(ctx, set); client.IgnoreNotFound(err) != nil {
-			return err
+		return isDeleted, nil
+	default:
+		if err := r.releaseDaemonSet(ctx, cluster); client.IgnoreNotFound(err) != nil {
+			return isDeleted, err
 		}
 	}
-	err := r.Patch(ctx, next, client.MergeFromWithOptions(cluster, client.MergeFromWithOptimisticLock{}))
+	err = r.Patch(ctx, next, client.MergeFromWithOptions(cluster, client.MergeFromWithOptimisticLock{}))
 	if err == nil {
 		*cluster = *next
 	}
-	return err
+	return isDeleted, err
+}
+
+// releaseDaemonSet comes before the finalizer's removal. The set has had no owner, so nothing else would take it away.
+func (r *clusterReconciler) releaseDaemonSet(ctx context.Context, cluster *v1alpha1.StorageCluster) error {
+	set := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: r.install.Namespace, Name: v1alpha1.NodePodName}}
+	if !cluster.DeletionTimestamp.IsZero() {
+		return r.Delete(ctx, set)
+	}
+	if err := r.Get(ctx, client.ObjectKeyFromObject(set), set); err != nil {
+		return err
+	}
+	set.OwnerReferences = v1alpha1.OwnedBy("StorageCluster", cluster)
+	return r.Update(ctx, set)
 }

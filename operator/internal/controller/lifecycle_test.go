@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -9,11 +10,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"orlop.io/orlop/api/apitest"
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/internal/peertls"
+	"orlop.io/orlop/operator/internal/assess"
 )
 
 func (s *suite) testPeerTLS(t *testing.T) {
@@ -61,9 +65,29 @@ func (s *suite) testDeletion(t *testing.T) {
 	s.awaitWarning(t, "DeletionWaits", "It has 1, such as the claim shop/orders")
 	s.awaitCluster(t, v1alpha1.ConditionReady, "Serving")
 
+	stale := staleClusters{s.Client, *s.cluster.DeepCopy()}
 	require.NoError(t, s.Delete(ctx, volume))
 	apitest.Eventually(t, func(c *assert.CollectT) {
 		assert.True(c, apierrors.IsNotFound(s.Get(ctx, client.ObjectKeyFromObject(s.cluster), &v1alpha1.StorageCluster{})))
 	})
 	s.requireAbsent(t, client.ObjectKeyFromObject(pods), pods)
+
+	late := clusterReconciler{Client: stale, live: s.Client, events: &events.FakeRecorder{}, install: testInstall, resyncs: map[string]assess.Resyncs{}}
+	_, err := late.Reconcile(ctx, reconcile.Request{})
+	require.NoError(t, err)
+	s.requireAbsent(t, client.ObjectKeyFromObject(pods), pods)
+}
+
+// staleClusters is a cache that has not yet heard that the cluster is gone.
+type staleClusters struct {
+	client.Client
+	cluster v1alpha1.StorageCluster
+}
+
+func (c staleClusters) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	if clusters, ok := list.(*v1alpha1.StorageClusterList); ok {
+		clusters.Items = []v1alpha1.StorageCluster{c.cluster}
+		return nil
+	}
+	return c.Client.List(ctx, list, options...)
 }

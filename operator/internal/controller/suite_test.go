@@ -72,16 +72,18 @@ func TestOperator(t *testing.T) {
 	run("after etcd is wiped, the drives are adopted", s.testAdoption)
 }
 
+var testInstall = resources.Install{
+	Namespace: apitest.Namespace, Image: "orlop:test", ImagePullPolicy: corev1.PullIfNotPresent, ServiceAccount: "orlop-agent",
+	Ports: v1alpha1.Endpoint{NVMePort: 4460, PeerPort: 4461, QueryPort: 4462, NVMeTLSPort: 4463}, IssuesCertificates: true,
+}
+
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
 
 func (s *suite) startOperator(t *testing.T, leaderElection bool) (stop func()) {
 	options := manager.Options{LeaderElection: leaderElection}
 	options.Metrics.BindAddress, options.Controller.SkipNameValidation = "0", new(true)
 	ctx, cancel := context.WithCancel(t.Context())
-	mgr, err := NewManager(ctx, s.config, options, resources.Install{
-		Namespace: apitest.Namespace, Image: "orlop:test", ImagePullPolicy: corev1.PullIfNotPresent, ServiceAccount: "orlop-agent",
-		Ports: v1alpha1.Endpoint{NVMePort: 4460, PeerPort: 4461, QueryPort: 4462, NVMeTLSPort: 4463}, IssuesCertificates: true,
-	})
+	mgr, err := NewManager(ctx, s.config, options, testInstall)
 	var running sync.WaitGroup
 	stop = func() { cancel(); running.Wait() }
 	t.Cleanup(stop)
