@@ -12,4 +12,6 @@ if [ ! -e "$dir/bin/image/orlop-engine" ]; then
   git -C "$ORLOP_ROOT" archive "$commit" | tar -x -C "$dir"
   make -C "$dir" image-programs >&2
 fi
+# Today's Dockerfile wants it, though that commit does not run it.
+[ -e "$dir/bin/image/tlshd" ] || cp "$("$ORLOP_ROOT/hack/setup/tlshd.sh")" "$dir/bin/image/tlshd"
 echo "$dir"

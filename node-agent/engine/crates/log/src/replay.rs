@@ -54,6 +54,9 @@ impl Replay {
     /// Takes the bytes of the last read, and appends their entries to `found`.
     pub fn feed(&mut self, bytes: &[u8], found: &mut Vec<(Entry, Spot)>) -> Result<(), ReplayError> {
         let base = self.next();
+        if !base.is_multiple_of(PAGE as u64) || bytes.len() < self.layout.max_batch {
+            return Err(ReplayError::Damaged(base));
+        }
         // Stop where a batch might run past what was read.
         while let Some(rest) =
             bytes.get((self.next() - base) as usize..).filter(|rest| rest.len() >= self.layout.max_batch)

@@ -1,6 +1,7 @@
 //! Lays out the drives of a new store, and one that is added to a store.
 
 use orlop_base::{PAGE, checksum};
+use orlop_store::DriveGeometry;
 
 use crate::label::{LABEL_AREA, Label};
 use crate::open::OpenError;
@@ -13,6 +14,7 @@ const LEAST_LOG_BATCHES: u64 = 16;
 const MAX_SEGMENTS: u64 = 1 << 16;
 const MAX_ADDED_SEGMENTS: u64 = 1 << 20;
 const MAX_DRIVE_BYTES: u64 = 128 << 40;
+const MAX_BATCH_BYTES: u64 = 16 << 20;
 
 fn segment_bytes(largest_drive: u64, least: u64) -> u64 {
     let usual = (largest_drive / 8192).next_power_of_two().clamp(least, least.max(8 << 20));
@@ -25,6 +27,24 @@ fn check_size(config: &Config, drive: &DriveInfo) -> Result<(), OpenError> {
         return Ok(());
     }
     Err(OpenError::BadSize { path: drive.path.clone(), size: drive.size, least, most })
+}
+
+/// Whether a drive could have been laid out so.
+pub(crate) fn is_possible(drive: &DriveGeometry) -> bool {
+    drive.first_segment <= MAX_DRIVE_BYTES && u64::from(drive.segments) <= MAX_ADDED_SEGMENTS
+}
+
+/// A label's checksum does not prove that its writer was sound.
+pub(crate) fn is_possible_label(label: &Label) -> bool {
+    let &Label { log_offset, log_bytes, first_segment, .. } = label;
+    let (batch, segment) = (u64::from(label.max_batch), u64::from(label.segment_bytes));
+    is_possible(&label.geometry(0))
+        && [log_offset, log_bytes, batch, segment].iter().all(|bytes| bytes.is_multiple_of(PAGE as u64))
+        && segment.is_power_of_two()
+        && (1..=MAX_BATCH_BYTES).contains(&batch)
+        && log_offset >= LABEL_AREA as u64
+        && (log_bytes == 0 || log_bytes >= batch)
+        && log_offset.checked_add(log_bytes) == Some(first_segment)
 }
 
 fn drive_id(config: &Config, number: u32) -> u64 {

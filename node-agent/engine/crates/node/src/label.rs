@@ -5,6 +5,7 @@ use std::sync::Arc;
 use orlop_base::{IoBuf, PAGE, Place};
 use orlop_store::{DriveGeometry, seal, unseal};
 
+use crate::format::is_possible_label;
 use crate::pb;
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -85,8 +86,9 @@ impl Label {
         };
         let Some((version, _)) = copy(LABEL_OFFSETS[0]) else { return Found::Nothing };
         let mut copies = LABEL_OFFSETS.into_iter().filter_map(copy).filter(|_| version == FORMAT_VERSION);
-        let label = copies.find_map(|(_, body)| unseal(FORMAT_VERSION.into(), body));
-        label.map_or(Found::Unreadable { version }, Found::Label)
+        let label =
+            copies.find_map(|(_, body)| unseal(FORMAT_VERSION.into(), body).filter(is_possible_label));
+        label.map_or(Found::Unreadable { version }, |label| Found::Label(Box::new(label)))
     }
 }
 
@@ -100,6 +102,37 @@ pub fn probe(first_bytes: &[u8]) -> Option<pb::DriveLabel> {
         Found::Label(label) => {
             let Label { cluster, node, store, role, .. } = *label;
             Some(pb::DriveLabel { format_version: FORMAT_VERSION, cluster, node, store, role })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_with_a_right_checksum_and_an_impossible_layout_is_damaged() {
+        let sound = Label {
+            log_offset: 1 << 20,
+            log_bytes: 16 << 20,
+            max_batch: 1 << 20,
+            first_segment: 17 << 20,
+            segments: 100,
+            segment_bytes: 1 << 20,
+            ..Label::default()
+        };
+        let is_found = |label: &Label| matches!(Label::find(&label.to_page()), Found::Label(_));
+        assert!(is_found(&sound));
+        for label in [
+            Label { segment_bytes: 0, ..sound.clone() },
+            Label { segments: u32::MAX, ..sound.clone() },
+            Label { max_batch: 0, ..sound.clone() },
+            Label { max_batch: 1 << 30, ..sound.clone() },
+            Label { log_bytes: 4096, first_segment: (1 << 20) + 4096, ..sound.clone() },
+            Label { log_offset: 0, first_segment: 16 << 20, ..sound.clone() },
+            Label { first_segment: 2 << 20, ..sound.clone() },
+        ] {
+            assert!(!is_found(&label), "{label:?}");
         }
     }
 }

@@ -4,7 +4,7 @@ use orlop_base::{PAGE, Place};
 use orlop_log::Layout;
 use orlop_store::{DriveGeometry, Geometry, ROOT_OFFSETS, Root};
 
-use crate::format::{added_label, new_labels};
+use crate::format::{added_label, is_possible, new_labels};
 use crate::label::{FORMAT_VERSION, Found, Label};
 use crate::open::OpenError;
 use crate::{Config, pb};
@@ -41,6 +41,19 @@ impl Plan {
 
     pub fn order(&self) -> Vec<Option<usize>> {
         self.drives.iter().map(|(_, labelled)| labelled.as_ref().map(|(_, index)| *index)).collect()
+    }
+
+    /// Whether the root and the labels describe one store.
+    fn is_consistent(&self) -> bool {
+        let common = |label: &Label| (label.segment_bytes, label.max_batch, label.salt);
+        let is_first = |number: usize, id| self.drives[..number].iter().all(|(other, _)| other.id != id);
+        self.drives.len() <= MAX_DRIVES
+            && self.drives.iter().all(|(drive, _)| is_possible(drive))
+            && self.labels().any(|(_, label)| label.segments > 0)
+            && self.labels().any(|(_, label)| label.log_bytes > 0)
+            && self
+                .labels()
+                .all(|(number, label)| common(label) == common(self.label()) && is_first(number, label.id))
     }
 
     pub fn gives_up_a_drive(&self) -> bool {
@@ -162,6 +175,9 @@ fn old_store(config: &Config, labelled: &[Labelled], root: Root, may_lose: bool)
     if !missing.is_empty() && !goes_on {
         let found = plan.labels().count();
         return Err(OpenError::MissingDrives { found, needed: found + missing.len(), can_go_on });
+    }
+    if !plan.is_consistent() {
+        return Err(OpenError::Damaged("its drives' labels and its checkpoint disagree".into()));
     }
     // A label that the root does not list is from an addition that was cut short.
     for (index, drive) in config.drives.iter().enumerate() {

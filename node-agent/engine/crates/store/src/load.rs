@@ -78,7 +78,7 @@ impl ManifestReader {
         let mut segments = Segments::new(geometry.clone());
         let loaded = (manifest.runs.iter().flat_map(|run| run.places()).chain(root.places()))
             .all(|at| segments.load(at, State::Metadata, 0));
-        if !loaded || manifest.runs.iter().any(|run| run.pages == 0) {
+        if !loaded || !manifest.runs.iter().all(|run| run.fits(segments.size())) {
             return Err(StoreError::DamagedMetadata);
         }
         let sectors = geometry.drives.iter().map(|drive| drive.sector).collect();
@@ -145,10 +145,11 @@ impl Store {
             };
             // What was open is not appended to again: writes since the checkpoint may have torn it.
             let segments = &mut self.pool.segments;
-            if !slice
-                .rows
-                .iter()
-                .all(|(at, [live, ..])| segments.load(Place(at.within), State::Sealed, *live as u32))
+            if slice.next.is_some_and(|next| next <= from)
+                || !slice
+                    .rows
+                    .iter()
+                    .all(|(at, [live, ..])| segments.load(Place(at.within), State::Sealed, *live as u32))
             {
                 return Err(StoreError::DamagedMetadata);
             }

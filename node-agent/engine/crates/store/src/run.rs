@@ -57,6 +57,12 @@ impl Run {
         self.segments.iter().chain(&self.mirrors).copied().map(Place)
     }
 
+    /// Whether its root is in its segments, which have this size.
+    pub fn fits(&self, segment_bytes: usize) -> bool {
+        self.pages_per_segment as usize == segment_bytes / PAGE
+            && self.pages.checked_sub(1).is_some_and(|root| self.place(&self.segments, root).is_some())
+    }
+
     pub fn first_page(&self) -> u32 {
         self.dropped.saturating_mul(self.pages_per_segment)
     }
@@ -109,7 +115,11 @@ impl Run {
             if ahead && found.is_err() && page.level == 1 {
                 (row + 1..page.len()).take(read_ahead).for_each(|row| drop(child(row, Waiter::Nobody)));
             }
-            (number, page) = (page.value(row)[0] as u32, found?);
+            let (child, level) = (found?, page.level);
+            if child.level >= level {
+                return Err(Miss::Damaged);
+            }
+            (number, page) = (page.value(row)[0] as u32, child);
         }
         Ok(Leaf { row: page.rank(key), page, number, next })
     }
