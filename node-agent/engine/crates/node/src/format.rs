@@ -31,14 +31,17 @@ fn check_size(config: &Config, drive: &DriveInfo) -> Result<(), OpenError> {
 
 /// Whether a drive could have been laid out so.
 pub(crate) fn is_possible(drive: &DriveGeometry) -> bool {
-    drive.first_segment <= MAX_DRIVE_BYTES && u64::from(drive.segments) <= MAX_ADDED_SEGMENTS
+    drive.first_segment <= MAX_DRIVE_BYTES
+        && u64::from(drive.segments) <= MAX_ADDED_SEGMENTS
+        && drive.sector.is_power_of_two()
+        && drive.sector as usize <= PAGE
 }
 
 /// A label's checksum does not prove that its writer was sound.
 pub(crate) fn is_possible_label(label: &Label) -> bool {
     let &Label { log_offset, log_bytes, first_segment, .. } = label;
     let (batch, segment) = (u64::from(label.max_batch), u64::from(label.segment_bytes));
-    is_possible(&label.geometry(0))
+    is_possible(&label.geometry(PAGE as u32))
         && [log_offset, log_bytes, batch, segment].iter().all(|bytes| bytes.is_multiple_of(PAGE as u64))
         && segment.is_power_of_two()
         && (1..=MAX_BATCH_BYTES).contains(&batch)
@@ -111,4 +114,16 @@ pub(crate) fn added_label(config: &Config, drive: &DriveInfo, other: &Label, num
         formatting: false,
         ..other.clone()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_root_says_of_a_lost_drive_is_checked() {
+        let sound = DriveGeometry { first_segment: 1 << 20, segments: 9, sector: 512, ..Default::default() };
+        assert!(is_possible(&sound) && !is_possible(&DriveGeometry { segments: u32::MAX, ..sound }));
+        assert!([0, 513, 1 << 30].iter().all(|&sector| !is_possible(&DriveGeometry { sector, ..sound })));
+    }
 }
