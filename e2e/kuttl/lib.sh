@@ -44,11 +44,11 @@ configure() { kubectl patch storagecluster main --type merge --patch "{\"spec\":
 # verifies POD: waits for two more lines from a pod that prints one for each round, so for one whole round.
 verifies() {
   eventually "pod $1 to run" in_phase "$1" Running
-  eventually "pod $1 to verify its data" has_lines "$1" $(($(rounds "$1") + 2))
+  eventually "pod $1 to verify its data" has_lines "$1" $(($(count_lines "$1") + 2))
 }
-has_lines() { in_phase "$1" Running && (($(rounds "$1") >= $2)); }
+has_lines() { in_phase "$1" Running && (($(count_lines "$1") >= $2)); }
 # fio adds a notice to each round.
-rounds() { k logs "$1" | sed '/^fio: only root/d' | wc -l; }
+count_lines() { k logs "$1" | sed '/^fio: only root/d' | wc -l; }
 
 boot_id() { kubectl get node "$1" -o 'jsonpath={.status.nodeInfo.bootID}'; }
 has_rebooted() { [ "$(boot_id "$1")" != "$2" ]; }

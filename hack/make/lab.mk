@@ -41,7 +41,9 @@ test-upgrade: image-programs lab-tools kuttl ## Upgrade from an older commit and
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test upgrade
 
+# The lab's network reaches no mirror, so the images' packages go into buildah's cache beforehand.
 test-manual: image-programs lab-tools kuttl ## Run the commands of the README and the install page
+	@hack/lab images localhost/orlop dev bin
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test manual
 	ORLOP_LAB=test $(MAKE) help demo
