@@ -107,7 +107,8 @@ func (c *cluster) leaks(t *testing.T, access string) bool {
 			filters = append(filters, fmt.Sprint("tcp port ", port))
 		}
 	}
-	words := []string{"sudo", "tcpdump", "-i", "lo", "--immediate-mode", "-U", "-B", "65536", "-w", "-", strings.Join(filters, " or ")}
+	// The buffer holds the whole capture. In immediate mode it would hold only a few packets.
+	words := []string{"sudo", "tcpdump", "-i", "lo", "-U", "-B", "262144", "-w", "-", strings.Join(filters, " or ")}
 	if os.Geteuid() == 0 {
 		words = words[1:]
 	}
@@ -125,12 +126,13 @@ func (c *cluster) leaks(t *testing.T, access string) bool {
 	host := c.anyPathVolume(t, "plain", "32Mi", "compression=none", access).connect(t, 1)
 	defer host.Close()
 	must(t, errors.Join(write(host, 0, data), expect(0, data, host)))
-	time.Sleep(300 * time.Millisecond)
+	// The kernel hands over the last packets after a second.
+	time.Sleep(2500 * time.Millisecond)
 	must(t, tcpdump.Process.Signal(os.Interrupt))
 	summary, _ := io.ReadAll(messages)
 	must(t, tcpdump.Wait())
-	if captured.Len() < 4*len(data) {
-		t.Fatalf("the capture has only %d bytes: %s", captured.Len(), summary)
+	if captured.Len() < 4*len(data) || !bytes.Contains(summary, []byte("\n0 packets dropped by kernel")) {
+		t.Fatalf("the capture of %d bytes is not whole: %s", captured.Len(), summary)
 	}
 	return bytes.Contains(captured.Bytes(), []byte(plaintext))
 }
