@@ -11,7 +11,7 @@ status:
   type: disk
   sectorSize: 512
   role: cache
-  conditions: [{type: Usable, reason: Claimed}]
+  conditions: [{type: Usable, reason: Claimed}, {type: Healthy, status: "True"}]
 ---
 apiVersion: orlop.io/v1alpha1
 kind: Drive
@@ -20,7 +20,7 @@ status:
   type: disk
   sectorSize: 512
   role: capacity
-  conditions: [{type: Usable, reason: Claimed}]
+  conditions: [{type: Usable, reason: Claimed}, {type: Healthy, status: "True"}]
 ---
 apiVersion: orlop.io/v1alpha1
 kind: Drive
@@ -29,7 +29,7 @@ status:
   type: disk
   sectorSize: 4096
   role: cache
-  conditions: [{type: Usable, reason: Claimed}]
+  conditions: [{type: Usable, reason: Claimed}, {type: Healthy, status: "True"}]
 ---
 apiVersion: orlop.io/v1alpha1
 kind: Drive
@@ -38,7 +38,7 @@ status:
   type: disk
   sectorSize: 4096
   role: capacity
-  conditions: [{type: Usable, reason: Claimed}]
+  conditions: [{type: Usable, reason: Claimed}, {type: Healthy, status: "True"}]
 ---
 apiVersion: orlop.io/v1alpha1
 kind: Drive
@@ -47,10 +47,10 @@ status:
   type: partition
   sectorSize: 512
   role: capacity
-  conditions: [{type: Usable, reason: Claimed}]
+  conditions: [{type: Usable, reason: Claimed}, {type: Healthy, status: "True"}]
 ---
 apiVersion: orlop.io/v1alpha1
 kind: Drive
 status:
   serial: cache-3
-  conditions: [{type: Usable, reason: Blank}]
+  conditions: [{type: Usable, reason: Blank}, {type: Healthy, status: "True"}]
