@@ -25,7 +25,7 @@ FROM docker.io/library/debian:12-slim
 # The engine needs the libraries and openssl.cnf. The CSI driver runs the other programs, and tlshd.
 RUN apt-get update && \
     DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      libgcc-s1 liblz4-1 libnuma1 libssl3 libuuid1 openssl \
+      ibverbs-providers libgcc-s1 liblz4-1 libnuma1 librdmacm1 libssl3 libuuid1 openssl \
       e2fsprogs kmod mount util-linux xfsprogs \
       libglib2.0-0 libgnutls30 libkeyutils1 libnl-genl-3-200 && \
     touch /etc/tlshd.conf && \

@@ -34,7 +34,7 @@ if [ ! -e "$dir/spdk_bdev" ]; then
         -Wl,--whole-archive "${whole[@]}" -Wl,--no-whole-archive \
         -Wl,--start-group "$spdk"/build/lib/libspdk_*.a "$spdk"/dpdk/build/lib/librte_*.a -Wl,--end-group \
         "$spdk/isa-l/.libs/libisal.a" "$spdk/isa-l-crypto/.libs/libisal_crypto.a" \
-        -lssl -lcrypto -lnuma -luuid -llz4 -lm
+        -lssl -lcrypto -lnuma -luuid -llz4 -libverbs -lrdmacm -lm
   ) >"$dir.log" 2>&1 || {
     tail -n 30 "$dir.log" >&2
     die "The plugin did not build. The whole log is $dir.log."

@@ -5,6 +5,15 @@ set -euo pipefail
 . "$(dirname "$0")/common.sh"
 
 release=26.01
+# The default target is this machine's CPU.
+flags=(
+  --target-arch=corei7 --disable-tests --disable-unit-tests --disable-examples
+  --without-vhost --without-virtio --without-nvme-cuse --without-fsdev --without-aio-fsdev
+  --with-rdma --with-dpdk-compressdev --with-idxd
+)
+# SPDK's own list lacks NVIDIA's cards.
+drivers=bus/pci,bus/vdev,bus/auxiliary,mempool/ring,common/qat,common/mlx5,compress/qat,compress/mlx5,compress/isal
+export DPDKBUILD_FLAGS="-Denable_drivers=$drivers -Ddisable_drivers=crypto/qat"
 
 check_version() {
   grep -q "^${release//./\\.}" "$1/VERSION" ||
@@ -12,7 +21,7 @@ check_version() {
 }
 
 apt_install build-essential meson ninja-build python3-pyelftools python3-jinja2 python3-tabulate nasm \
-  libnuma-dev libaio-dev liburing-dev uuid-dev libssl-dev libjson-c-dev libkeyutils-dev liblz4-dev \
+  libnuma-dev libaio-dev uuid-dev libssl-dev libjson-c-dev libkeyutils-dev liblz4-dev libibverbs-dev librdmacm-dev \
   libncurses-dev autoconf automake libtool help2man pkg-config patchelf libclang-dev xz-utils \
   debian-archive-keyring
 
@@ -22,7 +31,7 @@ if [ -n "${SPDK_DIR:-}" ]; then
   exit
 fi
 
-dir=$ORLOP_CACHE/spdk-$release
+dir=$ORLOP_CACHE/spdk-$release-$(cksum <<<"${flags[*]} $DPDKBUILD_FLAGS" | cut -d ' ' -f 1)
 exec 8>"$dir.lock"
 flock 8
 if [ ! -e "$dir/.built" ]; then
@@ -41,12 +50,9 @@ if [ ! -e "$dir/.built" ]; then
   say "Building SPDK $release, which takes about four minutes on two cores"
   (
     cd "$dir"
-    # Debian's Python has the modules installed above. The default target is this machine's CPU.
+    # Debian's Python has the modules installed above.
     export PATH=/usr/bin:$PATH
-    ./configure --target-arch=corei7 --disable-tests --disable-unit-tests --disable-examples \
-      --without-vhost --without-virtio --without-nvme-cuse --without-fsdev --without-aio-fsdev \
-      --with-uring --without-uring-zns &&
-      MAKEFLAGS='' make -j"$(nproc)"
+    ./configure "${flags[@]}" && MAKEFLAGS='' make -j"$(nproc)"
   ) >"$dir.log" 2>&1 || {
     tail -n 30 "$dir.log" >&2
     die "SPDK did not build. The whole log is $dir.log."
