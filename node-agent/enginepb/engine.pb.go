@@ -128,6 +128,62 @@ func (Salvage) EnumDescriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{1}
 }
 
+type CardKind int32
+
+const (
+	CardKind_CARD_KIND_UNSPECIFIED CardKind = 0
+	CardKind_CARD_KIND_QAT         CardKind = 1
+	CardKind_CARD_KIND_IAA         CardKind = 2
+	CardKind_CARD_KIND_MLX5        CardKind = 3
+	// DPDK's stand-in for a card, for tests.
+	CardKind_CARD_KIND_SOFTWARE CardKind = 4
+)
+
+// Enum value maps for CardKind.
+var (
+	CardKind_name = map[int32]string{
+		0: "CARD_KIND_UNSPECIFIED",
+		1: "CARD_KIND_QAT",
+		2: "CARD_KIND_IAA",
+		3: "CARD_KIND_MLX5",
+		4: "CARD_KIND_SOFTWARE",
+	}
+	CardKind_value = map[string]int32{
+		"CARD_KIND_UNSPECIFIED": 0,
+		"CARD_KIND_QAT":         1,
+		"CARD_KIND_IAA":         2,
+		"CARD_KIND_MLX5":        3,
+		"CARD_KIND_SOFTWARE":    4,
+	}
+)
+
+func (x CardKind) Enum() *CardKind {
+	p := new(CardKind)
+	*p = x
+	return p
+}
+
+func (x CardKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CardKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_engine_proto_enumTypes[2].Descriptor()
+}
+
+func (CardKind) Type() protoreflect.EnumType {
+	return &file_engine_proto_enumTypes[2]
+}
+
+func (x CardKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use CardKind.Descriptor instead.
+func (CardKind) EnumDescriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{2}
+}
+
 type Compression int32
 
 const (
@@ -161,11 +217,11 @@ func (x Compression) String() string {
 }
 
 func (Compression) Descriptor() protoreflect.EnumDescriptor {
-	return file_engine_proto_enumTypes[2].Descriptor()
+	return file_engine_proto_enumTypes[3].Descriptor()
 }
 
 func (Compression) Type() protoreflect.EnumType {
-	return &file_engine_proto_enumTypes[2]
+	return &file_engine_proto_enumTypes[3]
 }
 
 func (x Compression) Number() protoreflect.EnumNumber {
@@ -174,7 +230,7 @@ func (x Compression) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Compression.Descriptor instead.
 func (Compression) EnumDescriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{2}
+	return file_engine_proto_rawDescGZIP(), []int{3}
 }
 
 type State int32
@@ -214,11 +270,11 @@ func (x State) String() string {
 }
 
 func (State) Descriptor() protoreflect.EnumDescriptor {
-	return file_engine_proto_enumTypes[3].Descriptor()
+	return file_engine_proto_enumTypes[4].Descriptor()
 }
 
 func (State) Type() protoreflect.EnumType {
-	return &file_engine_proto_enumTypes[3]
+	return &file_engine_proto_enumTypes[4]
 }
 
 func (x State) Number() protoreflect.EnumNumber {
@@ -227,7 +283,7 @@ func (x State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use State.Descriptor instead.
 func (State) EnumDescriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{3}
+	return file_engine_proto_rawDescGZIP(), []int{4}
 }
 
 type Request struct {
@@ -247,6 +303,8 @@ type Request struct {
 	//	*Request_Credentials
 	//	*Request_Drain
 	//	*Request_Add
+	//	*Request_Listen
+	//	*Request_Card
 	Call          isRequest_Call `protobuf_oneof:"call"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -406,6 +464,24 @@ func (x *Request) GetAdd() *DriveSpec {
 	return nil
 }
 
+func (x *Request) GetListen() *Listen {
+	if x != nil {
+		if x, ok := x.Call.(*Request_Listen); ok {
+			return x.Listen
+		}
+	}
+	return nil
+}
+
+func (x *Request) GetCard() *Card {
+	if x != nil {
+		if x, ok := x.Call.(*Request_Card); ok {
+			return x.Card
+		}
+	}
+	return nil
+}
+
 type isRequest_Call interface {
 	isRequest_Call()
 }
@@ -466,6 +542,14 @@ type Request_Add struct {
 	Add *DriveSpec `protobuf:"bytes,13,opt,name=add,proto3,oneof"`
 }
 
+type Request_Listen struct {
+	Listen *Listen `protobuf:"bytes,14,opt,name=listen,proto3,oneof"`
+}
+
+type Request_Card struct {
+	Card *Card `protobuf:"bytes,15,opt,name=card,proto3,oneof"`
+}
+
 func (*Request_Probe) isRequest_Call() {}
 
 func (*Request_Open) isRequest_Call() {}
@@ -491,6 +575,10 @@ func (*Request_Credentials) isRequest_Call() {}
 func (*Request_Drain) isRequest_Call() {}
 
 func (*Request_Add) isRequest_Call() {}
+
+func (*Request_Listen) isRequest_Call() {}
+
+func (*Request_Card) isRequest_Call() {}
 
 type Response struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -940,7 +1028,9 @@ func (x *Open) GetNvmeTlsPort() uint32 {
 
 type DriveSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// For SPDK's NVMe driver it is "vfio:" or "vmd:", the PCI address of the controller or of the VMD that
+	// it is behind, a slash, and its serial number. Probe does not take those.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	// A drive's label overrides this.
 	Role Role `protobuf:"varint,2,opt,name=role,proto3,enum=orlop.engine.v1.Role" json:"role,omitempty"`
 	// The agent found no one's data here. The engine formats no other drive.
@@ -1009,6 +1099,105 @@ func (x *DriveSpec) GetRotational() bool {
 	return false
 }
 
+// Has a serving engine take hosts and peers at one more address, on the ports of its Open.
+type Listen struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ip            string                 `protobuf:"bytes,1,opt,name=ip,proto3" json:"ip,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Listen) Reset() {
+	*x = Listen{}
+	mi := &file_engine_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Listen) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Listen) ProtoMessage() {}
+
+func (x *Listen) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Listen.ProtoReflect.Descriptor instead.
+func (*Listen) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Listen) GetIp() string {
+	if x != nil {
+		return x.Ip
+	}
+	return ""
+}
+
+// Has a serving engine give dense compression to this card, unless it has tried that one before. Status.cards says how it went.
+type Card struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// On the PCI bus.
+	Address       string   `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	Kind          CardKind `protobuf:"varint,2,opt,name=kind,proto3,enum=orlop.engine.v1.CardKind" json:"kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Card) Reset() {
+	*x = Card{}
+	mi := &file_engine_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Card) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Card) ProtoMessage() {}
+
+func (x *Card) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Card.ProtoReflect.Descriptor instead.
+func (*Card) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Card) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Card) GetKind() CardKind {
+	if x != nil {
+		return x.Kind
+	}
+	return CardKind_CARD_KIND_UNSPECIFIED
+}
+
 // They replace the last ones. Connections that stand go on, except peer links that peer_tls rules out.
 type Credentials struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1024,7 +1213,7 @@ type Credentials struct {
 
 func (x *Credentials) Reset() {
 	*x = Credentials{}
-	mi := &file_engine_proto_msgTypes[7]
+	mi := &file_engine_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1036,7 +1225,7 @@ func (x *Credentials) String() string {
 func (*Credentials) ProtoMessage() {}
 
 func (x *Credentials) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[7]
+	mi := &file_engine_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1049,7 +1238,7 @@ func (x *Credentials) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credentials.ProtoReflect.Descriptor instead.
 func (*Credentials) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{7}
+	return file_engine_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Credentials) GetHostKey() []byte {
@@ -1085,7 +1274,7 @@ type Certificate struct {
 
 func (x *Certificate) Reset() {
 	*x = Certificate{}
-	mi := &file_engine_proto_msgTypes[8]
+	mi := &file_engine_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1097,7 +1286,7 @@ func (x *Certificate) String() string {
 func (*Certificate) ProtoMessage() {}
 
 func (x *Certificate) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[8]
+	mi := &file_engine_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1110,7 +1299,7 @@ func (x *Certificate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Certificate.ProtoReflect.Descriptor instead.
 func (*Certificate) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{8}
+	return file_engine_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Certificate) GetChain() []byte {
@@ -1143,7 +1332,7 @@ type GetTraffic struct {
 
 func (x *GetTraffic) Reset() {
 	*x = GetTraffic{}
-	mi := &file_engine_proto_msgTypes[9]
+	mi := &file_engine_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1344,7 @@ func (x *GetTraffic) String() string {
 func (*GetTraffic) ProtoMessage() {}
 
 func (x *GetTraffic) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[9]
+	mi := &file_engine_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1357,7 @@ func (x *GetTraffic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTraffic.ProtoReflect.Descriptor instead.
 func (*GetTraffic) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{9}
+	return file_engine_proto_rawDescGZIP(), []int{11}
 }
 
 type Traffic struct {
@@ -1187,7 +1376,7 @@ type Traffic struct {
 
 func (x *Traffic) Reset() {
 	*x = Traffic{}
-	mi := &file_engine_proto_msgTypes[10]
+	mi := &file_engine_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1199,7 +1388,7 @@ func (x *Traffic) String() string {
 func (*Traffic) ProtoMessage() {}
 
 func (x *Traffic) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[10]
+	mi := &file_engine_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1212,7 +1401,7 @@ func (x *Traffic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Traffic.ProtoReflect.Descriptor instead.
 func (*Traffic) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{10}
+	return file_engine_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Traffic) GetBoundsNs() []uint64 {
@@ -1253,7 +1442,7 @@ type VolumeTraffic struct {
 
 func (x *VolumeTraffic) Reset() {
 	*x = VolumeTraffic{}
-	mi := &file_engine_proto_msgTypes[11]
+	mi := &file_engine_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1454,7 @@ func (x *VolumeTraffic) String() string {
 func (*VolumeTraffic) ProtoMessage() {}
 
 func (x *VolumeTraffic) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[11]
+	mi := &file_engine_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1467,7 @@ func (x *VolumeTraffic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeTraffic.ProtoReflect.Descriptor instead.
 func (*VolumeTraffic) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{11}
+	return file_engine_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *VolumeTraffic) GetId() uint64 {
@@ -1305,7 +1494,7 @@ type DriveTraffic struct {
 
 func (x *DriveTraffic) Reset() {
 	*x = DriveTraffic{}
-	mi := &file_engine_proto_msgTypes[12]
+	mi := &file_engine_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1506,7 @@ func (x *DriveTraffic) String() string {
 func (*DriveTraffic) ProtoMessage() {}
 
 func (x *DriveTraffic) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[12]
+	mi := &file_engine_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1519,7 @@ func (x *DriveTraffic) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriveTraffic.ProtoReflect.Descriptor instead.
 func (*DriveTraffic) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{12}
+	return file_engine_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DriveTraffic) GetPath() string {
@@ -1359,7 +1548,7 @@ type Flow struct {
 
 func (x *Flow) Reset() {
 	*x = Flow{}
-	mi := &file_engine_proto_msgTypes[13]
+	mi := &file_engine_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1560,7 @@ func (x *Flow) String() string {
 func (*Flow) ProtoMessage() {}
 
 func (x *Flow) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[13]
+	mi := &file_engine_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1384,7 +1573,7 @@ func (x *Flow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flow.ProtoReflect.Descriptor instead.
 func (*Flow) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{13}
+	return file_engine_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Flow) GetReads() *Counts {
@@ -1421,7 +1610,7 @@ type Counts struct {
 
 func (x *Counts) Reset() {
 	*x = Counts{}
-	mi := &file_engine_proto_msgTypes[14]
+	mi := &file_engine_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1622,7 @@ func (x *Counts) String() string {
 func (*Counts) ProtoMessage() {}
 
 func (x *Counts) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[14]
+	mi := &file_engine_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1446,7 +1635,7 @@ func (x *Counts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Counts.ProtoReflect.Descriptor instead.
 func (*Counts) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{14}
+	return file_engine_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Counts) GetLatencies() []uint64 {
@@ -1485,7 +1674,7 @@ type GetStatus struct {
 
 func (x *GetStatus) Reset() {
 	*x = GetStatus{}
-	mi := &file_engine_proto_msgTypes[15]
+	mi := &file_engine_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1497,7 +1686,7 @@ func (x *GetStatus) String() string {
 func (*GetStatus) ProtoMessage() {}
 
 func (x *GetStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[15]
+	mi := &file_engine_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1510,7 +1699,7 @@ func (x *GetStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatus.ProtoReflect.Descriptor instead.
 func (*GetStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{15}
+	return file_engine_proto_rawDescGZIP(), []int{17}
 }
 
 // Starts destaging the whole write log. Status.backlog_bytes reaches zero when that is done.
@@ -1522,7 +1711,7 @@ type Destage struct {
 
 func (x *Destage) Reset() {
 	*x = Destage{}
-	mi := &file_engine_proto_msgTypes[16]
+	mi := &file_engine_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1534,7 +1723,7 @@ func (x *Destage) String() string {
 func (*Destage) ProtoMessage() {}
 
 func (x *Destage) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[16]
+	mi := &file_engine_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1547,7 +1736,7 @@ func (x *Destage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Destage.ProtoReflect.Descriptor instead.
 func (*Destage) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{16}
+	return file_engine_proto_rawDescGZIP(), []int{18}
 }
 
 // Sets the rate, which is 0 after a start. It also begins a scrub if none is under way and the number
@@ -1563,7 +1752,7 @@ type Scrub struct {
 
 func (x *Scrub) Reset() {
 	*x = Scrub{}
-	mi := &file_engine_proto_msgTypes[17]
+	mi := &file_engine_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1575,7 +1764,7 @@ func (x *Scrub) String() string {
 func (*Scrub) ProtoMessage() {}
 
 func (x *Scrub) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[17]
+	mi := &file_engine_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1588,7 +1777,7 @@ func (x *Scrub) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scrub.ProtoReflect.Descriptor instead.
 func (*Scrub) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{17}
+	return file_engine_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Scrub) GetNumber() uint64 {
@@ -1617,7 +1806,7 @@ type Drain struct {
 
 func (x *Drain) Reset() {
 	*x = Drain{}
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1629,7 +1818,7 @@ func (x *Drain) String() string {
 func (*Drain) ProtoMessage() {}
 
 func (x *Drain) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[18]
+	mi := &file_engine_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1642,7 +1831,7 @@ func (x *Drain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Drain.ProtoReflect.Descriptor instead.
 func (*Drain) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{18}
+	return file_engine_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Drain) GetPath() string {
@@ -1663,7 +1852,7 @@ type GetProposals struct {
 
 func (x *GetProposals) Reset() {
 	*x = GetProposals{}
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1675,7 +1864,7 @@ func (x *GetProposals) String() string {
 func (*GetProposals) ProtoMessage() {}
 
 func (x *GetProposals) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[19]
+	mi := &file_engine_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1688,7 +1877,7 @@ func (x *GetProposals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProposals.ProtoReflect.Descriptor instead.
 func (*GetProposals) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{19}
+	return file_engine_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetProposals) GetWaitMs() uint32 {
@@ -1707,7 +1896,7 @@ type Proposals struct {
 
 func (x *Proposals) Reset() {
 	*x = Proposals{}
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1719,7 +1908,7 @@ func (x *Proposals) String() string {
 func (*Proposals) ProtoMessage() {}
 
 func (x *Proposals) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[20]
+	mi := &file_engine_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1732,7 +1921,7 @@ func (x *Proposals) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proposals.ProtoReflect.Descriptor instead.
 func (*Proposals) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{20}
+	return file_engine_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Proposals) GetProposals() []*Proposal {
@@ -1757,7 +1946,7 @@ type Proposal struct {
 
 func (x *Proposal) Reset() {
 	*x = Proposal{}
-	mi := &file_engine_proto_msgTypes[21]
+	mi := &file_engine_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1769,7 +1958,7 @@ func (x *Proposal) String() string {
 func (*Proposal) ProtoMessage() {}
 
 func (x *Proposal) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[21]
+	mi := &file_engine_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1782,7 +1971,7 @@ func (x *Proposal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proposal.ProtoReflect.Descriptor instead.
 func (*Proposal) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{21}
+	return file_engine_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Proposal) GetMap() *ShardMap {
@@ -1820,7 +2009,7 @@ type GetChanges struct {
 
 func (x *GetChanges) Reset() {
 	*x = GetChanges{}
-	mi := &file_engine_proto_msgTypes[22]
+	mi := &file_engine_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1832,7 +2021,7 @@ func (x *GetChanges) String() string {
 func (*GetChanges) ProtoMessage() {}
 
 func (x *GetChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[22]
+	mi := &file_engine_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1845,7 +2034,7 @@ func (x *GetChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetChanges.ProtoReflect.Descriptor instead.
 func (*GetChanges) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{22}
+	return file_engine_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetChanges) GetSnapshot() uint64 {
@@ -1883,7 +2072,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_engine_proto_msgTypes[23]
+	mi := &file_engine_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1895,7 +2084,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[23]
+	mi := &file_engine_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1908,7 +2097,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{23}
+	return file_engine_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Changes) GetRanges() []*Range {
@@ -1942,7 +2131,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1954,7 +2143,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1967,7 +2156,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{24}
+	return file_engine_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Range) GetOffset() uint64 {
@@ -1993,7 +2182,7 @@ type GetCatalog struct {
 
 func (x *GetCatalog) Reset() {
 	*x = GetCatalog{}
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2005,7 +2194,7 @@ func (x *GetCatalog) String() string {
 func (*GetCatalog) ProtoMessage() {}
 
 func (x *GetCatalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2018,7 +2207,7 @@ func (x *GetCatalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCatalog.ProtoReflect.Descriptor instead.
 func (*GetCatalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{25}
+	return file_engine_proto_rawDescGZIP(), []int{27}
 }
 
 // Engines pass its maps, plans, volumes, tokens and generations on to each other.
@@ -2045,7 +2234,7 @@ type Catalog struct {
 
 func (x *Catalog) Reset() {
 	*x = Catalog{}
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2057,7 +2246,7 @@ func (x *Catalog) String() string {
 func (*Catalog) ProtoMessage() {}
 
 func (x *Catalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2070,7 +2259,7 @@ func (x *Catalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalog.ProtoReflect.Descriptor instead.
 func (*Catalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{26}
+	return file_engine_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Catalog) GetPeers() []*Peer {
@@ -2152,7 +2341,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2164,7 +2353,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2177,7 +2366,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{27}
+	return file_engine_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Generation) GetVolume() uint64 {
@@ -2214,14 +2403,16 @@ type Peer struct {
 	Store uint64                 `protobuf:"fixed64,1,opt,name=store,proto3" json:"store,omitempty"`
 	Node  string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
 	// IP:port.
-	Address       string `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	Address string `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	// On another network. The link then has a lane on each.
+	SecondAddress string `protobuf:"bytes,4,opt,name=second_address,json=secondAddress,proto3" json:"second_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_engine_proto_msgTypes[28]
+	mi := &file_engine_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2233,7 +2424,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[28]
+	mi := &file_engine_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2246,7 +2437,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{28}
+	return file_engine_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Peer) GetStore() uint64 {
@@ -2270,6 +2461,13 @@ func (x *Peer) GetAddress() string {
 	return ""
 }
 
+func (x *Peer) GetSecondAddress() string {
+	if x != nil {
+		return x.SecondAddress
+	}
+	return ""
+}
+
 // Which copies count. The operator makes version 1, and engines propose all later ones.
 // An engine ignores an earlier version than its own, and refuses one that does not descend from it.
 type ShardMap struct {
@@ -2288,7 +2486,7 @@ type ShardMap struct {
 
 func (x *ShardMap) Reset() {
 	*x = ShardMap{}
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2300,7 +2498,7 @@ func (x *ShardMap) String() string {
 func (*ShardMap) ProtoMessage() {}
 
 func (x *ShardMap) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2313,7 +2511,7 @@ func (x *ShardMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardMap.ProtoReflect.Descriptor instead.
 func (*ShardMap) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{29}
+	return file_engine_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ShardMap) GetId() uint32 {
@@ -2363,7 +2561,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2375,7 +2573,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2388,7 +2586,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{30}
+	return file_engine_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Shard) GetEpoch() uint32 {
@@ -2434,7 +2632,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2446,7 +2644,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2459,7 +2657,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{31}
+	return file_engine_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Plan) GetMap() uint32 {
@@ -2514,7 +2712,7 @@ type Homes struct {
 
 func (x *Homes) Reset() {
 	*x = Homes{}
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2526,7 +2724,7 @@ func (x *Homes) String() string {
 func (*Homes) ProtoMessage() {}
 
 func (x *Homes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2539,7 +2737,7 @@ func (x *Homes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Homes.ProtoReflect.Descriptor instead.
 func (*Homes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{32}
+	return file_engine_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Homes) GetStores() []uint64 {
@@ -2566,7 +2764,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_engine_proto_msgTypes[33]
+	mi := &file_engine_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2578,7 +2776,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[33]
+	mi := &file_engine_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2591,7 +2789,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{33}
+	return file_engine_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Token) GetVolume() uint64 {
@@ -2679,7 +2877,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_engine_proto_msgTypes[34]
+	mi := &file_engine_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2691,7 +2889,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[34]
+	mi := &file_engine_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2704,7 +2902,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{34}
+	return file_engine_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Volume) GetId() uint64 {
@@ -2890,7 +3088,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_engine_proto_msgTypes[35]
+	mi := &file_engine_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2902,7 +3100,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[35]
+	mi := &file_engine_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2915,7 +3113,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{35}
+	return file_engine_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Origin) GetVolume() uint64 {
@@ -2962,7 +3160,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_engine_proto_msgTypes[36]
+	mi := &file_engine_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2974,7 +3172,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[36]
+	mi := &file_engine_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2987,7 +3185,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{36}
+	return file_engine_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Attachment) GetEpoch() uint64 {
@@ -3065,14 +3263,17 @@ type Status struct {
 	// After a failure, the drive that could not be read or written.
 	FailedDrive string `protobuf:"bytes,13,opt,name=failed_drive,json=failedDrive,proto3" json:"failed_drive,omitempty"`
 	// Stands for the last Credentials that it took. It is empty until then.
-	Credentials   []byte `protobuf:"bytes,14,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	Credentials []byte      `protobuf:"bytes,14,opt,name=credentials,proto3" json:"credentials,omitempty"`
+	Listeners   []*Listener `protobuf:"bytes,15,rep,name=listeners,proto3" json:"listeners,omitempty"`
+	// Those that it has tried since it started. It uses the last one, unless that has a failure.
+	Cards         []*CardStatus `protobuf:"bytes,16,rep,name=cards,proto3" json:"cards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_engine_proto_msgTypes[37]
+	mi := &file_engine_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3084,7 +3285,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[37]
+	mi := &file_engine_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3097,7 +3298,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{37}
+	return file_engine_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Status) GetState() State {
@@ -3198,6 +3399,152 @@ func (x *Status) GetCredentials() []byte {
 	return nil
 }
 
+func (x *Status) GetListeners() []*Listener {
+	if x != nil {
+		return x.Listeners
+	}
+	return nil
+}
+
+func (x *Status) GetCards() []*CardStatus {
+	if x != nil {
+		return x.Cards
+	}
+	return nil
+}
+
+type Listener struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ip    string                 `protobuf:"bytes,1,opt,name=ip,proto3" json:"ip,omitempty"`
+	// Hosts can also connect by RDMA there.
+	Rdma          bool `protobuf:"varint,2,opt,name=rdma,proto3" json:"rdma,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Listener) Reset() {
+	*x = Listener{}
+	mi := &file_engine_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Listener) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Listener) ProtoMessage() {}
+
+func (x *Listener) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Listener.ProtoReflect.Descriptor instead.
+func (*Listener) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *Listener) GetIp() string {
+	if x != nil {
+		return x.Ip
+	}
+	return ""
+}
+
+func (x *Listener) GetRdma() bool {
+	if x != nil {
+		return x.Rdma
+	}
+	return false
+}
+
+type CardStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Card  *Card                  `protobuf:"bytes,1,opt,name=card,proto3" json:"card,omitempty"`
+	// Those that it has compressed, and what it made of them.
+	Blocks          uint64 `protobuf:"varint,2,opt,name=blocks,proto3" json:"blocks,omitempty"`
+	CompressedBytes uint64 `protobuf:"varint,3,opt,name=compressed_bytes,json=compressedBytes,proto3" json:"compressed_bytes,omitempty"`
+	// Blocks that it failed or got wrong, and that the CPU compressed instead.
+	Errors uint64 `protobuf:"varint,4,opt,name=errors,proto3" json:"errors,omitempty"`
+	// Why it is not used, as the rest of a sentence.
+	Failure       string `protobuf:"bytes,5,opt,name=failure,proto3" json:"failure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CardStatus) Reset() {
+	*x = CardStatus{}
+	mi := &file_engine_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CardStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CardStatus) ProtoMessage() {}
+
+func (x *CardStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CardStatus.ProtoReflect.Descriptor instead.
+func (*CardStatus) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *CardStatus) GetCard() *Card {
+	if x != nil {
+		return x.Card
+	}
+	return nil
+}
+
+func (x *CardStatus) GetBlocks() uint64 {
+	if x != nil {
+		return x.Blocks
+	}
+	return 0
+}
+
+func (x *CardStatus) GetCompressedBytes() uint64 {
+	if x != nil {
+		return x.CompressedBytes
+	}
+	return 0
+}
+
+func (x *CardStatus) GetErrors() uint64 {
+	if x != nil {
+		return x.Errors
+	}
+	return 0
+}
+
+func (x *CardStatus) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
 type ScrubStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Of the latest Scrub that began one.
@@ -3211,7 +3558,7 @@ type ScrubStatus struct {
 
 func (x *ScrubStatus) Reset() {
 	*x = ScrubStatus{}
-	mi := &file_engine_proto_msgTypes[38]
+	mi := &file_engine_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3223,7 +3570,7 @@ func (x *ScrubStatus) String() string {
 func (*ScrubStatus) ProtoMessage() {}
 
 func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[38]
+	mi := &file_engine_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3236,7 +3583,7 @@ func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScrubStatus.ProtoReflect.Descriptor instead.
 func (*ScrubStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{38}
+	return file_engine_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ScrubStatus) GetNumber() uint64 {
@@ -3268,14 +3615,16 @@ type DriveStatus struct {
 	InUse     bool   `protobuf:"varint,3,opt,name=in_use,json=inUse,proto3" json:"in_use,omitempty"`
 	SizeBytes uint64 `protobuf:"varint,4,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	// Only while it is draining. Its metadata may take longer than these.
-	BytesToDrain  *uint64 `protobuf:"varint,5,opt,name=bytes_to_drain,json=bytesToDrain,proto3,oneof" json:"bytes_to_drain,omitempty"`
+	BytesToDrain *uint64 `protobuf:"varint,5,opt,name=bytes_to_drain,json=bytesToDrain,proto3,oneof" json:"bytes_to_drain,omitempty"`
+	// NVMe's SMART log, of a drive that the kernel cannot ask.
+	SmartLog      []byte `protobuf:"bytes,6,opt,name=smart_log,json=smartLog,proto3" json:"smart_log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DriveStatus) Reset() {
 	*x = DriveStatus{}
-	mi := &file_engine_proto_msgTypes[39]
+	mi := &file_engine_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3287,7 +3636,7 @@ func (x *DriveStatus) String() string {
 func (*DriveStatus) ProtoMessage() {}
 
 func (x *DriveStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[39]
+	mi := &file_engine_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3300,7 +3649,7 @@ func (x *DriveStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriveStatus.ProtoReflect.Descriptor instead.
 func (*DriveStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{39}
+	return file_engine_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *DriveStatus) GetPath() string {
@@ -3338,6 +3687,13 @@ func (x *DriveStatus) GetBytesToDrain() uint64 {
 	return 0
 }
 
+func (x *DriveStatus) GetSmartLog() []byte {
+	if x != nil {
+		return x.SmartLog
+	}
+	return nil
+}
+
 type PoolStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The capacity drives' segments.
@@ -3369,7 +3725,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_engine_proto_msgTypes[40]
+	mi := &file_engine_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3381,7 +3737,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[40]
+	mi := &file_engine_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3394,7 +3750,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{40}
+	return file_engine_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *PoolStatus) GetCapacityBytes() uint64 {
@@ -3506,7 +3862,7 @@ type MapStatus struct {
 
 func (x *MapStatus) Reset() {
 	*x = MapStatus{}
-	mi := &file_engine_proto_msgTypes[41]
+	mi := &file_engine_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3518,7 +3874,7 @@ func (x *MapStatus) String() string {
 func (*MapStatus) ProtoMessage() {}
 
 func (x *MapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[41]
+	mi := &file_engine_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3531,7 +3887,7 @@ func (x *MapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapStatus.ProtoReflect.Descriptor instead.
 func (*MapStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{41}
+	return file_engine_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *MapStatus) GetId() uint32 {
@@ -3640,7 +3996,7 @@ type VolumeStatus struct {
 
 func (x *VolumeStatus) Reset() {
 	*x = VolumeStatus{}
-	mi := &file_engine_proto_msgTypes[42]
+	mi := &file_engine_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3652,7 +4008,7 @@ func (x *VolumeStatus) String() string {
 func (*VolumeStatus) ProtoMessage() {}
 
 func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[42]
+	mi := &file_engine_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3665,7 +4021,7 @@ func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeStatus.ProtoReflect.Descriptor instead.
 func (*VolumeStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{42}
+	return file_engine_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *VolumeStatus) GetId() uint64 {
@@ -3777,7 +4133,7 @@ type Flaws struct {
 
 func (x *Flaws) Reset() {
 	*x = Flaws{}
-	mi := &file_engine_proto_msgTypes[43]
+	mi := &file_engine_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3789,7 +4145,7 @@ func (x *Flaws) String() string {
 func (*Flaws) ProtoMessage() {}
 
 func (x *Flaws) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[43]
+	mi := &file_engine_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3802,7 +4158,7 @@ func (x *Flaws) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flaws.ProtoReflect.Descriptor instead.
 func (*Flaws) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{43}
+	return file_engine_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Flaws) GetCount() uint64 {
@@ -3824,14 +4180,16 @@ type PeerStatus struct {
 	Store  uint64                 `protobuf:"fixed64,1,opt,name=store,proto3" json:"store,omitempty"`
 	Linked bool                   `protobuf:"varint,2,opt,name=linked,proto3" json:"linked,omitempty"`
 	// Why the last attempt to link failed.
-	Error         string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	Error string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// Why one lane of a link that is up has been down for some seconds.
+	LaneError     string `protobuf:"bytes,4,opt,name=lane_error,json=laneError,proto3" json:"lane_error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PeerStatus) Reset() {
 	*x = PeerStatus{}
-	mi := &file_engine_proto_msgTypes[44]
+	mi := &file_engine_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3843,7 +4201,7 @@ func (x *PeerStatus) String() string {
 func (*PeerStatus) ProtoMessage() {}
 
 func (x *PeerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[44]
+	mi := &file_engine_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3856,7 +4214,7 @@ func (x *PeerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeerStatus.ProtoReflect.Descriptor instead.
 func (*PeerStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{44}
+	return file_engine_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *PeerStatus) GetStore() uint64 {
@@ -3880,11 +4238,18 @@ func (x *PeerStatus) GetError() string {
 	return ""
 }
 
+func (x *PeerStatus) GetLaneError() string {
+	if x != nil {
+		return x.LaneError
+	}
+	return ""
+}
+
 var File_engine_proto protoreflect.FileDescriptor
 
 const file_engine_proto_rawDesc = "" +
 	"\n" +
-	"\fengine.proto\x12\x0forlop.engine.v1\"\xc8\x05\n" +
+	"\fengine.proto\x12\x0forlop.engine.v1\"\xa8\x06\n" +
 	"\aRequest\x12.\n" +
 	"\x05probe\x18\x01 \x01(\v2\x16.orlop.engine.v1.ProbeH\x00R\x05probe\x12+\n" +
 	"\x04open\x18\x02 \x01(\v2\x15.orlop.engine.v1.OpenH\x00R\x04open\x120\n" +
@@ -3899,7 +4264,9 @@ const file_engine_proto_rawDesc = "" +
 	" \x01(\v2\x1b.orlop.engine.v1.GetTrafficH\x00R\atraffic\x12@\n" +
 	"\vcredentials\x18\v \x01(\v2\x1c.orlop.engine.v1.CredentialsH\x00R\vcredentials\x12.\n" +
 	"\x05drain\x18\f \x01(\v2\x16.orlop.engine.v1.DrainH\x00R\x05drain\x12.\n" +
-	"\x03add\x18\r \x01(\v2\x1a.orlop.engine.v1.DriveSpecH\x00R\x03addB\x06\n" +
+	"\x03add\x18\r \x01(\v2\x1a.orlop.engine.v1.DriveSpecH\x00R\x03add\x121\n" +
+	"\x06listen\x18\x0e \x01(\v2\x17.orlop.engine.v1.ListenH\x00R\x06listen\x12+\n" +
+	"\x04card\x18\x0f \x01(\v2\x15.orlop.engine.v1.CardH\x00R\x04cardB\x06\n" +
 	"\x04call\"\xf0\x02\n" +
 	"\bResponse\x12\x16\n" +
 	"\x05error\x18\x01 \x01(\tH\x00R\x05error\x121\n" +
@@ -3940,7 +4307,12 @@ const file_engine_proto_rawDesc = "" +
 	"\x05blank\x18\x03 \x01(\bR\x05blank\x12\x1e\n" +
 	"\n" +
 	"rotational\x18\x04 \x01(\bR\n" +
-	"rotational\"\x83\x01\n" +
+	"rotational\"\x18\n" +
+	"\x06Listen\x12\x0e\n" +
+	"\x02ip\x18\x01 \x01(\tR\x02ip\"O\n" +
+	"\x04Card\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12-\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x19.orlop.engine.v1.CardKindR\x04kind\"\x83\x01\n" +
 	"\vCredentials\x12\x19\n" +
 	"\bhost_key\x18\x01 \x01(\fR\ahostKey\x12>\n" +
 	"\vcertificate\x18\x02 \x01(\v2\x1c.orlop.engine.v1.CertificateR\vcertificate\x12\x19\n" +
@@ -4015,11 +4387,12 @@ const file_engine_proto_rawDesc = "" +
 	"\x06volume\x18\x01 \x01(\x06R\x06volume\x12\x16\n" +
 	"\x06raised\x18\x02 \x01(\rR\x06raised\x12\x16\n" +
 	"\x06opened\x18\x03 \x01(\rR\x06opened\x12\x18\n" +
-	"\asettled\x18\x04 \x01(\rR\asettled\"J\n" +
+	"\asettled\x18\x04 \x01(\rR\asettled\"q\n" +
 	"\x04Peer\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\x06R\x05store\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
-	"\aaddress\x18\x03 \x01(\tR\aaddress\"\x96\x01\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddress\x12%\n" +
+	"\x0esecond_address\x18\x04 \x01(\tR\rsecondAddress\"\x96\x01\n" +
 	"\bShardMap\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12.\n" +
@@ -4094,7 +4467,7 @@ const file_engine_proto_rawDesc = "" +
 	"\bany_path\x18\x05 \x01(\bR\aanyPath\x12\x1b\n" +
 	"\tread_only\x18\x06 \x01(\bR\breadOnly\x12\"\n" +
 	"\fauthenticate\x18\a \x01(\bR\fauthenticate\x12\x10\n" +
-	"\x03tls\x18\b \x01(\bR\x03tls\"\xd1\x04\n" +
+	"\x03tls\x18\b \x01(\bR\x03tls\"\xbd\x05\n" +
 	"\x06Status\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.orlop.engine.v1.StateR\x05state\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x18\n" +
@@ -4110,18 +4483,31 @@ const file_engine_proto_rawDesc = "" +
 	"\x05scrub\x18\v \x01(\v2\x1c.orlop.engine.v1.ScrubStatusR\x05scrub\x122\n" +
 	"\asalvage\x18\f \x01(\x0e2\x18.orlop.engine.v1.SalvageR\asalvage\x12!\n" +
 	"\ffailed_drive\x18\r \x01(\tR\vfailedDrive\x12 \n" +
-	"\vcredentials\x18\x0e \x01(\fR\vcredentials\"i\n" +
+	"\vcredentials\x18\x0e \x01(\fR\vcredentials\x127\n" +
+	"\tlisteners\x18\x0f \x03(\v2\x19.orlop.engine.v1.ListenerR\tlisteners\x121\n" +
+	"\x05cards\x18\x10 \x03(\v2\x1b.orlop.engine.v1.CardStatusR\x05cards\".\n" +
+	"\bListener\x12\x0e\n" +
+	"\x02ip\x18\x01 \x01(\tR\x02ip\x12\x12\n" +
+	"\x04rdma\x18\x02 \x01(\bR\x04rdma\"\xac\x01\n" +
+	"\n" +
+	"CardStatus\x12)\n" +
+	"\x04card\x18\x01 \x01(\v2\x15.orlop.engine.v1.CardR\x04card\x12\x16\n" +
+	"\x06blocks\x18\x02 \x01(\x04R\x06blocks\x12)\n" +
+	"\x10compressed_bytes\x18\x03 \x01(\x04R\x0fcompressedBytes\x12\x16\n" +
+	"\x06errors\x18\x04 \x01(\x04R\x06errors\x12\x18\n" +
+	"\afailure\x18\x05 \x01(\tR\afailure\"i\n" +
 	"\vScrubStatus\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x04R\x06number\x12\x18\n" +
 	"\apercent\x18\x02 \x01(\rR\apercent\x12(\n" +
-	"\x10bytes_per_second\x18\x03 \x01(\x04R\x0ebytesPerSecond\"\xc0\x01\n" +
+	"\x10bytes_per_second\x18\x03 \x01(\x04R\x0ebytesPerSecond\"\xdd\x01\n" +
 	"\vDriveStatus\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12)\n" +
 	"\x04role\x18\x02 \x01(\x0e2\x15.orlop.engine.v1.RoleR\x04role\x12\x15\n" +
 	"\x06in_use\x18\x03 \x01(\bR\x05inUse\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x04 \x01(\x04R\tsizeBytes\x12)\n" +
-	"\x0ebytes_to_drain\x18\x05 \x01(\x04H\x00R\fbytesToDrain\x88\x01\x01B\x11\n" +
+	"\x0ebytes_to_drain\x18\x05 \x01(\x04H\x00R\fbytesToDrain\x88\x01\x01\x12\x1b\n" +
+	"\tsmart_log\x18\x06 \x01(\fR\bsmartLogB\x11\n" +
 	"\x0f_bytes_to_drain\"\xc4\x03\n" +
 	"\n" +
 	"PoolStatus\x12%\n" +
@@ -4172,12 +4558,14 @@ const file_engine_proto_rawDesc = "" +
 	"\x17recent_compressed_bytes\x18\r \x01(\x04R\x15recentCompressedBytes\"@\n" +
 	"\x05Flaws\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12!\n" +
-	"\ffirst_offset\x18\x02 \x01(\x04R\vfirstOffset\"P\n" +
+	"\ffirst_offset\x18\x02 \x01(\x04R\vfirstOffset\"o\n" +
 	"\n" +
 	"PeerStatus\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\x06R\x05store\x12\x16\n" +
 	"\x06linked\x18\x02 \x01(\bR\x06linked\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05error*?\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\x12\x1d\n" +
+	"\n" +
+	"lane_error\x18\x04 \x01(\tR\tlaneError*?\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -4186,7 +4574,13 @@ const file_engine_proto_rawDesc = "" +
 	"\aSalvage\x12\x10\n" +
 	"\fSALVAGE_NONE\x10\x00\x12\"\n" +
 	"\x1eSALVAGE_WITHOUT_MISSING_DRIVES\x10\x01\x12\x18\n" +
-	"\x14SALVAGE_START_AFRESH\x10\x02*P\n" +
+	"\x14SALVAGE_START_AFRESH\x10\x02*w\n" +
+	"\bCardKind\x12\x19\n" +
+	"\x15CARD_KIND_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rCARD_KIND_QAT\x10\x01\x12\x11\n" +
+	"\rCARD_KIND_IAA\x10\x02\x12\x12\n" +
+	"\x0eCARD_KIND_MLX5\x10\x03\x12\x16\n" +
+	"\x12CARD_KIND_SOFTWARE\x10\x04*P\n" +
 	"\vCompression\x12\x14\n" +
 	"\x10COMPRESSION_FAST\x10\x00\x12\x14\n" +
 	"\x10COMPRESSION_NONE\x10\x01\x12\x15\n" +
@@ -4209,123 +4603,134 @@ func file_engine_proto_rawDescGZIP() []byte {
 	return file_engine_proto_rawDescData
 }
 
-var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
 var file_engine_proto_goTypes = []any{
 	(Role)(0),             // 0: orlop.engine.v1.Role
 	(Salvage)(0),          // 1: orlop.engine.v1.Salvage
-	(Compression)(0),      // 2: orlop.engine.v1.Compression
-	(State)(0),            // 3: orlop.engine.v1.State
-	(*Request)(nil),       // 4: orlop.engine.v1.Request
-	(*Response)(nil),      // 5: orlop.engine.v1.Response
-	(*Probe)(nil),         // 6: orlop.engine.v1.Probe
-	(*Probed)(nil),        // 7: orlop.engine.v1.Probed
-	(*DriveLabel)(nil),    // 8: orlop.engine.v1.DriveLabel
-	(*Open)(nil),          // 9: orlop.engine.v1.Open
-	(*DriveSpec)(nil),     // 10: orlop.engine.v1.DriveSpec
-	(*Credentials)(nil),   // 11: orlop.engine.v1.Credentials
-	(*Certificate)(nil),   // 12: orlop.engine.v1.Certificate
-	(*GetTraffic)(nil),    // 13: orlop.engine.v1.GetTraffic
-	(*Traffic)(nil),       // 14: orlop.engine.v1.Traffic
-	(*VolumeTraffic)(nil), // 15: orlop.engine.v1.VolumeTraffic
-	(*DriveTraffic)(nil),  // 16: orlop.engine.v1.DriveTraffic
-	(*Flow)(nil),          // 17: orlop.engine.v1.Flow
-	(*Counts)(nil),        // 18: orlop.engine.v1.Counts
-	(*GetStatus)(nil),     // 19: orlop.engine.v1.GetStatus
-	(*Destage)(nil),       // 20: orlop.engine.v1.Destage
-	(*Scrub)(nil),         // 21: orlop.engine.v1.Scrub
-	(*Drain)(nil),         // 22: orlop.engine.v1.Drain
-	(*GetProposals)(nil),  // 23: orlop.engine.v1.GetProposals
-	(*Proposals)(nil),     // 24: orlop.engine.v1.Proposals
-	(*Proposal)(nil),      // 25: orlop.engine.v1.Proposal
-	(*GetChanges)(nil),    // 26: orlop.engine.v1.GetChanges
-	(*Changes)(nil),       // 27: orlop.engine.v1.Changes
-	(*Range)(nil),         // 28: orlop.engine.v1.Range
-	(*GetCatalog)(nil),    // 29: orlop.engine.v1.GetCatalog
-	(*Catalog)(nil),       // 30: orlop.engine.v1.Catalog
-	(*Generation)(nil),    // 31: orlop.engine.v1.Generation
-	(*Peer)(nil),          // 32: orlop.engine.v1.Peer
-	(*ShardMap)(nil),      // 33: orlop.engine.v1.ShardMap
-	(*Shard)(nil),         // 34: orlop.engine.v1.Shard
-	(*Plan)(nil),          // 35: orlop.engine.v1.Plan
-	(*Homes)(nil),         // 36: orlop.engine.v1.Homes
-	(*Token)(nil),         // 37: orlop.engine.v1.Token
-	(*Volume)(nil),        // 38: orlop.engine.v1.Volume
-	(*Origin)(nil),        // 39: orlop.engine.v1.Origin
-	(*Attachment)(nil),    // 40: orlop.engine.v1.Attachment
-	(*Status)(nil),        // 41: orlop.engine.v1.Status
-	(*ScrubStatus)(nil),   // 42: orlop.engine.v1.ScrubStatus
-	(*DriveStatus)(nil),   // 43: orlop.engine.v1.DriveStatus
-	(*PoolStatus)(nil),    // 44: orlop.engine.v1.PoolStatus
-	(*MapStatus)(nil),     // 45: orlop.engine.v1.MapStatus
-	(*VolumeStatus)(nil),  // 46: orlop.engine.v1.VolumeStatus
-	(*Flaws)(nil),         // 47: orlop.engine.v1.Flaws
-	(*PeerStatus)(nil),    // 48: orlop.engine.v1.PeerStatus
+	(CardKind)(0),         // 2: orlop.engine.v1.CardKind
+	(Compression)(0),      // 3: orlop.engine.v1.Compression
+	(State)(0),            // 4: orlop.engine.v1.State
+	(*Request)(nil),       // 5: orlop.engine.v1.Request
+	(*Response)(nil),      // 6: orlop.engine.v1.Response
+	(*Probe)(nil),         // 7: orlop.engine.v1.Probe
+	(*Probed)(nil),        // 8: orlop.engine.v1.Probed
+	(*DriveLabel)(nil),    // 9: orlop.engine.v1.DriveLabel
+	(*Open)(nil),          // 10: orlop.engine.v1.Open
+	(*DriveSpec)(nil),     // 11: orlop.engine.v1.DriveSpec
+	(*Listen)(nil),        // 12: orlop.engine.v1.Listen
+	(*Card)(nil),          // 13: orlop.engine.v1.Card
+	(*Credentials)(nil),   // 14: orlop.engine.v1.Credentials
+	(*Certificate)(nil),   // 15: orlop.engine.v1.Certificate
+	(*GetTraffic)(nil),    // 16: orlop.engine.v1.GetTraffic
+	(*Traffic)(nil),       // 17: orlop.engine.v1.Traffic
+	(*VolumeTraffic)(nil), // 18: orlop.engine.v1.VolumeTraffic
+	(*DriveTraffic)(nil),  // 19: orlop.engine.v1.DriveTraffic
+	(*Flow)(nil),          // 20: orlop.engine.v1.Flow
+	(*Counts)(nil),        // 21: orlop.engine.v1.Counts
+	(*GetStatus)(nil),     // 22: orlop.engine.v1.GetStatus
+	(*Destage)(nil),       // 23: orlop.engine.v1.Destage
+	(*Scrub)(nil),         // 24: orlop.engine.v1.Scrub
+	(*Drain)(nil),         // 25: orlop.engine.v1.Drain
+	(*GetProposals)(nil),  // 26: orlop.engine.v1.GetProposals
+	(*Proposals)(nil),     // 27: orlop.engine.v1.Proposals
+	(*Proposal)(nil),      // 28: orlop.engine.v1.Proposal
+	(*GetChanges)(nil),    // 29: orlop.engine.v1.GetChanges
+	(*Changes)(nil),       // 30: orlop.engine.v1.Changes
+	(*Range)(nil),         // 31: orlop.engine.v1.Range
+	(*GetCatalog)(nil),    // 32: orlop.engine.v1.GetCatalog
+	(*Catalog)(nil),       // 33: orlop.engine.v1.Catalog
+	(*Generation)(nil),    // 34: orlop.engine.v1.Generation
+	(*Peer)(nil),          // 35: orlop.engine.v1.Peer
+	(*ShardMap)(nil),      // 36: orlop.engine.v1.ShardMap
+	(*Shard)(nil),         // 37: orlop.engine.v1.Shard
+	(*Plan)(nil),          // 38: orlop.engine.v1.Plan
+	(*Homes)(nil),         // 39: orlop.engine.v1.Homes
+	(*Token)(nil),         // 40: orlop.engine.v1.Token
+	(*Volume)(nil),        // 41: orlop.engine.v1.Volume
+	(*Origin)(nil),        // 42: orlop.engine.v1.Origin
+	(*Attachment)(nil),    // 43: orlop.engine.v1.Attachment
+	(*Status)(nil),        // 44: orlop.engine.v1.Status
+	(*Listener)(nil),      // 45: orlop.engine.v1.Listener
+	(*CardStatus)(nil),    // 46: orlop.engine.v1.CardStatus
+	(*ScrubStatus)(nil),   // 47: orlop.engine.v1.ScrubStatus
+	(*DriveStatus)(nil),   // 48: orlop.engine.v1.DriveStatus
+	(*PoolStatus)(nil),    // 49: orlop.engine.v1.PoolStatus
+	(*MapStatus)(nil),     // 50: orlop.engine.v1.MapStatus
+	(*VolumeStatus)(nil),  // 51: orlop.engine.v1.VolumeStatus
+	(*Flaws)(nil),         // 52: orlop.engine.v1.Flaws
+	(*PeerStatus)(nil),    // 53: orlop.engine.v1.PeerStatus
 }
 var file_engine_proto_depIdxs = []int32{
-	6,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
-	9,  // 1: orlop.engine.v1.Request.open:type_name -> orlop.engine.v1.Open
-	30, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
-	19, // 3: orlop.engine.v1.Request.status:type_name -> orlop.engine.v1.GetStatus
-	20, // 4: orlop.engine.v1.Request.destage:type_name -> orlop.engine.v1.Destage
-	23, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
-	29, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
-	21, // 7: orlop.engine.v1.Request.scrub:type_name -> orlop.engine.v1.Scrub
-	26, // 8: orlop.engine.v1.Request.changes:type_name -> orlop.engine.v1.GetChanges
-	13, // 9: orlop.engine.v1.Request.traffic:type_name -> orlop.engine.v1.GetTraffic
-	11, // 10: orlop.engine.v1.Request.credentials:type_name -> orlop.engine.v1.Credentials
-	22, // 11: orlop.engine.v1.Request.drain:type_name -> orlop.engine.v1.Drain
-	10, // 12: orlop.engine.v1.Request.add:type_name -> orlop.engine.v1.DriveSpec
-	7,  // 13: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
-	41, // 14: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
-	24, // 15: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
-	30, // 16: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
-	27, // 17: orlop.engine.v1.Response.changes:type_name -> orlop.engine.v1.Changes
-	14, // 18: orlop.engine.v1.Response.traffic:type_name -> orlop.engine.v1.Traffic
-	8,  // 19: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
-	0,  // 20: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
-	10, // 21: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
-	1,  // 22: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
-	0,  // 23: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
-	12, // 24: orlop.engine.v1.Credentials.certificate:type_name -> orlop.engine.v1.Certificate
-	15, // 25: orlop.engine.v1.Traffic.volumes:type_name -> orlop.engine.v1.VolumeTraffic
-	16, // 26: orlop.engine.v1.Traffic.drives:type_name -> orlop.engine.v1.DriveTraffic
-	17, // 27: orlop.engine.v1.Traffic.hosts:type_name -> orlop.engine.v1.Flow
-	17, // 28: orlop.engine.v1.VolumeTraffic.flow:type_name -> orlop.engine.v1.Flow
-	17, // 29: orlop.engine.v1.DriveTraffic.flow:type_name -> orlop.engine.v1.Flow
-	18, // 30: orlop.engine.v1.Flow.reads:type_name -> orlop.engine.v1.Counts
-	18, // 31: orlop.engine.v1.Flow.writes:type_name -> orlop.engine.v1.Counts
-	18, // 32: orlop.engine.v1.Flow.others:type_name -> orlop.engine.v1.Counts
-	25, // 33: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
-	33, // 34: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
-	28, // 35: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
-	32, // 36: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
-	33, // 37: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
-	38, // 38: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
-	35, // 39: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
-	37, // 40: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
-	31, // 41: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
-	34, // 42: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
-	36, // 43: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
-	2,  // 44: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
-	40, // 45: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
-	39, // 46: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
-	3,  // 47: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
-	43, // 48: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
-	44, // 49: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
-	45, // 50: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
-	46, // 51: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
-	48, // 52: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
-	42, // 53: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
-	1,  // 54: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
-	0,  // 55: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
-	47, // 56: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
-	47, // 57: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	7,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
+	10, // 1: orlop.engine.v1.Request.open:type_name -> orlop.engine.v1.Open
+	33, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
+	22, // 3: orlop.engine.v1.Request.status:type_name -> orlop.engine.v1.GetStatus
+	23, // 4: orlop.engine.v1.Request.destage:type_name -> orlop.engine.v1.Destage
+	26, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
+	32, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
+	24, // 7: orlop.engine.v1.Request.scrub:type_name -> orlop.engine.v1.Scrub
+	29, // 8: orlop.engine.v1.Request.changes:type_name -> orlop.engine.v1.GetChanges
+	16, // 9: orlop.engine.v1.Request.traffic:type_name -> orlop.engine.v1.GetTraffic
+	14, // 10: orlop.engine.v1.Request.credentials:type_name -> orlop.engine.v1.Credentials
+	25, // 11: orlop.engine.v1.Request.drain:type_name -> orlop.engine.v1.Drain
+	11, // 12: orlop.engine.v1.Request.add:type_name -> orlop.engine.v1.DriveSpec
+	12, // 13: orlop.engine.v1.Request.listen:type_name -> orlop.engine.v1.Listen
+	13, // 14: orlop.engine.v1.Request.card:type_name -> orlop.engine.v1.Card
+	8,  // 15: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
+	44, // 16: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
+	27, // 17: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
+	33, // 18: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
+	30, // 19: orlop.engine.v1.Response.changes:type_name -> orlop.engine.v1.Changes
+	17, // 20: orlop.engine.v1.Response.traffic:type_name -> orlop.engine.v1.Traffic
+	9,  // 21: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
+	0,  // 22: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
+	11, // 23: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
+	1,  // 24: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
+	0,  // 25: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
+	2,  // 26: orlop.engine.v1.Card.kind:type_name -> orlop.engine.v1.CardKind
+	15, // 27: orlop.engine.v1.Credentials.certificate:type_name -> orlop.engine.v1.Certificate
+	18, // 28: orlop.engine.v1.Traffic.volumes:type_name -> orlop.engine.v1.VolumeTraffic
+	19, // 29: orlop.engine.v1.Traffic.drives:type_name -> orlop.engine.v1.DriveTraffic
+	20, // 30: orlop.engine.v1.Traffic.hosts:type_name -> orlop.engine.v1.Flow
+	20, // 31: orlop.engine.v1.VolumeTraffic.flow:type_name -> orlop.engine.v1.Flow
+	20, // 32: orlop.engine.v1.DriveTraffic.flow:type_name -> orlop.engine.v1.Flow
+	21, // 33: orlop.engine.v1.Flow.reads:type_name -> orlop.engine.v1.Counts
+	21, // 34: orlop.engine.v1.Flow.writes:type_name -> orlop.engine.v1.Counts
+	21, // 35: orlop.engine.v1.Flow.others:type_name -> orlop.engine.v1.Counts
+	28, // 36: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
+	36, // 37: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
+	31, // 38: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
+	35, // 39: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
+	36, // 40: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
+	41, // 41: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
+	38, // 42: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
+	40, // 43: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
+	34, // 44: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
+	37, // 45: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
+	39, // 46: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
+	3,  // 47: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
+	43, // 48: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
+	42, // 49: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
+	4,  // 50: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
+	48, // 51: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
+	49, // 52: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
+	50, // 53: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
+	51, // 54: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
+	53, // 55: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
+	47, // 56: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
+	1,  // 57: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
+	45, // 58: orlop.engine.v1.Status.listeners:type_name -> orlop.engine.v1.Listener
+	46, // 59: orlop.engine.v1.Status.cards:type_name -> orlop.engine.v1.CardStatus
+	13, // 60: orlop.engine.v1.CardStatus.card:type_name -> orlop.engine.v1.Card
+	0,  // 61: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
+	52, // 62: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
+	52, // 63: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
+	64, // [64:64] is the sub-list for method output_type
+	64, // [64:64] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_engine_proto_init() }
@@ -4347,6 +4752,8 @@ func file_engine_proto_init() {
 		(*Request_Credentials)(nil),
 		(*Request_Drain)(nil),
 		(*Request_Add)(nil),
+		(*Request_Listen)(nil),
+		(*Request_Card)(nil),
 	}
 	file_engine_proto_msgTypes[1].OneofWrappers = []any{
 		(*Response_Error)(nil),
@@ -4357,14 +4764,14 @@ func file_engine_proto_init() {
 		(*Response_Changes)(nil),
 		(*Response_Traffic)(nil),
 	}
-	file_engine_proto_msgTypes[39].OneofWrappers = []any{}
+	file_engine_proto_msgTypes[43].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_engine_proto_rawDesc), len(file_engine_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   45,
+			NumEnums:      5,
+			NumMessages:   49,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

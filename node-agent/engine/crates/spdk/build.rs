@@ -4,12 +4,13 @@ use std::path::PathBuf;
 /// Linked whole: their modules register from constructors, which nothing refers to.
 const WHOLE: &str = "spdk_event spdk_event_accel spdk_event_bdev spdk_event_iobuf spdk_event_keyring \
     spdk_event_sock spdk_event_vmd spdk_nvmf spdk_bdev spdk_accel spdk_sock_posix spdk_env_dpdk \
-    rte_mempool_ring rte_bus_pci rte_eal";
-const AS_NEEDED: &str = "spdk_init spdk_vmd spdk_nvme spdk_sock spdk_keyring spdk_notify spdk_dma spdk_thread \
-    spdk_trace spdk_rpc spdk_jsonrpc spdk_json spdk_util spdk_log rte_mempool rte_ring rte_pci rte_telemetry \
+    spdk_idxd rte_mempool_ring rte_bus_pci rte_bus_vdev rte_bus_auxiliary rte_common_qat rte_common_mlx5 \
+    rte_compress_mlx5 rte_compress_isal rte_eal";
+const AS_NEEDED: &str = "spdk_init spdk_vmd spdk_nvme spdk_rdma_provider spdk_rdma_utils spdk_sock spdk_keyring spdk_notify spdk_dma spdk_thread \
+    spdk_trace spdk_rpc spdk_jsonrpc spdk_json spdk_util spdk_log rte_compressdev rte_cryptodev rte_hash rte_net rte_rcu rte_mbuf rte_mempool rte_ring rte_pci rte_telemetry \
     rte_argparse rte_kvargs rte_log isal isal_crypto";
-const SHARED: &str = "ssl crypto numa uuid lz4";
-const SHIM: [&str; 7] = ["app", "bdev", "digest", "keys", "openssl", "path", "transport"];
+const SHARED: &str = "ssl crypto numa uuid lz4 ibverbs rdmacm mlx5";
+const SHIM: [&str; 9] = ["app", "bdev", "digest", "keys", "listen", "nvme", "openssl", "path", "transport"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-env-changed=SPDK_DIR");
@@ -19,16 +20,22 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     );
     let include = spdk.join("include");
 
-    cc::Build::new()
-        .files(SHIM.map(|name| format!("shim/{name}.c")))
+    let mut build = cc::Build::new();
+    build
         .include(&include)
         .define("_GNU_SOURCE", None)
         .flag("-Wno-unused-parameter")
-        .link_lib_modifier("+whole-archive")
-        .compile("orlop_shim");
+        .link_lib_modifier("+whole-archive");
+    build.clone().files(SHIM.map(|name| format!("shim/{name}.c"))).compile("orlop_shim");
+    // DPDK's headers need the instructions that it was built for.
+    build
+        .include(spdk.join("dpdk/build/include"))
+        .flag("-march=corei7")
+        .file("shim/card.c")
+        .compile("orlop_card");
 
     bindgen::builder()
-        .header("shim/orlop.h")
+        .headers(["shim/orlop.h", "shim/devices.h"])
         .clang_arg(format!("-I{}", include.display()))
         .allowlist_item("(orlop|ORLOP)_.*")
         .allowlist_function("spdk_(get_thread|thread_send_msg|poller_register|interrupt_register)")

@@ -15,13 +15,15 @@ pub enum Codec {
     Raw = 1,
     Lz4 = 2,
     Zstd = 3,
+    /// Only cards make it.
+    Deflate = 4,
 }
 
 impl TryFrom<u8> for Codec {
     type Error = Malformed;
 
     fn try_from(byte: u8) -> Result<Self, Malformed> {
-        [Codec::Zero, Codec::Raw, Codec::Lz4, Codec::Zstd]
+        [Codec::Zero, Codec::Raw, Codec::Lz4, Codec::Zstd, Codec::Deflate]
             .get(usize::from(byte))
             .copied()
             .ok_or(Malformed("codec"))
@@ -52,16 +54,26 @@ pub fn is_zero(bytes: &[u8]) -> bool {
     bytes.chunks(64).all(|chunk| chunk.iter().fold(0, |bits, byte| bits | byte) == 0)
 }
 
+fn store(codec: Codec, packed: Option<&[u8]>, block: &[u8], out: &mut Vec<u8>) -> BlockInfo {
+    let (codec, payload) = match packed {
+        Some(payload) if payload.len() + LEAST_SAVING <= BLOCK => (codec, payload),
+        _ => (Codec::Raw, block),
+    };
+    out.extend_from_slice(payload);
+    BlockInfo::of(codec, payload)
+}
+
 /// Holds the codecs' working memory.
 pub struct Coder {
     scratch: Vec<u8>,
     compressor: Option<zstd::bulk::Compressor<'static>>,
     decompressor: Option<zstd::bulk::Decompressor<'static>>,
+    inflater: Option<libdeflater::Decompressor>,
 }
 
 impl Default for Coder {
     fn default() -> Self {
-        Coder { scratch: vec![0; 2 * BLOCK], compressor: None, decompressor: None }
+        Coder { scratch: vec![0; 2 * BLOCK], compressor: None, decompressor: None, inflater: None }
     }
 }
 
@@ -74,7 +86,7 @@ impl Coder {
         }
         let scratch = &mut self.scratch[..];
         let packed = match codec {
-            Codec::Zero | Codec::Raw => None,
+            Codec::Zero | Codec::Raw | Codec::Deflate => None,
             Codec::Lz4 => lz4_flex::block::compress_into(block, scratch).ok(),
             Codec::Zstd => self
                 .compressor
@@ -82,12 +94,14 @@ impl Coder {
                 .compress_to_buffer(block, scratch)
                 .ok(),
         };
-        let (codec, payload) = match packed {
-            Some(len) if len + LEAST_SAVING <= BLOCK => (codec, &scratch[..len]),
-            _ => (Codec::Raw, block),
-        };
-        out.extend_from_slice(payload);
-        BlockInfo::of(codec, payload)
+        store(codec, packed.map(|len| &scratch[..len]), block, out)
+    }
+
+    /// The same for what a card has made of the block, unless that does not give the block back.
+    pub fn adopt(&mut self, deflated: &[u8], block: &[u8], out: &mut Vec<u8>) -> Option<BlockInfo> {
+        let len =
+            self.inflater.get_or_insert_default().deflate_decompress(deflated, &mut self.scratch).ok()?;
+        (self.scratch[..len] == *block).then(|| store(Codec::Deflate, Some(deflated), block, out))
     }
 
     /// Checks a payload against its hash, and fills `block` from it.
@@ -106,6 +120,7 @@ impl Coder {
             Codec::Zstd => {
                 self.decompressor.get_or_insert_default().decompress_to_buffer(payload, block).ok()
             }
+            Codec::Deflate => self.inflater.get_or_insert_default().deflate_decompress(payload, block).ok(),
         };
         if len == Some(BLOCK) { Ok(()) } else { Err(Malformed("block")) }
     }
@@ -132,6 +147,26 @@ mod tests {
             payload[100] ^= 1;
             assert!(coder.decode(info, &payload, &mut block).is_err());
         }
+    }
+
+    #[test]
+    fn a_cards_output_is_taken_only_if_it_gives_the_block_back() {
+        // From zlib.
+        let deflated = [
+            237, 197, 49, 13, 0, 48, 12, 3, 176, 127, 44, 134, 100, 132, 38, 165, 42, 255, 163, 60, 42, 251,
+            113, 250, 167, 238, 59, 177, 109, 219, 182, 109, 219, 107, 31,
+        ];
+        let (block, mut read) = (b"orlop!?\n".repeat(512), [0; BLOCK]);
+        let (mut coder, mut payload) = (Coder::default(), Vec::new());
+        assert_eq!(coder.adopt(&deflated, &text(), &mut payload), None);
+        assert_eq!(coder.adopt(&deflated[..deflated.len() - 2], &block, &mut payload), None);
+        let info = coder.adopt(&deflated, &block, &mut payload).unwrap();
+        assert_eq!((Codec::try_from(4), &payload[..]), (Ok(info.codec), &deflated[..]));
+        coder.decode(info, &payload, &mut read).unwrap();
+        assert_eq!(read[..], block);
+
+        let uncompressed = [&[1, 0, 0x10, 0xff, 0xef][..], &block].concat();
+        assert_eq!(coder.adopt(&uncompressed, &block, &mut payload).unwrap().codec, Codec::Raw);
     }
 
     #[test]

@@ -35,6 +35,14 @@ pub enum DriveOp {
 }
 
 impl DriveOp {
+    pub fn size(&self) -> usize {
+        match self {
+            DriveOp::Read { buf, .. } => buf.size(),
+            DriveOp::Write { buf, .. } => buf.size(),
+            DriveOp::Flush => 0,
+        }
+    }
+
     /// No host waits for the others.
     pub fn is_urgent(&self) -> bool {
         !matches!(self, DriveOp::Write { durable: false, .. })

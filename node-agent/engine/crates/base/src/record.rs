@@ -213,11 +213,16 @@ fn take_info(input: &mut &[u8]) -> Result<BlockInfo, Malformed> {
 }
 
 /// `data` is the whole blocks of a write, and empty for a trim.
-pub(crate) fn encode(head: Head, (codec, coder): (Codec, &mut Coder), data: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn encode(
+    head: Head,
+    data: &[u8],
+    out: &mut Vec<u8>,
+    mut each: impl FnMut(&[u8], &mut Vec<u8>) -> BlockInfo,
+) {
     assert_eq!(data.len(), head.listed_blocks() * BLOCK);
     start(head, out);
     for (n, block) in data.chunks(BLOCK).enumerate() {
-        let info = coder.encode(codec, block, out);
+        let info = each(block, out);
         list(n, info, out);
     }
 }
@@ -244,7 +249,7 @@ pub struct RecordBuilder {
 impl RecordBuilder {
     /// `data` is the whole blocks of a write, and empty for a trim.
     pub fn build(&mut self, head: Head, codec: Codec, data: &[u8]) -> Record {
-        encode(head, (codec, &mut self.coder), data, &mut self.bytes);
+        encode(head, data, &mut self.bytes, |block, out| self.coder.encode(codec, block, out));
         Record::parse(&self.bytes).expect("the caller checked the range")
     }
 

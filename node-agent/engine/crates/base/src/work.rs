@@ -25,8 +25,32 @@ impl Pack {
     /// Does nothing the second time.
     pub fn run(&mut self, coder: &mut Coder) {
         if self.out.is_empty() {
-            record::encode(self.head, (self.codec, coder), &self.data, &mut self.out);
+            record::encode(self.head, &self.data, &mut self.out, |block, out| {
+                coder.encode(self.codec, block, out)
+            });
         }
+    }
+
+    /// Such a one may go to a card.
+    pub fn is_dense(&self) -> bool {
+        self.codec == Codec::Zstd
+    }
+
+    pub fn data(&self) -> &[u8] {
+        &self.data
+    }
+
+    /// Runs it with what a card has made of each block, if anything. It empties those that are wrong.
+    pub fn run_with(&mut self, deflated: &mut [Option<Vec<u8>>], coder: &mut Coder) {
+        let mut offers = deflated.iter_mut();
+        record::encode(self.head, &self.data, &mut self.out, |block, out| {
+            let adopted = offers.next().and_then(|offer| {
+                let info = coder.adopt(offer.as_ref()?, block, out);
+                offer.take_if(|_| info.is_none());
+                info
+            });
+            adopted.unwrap_or_else(|| coder.encode(self.codec, block, out))
+        });
     }
 
     pub fn finish(mut self, coder: &mut Coder) -> Record {

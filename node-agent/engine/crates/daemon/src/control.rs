@@ -12,21 +12,22 @@ use orlop_proto::{self as pb, request::Call, response::Result as Answer};
 use prost::Message as _;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::drives;
 use crate::mailbox::{self, Message, Sender};
 use crate::open::while_busy;
+use crate::{Options, cards, drives};
 
 const MAX_MESSAGE: usize = 16 << 20;
 const MAX_CONNECTIONS: usize = 16;
 
-pub fn serve(path: &Path, reactor: Sender) -> io::Result<()> {
+/// Returns what starts to answer, for when SPDK runs and can be given devices.
+pub fn listen(path: &Path, reactor: Sender, options: Options) -> io::Result<impl FnOnce() + use<>> {
     let listener = while_busy(|| bind(path)).map_err(|error| {
         io::Error::other(format!(
             "cannot make the socket {}: {error}. Give --socket another path.",
             path.display()
         ))
     })?;
-    mailbox::spawn("control", move || {
+    let serve = move || {
         let open = Arc::new(());
         for stream in listener.incoming() {
             match stream {
@@ -35,7 +36,7 @@ pub fn serve(path: &Path, reactor: Sender) -> io::Result<()> {
                     // If no thread can start, the connection closes and the agent tries again.
                     let _ = mailbox::spawn("control", move || {
                         let _counted = counted;
-                        let _ = converse(&stream, &reactor);
+                        let _ = converse(&stream, &reactor, options);
                     });
                 }
                 Ok(stream) => {
@@ -45,7 +46,8 @@ pub fn serve(path: &Path, reactor: Sender) -> io::Result<()> {
                 Err(_) => std::thread::sleep(Duration::from_millis(100)),
             }
         }
-    })
+    };
+    Ok(move || mailbox::spawn("control", serve).expect("a thread can start"))
 }
 
 fn bind(path: &Path) -> io::Result<UnixListener> {
@@ -63,7 +65,7 @@ fn bind(path: &Path) -> io::Result<UnixListener> {
     Ok(socket.into())
 }
 
-fn converse(stream: &UnixStream, reactor: &Sender) -> io::Result<()> {
+fn converse(stream: &UnixStream, reactor: &Sender, options: Options) -> io::Result<()> {
     let mut reader = BufReader::new(stream);
     loop {
         let result = match read_request(&mut reader) {
@@ -71,13 +73,19 @@ fn converse(stream: &UnixStream, reactor: &Sender) -> io::Result<()> {
                 Ok(label) => Answer::Probed(pb::Probed { label }),
                 Err(error) => Answer::Error(error.to_string()),
             },
-            Ok(Some(Call::Add(spec))) => match (drives::Drive::open(&spec), drives::probe(&spec.path)) {
-                (Ok(drive), Ok(None)) => ask(reactor, |reply| Message::Add(drive, reply))?,
-                (Ok(_), Ok(Some(_))) => Answer::Error("it has an Orlop label".into()),
-                (Err(error), _) | (_, Err(error)) => {
-                    Answer::Error(format!("the engine cannot open it. {error}"))
+            Ok(Some(Call::Add(spec))) => match drives::take(&spec, options) {
+                Ok((drive, None)) if !matches!(drives::probe(&drive.spec.path), Ok(None)) => {
+                    Answer::Error("it has an Orlop label, or cannot be read".into())
                 }
+                Ok(taken) => ask(reactor, |reply| Message::Add(taken, reply))?,
+                Err(error) => Answer::Error(format!("the engine cannot open it. {error}")),
             },
+            Ok(Some(Call::Card(card))) => {
+                match ask(reactor, |reply| Message::Call(Call::Card(card.clone()), reply))? {
+                    refusal @ Answer::Error(_) => refusal,
+                    _ => ask(reactor, |reply| Message::Card(cards::attach(card, options), reply))?,
+                }
+            }
             Ok(Some(call)) => ask(reactor, |reply| Message::Call(call, reply))?,
             Ok(None) => {
                 Answer::Error("The engine does not know this call. Run the agent of its release.".into())

@@ -35,7 +35,7 @@ impl Cpus {
 
     /// A set for each core, the reactor's first.
     pub fn assign(&self, drives: &[Drive]) -> Vec<CpuSet> {
-        let devices = drives.iter().filter_map(|drive| drive.file.metadata().ok());
+        let devices = drives.iter().filter_map(|drive| drive.file.as_ref()?.metadata().ok());
         let numbers =
             devices.map(|one| if one.file_type().is_block_device() { one.rdev() } else { one.dev() });
         let sets = self.near(Path::new("/sys"), numbers).into_iter().map(|cpus| {

@@ -79,6 +79,12 @@ impl Daemon {
                             .map_or_else(|why| Answer::Error(why.into()), |()| Answer::Status(self.status())),
                     );
                 }
+                Message::Card(attached, reply) => {
+                    if let Phase::Open(session) = &mut self.phase {
+                        session.cards.adopt(attached);
+                    }
+                    let _ = reply.send(Answer::Status(self.status()));
+                }
                 Message::Opened(opened) => self.opened(opened),
             }
         }
@@ -112,6 +118,10 @@ impl Daemon {
             (Call::Drain(order), Phase::Open(session)) if session.serving() => {
                 session.engine().drain(&order.path)?
             }
+            (Call::Listen(pb::Listen { ip }), Phase::Open(session)) if session.serving() => {
+                session.listen(&ip)?
+            }
+            (Call::Card(card), Phase::Open(session)) if session.serving() => session.cards.check(&card)?,
             (Call::Catalog(_), Phase::Open(session)) if session.serving() => {
                 return Ok(Answer::Catalog(session.engine().catalog()));
             }
@@ -130,6 +140,8 @@ impl Daemon {
                 | Call::Destage(_)
                 | Call::Scrub(_)
                 | Call::Drain(_)
+                | Call::Listen(_)
+                | Call::Card(_)
                 | Call::Traffic(_)
                 | Call::Catalog(_)
                 | Call::Changes(_),
@@ -144,8 +156,9 @@ impl Daemon {
 
     fn open(&mut self, request: pb::Open) {
         self.phase = Phase::TakingDrives;
-        let reactor = self.mailbox.sender();
-        if let Err(error) = mailbox::spawn("open", move || reactor.send(Message::Opened(open::open(request))))
+        let (reactor, options) = (self.mailbox.sender(), self.context.options);
+        if let Err(error) =
+            mailbox::spawn("open", move || reactor.send(Message::Opened(open::open(request, options))))
         {
             self.opened(Err(error.into()));
         }
@@ -159,7 +172,7 @@ impl Daemon {
             Err(error) => {
                 log!("{error}");
                 let failed_drive = match &error {
-                    OpenError::Drive(DriveError::Io(path, _)) => path.clone(),
+                    OpenError::Drive(DriveError::Io(path, _) | DriveError::Vfio(path, _)) => path.clone(),
                     _ => String::new(),
                 };
                 Phase::Failed(Box::new(pb::Status {

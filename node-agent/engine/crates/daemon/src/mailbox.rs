@@ -5,14 +5,16 @@ use std::sync::{Arc, mpsc};
 
 use orlop_proto as pb;
 
-use crate::drives::Drive;
+use crate::cards::Attached;
+use crate::drives::Taken;
 use crate::open::{OpenError, Opened};
 use crate::poller::{Bell, Poller, Source};
 
 /// Each thread waits for its answer or ends, so the threads' number bounds the queue.
 pub enum Message {
     Call(pb::request::Call, mpsc::Sender<pb::response::Result>),
-    Add(Drive, mpsc::Sender<pb::response::Result>),
+    Add(Taken, mpsc::Sender<pb::response::Result>),
+    Card(Attached, mpsc::Sender<pb::response::Result>),
     Opened(Result<Opened, OpenError>),
 }
 
@@ -54,5 +56,5 @@ impl Sender {
 
 /// The stack is small because it is locked in memory.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    std::thread::Builder::new().name(name.into()).stack_size(128 << 10).spawn(work).map(drop)
+    std::thread::Builder::new().name(name.into()).stack_size(256 << 10).spawn(work).map(drop)
 }

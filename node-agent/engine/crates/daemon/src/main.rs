@@ -8,6 +8,7 @@ macro_rules! log {
     }};
 }
 
+mod cards;
 mod control;
 mod cpus;
 mod credentials;
@@ -18,6 +19,7 @@ mod hosts;
 mod load;
 mod mailbox;
 mod memory;
+mod network;
 mod open;
 mod peers;
 mod poller;
@@ -34,6 +36,13 @@ use std::time::Duration;
 
 use clap::{Command, arg, value_parser};
 use rustix::process::{Resource, Rlimit};
+
+#[derive(Clone, Copy)]
+struct Options {
+    hardware: orlop_spdk::Hardware,
+    /// No core ever sleeps.
+    polling: bool,
+}
 
 fn command() -> Command {
     Command::new("orlop-engine")
@@ -59,6 +68,11 @@ fn command() -> Command {
                 .value_delimiter(',')
                 .value_parser(value_parser!(usize)),
         )
+        .arg(arg!(--vfio "Allow drives under SPDK's NVMe driver, with 72Mi beyond --memory"))
+        .arg(arg!(--cards "Allow a compression card, with 16Mi beyond --memory"))
+        .arg(arg!(--rdma "Take hosts by RDMA too, with 64Mi beyond --memory"))
+        .arg(arg!(--hugepages "Keep most of the memory in 2 MiB pages, which the node must have set aside"))
+        .arg(arg!(--polling "Never sleep, which takes all of each core"))
 }
 
 fn main() -> ExitCode {
@@ -75,6 +89,15 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
     let cores: u8 = *arguments.get_one("cores").expect("it has a default");
     let cpus = cpus::Cpus::new(rustix::thread::sched_getaffinity(None)?, wanted, cores.into())?;
     let plan = memory::Plan::new(*arguments.get_one("memory").expect("it has a default"), cpus.cores);
+    let [drives, cards, rdma, hugepages, polling] =
+        ["vfio", "cards", "rdma", "hugepages", "polling"].map(|name| arguments.get_flag(name));
+    let options = Options { hardware: orlop_spdk::Hardware { drives, cards, rdma, hugepages }, polling };
+    // SPDK looks for these only as it starts. Where they are missing, the agent says what is not used.
+    for (_, module) in
+        [(drives || cards, "vfio-pci"), (rdma, "rdma_ucm")].iter().filter(|(is_needed, _)| *is_needed)
+    {
+        let _ = std::process::Command::new("modprobe").arg(module).status();
+    }
 
     // Reclaim may be waiting for this process's I/O, so its own allocations must not wait for reclaim.
     if let Err(error) = rustix::process::configure_io_flusher_behavior(true) {
@@ -83,13 +106,14 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
     // Each host takes sockets and timers, which soon pass the usual soft limit.
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
-    let heap = memory::reserve(&plan)?;
+    let heap = memory::reserve(&plan, hugepages)?;
 
     let poller = Rc::new(poller::Poller::new()?);
     let mailbox = mailbox::Mailbox::new(&poller)?;
-    control::serve(&socket, mailbox.sender())?;
+    let serve = control::listen(&socket, mailbox.sender(), options)?;
 
     let settings = orlop_spdk::Settings {
+        hardware: options.hardware,
         cpus: cpus.serving.clone(),
         connections: plan.connections,
         tick: orlop_node::TICK,
@@ -97,9 +121,10 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
     };
     Err(orlop_spdk::run(settings, move |reactor| {
         memory::lock([heap, reactor.pool()]);
+        serve();
         cpus::ask_for_short_turns();
         Box::new(daemon::Daemon::new(
-            session::Context { reactor, poller, plan, layer, cpus },
+            session::Context { reactor, poller, plan, layer, cpus, options },
             mailbox,
             socket,
         ))

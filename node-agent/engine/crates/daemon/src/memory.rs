@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use mimalloc::{MiMalloc, sys};
-use rustix::mm::{Advice, MlockAllFlags};
+use rustix::mm::{Advice, MapFlags, MlockAllFlags, ProtFlags};
 
 #[global_allocator]
 static ALLOCATOR: MiMalloc = MiMalloc;
@@ -65,7 +65,10 @@ extern "C" fn configure() {
 }
 
 /// Gives the allocator its heap, and returns its addresses.
-pub fn reserve(plan: &Plan) -> io::Result<Range<usize>> {
+pub fn reserve(plan: &Plan, hugepages: bool) -> io::Result<Range<usize>> {
+    if hugepages {
+        return reserve_hugepages(plan.heap_bytes / (2 * MIB) * (2 * MIB));
+    }
     let mut arena = std::ptr::null_mut();
     let mut len = 0;
     // SAFETY: the pointers are to locals, and the arena's id is used only if it was made.
@@ -74,6 +77,20 @@ pub fn reserve(plan: &Plan) -> io::Result<Range<usize>> {
             return Err(io::Error::other("this node cannot spare that much memory. Lower --memory."));
         }
         sys::mi_arena_area(arena, &mut len).addr()
+    };
+    Ok(start..start + len)
+}
+
+fn reserve_hugepages(len: usize) -> io::Result<Range<usize>> {
+    let (access, flags) =
+        (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::HUGETLB | MapFlags::HUGE_2MB);
+    // SAFETY: the mapping is new, so it is all zeros and the allocator's alone.
+    let start = unsafe {
+        let start = rustix::mm::mmap_anonymous(std::ptr::null_mut(), len, access, flags).map_err(|_| {
+            io::Error::other("this node has too few free 2 MiB hugepages. Raise vm.nr_hugepages, or unset the StorageCluster's hugepages.")
+        })?;
+        assert!(sys::mi_manage_os_memory_ex(start, len, true, true, true, -1, false, std::ptr::null_mut()));
+        start.addr()
     };
     Ok(start..start + len)
 }

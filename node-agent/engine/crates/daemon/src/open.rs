@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use orlop_proto as pb;
 
-use crate::drives::{Drive, DriveError};
+use crate::drives::{self, DriveError, Taken};
 
 /// How long a killed predecessor may take to let go of its drives and sockets.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -29,12 +29,12 @@ pub enum OpenError {
 
 pub struct Opened {
     pub request: pb::Open,
-    pub drives: Vec<Drive>,
+    pub drives: Vec<Taken>,
     pub peer_listener: TcpListener,
     pub nvme_address: SocketAddr,
 }
 
-pub fn open(request: pb::Open) -> Result<Opened, OpenError> {
+pub fn open(request: pb::Open, options: crate::Options) -> Result<Opened, OpenError> {
     if request.cluster_key.len() < 16 {
         return Err(OpenError::ShortKey(request.cluster_key.len()));
     }
@@ -43,7 +43,7 @@ pub fn open(request: pb::Open) -> Result<Opened, OpenError> {
     }
     let parse = |text: &String| text.parse().map_err(|_| OpenError::Address(text.clone()));
     let (peer_address, nvme_address) = (parse(&request.peer_listen)?, parse(&request.nvme_listen)?);
-    let drives = request.drives.iter().map(Drive::open).collect::<Result<_, _>>()?;
+    let drives = request.drives.iter().map(|spec| drives::take(spec, options)).collect::<Result<_, _>>()?;
 
     let listen = |address: SocketAddr| {
         while_busy(|| TcpListener::bind(address)).map_err(|error| OpenError::Listen(address, error))

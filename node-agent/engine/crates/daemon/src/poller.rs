@@ -55,6 +55,10 @@ impl Poller {
         Ok(epoll::add(&self.0, fd, source.encode(), EventFlags::IN)?)
     }
 
+    pub fn remove(&self, fd: impl AsFd) {
+        epoll::delete(&self.0, fd).expect("it is in the set");
+    }
+
     pub fn watch_writable(&self, fd: impl AsFd, source: Source, watch: bool) -> io::Result<()> {
         let flags = if watch { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
         Ok(epoll::modify(&self.0, fd, source.encode(), flags)?)

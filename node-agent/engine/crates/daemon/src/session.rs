@@ -9,13 +9,16 @@ use orlop_node::{Action, Config, DriveIo, Engine, StoreId, Tuning};
 use orlop_proto as pb;
 use orlop_spdk::{Owner, Reactor};
 
+use crate::Options;
+use crate::cards::{self, Cards};
 use crate::cpus::Cpus;
 use crate::credentials::Credentials;
-use crate::drives::{Drive, Drives, Layer, Table};
+use crate::drives::{Drives, Layer, Mixed, Table, Taken};
 use crate::exports::{self, Exports};
 use crate::hosts::Hosts;
 use crate::load::{self, Load};
 use crate::memory::Plan;
+use crate::network::Listeners;
 use crate::open::Opened;
 use crate::peers::{Identity, Peers};
 use crate::poller::{Poller, Source};
@@ -37,15 +40,15 @@ pub struct Context {
     pub plan: Plan,
     pub layer: Layer,
     pub cpus: Cpus,
+    pub options: Options,
 }
 
 pub struct Session {
     context: Context,
     engine: Engine,
-    drives: Box<dyn Drives>,
+    drives: Mixed,
     table: Table,
-    /// The indexes of the drives that are not released.
-    held: Vec<usize>,
+    pub cards: Cards,
     workers: Workers,
     hosts: Hosts,
     traffic: Traffic,
@@ -54,6 +57,7 @@ pub struct Session {
     awake_until: Duration,
     exports: Exports,
     network: Network,
+    listeners: Listeners,
     request: pb::Open,
     actions: Vec<Action>,
     completions: Vec<(DriveIo, bool)>,
@@ -73,7 +77,8 @@ enum Network {
 impl Session {
     pub fn new(context: Context, opened: Opened, credentials: Credentials) -> io::Result<Session> {
         let Opened { request, drives, peer_listener, nvme_address } = opened;
-        let cpus = &context.cpus;
+        let (drives, controllers): (Vec<_>, Vec<_>) = drives.into_iter().unzip();
+        let (cpus, options) = (&context.cpus, context.options);
         let mut tuning = Tuning::for_memory(context.plan.logic_bytes);
         if cpus.cores > 1 {
             tuning.pack_apart_from = SHARE_FROM;
@@ -90,14 +95,28 @@ impl Session {
         // It fails only if kubelet has just moved the container, and then Linux picks the CPUs.
         let _ = rustix::thread::sched_setaffinity(None, &sets[0]);
         context.reactor.use_host_keys(credentials.host_keys(&request.cluster_key));
-        let (held, table) = ((0..drives.len()).collect(), Table::new(drives));
+        let table = Table::new(drives);
+        let kernel = context.layer.start(table.clone(), &context.poller, cpus.allowed)?;
+        let mut drives = Mixed::new(kernel, table.clone(), context.poller.clone());
+        controllers.into_iter().enumerate().for_each(|(index, nvme)| drives.hold(index, nvme));
+        let mut cards = Cards::default();
+        if let Some(card) = Cards::for_tests().filter(|_| options.hardware.cards) {
+            cards.adopt(cards::attach(card, options));
+        }
         Ok(Session {
             credentials,
             traffic: Traffic::new(&request.drives),
-            workers: Workers::start(&sets[1..], context.layer, &table, &context.poller)?,
-            drives: context.layer.start(table.clone(), &context.poller, cpus.allowed)?,
+            workers: Workers::start(&sets[1..], context.layer, &table, &context.poller, options.polling)?,
+            drives,
             table,
-            held,
+            cards,
+            listeners: Listeners {
+                reactor: context.reactor,
+                peer_port: peer_listener.local_addr()?.port(),
+                nvme_port: nvme_address.port(),
+                tls_port: request.nvme_tls_port as u16,
+                open: Vec::new(),
+            },
             load: Load::from_environment(),
             awake_until: Duration::ZERO,
             engine: Engine::open(config),
@@ -135,14 +154,20 @@ impl Session {
         screened.and(self.engine.apply(update).map_err(|error| error.to_string()))
     }
 
-    pub fn add(&mut self, drive: Drive) -> Result<(), &'static str> {
+    pub fn add(&mut self, (drive, nvme): Taken) -> Result<(), &'static str> {
         if self.table.is_full() {
             return Err("the engine has had too many drives since it started. Delete its pod");
         }
         self.engine.add(self.context.layer.info(&drive))?;
         self.traffic.add_drive(&drive.spec);
-        self.held.push(self.table.push(drive));
+        self.drives.hold(self.table.push(drive), nvme);
         Ok(())
+    }
+
+    pub fn listen(&mut self, ip: &str) -> Result<(), String> {
+        let ip = ip.parse().map_err(|_| format!("{ip:?} is not an IP address."))?;
+        let Network::Up(peers) = &mut self.network else { return Ok(()) };
+        self.listeners.add(ip, None, peers)
     }
 
     pub fn use_credentials(&mut self, credentials: Credentials) {
@@ -167,6 +192,10 @@ impl Session {
         for volume in &mut status.volumes {
             volume.revision = volume.revision.min(self.exports.revision(volume.id));
         }
+        for (index, drive) in status.drives.iter_mut().enumerate() {
+            drive.smart_log = self.drives.smart_log(index).unwrap_or_default().to_vec();
+        }
+        (status.listeners, status.cards) = (self.listeners.open.clone(), self.cards.tried.clone());
         match &self.network {
             Network::Waiting(..) => status.set_state(pb::State::Opening),
             Network::Up(peers) => peers.explain(&mut status.peers),
@@ -191,12 +220,15 @@ impl Session {
     pub fn tick(&mut self) {
         self.engine.advance(crate::now());
         self.engine.tick();
-        self.held.retain(|&index| self.engine.uses(index) || self.table[index].release().is_err());
+        self.drives.tick(|index| self.engine.uses(index), matches!(self.network, Network::Down { .. }));
+        self.drives.poll(&mut self.completions);
+        self.cards.tick();
+        self.engine.set_has_card(self.cards.is_working());
         self.hosts.sweep();
         self.exports.retry();
         self.load.iter_mut().for_each(|load| load.tick(crate::now()));
         if let Network::Up(peers) = &mut self.network {
-            peers.tick(Instant::now());
+            peers.tick(&mut self.engine, Instant::now());
         }
     }
 
@@ -208,6 +240,9 @@ impl Session {
             self.awake_until = now + LINGER;
         }
         self.hosts.advance(now);
+        if self.drives.needs_polling() {
+            self.drives.poll(&mut self.completions);
+        }
         self.reap();
         let mut again = false;
         for _ in 0..ROUNDS {
@@ -215,6 +250,10 @@ impl Session {
             self.load.iter_mut().for_each(|load| load.admit(&mut self.engine));
             again = self.engine.poll(&mut self.actions);
             again |= self.act();
+            self.cards.poll(self.context.reactor, |pack| {
+                self.engine.packed(pack);
+                again = true;
+            });
             self.workers.submit();
             if self.drives.submit() {
                 self.drives.peek(&mut self.completions);
@@ -226,6 +265,7 @@ impl Session {
         }
         self.exports.advance();
         let may_admit = self.hosts.may_admit() || self.load.as_ref().is_some_and(Load::has_room);
+        again |= self.context.options.polling || self.drives.needs_polling() || self.cards.is_busy();
         if again || may_admit || now < self.awake_until || !self.workers.rest() {
             self.context.reactor.wake();
         }
@@ -268,6 +308,7 @@ impl Session {
             if let Action::Drive(io) = &mut action {
                 io.taken_at = *now.get_or_insert_with(|| crate::now().as_nanos() as u64);
             }
+            let is_shared = matches!(&action, Action::Drive(io) if is_busy && io.op.is_urgent() && self.drives.is_shared(io.drive));
             let mut offer = |job| match self.workers.offer(job) {
                 Some(Job::Drive(io, _)) => self.drives.queue(io),
                 Some(Job::Pack(pack)) => {
@@ -277,9 +318,11 @@ impl Session {
                 None => {}
             };
             match (action, &mut self.network) {
-                (Action::Drive(io), _) if is_busy && io.op.is_urgent() => offer(Job::Drive(io, false)),
+                (Action::Drive(io), _) if is_shared => offer(Job::Drive(io, false)),
                 (Action::Drive(io), _) => self.drives.queue(io),
-                (Action::Pack(pack), _) => offer(Job::Pack(pack)),
+                (Action::Pack(pack), _) => {
+                    self.cards.offer(pack).into_iter().for_each(|pack| offer(Job::Pack(pack)))
+                }
                 (Action::Done { tag: load::FIRST_TAG.., result }, _) => {
                     self.load.as_mut().expect("it made the tag").done(result)
                 }
@@ -310,8 +353,14 @@ impl Session {
     fn follow_state(&mut self) -> bool {
         match (self.engine.state(), &self.network) {
             (pb::State::Serving, Network::Waiting(listener, nvme_address)) => {
-                self.network = match self.start_network(listener, *nvme_address) {
-                    Ok(peers) => Network::Up(Box::new(peers)),
+                let store = self.engine.store_id().expect("a serving engine has a store");
+                let identity = Identity::new(&self.request.cluster, &self.request.cluster_key, store);
+                let mut peers =
+                    Peers::new(identity, self.credentials.peers.clone(), self.context.poller.clone());
+                log!("Store {:016x} is open", store.0);
+                self.engine.set_has_card(self.cards.is_working());
+                self.network = match self.listeners.add(nvme_address.ip(), Some(listener), &mut peers) {
+                    Ok(()) => Network::Up(Box::new(peers)),
                     Err(error) => Network::Down { served: false, error },
                 };
                 return self.serving();
@@ -328,22 +377,5 @@ impl Session {
             _ => {}
         }
         false
-    }
-
-    fn start_network(&self, listener: &TcpListener, nvme_address: SocketAddr) -> Result<Peers, String> {
-        let store = self.engine.store_id().expect("a serving engine has a store");
-        let identity = Identity::new(&self.request.cluster, &self.request.cluster_key, store);
-        let peers = (listener.try_clone())
-            .and_then(|listener| {
-                Peers::new(identity, self.credentials.peers.clone(), listener, self.context.poller.clone())
-            })
-            .map_err(|error| {
-                format!("The engine cannot listen for peers: {error}. Raise its limit on files.")
-            })?;
-        (self.context.reactor.listen(nvme_address, self.request.nvme_tls_port as u16)).map_err(|_| {
-            format!("The engine cannot listen on {nvme_address}. Free that port, or choose another.")
-        })?;
-        log!("Serving store {:016x} to hosts on {nvme_address}", store.0);
-        Ok(peers)
     }
 }

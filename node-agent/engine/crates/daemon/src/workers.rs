@@ -77,7 +77,13 @@ pub struct Workers {
 
 impl Workers {
     /// One for each set of CPUs. The poller reports [`Source::Workers`] after [`Workers::rest`], when a job is done.
-    pub fn start(cpus: &[CpuSet], layer: Layer, drives: &Table, poller: &Poller) -> io::Result<Workers> {
+    pub fn start(
+        cpus: &[CpuSet],
+        layer: Layer,
+        drives: &Table,
+        poller: &Poller,
+        polling: bool,
+    ) -> io::Result<Workers> {
         let mut workers =
             Workers { handles: Vec::new(), alarm: Alarm::new(poller)?, has_drives: layer.is_shared() };
         for &cpus in cpus {
@@ -87,7 +93,7 @@ impl Workers {
             let (alarm, drives) = (Alarm::new(&poller)?, Layer::Aio.start(drives.clone(), &poller, cpus)?);
             let end = End { out: their_results, back: their_jobs, alarm: workers.alarm.clone() };
             let worker = Worker { end, alarm: alarm.clone(), poller, drives, coder: Coder::default() };
-            crate::mailbox::spawn("worker", move || worker.run(cpus))?;
+            crate::mailbox::spawn("worker", move || worker.run(cpus, polling))?;
             workers.handles.push(Handle {
                 end: End { out: jobs, back: results, alarm },
                 jobs: 0,
@@ -156,12 +162,12 @@ struct Worker {
     end: End,
     alarm: Arc<Alarm>,
     poller: Poller,
-    drives: Box<dyn Drives>,
+    drives: Box<dyn Drives + Send>,
     coder: Coder,
 }
 
 impl Worker {
-    fn run(mut self, cpus: CpuSet) {
+    fn run(mut self, cpus: CpuSet, polling: bool) {
         // It fails only if kubelet has just moved the container, and then Linux picks the CPUs.
         let _ = sched_setaffinity(None, &cpus);
         crate::cpus::ask_for_short_turns();
@@ -169,7 +175,7 @@ impl Worker {
         while !self.end.back.is_abandoned() {
             if self.step(&mut completions) {
                 busy_at = Instant::now();
-            } else if busy_at.elapsed() < LINGER {
+            } else if polling || busy_at.elapsed() < LINGER {
                 std::hint::spin_loop();
             } else {
                 self.alarm.set();

@@ -140,6 +140,8 @@ pub struct Gateway {
     outputs: VecDeque<Output>,
     coder: Coder,
     pack_apart_from: usize,
+    /// Dense compression is always left to the host.
+    pub has_card: bool,
 }
 
 impl Gateway {
@@ -148,6 +150,7 @@ impl Gateway {
     pub fn new(me: StoreId, piece_bytes: usize, window: usize, pack_apart_from: usize) -> Self {
         Gateway {
             pack_apart_from,
+            has_card: false,
             me,
             piece_bytes: piece_bytes as u64,
             window: window as u64,
@@ -198,7 +201,10 @@ impl Gateway {
                     let head = Head::unordered(ShardId::new(map, part.shard), lineage, blocks);
                     let is_whole = (start | end).is_multiple_of(BLOCK as u64);
                     match is_whole.then(|| Pack::new(self.next_id, head, codec, data.clone())) {
-                        Some(pack) if self.pieces.len() < self.pack_apart_from => {
+                        Some(pack)
+                            if self.pieces.len() < self.pack_apart_from
+                                && !(self.has_card && pack.is_dense()) =>
+                        {
                             let record = pack.finish(&mut self.coder);
                             add(self, part, Op::Put(record), false);
                         }

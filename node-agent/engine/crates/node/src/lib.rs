@@ -41,7 +41,7 @@ mod watchdog;
 
 use std::time::Duration;
 
-pub use orlop_base::{Coder, DriveIo, DriveOp, IoBuf, Pack, StoreId};
+pub use orlop_base::{BLOCK, Coder, DriveIo, DriveOp, IoBuf, Pack, StoreId, is_zero};
 use orlop_base::{Owner, VolumeId};
 pub use orlop_gateway::{HostIo, HostOp, IoError};
 pub use orlop_proto as pb;
@@ -256,6 +256,11 @@ impl Engine {
         if let Some(result) = self.with_node(|node| node.submit(io)).unwrap_or(Some(Err(IoError::Fenced))) {
             self.actions.push(Action::Done { tag, result });
         }
+    }
+
+    /// With one, every dense write of whole blocks comes out as [`Action::Pack`].
+    pub fn set_has_card(&mut self, has_card: bool) {
+        self.with_node(|node| node.gateway.has_card = has_card);
     }
 
     pub fn packed(&mut self, pack: Pack) {

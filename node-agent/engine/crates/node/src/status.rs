@@ -119,7 +119,7 @@ impl Node {
             pb::PeerStatus {
                 store: peer.store,
                 linked: links.session(StoreId(peer.store)).is_some(),
-                error: String::new(),
+                ..Default::default()
             }
         }));
         status.volumes = self.volumes();
@@ -138,6 +138,7 @@ impl Engine {
             in_use: self.store.is_some() && self.uses(index),
             size_bytes: drive.size,
             bytes_to_drain: self.left_to_drain(index),
+            smart_log: Vec::new(),
         });
         let mut status = pb::Status {
             state: self.state().into(),

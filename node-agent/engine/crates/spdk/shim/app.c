@@ -1,4 +1,5 @@
 /* Starts SPDK on one sleeping reactor, with pools that fit the number of connections. */
+#include "devices.h"
 #include "orlop.h"
 
 #include "spdk/accel.h"
@@ -33,13 +34,13 @@ struct iovec orlop_app_pool(void)
 	return pool;
 }
 
-/* Reads and writes use the engine's own buffers, so SPDK's serve only admin commands and trims. */
+/* Over TCP, reads and writes use the engine's own buffers, so SPDK's serve only admin commands and trims. */
 static int size_pools(void)
 {
 	struct spdk_iobuf_opts iobuf;
 	spdk_iobuf_get_opts(&iobuf, sizeof(iobuf));
-	iobuf.small_pool_count = 256;
-	iobuf.large_pool_count = 16;
+	iobuf.small_pool_count = 256 + g_app.rdma * ORLOP_RDMA_SMALL_BUFFERS;
+	iobuf.large_pool_count = 16 + g_app.rdma * ORLOP_RDMA_LARGE_BUFFERS;
 
 	struct spdk_bdev_opts bdev;
 	spdk_bdev_get_opts(&bdev, sizeof(bdev));
@@ -51,7 +52,9 @@ static int size_pools(void)
 	struct spdk_accel_opts accel;
 	spdk_accel_get_opts(&accel, sizeof(accel));
 	accel.small_cache_size = accel.large_cache_size = 0;
-	accel.task_count = accel.sequence_count = accel.buf_count = 64;
+	accel.sequence_count = accel.buf_count = 64;
+	/* A card that hangs keeps its tasks. */
+	accel.task_count = 64 + ORLOP_MAX_CARDS * ORLOP_CARD_SLOTS;
 
 	return spdk_iobuf_set_opts(&iobuf) || spdk_bdev_set_opts(&bdev) || spdk_accel_set_opts(&accel);
 }
@@ -97,8 +100,24 @@ int orlop_app_run(const struct orlop_app *app)
 	opts.lcore_map = app->lcore_map;
 	opts.disable_cpumask_locks = true;
 	opts.interrupt_mode = true;
-	opts.no_huge = true;
-	opts.no_pci = true;
+	opts.no_huge = !app->hugepages;
+	if (app->hugepages) {
+		/* So that no hugetlbfs has to be mounted. */
+		opts.hugepage_single_segments = true;
+		opts.env_context = "--in-memory";
+		opts.iova_mode = "va";
+	}
+	opts.no_pci = !app->pci;
+	if (app->pci) {
+		/* With a list, DPDK looks at no other device until it is told to. This one matches none, and SPDK frees it. */
+		if ((opts.pci_allowed = malloc(sizeof(*opts.pci_allowed))) == NULL) {
+			return -ENOMEM;
+		}
+		*opts.pci_allowed = (struct spdk_pci_addr) {.domain = 0xffff, .bus = 0xff, .dev = 0x1f, .func = 7};
+		opts.num_pci_addr = 1;
+		/* Devices use the process's own addresses, and some IOMMUs have only 39 bits. */
+		opts.base_virtaddr = 1ULL << 36;
+	}
 	opts.mem_size = app->pool_mib;
 	opts.msg_mempool_size = 32767;
 	opts.rpc_addr = NULL;

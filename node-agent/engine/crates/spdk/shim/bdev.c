@@ -1,6 +1,6 @@
 /*
- * The bdev behind each export. It takes reads and large writes through SPDK's zero-copy calls, so
- * a command that waits holds no buffer, and data moves between the socket and the engine uncopied.
+ * The bdev behind each export. Over TCP it takes reads and large writes through SPDK's zero-copy calls,
+ * so a command that waits holds no buffer, and data moves between the socket and the engine uncopied.
  */
 #include "orlop.h"
 
@@ -48,6 +48,11 @@ void **orlop_io_slot(struct spdk_bdev_io *io)
 void orlop_io_copy(struct spdk_bdev_io *io, void *to, size_t len)
 {
 	spdk_copy_iovs_to_buf(to, len, io->u.bdev.iovs, io->u.bdev.iovcnt);
+}
+
+void orlop_io_fill(struct spdk_bdev_io *io, void *from, size_t len)
+{
+	spdk_copy_buf_to_iovs(io->u.bdev.iovs, io->u.bdev.iovcnt, from, len);
 }
 
 void orlop_io_lend(struct spdk_bdev_io *io, void *buffer, size_t len)
@@ -103,6 +108,15 @@ static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 		}
 		out.kind = zcopy_kind(io);
 		break;
+	case SPDK_BDEV_IO_TYPE_READ:
+		/* Over TCP every well-formed read is a zero-copy one. */
+		if (orlop_io_connection(io)->transport->ops->type != SPDK_NVME_TRANSPORT_RDMA ||
+		    request_of(io)->length != out.len) {
+			orlop_io_complete(io, ORLOP_STATUS_INVALID);
+			return;
+		}
+		out.kind = ORLOP_IO_READ_COPY;
+		break;
 	case SPDK_BDEV_IO_TYPE_WRITE:
 		out.kind = ORLOP_IO_WRITE;
 		break;
@@ -114,7 +128,6 @@ static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 		orlop_io_complete(io, ORLOP_STATUS_SUCCESS);
 		return;
 	default:
-		/* Every well-formed read is a zero-copy one. */
 		orlop_io_complete(io, ORLOP_STATUS_INVALID);
 		return;
 	}

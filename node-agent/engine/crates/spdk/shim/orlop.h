@@ -13,9 +13,14 @@
 #define ORLOP_CAPSULE_BYTES 8192
 #define ORLOP_MAX_IO_BYTES 131072
 #define ORLOP_KEY_BYTES 32
+/* RDMA's commands share these buffers, of 8 KiB and of 132 KiB. */
+#define ORLOP_RDMA_SMALL_BUFFERS 2048
+#define ORLOP_RDMA_LARGE_BUFFERS 256
 
 enum orlop_io_kind {
 	ORLOP_IO_READ,
+	/* The transport has a buffer of its own for the data. */
+	ORLOP_IO_READ_COPY,
 	/* The data came with the command. */
 	ORLOP_IO_WRITE,
 	/* The host sends the data once it is lent a buffer. */
@@ -55,6 +60,10 @@ struct orlop_app {
 	const char *lcore_map;
 	uint32_t pool_mib;
 	uint32_t connections;
+	/* Devices on the PCI bus may be attached. */
+	bool pci;
+	bool hugepages;
+	bool rdma;
 	void (*started)(void);
 	void (*stopping)(void);
 	void (*submitted)(const struct orlop_io *io);
@@ -74,6 +83,7 @@ const struct orlop_owner *orlop_bdev_token_owner(const struct spdk_bdev *bdev);
 /* A pointer's worth of room that stays with the I/O while it has a lent buffer. */
 void **orlop_io_slot(struct spdk_bdev_io *io);
 void orlop_io_copy(struct spdk_bdev_io *io, void *to, size_t len);
+void orlop_io_fill(struct spdk_bdev_io *io, void *from, size_t len);
 void orlop_io_lend(struct spdk_bdev_io *io, void *buffer, size_t len);
 void orlop_io_complete(struct spdk_bdev_io *io, enum orlop_status status);
 bool orlop_io_abandoned(struct spdk_bdev_io *io);
@@ -84,8 +94,10 @@ struct spdk_nvmf_qpair *orlop_io_connection(struct spdk_bdev_io *io);
 void orlop_target_start(void (*done)(int status));
 struct spdk_nvmf_tgt *orlop_target(void);
 struct spdk_nvmf_poll_group *orlop_target_group(void);
-/* It listens on `tls_port` only from the first subsystem that needs it. */
-int orlop_target_listen(const char *ip, uint16_t port, uint16_t tls_port, bool ipv6);
+/* Adds an address, whose ports are those of the first. It listens on `tls_port` only from the first subsystem that needs it. */
+int orlop_target_listen(const char *ip, uint16_t port, uint16_t tls_port, bool ipv6, bool *rdma);
+/* Replaces the address at which a host came with the one that subsystems are listed under. */
+void orlop_target_translate(struct spdk_nvme_transport_id *address);
 /* Sends what is queued for hosts, and takes what they have sent. */
 void orlop_target_poll(void);
 void orlop_target_tick(void);

@@ -1,9 +1,10 @@
 /*
- * The NVMe-oF target. It wraps a few of the TCP transport's operations, to bound connections and
+ * The NVMe-oF target. It wraps a few of each transport's operations, to bound connections and
  * to correct what SPDK tells hosts.
  */
 #include "orlop.h"
 
+#include "spdk/json.h"
 #include "spdk/log.h"
 #include "spdk/nvmf_cmd.h"
 #include "spdk/nvmf_transport.h"
@@ -27,13 +28,15 @@ struct stranger {
 	uint32_t keep_alive_ms;
 };
 
+struct wrapper {
+	struct spdk_nvmf_transport_ops ops;
+	const struct spdk_nvmf_transport_ops *inner;
+};
+
 static struct {
 	struct spdk_nvmf_tgt *target;
 	struct spdk_nvmf_poll_group *group;
-	const struct spdk_nvmf_transport_ops *tcp;
-	struct spdk_nvmf_transport_ops wrapped;
-	struct spdk_nvme_transport_id address, tls_address;
-	bool takes_tls;
+	struct wrapper tcp, rdma;
 	void (*started)(int status);
 	uint64_t ticks;
 	uint64_t accepted;
@@ -42,6 +45,11 @@ static struct {
 	struct stranger strangers[MAX_STRANGERS];
 	uint32_t stranger_count;
 } g;
+
+static const struct spdk_nvmf_transport_ops *inner(const struct spdk_nvmf_transport *transport)
+{
+	return ((const struct wrapper *)transport->ops)->inner;
+}
 
 static struct stranger *find_stranger(const struct spdk_nvmf_qpair *qpair)
 {
@@ -71,10 +79,10 @@ static void drop_stranger(struct stranger *stranger)
 
 void orlop_target_poll(void)
 {
-	struct spdk_nvmf_transport_poll_group *group = TAILQ_FIRST(&g.group->tgroups);
+	struct spdk_nvmf_transport_poll_group *group;
 
-	if (group != NULL) {
-		g.tcp->poll_group_poll(group);
+	TAILQ_FOREACH(group, &g.group->tgroups, link) {
+		group->transport->ops->poll_group_poll(group);
 	}
 }
 
@@ -103,7 +111,7 @@ static int connection_add(struct spdk_nvmf_transport_poll_group *group, struct s
 			    "Raise the StorageCluster's memory.\n", limit);
 		return -ENOMEM;
 	}
-	int rc = g.tcp->poll_group_add(group, qpair);
+	int rc = inner(group->transport)->poll_group_add(group, qpair);
 	if (rc == 0) {
 		g.accepted++;
 		g.connections++;
@@ -117,14 +125,13 @@ static int connection_remove(struct spdk_nvmf_transport_poll_group *group, struc
 	forget_stranger(find_stranger(qpair));
 	orlop_path_closed(qpair);
 	g.connections--;
-	return g.tcp->poll_group_remove(group, qpair);
+	return inner(group->transport)->poll_group_remove(group, qpair);
 }
 
-/* SPDK compares the socket's own address with the listener's, which fails for 0.0.0.0 and ::. */
 static int listen_address(struct spdk_nvmf_qpair *qpair, struct spdk_nvme_transport_id *address)
 {
-	g.tcp->qpair_get_listen_trid(qpair, address);
-	*address = strcmp(address->trsvcid, g.address.trsvcid) == 0 ? g.address : g.tls_address;
+	inner(qpair->transport)->qpair_get_listen_trid(qpair, address);
+	orlop_target_translate(address);
 	return 0;
 }
 
@@ -209,7 +216,7 @@ static void request_complete(struct spdk_nvmf_request *request)
 	} else if (opcode == SPDK_NVME_OPC_GET_LOG_PAGE && spdk_nvme_cpl_is_success(response)) {
 		orlop_path_correct_log(request);
 	}
-	g.tcp->req_complete(request);
+	inner(request->qpair->transport)->req_complete(request);
 }
 
 bool orlop_connection_closing(const struct spdk_nvmf_qpair *wanted)
@@ -248,29 +255,31 @@ bool orlop_unmap_abandoned(const struct spdk_bdev *bdev)
 	return false;
 }
 
-static void transport_added(void *unused, int status)
+static struct spdk_nvmf_transport *transport_create(struct wrapper *wrapper)
 {
-	if (status == 0 && (g.group = spdk_nvmf_poll_group_create(g.target)) == NULL) {
-		status = -ENOMEM;
-	}
-	g.started(status);
-}
-
-static struct spdk_nvmf_transport *transport_create(void)
-{
+	const char *name = wrapper == &g.rdma ? "RDMA" : "TCP";
+	/* With one receive queue for all, one volume's held commands would keep out the others' keep-alives. */
+	char rdma_options[] = "{\"no_srq\": true}";
+	struct spdk_json_val values[4];
 	struct spdk_nvmf_transport_opts opts;
 
-	if (!spdk_nvmf_transport_opts_init("TCP", &opts, sizeof(opts))) {
+	if (!spdk_nvmf_transport_opts_init(name, &opts, sizeof(opts))) {
 		return NULL;
+	}
+	if (wrapper == &g.rdma) {
+		spdk_json_parse(rdma_options, strlen(rdma_options), values, SPDK_COUNTOF(values), NULL, 0);
+		opts.transport_specific = values;
+		opts.num_shared_buffers = ORLOP_RDMA_LARGE_BUFFERS;
+	} else {
+		opts.num_shared_buffers = 16;
+		opts.zcopy = true;
+		opts.ack_timeout = ACK_TIMEOUT_MS;
 	}
 	opts.max_queue_depth = opts.max_aq_depth = ORLOP_QUEUE_ENTRIES;
 	opts.max_qpairs_per_ctrlr = MAX_IO_QUEUES + 1;
 	opts.in_capsule_data_size = ORLOP_CAPSULE_BYTES;
 	opts.max_io_size = opts.io_unit_size = ORLOP_MAX_IO_BYTES;
-	opts.num_shared_buffers = 16;
 	opts.buf_cache_size = 0;
-	opts.zcopy = true;
-	opts.ack_timeout = ACK_TIMEOUT_MS;
 	/* A host that is cut off keeps its token until its keep-alive runs out, which SPDK rounds up to 10 s. */
 	opts.kas = 10;
 	opts.min_kato = 1000;
@@ -279,17 +288,31 @@ static struct spdk_nvmf_transport *transport_create(void)
 	opts.oncs = (struct spdk_nvme_cdata_oncs) {.nvmdsmsv = 1, .nvmwzsv = 1};
 	opts.fuses.raw = 0;
 
-	struct spdk_nvmf_transport *transport = spdk_nvmf_transport_create("TCP", &opts);
+	struct spdk_nvmf_transport *transport = spdk_nvmf_transport_create(name, &opts);
 	if (transport != NULL) {
-		g.tcp = transport->ops;
-		g.wrapped = *g.tcp;
-		g.wrapped.poll_group_add = connection_add;
-		g.wrapped.poll_group_remove = connection_remove;
-		g.wrapped.qpair_get_listen_trid = listen_address;
-		g.wrapped.req_complete = request_complete;
-		transport->ops = &g.wrapped;
+		*wrapper = (struct wrapper) {*transport->ops, transport->ops};
+		wrapper->ops.poll_group_add = connection_add;
+		wrapper->ops.poll_group_remove = connection_remove;
+		wrapper->ops.qpair_get_listen_trid = listen_address;
+		wrapper->ops.req_complete = request_complete;
+		transport->ops = &wrapper->ops;
 	}
 	return transport;
+}
+
+/* A node without RDMA devices goes on with TCP. */
+static void transport_added(void *wrapper, int status)
+{
+	struct spdk_nvmf_transport *rdma;
+
+	if (status == 0 && wrapper == &g.tcp && orlop_app()->rdma && (rdma = transport_create(&g.rdma)) != NULL) {
+		spdk_nvmf_tgt_add_transport(g.target, rdma, transport_added, &g.rdma);
+		return;
+	}
+	if (status == 0 && (g.group = spdk_nvmf_poll_group_create(g.target)) == NULL) {
+		status = -ENOMEM;
+	}
+	g.started(status);
 }
 
 void orlop_target_start(void (*done)(int status))
@@ -302,11 +325,11 @@ void orlop_target_start(void (*done)(int status))
 	opts.dhchap_digests = 1 << SPDK_NVMF_DHCHAP_HASH_SHA256;
 	g.started = done;
 	spdk_nvmf_set_custom_admin_cmd_hdlr(SPDK_NVME_OPC_IDENTIFY, orlop_path_hold_identify);
-	if ((g.target = spdk_nvmf_tgt_create(&opts)) == NULL || (transport = transport_create()) == NULL) {
+	if ((g.target = spdk_nvmf_tgt_create(&opts)) == NULL || (transport = transport_create(&g.tcp)) == NULL) {
 		done(-ENOMEM);
 		return;
 	}
-	spdk_nvmf_tgt_add_transport(g.target, transport, transport_added, NULL);
+	spdk_nvmf_tgt_add_transport(g.target, transport, transport_added, &g.tcp);
 }
 
 struct spdk_nvmf_tgt *orlop_target(void)
@@ -322,44 +345,6 @@ struct spdk_nvmf_poll_group *orlop_target_group(void)
 uint64_t orlop_target_accepted(void)
 {
 	return g.accepted;
-}
-
-static int listen_at(const struct spdk_nvme_transport_id *address, bool tls)
-{
-	struct spdk_nvmf_listen_opts opts;
-
-	spdk_nvmf_listen_opts_init(&opts, sizeof(opts));
-	opts.secure_channel = tls;
-	return spdk_nvmf_tgt_listen_ext(g.target, address, &opts);
-}
-
-int orlop_target_listen(const char *ip, uint16_t port, uint16_t tls_port, bool ipv6)
-{
-	spdk_nvme_trid_populate_transport(&g.address, SPDK_NVME_TRANSPORT_TCP);
-	g.address.adrfam = ipv6 ? SPDK_NVMF_ADRFAM_IPV6 : SPDK_NVMF_ADRFAM_IPV4;
-	snprintf(g.address.traddr, sizeof(g.address.traddr), "%s", ip);
-	g.tls_address = g.address;
-	snprintf(g.address.trsvcid, sizeof(g.address.trsvcid), "%u", port);
-	snprintf(g.tls_address.trsvcid, sizeof(g.tls_address.trsvcid), "%u", tls_port);
-	return listen_at(&g.address, false);
-}
-
-static void listener_added(void *result, int status)
-{
-	*(int *)result = status;
-}
-
-int orlop_subsystem_listen(struct spdk_nvmf_subsystem *subsystem, bool tls)
-{
-	/* The callback runs before the call returns. */
-	static int result;
-
-	if (tls && !g.takes_tls && !(g.takes_tls = listen_at(&g.tls_address, true) == 0)) {
-		return -EADDRINUSE;
-	}
-	result = -EINPROGRESS;
-	spdk_nvmf_subsystem_add_listener(subsystem, tls ? &g.tls_address : &g.address, listener_added, &result);
-	return result;
 }
 
 /* The identity is the namespace's and not the bdev's, since a volume may have several exports here. */

@@ -74,7 +74,7 @@ pub struct Command(sys::orlop_io);
 impl Command {
     pub fn kind(&self) -> Kind {
         match self.0.kind {
-            sys::ORLOP_IO_READ => Kind::Read,
+            sys::ORLOP_IO_READ | sys::ORLOP_IO_READ_COPY => Kind::Read,
             sys::ORLOP_IO_ZERO => Kind::Zero,
             _ => Kind::Write,
         }
@@ -123,9 +123,15 @@ impl Command {
     }
 
     /// Ends the command with success. A read's data is sent from the loan; the others just drop it.
-    pub fn succeed(self, loan: Loan) {
+    pub fn succeed(self, mut loan: Loan) {
         match self.0.kind {
             sys::ORLOP_IO_READ => self.lend(loan),
+            sys::ORLOP_IO_READ_COPY => {
+                assert_eq!(loan.data.len() as u64, self.0.len);
+                // SAFETY: the read is pending, and no more is copied than either side has.
+                unsafe { sys::orlop_io_fill(self.0.io, loan.data.as_mut_ptr().cast(), loan.data.len()) };
+                self.complete(sys::ORLOP_STATUS_SUCCESS)
+            }
             sys::ORLOP_IO_WRITE_START => panic!("a write succeeded without its data"),
             _ => self.complete(sys::ORLOP_STATUS_SUCCESS),
         }

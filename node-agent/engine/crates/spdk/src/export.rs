@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use crate::{Error, Owner, Reactor, check, sys};
 
-const EINPROGRESS: c_int = 115;
+pub(crate) const EINPROGRESS: c_int = 115;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExportSpec {

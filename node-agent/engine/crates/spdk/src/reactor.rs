@@ -22,7 +22,24 @@ pub const BASE_BYTES: usize = BASE_POOL_BYTES + (8 << 20);
 /// What each TCP connection adds, with its requests and receive buffer on the C heap.
 pub const CONNECTION_BYTES: usize = CONNECTION_POOL_BYTES + (140 << 10);
 
+/// What the engine may use besides TCP and the kernel's drives.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hardware {
+    pub drives: bool,
+    pub cards: bool,
+    pub rdma: bool,
+    pub hugepages: bool,
+}
+
+impl Hardware {
+    /// What SPDK's pool needs for these. The operator adds the same to the container's limit.
+    pub fn bytes(self) -> usize {
+        (usize::from(self.drives) * 72 + usize::from(self.cards) * 16 + usize::from(self.rdma) * 64) << 20
+    }
+}
+
 pub struct Settings {
+    pub hardware: Hardware,
     /// The reactor moves freely among these.
     pub cpus: Vec<usize>,
     /// How many TCP connections hosts may have, admin queues included.
@@ -68,14 +85,14 @@ impl Reactor {
         }
     }
 
-    /// Starts taking hosts' connections. Exports need it, and it must succeed only once.
-    pub fn listen(self, address: SocketAddr, tls_port: u16) -> Result<(), Error> {
-        let ip = CString::new(address.ip().to_string()).expect("an address has no NUL");
+    /// Takes hosts' connections at one more address, and returns whether also by RDMA. Exports need one.
+    pub fn listen(self, address: SocketAddr, tls_port: u16) -> Result<bool, Error> {
+        let (ip, mut rdma) = (CString::new(address.ip().to_string()).expect("an address has no NUL"), false);
         // SAFETY: the target is running, and it copies the string.
-        check(
-            unsafe { sys::orlop_target_listen(ip.as_ptr(), address.port(), tls_port, address.is_ipv6()) },
-            "listen",
-        )
+        let code = unsafe {
+            sys::orlop_target_listen(ip.as_ptr(), address.port(), tls_port, address.is_ipv6(), &raw mut rdma)
+        };
+        check(code, "listen").map(|()| rdma)
     }
 
     /// The addresses of the memory that SPDK's pools and connections come from.
@@ -103,7 +120,12 @@ pub fn run(settings: Settings, start: impl FnOnce(Reactor) -> Box<dyn Handler> +
     let lcore_map = CString::new(format!("0@({})", cpus.join(","))).expect("numbers have no NUL");
     let app = sys::orlop_app {
         lcore_map: lcore_map.as_ptr(),
-        pool_mib: (BASE_POOL_BYTES + settings.connections * CONNECTION_POOL_BYTES).div_ceil(1 << 20) as u32,
+        pool_mib: (BASE_POOL_BYTES + settings.connections * CONNECTION_POOL_BYTES + settings.hardware.bytes())
+            .div_ceil(2 << 20) as u32
+            * 2,
+        pci: settings.hardware.drives || settings.hardware.cards,
+        hugepages: settings.hardware.hugepages,
+        rdma: settings.hardware.rdma,
         connections: settings.connections as u32,
         started: Some(started),
         stopping: Some(stopping),

@@ -93,10 +93,10 @@ impl Aio {
             DriveOp::Flush => (IOCB_CMD_FDSYNC, 0, 0),
         };
         iocb.aio_lio_opcode = opcode;
-        iocb.aio_fildes = self.drives[io.drive].file.as_raw_fd() as u32;
+        iocb.aio_fildes = self.drives[io.drive].file().as_raw_fd() as u32;
         iocb.aio_offset = offset as i64;
         iocb.aio_buf = buffer as u64;
-        iocb.aio_nbytes = length(&io.op) as u64;
+        iocb.aio_nbytes = io.op.size() as u64;
         iocb.aio_flags = IOCB_FLAG_RESFD;
         iocb.aio_resfd = self.bell.fd() as u32;
         iocb.aio_data = self.flying.insert(io) as u64;
@@ -106,24 +106,16 @@ impl Aio {
     /// `result` is a count of bytes, or minus an errno.
     fn finish(&mut self, key: u64, result: i64) -> (DriveIo, bool) {
         let io = self.flying.remove(key as usize);
-        let ok = result == length(&io.op) as i64;
+        let ok = result == io.op.size() as i64;
         if !ok && self.last_logged.is_none_or(|last| last.elapsed() > Duration::from_secs(1)) {
             self.last_logged = Some(Instant::now());
             let path = &self.drives[io.drive].spec.path;
             match result {
-                0.. => log!("Drive {path}: an I/O moved {result} of {} bytes", length(&io.op)),
+                0.. => log!("Drive {path}: an I/O moved {result} of {} bytes", io.op.size()),
                 _ => log!("Drive {path}: {}", io::Error::from_raw_os_error(-result as i32)),
             }
         }
         (io, ok)
-    }
-}
-
-fn length(op: &DriveOp) -> usize {
-    match op {
-        DriveOp::Read { buf, .. } => buf.size(),
-        DriveOp::Write { buf, .. } => buf.size(),
-        DriveOp::Flush => 0,
     }
 }
 

@@ -24,14 +24,17 @@ pub enum DriveError {
     NotDirect(String),
     #[error("Drive {0} cannot be used: {1}. Check the drive, or select another.")]
     Io(String, io::Error),
+    #[error("SPDK's driver cannot take drive {0}, because {1}. Read the engine's log.")]
+    Vfio(String, String),
 }
 
 #[derive(Clone)]
 pub struct Drive {
-    pub file: Arc<File>,
+    /// None under SPDK's driver.
+    pub file: Option<Arc<File>>,
     pub spec: pb::DriveSpec,
-    size: u64,
-    sector: u32,
+    pub(super) size: u64,
+    pub(super) sector: u32,
 }
 
 impl Drive {
@@ -62,14 +65,18 @@ impl Drive {
         // What a killed predecessor wrote may be only in the drive's cache, and recovery will rely on it.
         file.sync_data().map_err(failed)?;
         let size = file.seek(SeekFrom::End(0)).map_err(failed)?;
-        Ok(Drive { file: Arc::new(file), spec: spec.clone(), size, sector })
+        Ok(Drive { file: Some(Arc::new(file)), spec: spec.clone(), size, sector })
+    }
+
+    pub(super) fn file(&self) -> &File {
+        self.file.as_ref().expect("only the kernel's drives get here")
     }
 
     /// Lets others have the drive. Its descriptor stays open on nothing, since every core has a copy of the number.
-    pub fn release(&self) -> io::Result<()> {
+    pub(super) fn release(&self) -> io::Result<()> {
         let nothing = File::open("/dev/null")?;
         // SAFETY: both descriptors are open, and each stays with its owner.
-        match unsafe { libc::dup3(nothing.as_raw_fd(), self.file.as_raw_fd(), libc::O_CLOEXEC) } {
+        match unsafe { libc::dup3(nothing.as_raw_fd(), self.file().as_raw_fd(), libc::O_CLOEXEC) } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(()),
         }

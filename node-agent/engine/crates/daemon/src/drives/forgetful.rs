@@ -36,7 +36,7 @@ struct Cached {
 
 impl Cached {
     fn read(&self, offset: u64, buf: &mut [u8]) -> io::Result<()> {
-        self.drive.file.read_exact_at(buf, offset)?;
+        self.drive.file().read_exact_at(buf, offset)?;
         for (at, (_, sector)) in self.sectors.range(offset..offset + buf.len() as u64) {
             buf[(at - offset) as usize..][..SECTOR].copy_from_slice(sector);
         }
@@ -45,7 +45,7 @@ impl Cached {
 
     fn write_through(&mut self, offset: u64, buf: &[u8]) -> io::Result<()> {
         self.sectors.extract_if(offset..offset + buf.len() as u64, |_, _| true).for_each(drop);
-        self.drive.file.write_all_at(buf, offset)
+        self.drive.file().write_all_at(buf, offset)
     }
 
     fn write_back(&mut self, offset: u64, buf: &[u8]) -> io::Result<()> {
@@ -65,18 +65,18 @@ impl Cached {
         let (mut start, mut run) = (0, Vec::new());
         for (at, (_, sector)) in self.sectors.extract_if(.., |_, (write, _)| *write <= last) {
             if at != start + run.len() as u64 {
-                self.drive.file.write_all_at(&run, start)?;
+                self.drive.file().write_all_at(&run, start)?;
                 run.clear();
                 start = at;
             }
             run.extend_from_slice(&sector);
         }
-        self.drive.file.write_all_at(&run, start)
+        self.drive.file().write_all_at(&run, start)
     }
 
     /// Lets a few runs of a write's sectors reach the file early.
     fn leak(&mut self, offset: u64, buf: &[u8], random: &mut SmallRng) -> io::Result<()> {
-        if self.drive.file.metadata()?.permissions().readonly() {
+        if self.drive.file().metadata()?.permissions().readonly() {
             return Err(io::ErrorKind::ReadOnlyFilesystem.into());
         }
         let sectors = buf.len() / SECTOR;
@@ -119,7 +119,7 @@ impl Drives for Forgetful {
         for index in self.drives.len()..=io.drive {
             let drive = self.table[index].clone();
             // The page cache outlives a killed process, so it serves as the medium.
-            file::set_direct(&drive.file, false).expect("any file can be buffered");
+            file::set_direct(drive.file(), false).expect("any file can be buffered");
             self.drives.push(Cached { drive, sectors: BTreeMap::new(), writes: 0 });
         }
         let drive = &mut self.drives[io.drive];

@@ -3,9 +3,11 @@
 mod aio;
 mod file;
 mod forgetful;
+mod mixed;
 mod slow;
 mod submit;
 mod table;
+mod vfio;
 
 use std::io;
 
@@ -16,10 +18,11 @@ use rustix::thread::CpuSet;
 use crate::poller::{Bell, Poller, Source};
 pub use file::{Drive, DriveError, probe};
 use forgetful::{Forgetful, Omission};
+pub use mixed::{Mixed, Taken, take};
 pub use table::Table;
 
-/// All of an engine's drives. The poller reports [`Source::Drives`] while there is something to reap.
-pub trait Drives: Send {
+/// Some of an engine's drives. The poller reports [`Source::Drives`] while there is something to reap.
+pub trait Drives {
     fn queue(&mut self, io: DriveIo);
     /// Starts what is queued, in one batch. Returns whether it is worth reaping at once.
     fn submit(&mut self) -> bool;
@@ -71,7 +74,7 @@ impl Layer {
         matches!(self, Layer::Aio)
     }
 
-    pub fn start(self, drives: Table, poller: &Poller, cpus: CpuSet) -> io::Result<Box<dyn Drives>> {
+    pub fn start(self, drives: Table, poller: &Poller, cpus: CpuSet) -> io::Result<Box<dyn Drives + Send>> {
         let bell = Bell::new(poller, Source::Drives)?;
         Ok(match self {
             Layer::Aio => Box::new(aio::Aio::new(drives, bell, cpus)?),

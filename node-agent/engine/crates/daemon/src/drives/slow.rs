@@ -15,14 +15,14 @@ use crate::poller::{Poller, Source};
 const DELAY: Duration = Duration::from_millis(5);
 
 pub struct Slow {
-    inner: Box<dyn Drives>,
+    inner: Box<dyn Drives + Send>,
     drives: Table,
     held: VecDeque<(Instant, DriveIo)>,
     timer: OwnedFd,
 }
 
 impl Slow {
-    pub fn new(inner: Box<dyn Drives>, drives: Table, poller: &Poller) -> io::Result<Slow> {
+    pub fn new(inner: Box<dyn Drives + Send>, drives: Table, poller: &Poller) -> io::Result<Slow> {
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         poller.add(&timer, Source::Drives)?;
         Ok(Slow { inner, drives, held: VecDeque::new(), timer })

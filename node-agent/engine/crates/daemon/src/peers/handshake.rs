@@ -6,9 +6,10 @@
 //! dialer   → proof    HMAC-SHA256(key, "dialer" ‖ both hellos)
 //! acceptor → proof    HMAC-SHA256(key, "accept" ‖ both hellos)
 //!
-//! hello = magic (8) ‖ version (4) ‖ SHA-256 of the cluster id (32) ‖ store id (8) ‖ nonce (32)
+//! hello = magic (8) ‖ version (2) ‖ lane (2) ‖ SHA-256 of the cluster id (32) ‖ store id (8) ‖ nonce (32)
 //! ```
 //!
+//! The dialer's lane is 1 or 2 for a part of a bond, and 0 for a whole link.
 //! The acceptor proves nothing to a stranger. Without TLS around it, what follows is not encrypted or signed.
 
 use hmac::{Hmac, KeyInit, Mac};
@@ -16,7 +17,7 @@ use orlop_node::StoreId;
 use sha2::{Digest, Sha256};
 
 const MAGIC: &[u8; 8] = b"ORLOPEER";
-const VERSION: u32 = 1;
+const VERSION: u16 = 1;
 const HELLO: usize = 84;
 const PROOF: usize = 32;
 
@@ -27,7 +28,7 @@ pub enum Refusal {
     #[error(
         "it speaks version {0} of the peer protocol, and this engine {VERSION}. Run one release on all nodes"
     )]
-    Version(u32),
+    Version(u16),
     #[error("it belongs to another cluster. Check the node's address and drives")]
     Cluster,
     #[error("it has store {0:016x}, which is not the one expected. Check the node's address and drives")]
@@ -50,8 +51,16 @@ impl Identity {
         Identity { store, cluster: Sha256::digest(cluster).into(), key }
     }
 
-    fn hello(&self, nonce: [u8; 32]) -> Vec<u8> {
-        [MAGIC, &VERSION.to_le_bytes()[..], &self.cluster, &self.store.0.to_le_bytes(), &nonce].concat()
+    fn hello(&self, lane: u16, nonce: [u8; 32]) -> Vec<u8> {
+        [
+            MAGIC,
+            &VERSION.to_le_bytes()[..],
+            &lane.to_le_bytes(),
+            &self.cluster,
+            &self.store.0.to_le_bytes(),
+            &nonce,
+        ]
+        .concat()
     }
 }
 
@@ -65,8 +74,9 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    pub fn new(identity: &Identity, dialer: bool, nonce: [u8; 32]) -> Handshake {
-        let ours = identity.hello(nonce);
+    /// A dialer gives its lane.
+    pub fn new(identity: &Identity, lane: Option<u16>, nonce: [u8; 32]) -> Handshake {
+        let (dialer, ours) = (lane.is_some(), identity.hello(lane.unwrap_or(0), nonce));
         Handshake { dialer, output: if dialer { ours.clone() } else { Vec::new() }, ours, theirs: Vec::new() }
     }
 
@@ -82,6 +92,12 @@ impl Handshake {
     /// Why they would have hung up at this point, if the handshake can tell.
     pub fn hung_up(&self) -> Option<Refusal> {
         (self.dialer && self.theirs.len() == HELLO).then_some(Refusal::Rejected)
+    }
+
+    /// The dialer's, as far as that is known.
+    pub fn lane(&self) -> u16 {
+        let hello = if self.dialer { &self.ours } else { &self.theirs };
+        hello.get(10..12).map_or(0, |bytes| u16::from_le_bytes([bytes[0], bytes[1]]).min(2))
     }
 
     /// Who they say they are. Until the handshake ends, that is good only for messages.
@@ -105,7 +121,7 @@ impl Handshake {
         if self.theirs.len() == HELLO && !self.dialer {
             self.output.extend_from_slice(&self.ours);
         }
-        match u32::from_le_bytes(self.theirs[8..12].try_into().expect("it is 4 bytes")) {
+        match u16::from_le_bytes([self.theirs[8], self.theirs[9]]) {
             VERSION if self.theirs[12..44] != identity.cluster => return Err(Refusal::Cluster),
             VERSION if !expected(store) => return Err(Refusal::Store(store.0)),
             VERSION => {}
@@ -150,7 +166,7 @@ mod tests {
     /// The dialer expects store 2 and the acceptor store 1. `tamper` sees each of the four messages.
     fn run(ends: [Identity; 2], nonce: u8, mut tamper: impl FnMut(usize, &mut Vec<u8>)) -> [Outcome; 2] {
         let mut shakes =
-            [Handshake::new(&ends[0], true, [1; 32]), Handshake::new(&ends[1], false, [nonce; 32])];
+            [Handshake::new(&ends[0], Some(0), [1; 32]), Handshake::new(&ends[1], None, [nonce; 32])];
         let mut outcomes = [Ok(None), Ok(None)];
         for message in 0..4 {
             let (from, to) = (message % 2, 1 - message % 2);
@@ -191,7 +207,7 @@ mod tests {
 
     #[test]
     fn garbage_is_refused_at_its_first_byte_and_gets_no_answer() {
-        let mut acceptor = Handshake::new(&identity(2), false, [2; 32]);
+        let mut acceptor = Handshake::new(&identity(2), None, [2; 32]);
         assert_eq!(feed(&mut acceptor, &identity(2), b"G", 1), Err(Refusal::NotOrlop));
         assert!(acceptor.output.is_empty());
     }

@@ -1,6 +1,8 @@
-//! Keeps one authenticated TCP link to each other store of the catalog. The lower store id dials.
+//! Keeps one authenticated link to each other store of the catalog, on one TCP connection or two. The lower store id dials.
 
+mod bond;
 mod handshake;
+mod peer;
 mod stream;
 mod tls;
 
@@ -15,8 +17,10 @@ use orlop_proto as pb;
 use slab::Slab;
 
 use crate::poller::{Poller, Source};
+use bond::{Bond, LANES};
 use handshake::Handshake;
 pub use handshake::Identity;
+use peer::{Link, Peer};
 use stream::Stream;
 pub use tls::{Security, Tls, TlsError};
 
@@ -46,74 +50,65 @@ impl Listener for Engine {
     }
 }
 
-#[derive(Default)]
-struct Peer {
-    node: String,
-    address: String,
-    /// Our attempt to dial, or the link.
-    connection: Option<usize>,
-    error: String,
-}
-
-impl Peer {
-    fn note(&mut self, error: &io::Error) {
-        let cause = match error.kind() {
-            ErrorKind::Other => error.to_string(),
-            ErrorKind::UnexpectedEof => {
-                "it closed the connection. Check its engine's log, and that its agent runs".into()
-            }
-            _ => format!("{error}. Check that its engine runs, and that the network lets this port through"),
-        };
-        let error = format!("No link to node {:?} at {}: {cause}.", self.node, self.address);
-        if error != self.error {
-            log!("{error}");
-            self.error = error;
-        }
-    }
-}
-
 struct Connection {
     stream: Stream,
     /// None for a stranger.
     peer: Option<StoreId>,
-    /// With its deadline. None for a link.
+    lane: usize,
+    /// With its deadline. None for a part of a link.
     handshake: Option<(Handshake, Instant)>,
 }
 
 pub struct Peers {
     identity: Identity,
     security: Security,
-    listener: TcpListener,
+    listeners: Vec<TcpListener>,
     poller: Rc<Poller>,
     peers: BTreeMap<u64, Peer>,
     connections: Slab<Connection>,
 }
 
 impl Peers {
-    pub fn new(
-        identity: Identity,
-        security: Security,
-        listener: TcpListener,
-        poller: Rc<Poller>,
-    ) -> io::Result<Peers> {
+    pub fn new(identity: Identity, security: Security, poller: Rc<Poller>) -> Peers {
+        Peers {
+            identity,
+            security,
+            listeners: Vec::new(),
+            poller,
+            peers: BTreeMap::new(),
+            connections: Slab::new(),
+        }
+    }
+
+    pub fn listen(&mut self, listener: TcpListener) -> io::Result<()> {
         listener.set_nonblocking(true)?;
-        poller.add(&listener, Source::PeerListener)?;
-        Ok(Peers { identity, security, listener, poller, peers: BTreeMap::new(), connections: Slab::new() })
+        self.poller.add(&listener, Source::PeerListener)?;
+        self.listeners.push(listener);
+        Ok(())
     }
 
     pub fn follow(&mut self, catalog: &[pb::Peer], engine: &mut impl Listener, now: Instant) {
-        let gone = self.peers.extract_if(.., |store, _| catalog.iter().all(|peer| peer.store != *store));
-        for (store, peer) in gone {
-            if peer.connection.is_some_and(|key| self.connections.remove(key).handshake.is_none()) {
-                engine.link_down(StoreId(store));
+        for store in self.peers.keys().copied().collect::<Vec<_>>() {
+            if catalog.iter().all(|peer| peer.store != store) {
+                self.unlink(StoreId(store), engine);
+                self.peers.remove(&store);
             }
         }
-        for listed in catalog.iter().filter(|peer| peer.store != self.identity.store.0) {
+        for listed in catalog {
+            let addresses = [listed.address.clone(), listed.second_address.clone()];
+            if listed.store == self.identity.store.0 {
+                continue;
+            }
             let peer = self.peers.entry(listed.store).or_default();
             peer.node.clone_from(&listed.node);
-            peer.address.clone_from(&listed.address);
+            // The dialer decides which addresses a link uses.
+            if std::mem::replace(&mut peer.addresses, addresses) != peer.addresses
+                && listed.store > self.identity.store.0
+            {
+                self.unlink(StoreId(listed.store), engine);
+            }
         }
-        self.tick(now);
+        self.dial(now);
     }
 
     /// Links that were made in another way than is now asked for are made again.
@@ -126,32 +121,45 @@ impl Peers {
         for key in unfit {
             self.close(key, &io::Error::other("the cluster's peerTLS has changed"), engine);
         }
-        self.tick(now);
+        self.dial(now);
     }
 
     pub fn explain(&self, statuses: &mut [pb::PeerStatus]) {
         for status in statuses {
             if let Some(peer) = self.peers.get(&status.store) {
-                status.error.clone_from(&peer.error);
+                peer.explain(status, Instant::now());
             }
         }
     }
 
-    /// Ends late handshakes, and dials whoever is missing.
-    pub fn tick(&mut self, now: Instant) {
-        let late: Vec<usize> =
+    /// Ends late handshakes and silent lanes, and dials what is missing.
+    pub fn tick(&mut self, engine: &mut impl Listener, now: Instant) {
+        let mut late: Vec<usize> =
             self.handshakes().filter(|(_, by, _)| *by <= now).map(|(key, ..)| key).collect();
-        for key in late {
-            self.remove(key, &ErrorKind::TimedOut.into());
+        for peer in self.peers.values_mut() {
+            if let Link::Bonded(bond) = &mut peer.link {
+                late.extend(bond.tick().and_then(|lane| peer.connections[lane]));
+            }
         }
-        let missing = self.peers.range(self.identity.store.0..).filter(|(_, peer)| peer.connection.is_none());
-        for store in missing.map(|(store, _)| *store).collect::<Vec<_>>() {
-            let dialed = (self.peers[&store].address.parse::<SocketAddr>())
+        for key in late {
+            self.close(key, &ErrorKind::TimedOut.into(), engine);
+        }
+        self.dial(now);
+    }
+
+    fn dial(&mut self, now: Instant) {
+        let lanes = self.peers.range(self.identity.store.0..).flat_map(|(&store, peer)| {
+            let count = if peer.addresses[1].is_empty() { 1 } else { LANES };
+            (0..count).filter(|&lane| peer.connections[lane].is_none()).map(move |lane| (store, lane, count))
+        });
+        for (store, lane, count) in lanes.collect::<Vec<_>>() {
+            let number = if count == 1 { 0 } else { lane as u16 + 1 };
+            let dialed = (self.peers[&store].addresses[lane].parse::<SocketAddr>())
                 .map_err(|_| io::Error::other("that is not IP:port. Correct the node's address"))
                 .and_then(stream::dial)
-                .and_then(|socket| self.begin(socket, Some(StoreId(store)), now));
+                .and_then(|socket| self.begin(socket, Some((StoreId(store), number)), now));
             let peer = self.peers.get_mut(&store).expect("it was just listed");
-            peer.connection = dialed.inspect_err(|error| peer.note(error)).ok();
+            peer.connections[lane] = dialed.inspect_err(|error| peer.note(lane, error)).ok();
         }
     }
 
@@ -163,7 +171,10 @@ impl Peers {
 
     /// Takes one connection, so that a flood of them leaves room for I/O.
     pub fn accept(&mut self, now: Instant) {
-        let Ok((socket, _)) = self.listener.accept() else { return };
+        let Some((socket, _)) = self.listeners.iter().find_map(|listener| listener.accept().ok()) else {
+            return;
+        };
+        self.listeners.rotate_left(1);
         let strangers = || self.handshakes().filter(|(.., stranger)| *stranger);
         if strangers().count() >= MAX_STRANGERS
             && let Some((oldest, ..)) = strangers().min_by_key(|(_, deadline, _)| *deadline)
@@ -174,19 +185,27 @@ impl Peers {
         let _ = self.begin(socket, None, now);
     }
 
-    fn begin(&mut self, socket: TcpStream, peer: Option<StoreId>, now: Instant) -> io::Result<usize> {
+    /// `dialed` has the store, and the lane as a handshake numbers it.
+    fn begin(
+        &mut self,
+        socket: TcpStream,
+        dialed: Option<(StoreId, u16)>,
+        now: Instant,
+    ) -> io::Result<usize> {
+        let (peer, number) = dialed.unzip();
         let mut stream = Stream::new(socket, Source::Peer(self.connections.vacant_key()), &self.poller)?;
         if peer.is_some() && self.security.required {
             let lacking =
                 || io::Error::other("this node has no certificate. Check the Secret orlop-peer-tls");
             stream.start_tls(self.security.tls.as_ref().ok_or_else(lacking)?.dial()?)?;
         }
-        let mut handshake = Handshake::new(&self.identity, peer.is_some(), crate::random());
+        let mut handshake = Handshake::new(&self.identity, number, crate::random());
         stream.queue(std::mem::take(&mut handshake.output));
         stream.send(&self.poller)?;
         Ok(self.connections.insert(Connection {
             stream,
             peer,
+            lane: handshake.lane().saturating_sub(1).into(),
             handshake: Some((handshake, now + HANDSHAKE_TIME)),
         }))
     }
@@ -195,8 +214,11 @@ impl Peers {
         // An earlier event of the same batch may have closed it.
         while let Some(connection) = self.connections.get_mut(key) {
             let result = match connection {
-                Connection { stream, peer: Some(peer), handshake: None } => stream
-                    .receive(|bytes| engine.receive(*peer, bytes))
+                Connection { stream, peer: Some(store), lane, handshake: None } => stream
+                    .receive(|bytes| match self.peers.get_mut(&store.0).map(|peer| &mut peer.link) {
+                        Some(Link::Bonded(bond)) => bond.receive(*lane, bytes, *store, engine),
+                        _ => engine.receive(*store, bytes),
+                    })
                     .and_then(|()| stream.send(&self.poller)),
                 _ => self.shake(key, engine),
             };
@@ -212,7 +234,8 @@ impl Peers {
     }
 
     fn shake(&mut self, key: usize, engine: &mut impl Listener) -> io::Result<()> {
-        let Connection { stream, peer: dialed, handshake: Some((handshake, _)) } = &mut self.connections[key]
+        let Connection { stream, peer: dialed, handshake: Some((handshake, _)), .. } =
+            &mut self.connections[key]
         else {
             unreachable!("a connection without a handshake is a link");
         };
@@ -237,52 +260,96 @@ impl Peers {
         };
         stream.queue(std::mem::take(&mut handshake.output));
         stream.send(&self.poller)?;
-        let Some(store) = outcome.map_err(io::Error::other)? else { return Ok(()) };
-
-        // A peer dials again only after it has lost the old link.
-        if let Some(old) = self.peers[&store.0].connection.filter(|old| *old != key) {
-            self.close(old, &ErrorKind::ConnectionReset.into(), engine);
+        if let Some(store) = outcome.map_err(io::Error::other)? {
+            let number = handshake.lane();
+            self.link(key, store, number, engine);
         }
-        self.connections[key].peer = Some(store);
-        self.connections[key].handshake = None;
-        let peer = self.peers.get_mut(&store.0).expect("only listed stores are expected");
-        peer.connection = Some(key);
-        peer.error.clear();
-        log!("Linked to node {:?}", peer.node);
-        engine.link_up(store);
         Ok(())
     }
 
+    fn link(&mut self, key: usize, store: StoreId, number: u16, engine: &mut impl Listener) {
+        let (lane, peer) = (usize::from(number.saturating_sub(1)), &self.peers[&store.0]);
+        // A peer dials again only after it has lost what this replaces.
+        let replaces = |other: usize| other == lane || number == 0 || matches!(peer.link, Link::Plain);
+        let old: Vec<usize> =
+            (0..LANES).filter(|&other| replaces(other)).filter_map(|other| peer.connections[other]).collect();
+        for old in old.into_iter().filter(|old| *old != key) {
+            self.close(old, &ErrorKind::ConnectionReset.into(), engine);
+        }
+        let connection = &mut self.connections[key];
+        (connection.peer, connection.lane, connection.handshake) = (Some(store), lane, None);
+        let peer = self.peers.get_mut(&store.0).expect("only listed stores are expected");
+        peer.connections[lane] = Some(key);
+        if number == 0 {
+            peer.link = Link::Plain;
+            engine.link_up(store);
+        } else if let Link::None = peer.link {
+            peer.link = Link::Bonded(Box::new(Bond::new(u64::from_le_bytes(crate::random()))));
+        }
+        if let Link::Bonded(bond) = &mut peer.link {
+            bond.open(lane);
+        }
+        peer.note_linked(lane);
+    }
+
+    /// It may be gone already, with the other lane of its link.
     fn close(&mut self, key: usize, error: &io::Error, engine: &mut impl Listener) {
-        if let Connection { peer: Some(peer), handshake: None, .. } = self.remove(key, error) {
-            engine.link_down(peer);
+        let Some(Connection { peer, lane, handshake, .. }) = self.connections.try_remove(key) else { return };
+        let store = peer.or_else(|| handshake.as_ref()?.0.claimed());
+        let Some((store, known)) = store.and_then(|store| Some((store, self.peers.get_mut(&store.0)?)))
+        else {
+            return;
+        };
+        // A stranger's claim may explain a missing link, but never touches a live one.
+        if peer.is_none() && known.connections.iter().any(Option::is_some) {
+            return;
+        }
+        known.connections[lane] = None;
+        known.note(lane, error);
+        let is_over = match &mut known.link {
+            _ if handshake.is_some() => false,
+            Link::Bonded(bond) => {
+                bond.close(lane);
+                bond.is_over()
+            }
+            _ => true,
+        };
+        if is_over {
+            self.unlink(store, engine);
         }
     }
 
-    fn remove(&mut self, key: usize, error: &io::Error) -> Connection {
-        let connection = self.connections.remove(key);
-        let store = connection.peer.or_else(|| connection.handshake.as_ref()?.0.claimed());
-        // A stranger's claim may explain a missing link, but never touches a live one.
-        if let Some(peer) = store.and_then(|store| self.peers.get_mut(&store.0))
-            && peer.connection.is_none_or(|own| own == key)
-        {
-            peer.connection = None;
-            peer.note(error);
+    fn unlink(&mut self, store: StoreId, engine: &mut impl Listener) {
+        let peer = self.peers.get_mut(&store.0).expect("the caller has found it");
+        for key in peer.connections.iter_mut().filter_map(Option::take) {
+            self.connections.remove(key);
         }
-        connection
+        if peer.is_up() {
+            engine.link_down(store);
+        }
+        peer.link = Link::None;
     }
 
     /// Bytes for a peer without a link are dropped, as they would be if it broke a moment later.
-    pub fn queue(&mut self, peer: StoreId, bytes: Vec<u8>) {
-        if let Some(key) = self.peers.get(&peer.0).and_then(|peer| peer.connection)
-            && self.connections[key].handshake.is_none()
-        {
-            self.connections[key].stream.queue(bytes);
+    pub fn queue(&mut self, store: StoreId, bytes: Vec<u8>) {
+        match self.peers.get_mut(&store.0) {
+            Some(Peer { link: Link::Plain, connections: [Some(key), _], .. }) => {
+                self.connections[*key].stream.queue(bytes)
+            }
+            Some(Peer { link: Link::Bonded(bond), .. }) if bond.is_up() => bond.queue(bytes),
+            _ => {}
         }
     }
 
-    /// Sends each link's queue in one call. Returns whether a link went down.
+    /// Sends each connection's queue in one call. Returns whether one broke.
     pub fn send(&mut self, engine: &mut impl Listener) -> bool {
+        for peer in self.peers.values_mut() {
+            if let Link::Bonded(bond) = &mut peer.link {
+                bond.flush(|lane, bytes| {
+                    self.connections[peer.connections[lane].expect("it is open")].stream.queue(bytes)
+                });
+            }
+        }
         let broken: Vec<_> = (self.connections.iter_mut())
             .filter(|(_, connection)| !connection.stream.is_blocked())
             .filter_map(|(key, connection)| Some((key, connection.stream.send(&self.poller).err()?)))

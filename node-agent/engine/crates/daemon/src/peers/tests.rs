@@ -36,17 +36,19 @@ struct Node {
     listed: pb::Peer,
 }
 
+fn listen(peers: &mut Peers) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    peers.listen(listener).unwrap();
+    address
+}
+
 impl Node {
     fn new(store: u64, key: &[u8]) -> Node {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let listed = pb::Peer {
-            store,
-            node: format!("n{store}"),
-            address: listener.local_addr().unwrap().to_string(),
-        };
         let identity = Identity::new("cluster", key, StoreId(store));
-        let peers =
-            Peers::new(identity, Security::default(), listener, Rc::new(Poller::new().unwrap())).unwrap();
+        let mut peers = Peers::new(identity, Security::default(), Rc::new(Poller::new().unwrap()));
+        let listed =
+            pb::Peer { store, node: format!("n{store}"), address: listen(&mut peers), ..Default::default() };
         Node { peers, engine: Recorder::default(), listed }
     }
 
@@ -64,8 +66,10 @@ impl Node {
         self.peers.send(&mut self.engine);
     }
 
-    fn error(&self, store: u64) -> &str {
-        &self.peers.peers[&store].error
+    fn error(&self, store: u64) -> String {
+        let mut status = pb::PeerStatus::default();
+        self.peers.peers[&store].explain(&mut status, Instant::now() + Duration::from_secs(60));
+        status.error + &status.lane_error
     }
 }
 
@@ -121,7 +125,7 @@ fn a_wrong_key_is_explained_and_leaves_a_live_link_alone() {
 
     drop(low);
     until(&mut other, &mut high, |_, high| !high.engine.up);
-    other.peers.tick(Instant::now());
+    other.peers.tick(&mut other.engine, Instant::now());
     until(&mut other, &mut high, |_, high| high.error(1).contains("another cluster key"));
     assert_eq!(other.engine.links, 0);
 }
@@ -131,7 +135,7 @@ fn only_stores_in_the_catalog_are_linked() {
     let (mut low, mut high) = linked();
     high.peers.follow(&[], &mut high.engine, Instant::now());
     until(&mut low, &mut high, |low, high| !low.engine.up && !high.engine.up);
-    low.peers.tick(Instant::now());
+    low.peers.tick(&mut low.engine, Instant::now());
     until(&mut low, &mut high, |low, _| low.peers.connections.is_empty());
     assert_eq!((low.engine.links, high.engine.links), (1, 1));
 }
@@ -151,6 +155,31 @@ fn strangers_are_bounded_in_number_and_time() {
 
     sockets.last_mut().unwrap().write_all(b"GET / HTTP/1.1\r\n").unwrap();
     until(&mut low, &mut high, |_, high| high.peers.connections.len() == MAX_STRANGERS);
-    high.peers.tick(Instant::now() + HANDSHAKE_TIME);
+    high.peers.tick(&mut high.engine, Instant::now() + HANDSHAKE_TIME);
     assert!(high.peers.connections.len() == 1 && high.engine.up);
+}
+
+#[test]
+fn a_link_on_two_networks_outlasts_either_lane() {
+    let (mut low, mut high) = linked();
+    high.listed.second_address = listen(&mut high.peers);
+    low.learn(&high);
+    let has_both = |node: &Node| {
+        node.engine.up
+            && node.peers.connections.iter().filter(|(_, one)| one.handshake.is_none()).count() == 2
+    };
+    let bytes: Vec<u8> = (0..16 * orlop_node::MAX_FRAME).map(|at| (at % 251) as u8).collect();
+    for lane in 0..LANES {
+        until(&mut low, &mut high, |low, high| has_both(low) && has_both(high));
+        assert_eq!(low.error(2), "");
+        low.peers.queue(StoreId(2), bytes.clone());
+        low.turn();
+        let key = high.peers.peers[&1].connections[lane].unwrap();
+        high.peers.close(key, &ErrorKind::TimedOut.into(), &mut high.engine);
+        until(&mut low, &mut high, |_, high| high.engine.received.len() == bytes.len());
+        assert!(std::mem::take(&mut high.engine.received) == bytes);
+        assert!(low.error(2).contains(&low.peers.peers[&2].addresses[lane]));
+        low.peers.tick(&mut low.engine, Instant::now());
+    }
+    assert_eq!((low.engine.links, high.engine.links), (2, 2), "only the change of addresses made a new link");
 }

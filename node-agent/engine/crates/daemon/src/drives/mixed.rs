@@ -1,0 +1,146 @@
+//! All of an engine's drives, whether the kernel's driver has them or SPDK's.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use orlop_node::DriveIo;
+use orlop_proto as pb;
+use orlop_spdk::{Nvme, NvmeOp};
+
+use super::vfio::Controller;
+use super::{Drive, DriveError, Drives, Table};
+use crate::Options;
+use crate::poller::{Poller, Source};
+
+const HEALTH_TICKS: u32 = 50;
+
+pub type Taken = (Drive, Option<Nvme>);
+
+/// Takes a drive for this process alone. It blocks.
+pub fn take(spec: &pb::DriveSpec, options: Options) -> Result<Taken, DriveError> {
+    let Some((kind @ ("vfio" | "vmd"), name)) = spec.path.split_once(':') else {
+        return Ok((Drive::open(spec)?, None));
+    };
+    let refused = |why: String| DriveError::Vfio(spec.path.clone(), why);
+    let (address, serial) =
+        name.split_once('/').ok_or_else(|| refused("its name has no serial number".into()))?;
+    if !options.hardware.drives {
+        return Err(refused("the engine runs without --vfio".into()));
+    }
+    let mut nvme = Nvme::attach(address, kind == "vmd", serial, !options.polling).map_err(refused)?;
+    // What a killed predecessor wrote may be only in the drive's cache, and recovery will rely on it.
+    let mut flushed = None;
+    nvme.submit(NvmeOp::Flush);
+    while flushed.is_none() && nvme.check(false) {
+        std::thread::sleep(Duration::from_millis(1));
+        nvme.reap(|_, bytes| flushed = Some(bytes.is_some()));
+    }
+    match nvme.sector() {
+        _ if flushed != Some(true) => Err(refused("it failed a flush".into())),
+        sector @ (512 | 4096) => {
+            Ok((Drive { file: None, spec: spec.clone(), size: nvme.size(), sector }, Some(nvme)))
+        }
+        sector => Err(DriveError::Sector(spec.path.clone(), sector)),
+    }
+}
+
+pub struct Mixed {
+    kernel: Box<dyn Drives>,
+    table: Table,
+    controllers: BTreeMap<usize, Controller>,
+    /// The indexes of the drives that are not released.
+    held: Vec<usize>,
+    poller: Rc<Poller>,
+    ticks: u32,
+}
+
+impl Mixed {
+    pub fn new(kernel: Box<dyn Drives>, table: Table, poller: Rc<Poller>) -> Mixed {
+        Mixed { kernel, table, controllers: BTreeMap::new(), held: Vec::new(), poller, ticks: 0 }
+    }
+
+    /// For each drive of the table.
+    pub fn hold(&mut self, index: usize, nvme: Option<Nvme>) {
+        self.held.push(index);
+        if let Some(nvme) = nvme {
+            nvme.bell()
+                .iter()
+                .for_each(|bell| self.poller.add(bell, Source::Drives).expect("it is an eventfd"));
+            self.controllers.insert(index, Controller::new(nvme));
+        }
+    }
+
+    /// Other cores reach only the kernel's drives.
+    pub fn is_shared(&self, index: usize) -> bool {
+        !self.controllers.contains_key(&index)
+    }
+
+    /// Whether something is under way that no event will tell of.
+    pub fn needs_polling(&self) -> bool {
+        self.controllers
+            .values()
+            .any(|one| !one.idle() && one.nvme.as_ref().is_none_or(|nvme| nvme.bell().is_none()))
+    }
+
+    pub fn smart_log(&self, index: usize) -> Option<&[u8]> {
+        self.controllers.get(&index)?.nvme.as_ref()?.smart_log()
+    }
+
+    /// Lets go of the drives that are not in use, and of those that have failed. The kernel can take a
+    /// drive from SPDK, or remove it, only after that.
+    pub fn tick(&mut self, uses: impl Fn(usize) -> bool, has_stopped: bool) {
+        self.ticks = (self.ticks + 1) % HEALTH_TICKS;
+        self.held.retain(|&index| {
+            let Some(controller) = self.controllers.get_mut(&index) else {
+                return uses(index) || self.table[index].release().is_err();
+            };
+            let has_failed = !controller.nvme.as_mut().is_some_and(|nvme| nvme.check(self.ticks == 1));
+            let Some(nvme) = controller.nvme.take_if(|_| has_failed || has_stopped || !uses(index)) else {
+                return true;
+            };
+            if has_failed {
+                log!("Drive {}: it is gone, or does not answer", self.table[index].spec.path);
+            }
+            nvme.bell().iter().for_each(|bell| self.poller.remove(bell));
+            // If no thread can start, it is dropped here.
+            let _ = crate::mailbox::spawn("detach", move || drop(nvme));
+            false
+        });
+    }
+
+    /// Appends what SPDK's drives have completed.
+    pub fn poll(&mut self, done: &mut Vec<(DriveIo, bool)>) {
+        self.controllers.values_mut().filter(|one| !one.idle()).for_each(|one| one.reap(done));
+    }
+}
+
+impl Drives for Mixed {
+    fn queue(&mut self, io: DriveIo) {
+        match self.controllers.get_mut(&io.drive) {
+            Some(controller) => controller.queue(io),
+            None => self.kernel.queue(io),
+        }
+    }
+
+    fn submit(&mut self) -> bool {
+        self.controllers.values_mut().for_each(Controller::submit);
+        self.kernel.submit()
+    }
+
+    fn reap(&mut self, done: &mut Vec<(DriveIo, bool)>) {
+        for bell in self.controllers.values().filter_map(|one| one.nvme.as_ref()?.bell()) {
+            let _ = rustix::io::read(bell, &mut [0; 8]);
+        }
+        self.poll(done);
+        self.kernel.reap(done);
+    }
+
+    fn peek(&mut self, done: &mut Vec<(DriveIo, bool)>) {
+        self.kernel.peek(done);
+    }
+
+    fn idle(&self) -> bool {
+        self.kernel.idle() && self.controllers.values().all(Controller::idle)
+    }
+}

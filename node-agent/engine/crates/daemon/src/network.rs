@@ -1,0 +1,38 @@
+//! The addresses at which a serving engine takes peers and hosts.
+
+use std::net::{IpAddr, SocketAddr, TcpListener};
+
+use orlop_proto as pb;
+use orlop_spdk::Reactor;
+
+use crate::peers::Peers;
+
+pub struct Listeners {
+    pub reactor: Reactor,
+    pub peer_port: u16,
+    pub nvme_port: u16,
+    pub tls_port: u16,
+    pub open: Vec<pb::Listener>,
+}
+
+impl Listeners {
+    /// `bound` is a socket for peers that is at that address already.
+    pub fn add(&mut self, ip: IpAddr, bound: Option<&TcpListener>, peers: &mut Peers) -> Result<(), String> {
+        if self.open.iter().any(|listener| listener.ip == ip.to_string()) {
+            return Ok(());
+        }
+        let [for_peers, for_hosts] = [self.peer_port, self.nvme_port].map(|port| SocketAddr::new(ip, port));
+        let refusal = |error| {
+            format!("The engine cannot listen on {for_peers}: {error}. Free that port, or choose another.")
+        };
+        let listener =
+            bound.map_or_else(|| TcpListener::bind(for_peers), TcpListener::try_clone).map_err(refusal)?;
+        let rdma = (self.reactor.listen(for_hosts, self.tls_port)).map_err(|_| {
+            format!("The engine cannot listen on {for_hosts}. Free that port, or choose another.")
+        })?;
+        peers.listen(listener).map_err(refusal)?;
+        log!("Serving hosts on {for_hosts}{}", if rdma { ", also by RDMA" } else { "" });
+        self.open.push(pb::Listener { ip: ip.to_string(), rdma });
+        Ok(())
+    }
+}
