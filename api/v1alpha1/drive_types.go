@@ -88,7 +88,7 @@ type DriveStatus struct {
 	Node NodeName  `json:"node"`
 	Type DriveType `json:"type"`
 
-	// The kernel's name for it, which can change at a reboot, or the file's path.
+	// The kernel's name for it, which can change at a reboot, or the file's path. Under vfio it has its PCI address.
 	Path string `json:"path"`
 
 	// Its links under /dev/disk.
@@ -118,6 +118,13 @@ type DriveStatus struct {
 	// The role that it has, or is selected for. Empty when no selector matches it.
 	// +optional
 	Role Role `json:"role,omitempty"`
+
+	// Why an auto selector has picked it.
+	// +optional
+	PickedBecause string `json:"pickedBecause,omitempty"`
+
+	// +optional
+	Driver Driver `json:"driver,omitempty"`
 
 	// The data that a drain has yet to move.
 	// +optional
@@ -149,6 +156,7 @@ type DriveHealth struct {
 // +kubebuilder:printcolumn:name="Model",type=string,JSONPath=`.status.model`
 // +kubebuilder:printcolumn:name="Serial",type=string,JSONPath=`.status.serial`,priority=1
 // +kubebuilder:printcolumn:name="Transport",type=string,JSONPath=`.status.transport`,priority=1
+// +kubebuilder:printcolumn:name="Driver",type=string,JSONPath=`.status.driver`,priority=1
 // +kubebuilder:printcolumn:name="Role",type=string,JSONPath=`.status.role`
 // +kubebuilder:printcolumn:name="Usable",type=string,JSONPath=`.status.conditions[?(@.type=="Usable")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Usable")].reason`

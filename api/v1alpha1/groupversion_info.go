@@ -19,6 +19,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&StorageCluster{}, &StorageClusterList{},
 		&StorageNode{}, &StorageNodeList{},
 		&Drive{}, &DriveList{},
+		&Accelerator{}, &AcceleratorList{},
 		&Volume{}, &VolumeList{},
 		&Snapshot{}, &SnapshotList{},
 		&ShardMap{}, &ShardMapList{},

@@ -6,7 +6,7 @@ import "k8s.io/apimachinery/pkg/api/resource"
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.cache) || size(self.cache) == 0 || (has(self.capacity) && size(self.capacity) > 0)",message="a cache drive holds only the write log; select capacity drives too"
 type DriveSelection struct {
-	// Drives for the write log. With none, the log takes a slice of the capacity drives.
+	// Drives for the write log: [{auto: true}] picks suitable ones. With none, the log takes a slice of the capacity drives.
 	// +kubebuilder:validation:MaxItems=8
 	// +listType=atomic
 	// +optional
@@ -38,7 +38,7 @@ const (
 // and ? for one character.
 //
 // +kubebuilder:validation:MinProperties=1
-// +kubebuilder:validation:XValidation:rule="!has(self.file) || !(has(self.model) || has(self.serial) || has(self.path) || has(self.minSize) || has(self.maxSize) || has(self.transport) || has(self.rotational))",message="file cannot be combined with other fields; give it a list item of its own"
+// +kubebuilder:validation:XValidation:rule="!has(self.file) || !(has(self.model) || has(self.serial) || has(self.path) || has(self.minSize) || has(self.maxSize) || has(self.transport) || has(self.rotational) || has(self.auto))",message="file cannot be combined with other fields; give it a list item of its own"
 type DriveSelector struct {
 	// A pattern for the model.
 	// +kubebuilder:validation:MinLength=1
@@ -79,6 +79,12 @@ type DriveSelector struct {
 	// True for spinning drives, false for flash.
 	// +optional
 	Rotational *bool `json:"rotational,omitempty"`
+
+	// True matches only the models that are known for low latency and high endurance, such as Optane. As a
+	// cache selector it may match nothing, and it never takes a node's last capacity drives.
+	// +kubebuilder:validation:XValidation:rule="self",message="auto can only be true; leave it out instead"
+	// +optional
+	Auto bool `json:"auto,omitempty"`
 
 	// A file on the node to use as a drive, for trials.
 	// +optional

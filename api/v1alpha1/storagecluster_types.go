@@ -155,6 +155,8 @@ type StorageClusterSpec struct {
 	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('100m')) && !quantity(string(self)).isGreaterThan(quantity('256'))",message="cpu must be from 100m to 256, written like 500m or 1"
 	// +optional
 	CPU *resource.Quantity `json:"cpu,omitempty"`
+
+	Hardware `json:",inline"`
 }
 
 // Scrub checks all that a node stores, and compares its copies with those on other nodes.

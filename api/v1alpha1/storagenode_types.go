@@ -5,6 +5,15 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // ConditionDrivesUsable is false on a StorageNode while a selected drive cannot be used.
 const ConditionDrivesUsable = "DrivesUsable"
 
+// ConditionNetworkUsable is false on a StorageNode while it lacks an address or a link in one of its subnets.
+const ConditionNetworkUsable = "NetworkUsable"
+
+// ConditionAccelerated is on a StorageNode while cards are asked for, and says whether one works without errors.
+const ConditionAccelerated = "Accelerated"
+
+// ReasonNoCard means that a node has no card that could be tried.
+const ReasonNoCard = "NoCard"
+
 // Reasons of a StorageNode's Ready condition.
 const (
 	// ReasonServing is the one reason that makes it true.
@@ -28,10 +37,15 @@ const ConditionAwaitsNodes = "AwaitsNodes"
 
 // Endpoint is where an engine listens.
 type Endpoint struct {
-	// An IP address.
-	Address  string `json:"address"`
-	NVMePort int32  `json:"nvmePort"`
-	PeerPort int32  `json:"peerPort"`
+	// The node's own IP address.
+	Address string `json:"address"`
+	// Where hosts and peers connect: one for each of spec.network.subnets that the node is in, or else that address.
+	// +listType=atomic
+	// +optional
+	Storage []StorageAddress `json:"storage,omitempty"`
+
+	NVMePort int32 `json:"nvmePort"`
+	PeerPort int32 `json:"peerPort"`
 	// For attachments with TLS.
 	// +optional
 	NVMeTLSPort int32 `json:"nvmeTLSPort,omitempty"`
@@ -40,9 +54,30 @@ type Endpoint struct {
 	QueryPort int32 `json:"queryPort,omitempty"`
 }
 
+// StorageAddress is one of an engine's addresses.
+type StorageAddress struct {
+	Address string `json:"address"`
+	// +optional
+	Subnet string `json:"subnet,omitempty"`
+	// That of its interface, in a subnet.
+	// +optional
+	MTU int32 `json:"mtu,omitempty"`
+	// The engine takes hosts by RDMA there.
+	// +optional
+	RDMA bool `json:"rdma,omitempty"`
+}
+
+// StorageAddresses has at least one.
+func (e *Endpoint) StorageAddresses() []StorageAddress {
+	if len(e.Storage) == 0 {
+		return []StorageAddress{{Address: e.Address}}
+	}
+	return e.Storage
+}
+
 // StorageNodeStatus is an agent's report. An idle agent does not rewrite it.
 type StorageNodeStatus struct {
-	// Ready, DrivesUsable and AwaitsNodes.
+	// Ready, DrivesUsable, NetworkUsable, Accelerated and AwaitsNodes.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

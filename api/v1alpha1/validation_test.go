@@ -46,7 +46,7 @@ func testSamples(t *testing.T, server *apitest.Server) {
 		require.NoError(t, err, path)
 	}
 
-	for _, page := range []string{"README.md", "docs/cluster.md", "docs/security.md"} {
+	for _, page := range []string{"README.md", "docs/cluster.md", "docs/security.md", "docs/hardware.md", "docs/network.md"} {
 		text, err := os.ReadFile(apitest.ConfigPath("..", page))
 		require.NoError(t, err)
 		samples := regexp.MustCompile("(?s)```yaml\n(?:.*?\n)??(spec:.*?)```").FindAllSubmatch(text, -1)
@@ -77,6 +77,18 @@ func testClusterSpec(t *testing.T, server *apitest.Server) {
 		`{drives: {cache: [], capacity: [{rotational: false, maxSize: 2T}]}}`: "",
 		`{drives: {capacity: [{file: {path: /a b/c.img, size: 16Ti}}]}}`:      "",
 		`{nodeOverrides: [{name: a}]}`:                                        "",
+
+		`{accelerator: off}`: "",
+		`{accelerator: "off", driver: vfio, vmd: true, hugepages: true, polling: true}`:         "",
+		`{accelerator: required, network: {subnets: [10.1.0.5/24, "fd00:1::/64"], rdma: true}}`: "",
+		`{drives: {cache: [{auto: true}], capacity: [{transport: nvme}]}}`:                      "",
+		`{accelerator: on}`:                "preferred",
+		`{accelerator: {}}`:                "preferred",
+		`{driver: spdk}`:                   "vfio",
+		`{vmd: true}`:                      "needs driver: vfio",
+		`{network: {subnets: [10.1.0.0]}}`: "like 10.1.0.0/24",
+		`{network: {subnets: [10.1.0.0/24, 10.2.0.0/24, 10.3.0.0/24]}}`:     "at most 2",
+		`{drives: {cache: [{auto: false}], capacity: [{transport: nvme}]}}`: "leave it out",
 
 		`{replicationFactor: 0}`: "greater than or equal to 1",
 		`{replicationFactor: 4}`: "less than or equal to 3",
@@ -234,4 +246,12 @@ func testShardMap(t *testing.T, server *apitest.Server) {
 			require.ErrorContains(t, err, step.refusal, "step %d", i)
 		}
 	}
+}
+
+func TestABareOffIsRead(t *testing.T) {
+	var spec v1alpha1.StorageClusterSpec
+	require.NoError(t, spec.Accelerator.UnmarshalJSON([]byte("false")))
+	require.Equal(t, v1alpha1.AcceleratorOff, spec.Accelerator)
+	require.NoError(t, yaml.Unmarshal([]byte("accelerator: preferred"), &spec))
+	require.True(t, spec.Accelerator.IsOn())
 }

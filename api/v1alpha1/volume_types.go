@@ -294,6 +294,12 @@ type Path struct {
 	// Empty for a node that is not in the shard map.
 	// +optional
 	Address string `json:"address,omitempty"`
+	// In the other subnet, for when that one cannot be reached.
+	// +optional
+	FallbackAddress string `json:"fallbackAddress,omitempty"`
+	// The host tries RDMA first.
+	// +optional
+	RDMA bool `json:"rdma,omitempty"`
 	// +optional
 	Port int32 `json:"port,omitempty"`
 	// The gateway has stored the attachment, and admits the host whenever it runs.

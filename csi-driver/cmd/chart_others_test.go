@@ -40,7 +40,7 @@ func TestTheRenderedChartInstallsWithKubectl(t *testing.T) {
 			kept++
 		}
 	}
-	require.Equal(t, 7, kept)
+	require.Equal(t, 8, kept)
 }
 
 // testChartIntegrations has kubectl refuse any field that cert-manager's and the Prometheus Operator's own CRDs do not know.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -27,7 +28,10 @@ type Target struct {
 	// Key is for DH-HMAC-CHAP, or empty.
 	Key string
 	// TLS needs a Key.
-	TLS bool
+	TLS  bool
+	RDMA bool
+	// HasFallback is for a gateway on two subnets. Such a path is given up sooner.
+	HasFallback bool
 }
 
 // Prepare loads nvme-tcp if need be, and says what the kernel lacks.
@@ -62,6 +66,17 @@ func (i *Initiator) Connect(target Target) error {
 	options, err := i.options(target)
 	if err != nil {
 		return err
+	}
+	if target.HasFallback {
+		// The kernel would wait for TCP to give up, and hold up all other connects meanwhile.
+		conn, err := net.DialTimeout("tcp", net.JoinHostPort(target.Address, strconv.Itoa(target.Port)), time.Duration(i.KeepAliveSeconds)*time.Second)
+		if err != nil {
+			return err
+		}
+		_ = conn.Close()
+	}
+	if target.RDMA && (len(glob(i.Sys, "class/infiniband/*")) == 0 || exec.Command("modprobe", "nvme-rdma").Run() != nil) {
+		return errors.New("the node has no RDMA device, or its kernel has no nvme-rdma")
 	}
 	if target.TLS {
 		if err = i.prepareTLS(target); err != nil {
@@ -108,8 +123,16 @@ func (i *Initiator) options(target Target) (string, error) {
 	if _, err := netip.ParseAddr(target.Address); err != nil {
 		return "", err
 	}
+	transport, keepAlive := "tcp", i.KeepAliveSeconds
+	if target.RDMA {
+		transport = "rdma"
+	}
+	if target.HasFallback {
+		// A gateway takes up to twice this to let another path have the token.
+		keepAlive = (keepAlive + 2) / 3
+	}
 	options := []string{
-		"transport=tcp",
+		"transport=" + transport,
 		"traddr=" + target.Address,
 		"trsvcid=" + strconv.Itoa(target.Port),
 		"nqn=" + target.Subsystem,
@@ -120,7 +143,7 @@ func (i *Initiator) options(target Target) (string, error) {
 		// I/O waits through an outage of any length. By default it would fail after ten minutes.
 		"ctrl_loss_tmo=-1",
 		"reconnect_delay=1",
-		"keep_alive_tmo=" + strconv.Itoa(i.KeepAliveSeconds),
+		"keep_alive_tmo=" + strconv.Itoa(keepAlive),
 	}
 	if target.Key != "" {
 		options = append(options, keyAttribute+"="+target.Key)

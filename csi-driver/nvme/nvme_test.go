@@ -55,7 +55,7 @@ func TestSysfs(t *testing.T) {
 	require.Equal(t, []nvme.Controller{
 		{Name: "nvme1", Subsystem: "nqn.a", Address: "10.0.0.1", Port: 4460, Serving: true},
 		{Name: "nvme2", Subsystem: "nqn.a", Address: "fd00::2", Port: 4460},
-		{Name: "nvme3", Subsystem: "nqn.a", Address: "10.0.0.3", Port: 4460},
+		{Name: "nvme3", Subsystem: "nqn.a", Address: "10.0.0.3", Port: 4460, Lost: true},
 	}, controllers)
 	require.Equal(t, []nvme.Device{{Subsystem: "nqn.a", UUID: "some-uuid", Path: "dev/nvme1n1", Number: "259:4", Size: 64 << 40}}, initiator.Devices())
 

@@ -1,4 +1,4 @@
-// Package nvme drives the kernel's NVMe/TCP initiator through /dev/nvme-fabrics and sysfs.
+// Package nvme drives the kernel's NVMe-oF initiator through /dev/nvme-fabrics and sysfs.
 package nvme
 
 import (
@@ -33,6 +33,9 @@ type Controller struct {
 	Subsystem string
 	Address   string
 	Port      int
+	RDMA      bool
+	// Lost says that the kernel is trying to connect it again.
+	Lost bool
 	// Key is empty for a path that has none.
 	Key string
 	// Serving says that the path is connected, and is not ANA-inaccessible.
@@ -66,7 +69,8 @@ func (i *Initiator) Controllers() []Controller {
 		if key := attribute(dir, keyAttribute); key != "none" {
 			controller.Key = key
 		}
-		controller.Serving = attribute(dir, "state") == "live" && slices.ContainsFunc(glob(dir, "nvme*c*n*"), func(path string) bool {
+		controller.RDMA, controller.Lost = attribute(dir, "transport") == "rdma", attribute(dir, "state") != "live"
+		controller.Serving = !controller.Lost && slices.ContainsFunc(glob(dir, "nvme*c*n*"), func(path string) bool {
 			// Without ANA there is no such attribute, and every path serves.
 			return slices.Contains([]string{"optimized", "non-optimized", ""}, attribute(path, "ana_state"))
 		})

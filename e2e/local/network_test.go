@@ -20,7 +20,26 @@ const (
 	controlPlane = 200
 )
 
-func addressOf(number int) string { return fmt.Sprintf("192.0.2.%d", number) }
+// subnet is the start of its addresses. All are of the ranges that are kept for documentation.
+type subnet string
+
+const (
+	ipv4    subnet = "192.0.2."
+	ipv6    subnet = "2001:db8::"
+	fabricA subnet = "198.51.100."
+	fabricB subnet = "203.0.113."
+)
+
+func (s subnet) address(number int) string { return fmt.Sprintf("%s%d", s, number) }
+
+func (s subnet) prefix(number int) string {
+	if s == ipv6 {
+		return s.address(number) + "/64"
+	}
+	return s.address(number) + "/24"
+}
+
+func addressOf(number int) string { return ipv4.address(number) }
 
 // place is a network namespace. It has no name, so it goes with this process and those inside it.
 type place struct{ file *os.File }
@@ -73,31 +92,44 @@ func (p *place) dial(ctx context.Context, network, address string) (conn net.Con
 	return conn, err
 }
 
-// network joins places by a bridge, which has a namespace of its own. Nothing leads out of it.
-type network struct{ places map[int]*place }
+// network joins places by a bridge for each subnet, in a namespace of their own. Nothing leads out of it.
+type network struct {
+	places  map[int]*place
+	bridges *place
+}
 
-// newNetworkedCluster starts a cluster with each node in its own place. Its hosts are on computeNode.
 func newNetworkedCluster(t *testing.T, nodes, apiServers int, env ...string) *cluster {
 	t.Helper()
-	n, bridge := &network{places: map[int]*place{}}, newPlace(t)
-	bridge.run(t, "ip link add name bridge0 up type bridge")
-	join := func(number int) *place {
+	return newClusterIn(t, []subnet{ipv4}, nodes, apiServers, env...)
+}
+
+// newClusterIn starts a cluster with each node in its own place, and its hosts on computeNode. The first
+// subnet is on eth0 and has the nodes' own addresses. The control plane is in no other.
+func newClusterIn(t *testing.T, subnets []subnet, nodes, apiServers int, env ...string) *cluster {
+	t.Helper()
+	n := &network{places: map[int]*place{}, bridges: newPlace(t)}
+	for i := range subnets {
+		n.bridges.run(t, "ip link add name bridge%d up type bridge", i)
+	}
+	join := func(number int, subnets ...subnet) *place {
 		p := newPlace(t)
-		bridge.run(t, "ip link add name port%d up master bridge0 type veth peer name eth0 netns %s", number, p.path())
-		p.run(t, "ip address add %s/24 dev eth0", addressOf(number))
-		p.run(t, "ip link set eth0 up")
+		for i, s := range subnets {
+			n.bridges.run(t, "ip link add name port%d-%d up master bridge%[1]d type veth peer name eth%[1]d netns %[3]s", i, number, p.path())
+			p.run(t, "ip address add %s dev eth%d %s", s.prefix(number), i, map[subnet]string{ipv6: "nodad"}[s])
+			p.run(t, "ip link set eth%d up", i)
+		}
 		n.places[number] = p
 		return p
 	}
-	join(computeNode)
-	control, servers := join(controlPlane), []string{addressOf(controlPlane)}
+	join(computeNode, subnets...)
+	control, servers := join(controlPlane, subnets[0]), []string{subnets[0].address(controlPlane)}
 	for i := 1; i < apiServers; i++ {
-		servers = append(servers, addressOf(controlPlane+i))
-		control.run(t, "ip address add %s/24 dev eth0", servers[i])
+		servers = append(servers, subnets[0].address(controlPlane+i))
+		control.run(t, "ip address add %s dev eth0", subnets[0].prefix(controlPlane+i))
 	}
 	var places []string
 	for node := 1; node <= nodes; node++ {
-		places = append(places, addressOf(node)+"@"+join(node).path())
+		places = append(places, subnets[0].address(node)+"@"+join(node, subnets...).path())
 	}
 
 	c := newCluster(t, memoryDir(t), append(env, "NO_PROXY=*",

@@ -46,7 +46,7 @@ func (c *cluster) kubernetes() []process {
 }
 
 func (c *cluster) apiURL(address string) string {
-	return fmt.Sprintf("https://%s:%d", address, c.Kubernetes.API)
+	return "https://" + net.JoinHostPort(address, strconv.Itoa(c.Kubernetes.API))
 }
 
 // startKubernetes starts etcd and the API servers, and installs the CRDs.
@@ -95,12 +95,16 @@ func (c *cluster) apiServerCommand(tools, etcdURL, address string) *exec.Cmd {
 	if net.ParseIP(address).IsLoopback() {
 		reconciler = "none"
 	}
+	services := "10.96.0.0/24"
+	if net.ParseIP(address).To4() == nil {
+		services = "fd00:96::/112"
+	}
 	return exec.Command(filepath.Join(tools, "kube-apiserver"), "--etcd-servers="+etcdURL,
 		"--bind-address="+address, "--advertise-address="+address, "--secure-port="+strconv.Itoa(c.Kubernetes.API),
 		"--tls-cert-file=api.crt", "--tls-private-key-file=api.key", "--token-auth-file=tokens.csv",
 		"--authorization-mode=RBAC", "--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=api.key", "--service-account-signing-key-file=api.key",
-		"--service-cluster-ip-range=10.96.0.0/24", "--endpoint-reconciler-type="+reconciler,
+		"--service-cluster-ip-range="+services, "--endpoint-reconciler-type="+reconciler,
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
 		"--allow-privileged", "--enable-priority-and-fairness=false", "--profiling=false")
 }

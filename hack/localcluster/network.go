@@ -32,14 +32,14 @@ func readNetwork() (n network, err error) {
 	}
 	n.APIServers = list(apiVariable)
 	for _, address := range n.APIServers {
-		if net.ParseIP(address).To4() == nil {
-			return n, fmt.Errorf("%s must list IPv4 addresses, not %q", apiVariable, address)
+		if net.ParseIP(address) == nil {
+			return n, fmt.Errorf("%s must list IP addresses, not %q", apiVariable, address)
 		}
 	}
 	for _, entry := range list(nodesVariable) {
 		address, file, _ := strings.Cut(entry, "@")
-		if net.ParseIP(address).To4() == nil || file == "" {
-			return n, fmt.Errorf("%s must list an IPv4 address and a namespace for each node, like 10.0.0.1@/run/netns/a, not %q", nodesVariable, entry)
+		if net.ParseIP(address) == nil || file == "" {
+			return n, fmt.Errorf("%s must list an IP address and a namespace for each node, like 10.0.0.1@/run/netns/a, not %q", nodesVariable, entry)
 		}
 		n.Nodes = append(n.Nodes, place{address, file})
 	}

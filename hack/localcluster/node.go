@@ -66,6 +66,7 @@ func (c *cluster) startEngine(n node) error {
 	if cores := os.Getenv("ORLOP_TEST_CORES"); cores != "" {
 		command.Args = append(command.Args, "--cores", cores)
 	}
+	command.Args = append(command.Args, strings.Fields(os.Getenv("ORLOP_TEST_ENGINE_FLAGS"))...)
 	cpus, err := allowedCPUs()
 	if err != nil {
 		return err
@@ -95,6 +96,7 @@ func (c *cluster) startAgent(n node) error {
 		"--address", n.Address, "--nvme-port", strconv.Itoa(n.ports.NVMe), "--peer-port", strconv.Itoa(n.ports.Peer),
 		"--query-port", strconv.Itoa(n.ports.Query), "--nvme-tls-port", strconv.Itoa(n.ports.NVMeTLS),
 		"--engine-socket", engineSocket, "--state-dir", ".", "--host-root", "/", "--scan-devices=false")
+	command.Args = append(command.Args, strings.Fields(os.Getenv("ORLOP_TEST_AGENT_FLAGS"))...)
 	// The agent runs wipefs, which is not on a plain user's PATH.
 	command.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
 	return n.agent().start(command)

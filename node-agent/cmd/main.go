@@ -37,7 +37,7 @@ func run() error {
 	flag.StringVar(&o.Cluster, "cluster", "", "the StorageCluster's name (required)")
 	flag.StringVar(&o.Namespace, "namespace", "", "the namespace of the cluster's Secret (required)")
 	flag.StringVar(&o.Node, "node-name", "", "this node's name (required)")
-	flag.StringVar(&o.Endpoint.Address, "address", "", "the IP address at which the engine listens (required)")
+	flag.StringVar(&o.Endpoint.Address, "address", "", "the node's IP address (required)")
 	flag.StringVar(&o.EngineSocket, "engine-socket", "", "the engine's socket (required)")
 	flag.StringVar(&o.StateDir, "state-dir", "", "where to keep what opens the store without the API (required)")
 	flag.StringVar(&o.HostRoot, "host-root", "", "the folder below which the agent and the engine see the node's files")
@@ -46,6 +46,16 @@ func run() error {
 	flag.Func("api-server", "another API server, as host:port, in place of those that the API lists; may be repeated", func(address string) error {
 		o.APIServers = append(o.APIServers, address)
 		_, _, err := net.SplitHostPort(address)
+		return err
+	})
+	flag.BoolVar(&o.VFIO, "vfio", false, "give NVMe drives to SPDK's driver; the engine needs the same flag")
+	flag.BoolVar(&o.VMD, "vmd", false, "do so with those behind an Intel VMD too")
+	flag.BoolVar(&o.Cards, "cards", false, "give the engine a compression card; it needs the same flag")
+	flag.Func("subnet", "a subnet for storage traffic, in place of --address; may be given twice", func(subnet string) error {
+		if o.Subnets = append(o.Subnets, subnet); len(o.Subnets) > 2 {
+			return errors.New("there can be two at most")
+		}
+		_, err := netip.ParsePrefix(subnet)
 		return err
 	})
 	flag.Parse()
@@ -57,6 +67,8 @@ func run() error {
 		return errors.New("--cluster, --namespace, --node-name, --address, --engine-socket and --state-dir are required")
 	case err != nil || address.IsUnspecified():
 		return fmt.Errorf("--address is %q; give an IP address at which other nodes reach this one", o.Endpoint.Address)
+	default:
+		o.Endpoint.Address = address.String()
 	}
 	if err := ports.Check(o.Endpoint); err != nil {
 		return err

@@ -75,6 +75,16 @@ func (c *Client) Add(ctx context.Context, drive *enginepb.DriveSpec) (*enginepb.
 	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Add{Add: drive}})
 }
 
+// Listen has a serving engine take hosts and peers at one more address.
+func (c *Client) Listen(ctx context.Context, ip string) (*enginepb.Status, error) {
+	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Listen{Listen: &enginepb.Listen{Ip: ip}}})
+}
+
+// UseCard has a serving engine try a card. The status says how that went.
+func (c *Client) UseCard(ctx context.Context, card *enginepb.Card) (*enginepb.Status, error) {
+	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Card{Card: card}})
+}
+
 // Drain begins to empty the drive at this path, in place of any other. An empty path is for none.
 func (c *Client) Drain(ctx context.Context, path string) (*enginepb.Status, error) {
 	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Drain{Drain: &enginepb.Drain{Path: path}}})

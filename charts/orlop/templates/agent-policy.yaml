@@ -16,7 +16,7 @@ spec:
       - apiGroups: [orlop.io]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
-        resources: [storagenodes, storagenodes/status, drives, drives/status, volumes, snapshots]
+        resources: [storagenodes, storagenodes/status, drives, drives/status, accelerators, accelerators/status, volumes, snapshots]
   matchConditions:
     - name: agent
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:orlop-agent'
@@ -29,10 +29,10 @@ spec:
     - expression: request.resource.resource != 'storagenodes' || variables.objects.all(o, o.metadata.name == variables.node)
       message: An agent may change only its own node's StorageNode.
     - expression: >-
-        request.resource.resource != 'drives' || variables.objects.all(o,
+        !(request.resource.resource in ['drives', 'accelerators']) || variables.objects.all(o,
         o.metadata.?ownerReferences[?0].?name.orValue(o.?status.?node.orValue('?')) == variables.node &&
         o.?status.?node.orValue(variables.node) == variables.node)
-      message: An agent may change only its own node's Drives.
+      message: An agent may change only its own node's Drives and Accelerators.
     - expression: >-
         !(request.resource.resource in ['volumes', 'snapshots']) ||
         object.spec.?baseRevision.orValue(0) > 0 && !has(object.spec.attachments) && !object.spec.?deleteData.orValue(false)

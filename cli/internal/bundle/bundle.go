@@ -49,7 +49,7 @@ var (
 	orlop  = v1alpha1.GroupVersion.String()
 	driver = []string{v1alpha1.CSIDriverName}
 	kinds  = []kind{
-		{version: orlop, name: "StorageCluster"}, {version: orlop, name: "StorageNode"}, {version: orlop, name: "Drive"},
+		{version: orlop, name: "StorageCluster"}, {version: orlop, name: "StorageNode"}, {version: orlop, name: "Drive"}, {version: orlop, name: "Accelerator"},
 		{version: orlop, name: "ShardMap"}, {version: orlop, name: "Volume"}, {version: orlop, name: "Snapshot"},
 		{version: "v1", name: "Node", without: []string{"status.images"}},
 		{"v1", "PersistentVolume", "spec.csi.driver", driver, nil},

@@ -37,6 +37,10 @@ spec:
       name: Transport
       priority: 1
       type: string
+    - jsonPath: .status.driver
+      name: Driver
+      priority: 1
+      type: string
     - jsonPath: .status.role
       name: Role
       type: string
@@ -161,6 +165,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              driver:
+                description: Driver is what drives a drive.
+                enum:
+                - kernel
+                - vfio
+                type: string
               firmware:
                 type: string
               health:
@@ -203,7 +213,10 @@ spec:
                 type: integer
               path:
                 description: The kernel's name for it, which can change at a reboot,
-                  or the file's path.
+                  or the file's path. Under vfio it has its PCI address.
+                type: string
+              pickedBecause:
+                description: Why an auto selector has picked it.
                 type: string
               role:
                 description: The role that it has, or is selected for. Empty when

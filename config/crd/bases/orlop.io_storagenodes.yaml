@@ -64,7 +64,7 @@ spec:
                 description: The id of the cluster that the agent works for.
                 type: string
               conditions:
-                description: Ready, DrivesUsable and AwaitsNodes.
+                description: Ready, DrivesUsable, NetworkUsable, Accelerated and AwaitsNodes.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -127,7 +127,7 @@ spec:
                 description: Endpoint is where an engine listens.
                 properties:
                   address:
-                    description: An IP address.
+                    description: The node's own IP address.
                     type: string
                   nvmePort:
                     format: int32
@@ -144,6 +144,28 @@ spec:
                       blocks, and serves metrics.
                     format: int32
                     type: integer
+                  storage:
+                    description: 'Where hosts and peers connect: one for each of spec.network.subnets
+                      that the node is in, or else that address.'
+                    items:
+                      description: StorageAddress is one of an engine's addresses.
+                      properties:
+                        address:
+                          type: string
+                        mtu:
+                          description: That of its interface, in a subnet.
+                          format: int32
+                          type: integer
+                        rdma:
+                          description: The engine takes hosts by RDMA there.
+                          type: boolean
+                        subnet:
+                          type: string
+                      required:
+                      - address
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
                 required:
                 - address
                 - nvmePort

@@ -388,6 +388,10 @@ spec:
                             description: The gateway has stored the attachment, and
                               admits the host whenever it runs.
                             type: boolean
+                          fallbackAddress:
+                            description: In the other subnet, for when that one cannot
+                              be reached.
+                            type: string
                           node:
                             description: NodeName is the name of a Kubernetes node.
                             maxLength: 253
@@ -396,6 +400,9 @@ spec:
                           port:
                             format: int32
                             type: integer
+                          rdma:
+                            description: The host tries RDMA first.
+                            type: boolean
                         required:
                         - exported
                         - node

@@ -42,13 +42,13 @@ func (k *kernel) Prepare(context.Context) error { return k.lacks }
 func (k *kernel) Connect(target nvme.Target) error {
 	k.Lock()
 	defer k.Unlock()
-	if k.down[target.Address] {
+	if k.down[target.Address] || target.RDMA && k.down["rdma"] {
 		return syscall.ECONNREFUSED
 	}
 	k.made++
 	k.controllers = append(k.controllers, nvme.Controller{
 		Name: fmt.Sprint("nvme", k.made), Subsystem: target.Subsystem, Address: target.Address, Port: target.Port,
-		Key: target.Key, Serving: target.Address == servingAddress,
+		Key: target.Key, RDMA: target.RDMA, Serving: target.Address == servingAddress,
 	})
 	// Linux ignores a namespace whose UUID another subsystem has.
 	if target.Address == servingAddress && len(k.devices) == 0 {

@@ -14,7 +14,10 @@ import (
 	"orlop.io/orlop/csi-driver/nvme"
 )
 
-var errUnserved = errors.New("no gateway serves it. `kubectl get storagenodes` shows their state")
+var (
+	errUnserved   = errors.New("no gateway serves it. `kubectl get storagenodes` shows their state")
+	errNoOtherWay = errors.New("there is no other way to its gateway")
+)
 
 // connect leaves a volume connected through its present attachment alone, and returns its device.
 func (s *Service) connect(ctx context.Context, volume *v1alpha1.Volume, attachment *v1alpha1.Attachment, paths []v1alpha1.Path) (nvme.Device, error) {
@@ -92,21 +95,38 @@ func isServing(controller nvme.Controller) bool { return controller.Serving }
 func missingPaths(paths []v1alpha1.Path, controllers []nvme.Controller) []v1alpha1.Path {
 	choosy := slices.ContainsFunc(paths, func(path v1alpha1.Path) bool { return path.Exported && !path.Down })
 	return slices.DeleteFunc(slices.Clone(paths), func(path v1alpha1.Path) bool {
-		return !path.Exported || path.Down && choosy || slices.ContainsFunc(controllers, func(c nvme.Controller) bool {
-			return c.Address == path.Address && c.Port == int(path.Port)
-		})
+		return !path.Exported || path.Down && choosy || slices.ContainsFunc(controllers, func(c nvme.Controller) bool { return isOf(c, path) })
 	})
 }
 
-func (s *Service) addPath(ctx context.Context, attachment *v1alpha1.Attachment, path v1alpha1.Path) error {
+func isOf(controller nvme.Controller, path v1alpha1.Path) bool {
+	return (controller.Address == path.Address || controller.Address == path.FallbackAddress) && controller.Port == int(path.Port)
+}
+
+// addPath connects in the first way that works: by RDMA and then TCP, in the path's subnet and then the other.
+// It leaves out the ways of the controllers that are given.
+func (s *Service) addPath(ctx context.Context, attachment *v1alpha1.Attachment, path v1alpha1.Path, lost ...nvme.Controller) error {
 	key, err := s.keyFor(ctx, attachment)
-	if err == nil {
-		err = s.Initiator.Connect(nvme.Target{Subsystem: attachment.NQN, Host: attachment.HostNQN, Address: path.Address, Port: int(path.Port), Key: key, TLS: attachment.TLS})
-	}
 	if err != nil {
-		return fmt.Errorf("cannot connect to node %q at %s, port %d: %w", path.Node, path.Address, path.Port, err)
+		return fmt.Errorf("cannot connect to node %q: %w", path.Node, err)
 	}
-	return nil
+	failure := errNoOtherWay
+	for _, address := range []string{path.Address, path.FallbackAddress} {
+		for _, rdma := range []bool{true, false} {
+			if address == "" || rdma && !path.RDMA || slices.ContainsFunc(lost, func(c nvme.Controller) bool { return c.Address == address && c.RDMA == rdma }) {
+				continue
+			}
+			if err = s.Initiator.Connect(nvme.Target{
+				Subsystem: attachment.NQN, Host: attachment.HostNQN, Address: address, Port: int(path.Port), Key: key,
+				TLS: attachment.TLS, RDMA: rdma, HasFallback: path.FallbackAddress != "",
+			}); err == nil {
+				return nil
+			}
+			failure = fmt.Errorf("cannot connect to node %q at %s, port %d: %w", path.Node, address, path.Port, err)
+			logr.FromContextOrDiscard(ctx).Info("One way to a gateway failed", "rdma", rdma, "reason", failure.Error())
+		}
+	}
+	return failure
 }
 
 func (s *Service) disconnect(controllers []nvme.Controller) error {

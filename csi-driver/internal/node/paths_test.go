@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/csi-driver/internal/csitest"
 	"orlop.io/orlop/csi-driver/nvme"
 )
 
@@ -18,4 +19,41 @@ func TestAGatewayThatIsDownIsLeftForLater(t *testing.T) {
 
 	paths[0].Down = false
 	require.Equal(t, paths[:1], missingPaths(paths, []nvme.Controller{{Address: "127.0.0.2"}}))
+}
+
+func (r *rig) testOtherWays() {
+	setPaths := func(paths ...v1alpha1.Path) {
+		r.change(func() {})
+		r.volume.Status.Attachments[0].Paths = paths
+		require.NoError(r, r.cluster.Status().Update(r.Context(), r.volume))
+	}
+	wantOnly := func(address string, rdma bool) {
+		r.Helper()
+		require.Len(r, r.kernel.controllers, 1)
+		require.Equal(r, address, r.kernel.controllers[0].Address)
+		require.Equal(r, rdma, r.kernel.controllers[0].RDMA)
+		require.NotEmpty(r, r.kernel.devices, "the device outlasts the change")
+	}
+	loseAndTend := func() {
+		r.kernel.controllers[0].Lost, r.kernel.controllers[0].Serving = true, false
+		r.service.tend(r.Context(), nil)
+	}
+	setPaths(v1alpha1.Path{Node: "n1", Address: servingAddress, FallbackAddress: "127.0.0.2", Port: 4460, RDMA: true, Exported: true})
+	require.NoError(r, r.stage(csitest.Block()))
+	wantOnly(servingAddress, true)
+
+	r.kernel.down = map[string]bool{"rdma": true}
+	loseAndTend()
+	wantOnly(servingAddress, false)
+	r.kernel.down[servingAddress] = true
+	loseAndTend()
+	wantOnly("127.0.0.2", false)
+
+	setPaths(v1alpha1.Path{Node: "n1", Address: "127.0.0.3", Port: 4460, Exported: true})
+	r.kernel.down["127.0.0.3"] = true
+	loseAndTend()
+	wantOnly("127.0.0.2", false)
+	clear(r.kernel.down)
+	loseAndTend()
+	wantOnly("127.0.0.3", false)
 }

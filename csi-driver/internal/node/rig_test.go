@@ -41,6 +41,7 @@ func TestNode(t *testing.T) {
 		"not-staged":      (*rig).testNotStaged,
 		"gateways-down":   (*rig).testGatewaysDown,
 		"forced-detach":   (*rig).testForcedDetach,
+		"other-ways":      (*rig).testOtherWays,
 		"abandoned":       (*rig).testAbandoned,
 		"stage-in-vain":   (*rig).testGatewaysLostDuringStage,
 		"slow-unstage":    (*rig).testSlowUnstage,

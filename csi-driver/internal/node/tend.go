@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -9,16 +10,17 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/csi-driver/internal/nqn"
 	"orlop.io/orlop/csi-driver/internal/volumes"
 	"orlop.io/orlop/csi-driver/nvme"
 )
 
-// A subsystem that is served and has this many paths lacks nothing, so the API is not asked about it.
+// A subsystem that is served and has this many paths connected lacks nothing, so the API is not asked about it.
 const mostPaths = 3
 
 // TendPaths does, until ctx ends, what the kernel will not. It renews keys, and adds the paths whose
-// gateway was down at stage. And it removes those of a volume that was detached by force: they would
+// gateway was down at stage or has moved. And it removes those of a volume that was detached by force: they would
 // reconnect for ever, and a pod that waits for its I/O cannot even be killed.
 func (s *Service) TendPaths(ctx context.Context) {
 	var abandoned map[string]time.Time
@@ -50,7 +52,7 @@ func (s *Service) tend(ctx context.Context, before map[string]time.Time) map[str
 	for subsystem, controllers := range subsystems {
 		name, ours := nqn.Volume(subsystem)
 		serving := slices.ContainsFunc(controllers, isServing)
-		if !ours || serving && len(controllers) >= mostPaths {
+		if !ours || serving && len(controllers) >= mostPaths && !slices.ContainsFunc(controllers, func(c nvme.Controller) bool { return c.Lost }) {
 			continue
 		}
 		log := logr.FromContextOrDiscard(ctx).WithValues("volume", name)
@@ -61,13 +63,7 @@ func (s *Service) tend(ctx context.Context, before map[string]time.Time) map[str
 		}
 		if volume != nil {
 			if attachment, state := volumes.Attachment(volume, s.Name); attachment != nil && attachment.NQN == subsystem {
-				for _, path := range missingPaths(state.Paths, controllers) {
-					if !unreachable[path.Node] {
-						err := s.addPath(ctx, attachment, path)
-						unreachable[path.Node] = err != nil
-						log.Info("Tried to add a missing path", "gateway", path.Node, "failure", err)
-					}
-				}
+				s.mend(logr.NewContext(ctx, log), attachment, state.Paths, controllers, unreachable)
 				continue
 			}
 		}
@@ -84,4 +80,40 @@ func (s *Service) tend(ctx context.Context, before map[string]time.Time) map[str
 		}
 	}
 	return abandoned
+}
+
+// mend adds what an attachment lacks before it removes anything, because the device goes with its last path.
+func (s *Service) mend(ctx context.Context, attachment *v1alpha1.Attachment, paths []v1alpha1.Path, controllers []nvme.Controller, unreachable map[string]bool) {
+	log := logr.FromContextOrDiscard(ctx)
+	add := func(path v1alpha1.Path, lost ...nvme.Controller) bool {
+		if unreachable[path.Node] {
+			return false
+		}
+		err := s.addPath(ctx, attachment, path, lost...)
+		if !errors.Is(err, errNoOtherWay) {
+			unreachable[path.Node] = err != nil
+			log.Info("Tried to add a missing path", "gateway", path.Node, "failure", err)
+		}
+		return err == nil
+	}
+	count := len(controllers)
+	for _, path := range missingPaths(paths, controllers) {
+		if add(path) {
+			count++
+		}
+	}
+	serving := slices.ContainsFunc(controllers, isServing)
+	for _, controller := range controllers {
+		i := slices.IndexFunc(paths, func(path v1alpha1.Path) bool { return isOf(controller, path) })
+		switch {
+		case !controller.Lost:
+			continue
+		case i < 0 && count > 1:
+			count--
+		// While another path serves, this one waits for its own subnet or for RDMA.
+		case i < 0 || serving || paths[i].Down || !add(paths[i], controller):
+			continue
+		}
+		log.Info("Removed a path that another has replaced", "address", controller.Address, "failure", s.Initiator.Disconnect(controller))
+	}
 }

@@ -15,6 +15,7 @@ import (
 // adder gives a serving store the blank capacity drives that are selected, and tries each once.
 type adder struct {
 	engine *engineclient.Client
+	binder *binder
 	// By identity, why a drive that was tried would still be blank.
 	tried map[string]string
 }
@@ -34,14 +35,19 @@ func (a *adder) add(ctx context.Context, plan *claim.Plan) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	for _, drive := range plan.Open {
-		f := &plan.Findings[slices.IndexFunc(plan.Findings, func(f claim.Finding) bool { return f.LocalPath == drive.GetPath() })]
+		f := plan.Finding(drive.GetPath())
 		if !drive.GetBlank() || drive.GetRole() != enginepb.Role_ROLE_CAPACITY || f.NotAdded != "" {
 			continue
+		}
+		if _, err := a.binder.takeDrives(plan, drive); err != nil {
+			a.tried[f.Identity] = err.Error()
+			return true, nil
 		}
 		_, err := a.engine.Add(ctx, drive)
 		if refusal, refused := errors.AsType[*engineclient.RefusedError](err); refused {
 			a.tried[f.Identity], err = strings.TrimSuffix(refusal.Message, "."), nil
 		} else if err == nil {
+			// This shows only if the next survey still finds it blank.
 			a.tried[f.Identity] = "it could not be written. Check the drive"
 		}
 		return true, err

@@ -5,7 +5,8 @@
 // The reporter passes shard maps and
 // volumes to the engine, and writes the node's StorageNode and Drives. The swapper stores the
 // maps that the engine proposes, and the restorer those that etcd has lost. The adopter brings back
-// lost volumes, when the StorageCluster asks for that.
+// lost volumes, when the StorageCluster asks for that. The addresser follows the node's addresses, and the
+// outfitter its compression cards.
 package agent
 
 import (
@@ -33,6 +34,7 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/engineclient"
 	"orlop.io/orlop/node-agent/internal/claim"
+	"orlop.io/orlop/node-agent/internal/drives"
 )
 
 // +kubebuilder:rbac:groups=orlop.io,resources=storageclusters;shardmaps;volumes;snapshots,verbs=list;watch
@@ -57,6 +59,9 @@ type Options struct {
 	HostRoot string
 	// APIServers, each as host:port, stand in for those that the API lists.
 	APIServers []string
+	// What the StorageCluster's fields of the same names were when the pod was made.
+	VFIO, VMD, Cards bool
+	Subnets          []string
 }
 
 type agent struct {
@@ -73,10 +78,14 @@ type agent struct {
 	// The one that the keeper has saved.
 	clusterKey atomic.Pointer[string]
 	// Stands for the credentials that the engine was last given.
-	secrets atomic.Pointer[string]
+	secrets     atomic.Pointer[string]
+	binder      *binder
+	whereabouts atomic.Pointer[whereabouts]
+	// For the Accelerated condition. Nil where no card is asked for.
+	acceleration atomic.Pointer[drives.Verdict]
 	// The keeper's latest decision, for the reporter.
-	plan                                                atomic.Pointer[claim.Plan]
-	wakeKeeper, wakeReporter, wakeRestorer, wakeAdopter waker
+	plan                                                               atomic.Pointer[claim.Plan]
+	wakeKeeper, wakeReporter, wakeRestorer, wakeAdopter, wakeAddresser waker
 }
 
 // Run works until the context ends. It starts whether or not the API server or the engine runs.
@@ -84,13 +93,20 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	a := &agent{
 		Options: options, engine: engineclient.New(options.EngineSocket),
 		wakeKeeper: make(waker, 1), wakeReporter: make(waker, 1), wakeRestorer: make(waker, 1), wakeAdopter: make(waker, 1),
-		events: make(chan *eventsv1.Event, maxQueuedEvents),
+		wakeAddresser: make(waker, 1), events: make(chan *eventsv1.Event, maxQueuedEvents),
 	}
 	a.clusterKey.Store(new(""))
 	a.secrets.Store(new(""))
+	a.whereabouts.Store(&whereabouts{Endpoint: options.Endpoint})
+	var err error
+	if a.binder, err = newBinder(&a.Options); err != nil {
+		log.FromContext(ctx).Error(err, "The list of devices under vfio-pci is unreadable, so only a reboot gives those back")
+	}
 	if err := a.connect(ctx, config); err != nil {
 		return err
 	}
+	// The keeper needs them from its first step. The loop logs a failure that lasts.
+	_, _ = a.findAddresses(ctx)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.cache.Start(ctx) })
 	group.Go(func() error { return newKeeper(ctx, a).run(ctx) })
@@ -99,6 +115,8 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	group.Go(func() error { return a.wakeAdopter.loop(ctx, "adopter", a.adoptVolumes) })
 	group.Go(func() error { return waker(nil).loop(ctx, "events", a.sendEvent) })
 	group.Go(func() error { return waker(nil).loop(ctx, "queries", a.serveQueries) })
+	group.Go(func() error { return a.wakeAddresser.loop(ctx, "addresser", a.findAddresses) })
+	group.Go(func() error { return waker(nil).loop(ctx, "outfitter", (&outfitter{agent: a}).step) })
 	if len(a.APIServers) == 0 {
 		group.Go(func() error { return waker(nil).loop(ctx, "discovery", a.servers.discover) })
 	}
@@ -110,7 +128,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		a.wakeKeeper.wake()
 		return newReporter(a).run(ctx)
 	})
-	return group.Wait()
+	return errors.Join(group.Wait(), a.releaseAtEnd())
 }
 
 // connect makes the clients without a call to the server.
@@ -121,9 +139,10 @@ func (a *agent) connect(ctx context.Context, config *rest.Config) error {
 	}
 	mapper := meta.NewDefaultRESTMapper(nil)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Secret"), meta.RESTScopeNamespace)
+	mapper.Add(corev1.SchemeGroupVersion.WithKind("Node"), meta.RESTScopeRoot)
 	mapper.Add(eventsv1.SchemeGroupVersion.WithKind("Event"), meta.RESTScopeNamespace)
 	mapper.Add(discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"), meta.RESTScopeNamespace)
-	for _, kind := range []string{"StorageCluster", "StorageNode", "Drive", "Volume", "Snapshot", "ShardMap"} {
+	for _, kind := range []string{"StorageCluster", "StorageNode", "Drive", "Accelerator", "Volume", "Snapshot", "ShardMap"} {
 		mapper.Add(v1alpha1.GroupVersion.WithKind(kind), meta.RESTScopeRoot)
 	}
 

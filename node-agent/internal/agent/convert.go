@@ -72,7 +72,11 @@ func apiMap(cluster *v1alpha1.StorageCluster, catalog *enginepb.Catalog, id uint
 }
 
 func enginePeer(e v1alpha1.MemberEndpoint) *enginepb.Peer {
-	return &enginepb.Peer{Store: e.Store.Uint64(), Node: e.Node, Address: net.JoinHostPort(e.Address, strconv.Itoa(int(e.PeerPort)))}
+	var addresses [2]string
+	for i, at := range e.StorageAddresses()[:min(len(addresses), len(e.StorageAddresses()))] {
+		addresses[i] = net.JoinHostPort(at.Address, strconv.Itoa(int(e.PeerPort)))
+	}
+	return &enginepb.Peer{Store: e.Store.Uint64(), Node: e.Node, Address: addresses[0], SecondAddress: addresses[1]}
 }
 
 func engineIDs(ids []v1alpha1.ID) (converted []uint64) {

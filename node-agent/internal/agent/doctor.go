@@ -42,10 +42,15 @@ type pace struct {
 	slow int
 }
 
-func (d *doctor) readLogs(ctx context.Context, findings []claim.Finding) {
+func (d *doctor) readLogs(ctx context.Context, findings []claim.Finding, status *enginepb.Status) {
 	var reads sync.WaitGroup
 	for i := range findings {
 		drive := findings[i].Drive
+		for _, held := range status.GetDrives() {
+			if health := drives.ParseHealth(held.GetSmartLog()); health != nil && held.GetPath() == drive.EnginePath() {
+				d.logs.Store(drive.Identity, health)
+			}
+		}
 		if _, busy := d.asked.LoadOrStore(drive.Identity, nil); busy {
 			continue
 		}
@@ -90,7 +95,7 @@ func (d *doctor) endWindow(findings []claim.Finding, traffic *enginepb.Traffic) 
 		f := &findings[i]
 		now, last := pace{slow: before[f.Identity].slow}, before[f.Identity]
 		for _, drive := range traffic.GetDrives() {
-			if reads := drive.GetFlow().GetReads(); drive.GetPath() == f.LocalPath && f.Label.GetRole() == enginepb.Role_ROLE_CAPACITY {
+			if reads := drive.GetFlow().GetReads(); drive.GetPath() == f.EnginePath() && f.Label.GetRole() == enginepb.Role_ROLE_CAPACITY {
 				now.reads, now.ns = 0, reads.GetTotalNs()
 				for _, count := range reads.GetLatencies() {
 					now.reads += count

@@ -37,14 +37,14 @@ func (a *agent) drain(ctx context.Context, plan *claim.Plan, status *enginepb.St
 			wanted = append(wanted, f)
 		}
 	}
-	if busy := draining(status); busy != nil && !slices.ContainsFunc(wanted, func(f *claim.Finding) bool { return f.LocalPath == busy.GetPath() }) {
+	if busy := draining(status); busy != nil && !slices.ContainsFunc(wanted, func(f *claim.Finding) bool { return f.EnginePath() == busy.GetPath() }) {
 		if status, err = a.engine.Drain(ctx, ""); err != nil {
 			return true, err
 		}
 	}
 	for _, f := range wanted {
 		if draining(status) == nil {
-			answer, err := a.engine.Drain(ctx, f.LocalPath)
+			answer, err := a.engine.Drain(ctx, f.EnginePath())
 			if refusal, refused := errors.AsType[*engineclient.RefusedError](err); refused {
 				f.Progress = f.Verdictf(v1alpha1.ReasonRefused, "cannot be drained, because %v.", refusal)
 				continue
@@ -53,7 +53,7 @@ func (a *agent) drain(ctx context.Context, plan *claim.Plan, status *enginepb.St
 			}
 			status = answer
 		}
-		if busy := draining(status); busy.GetPath() == f.LocalPath {
+		if busy := draining(status); busy.GetPath() == f.EnginePath() {
 			f.Progress, f.BytesToDrain = f.Verdictf(v1alpha1.ReasonMoving, "is being emptied."), int64(busy.GetBytesToDrain())
 		} else {
 			f.Progress = f.Verdictf(v1alpha1.ReasonWaiting, "waits for another drive's drain.")

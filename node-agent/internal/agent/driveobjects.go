@@ -2,16 +2,11 @@ package agent
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -45,43 +40,19 @@ func (w *driveWriter) write(ctx context.Context, node *v1alpha1.StorageNode, pla
 	if err := w.api.List(ctx, &list, client.MatchingFields{"status.node": node.Name}); err != nil {
 		return err
 	}
-	existing := map[string]*v1alpha1.Drive{}
-	for i := range list.Items {
-		drive := &list.Items[i]
-		found := slices.ContainsFunc(plan.Findings, func(f claim.Finding) bool { return driveName(node.Name, f.Identity) == drive.Name })
-		if found && metav1.IsControlledBy(drive, node) {
-			existing[drive.Name] = drive
-		} else if err := w.api.Delete(ctx, drive); client.IgnoreNotFound(err) != nil {
-			return err
-		}
-	}
+	names := make([]string, len(plan.Findings))
 	for i := range plan.Findings {
-		name := driveName(node.Name, plan.Findings[i].Identity)
-		drive := existing[name]
-		if drive == nil {
-			drive = &v1alpha1.Drive{ObjectMeta: metav1.ObjectMeta{Name: name, OwnerReferences: v1alpha1.OwnedBy("StorageNode", node)}}
-			err := w.api.Create(ctx, drive)
-			if apierrors.IsAlreadyExists(err) { // It has no status yet, so the list missed it.
-				err = w.api.Get(ctx, client.ObjectKeyFromObject(drive), drive)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		if status := driveStatus(plan, &plan.Findings[i], drive); !equality.Semantic.DeepEqual(status, drive.Status) {
-			drive.Status = status
-			if err := w.api.Status().Update(ctx, drive); err != nil {
-				return err
-			}
-		}
+		names[i] = objectName(node.Name, plan.Findings[i].Identity)
 	}
-	w.plan, w.owner = plan, node.UID
-	return nil
-}
-
-func driveName(node, identity string) string {
-	prefix := strings.TrimRight(node[:min(len(node), 200)], ".-")
-	return fmt.Sprintf("%s-%.5x", prefix, sha256.Sum256([]byte(node+"\n"+identity)))
+	err := follow(ctx, w.api, node, list.Items, names, func(i int, drive *v1alpha1.Drive) bool {
+		old := drive.Status
+		drive.Status = driveStatus(plan, &plan.Findings[i], drive)
+		return !equality.Semantic.DeepEqual(old, drive.Status)
+	})
+	if err == nil {
+		w.plan, w.owner = plan, node.UID
+	}
+	return err
 }
 
 func driveStatus(plan *claim.Plan, f *claim.Finding, old *v1alpha1.Drive) v1alpha1.DriveStatus {
@@ -90,6 +61,10 @@ func driveStatus(plan *claim.Plan, f *claim.Finding, old *v1alpha1.Drive) v1alph
 		Node: plan.Target.Node, Type: f.Type, Path: f.Path, StablePaths: f.StablePaths, Model: f.Model, Serial: f.Serial,
 		Size: readableSize(f.SizeBytes), SectorSize: f.SectorSize, Transport: f.Transport, Rotational: f.Rotational, Role: f.Role,
 		BytesToDrain: f.BytesToDrain, Firmware: f.Firmware, Health: f.Health.DeepCopy(),
+		PickedBecause: f.PickedBecause, Driver: v1alpha1.DriverKernel,
+	}
+	if f.FormerPath != "" {
+		status.Driver, status.StablePaths = v1alpha1.DriverVFIO, nil
 	}
 	if before, now := old.Status.Health, status.Health; before != nil && now != nil &&
 		max(before.TemperatureCelsius-now.TemperatureCelsius, now.TemperatureCelsius-before.TemperatureCelsius) < temperatureStep {

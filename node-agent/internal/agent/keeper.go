@@ -71,7 +71,7 @@ func newKeeper(ctx context.Context, a *agent) *keeper {
 	return &keeper{
 		agent: a, started: time.Now(), last: last, courier: courier{agent: a, held: held},
 		examiner: &examiner{engine: a.engine, timeout: examineTimeout}, salvager: salvager{strikes: map[string]int{}, met: map[string]string{}},
-		adder: adder{engine: a.engine, tried: map[string]string{}}, locator: locator{},
+		adder: adder{engine: a.engine, binder: a.binder, tried: map[string]string{}}, locator: locator{},
 	}
 }
 
@@ -119,7 +119,7 @@ func (k *keeper) step(ctx context.Context) (time.Duration, error) {
 	switch {
 	case len(plan.Open) == 0:
 	case !serving:
-		err, pause = k.open(ctx, plan), startingInterval
+		err, pause = k.open(ctx, plan, status), startingInterval
 	case status.GetCluster() == target.ClusterID:
 		err = k.remember(ctx, plan, v1alpha1.NewID(status.GetStore()))
 		added, errAdd := k.adder.add(ctx, plan)
@@ -133,6 +133,7 @@ func (k *keeper) step(ctx context.Context) (time.Duration, error) {
 		}
 	}
 	k.plan.Store(plan)
+	k.wakeAddresser.wake()
 	k.wakeReporter.wake()
 	return pause, err
 }
@@ -189,7 +190,7 @@ func (k *keeper) target(ctx context.Context) (*claim.Target, error) {
 }
 
 // open puts a refusal into the plan, where users see it.
-func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
+func (k *keeper) open(ctx context.Context, plan *claim.Plan, status *enginepb.Status) error {
 	hold := func(err error) error {
 		plan.Hold = drives.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf("Node %q cannot open its store: %v", k.Node, err)}
 		return err
@@ -199,7 +200,11 @@ func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 		return hold(err)
 	}
 	k.openedWith, k.staleKey, k.keyChecked = key, false, false
-	address := func(port int32) string { return net.JoinHostPort(k.Endpoint.Address, strconv.Itoa(int(port))) }
+	at := k.whereabouts.Load()
+	if len(at.present) == 0 {
+		return hold(errors.New("it has no address for storage. See its NetworkUsable condition"))
+	}
+	address := func(port int32) string { return net.JoinHostPort(at.present[0], strconv.Itoa(int(port))) }
 	open := &enginepb.Open{
 		Cluster: plan.Target.ClusterID, Node: k.Node, Drives: plan.Open, ClusterKey: []byte(key),
 		PeerListen: address(k.Endpoint.PeerPort), NvmeListen: address(k.Endpoint.NVMePort), NvmeTlsPort: uint32(k.Endpoint.NVMeTLSPort),
@@ -208,6 +213,13 @@ func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 		return hold(err)
 	} else if !send {
 		return nil
+	}
+	// An engine whose store has stopped only starts again, and has no use for the drives.
+	if status.GetStore() == 0 {
+		if failed, err := k.binder.takeDrives(plan, open.GetDrives()...); err != nil {
+			k.salvager.strikes[failed]++
+			return hold(err)
+		}
 	}
 	// The engine may have restarted during the survey, and would then link without TLS.
 	if err = k.courier.deliver(ctx, nil); k.courier.digest == nil {

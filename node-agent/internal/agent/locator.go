@@ -8,21 +8,25 @@ import (
 
 const reasonLit = "Lit"
 
-// locator has the drives whose LEDs this agent has lit, by identity. It leaves all others alone.
-type locator map[string]drives.Drive
+// locator has the LEDs that this agent has lit, by their drives' identities. It leaves all others alone.
+type locator map[string]drives.LED
 
 // light turns on these drives' LEDs, and says how that went. It first turns off the others that it has lit, also where the drive has gone.
-func (l locator) light(wanted map[string]drives.Drive) map[string]*drives.Verdict {
-	maps.DeleteFunc(l, func(identity string, drive drives.Drive) bool {
+func (l locator) light(root string, wanted map[string]drives.Drive) map[string]*drives.Verdict {
+	maps.DeleteFunc(l, func(identity string, led drives.LED) bool {
 		_, stays := wanted[identity]
-		return !stays && drive.Light(false) == nil
+		return !stays && led.Set(false) == nil
 	})
 	verdicts := map[string]*drives.Verdict{}
 	for identity, drive := range wanted {
-		if err := drive.Light(true); err != nil {
+		led, err := drive.LED(root)
+		if err == nil {
+			err = led.Set(true)
+		}
+		if err != nil {
 			verdicts[identity] = new(drive.Verdictf("NoLED", "cannot be located: %v. Look for its serial number.", err))
 		} else {
-			l[identity], verdicts[identity] = drive, new(drive.Verdictf(reasonLit, "has its slot's LED on."))
+			l[identity], verdicts[identity] = led, new(drive.Verdictf(reasonLit, "has its slot's LED on."))
 		}
 	}
 	return verdicts

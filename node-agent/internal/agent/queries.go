@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"orlop.io/orlop/node-agent/internal/metrics"
 	"orlop.io/orlop/node-agent/query"
 )
@@ -13,8 +15,15 @@ import (
 // serveQueries is a step that lasts while the port is open. Nothing else needs that, so a failure ends nothing.
 func (a *agent) serveQueries(ctx context.Context) (time.Duration, error) {
 	server := query.NewServer(func() string { return *a.clusterKey.Load() }, a.engine.Call, metrics.Handler(a.readMetrics))
-	server.Addr = net.JoinHostPort(a.Endpoint.Address, strconv.Itoa(int(a.Endpoint.QueryPort)))
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	address := a.whereabouts.Load().Address
+	server.Addr = net.JoinHostPort(address, strconv.Itoa(int(a.Endpoint.QueryPort)))
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		// It ends with the context too.
+		_ = wait.PollUntilContextCancel(ctx, addressInterval, false, func(context.Context) (bool, error) { return a.whereabouts.Load().Address != address, nil })
+		_ = server.Close()
+	}()
 	return idleInterval, server.ListenAndServe()
 }
 

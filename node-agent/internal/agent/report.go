@@ -13,6 +13,7 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
 	"orlop.io/orlop/node-agent/internal/claim"
+	"orlop.io/orlop/node-agent/internal/drives"
 )
 
 const maxOrphans = 100
@@ -31,6 +32,9 @@ type observation struct {
 	feeder *feeder
 	// Nil unless the ShardMap is gone and other nodes are awaited.
 	remakeWaits *string
+	at          whereabouts
+	// Nil until that is known, and where no card is asked for.
+	acceleration *drives.Verdict
 }
 
 func (o *observation) serving() bool {
@@ -56,7 +60,7 @@ func (o *observation) report(old *v1alpha1.StorageNodeStatus) v1alpha1.StorageNo
 		// What the engine said of its drives stays true while it is away.
 		status = *old.DeepCopy()
 	}
-	status.ClusterID, status.Endpoint, status.PodRevision, status.Secrets = o.clusterID, o.Endpoint, o.PodRevision, o.secrets
+	status.ClusterID, status.Endpoint, status.PodRevision, status.Secrets = o.clusterID, o.at.Endpoint, o.PodRevision, o.secrets
 
 	if o.plan != nil {
 		status.ObservedGeneration, status.UnmatchedSelectors = o.plan.Target.Generation, o.plan.Unmatched
@@ -69,6 +73,7 @@ func (o *observation) report(old *v1alpha1.StorageNodeStatus) v1alpha1.StorageNo
 		}
 		v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionDrivesUsable, len(o.plan.Refusals) == 0, reason, v1alpha1.JoinMessages(messages))
 	}
+	o.reportHardware(&status)
 	if o.remakeWaits != nil {
 		v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionAwaitsNodes, true, "ShardMapMissing", *o.remakeWaits)
 	} else {
@@ -88,6 +93,25 @@ func (o *observation) report(old *v1alpha1.StorageNodeStatus) v1alpha1.StorageNo
 		}
 	}
 	return status
+}
+
+func (o *observation) reportHardware(status *v1alpha1.StorageNodeStatus) {
+	reason, problems := "NoAddress", slices.Clone(o.at.problems)
+	for _, peer := range o.engine.GetPeers() {
+		if peer.GetLaneError() != "" {
+			reason, problems = "SubnetCut", append(problems, fmt.Sprintf("Node %q uses only one of its subnets. %s", o.Node, peer.GetLaneError()))
+		}
+	}
+	if len(problems) > 0 {
+		v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionNetworkUsable, false, reason, v1alpha1.JoinMessages(problems))
+	} else {
+		v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionNetworkUsable, true, "Usable", "No address or lane is missing.")
+	}
+	if verdict := o.acceleration; verdict != nil {
+		v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionAccelerated, verdict.Reason == reasonSound, verdict.Reason, verdict.Message)
+	} else if !o.Cards {
+		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionAccelerated)
+	}
 }
 
 func (o *observation) readiness(old *metav1.Condition) (reason, message string) {

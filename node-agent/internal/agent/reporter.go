@@ -53,6 +53,7 @@ func (r *reporter) step(ctx context.Context) (time.Duration, error) {
 		return idleInterval, err
 	}
 	seen := observation{Options: &r.Options, clusterID: cluster.Status.ID, secrets: *r.secrets.Load(), now: time.Now()}
+	seen.at, seen.acceleration = *r.whereabouts.Load(), r.acceleration.Load()
 	if seen.volumes, err = r.volumes(ctx, cluster); err != nil {
 		return idleInterval, err
 	}

@@ -126,7 +126,7 @@ func movedPeers(catalog *enginepb.Catalog, endpoints []v1alpha1.MemberEndpoint) 
 	for _, endpoint := range endpoints {
 		now := enginePeer(endpoint)
 		if slices.ContainsFunc(catalog.GetPeers(), func(p *enginepb.Peer) bool {
-			return p.GetStore() == now.GetStore() && p.GetAddress() != now.GetAddress()
+			return p.GetStore() == now.GetStore() && (p.GetAddress() != now.GetAddress() || p.GetSecondAddress() != now.GetSecondAddress())
 		}) {
 			moved = append(moved, now)
 		}

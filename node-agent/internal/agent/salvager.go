@@ -72,7 +72,8 @@ func (s *salvager) observe(status *enginepb.Status, now time.Time) {
 		o.cause, o.salvage, o.drive = status.GetError(), status.GetSalvage(), status.GetFailedDrive()
 		if o.drive != "" {
 			s.strikes[o.drive]++
-			o.struckOut = o.struckOut || s.isBad(o.drive)
+			// One that fails under SPDK's driver gets its chance under the kernel's.
+			o.struckOut = o.struckOut || s.isBad(o.drive) && vfioAddress(o.drive) == ""
 		}
 		if o.salvage == enginepb.Salvage_SALVAGE_START_AFRESH {
 			if s.ruined++; s.ruined < maxStrikes {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
 	"orlop.io/orlop/node-agent/internal/claim"
 	"orlop.io/orlop/node-agent/internal/drives"
@@ -16,16 +17,20 @@ import (
 func (k *keeper) survey(ctx context.Context, target *claim.Target, status *enginepb.Status) ([]claim.Finding, error) {
 	found := k.files(target, status)
 	if k.DeviceRoot != "" {
+		lent, err := k.binder.settle(ctx, status)
+		if err != nil {
+			return nil, err
+		}
 		devices, err := drives.Scan(k.DeviceRoot)
 		if err != nil {
 			return nil, fmt.Errorf("listing the node's devices: %w", err)
 		}
-		found = append(found, devices...)
+		found = slices.Concat(found, lent, devices)
 	}
 	findings := make([]claim.Finding, len(found))
 	for i, drive := range found {
 		findings[i].Drive = drive
-		if findings[i].Label = servedLabel(status, k.Node, drive.LocalPath); findings[i].Label != nil {
+		if findings[i].Label = servedLabel(status, k.Node, drive.EnginePath()); findings[i].Label != nil {
 			continue
 		}
 		var err error
@@ -35,22 +40,37 @@ func (k *keeper) survey(ctx context.Context, target *claim.Target, status *engin
 		findings[i].GivenUp = status.GetState() == enginepb.State_STATE_SERVING && findings[i].Label.GetStore() == status.GetStore()
 		findings[i].Message = k.hostPaths(findings[i].Message)
 	}
+	k.route(findings, target, status)
 	sought := map[string]drives.Drive{}
 	for _, drive := range found {
-		if target.Orders[driveName(k.Node, drive.Identity)].Locate {
+		if target.Orders[objectName(k.Node, drive.Identity)].Locate {
 			sought[drive.Identity] = drive
 		}
 	}
-	located := k.locator.light(sought)
+	located := k.locator.light(k.DeviceRoot, sought)
 	for i := range findings {
 		f := &findings[i]
-		f.Drain, f.Located = target.Orders[driveName(k.Node, f.Identity)].Drain, located[f.Identity]
-		k.salvager.meet(f.LocalPath, f.Identity)
+		f.Drain, f.Located = target.Orders[objectName(k.Node, f.Identity)].Drain, located[f.Identity]
+		k.salvager.meet(f.EnginePath(), f.Identity)
 	}
 	k.adder.recall(findings)
-	k.doctor.readLogs(ctx, findings)
+	k.doctor.readLogs(ctx, findings, status)
 	k.doctor.judge(findings, k.traffic(ctx), time.Now())
 	return findings, nil
+}
+
+// route decides which drives go to SPDK's driver. One that the engine has from the kernel stays there.
+func (k *keeper) route(findings []claim.Finding, target *claim.Target, status *enginepb.Status) {
+	isServed := func(f *claim.Finding) bool { return servedLabel(status, k.Node, f.LocalPath) != nil }
+	k.binder.route(findings, func(f *claim.Finding) bool {
+		isSelected := slices.ContainsFunc(slices.Concat(target.Selection.Cache, target.Selection.Capacity), f.Matches)
+		return !isServed(f) && (f.Label.GetCluster() == target.ClusterID || isSelected && f.Reason == v1alpha1.ReasonBlank)
+	}, k.salvager.isBad)
+	for i := range findings {
+		if f := &findings[i]; f.VFIOPath != "" && isServed(f) {
+			f.VFIOPath, f.NotVFIO = "", "the engine opened it before it could be taken. Delete the node's orlop-node-agent pod"
+		}
+	}
 }
 
 // traffic is nil unless the engine has a store open.

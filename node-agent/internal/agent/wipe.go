@@ -18,6 +18,11 @@ func Wipe(ctx context.Context, cluster string, o Options) (wiped []string, err e
 	}
 	var found, own []drives.Drive
 	if o.DeviceRoot != "" {
+		if binder, err := newBinder(&o); err != nil {
+			return nil, err
+		} else if err = binder.releaseIdle(ctx); err != nil {
+			return nil, err
+		}
 		if found, err = drives.Scan(o.DeviceRoot); err != nil {
 			return nil, err
 		}

@@ -6,7 +6,6 @@
 package claim
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -32,8 +31,11 @@ type Finding struct {
 	Located *drives.Verdict
 	// Why the serving store has not taken it, where that was tried.
 	NotAdded string
+	// Why it stays with the kernel's driver although SPDK's is asked for, as the rest of a sentence.
+	NotVFIO string
 	// Set by Decide.
-	Role v1alpha1.Role
+	Role          v1alpha1.Role
+	PickedBecause string
 	// How that drain stands, once the engine has been told.
 	Progress     drives.Verdict
 	BytesToDrain int64
@@ -63,11 +65,15 @@ type Plan struct {
 	Unmatched []string
 }
 
+// Finding is the drive that the engine knows by this path.
+func (p *Plan) Finding(path string) *Finding {
+	return &p.Findings[slices.IndexFunc(p.Findings, func(f Finding) bool { return f.EnginePath() == path })]
+}
+
 // Decide makes the plan. It completes the findings in place.
 func Decide(target Target, findings []Finding) *Plan {
 	p := &Plan{Target: target, Findings: findings}
-	p.assignRoles(v1alpha1.RoleCache, target.Selection.Cache)
-	p.assignRoles(v1alpha1.RoleCapacity, target.Selection.Capacity)
+	p.assignRoles()
 	p.Store = p.judgeLabels()
 
 	var claimed, blank []*enginepb.DriveSpec
@@ -76,7 +82,10 @@ func Decide(target Target, findings []Finding) *Plan {
 	for i := range findings {
 		switch f := &findings[i]; {
 		case f.Reason == v1alpha1.ReasonClaimed:
-			claimed = append(claimed, &enginepb.DriveSpec{Path: f.LocalPath, Role: f.Label.GetRole(), Rotational: f.Rotational})
+			claimed = append(claimed, &enginepb.DriveSpec{Path: f.EnginePath(), Role: f.Label.GetRole(), Rotational: f.Rotational})
+			if f.NotVFIO != "" {
+				p.refuse(f.Verdictf("NoVFIO", "stays with the kernel's driver, because %s.", f.NotVFIO))
+			}
 			if f.Ailment != "" {
 				p.refuse(f.Verdictf(v1alpha1.ReasonFailing, "is failing: %s. Replace it when its Drive is Drained, which says what that waits for.", f.Ailment))
 			}
@@ -88,7 +97,7 @@ func Decide(target Target, findings []Finding) *Plan {
 			f.Verdict = f.Verdictf(v1alpha1.ReasonDrained, "holds nothing that is needed, and can be removed. To use it again, wipe it and unset its spec.drain.")
 		case f.Role == "":
 		case f.Reason == v1alpha1.ReasonBlank:
-			blank = append(blank, &enginepb.DriveSpec{Path: f.LocalPath, Role: engineRoles[f.Role], Blank: true, Rotational: f.Rotational})
+			blank = append(blank, &enginepb.DriveSpec{Path: f.EnginePath(), Role: engineRoles[f.Role], Blank: true, Rotational: f.Rotational})
 		default:
 			p.refuse(f.Verdict)
 			fixable = fixable || f.Type == v1alpha1.DriveFile || f.Reason != v1alpha1.ReasonInUse && f.Reason != v1alpha1.ReasonUnsuitable
@@ -113,7 +122,7 @@ func Decide(target Target, findings []Finding) *Plan {
 		p.holdWithoutDrives()
 	case fixable:
 		p.hold(v1alpha1.ReasonDrivesIncomplete, " makes no store while a selected drive is refused, because the write log cannot be moved later.")
-	case len(target.Selection.Cache) > 0 && !has(enginepb.Role_ROLE_CACHE):
+	case slices.ContainsFunc(target.Selection.Cache, func(s v1alpha1.DriveSelector) bool { return !s.Auto }) && !has(enginepb.Role_ROLE_CACHE):
 		p.hold(v1alpha1.ReasonDrivesIncomplete, ": no usable drive matches the cache selectors. Correct them, or give the node an entry in spec.nodeOverrides with no cache.")
 	default:
 		p.Open = blank
@@ -144,20 +153,6 @@ func (p *Plan) judgeLate(f *Finding) {
 
 var engineRoles = map[v1alpha1.Role]enginepb.Role{
 	v1alpha1.RoleCache: enginepb.Role_ROLE_CACHE, v1alpha1.RoleCapacity: enginepb.Role_ROLE_CAPACITY,
-}
-
-func (p *Plan) assignRoles(role v1alpha1.Role, selectors []v1alpha1.DriveSelector) {
-	for number, selector := range selectors {
-		matched := false
-		for i := range p.Findings {
-			if f := &p.Findings[i]; f.Matches(selector) {
-				matched, f.Role = true, cmp.Or(f.Role, role)
-			}
-		}
-		if !matched {
-			p.Unmatched = append(p.Unmatched, fmt.Sprintf("%s[%d]", role, number))
-		}
-	}
 }
 
 // judgeLabels gives each labelled drive its verdict, and returns the store that the node should have.

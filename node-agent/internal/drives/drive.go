@@ -2,6 +2,7 @@
 package drives
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -34,9 +35,16 @@ type Drive struct {
 	Partitioned bool
 	// Barred, when set, is why the drive is never opened.
 	Barred *Verdict
-	// The file that sets its slot's LED, if it has one.
-	led string
+	// PCI is the address of an NVMe drive's controller.
+	PCI string
+	// VFIOPath, when set, is how the engine reaches it instead of LocalPath.
+	VFIOPath string
+	// FormerPath is set while SPDK's driver has the drive. Path is then VFIOPath, and there is no LocalPath.
+	FormerPath string
 }
+
+// EnginePath is the engine's name for the drive.
+func (d *Drive) EnginePath() string { return cmp.Or(d.VFIOPath, d.LocalPath) }
 
 // Verdict is a reason of a Drive's Usable condition, and its message.
 type Verdict struct {
@@ -73,7 +81,8 @@ func (d *Drive) Matches(s v1alpha1.DriveSelector) bool {
 	}
 	hasPath := func(path string) bool { return glob(s.Path, path) }
 	return glob(s.Model, d.Model) && glob(s.Serial, d.Serial) &&
-		(hasPath(d.Path) || slices.ContainsFunc(d.StablePaths, hasPath)) &&
+		(!s.Auto || d.Merit() != "") &&
+		(hasPath(cmp.Or(d.FormerPath, d.Path)) || slices.ContainsFunc(d.StablePaths, hasPath)) &&
 		(s.MinSize == nil || s.MinSize.CmpInt64(d.SizeBytes) <= 0) &&
 		(s.MaxSize == nil || s.MaxSize.CmpInt64(d.SizeBytes) >= 0) &&
 		(s.Transport == "" || s.Transport == d.Transport) &&

@@ -35,9 +35,9 @@ type adminCommand struct {
 	timeoutMs, result        uint32
 }
 
-// ReadHealth is nil for a drive that is not NVMe. It blocks for as long as the drive does.
+// ReadHealth is nil for a drive that is not NVMe, or that the kernel does not have. It blocks for as long as the drive does.
 func (d *Drive) ReadHealth() (*v1alpha1.DriveHealth, error) {
-	if d.Transport != v1alpha1.TransportNVMe || d.Barred != nil {
+	if d.Transport != v1alpha1.TransportNVMe || d.Barred != nil || d.LocalPath == "" {
 		return nil, nil
 	}
 	file, err := os.Open(d.LocalPath)
@@ -61,10 +61,14 @@ func (d *Drive) ReadHealth() (*v1alpha1.DriveHealth, error) {
 	} else if status != 0 {
 		return nil, fmt.Errorf("NVMe status %#x", status)
 	}
-	return parseHealth(page), nil
+	return ParseHealth(page[:]), nil
 }
 
-func parseHealth(page *[logBytes]byte) *v1alpha1.DriveHealth {
+// ParseHealth is nil for anything but a whole SMART log.
+func ParseHealth(page []byte) *v1alpha1.DriveHealth {
+	if len(page) != logBytes {
+		return nil
+	}
 	const kelvinAtZero = 273
 	return &v1alpha1.DriveHealth{
 		CriticalWarning: int32(page[0]), TemperatureCelsius: int32(binary.LittleEndian.Uint16(page[1:])) - kelvinAtZero,

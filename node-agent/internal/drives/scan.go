@@ -112,11 +112,12 @@ func (s sysfs) disk(root string) Drive {
 		SectorSize: int32(s.number("queue/logical_block_size")),
 		Transport:  s.transport(),
 		Rotational: s.number("queue/rotational") == 1,
-		led:        s.led(root),
+		PCI:        s.pciAddress(),
 	}
 	disk.Identity = cmp.Or(s.wwid(), disk.Serial, path)
 	switch {
-	case s.remote():
+	// An NVMe drive is local only on evidence, because one that lost its network has no controller to ask.
+	case disk.Transport == v1alpha1.TransportNVMe && disk.PCI == "" || remoteSCSI.MatchString(string(s)):
 		disk.bar(v1alpha1.ReasonUnsuitable, "is reached over a network, and may be someone's volume. Select a local drive.")
 	case s.number("ro") == 1:
 		disk.bar(v1alpha1.ReasonUnsuitable, "is read-only. Select another drive.")
@@ -172,15 +173,6 @@ func (s sysfs) transport() v1alpha1.Transport {
 // iSCSI, Fibre Channel, the kernel's own SCSI target, and USB over IP.
 var remoteSCSI = regexp.MustCompile(`/(session\d+|rport-[^/]+|tcm_loop_\d+|vhci_hcd[^/]*)/`)
 
-// remote takes an NVMe drive for local only on evidence, because one that lost its network has no
-// controller to ask.
-func (s sysfs) remote() bool {
-	if s.transport() != v1alpha1.TransportNVMe {
-		return remoteSCSI.MatchString(string(s))
-	}
-	return s.pciAddress() == ""
-}
-
 // pciAddress is that of an NVMe drive's controller.
 func (s sysfs) pciAddress() string {
 	// With native multipath the device is a subsystem, which links to its controllers.
@@ -191,7 +183,7 @@ func (s sysfs) pciAddress() string {
 	}
 	for _, controller := range controllers {
 		if s.text(controller+"/transport") == "pcie" {
-			return cmp.Or(s.text(controller+"/address"), "unknown")
+			return s.text(controller + "/address")
 		}
 	}
 	return ""

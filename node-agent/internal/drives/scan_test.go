@@ -29,10 +29,10 @@ func machine(t *testing.T) map[string]Drive {
 		}
 	}
 	const subsystem, host = "virtual/nvme-subsystem/", "pci0000:00/0000:00:17.0/"
-	disk(host+"nvme/nvme0/nvme0n1", "device/transport=pcie\n", "device/model=INTEL SSDPE21K375GA     \n", "device/serial=  PHKE1  \n",
+	disk(host+"nvme/nvme0/nvme0n1", "device/transport=pcie\n", "device/address=0000:01:00.0\n", "device/model=INTEL SSDPE21K375GA     \n", "device/serial=  PHKE1  \n",
 		"wwid=eui.01\n", "queue/logical_block_size=4096\n")
-	disk(subsystem+"s1/nvme1n1", "device/nvme1/transport=pcie\n", "device/model=QEMU NVMe Ctrl\n", "device/serial=two\n", "size=1875385008\n")
-	disk(subsystem+"s1/nvme1n2", "device/nvme1/transport=pcie\n", "device/model=QEMU NVMe Ctrl\n", "device/serial=two\n", "queue/zoned=host-managed\n")
+	disk(subsystem+"s1/nvme1n1", "device/nvme1/transport=pcie\n", "device/nvme1/address=0000:02:00.0\n", "device/model=QEMU NVMe Ctrl\n", "device/serial=two\n", "size=1875385008\n")
+	disk(subsystem+"s1/nvme1n2", "device/nvme1/transport=pcie\n", "device/nvme1/address=0000:02:00.0\n", "device/model=QEMU NVMe Ctrl\n", "device/serial=two\n", "queue/zoned=host-managed\n")
 	disk(host+"nvme/nvme1/nvme1c1n1", "device/transport=pcie\n")
 	disk(subsystem+"s2/nvme2n1", "device/nvme2/transport=tcp\n", "device/model=Orlop                \n", "nvme2n1p1/partition=1\n", "nvme2n1p1/size=2000000\n")
 	disk(subsystem+"s3/nvme3n1", "device/nvme3/transport=tcp\n", "device/model=Other\n")
@@ -95,6 +95,8 @@ func TestSelectors(t *testing.T) {
 		{v1alpha1.DriveSelector{}, ""},
 		{v1alpha1.DriveSelector{Model: "INTEL SSDPE21K*"}, "nvme0n1"},
 		{v1alpha1.DriveSelector{Model: "INTEL SSDPE21K375GA   "}, "nvme0n1"},
+		{v1alpha1.DriveSelector{Auto: true}, "nvme0n1"},
+		{v1alpha1.DriveSelector{Auto: true, MinSize: size("1Ti")}, ""},
 		{v1alpha1.DriveSelector{Model: "INTEL"}, ""},
 		{v1alpha1.DriveSelector{Model: "INTEL.*"}, ""},
 		{v1alpha1.DriveSelector{Model: "[x] *1"}, "sdb"},

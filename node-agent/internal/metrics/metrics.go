@@ -43,6 +43,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		serving = 1
 		s.store()
 		s.traffic()
+		s.cards()
 	}
 	out <- prometheus.MustNewConstMetric(s.describe("engine_serving", "1 while the node's engine serves its store."), prometheus.GaugeValue, serving)
 }
@@ -109,6 +110,17 @@ func (s scrape) traffic() {
 			role := strings.ToLower(strings.TrimPrefix(drive.GetRole().String(), "ROLE_"))
 			put(all[i].GetFlow(), strings.TrimPrefix(drive.GetPath(), strings.TrimSuffix(s.HostRoot, "/")), role)
 		}
+	}
+}
+
+func (s scrape) cards() {
+	for _, card := range s.Status.GetCards() {
+		put := func(name, help string, value uint64) {
+			s.out <- prometheus.MustNewConstMetric(s.describe("accelerator_"+name, help, "address"), prometheus.CounterValue, float64(value), card.GetCard().GetAddress())
+		}
+		put("blocks_total", "The blocks that a card has compressed.", card.GetBlocks())
+		put("compressed_bytes_total", "What it made of them.", card.GetCompressedBytes())
+		put("errors_total", "The blocks that it failed or got wrong.", card.GetErrors())
 	}
 }
 

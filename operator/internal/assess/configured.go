@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -46,9 +44,7 @@ func (o *Observed) unhonoured() []Problem {
 		if report == nil {
 			continue
 		}
-		if drives := meta.FindStatusCondition(report.Conditions, v1alpha1.ConditionDrivesUsable); drives != nil && drives.Status == metav1.ConditionFalse {
-			problems = append(problems, Problem{Reason: drives.Reason, Message: drives.Message, Node: node})
-		}
+		problems = append(problems, o.complaints(node, report)...)
 		// Before the cluster has formed, Ready says this.
 		state := readiness(report)
 		if o.Map != nil && o.wanted(node) && (state.Reason == v1alpha1.ReasonDrivesIncomplete || state.Reason == v1alpha1.ReasonEngineFailed) &&
@@ -57,6 +53,7 @@ func (o *Observed) unhonoured() []Problem {
 		}
 	}
 	problems = append(problems, o.overMaps((*Observed).misplaced)...)
+	problems = append(problems, o.unequalMTUs(selected)...)
 
 	plain := slices.Clone(selected)
 	for i, override := range cluster.Spec.NodeOverrides {

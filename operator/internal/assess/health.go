@@ -51,7 +51,7 @@ func (o *Observed) unreachable(member v1alpha1.Member, own *v1alpha1.StorageNode
 		if charge == nil || active && reply != nil && charge.Since.Before(&reply.Since) {
 			continue
 		}
-		cause := fmt.Sprintf("Check that its engine runs, and that port %d is open at %s.", own.Endpoint.PeerPort, own.Endpoint.Address)
+		cause := fmt.Sprintf("Check that its engine runs, and that port %d is open at %s.", own.Endpoint.PeerPort, own.Endpoint.StorageAddresses()[0].Address)
 		// An engine's error has its own remedy.
 		if charge.Error != "" {
 			cause = fmt.Sprintf("Node %q says: %s", peer.Node, charge.Error)

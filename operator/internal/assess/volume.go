@@ -204,9 +204,17 @@ func (o *ObservedVolume) attachment(attachment v1alpha1.Attachment) v1alpha1.Att
 		path := v1alpha1.Path{Node: gateway}
 		for _, endpoint := range o.Map.Status.Endpoints {
 			if endpoint.Node == gateway {
-				path.Address, path.Port = endpoint.Address, endpoint.NVMePort
+				// A gateway takes one controller at a time. So a host's paths, and the first paths of its volumes, take the subnets in turn.
+				addresses := endpoint.StorageAddresses()
+				turn := int((o.Volume.Spec.ID.Uint64() + uint64(position)) % uint64(len(addresses)))
+				path.Address, path.Port = addresses[turn].Address, endpoint.NVMePort
+				if len(addresses) > 1 {
+					path.FallbackAddress = addresses[(turn+1)%len(addresses)].Address
+				}
 				if attachment.TLS {
 					path.Port = endpoint.NVMeTLSPort
+				} else {
+					path.RDMA = addresses[turn].RDMA
 				}
 				path.Exported = position < len(old.Paths) && old.Paths[position].Exported ||
 					o.report(endpoint.Member).Generation == o.Volume.Generation

@@ -91,7 +91,7 @@ func setUpVolumes(ctx context.Context, mgr manager.Manager, kind v1alpha1.Stored
 			return a.Status.ID != b.Status.ID || !slices.Equal(a.Status.Nodes, b.Status.Nodes)
 		})).
 		Watches(&v1alpha1.ShardMap{}, all, onChange(func(a, b *v1alpha1.ShardMap) bool {
-			return !slices.Equal(a.Status.Endpoints, b.Status.Endpoints) || !slices.Equal(a.Spec.Members, b.Spec.Members)
+			return !equality.Semantic.DeepEqual(a.Status.Endpoints, b.Status.Endpoints) || !slices.Equal(a.Spec.Members, b.Spec.Members)
 		})).
 		Watches(&v1alpha1.ShardMap{}, waiting, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&v1alpha1.StorageNode{}, waiting, onChange(func(a, b *v1alpha1.StorageNode) bool {

@@ -101,6 +101,7 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1al
 			},
 		},
 	}
+	equip(&set.Spec.Template.Spec, &cluster.Spec)
 	// A deletion in the foreground takes what the cluster owns at once, whatever holds the cluster itself.
 	if !slices.Contains(cluster.Finalizers, v1alpha1.VolumesFinalizer) {
 		set.OwnerReferences = v1alpha1.OwnedBy("StorageCluster", cluster)

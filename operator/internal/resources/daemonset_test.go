@@ -61,3 +61,16 @@ func TestBothContainersSeeTheFoldersOfFileDrives(t *testing.T) {
 		require.Equal(t, []string{"/run/orlop", "/dev", "/host/fast", "/host/old", "/host/usr"}, paths, c.Name)
 	}
 }
+
+func TestHardwareOptionsBringTheirMemory(t *testing.T) {
+	cluster := smallCluster()
+	cluster.Spec.Hardware = v1alpha1.Hardware{Driver: v1alpha1.DriverVFIO, Accelerator: v1alpha1.AcceleratorOff, Network: v1alpha1.Network{RDMA: true, Subnets: []string{"fd00::/64"}}}
+	pod := DaemonSet(cluster, "id", nil, Install{}).Spec.Template.Spec
+	require.Equal(t, []string{"--vfio", "--rdma"}, pod.Containers[0].Args[6:])
+	require.Subset(t, pod.Containers[1].Args, []string{"--vfio", "--subnet=fd00::/64"})
+	require.Equal(t, "456Mi", pod.Containers[0].Resources.Requests.Memory().String())
+
+	cluster.Spec.Hugepages = true
+	amounts := DaemonSet(cluster, "id", nil, Install{}).Spec.Template.Spec.Containers[0].Resources.Requests
+	require.Equal(t, "160Mi 392Mi", amounts.Memory().String()+" "+new(amounts["hugepages-2Mi"]).String())
+}

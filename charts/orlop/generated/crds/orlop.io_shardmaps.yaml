@@ -371,7 +371,7 @@ spec:
                   description: MemberEndpoint is where a member listens.
                   properties:
                     address:
-                      description: An IP address.
+                      description: The node's own IP address.
                       type: string
                     node:
                       description: NodeName is the name of a Kubernetes node.
@@ -393,6 +393,28 @@ spec:
                         changed blocks, and serves metrics.
                       format: int32
                       type: integer
+                    storage:
+                      description: 'Where hosts and peers connect: one for each of
+                        spec.network.subnets that the node is in, or else that address.'
+                      items:
+                        description: StorageAddress is one of an engine's addresses.
+                        properties:
+                          address:
+                            type: string
+                          mtu:
+                            description: That of its interface, in a subnet.
+                            format: int32
+                            type: integer
+                          rdma:
+                            description: The engine takes hosts by RDMA there.
+                            type: boolean
+                          subnet:
+                            type: string
+                        required:
+                        - address
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
                     store:
                       description: ID is a store's or a volume's 64-bit id, as 16
                         hex digits.

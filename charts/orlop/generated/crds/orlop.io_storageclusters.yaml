@@ -84,6 +84,16 @@ spec:
                 maxItems: 256
                 type: array
                 x-kubernetes-list-type: set
+              accelerator:
+                description: |-
+                  Whether a card does a node's dense compression. The default is off. A node without a working one uses its
+                  CPU, and with required it is named in the Configured condition.
+                enum:
+                - "off"
+                - preferred
+                - required
+                - false
+                x-kubernetes-preserve-unknown-fields: true
               adopt:
                 description: |-
                   The id of the Orlop cluster that the drives already hold. Its map and volumes are brought back
@@ -115,19 +125,34 @@ spec:
                 - message: cpu must be from 100m to 256, written like 500m or 1
                   rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('100m'))
                     && !quantity(string(self)).isGreaterThan(quantity('256'))
+              driver:
+                description: With vfio, SPDK's own driver takes the selected NVMe
+                  drives from the kernel's, which is the default.
+                enum:
+                - kernel
+                - vfio
+                type: string
               drives:
                 description: The drives to claim on each node. With none, drives are
                   only listed.
                 properties:
                   cache:
-                    description: Drives for the write log. With none, the log takes
-                      a slice of the capacity drives.
+                    description: 'Drives for the write log: [{auto: true}] picks suitable
+                      ones. With none, the log takes a slice of the capacity drives.'
                     items:
                       description: |-
                         DriveSelector matches the drives that meet all of its fields. In patterns, * stands for any text
                         and ? for one character.
                       minProperties: 1
                       properties:
+                        auto:
+                          description: |-
+                            True matches only the models that are known for low latency and high endurance, such as Optane. As a
+                            cache selector it may match nothing, and it never takes a node's last capacity drives.
+                          type: boolean
+                          x-kubernetes-validations:
+                          - message: auto can only be true; leave it out instead
+                            rule: self
                         file:
                           description: A file on the node to use as a drive, for trials.
                           properties:
@@ -223,7 +248,7 @@ spec:
                           a list item of its own
                         rule: '!has(self.file) || !(has(self.model) || has(self.serial)
                           || has(self.path) || has(self.minSize) || has(self.maxSize)
-                          || has(self.transport) || has(self.rotational))'
+                          || has(self.transport) || has(self.rotational) || has(self.auto))'
                     maxItems: 8
                     type: array
                     x-kubernetes-list-type: atomic
@@ -235,6 +260,14 @@ spec:
                         and ? for one character.
                       minProperties: 1
                       properties:
+                        auto:
+                          description: |-
+                            True matches only the models that are known for low latency and high endurance, such as Optane. As a
+                            cache selector it may match nothing, and it never takes a node's last capacity drives.
+                          type: boolean
+                          x-kubernetes-validations:
+                          - message: auto can only be true; leave it out instead
+                            rule: self
                         file:
                           description: A file on the node to use as a drive, for trials.
                           properties:
@@ -330,7 +363,7 @@ spec:
                           a list item of its own
                         rule: '!has(self.file) || !(has(self.model) || has(self.serial)
                           || has(self.path) || has(self.minSize) || has(self.maxSize)
-                          || has(self.transport) || has(self.rotational))'
+                          || has(self.transport) || has(self.rotational) || has(self.auto))'
                     maxItems: 64
                     type: array
                     x-kubernetes-list-type: atomic
@@ -360,6 +393,10 @@ spec:
                     or 1m30s
                   rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
                     >= duration('1s') && duration(self) <= duration('10m')
+              hugepages:
+                description: The engines' memory comes from 2 MiB hugepages, which
+                  each node must have set aside.
+                type: boolean
               memory:
                 anyOf:
                 - type: integer
@@ -380,6 +417,26 @@ spec:
                 format: int32
                 minimum: 1
                 type: integer
+              network:
+                description: Network says how hosts and engines reach engines.
+                properties:
+                  rdma:
+                    description: Hosts attach by RDMA where both ends have it, unless
+                      they need TLS.
+                    type: boolean
+                  subnets:
+                    description: One or two subnets that carry all storage traffic.
+                      By default the nodes' own addresses do.
+                    items:
+                      maxLength: 49
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a subnet like 10.1.0.0/24 or fd00:1::/64
+                        rule: isCIDR(self)
+                    maxItems: 2
+                    type: array
+                    x-kubernetes-list-type: set
+                type: object
               nodeOverrides:
                 description: Nodes whose drives are selected in another way.
                 items:
@@ -390,14 +447,23 @@ spec:
                         node stores nothing.
                       properties:
                         cache:
-                          description: Drives for the write log. With none, the log
-                            takes a slice of the capacity drives.
+                          description: 'Drives for the write log: [{auto: true}] picks
+                            suitable ones. With none, the log takes a slice of the
+                            capacity drives.'
                           items:
                             description: |-
                               DriveSelector matches the drives that meet all of its fields. In patterns, * stands for any text
                               and ? for one character.
                             minProperties: 1
                             properties:
+                              auto:
+                                description: |-
+                                  True matches only the models that are known for low latency and high endurance, such as Optane. As a
+                                  cache selector it may match nothing, and it never takes a node's last capacity drives.
+                                type: boolean
+                                x-kubernetes-validations:
+                                - message: auto can only be true; leave it out instead
+                                  rule: self
                               file:
                                 description: A file on the node to use as a drive,
                                   for trials.
@@ -495,7 +561,8 @@ spec:
                                 give it a list item of its own
                               rule: '!has(self.file) || !(has(self.model) || has(self.serial)
                                 || has(self.path) || has(self.minSize) || has(self.maxSize)
-                                || has(self.transport) || has(self.rotational))'
+                                || has(self.transport) || has(self.rotational) ||
+                                has(self.auto))'
                           maxItems: 8
                           type: array
                           x-kubernetes-list-type: atomic
@@ -507,6 +574,14 @@ spec:
                               and ? for one character.
                             minProperties: 1
                             properties:
+                              auto:
+                                description: |-
+                                  True matches only the models that are known for low latency and high endurance, such as Optane. As a
+                                  cache selector it may match nothing, and it never takes a node's last capacity drives.
+                                type: boolean
+                                x-kubernetes-validations:
+                                - message: auto can only be true; leave it out instead
+                                  rule: self
                               file:
                                 description: A file on the node to use as a drive,
                                   for trials.
@@ -604,7 +679,8 @@ spec:
                                 give it a list item of its own
                               rule: '!has(self.file) || !(has(self.model) || has(self.serial)
                                 || has(self.path) || has(self.minSize) || has(self.maxSize)
-                                || has(self.transport) || has(self.rotational))'
+                                || has(self.transport) || has(self.rotational) ||
+                                has(self.auto))'
                           maxItems: 64
                           type: array
                           x-kubernetes-list-type: atomic
@@ -642,6 +718,10 @@ spec:
                 maximum: 1000000
                 minimum: 1
                 type: integer
+              polling:
+                description: The engines never sleep. That saves the time to wake,
+                  and takes all of each core.
+                type: boolean
               rebuildAfter:
                 default: 10m
                 description: How long a node may be away before its copies are rebuilt
@@ -772,6 +852,10 @@ spec:
                 maxItems: 64
                 type: array
                 x-kubernetes-list-type: atomic
+              vmd:
+                description: With vfio, also take each Intel VMD whose drives are
+                  all selected.
+                type: boolean
               workloadFailover:
                 default: {}
                 description: When the pods of a dead node are freed to start elsewhere.
@@ -795,6 +879,10 @@ spec:
             - fieldPath: .minCopies
               message: minCopies cannot exceed replicationFactor
               rule: '!has(self.minCopies) || self.minCopies <= self.replicationFactor'
+            - fieldPath: .vmd
+              message: 'vmd needs driver: vfio'
+              rule: '!has(self.vmd) || !self.vmd || has(self.driver) && self.driver
+                == ''vfio'''
           status:
             description: StorageClusterStatus says whether the cluster serves, and
               what is missing.
@@ -867,7 +955,7 @@ spec:
                   description: MemberEndpoint is where a member listens.
                   properties:
                     address:
-                      description: An IP address.
+                      description: The node's own IP address.
                       type: string
                     node:
                       description: NodeName is the name of a Kubernetes node.
@@ -889,6 +977,28 @@ spec:
                         changed blocks, and serves metrics.
                       format: int32
                       type: integer
+                    storage:
+                      description: 'Where hosts and peers connect: one for each of
+                        spec.network.subnets that the node is in, or else that address.'
+                      items:
+                        description: StorageAddress is one of an engine's addresses.
+                        properties:
+                          address:
+                            type: string
+                          mtu:
+                            description: That of its interface, in a subnet.
+                            format: int32
+                            type: integer
+                          rdma:
+                            description: The engine takes hosts by RDMA there.
+                            type: boolean
+                          subnet:
+                            type: string
+                        required:
+                        - address
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
                     store:
                       description: ID is a store's or a volume's 64-bit id, as 16
                         hex digits.

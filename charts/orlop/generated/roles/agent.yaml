@@ -5,6 +5,12 @@ metadata:
   name: orlop-agent
 rules:
 - apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - get
+- apiGroups:
   - discovery.k8s.io
   resourceNames:
   - kubernetes
@@ -21,6 +27,23 @@ rules:
 - apiGroups:
   - orlop.io
   resources:
+  - accelerators
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+- apiGroups:
+  - orlop.io
+  resources:
+  - accelerators/status
+  - drives/status
+  - storagenodes/status
+  verbs:
+  - update
+- apiGroups:
+  - orlop.io
+  resources:
   - drives
   verbs:
   - create
@@ -28,13 +51,6 @@ rules:
   - get
   - list
   - watch
-- apiGroups:
-  - orlop.io
-  resources:
-  - drives/status
-  - storagenodes/status
-  verbs:
-  - update
 - apiGroups:
   - orlop.io
   resources:
