@@ -4,9 +4,9 @@ use std::path::PathBuf;
 /// Linked whole: their modules register from constructors, which nothing refers to.
 const WHOLE: &str = "spdk_event spdk_event_accel spdk_event_bdev spdk_event_iobuf spdk_event_keyring \
     spdk_event_sock spdk_event_vmd spdk_nvmf spdk_bdev spdk_accel spdk_sock_posix spdk_env_dpdk \
-    spdk_idxd rte_mempool_ring rte_bus_pci rte_bus_vdev rte_bus_auxiliary rte_common_qat rte_common_mlx5 \
+    spdk_nvme spdk_idxd rte_mempool_ring rte_bus_pci rte_bus_vdev rte_bus_auxiliary rte_common_qat rte_common_mlx5 \
     rte_compress_mlx5 rte_compress_isal rte_eal";
-const AS_NEEDED: &str = "spdk_init spdk_vmd spdk_nvme spdk_rdma_provider spdk_rdma_utils spdk_sock spdk_keyring spdk_notify spdk_dma spdk_thread \
+const AS_NEEDED: &str = "spdk_init spdk_vmd spdk_rdma_provider spdk_rdma_utils spdk_sock spdk_keyring spdk_notify spdk_dma spdk_thread \
     spdk_trace spdk_rpc spdk_jsonrpc spdk_json spdk_util spdk_log rte_compressdev rte_cryptodev rte_hash rte_net rte_rcu rte_mbuf rte_mempool rte_ring rte_pci rte_telemetry \
     rte_argparse rte_kvargs rte_log isal isal_crypto";
 const SHARED: &str = "ssl crypto numa uuid lz4 ibverbs rdmacm mlx5";

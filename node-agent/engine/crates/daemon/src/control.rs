@@ -74,10 +74,10 @@ fn converse(stream: &UnixStream, reactor: &Sender, options: Options) -> io::Resu
                 Err(error) => Answer::Error(error.to_string()),
             },
             Ok(Some(Call::Add(spec))) => match drives::take(&spec, options) {
-                Ok((drive, None)) if !matches!(drives::probe(&drive.spec.path), Ok(None)) => {
-                    Answer::Error("it has an Orlop label, or cannot be read".into())
-                }
-                Ok(taken) => ask(reactor, |reply| Message::Add(taken, reply))?,
+                Ok(mut taken) => match drives::is_unlabelled(&mut taken) {
+                    true => ask(reactor, |reply| Message::Add(taken, reply))?,
+                    false => Answer::Error("it has an Orlop label, or cannot be read".into()),
+                },
                 Err(error) => Answer::Error(format!("the engine cannot open it. {error}")),
             },
             Ok(Some(Call::Card(card))) => {

@@ -19,6 +19,7 @@ mod hosts;
 mod load;
 mod mailbox;
 mod memory;
+mod modules;
 mod network;
 mod open;
 mod peers;
@@ -92,12 +93,6 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
     let [drives, cards, rdma, hugepages, polling] =
         ["vfio", "cards", "rdma", "hugepages", "polling"].map(|name| arguments.get_flag(name));
     let options = Options { hardware: orlop_spdk::Hardware { drives, cards, rdma, hugepages }, polling };
-    // SPDK looks for these only as it starts. Where they are missing, the agent says what is not used.
-    for (_, module) in
-        [(drives || cards, "vfio-pci"), (rdma, "rdma_ucm")].iter().filter(|(is_needed, _)| *is_needed)
-    {
-        let _ = std::process::Command::new("modprobe").arg(module).status();
-    }
 
     // Reclaim may be waiting for this process's I/O, so its own allocations must not wait for reclaim.
     if let Err(error) = rustix::process::configure_io_flusher_behavior(true) {
@@ -119,6 +114,7 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
         tick: orlop_node::TICK,
         events: poller.fd(),
     };
+    modules::load(&settings);
     Err(orlop_spdk::run(settings, move |reactor| {
         memory::lock([heap, reactor.pool()]);
         serve();

@@ -44,9 +44,11 @@ static void iaa_found(void *card, struct spdk_idxd_device *device)
 /* These two return why not, or NULL. */
 static const char *attach_iaa(struct orlop_card *card, const char *address)
 {
-	if (spdk_pci_addr_parse(&card->address, address) == 0 && spdk_pci_device_allow(&card->address) == 0) {
-		spdk_idxd_set_config(false);
-		spdk_idxd_probe(card, iaa_found, is_wanted);
+	spdk_idxd_set_config(false);
+	for (int i = 0; card->iaa == NULL && i < ORLOP_ENUMERATIONS; i++) {
+		if (spdk_pci_addr_parse(&card->address, address) == 0 && spdk_pci_device_allow(&card->address) == 0) {
+			spdk_idxd_probe(card, iaa_found, is_wanted);
+		}
 	}
 	return card->iaa == NULL ? "SPDK's driver does not take it" : NULL;
 }

@@ -6,6 +6,9 @@
 
 #include "spdk/stdinc.h"
 
+/* SPDK blocks a device at the first enumeration that shows it, even one that was just allowed. */
+#define ORLOP_ENUMERATIONS 2
+
 #define ORLOP_NVME_SLOTS 64
 #define ORLOP_NVME_SLOT_BYTES 32768
 #define ORLOP_SMART_BYTES 512

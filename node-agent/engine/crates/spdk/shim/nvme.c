@@ -87,7 +87,10 @@ static struct spdk_nvme_ctrlr *connect_behind(struct spdk_pci_addr *vmd, const c
 	struct listing listing = {.domain = vmd->bus << 16 | vmd->dev << 8 | vmd->func};
 	struct spdk_nvme_ctrlr *ctrlr = NULL;
 
-	if (!g_vmds_are_gone && spdk_pci_device_allow(vmd) == 0 && spdk_vmd_init() == 0) {
+	for (int i = 0; !g_vmds_are_gone && i < ORLOP_ENUMERATIONS && spdk_pci_device_allow(vmd) == 0; i++) {
+		spdk_vmd_init();
+	}
+	if (!g_vmds_are_gone) {
 		spdk_pci_for_each_device(&listing, list_free_drive);
 	}
 	for (uint32_t i = 0; ctrlr == NULL && i < listing.count; i++) {
@@ -201,9 +204,12 @@ void orlop_nvme_submit(struct orlop_nvme *nvme, uint16_t number, enum orlop_nvme
 
 uint32_t orlop_nvme_reap(struct orlop_nvme *nvme, struct orlop_nvme_end *ends)
 {
-	uint32_t count;
+	int32_t count;
 
-	nvme->has_failed |= spdk_nvme_qpair_process_completions(nvme->qpair, 0) < 0;
+	/* One call takes only a part of the queue, and no further interrupt comes for the rest. */
+	while ((count = spdk_nvme_qpair_process_completions(nvme->qpair, 0)) > 0) {
+	}
+	nvme->has_failed |= count < 0;
 	count = nvme->end_count;
 	memcpy(ends, nvme->ends, count * sizeof(*ends));
 	nvme->end_count = 0;

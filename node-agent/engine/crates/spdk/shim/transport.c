@@ -258,9 +258,12 @@ bool orlop_unmap_abandoned(const struct spdk_bdev *bdev)
 static struct spdk_nvmf_transport *transport_create(struct wrapper *wrapper)
 {
 	const char *name = wrapper == &g.rdma ? "RDMA" : "TCP";
-	/* With one receive queue for all, one volume's held commands would keep out the others' keep-alives. */
-	char rdma_options[] = "{\"no_srq\": true}";
-	struct spdk_json_val values[4];
+	/*
+	 * With one receive queue for all, one volume's held commands would keep out the others' keep-alives. And
+	 * with batches, an answer would go out before there is room for the host's next command.
+	 */
+	char rdma_options[] = "{\"no_srq\": true, \"no_wr_batching\": true}";
+	struct spdk_json_val values[6];
 	struct spdk_nvmf_transport_opts opts;
 
 	if (!spdk_nvmf_transport_opts_init(name, &opts, sizeof(opts))) {

@@ -49,6 +49,13 @@ pub struct Settings {
     pub events: RawFd,
 }
 
+impl Settings {
+    pub fn pool_bytes(&self) -> usize {
+        (BASE_POOL_BYTES + self.connections * CONNECTION_POOL_BYTES + self.hardware.bytes())
+            .next_multiple_of(2 << 20)
+    }
+}
+
 pub trait Handler {
     /// Something happened, or [`Reactor::wake`] was called.
     fn turn(&mut self);
@@ -120,9 +127,7 @@ pub fn run(settings: Settings, start: impl FnOnce(Reactor) -> Box<dyn Handler> +
     let lcore_map = CString::new(format!("0@({})", cpus.join(","))).expect("numbers have no NUL");
     let app = sys::orlop_app {
         lcore_map: lcore_map.as_ptr(),
-        pool_mib: (BASE_POOL_BYTES + settings.connections * CONNECTION_POOL_BYTES + settings.hardware.bytes())
-            .div_ceil(2 << 20) as u32
-            * 2,
+        pool_mib: (settings.pool_bytes() >> 20) as u32,
         pci: settings.hardware.drives || settings.hardware.cards,
         hugepages: settings.hardware.hugepages,
         rdma: settings.hardware.rdma,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use orlop_node::DriveIo;
+use orlop_node::{DriveIo, LABEL_AREA};
 use orlop_proto as pb;
 use orlop_spdk::{Nvme, NvmeOp};
 
@@ -30,19 +30,32 @@ pub fn take(spec: &pb::DriveSpec, options: Options) -> Result<Taken, DriveError>
     }
     let mut nvme = Nvme::attach(address, kind == "vmd", serial, !options.polling).map_err(refused)?;
     // What a killed predecessor wrote may be only in the drive's cache, and recovery will rely on it.
-    let mut flushed = None;
-    nvme.submit(NvmeOp::Flush);
-    while flushed.is_none() && nvme.check(false) {
-        std::thread::sleep(Duration::from_millis(1));
-        nvme.reap(|_, bytes| flushed = Some(bytes.is_some()));
-    }
+    let is_flushed = carry_out(&mut nvme, NvmeOp::Flush).is_some();
     match nvme.sector() {
-        _ if flushed != Some(true) => Err(refused("it failed a flush".into())),
+        _ if !is_flushed => Err(refused("it failed a flush".into())),
         sector @ (512 | 4096) => {
             Ok((Drive { file: None, spec: spec.clone(), size: nvme.size(), sector }, Some(nvme)))
         }
         sector => Err(DriveError::Sector(spec.path.clone(), sector)),
     }
+}
+
+/// Whether a drive can be read and has no Orlop label. It blocks.
+pub fn is_unlabelled((drive, nvme): &mut Taken) -> bool {
+    let Some(nvme) = nvme else { return matches!(super::probe(&drive.spec.path), Ok(None)) };
+    carry_out(nvme, NvmeOp::Read { offset: 0, len: LABEL_AREA })
+        .is_some_and(|bytes| orlop_node::probe(&bytes[..LABEL_AREA]).is_none())
+}
+
+/// Waits for one command, and returns its slot's bytes if it succeeds.
+fn carry_out(nvme: &mut Nvme, op: NvmeOp) -> Option<Vec<u8>> {
+    let mut result = None;
+    nvme.submit(op);
+    while nvme.under_way() > 0 && nvme.check(false) {
+        std::thread::sleep(Duration::from_millis(1));
+        nvme.reap(|_, bytes| result = bytes.map(<[u8]>::to_vec));
+    }
+    result
 }
 
 pub struct Mixed {
