@@ -35,7 +35,7 @@ func (c *cluster) awaitCard(t *testing.T, health string, holds func(v1alpha1.Acc
 
 func TestAccelerator(t *testing.T) {
 	c := newCluster(t, memoryDir(t), withCards...).up(t, smallDrives...)
-	c.setSpec(t, `{"accelerator": "required"}`)
+	c.patchSpec(t, `{"accelerator": "required"}`)
 	c.giveCard(t, "sound")
 	v, text := c.anyPathVolume(t, "dense", "32Mi", "compression=dense"), logLines(8*mib)
 	must(t, write(v.connect(t, 1), 0, text))
@@ -46,7 +46,7 @@ func TestAccelerator(t *testing.T) {
 	c.awaitConfigured(t, v1alpha1.ReasonNoCard, `"node-2" has no compression card`, `"node-3"`)
 	c.usage(t)
 	must(t, expect(0, text, v.connect(t, 2)))
-	c.setSpec(t, `{"accelerator": "preferred"}`)
+	c.patchSpec(t, `{"accelerator": "preferred"}`)
 	c.awaitConfigured(t, "Configured")
 
 	c.giveCard(t, "faulty")

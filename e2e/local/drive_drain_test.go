@@ -1,6 +1,7 @@
 package local_test
 
 import (
+	"encoding/json"
 	"errors"
 	"os"
 	"syscall"
@@ -40,6 +41,22 @@ func (c *cluster) testDrainDrive(t *testing.T) {
 	})
 	c.underLoad(t, func(_ target, l *load) { must(t, l.await(64*mib)) })
 	wantEqual(t, "its engine's pid", c.pid(t, nodeName(node)+"/engine"), pid)
+
+	// The cache drive is replaced.
+	spec := c.storageCluster(t).Spec
+	drives := &spec.NodeOverrides[node-1].Drives
+	successor := *drives.Cache[0].DeepCopy()
+	successor.File.Path = makeFile(t, c.path(nodeName(node), "successor.img"), nil)
+	drives.Cache = append(drives.Cache, successor)
+	overrides, err := json.Marshal(spec.NodeOverrides)
+	must(t, err)
+	c.patchSpec(t, `{"nodeOverrides": %s}`, overrides)
+	c.awaitOutput(t, "drives node-1 -o json", "stands by")
+	c.underLoad(t, func(target, *load) { c.awaitOutput(t, drive(0), "can be removed") })
+	wantEqual(t, "the map's version", c.shardMap(t).Version, version)
+	wantEqual(t, "its engine's pid", c.pid(t, nodeName(node)+"/engine"), pid)
+	c.overwrite(t, node, driveFiles[0], mib, 64*mib)
+
 	c.each(t, "kill", node)
 	c.each(t, "start", node)
 	c.awaitHealthy(t)

@@ -11,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -21,7 +20,7 @@ import (
 func TestFaultTwoSubnets(t *testing.T) {
 	a, b := fabricA.prefix(0), fabricB.prefix(0)
 	c := newClusterIn(t, []subnet{ipv4, fabricA, fabricB}, 3, 1, leastMemory, "ORLOP_TEST_AGENT_FLAGS=--subnet="+a+" --subnet="+b)
-	c.setSpec(t, fmt.Sprintf(`{"network": {"subnets": [%q, %q]}}`, a, b))
+	c.patchSpec(t, `{"network": {"subnets": [%q, %q]}}`, a, b)
 	c.awaitConfigured(t, "Configured")
 	inTurn(t, []subtest{{"Cut", c.testSubnetsCut}, {"MTU", c.testMTU}, {"NewAddress", c.testNewStorageAddress}})
 }
@@ -29,13 +28,6 @@ func TestFaultTwoSubnets(t *testing.T) {
 func TestFaultIPv6(t *testing.T) {
 	c := newClusterIn(t, []subnet{ipv6}, 3, 1, leastMemory)
 	inTurn(t, []subtest{{"Killed", c.pausesUnder(3*time.Second, c.killEngine, 1, 2)}, {"NewAddress", c.testNewNodeAddress}})
-}
-
-func (c *cluster) setSpec(t *testing.T, spec string) {
-	t.Helper()
-	object := &v1alpha1.StorageCluster{}
-	object.Name = "main"
-	must(t, c.api(t).Patch(t.Context(), object, client.RawPatch(types.MergePatchType, []byte(`{"spec": `+spec+`}`))))
 }
 
 func (c *cluster) awaitConfigured(t *testing.T, reason string, words ...string) {

@@ -33,7 +33,8 @@ func (p *plugin) drainCommand() *cobra.Command {
 A node gets an override with no drives in the StorageCluster. If you keep that object in Git, make the change there.
 To reboot a node, use "kubectl drain", which moves no data.
 
-DRIVE is a path, a serial number or the name of a Drive, whose spec.drain is set.`,
+DRIVE is a path, a serial number or the name of a Drive, whose spec.drain is set.
+A cache drive needs a blank one that is selected, to which the write log moves.`,
 	}
 	undo := cmd.Flags().Bool("undo", false, "Take the order back")
 	waits := cmd.Flags().Bool("wait", true, "Return only when the data has moved")

@@ -12,7 +12,7 @@ import (
 	"orlop.io/orlop/node-agent/internal/claim"
 )
 
-// adder gives a serving store the blank capacity drives that are selected, and tries each once.
+// adder gives a serving store the blank drives that are selected and wanted, and tries each once.
 type adder struct {
 	engine *engineclient.Client
 	binder *binder
@@ -36,7 +36,7 @@ func (a *adder) add(ctx context.Context, plan *claim.Plan) (bool, error) {
 	defer cancel()
 	for _, drive := range plan.Open {
 		f := plan.Finding(drive.GetPath())
-		if !drive.GetBlank() || drive.GetRole() != enginepb.Role_ROLE_CAPACITY || f.NotAdded != "" {
+		if !drive.GetBlank() || drive.GetRole() == enginepb.Role_ROLE_CACHE && !plan.WantsCache || f.NotAdded != "" {
 			continue
 		}
 		if _, err := a.binder.takeDrives(plan, drive); err != nil {

@@ -63,6 +63,8 @@ type Plan struct {
 	Refusals []drives.Verdict
 	// The selectors that match nothing.
 	Unmatched []string
+	// The store has no cache drive that is to stay, so the write log should move to a blank one.
+	WantsCache bool
 }
 
 // Finding is the drive that the engine knows by this path.
@@ -72,7 +74,7 @@ func (p *Plan) Finding(path string) *Finding {
 
 // Decide makes the plan. It completes the findings in place.
 func Decide(target Target, findings []Finding) *Plan {
-	p := &Plan{Target: target, Findings: findings}
+	p := &Plan{Target: target, Findings: findings, WantsCache: true}
 	p.assignRoles()
 	p.Store = p.judgeLabels()
 
@@ -83,6 +85,7 @@ func Decide(target Target, findings []Finding) *Plan {
 		switch f := &findings[i]; {
 		case f.Reason == v1alpha1.ReasonClaimed:
 			claimed = append(claimed, &enginepb.DriveSpec{Path: f.EnginePath(), Role: f.Label.GetRole(), Rotational: f.Rotational})
+			p.WantsCache = p.WantsCache && (f.Role != v1alpha1.RoleCache || f.Leaves())
 			if f.NotVFIO != "" {
 				p.refuse(f.Verdictf("NoVFIO", "stays with the kernel's driver, because %s.", f.NotVFIO))
 			}
@@ -121,7 +124,7 @@ func Decide(target Target, findings []Finding) *Plan {
 	case target.Formed && !target.Replaceable || !has(enginepb.Role_ROLE_CAPACITY):
 		p.holdWithoutDrives()
 	case fixable:
-		p.hold(v1alpha1.ReasonDrivesIncomplete, " makes no store while a selected drive is refused, because the write log cannot be moved later.")
+		p.hold(v1alpha1.ReasonDrivesIncomplete, " makes no store while a selected drive is refused, because the first drives set its layout.")
 	case slices.ContainsFunc(target.Selection.Cache, func(s v1alpha1.DriveSelector) bool { return !s.Auto }) && !has(enginepb.Role_ROLE_CACHE):
 		p.hold(v1alpha1.ReasonDrivesIncomplete, ": no usable drive matches the cache selectors. Correct them, or give the node an entry in spec.nodeOverrides with no cache.")
 	default:
@@ -141,14 +144,12 @@ func Decide(target Target, findings []Finding) *Plan {
 // judgeLate is for a blank drive that is selected on a node with a store.
 func (p *Plan) judgeLate(f *Finding) {
 	switch {
-	case f.Role == v1alpha1.RoleCache:
-		f.Verdict = f.Verdictf(f.Reason, "is blank, but a cache drive cannot be added to a store. Deselect it, or wipe the node's other drives and delete its orlop-node-agent pod.")
+	case f.Role == v1alpha1.RoleCache && !p.WantsCache:
+		f.Verdict = f.Verdictf(f.Reason, "is blank, and stands by. The write log moves to it when the node's cache drives are drained or fail.")
 	case f.NotAdded != "":
 		f.Verdict = f.Verdictf(f.Reason, "is blank, and was not added to the node's store, because %s. To try again, delete the node's orlop-node-agent pod.", f.NotAdded)
-	default:
-		return
+		p.refuse(drives.Verdict{Reason: "SelectedLate", Message: f.Message})
 	}
-	p.refuse(drives.Verdict{Reason: "SelectedLate", Message: f.Message})
 }
 
 var engineRoles = map[v1alpha1.Role]enginepb.Role{

@@ -112,7 +112,7 @@ func TestDecide(t *testing.T) {
 		"its old drives are back": {
 			target: replaceable, findings: []Finding{labelled("big", "ours", "n", 9), ours("big2")}, open: "big2", refusal: "holds store 0000000000000009",
 		},
-		"a member that lost one drive": {target: replaceable, findings: []Finding{blank("fast"), ours("big")}, open: "big fast+", refusal: "a cache drive cannot be added"},
+		"a member that lost one drive": {target: replaceable, findings: []Finding{blank("fast"), ours("big")}, open: "big fast+"},
 		"a wiped member with foreign data": {
 			target: replaceable, findings: []Finding{blank("fast"), found("big", v1alpha1.ReasonHoldsData)}, hold: v1alpha1.ReasonNoDrives, refusal: "HoldsData",
 		},
@@ -164,6 +164,22 @@ func TestANodesPlaceInTheMap(t *testing.T) {
 		c.want.Node = "n"
 		require.Equal(t, c.want, got, name)
 	}
+}
+
+func TestACacheDriveIsWantedOnlyWhenNoneStays(t *testing.T) {
+	wanted := target()
+	member(&wanted)
+	cache := func(drain bool) Finding {
+		f := ours("fast")
+		f.Label.Role, f.Drain = enginepb.Role_ROLE_CACHE, drain
+		return f
+	}
+	standingBy := Decide(wanted, []Finding{blank("fast2"), cache(false), ours("big")})
+	require.False(t, standingBy.WantsCache)
+	require.Contains(t, standingBy.Findings[0].Message, "stands by")
+	require.Empty(t, standingBy.Refusals)
+	require.True(t, Decide(wanted, []Finding{blank("fast2"), cache(true), ours("big")}).WantsCache)
+	require.True(t, Decide(wanted, []Finding{blank("fast2"), ours("big")}).WantsCache)
 }
 
 func TestUnmatchedSelectorsAreNamed(t *testing.T) {

@@ -8,6 +8,8 @@ use crate::Cursor;
 pub(crate) const HEADER_BYTES: usize = 44;
 /// A record's bytes follow its entry's kind and length.
 pub(crate) const RECORD_OFFSET: usize = 5;
+/// The kind of a batch's last entry, when the next batch is in the next ring.
+pub(crate) const MOVE: u8 = 5;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Entry {
@@ -102,7 +104,7 @@ impl Header {
         self.len.next_multiple_of(PAGE) as u64
     }
 
-    pub fn encode(&self, entries: &[Entry], salt: u64) -> IoBuf {
+    pub fn encode(&self, entries: &[Entry], moves: bool, salt: u64) -> IoBuf {
         let mut buf = IoBuf::with_capacity(self.padded_len() as usize);
         buf.append(|out| {
             for word in [0, self.start.position, self.start.boot, self.boot, self.durable] {
@@ -110,6 +112,7 @@ impl Header {
             }
             out.put_u32_le(self.len as u32);
             entries.iter().for_each(|entry| entry.put(out));
+            out.extend(moves.then_some(MOVE));
         });
         buf.pad();
         let sum = checksum(salt, &buf[8..self.len]);

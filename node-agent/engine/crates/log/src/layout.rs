@@ -1,27 +1,58 @@
 use orlop_base::Place;
 
-/// The ring is an equal extent of each of some drives.
+/// An equal extent of each of some drives.
 #[derive(Debug, Clone)]
-pub struct Layout {
+pub struct Ring {
     pub extents: Vec<Place>,
     pub extent_bytes: u64,
+}
+
+impl Ring {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.extent_bytes * self.extents.len() as u64
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub ring: Ring,
+    /// The ring that the log is moving to.
+    pub next: Option<Ring>,
+    /// The first position in that one, once a batch has said so.
+    pub moved_at: Option<u64>,
     pub max_batch: usize,
     /// Secret to the store, so that neither users' data nor an earlier store's can pass for a batch.
     pub salt: u64,
 }
 
 impl Layout {
+    pub(crate) fn ring_of(&self, position: u64) -> &Ring {
+        self.next.as_ref().filter(|_| self.has_moved_by(position)).unwrap_or(&self.ring)
+    }
+
+    pub fn has_moved_by(&self, position: u64) -> bool {
+        self.moved_at.is_some_and(|at| at <= position)
+    }
+
+    /// Whether there is a next ring, and the log has yet to turn to it.
+    pub fn is_to_move(&self) -> bool {
+        self.next.is_some() && self.moved_at.is_none()
+    }
+
+    /// Of the ring that takes new batches.
     pub fn bytes(&self) -> u64 {
-        self.extent_bytes * self.extents.len() as u64
+        self.ring_of(u64::MAX).bytes()
     }
 
     pub fn place(&self, position: u64) -> Place {
-        let extent = position % self.bytes() / self.extent_bytes;
-        self.extents[extent as usize].plus((position % self.extent_bytes) as usize)
+        let ring = self.ring_of(position);
+        let extent = position % ring.bytes() / ring.extent_bytes;
+        ring.extents[extent as usize].plus((position % ring.extent_bytes) as usize)
     }
 
     pub(crate) fn left_in_extent(&self, position: u64) -> u64 {
-        self.extent_bytes - position % self.extent_bytes
+        let extent_bytes = self.ring_of(position).extent_bytes;
+        extent_bytes - position % extent_bytes
     }
 
     /// Where the batch after one that ends at `end` starts. No batch spans extents.

@@ -3,6 +3,7 @@
 //! - A position counts bytes from the log's creation, so it never repeats.
 //! - A batch is one durable write of whole pages, which is not rewritten until it is released.
 //! - The durable position moves only over batches that are all on the drive.
+//! - A batch can say that the next one is in another ring. Positions go on as before.
 #![forbid(unsafe_code)]
 
 mod batch;
@@ -11,7 +12,7 @@ mod replay;
 mod writer;
 
 pub use batch::Entry;
-pub use layout::Layout;
+pub use layout::{Layout, Ring};
 pub use replay::{Replay, ReplayError};
 pub use writer::Log;
 

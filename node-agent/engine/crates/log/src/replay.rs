@@ -5,10 +5,12 @@
 //! | A whole batch that names its predecessor | | Replay it |
 //! | Anything else | No batch that knew this position to be durable | A torn tail: the log ends here |
 //! | Anything else | Such a batch | Damage: acknowledged records are gone |
+//!
+//! The batch that is not whole may have been its ring's last, so "further on" covers the next ring too.
 
 use orlop_base::{DriveIo, Malformed, Owner, PAGE};
 
-use crate::batch::{Entry, HEADER_BYTES, Header, RECORD_OFFSET};
+use crate::batch::{Entry, HEADER_BYTES, Header, MOVE, RECORD_OFFSET};
 use crate::writer::MAX_IN_FLIGHT;
 use crate::{Cursor, Layout, Spot};
 
@@ -28,15 +30,19 @@ pub struct Replay {
     end: Cursor,
     /// Set once the chain of batches has ended: the next position to search.
     search: Option<u64>,
+    /// The search has turned to a ring that the log had not reached.
+    searches_ahead: bool,
 }
 
 impl Replay {
     pub fn new(layout: Layout, start: Cursor) -> Self {
-        Replay { layout, end: start, search: None }
+        Replay { layout, end: start, search: None, searches_ahead: false }
     }
 
-    pub fn end(&self) -> Cursor {
-        self.end
+    /// The layout as the log left it, and where that ends.
+    pub fn finish(mut self) -> (Layout, Cursor) {
+        self.layout.moved_at.take_if(|_| self.searches_ahead);
+        (self.layout, self.end)
     }
 
     fn next(&self) -> u64 {
@@ -47,8 +53,11 @@ impl Replay {
     pub fn next_read(&self) -> Option<DriveIo> {
         let (at, batch) = (self.next(), self.layout.max_batch as u64);
         let len = self.layout.left_in_extent(at).min(4 * batch);
-        let limit = self.end.position + self.layout.bytes().min(SEARCH_BATCHES * batch);
-        (at < limit).then(|| DriveIo::read(Owner::Log.tag(0), self.layout.place(at), len as usize))
+        (at < self.limit()).then(|| DriveIo::read(Owner::Log.tag(0), self.layout.place(at), len as usize))
+    }
+
+    fn limit(&self) -> u64 {
+        self.end.position + self.layout.bytes().min(SEARCH_BATCHES * self.layout.max_batch as u64)
     }
 
     /// Takes the bytes of the last read, and appends their entries to `found`.
@@ -57,14 +66,20 @@ impl Replay {
         if !base.is_multiple_of(PAGE as u64) || bytes.len() < self.layout.max_batch {
             return Err(ReplayError::Damaged(base));
         }
+        let moved_at = self.layout.moved_at;
         // Stop where a batch might run past what was read.
-        while let Some(rest) =
-            bytes.get((self.next() - base) as usize..).filter(|rest| rest.len() >= self.layout.max_batch)
+        while self.layout.moved_at == moved_at
+            && let Some(rest) =
+                bytes.get((self.next() - base) as usize..).filter(|rest| rest.len() >= self.layout.max_batch)
         {
             match self.search {
                 None => self.follow(rest, found)?,
                 Some(at) => self.look_for_damage(at, rest)?,
             }
+        }
+        if self.layout.is_to_move() && self.next() >= self.limit() {
+            (self.layout.moved_at, self.searches_ahead) = (Some(self.end.position), true);
+            self.search = Some(self.layout.next_start(self.end.position));
         }
         Ok(())
     }
@@ -77,14 +92,16 @@ impl Replay {
             return Ok(());
         };
         let mut input = &bytes[HEADER_BYTES..header.len];
+        let end = batch.position + header.padded_len();
         while !input.is_empty() {
+            if input == [MOVE] && self.layout.is_to_move() {
+                self.layout.moved_at = Some(end);
+                break;
+            }
             let position = batch.position + (header.len - input.len() + RECORD_OFFSET) as u64;
             found.push((Entry::take(&mut input)?, Spot { batch, position }));
         }
-        self.end = Cursor {
-            position: self.layout.next_start(batch.position + header.padded_len()),
-            boot: header.boot,
-        };
+        self.end = Cursor { position: self.layout.next_start(end), boot: header.boot };
         Ok(())
     }
 

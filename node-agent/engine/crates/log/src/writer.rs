@@ -4,13 +4,17 @@ use std::sync::Arc;
 use orlop_base::{DriveIo, Owner, ShardId};
 
 use crate::batch::{Entry, HEADER_BYTES, Header, RECORD_OFFSET};
-use crate::{Cursor, Layout, Spot};
+use crate::{Cursor, Layout, Ring, Spot};
 
 pub(crate) const MAX_IN_FLIGHT: usize = 4;
 
 struct Batch {
     header: Header,
     entries: Vec<Entry>,
+    /// It is its ring's last.
+    moves: bool,
+    /// Where the next batch starts, once this one is sealed.
+    end: Option<Cursor>,
 }
 
 struct Flight {
@@ -34,12 +38,13 @@ pub struct Log {
 
 impl Batch {
     fn new(start: Cursor, boot: u64) -> Self {
-        Batch { header: Header { start, boot, durable: 0, len: HEADER_BYTES }, entries: Vec::new() }
+        let header = Header { start, boot, durable: 0, len: HEADER_BYTES };
+        Batch { header, entries: Vec::new(), moves: false, end: None }
     }
 
     fn end(&self, layout: &Layout) -> Cursor {
         let position = layout.next_start(self.header.start.position + self.header.padded_len());
-        Cursor { position, boot: self.header.boot }
+        self.end.unwrap_or(Cursor { position, boot: self.header.boot })
     }
 }
 
@@ -110,23 +115,48 @@ impl Log {
     }
 
     fn seal(&mut self) {
-        let next = Batch::new(self.open.end(&self.layout), self.open.header.boot);
-        self.sealed.push_back(std::mem::replace(&mut self.open, next));
+        let end = self.open.end(&self.layout);
+        let next = Batch::new(end, self.open.header.boot);
+        self.sealed.push_back(Batch { end: Some(end), ..std::mem::replace(&mut self.open, next) });
+    }
+
+    /// Gives the log a ring to move to.
+    pub fn offer(&mut self, ring: Ring) {
+        assert!(self.layout.next.replace(ring).is_none());
+    }
+
+    /// Ends the old ring. A replay must be sure to know of the next one by now.
+    pub fn move_on(&mut self) {
+        assert!(self.layout.is_to_move());
+        if self.open.header.len == self.layout.max_batch {
+            self.seal();
+        }
+        (self.open.moves, self.open.header.len) = (true, self.open.header.len + 1);
+        self.layout.moved_at = Some(self.open.header.start.position + self.open.header.padded_len());
+        self.seal();
+    }
+
+    /// Forgets the old ring if a replay from `position` would not need it, and returns its drives.
+    pub fn leave_behind(&mut self, position: u64) -> Option<Vec<usize>> {
+        self.layout.moved_at.take_if(|at| *at <= position)?;
+        let old = std::mem::replace(&mut self.layout.ring, self.layout.next.take()?);
+        Some(old.extents.iter().map(|at| at.drive()).collect())
     }
 
     /// The next drive write. It carries everything that is waiting.
     pub fn poll(&mut self) -> Option<DriveIo> {
         let next = self.sealed.front().unwrap_or(&self.open);
         let end = next.end(&self.layout);
-        let fits = end.position <= self.released + self.layout.bytes();
-        if next.entries.is_empty() || !fits || self.in_flight.len() == MAX_IN_FLIGHT {
+        let fits = end.position <= self.released + self.layout.ring_of(next.header.start.position).bytes();
+        if (next.entries.is_empty() && !next.moves) || !fits || self.in_flight.len() == MAX_IN_FLIGHT {
             return None;
         }
         if self.sealed.is_empty() {
             self.seal();
         }
-        let Batch { header, entries } = self.sealed.pop_front()?;
-        let buf = Header { durable: self.durable.position, ..header }.encode(&entries, self.layout.salt);
+        let Batch { header, entries, moves, .. } = self.sealed.pop_front()?;
+        let buf =
+            Header { durable: self.durable.position, ..header }.encode(&entries, moves, self.layout.salt);
         let tag = Owner::Log.tag(self.finished + self.in_flight.len() as u64);
         self.in_flight.push_back(Flight { end, done: false });
         Some(DriveIo::write(tag, self.layout.place(header.start.position), Arc::new(buf), true))

@@ -1,4 +1,4 @@
-//! Labels a blank capacity drive, and gives it to a store that serves.
+//! Labels a blank drive, and gives it to a store that serves. The write log moves wholly to a cache drive.
 //!
 //! The drive belongs to the store once a root lists it. After a crash before that, the next start adds it.
 
@@ -7,7 +7,7 @@ use orlop_base::{DriveIo, Owner, Place};
 use crate::format::added_label;
 use crate::label::{Found, LABEL_OFFSETS, Label};
 use crate::plan::MAX_DRIVES;
-use crate::{Action, DriveInfo, Engine, Stage};
+use crate::{Action, DriveInfo, Engine, Stage, pb};
 
 pub(crate) struct Addition {
     /// In the config.
@@ -24,16 +24,23 @@ impl Engine {
         let Found::Label(other) = Label::find(store.label_page()) else { unreachable!("a store has labels") };
         if !drive.blank {
             return Err("it is not known to be blank");
+        } else if drive.role == pb::Role::Cache && self.is_log_moving() {
+            return Err("the write log is moving to another drive");
         } else if self.order.len() + self.additions.len() >= MAX_DRIVES {
             return Err("the store has had as many drives as it can. Drain the node, and wipe its drives");
         }
         let index = self.config.drives.len();
         // Its id comes from a number that no drive got as the store opened.
         let label = added_label(&self.config, &drive, &other, (MAX_DRIVES + index) as u32)
-            .ok_or("it is a cache drive, or too small or too large for this store")?;
+            .ok_or("it is too small or too large for this store")?;
         self.config.drives.push(drive);
         self.go_on_adding(Addition { index, label, written: 0 });
         Ok(())
+    }
+
+    pub(crate) fn is_log_moving(&self) -> bool {
+        self.additions.iter().any(|addition| addition.label.own_ring)
+            || self.node().is_some_and(|node| node.local.log.layout().next.is_some())
     }
 
     /// One label at a time, because the second alone would look like someone else's data.
@@ -61,9 +68,11 @@ impl Engine {
         let Some(Addition { index, label, .. }) = self.additions.extract_if(.., is_ready).next() else {
             return;
         };
-        node.local
-            .store
-            .grow(label.geometry(self.config.drives[index].sector), label.pages(self.order.len()));
+        let (number, geometry) = (self.order.len(), label.geometry(self.config.drives[index].sector));
+        node.local.store.grow(geometry, label.pages(number), label.read_cache(number, &self.config, index));
+        if label.own_ring {
+            node.local.log.offer(label.ring(number));
+        }
         self.order.push(Some(index));
         node.set_pace();
         node.reserve_for_checkpoints();

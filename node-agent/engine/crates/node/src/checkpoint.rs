@@ -96,6 +96,8 @@ pub(crate) struct Checkpoints {
     pub restaged: bool,
     /// While one is under way, the catalog that takes effect with it, if that is new.
     running: Option<Option<pb::Catalog>>,
+    /// The one under way lists the drive that the log is to move to.
+    lists_next_ring: bool,
     /// Destaged since the last one began. Replay has to index them again.
     pub entries_since: usize,
     pub carried_records: u64,
@@ -114,6 +116,8 @@ impl Node {
         let Local { backlog, log, store, .. } = &self.local;
         let unneeded = backlog.queue.front().map_or(log.durable(), |oldest| oldest.spot.batch).position;
         let entries = self.checkpoints.entries_since;
+        let frees_log =
+            unneeded > log.released() + log.layout().bytes() / 8 * 3 || log.layout().has_moved_by(unneeded);
         store.generation() == 0
             || self.checkpoints.restaged
             || store.wants_checkpoint()
@@ -122,8 +126,8 @@ impl Node {
                 && backlog.queue.is_empty()
                 && !self.local.will_free()
                 && (entries > 0 || store.has_changes()))
-            || (unneeded > log.released() + log.layout().bytes() / 8 * 3
-                && (entries > 0 || backlog.queue.is_empty()))
+            || log.layout().is_to_move()
+            || (frees_log && (entries > 0 || backlog.queue.is_empty()))
     }
 
     /// Ends and begins checkpoints, and returns whether it did either.
@@ -133,6 +137,12 @@ impl Node {
         }
         if let Some(catalog) = self.checkpoints.running.take() {
             self.local.log.release(self.local.backlog.replay_from.position);
+            if std::mem::take(&mut self.checkpoints.lists_next_ring) {
+                self.local.log.move_on();
+                self.local.backlog.hurry();
+                self.set_pace();
+                self.reserve_for_checkpoints();
+            }
             if let Some(catalog) = catalog {
                 self.local.staged.take_if(|_| !self.checkpoints.restaged);
                 self.adopt(Catalog::new(catalog));
@@ -154,6 +164,11 @@ impl Node {
         if start.position > backlog.replay_from.position {
             backlog.replay_from = start;
         }
+        // In the same root as the start, so that a replay always starts in the oldest ring.
+        if let Some(drives) = self.local.log.leave_behind(backlog.replay_from.position) {
+            self.local.store.drop_log(&drives);
+        }
+        self.checkpoints.lists_next_ring = self.local.log.layout().is_to_move();
         let queued = backlog.queue.iter().filter(|queued| backlog.is_carried(queued.spot));
         let uncommitted = self.replicator.uncommitted().filter(|logged| backlog.is_carried(logged.spot));
         let records = queued.map(|queued| queued.record.as_ref().expect("a carried record stays in RAM"));
@@ -219,7 +234,6 @@ pub(crate) struct Recovery {
     commits: Vec<Entry>,
     collector: Collector,
     scrub: Progress,
-    layout: Layout,
     tuning: Tuning,
 }
 
@@ -229,7 +243,6 @@ impl Recovery {
         me: StoreId,
         store: Store,
         (saved, lost_drive): (&[u8], bool),
-        layout: Layout,
         tuning: Tuning,
     ) -> Result<Box<Self>, OpenError> {
         let state = NodeState::decode(saved).map_err(|_| Malformed("checkpoint"))?;
@@ -266,18 +279,7 @@ impl Recovery {
             commits.push(Entry::Commit { shard: id, seq: committed });
         }
         let (scrub, collector) = (state.scrub, Collector::resume(&state.uncollected, &catalog));
-        Ok(Box::new(Recovery {
-            me,
-            store,
-            backlog,
-            replicator,
-            catalog,
-            commits,
-            collector,
-            scrub,
-            layout,
-            tuning,
-        }))
+        Ok(Box::new(Recovery { me, store, backlog, replicator, catalog, commits, collector, scrub, tuning }))
     }
 
     pub fn replay(&mut self, entry: Entry, spot: Spot) -> Result<(), ReplayError> {
@@ -286,7 +288,7 @@ impl Recovery {
 
     pub fn finish(
         mut self,
-        end: Cursor,
+        (layout, end): (Layout, Cursor),
         boot: u64,
         name: String,
         now: Duration,
@@ -294,7 +296,7 @@ impl Recovery {
         std::mem::take(&mut self.commits)
             .into_iter()
             .try_for_each(|commit| self.replay(commit, Spot::default()))?;
-        let mut log = Log::new(self.layout, self.backlog.replay_from.position, end, boot);
+        let mut log = Log::new(layout, self.backlog.replay_from.position, end, boot);
         // Marks that never reached the log go in now, so that a later replay need not hold those records.
         self.replicator
             .save()

@@ -1,10 +1,15 @@
 //! The agent's order to empty a drive.
 
-use crate::{Engine, Stage};
+use crate::{Engine, Stage, pb};
 
 impl Engine {
     /// An empty path takes the order back. An error is the rest of a sentence about why the drive stays.
     pub fn drain(&mut self, path: &str) -> Result<(), String> {
+        if (0..self.config.drives.len())
+            .any(|index| self.config.drives[index].path == path && self.log_is_leaving(index))
+        {
+            return Ok(());
+        }
         let Stage::Serving(node) = &mut self.stage else { return Err("its store is not open".into()) };
         node.local.store.cancel_drain();
         if path.is_empty() {
@@ -22,8 +27,22 @@ impl Engine {
         self.order.contains(&Some(index)) || self.additions.iter().any(|addition| addition.index == index)
     }
 
+    /// Whether this is a cache drive that will be given up when the log has moved.
+    fn log_is_leaving(&self, index: usize) -> bool {
+        let holds_it = |node: &crate::Node| {
+            node.local.log.layout().ring.extents.iter().any(|at| self.order[at.drive()] == Some(index))
+        };
+        self.config.drives[index].role == pb::Role::Cache
+            && self.is_log_moving()
+            && self.node().is_some_and(holds_it)
+    }
+
     pub(crate) fn left_to_drain(&self, index: usize) -> Option<u64> {
-        self.node()?.local.store.left_to_drain(self.order.iter().position(|&at| at == Some(index))?)
+        let local = &self.node()?.local;
+        if self.log_is_leaving(index) {
+            return Some(local.backlog.cost.flow);
+        }
+        local.store.left_to_drain(self.order.iter().position(|&at| at == Some(index))?)
     }
 
     pub(crate) fn let_drained_drives_go(&mut self) {

@@ -47,7 +47,18 @@ pub(crate) fn is_possible_label(label: &Label) -> bool {
         && (1..=MAX_BATCH_BYTES).contains(&batch)
         && log_offset >= LABEL_AREA as u64
         && (log_bytes == 0 || log_bytes >= batch)
+        && (!label.own_ring || (log_bytes > 0 && label.segments == 0))
         && log_offset.checked_add(log_bytes) == Some(first_segment)
+}
+
+/// How much of a cache drive the log could have.
+fn log_share(is_hybrid: bool, size: u64, start: u64, batch: u64) -> u64 {
+    let wanted = if is_hybrid { (size / 4).max(batch * LEAST_LOG_BATCHES) } else { size };
+    wanted.min(size.saturating_sub(start))
+}
+
+fn whole_pages(bytes: u64) -> u64 {
+    bytes / PAGE as u64 * PAGE as u64
 }
 
 fn drive_id(config: &Config, number: u32) -> u64 {
@@ -70,14 +81,12 @@ pub(crate) fn new_labels(config: &Config, store: Option<u64>) -> Result<Vec<Labe
     // With no cache drive, the log takes an equal slice of each capacity drive.
     let logs = if caches > 0 { caches } else { drives.len() as u64 };
     let smallest = sizes(caches > 0).min().unwrap_or(0);
-    let wanted = if config.is_hybrid() {
-        (smallest / 4).max(batch * LEAST_LOG_BATCHES).min(smallest - start)
-    } else if caches > 0 {
-        smallest - start
+    let wanted = if caches > 0 {
+        log_share(config.is_hybrid(), smallest, start, batch)
     } else {
         (smallest / 32).max(batch * (LEAST_LOG_BATCHES / logs).max(4))
     };
-    let extent = wanted.min(MAX_LOG_BYTES / logs) / PAGE as u64 * PAGE as u64;
+    let extent = whole_pages(wanted.min(MAX_LOG_BYTES / logs));
 
     let random = |what: &str| checksum(config.seed, what.as_bytes());
     let labels = (0..).zip(drives).map(|(number, drive)| {
@@ -97,21 +106,30 @@ pub(crate) fn new_labels(config: &Config, store: Option<u64>) -> Result<Vec<Labe
             segments: if is_cache(drive.role) { 0 } else { ((drive.size - first_segment) / segment) as u32 },
             segment_bytes: segment as u32,
             formatting: false,
+            own_ring: false,
         }
     });
     Ok(labels.collect())
 }
 
-/// The label for another capacity drive of the store that has `other`, if it can be one.
+/// The label for another drive of the store that has `other`, if it can be one.
 pub(crate) fn added_label(config: &Config, drive: &DriveInfo, other: &Label, number: u32) -> Option<Label> {
-    let segments = drive.size.saturating_sub(other.log_offset) / u64::from(other.segment_bytes);
-    (drive.role != pb::Role::Cache && check_size(config, drive).is_ok() && segments > 0).then(|| Label {
-        role: pb::Role::Capacity.into(),
+    let (start, batch, own_ring) =
+        (other.log_offset, u64::from(other.max_batch), drive.role == pb::Role::Cache);
+    let (role, log_bytes, segments) = if own_ring {
+        let is_hybrid = !drive.rotational && config.has_rotating_capacity();
+        (pb::Role::Cache, whole_pages(log_share(is_hybrid, drive.size, start, batch).min(MAX_LOG_BYTES)), 0)
+    } else {
+        (pb::Role::Capacity, 0, drive.size.saturating_sub(start) / u64::from(other.segment_bytes))
+    };
+    (check_size(config, drive).is_ok() && (segments > 0 || log_bytes >= 4 * batch)).then(|| Label {
+        role: role.into(),
         id: drive_id(config, number),
-        log_bytes: 0,
-        first_segment: other.log_offset,
+        log_bytes,
+        first_segment: start + log_bytes,
         segments: segments.min(MAX_ADDED_SEGMENTS) as u32,
         formatting: false,
+        own_ring,
         ..other.clone()
     })
 }

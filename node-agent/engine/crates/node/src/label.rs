@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use orlop_base::{IoBuf, PAGE, Place};
+use orlop_log::Ring;
 use orlop_store::{DriveGeometry, seal, unseal};
 
 use crate::format::is_possible_label;
-use crate::pb;
+use crate::{Config, pb};
 
 pub const FORMAT_VERSION: u32 = 1;
 /// The label, the two roots, and the label again.
@@ -44,6 +45,9 @@ pub(crate) struct Label {
     /// The drive has been claimed, and may have no root yet.
     #[prost(bool, tag = "14")]
     pub formatting: bool,
+    /// It is a cache drive that came later, so its extent is a ring by itself.
+    #[prost(bool, tag = "15")]
+    pub own_ring: bool,
 }
 
 pub(crate) enum Found {
@@ -71,6 +75,16 @@ impl Label {
     pub fn geometry(&self, sector: u32) -> DriveGeometry {
         let Label { id, first_segment, segments, log_bytes, .. } = *self;
         DriveGeometry { id, first_segment, segments, sector, has_log: log_bytes > 0, lost: false }
+    }
+
+    pub fn ring(&self, drive: usize) -> Ring {
+        Ring { extents: vec![Place::new(drive, self.log_offset)], extent_bytes: self.log_bytes }
+    }
+
+    /// What the log leaves of a cache drive, where that is to be a read cache.
+    pub fn read_cache(&self, drive: usize, config: &Config, index: usize) -> Option<(Place, u64)> {
+        (self.role() == pb::Role::Cache && config.is_hybrid())
+            .then(|| (Place::new(drive, self.end()), config.drives[index].size - self.end()))
     }
 
     pub fn end(&self) -> u64 {

@@ -85,10 +85,14 @@ pub struct Config {
 }
 
 impl Config {
+    fn has_rotating_capacity(&self) -> bool {
+        self.drives.iter().any(|drive| drive.rotational && drive.role != pb::Role::Cache)
+    }
+
     /// Whether what the write log leaves of the cache drives is to be a read cache.
     fn is_hybrid(&self) -> bool {
         let is_cache = |drive: &DriveInfo| drive.role == pb::Role::Cache;
-        self.drives.iter().any(|drive| drive.rotational && !is_cache(drive))
+        self.has_rotating_capacity()
             && self.drives.iter().any(is_cache)
             && !self.drives.iter().any(|drive| drive.rotational && is_cache(drive))
     }
@@ -312,6 +316,7 @@ impl Engine {
 
     /// Does a bounded slice of work, and returns whether there is more without a new event.
     pub fn poll(&mut self, out: &mut Vec<Action>) -> bool {
+        // The store can grow only between checkpoints, which a tick might always miss.
         self.finish_addition();
         let start = out.len();
         let outcome = match &mut self.stage {

@@ -222,7 +222,7 @@ impl Opener {
                 let (store, saved) = reader.into_store(config.tuning.store)?;
                 let me = StoreId(plan.label().store);
                 let saved = (&saved[..], plan.gives_up_a_drive());
-                let recovery = Recovery::new(me, store, saved, plan.log_layout(), config.tuning)?;
+                let recovery = Recovery::new(me, store, saved, config.tuning)?;
                 let replay = Replay::new(plan.log_layout(), recovery.backlog.replay_from);
                 Step::Segments(recovery, replay)
             }
@@ -249,7 +249,7 @@ impl Opener {
                     return Ok(Step::Log(recovery, replay));
                 }
                 Step::Sealing(Box::new(recovery.finish(
-                    replay.end(),
+                    replay.finish(),
                     checksum(config.seed, b"boot"),
                     config.node.clone(),
                     self.now,

@@ -1,7 +1,7 @@
 //! Decides from the drives' labels whether to open a store, make one, or refuse.
 
-use orlop_base::{PAGE, Place};
-use orlop_log::Layout;
+use orlop_base::PAGE;
+use orlop_log::{Layout, Ring};
 use orlop_store::{DriveGeometry, Geometry, ROOT_OFFSETS, Root};
 
 use crate::format::{added_label, is_possible, new_labels};
@@ -50,7 +50,7 @@ impl Plan {
         self.drives.len() <= MAX_DRIVES
             && self.drives.iter().all(|(drive, _)| is_possible(drive))
             && self.labels().any(|(_, label)| label.segments > 0)
-            && self.labels().any(|(_, label)| label.log_bytes > 0)
+            && (1..=2).contains(&self.rings().len())
             && self
                 .labels()
                 .all(|(number, label)| common(label) == common(self.label()) && is_first(number, label.id))
@@ -64,24 +64,39 @@ impl Plan {
         let pages = self.labels().flat_map(|(number, label)| label.pages(number));
         let (drives, label) = (self.drives.iter().map(|(drive, _)| *drive).collect(), self.label());
         let spare = self.drives.iter().enumerate().filter_map(|(number, (_, labelled))| {
-            let (label, index) = labelled.as_ref().filter(|(label, _)| label.role() == pb::Role::Cache)?;
-            Some((Place::new(number, label.end()), config.drives[*index].size - label.end()))
+            labelled.as_ref().and_then(|(label, index)| label.read_cache(number, config, *index))
         });
-        let read_cache = spare.filter(|_| config.is_hybrid()).collect();
         Geometry {
             segment_bytes: label.segment_bytes,
             drives,
             salt: label.salt,
             labels: pages.collect(),
-            read_cache,
+            read_cache: spare.collect(),
         }
     }
 
+    /// The oldest first.
+    fn rings(&self) -> Vec<Ring> {
+        let mut rings: Vec<Ring> = Vec::new();
+        for (number, label) in self.labels().filter(|(number, _)| self.drives[*number].0.has_log) {
+            let ring = label.ring(number);
+            match rings.first_mut().filter(|_| !label.own_ring) {
+                Some(first) => {
+                    first.extents.extend(ring.extents);
+                    first.extent_bytes = first.extent_bytes.min(ring.extent_bytes);
+                }
+                None => rings.push(ring),
+            }
+        }
+        rings
+    }
+
     pub fn log_layout(&self) -> Layout {
-        let logs = || self.labels().filter(|(_, label)| label.log_bytes > 0);
+        let mut rings = self.rings().into_iter();
         Layout {
-            extents: logs().map(|(number, label)| Place::new(number, label.log_offset)).collect(),
-            extent_bytes: logs().map(|(_, label)| label.log_bytes).min().unwrap_or(0),
+            ring: rings.next().expect("a store has a log"),
+            next: rings.next(),
+            moved_at: None,
             max_batch: self.label().max_batch as usize,
             salt: self.label().salt,
         }
@@ -160,7 +175,10 @@ fn old_store(config: &Config, labelled: &[Labelled], root: Root, may_lose: bool)
                     needed: label.end(),
                 });
             }
-            Some(found) => plan.push(config, found.clone()),
+            Some(found) => {
+                plan.push(config, found.clone());
+                plan.drives.last_mut().expect("it was just pushed").0.has_log &= drive.has_log;
+            }
             None => {
                 missing.extend((!drive.lost).then_some(drive));
                 plan.drives.push((DriveGeometry { lost: true, ..drive }, None));
@@ -182,9 +200,12 @@ fn old_store(config: &Config, labelled: &[Labelled], root: Root, may_lose: bool)
     // A label that the root does not list is from an addition that was cut short.
     for (index, drive) in config.drives.iter().enumerate() {
         let label = labelled.iter().find(|(_, labelled)| *labelled == index).map(|(label, _)| label);
-        let is_free = label.map_or(drive.blank, |label| listed.iter().all(|drive| drive.id != label.id));
+        // A blank cache drive may be only standing by.
+        let is_cache = drive.role == pb::Role::Cache;
+        let is_unlisted = |label: &Label| listed.iter().all(|drive| drive.id != label.id);
         let number = plan.drives.len();
-        if is_free
+        if label.map_or(drive.blank && !is_cache, is_unlisted)
+            && (!is_cache || plan.rings().len() == 1)
             && number < MAX_DRIVES
             && let Some(label) = added_label(config, drive, plan.label(), number as u32)
         {

@@ -180,6 +180,7 @@ impl Engine {
             ("runs rewritten", local.store.stats.rewritten_runs),
             ("labels rewritten", local.store.stats.rewritten_labels),
             ("drives added while serving", local.store.stats.added_drives),
+            ("logs moved", local.store.stats.moved_logs),
             ("drives drained", local.store.stats.drained_drives),
             ("direct reads that failed", reads.direct.failures),
             ("tokens claimed", paths.claims),

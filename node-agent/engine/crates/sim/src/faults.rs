@@ -6,7 +6,7 @@ use rand::Rng as _;
 use rand::seq::{IndexedMutRandom, IndexedRandom, SliceRandom};
 
 use crate::scenario::Run;
-use crate::{Api, Cluster, MS, Machine, SECOND, Time};
+use crate::{Api, Cluster, Drive, MS, Machine, SECOND, Time};
 
 impl Run {
     /// When a fault that begins now ends: too soon for anyone to notice, or long after.
@@ -86,6 +86,7 @@ impl Run {
                 self.grow((size << 6).min(self.template.size_bytes));
             }
             25 | 27 | 34 if self.plan.spare_drive && self.cluster.rng.random() => self.drain(),
+            27 | 34 if self.cluster.rng.random_ratio(1, 3) => self.move_log(a),
             25 => self.take_images(),
             27 => self.pause(3 * SECOND / 2)?,
             _ if self.plan.noise => self.make_noise(),
@@ -96,8 +97,8 @@ impl Run {
 
     /// Orders each node to drain its spare drive, or takes that back. One that is out of the store is wiped and added.
     fn drain(&mut self) {
-        let spare = self.cluster.machines[0].drives.len() - 1;
         for node in self.nodes() {
+            let spare = self.cluster.machines[node].drives.len() - 1;
             let (path, undo) =
                 (self.cluster.machines[node].path_of(spare), self.cluster.rng.random_ratio(1, 5));
             let Some(engine) = self.cluster.engine(node) else { continue };
@@ -109,6 +110,17 @@ impl Run {
             } else if engine.drain(if undo { "" } else { &path }).is_ok() {
                 self.cluster.coverage.add(if undo { "drains taken back" } else { "drains begun" }, 1);
             }
+        }
+    }
+
+    /// To a drive that may be larger or smaller.
+    fn move_log(&mut self, node: usize) {
+        let size = self.plan.shape.log_end() + self.cluster.rng.random_range(56..256) * 4096;
+        if self.cluster.engine(node).is_some() && self.cluster.machines[node].drives.len() < 8 {
+            self.images.remove(&node);
+            // It is refused while the log is moving.
+            let _ = self.cluster.machines[node]
+                .plug_cache(Drive::new(size, 512, self.plan.shape.sabotage), &self.plan.shape);
         }
     }
 

@@ -82,15 +82,22 @@ impl Machine {
 
     /// As its engine knows the drive with this index.
     pub fn path_of(&self, drive: usize) -> String {
-        format!("/dev/sim{}", self.slots.iter().position(|&slot| slot == drive).unwrap_or(drive))
+        format!("/dev/sim{}", self.slots.iter().rposition(|&slot| slot == drive).unwrap_or(drive))
     }
 
     /// Offers the drive with this index to an engine that runs.
     pub fn plug(&mut self, drive: usize, shape: &Shape) -> Result<(), &'static str> {
-        let info = self.info(drive, shape);
+        let info = DriveInfo { path: format!("/dev/sim{}", self.slots.len()), ..self.info(drive, shape) };
         self.engine.as_mut().ok_or("it does not run")?.add(info)?;
         self.slots.push(drive);
         Ok(())
+    }
+
+    /// Offers it a new cache drive, which becomes the first of `drives`.
+    pub fn plug_cache(&mut self, drive: Drive, shape: &Shape) -> Result<(), &'static str> {
+        self.drives.insert(0, (pb::Role::Cache, drive));
+        self.slots.iter_mut().for_each(|slot| *slot += 1);
+        self.plug(0, shape)
     }
 
     pub(crate) fn wipe(&mut self) {

@@ -11,7 +11,9 @@ use crate::segments::State;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DrainError {
-    #[error("it holds the write log, which cannot move. Drain the whole node")]
+    #[error(
+        "it holds the write log. Fit and select a blank cache drive for that to move to, or drain the whole node"
+    )]
     HasLog,
     #[error("it is the node's last capacity drive. Add another, or drain the whole node")]
     Last,

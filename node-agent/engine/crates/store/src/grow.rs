@@ -1,4 +1,4 @@
-//! Takes another capacity drive into a store that is open.
+//! Takes another drive into a store that is open, and notes where the write log has gone.
 
 use std::sync::Arc;
 
@@ -18,17 +18,36 @@ impl Store {
     }
 
     /// The drive gets the next number, and already has its labels. [`Store::reserve_for_checkpoints`] is due afterwards.
-    pub fn grow(&mut self, drive: DriveGeometry, labels: impl Iterator<Item = (Place, Arc<IoBuf>)>) {
+    pub fn grow(
+        &mut self,
+        drive: DriveGeometry,
+        labels: impl Iterator<Item = (Place, Arc<IoBuf>)>,
+        read_cache: Option<(Place, u64)>,
+    ) {
         assert!(self.can_grow());
         self.pool.segments.grow(drive);
         self.pool.segments.geometry.labels.extend(labels);
+        self.pool.segments.geometry.read_cache.extend(read_cache);
         self.pool.reader.sectors.push(drive.sector);
         self.fresh.grow();
         self.moved.grow();
         self.total_segments += drive.segments as usize;
-        self.capacity_drives += 1;
+        self.capacity_drives += usize::from(drive.segments > 0);
         self.stats.added_drives += 1;
         self.mirrors_in_doubt = true;
         self.ask_for_checkpoint();
+    }
+
+    /// As of the next checkpoint these drives have no log, and the cache drives among them are given up.
+    pub fn drop_log(&mut self, drives: &[usize]) {
+        let geometry = &mut self.pool.segments.geometry;
+        for &number in drives {
+            let drive = &mut geometry.drives[number];
+            (drive.has_log, drive.lost) = (false, drive.segments == 0);
+        }
+        geometry.read_cache.retain(|(at, _)| !drives.contains(&at.drive()));
+        let cache = &mut self.pool.reader.cache;
+        *cache = cache.take().and_then(|old| old.start_anew(&geometry.read_cache));
+        self.stats.moved_logs += 1;
     }
 }

@@ -84,6 +84,7 @@ pub struct Stats {
     pub rewritten_runs: u64,
     pub rewritten_labels: u64,
     pub added_drives: u64,
+    pub moved_logs: u64,
     pub drained_drives: u64,
 }
 
@@ -171,7 +172,7 @@ impl Store {
     pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
         match Owner::of(io.tag) {
             Owner::Reader => self.pool.reader.done(io, ok),
-            Owner::ReadCache => self.pool.reader.cache.as_mut().expect("it was writing").written(io.tag),
+            Owner::ReadCache => self.pool.reader.cache.iter_mut().for_each(|cache| cache.written(io.tag)),
             Owner::Cleaner => self.cleaner.done(io, ok),
             Owner::Scrub => self.scrub.as_mut().expect("it waits for its reads").done(io, ok),
             _ => self.pool.writer.done(io.tag),

@@ -30,10 +30,10 @@ fn pull(rig: &mut Rig, drive: usize) {
     rig.restart(0).unwrap();
 }
 
-fn plug(rig: &mut Rig, role: pb::Role) -> Result<(), &'static str> {
+fn plug(rig: &mut Rig) -> Result<(), &'static str> {
     rig.cluster.engine(0).unwrap();
     let machine = &mut rig.cluster.machines[0];
-    machine.drives.push((role, Drive::new(128 * MIB, 4096, None)));
+    machine.drives.push((pb::Role::Capacity, Drive::new(128 * MIB, 4096, None)));
     machine.plug(machine.drives.len() - 1, &shape(1))
 }
 
@@ -105,7 +105,7 @@ fn a_drive_that_takes_its_place_gets_a_copy_of_the_metadata() {
     let mut rig = filled(shape(1), 4096);
     order(&mut rig, 2).unwrap();
     rig.cluster.run_until("it was drained", is_drained).unwrap();
-    plug(&mut rig, pb::Role::Capacity).unwrap();
+    plug(&mut rig).unwrap();
     rig.settle();
     has_its_metadata_without(&mut rig, 1);
 }
@@ -163,11 +163,10 @@ fn a_drive_is_in_the_store_after_a_crash_at_any_moment_of_its_addition() {
     for delay in (0..1500).step_by(70) {
         let mut rig = filled(Shape { capacity: vec![128 * MIB], ..shape(1) }, 1024);
         let capacity = rig.pool(0).capacity_bytes;
-        plug(&mut rig, pb::Role::Capacity).unwrap();
+        plug(&mut rig).unwrap();
         rig.cluster.run_for(delay);
         rig.restart(0).unwrap();
         assert_eq!(rig.pool(0).capacity_bytes, 2 * capacity);
         assert!(rig.read(0, 0..1024).unwrap() == unique(0..1024, 0));
     }
-    assert!(plug(&mut filled(shape(1), 0), pb::Role::Cache).unwrap_err().contains("cache drive"));
 }

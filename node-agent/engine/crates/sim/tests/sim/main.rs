@@ -6,6 +6,7 @@ mod damage;
 mod drain;
 mod drives;
 mod last_copy;
+mod log_move;
 mod lost_drives;
 mod nodes;
 mod policy;

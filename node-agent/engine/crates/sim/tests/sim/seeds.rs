@@ -40,6 +40,7 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
         "drives given up",
         "freezes",
         "logs damaged",
+        "logs moved",
         "runs rewritten",
         "stores discarded",
         "stripes compared",
