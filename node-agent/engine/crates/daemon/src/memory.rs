@@ -16,6 +16,9 @@ const PROGRAM: usize = 20 * MIB;
 /// Its rings, stacks and codecs.
 const WORKER: usize = MIB;
 const LINK_BUFFERS: usize = 4 * MIB;
+/// mimalloc uses whole units of an area, from an aligned address on.
+const ARENA_UNIT: usize = 32 * MIB;
+const ARENA_ALIGNMENT: usize = 256 * MIB;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
@@ -67,7 +70,7 @@ extern "C" fn configure() {
 /// Gives the allocator its heap, and returns its addresses.
 pub fn reserve(plan: &Plan, hugepages: bool) -> io::Result<Range<usize>> {
     if hugepages {
-        return reserve_hugepages(plan.heap_bytes / (2 * MIB) * (2 * MIB));
+        return reserve_hugepages(plan.heap_bytes.next_multiple_of(ARENA_UNIT));
     }
     let mut arena = std::ptr::null_mut();
     let mut len = 0;
@@ -82,11 +85,18 @@ pub fn reserve(plan: &Plan, hugepages: bool) -> io::Result<Range<usize>> {
 }
 
 fn reserve_hugepages(len: usize) -> io::Result<Range<usize>> {
-    let (access, flags) =
-        (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::HUGETLB | MapFlags::HUGE_2MB);
-    // SAFETY: the mapping is new, so it is all zeros and the allocator's alone.
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::HUGETLB | MapFlags::HUGE_2MB;
+    // SAFETY: the second mapping replaces only part of the first. It is new, so it is all zeros and the allocator's alone.
     let start = unsafe {
-        let start = rustix::mm::mmap_anonymous(std::ptr::null_mut(), len, access, flags).map_err(|_| {
+        let room = rustix::mm::mmap_anonymous(
+            std::ptr::null_mut(),
+            len + ARENA_ALIGNMENT,
+            ProtFlags::empty(),
+            MapFlags::PRIVATE,
+        )?;
+        let aligned = room.map_addr(|address| address.next_multiple_of(ARENA_ALIGNMENT));
+        let start = rustix::mm::mmap_anonymous(aligned, len, access, flags).map_err(|_| {
             io::Error::other("this node has too few free 2 MiB hugepages. Raise vm.nr_hugepages, or unset the StorageCluster's hugepages.")
         })?;
         assert!(sys::mi_manage_os_memory_ex(start, len, true, true, true, -1, false, std::ptr::null_mut()));

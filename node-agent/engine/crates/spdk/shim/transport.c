@@ -273,14 +273,16 @@ static struct spdk_nvmf_transport *transport_create(struct wrapper *wrapper)
 		spdk_json_parse(rdma_options, strlen(rdma_options), values, SPDK_COUNTOF(values), NULL, 0);
 		opts.transport_specific = values;
 		opts.num_shared_buffers = ORLOP_RDMA_LARGE_BUFFERS;
+		/* With more, Linux 5.4 to 5.12 can corrupt writes that are not whole pages. */
+		opts.in_capsule_data_size = 4096;
 	} else {
 		opts.num_shared_buffers = 16;
+		opts.in_capsule_data_size = ORLOP_CAPSULE_BYTES;
 		opts.zcopy = true;
 		opts.ack_timeout = ACK_TIMEOUT_MS;
 	}
 	opts.max_queue_depth = opts.max_aq_depth = ORLOP_QUEUE_ENTRIES;
 	opts.max_qpairs_per_ctrlr = MAX_IO_QUEUES + 1;
-	opts.in_capsule_data_size = ORLOP_CAPSULE_BYTES;
 	opts.max_io_size = opts.io_unit_size = ORLOP_MAX_IO_BYTES;
 	opts.buf_cache_size = 0;
 	/* A host that is cut off keeps its token until its keep-alive runs out, which SPDK rounds up to 10 s. */
