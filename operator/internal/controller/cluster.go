@@ -148,6 +148,10 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Ob
 	seen.Nodes, seen.Volumes = nodes.Items, volumes.Items
 	seen.Reports = assess.NewReports(storageNodes.Items, cluster.Status.ID)
 	seen.UseMaps(shardMaps.Items)
+	// Nodes' reports can reach the cache before the first map, which is then not lost. Its arrival starts the next pass.
+	if live := (v1alpha1.ShardMapList{}); len(shardMaps.Items) == 0 && seen.HasFormed() && r.live.List(ctx, &live) == nil && len(live.Items) > 0 {
+		return nil
+	}
 
 	// A step that fails is shown in the status, and does not stop the others.
 	var failures error

@@ -51,6 +51,7 @@ func TestOperator(t *testing.T) {
 	run("the DaemonSet follows the spec", s.testDaemonSet)
 	run("refused drives and too few nodes are named", s.testTooFewNodes)
 	run("it forms when the last node has reported", s.testForming)
+	run("a map that the cache has yet to see is not called lost", s.testLaggingMap)
 	run("a volume is attached, detached and deleted", s.testVolumeLife)
 	run("a silent gateway does not stop an attach", s.testSilentGateway)
 	run("a full pool is an event", s.testFullPool)
