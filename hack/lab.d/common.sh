@@ -15,6 +15,9 @@ all_nodes=("${nodes[@]}" "$compute_node")
 host_address=10.77.0.1
 api_service_address=10.96.0.1
 
+# The guests see this file too.
+has_hardware() { [ -e "$lab/share/hardware" ]; }
+
 node_address() { echo "10.77.0.1${1#node-}"; }
 
 # Runs a command inside the lab's network, as the cluster's administrator.

@@ -26,7 +26,8 @@ create_disks() {
   qemu-img create -q -f qcow2 -F raw -b "$lab/images.img" "$lab/$node/images.qcow2"
   ln -s "$guest"/tree/boot/{vmlinuz,initrd} "$lab/$node/"
   for drive in $(drives_of "$node"); do truncate -s "${drive_sizes[$drive]}" "$lab/$node/$drive.img"; done
-  if [ "$node" = node-3 ]; then
+  echo 0 >"$lab/$node/shift"
+  if [ "$node" = node-3 ] && ! has_hardware; then
     printf 'label: gpt\nsize=64MiB\nsize=+\n' | sfdisk --quiet "$lab/$node/capacity.img" >/dev/null
   fi
 }
@@ -61,8 +62,13 @@ plug() {
   monitor "$1" device_add "$(drive_options "$1" "$2")"
 }
 
+move_drives() {
+  ! running "$1" || die "$1 has power. Run \"hack/lab power-off $1\"."
+  echo $(($(<"$lab/$1/shift") + 1)) >"$lab/$1/shift"
+}
+
 power_on() {
-  local node=$1 number=${1#node-} dir=$lab/$1 drive slot=0 arguments
+  local node=$1 number=${1#node-} dir=$lab/$1 drive slot place=0 arguments options=("${kernel_options[@]}")
   ! running "$node" || return 0
   if [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
     arguments=(-accel kvm -cpu host)
@@ -70,17 +76,22 @@ power_on() {
     # Newer models offer wide vectors and string instructions, which are slower when emulated.
     arguments=(-accel tcg -cpu Westmere)
   fi
+  if has_hardware; then
+    arguments+=(-device 'intel-iommu,intremap=on,aw-bits=48')
+    options+=(intel_iommu=on iommu=pt)
+  fi
   # Linux's own hot-plug driver then handles the slots, and their lights.
   arguments+=(-global ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off -monitor "unix:$dir/monitor,server,nowait")
   for drive in $(drives_of "$node"); do
-    arguments+=(-device "pcie-root-port,id=$drive-slot,slot=$((++slot))")
+    slot=$(((place++ + $(<"$dir/shift")) % ${#drive_sizes[@]} + 1))
+    arguments+=(-device "pcie-root-port,id=$drive-slot,slot=$slot,addr=1$slot")
     [ ! -e "$dir/$drive.img" ] || arguments+=(-drive "$(medium_options "$node" "$drive")" -device "$(drive_options "$node" "$drive")")
   done
   # The host's page cache outlives a guest's power, so the host need not flush it.
   spawn "$node" qemu-system-x86_64 -nodefaults -display none -machine q35,sata=off,smbus=off -smp 1 -m 2048 \
     "${arguments[@]}" -uuid "00000000-0000-4000-8000-00000000000$number" -serial stdio \
     -kernel "$dir/vmlinuz" -initrd "$dir/initrd" \
-    -append "${kernel_options[*]} systemd.hostname=$node systemd.machine_id=$(printf %032d "$number")" \
+    -append "${options[*]} systemd.hostname=$node systemd.machine_id=$(printf %032d "$number")" \
     -drive "if=virtio,cache=unsafe,file=$dir/root.qcow2" -drive "if=virtio,cache=unsafe,file=$dir/images.qcow2" \
     -virtfs "local,path=$lab/share,mount_tag=lab,security_model=none,readonly=on" -device virtio-rng-pci \
     -netdev "tap,id=net,ifname=$node,script=no,downscript=no" \

@@ -23,6 +23,7 @@ up() {
   rm -rf "$lab"
   mkdir -p "$lab/logs" "$lab/share"
   chmod 700 "$lab"
+  [ -z "${wants_hardware:-}" ] || touch "$lab/share/hardware"
 
   prepare
   {
@@ -91,7 +92,12 @@ diagnose() {
 }
 
 install_orlop() {
-  in_lab "$ORLOP_ROOT/hack/demo/install" "$lab_source/storagecluster.yaml"
+  local manifest=$lab_source/storagecluster.yaml
+  if has_hardware; then
+    sed '/^  nodeOverrides:/,$d' "$manifest" >"$lab/storagecluster.yaml"
+    manifest=$lab/storagecluster.yaml
+  fi
+  in_lab "$ORLOP_ROOT/hack/demo/install" "$manifest"
 }
 
 import_programs() {

@@ -1,6 +1,6 @@
 IMAGE_PROGRAMS := orlop-operator orlop-agent orlop-csi orlop-engine
 
-.PHONY: image-programs lab-tools kuttl lab-images lab lab-reload demo kind test-upgrade test-manual e2e
+.PHONY: image-programs lab-tools kuttl lab-images lab lab-reload demo kind test-upgrade test-manual test-hardware e2e
 
 # What the Dockerfile copies into the image. Symbols stay, for backtraces.
 image-programs: build-go bin/orlop-engine
@@ -49,6 +49,12 @@ test-manual: image-programs lab-tools kuttl ## Run the commands of the README an
 	ORLOP_LAB=test $(MAKE) help demo
 	@ORLOP_LAB=test hack/lab down
 
-e2e: test-upgrade test-manual protoc ## Run all the kuttl suites
+test-hardware: image-programs lab-tools kuttl ## Run suites with drives under VFIO and hosts on RDMA
+	@ORLOP_LAB=test hack/lab down
+	ORLOP_LAB=test hack/lab up --hardware
+	ORLOP_LAB=test hack/lab test hardware fio power-cut hot-plug
+	@ORLOP_LAB=test hack/lab down
+
+e2e: test-upgrade test-manual test-hardware protoc ## Run all the kuttl suites
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test

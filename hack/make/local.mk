@@ -1,5 +1,5 @@
 # The local cluster and its suite.
-.PHONY: build-local test-dashboards space crash thrash faults scale corpus
+.PHONY: build-local test-options test-dashboards space crash thrash faults scale corpus
 
 build: build-local
 build-local: kube-tools
@@ -8,9 +8,15 @@ build-local: kube-tools
 # $(call local-suite,ARGUMENTS) runs one package at a time, since some tests measure.
 local-suite = CGO_ENABLED=0 PATH="$$PATH:/usr/sbin:/sbin" go test -count 1 -p 1 -v -timeout 60m $(1)
 
+# These are apart so that make test stays under 50 minutes on a new machine.
+OPTION_TESTS := ^Test(Accelerator|Polling|CoresChange|Classes|TwoNodes|MoreNodesThanCopies|OneNodeWithHugeFiles|AlertsFireAndClear)
+
 test-local: build ## Run the local cluster's suite
 	@source hack/setup/common.sh && apt_install util-linux e2fsprogs fdisk openssl tcpdump
-	$(call local-suite,./e2e/nvmehost ./e2e/local -skip 'WithoutAFlush|^TestFault|^TestScale|^TestCorpus|^TestWatching|^TestThrash|^TestSpace')
+	$(call local-suite,./e2e/nvmehost ./e2e/local -skip 'WithoutAFlush|^TestFault|^TestScale|^TestCorpus|^TestWatching|^TestThrash|^TestSpace|$(OPTION_TESTS)')
+
+test-options: build ## Run the local cluster with other shapes, classes, cores and cards, and test the alerts
+	$(call local-suite,./e2e/local -run '$(OPTION_TESTS)')
 
 test-dashboards: build ## Test the dashboard in Chromium, and Grafana's queries in Prometheus
 	@source hack/setup/common.sh && apt_install chromium fonts-dejavu-core
