@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -100,8 +101,10 @@ func (p prometheus) testPanels(t *testing.T) {
 	wantEqual(t, "queries", count, 24)
 
 	// The alerts' own tests make their series up, so this checks their names.
+	// This cluster has no certificate, and files have no SMART log: the agent's metrics package checks those names.
+	absent := regexp.MustCompile(`^orlop_(certificate_|drive_(wear|temperature|media)_)`)
 	for _, alert := range alerts {
-		if name, _, _ := strings.Cut(alert.series, "{"); name != "orlop_certificate_expiry_timestamp_seconds" {
+		if name, _, _ := strings.Cut(alert.series, "{"); !absent.MatchString(name) {
 			p.await(t, name)
 		}
 	}
