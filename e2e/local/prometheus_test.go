@@ -9,7 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -101,10 +101,14 @@ func (p prometheus) testPanels(t *testing.T) {
 	wantEqual(t, "queries", count, 24)
 
 	// The alerts' own tests make their series up, so this checks their names.
-	// This cluster has no certificate, and files have no SMART log: the agent's metrics package checks those names.
-	absent := regexp.MustCompile(`^orlop_(certificate_|drive_(wear|temperature|media)_)`)
+	absent := []string{
+		// This cluster has no certificate.
+		"orlop_certificate_expiry_timestamp_seconds",
+		// Files have no SMART log, so the agent's metrics package checks these.
+		"orlop_drive_wear_ratio", "orlop_drive_temperature_celsius", "orlop_drive_media_errors_total",
+	}
 	for _, alert := range alerts {
-		if name, _, _ := strings.Cut(alert.series, "{"); !absent.MatchString(name) {
+		if name, _, _ := strings.Cut(alert.series, "{"); !slices.Contains(absent, name) {
 			p.await(t, name)
 		}
 	}
