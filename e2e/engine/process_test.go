@@ -39,6 +39,27 @@ func TestOpenCanBeTriedAgain(t *testing.T) {
 	}
 }
 
+func TestADriveThatGoesIsMissedWithoutIOAndTheSameProcessServesAgain(t *testing.T) {
+	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 1, 1, tokenHolder)
+	e, path := engines[0], engines[0].open.Drives[0].Path
+	for round := range int64(3) {
+		data := noise(mib)
+		must(t, e.connect(volumes[0]).Write(round*mib, data))
+		// The last page is far from all that is written.
+		must(t, os.Truncate(path, 1024*mib-4096))
+		eventually(t, "it lets go of its store", func() bool { return e.status().Store == 0 })
+		if status := e.status(); status.State != enginepb.State_STATE_FAILED || status.FailedDrive != path {
+			t.Fatalf("want a failure of %s, got %v", path, status)
+		}
+		must(t, os.Truncate(path, 1024*mib))
+		e.serve()
+		e.apply(&enginepb.Catalog{Volumes: volumes})
+		must(t, expect(e.connect(volumes[0]), round*mib, data))
+	}
+	e.requireIdle()
+	e.requireWithinMemory()
+}
+
 func TestStopAndStartWithAHost(t *testing.T) {
 	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 1, 1, tokenHolder)
 	e, data := engines[0], noise(mib)

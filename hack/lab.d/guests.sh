@@ -53,10 +53,10 @@ pull() {
   rm "$lab/$1/$2.img"
 }
 
-# plug NODE DRIVE SERIAL
+# plug NODE DRIVE SERIAL: a serial number such as capacity-new gives it the size of that kind.
 plug() {
   [ ! -e "$lab/$1/$2.img" ] || die "$1 has a $2 drive. Pull it first."
-  truncate -s "${drive_sizes[$2]}" "$lab/$1/$2.img"
+  truncate -s "${drive_sizes[${3%%-*}]:-${drive_sizes[$2]}}" "$lab/$1/$2.img"
   echo "$3" >"$lab/$1/$2.serial"
   monitor "$1" drive_add 0 "$(medium_options "$1" "$2")"
   monitor "$1" device_add "$(drive_options "$1" "$2")"

@@ -913,7 +913,7 @@ func (x *DriveLabel) GetRole() Role {
 
 // Opens the store on these drives and adds the blank capacity drives to it, or makes one when none of
 // them has a label. The answer comes at once; Status says how it went. It does nothing while the engine
-// is opening or serving. An engine whose store has stopped starts again, and must then be asked again.
+// is opening or serving. Nor does it while a store that has stopped still holds its drives, and shows in Status.
 type Open struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`

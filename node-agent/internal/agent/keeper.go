@@ -94,6 +94,10 @@ func (k *keeper) step(ctx context.Context) (time.Duration, error) {
 	if status.GetState() == enginepb.State_STATE_OPENING {
 		return startingInterval, nil
 	}
+	if status.GetState() == enginepb.State_STATE_FAILED && status.GetStore() != 0 {
+		// The engine lets go of the drives when their last request has ended.
+		return idleInterval / 4, nil
+	}
 	target, err := k.target(ctx)
 	if err != nil || target == nil {
 		return idleInterval / 4, err
@@ -119,7 +123,7 @@ func (k *keeper) step(ctx context.Context) (time.Duration, error) {
 	switch {
 	case len(plan.Open) == 0:
 	case !serving:
-		err, pause = k.open(ctx, plan, status), startingInterval
+		err, pause = k.open(ctx, plan), startingInterval
 	case status.GetCluster() == target.ClusterID:
 		err = k.remember(ctx, plan, v1alpha1.NewID(status.GetStore()))
 		added, errAdd := k.adder.add(ctx, plan)
@@ -190,7 +194,7 @@ func (k *keeper) target(ctx context.Context) (*claim.Target, error) {
 }
 
 // open puts a refusal into the plan, where users see it.
-func (k *keeper) open(ctx context.Context, plan *claim.Plan, status *enginepb.Status) error {
+func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 	hold := func(err error) error {
 		plan.Hold = drives.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf("Node %q cannot open its store: %v", k.Node, err)}
 		return err
@@ -214,12 +218,9 @@ func (k *keeper) open(ctx context.Context, plan *claim.Plan, status *enginepb.St
 	} else if !send {
 		return nil
 	}
-	// An engine whose store has stopped only starts again, and has no use for the drives.
-	if status.GetStore() == 0 {
-		if failed, err := k.binder.takeDrives(plan, open.GetDrives()...); err != nil {
-			k.salvager.strikes[failed]++
-			return hold(err)
-		}
+	if failed, err := k.binder.takeDrives(plan, open.GetDrives()...); err != nil {
+		k.salvager.strikes[failed]++
+		return hold(err)
 	}
 	// The engine may have restarted during the survey, and would then link without TLS.
 	if err = k.courier.deliver(ctx, nil); k.courier.digest == nil {

@@ -1,9 +1,6 @@
 //! Answers the agent, and takes the engine from closed to open.
 
-use std::io;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -15,7 +12,7 @@ use crate::drives::DriveError;
 use crate::mailbox::{self, Mailbox, Message};
 use crate::open::{self, OpenError, Opened};
 use crate::poller::Source;
-use crate::session::{Context, Session};
+use crate::session::{Context, Lasting, Session};
 
 /// How long a planned stop waits for the other nodes to take over.
 const HAND_OVER: Duration = Duration::from_secs(5);
@@ -34,6 +31,8 @@ pub struct Daemon {
     socket: PathBuf,
     phase: Phase,
     credentials: Credentials,
+    /// A session has this while it lasts.
+    lasting: Lasting,
     stop_by: Option<Instant>,
     /// The call that waits for a proposal, and until when.
     asker: Option<(mpsc::Sender<Answer>, Instant)>,
@@ -48,6 +47,7 @@ impl Daemon {
             socket,
             phase: Phase::Closed,
             credentials: Credentials::default(),
+            lasting: Lasting::default(),
             stop_by: None,
             asker: None,
         }
@@ -106,12 +106,6 @@ impl Daemon {
     fn call(&mut self, call: Call) -> Result<Answer, String> {
         match (call, &mut self.phase) {
             (Call::Open(request), Phase::Closed | Phase::Failed(_)) => self.open(request),
-            (Call::Open(_), Phase::Open(session)) if session.failed_while_serving() => {
-                // Recovery is the one way back to a known state, and a new process runs it.
-                log!("Starting again, so that the store is opened afresh");
-                log!("That failed: {}", self.start_again());
-                self.exit(1);
-            }
             (Call::Apply(update), Phase::Open(session)) if session.serving() => session.apply(update)?,
             (Call::Destage(_), Phase::Open(session)) if session.serving() => session.engine().destage(),
             (Call::Scrub(order), Phase::Open(session)) if session.serving() => session.engine().scrub(order),
@@ -157,17 +151,17 @@ impl Daemon {
     fn open(&mut self, request: pb::Open) {
         self.phase = Phase::TakingDrives;
         let (reactor, options) = (self.mailbox.sender(), self.context.options);
-        if let Err(error) =
-            mailbox::spawn("open", move || reactor.send(Message::Opened(open::open(request, options))))
-        {
+        let ours: Vec<_> = self.lasting.for_hosts.keys().copied().collect();
+        let open = move || reactor.send(Message::Opened(open::open(request, options, &ours)));
+        if let Err(error) = mailbox::spawn("open", open) {
             self.opened(Err(error.into()));
         }
     }
 
     fn opened(&mut self, opened: Result<Opened, OpenError>) {
-        self.phase = match opened
-            .and_then(|opened| Ok(Session::new(self.context.clone(), opened, self.credentials.clone())?))
-        {
+        let (context, credentials) = (self.context.clone(), self.credentials.clone());
+        let start = |opened| Ok(Session::new(context, opened, credentials, &mut self.lasting)?);
+        self.phase = match opened.and_then(start) {
             Ok(session) => Phase::Open(Box::new(session)),
             Err(error) => {
                 log!("{error}");
@@ -194,17 +188,6 @@ impl Daemon {
         pb::Status { credentials: self.credentials.digest.clone(), ..status }
     }
 
-    /// Becomes a new process in place, which spares kubelet's back-off. It returns only why that failed.
-    fn start_again(&self) -> io::Error {
-        // SAFETY: it takes no pointers, and closes nothing before the exec. SPDK's sockets lack this flag.
-        unsafe { libc::close_range(3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC as i32) };
-        if let Err(error) = rustix::thread::sched_setaffinity(None, &self.context.cpus.allowed) {
-            return error.into();
-        }
-        let mut arguments = std::env::args_os();
-        Command::new(arguments.next().unwrap_or_default()).args(arguments).exec()
-    }
-
     /// All that was acknowledged is durable, so there is nothing to write out or take down.
     fn exit(&self, code: i32) -> ! {
         let _ = std::fs::remove_file(&self.socket);
@@ -228,8 +211,7 @@ impl Handler for Daemon {
         }
         if let Phase::Open(session) = &mut self.phase {
             session.turn();
-            if let Some(status) = session.failure_to_open() {
-                log!("{}", status.error);
+            if let Some(status) = session.end(&mut self.lasting) {
                 self.phase = Phase::Failed(Box::new(status));
             }
         }

@@ -109,6 +109,10 @@ impl Exports {
         self.followed.get(&volume).copied().unwrap_or(0)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
     pub fn follow(&mut self, volumes: &[pb::Volume]) {
         self.wanted = wanted(&self.node, volumes);
         self.latest = volumes.iter().map(|volume| (volume.id, volume.revision)).collect();

@@ -1,5 +1,6 @@
 //! The addresses at which a serving engine takes peers and hosts.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr, TcpListener};
 
 use orlop_proto as pb;
@@ -7,12 +8,16 @@ use orlop_spdk::Reactor;
 
 use crate::peers::Peers;
 
+/// Where SPDK listens until the process ends, and whether also by RDMA.
+pub type HostAddresses = BTreeMap<SocketAddr, bool>;
+
 pub struct Listeners {
     pub reactor: Reactor,
     pub peer_port: u16,
     pub nvme_port: u16,
     pub tls_port: u16,
     pub open: Vec<pb::Listener>,
+    pub for_hosts: HostAddresses,
 }
 
 impl Listeners {
@@ -27,9 +32,11 @@ impl Listeners {
         };
         let listener =
             bound.map_or_else(|| TcpListener::bind(for_peers), TcpListener::try_clone).map_err(refusal)?;
-        let rdma = (self.reactor.listen(for_hosts, self.tls_port)).map_err(|_| {
+        let known = self.for_hosts.get(&for_hosts).copied();
+        let rdma = known.map_or_else(|| self.reactor.listen(for_hosts, self.tls_port), Ok).map_err(|_| {
             format!("The engine cannot listen on {for_hosts}. Free that port, or choose another.")
         })?;
+        self.for_hosts.insert(for_hosts, rdma);
         peers.listen(listener).map_err(refusal)?;
         log!("Serving hosts on {for_hosts}{}", if rdma { ", also by RDMA" } else { "" });
         self.open.push(pb::Listener { ip: ip.to_string(), rdma });

@@ -34,7 +34,8 @@ pub struct Opened {
     pub nvme_address: SocketAddr,
 }
 
-pub fn open(request: pb::Open, options: crate::Options) -> Result<Opened, OpenError> {
+/// SPDK listens at `ours` already.
+pub fn open(request: pb::Open, options: crate::Options, ours: &[SocketAddr]) -> Result<Opened, OpenError> {
     if request.cluster_key.len() < 16 {
         return Err(OpenError::ShortKey(request.cluster_key.len()));
     }
@@ -50,7 +51,9 @@ pub fn open(request: pb::Open, options: crate::Options) -> Result<Opened, OpenEr
     };
     let peer_listener = listen(peer_address)?;
     // SPDK listens only once the exports are known. A taken port should show before a format.
-    drop(listen(nvme_address)?);
+    if !ours.contains(&nvme_address) {
+        drop(listen(nvme_address)?);
+    }
     Ok(Opened { request, drives, peer_listener, nvme_address })
 }
 

@@ -18,7 +18,7 @@ use crate::exports::{self, Exports};
 use crate::hosts::Hosts;
 use crate::load::{self, Load};
 use crate::memory::Plan;
-use crate::network::Listeners;
+use crate::network::{HostAddresses, Listeners};
 use crate::open::Opened;
 use crate::peers::{Identity, Peers};
 use crate::poller::{Poller, Source};
@@ -41,6 +41,13 @@ pub struct Context {
     pub layer: Layer,
     pub cpus: Cpus,
     pub options: Options,
+}
+
+/// What one session leaves to the next, because SPDK cannot take it twice.
+#[derive(Default)]
+pub struct Lasting {
+    cards: Cards,
+    pub for_hosts: HostAddresses,
 }
 
 pub struct Session {
@@ -67,15 +74,24 @@ enum Network {
     /// The store is not open yet.
     Waiting(TcpListener, SocketAddr),
     Up(Box<Peers>),
-    /// SPDK could not listen, or the store failed while serving.
-    Down {
-        served: bool,
-        error: String,
-    },
+    /// SPDK could not listen, or the store has failed, with this error.
+    Down(String),
+}
+
+impl Network {
+    fn down(error: String) -> Network {
+        log!("{error}");
+        Network::Down(error)
+    }
 }
 
 impl Session {
-    pub fn new(context: Context, opened: Opened, credentials: Credentials) -> io::Result<Session> {
+    pub fn new(
+        context: Context,
+        opened: Opened,
+        credentials: Credentials,
+        lasting: &mut Lasting,
+    ) -> io::Result<Session> {
         let Opened { request, drives, peer_listener, nvme_address } = opened;
         let (drives, controllers): (Vec<_>, Vec<_>) = drives.into_iter().unzip();
         let (cpus, options) = (&context.cpus, context.options);
@@ -99,23 +115,26 @@ impl Session {
         let kernel = context.layer.start(table.clone(), &context.poller, cpus.allowed)?;
         let mut drives = Mixed::new(kernel, table.clone(), context.poller.clone());
         controllers.into_iter().enumerate().for_each(|(index, nvme)| drives.hold(index, nvme));
-        let mut cards = Cards::default();
-        if let Some(card) = Cards::for_tests().filter(|_| options.hardware.cards) {
+        let workers = Workers::start(&sets[1..], context.layer, &table, &context.poller, options.polling)?;
+        let peer_port = peer_listener.local_addr()?.port();
+        let Lasting { mut cards, for_hosts } = std::mem::take(lasting);
+        if let Some(card) = Cards::for_tests().filter(|_| options.hardware.cards && cards.tried.is_empty()) {
             cards.adopt(cards::attach(card, options));
         }
         Ok(Session {
             credentials,
             traffic: Traffic::new(&request.drives),
-            workers: Workers::start(&sets[1..], context.layer, &table, &context.poller, options.polling)?,
+            workers,
             drives,
             table,
             cards,
             listeners: Listeners {
                 reactor: context.reactor,
-                peer_port: peer_listener.local_addr()?.port(),
+                peer_port,
                 nvme_port: nvme_address.port(),
                 tls_port: request.nvme_tls_port as u16,
                 open: Vec::new(),
+                for_hosts,
             },
             load: Load::from_environment(),
             awake_until: Duration::ZERO,
@@ -134,19 +153,17 @@ impl Session {
         matches!(self.network, Network::Up(_))
     }
 
-    pub fn failed_while_serving(&self) -> bool {
-        matches!(self.network, Network::Down { served: true, .. })
-    }
-
-    /// Why the session never served, once it can be dropped.
-    pub fn failure_to_open(&self) -> Option<pb::Status> {
-        (matches!(self.network, Network::Down { served: false, .. })
-            && self.drives.idle()
-            && self.workers.idle())
-        .then(|| {
-            let pb::Status { state, error, salvage, failed_drive, .. } = self.status();
-            pb::Status { state, error, salvage, failed_drive, ..Default::default() }
-        })
+    /// Returns why it has failed, once nothing of it is under way. It must then be dropped.
+    pub fn end(&mut self, lasting: &mut Lasting) -> Option<pb::Status> {
+        let is_quiet =
+            || self.drives.idle() && self.workers.idle() && !self.cards.is_busy() && self.exports.is_empty();
+        if !matches!(self.network, Network::Down(_)) || !is_quiet() {
+            return None;
+        }
+        let pb::Status { state, error, salvage, failed_drive, .. } = self.status();
+        lasting.cards = std::mem::take(&mut self.cards);
+        lasting.for_hosts = std::mem::take(&mut self.listeners.for_hosts);
+        Some(pb::Status { state, error, salvage, failed_drive, ..Default::default() })
     }
 
     pub fn apply(&mut self, mut update: pb::Catalog) -> Result<(), String> {
@@ -199,7 +216,7 @@ impl Session {
         match &self.network {
             Network::Waiting(..) => status.set_state(pb::State::Opening),
             Network::Up(peers) => peers.explain(&mut status.peers),
-            Network::Down { error, .. } => {
+            Network::Down(error) => {
                 status.set_state(pb::State::Failed);
                 status.error.clone_from(error);
             }
@@ -220,7 +237,10 @@ impl Session {
     pub fn tick(&mut self) {
         self.engine.advance(crate::now());
         self.engine.tick();
-        self.drives.tick(|index| self.engine.uses(index), matches!(self.network, Network::Down { .. }));
+        let has_stopped = matches!(self.network, Network::Down(_));
+        for index in self.drives.tick(|index| self.engine.uses(index), has_stopped) {
+            self.engine.drive_gone(index);
+        }
         self.drives.poll(&mut self.completions);
         self.cards.tick();
         self.engine.set_has_card(self.cards.is_working());
@@ -361,18 +381,14 @@ impl Session {
                 self.engine.set_has_card(self.cards.is_working());
                 self.network = match self.listeners.add(nvme_address.ip(), Some(listener), &mut peers) {
                     Ok(()) => Network::Up(Box::new(peers)),
-                    Err(error) => Network::Down { served: false, error },
+                    Err(error) => Network::down(error),
                 };
                 return self.serving();
             }
             (pb::State::Failed, Network::Waiting(..) | Network::Up(_)) => {
-                let (served, error) = (self.serving(), self.engine.status().error);
-                if served {
-                    log!("{error}");
-                }
                 self.exports.follow(&[]);
                 self.load.iter_mut().for_each(|load| load.follow(&[]));
-                self.network = Network::Down { served, error };
+                self.network = Network::down(self.engine.status().error);
             }
             _ => {}
         }

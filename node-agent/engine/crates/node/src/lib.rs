@@ -284,6 +284,15 @@ impl Engine {
         self.end_drive_io(io, ok);
     }
 
+    /// Stops the store if this is one of its drives, so that its copies no longer count.
+    pub fn drive_gone(&mut self, index: usize) {
+        if self.order.contains(&Some(index)) {
+            let drive = self.config.drives[index].path.clone();
+            let message = format!("Drive {drive} is gone, or does not answer. Check the drive.");
+            self.fail(Failure { message, drive, ..Failure::default() });
+        }
+    }
+
     fn end_drive_io(&mut self, io: DriveIo, ok: bool) {
         match &mut self.stage {
             Stage::Opening(opener) => opener.drive_done(io, ok),

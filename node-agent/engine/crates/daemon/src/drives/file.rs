@@ -72,6 +72,11 @@ impl Drive {
         self.file.as_ref().expect("only the kernel's drives get here")
     }
 
+    /// Linux gives a device that has been removed the size 0. Asking takes no I/O.
+    pub(super) fn has_shrunk(&self) -> bool {
+        self.file().seek(SeekFrom::End(0)).is_ok_and(|size| size < self.size)
+    }
+
     /// Lets others have the drive. Its descriptor stays open on nothing, since every core has a copy of the number.
     pub(super) fn release(&self) -> io::Result<()> {
         let nothing = File::open("/dev/null")?;

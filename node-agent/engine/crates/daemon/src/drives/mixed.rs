@@ -101,11 +101,15 @@ impl Mixed {
     }
 
     /// Lets go of the drives that are not in use, and of those that have failed. The kernel can take a
-    /// drive from SPDK, or remove it, only after that.
-    pub fn tick(&mut self, uses: impl Fn(usize) -> bool, has_stopped: bool) {
+    /// drive from SPDK, or remove it, only after that. Returns those that are gone, which no I/O may show.
+    pub fn tick(&mut self, uses: impl Fn(usize) -> bool, has_stopped: bool) -> Vec<usize> {
         self.ticks = (self.ticks + 1) % HEALTH_TICKS;
+        let mut gone = Vec::new();
         self.held.retain(|&index| {
             let Some(controller) = self.controllers.get_mut(&index) else {
+                if self.ticks == 1 && self.table[index].has_shrunk() {
+                    gone.push(index);
+                }
                 return uses(index) || self.table[index].release().is_err();
             };
             let has_failed = !controller.nvme.as_mut().is_some_and(|nvme| nvme.check(self.ticks == 1));
@@ -113,13 +117,14 @@ impl Mixed {
                 return true;
             };
             if has_failed {
-                log!("Drive {}: it is gone, or does not answer", self.table[index].spec.path);
+                gone.push(index);
             }
             nvme.bell().iter().for_each(|bell| self.poller.remove(bell));
             // If no thread can start, it is dropped here.
             let _ = crate::mailbox::spawn("detach", move || drop(nvme));
             false
         });
+        gone
     }
 
     /// Appends what SPDK's drives have completed.
