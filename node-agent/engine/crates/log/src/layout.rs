@@ -44,6 +44,11 @@ impl Layout {
         self.ring_of(u64::MAX).bytes()
     }
 
+    /// The old ring must take the batch that ends it, so during a move its size counts too.
+    pub fn least_bytes(&self) -> u64 {
+        self.ring.bytes().min(self.bytes())
+    }
+
     pub fn place(&self, position: u64) -> Place {
         let ring = self.ring_of(position);
         let extent = position % ring.bytes() / ring.extent_bytes;

@@ -1,4 +1,4 @@
-//! The write log: a ring of checksummed batches on the cache drives.
+//! The write log: a ring of checksummed batches.
 //!
 //! - A position counts bytes from the log's creation, so it never repeats.
 //! - A batch is one durable write of whole pages, which is not rewritten until it is released.

@@ -43,8 +43,11 @@ impl Batch {
     }
 
     fn end(&self, layout: &Layout) -> Cursor {
-        let position = layout.next_start(self.header.start.position + self.header.padded_len());
-        self.end.unwrap_or(Cursor { position, boot: self.header.boot })
+        let Header { start, boot, .. } = self.header;
+        self.end.unwrap_or_else(|| Cursor {
+            position: layout.next_start(start.position + self.header.padded_len()),
+            boot,
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Labels a blank drive, and gives it to a store that serves. The write log moves wholly to a cache drive.
+//! Labels a blank drive, and gives it to a store that serves.
 //!
 //! The drive belongs to the store once a root lists it. After a crash before that, the next start adds it.
 
@@ -12,7 +12,7 @@ use crate::{Action, DriveInfo, Engine, Stage, pb};
 pub(crate) struct Addition {
     /// In the config.
     pub index: usize,
-    label: Label,
+    pub label: Label,
     /// How many of its labels are on it.
     written: usize,
 }
@@ -38,11 +38,6 @@ impl Engine {
         Ok(())
     }
 
-    pub(crate) fn is_log_moving(&self) -> bool {
-        self.additions.iter().any(|addition| addition.label.own_ring)
-            || self.node().is_some_and(|node| node.local.log.layout().next.is_some())
-    }
-
     /// One label at a time, because the second alone would look like someone else's data.
     fn go_on_adding(&mut self, addition: Addition) {
         if let Some(&offset) = LABEL_OFFSETS.get(addition.written) {
@@ -63,8 +58,9 @@ impl Engine {
 
     pub(crate) fn finish_addition(&mut self) {
         let Stage::Serving(node) = &mut self.stage else { return };
-        let is_ready =
-            |addition: &mut Addition| addition.written == LABEL_OFFSETS.len() && node.local.store.can_grow();
+        let is_ready = |addition: &mut Addition| {
+            addition.written == LABEL_OFFSETS.len() && node.local.store.can_grow(addition.label.segments)
+        };
         let Some(Addition { index, label, .. }) = self.additions.extract_if(.., is_ready).next() else {
             return;
         };

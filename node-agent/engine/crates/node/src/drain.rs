@@ -1,6 +1,6 @@
 //! The agent's order to empty a drive.
 
-use crate::{Engine, Stage, pb};
+use crate::{Engine, Stage};
 
 impl Engine {
     /// An empty path takes the order back. An error is the rest of a sentence about why the drive stays.
@@ -25,16 +25,6 @@ impl Engine {
     /// Whether there may yet be I/O to the drive at this index of the config.
     pub fn uses(&self, index: usize) -> bool {
         self.order.contains(&Some(index)) || self.additions.iter().any(|addition| addition.index == index)
-    }
-
-    /// Whether this is a cache drive that will be given up when the log has moved.
-    fn log_is_leaving(&self, index: usize) -> bool {
-        let holds_it = |node: &crate::Node| {
-            node.local.log.layout().ring.extents.iter().any(|at| self.order[at.drive()] == Some(index))
-        };
-        self.config.drives[index].role == pb::Role::Cache
-            && self.is_log_moving()
-            && self.node().is_some_and(holds_it)
     }
 
     pub(crate) fn left_to_drain(&self, index: usize) -> Option<u64> {

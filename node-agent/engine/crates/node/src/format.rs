@@ -117,7 +117,7 @@ pub(crate) fn added_label(config: &Config, drive: &DriveInfo, other: &Label, num
     let (start, batch, own_ring) =
         (other.log_offset, u64::from(other.max_batch), drive.role == pb::Role::Cache);
     let (role, log_bytes, segments) = if own_ring {
-        let is_hybrid = !drive.rotational && config.has_rotating_capacity();
+        let is_hybrid = config.may_cache_reads(drive);
         (pb::Role::Cache, whole_pages(log_share(is_hybrid, drive.size, start, batch).min(MAX_LOG_BYTES)), 0)
     } else {
         (pb::Role::Capacity, 0, drive.size.saturating_sub(start) / u64::from(other.segment_bytes))

@@ -83,7 +83,7 @@ impl Label {
 
     /// What the log leaves of a cache drive, where that is to be a read cache.
     pub fn read_cache(&self, drive: usize, config: &Config, index: usize) -> Option<(Place, u64)> {
-        (self.role() == pb::Role::Cache && config.is_hybrid())
+        (self.role() == pb::Role::Cache && config.may_cache_reads(&config.drives[index]))
             .then(|| (Place::new(drive, self.end()), config.drives[index].size - self.end()))
     }
 

@@ -19,6 +19,7 @@ mod label;
 mod links;
 mod listing;
 mod local;
+mod log_move;
 mod lookup;
 mod merge;
 mod node;
@@ -29,9 +30,11 @@ mod pinned;
 mod plan;
 mod proposals;
 mod reads;
+mod recovery;
 mod repair;
 mod reserves;
 mod resync;
+mod saved;
 mod scrub;
 mod status;
 mod trims;
@@ -85,16 +88,15 @@ pub struct Config {
 }
 
 impl Config {
-    fn has_rotating_capacity(&self) -> bool {
-        self.drives.iter().any(|drive| drive.rotational && drive.role != pb::Role::Cache)
+    /// Whether what the write log leaves of this cache drive is to be a read cache.
+    fn may_cache_reads(&self, cache: &DriveInfo) -> bool {
+        !cache.rotational && self.drives.iter().any(|drive| drive.rotational && drive.role != pb::Role::Cache)
     }
 
-    /// Whether what the write log leaves of the cache drives is to be a read cache.
+    /// Whether a new store's write log leaves room for one.
     fn is_hybrid(&self) -> bool {
-        let is_cache = |drive: &DriveInfo| drive.role == pb::Role::Cache;
-        self.has_rotating_capacity()
-            && self.drives.iter().any(is_cache)
-            && !self.drives.iter().any(|drive| drive.rotational && is_cache(drive))
+        let mut caches = self.drives.iter().filter(|drive| drive.role == pb::Role::Cache).peekable();
+        caches.peek().is_some() && caches.all(|cache| self.may_cache_reads(cache))
     }
 }
 
@@ -286,6 +288,8 @@ impl Engine {
 
     /// Stops the store if this is one of its drives, so that its copies no longer count.
     pub fn drive_gone(&mut self, index: usize) {
+        // A root must not say that a dead drive has the log.
+        self.additions.retain(|addition| addition.index != index);
         if self.order.contains(&Some(index)) {
             let drive = self.config.drives[index].path.clone();
             let message = format!("Drive {drive} is gone, or does not answer. Check the drive.");

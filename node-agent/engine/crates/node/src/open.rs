@@ -7,10 +7,10 @@ use orlop_base::{DriveIo, IoBuf, Malformed, Owner, PAGE, Place, StoreId, checksu
 use orlop_log::Replay;
 use orlop_store::{ManifestReader, ROOT_OFFSETS, Root, StoreError};
 
-use crate::checkpoint::Recovery;
 use crate::label::{FORMAT_VERSION, LABEL_AREA, LABEL_OFFSETS, Label};
 use crate::node::Node;
 use crate::plan::{MAX_DRIVES, Plan, plan};
+use crate::recovery::Recovery;
 use crate::{Action, Config, Failure, pb};
 
 #[derive(Debug, thiserror::Error)]

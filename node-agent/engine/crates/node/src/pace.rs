@@ -85,9 +85,10 @@ impl Node {
         let Some(oldest) = backlog.queue.front() else { return false };
         let pressed = backlog.cost.flow > self.pace.window / 4
             || backlog.entries() > self.tuning.backlog_entries / 2
-            || log.head() - oldest.spot.position > log.layout().bytes() / 3
+            || log.head() - oldest.spot.position > log.layout().least_bytes() / 3
             || room < (backlog.cost.space + 2 * self.pace.shares) as i64 + self.pace.kept;
         let wanted = backlog.is_hurried()
+            || log.layout().moved_at.is_some()
             || self.is_idle()
             || backlog.trims.any_in_backlog()
             || backlog.ram_bytes > self.tuning.backlog_ram / 2;

@@ -185,7 +185,7 @@ fn old_store(config: &Config, labelled: &[Labelled], root: Root, may_lose: bool)
             }
         }
     }
-    // Metadata is on two drives, and the log on one.
+    // Metadata has two copies, and the log one.
     let can_go_on = plan.labels().any(|(_, label)| label.segments > 0)
         && missing.len() == 1
         && !missing.iter().any(|drive| drive.has_log);

@@ -16,7 +16,7 @@ pub struct Tuning {
     pub pack_apart_from: usize,
     /// Must be the same on every node.
     pub piece: usize,
-    /// The rest is used when drives are formatted, and is read from their labels afterwards.
+    /// This and the next are used when drives are formatted, and are read from their labels afterwards.
     pub max_batch: usize,
     pub least_segment: usize,
     pub least_drive: u64,

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use orlop_base::{IoBuf, Place};
 
+use crate::read_cache::ReadCache;
+use crate::shortcuts::Shortcuts;
 use crate::{DriveGeometry, Store};
 
 impl Store {
@@ -13,8 +15,8 @@ impl Store {
     }
 
     /// A checkpoint under way would use a drive that its root does not list. A run under way cannot gain a mirror.
-    pub fn can_grow(&self) -> bool {
-        !self.is_checkpointing() && (self.capacity_drives > 1 || self.merges.is_empty())
+    pub fn can_grow(&self, segments: u32) -> bool {
+        !self.is_checkpointing() && (segments == 0 || self.capacity_drives > 1 || self.merges.is_empty())
     }
 
     /// The drive gets the next number, and already has its labels. [`Store::reserve_for_checkpoints`] is due afterwards.
@@ -24,7 +26,7 @@ impl Store {
         labels: impl Iterator<Item = (Place, Arc<IoBuf>)>,
         read_cache: Option<(Place, u64)>,
     ) {
-        assert!(self.can_grow());
+        assert!(self.can_grow(drive.segments));
         self.pool.segments.grow(drive);
         self.pool.segments.geometry.labels.extend(labels);
         self.pool.segments.geometry.read_cache.extend(read_cache);
@@ -46,8 +48,18 @@ impl Store {
             (drive.has_log, drive.lost) = (false, drive.segments == 0);
         }
         geometry.read_cache.retain(|(at, _)| !drives.contains(&at.drive()));
-        let cache = &mut self.pool.reader.cache;
-        *cache = cache.take().and_then(|old| old.start_anew(&geometry.read_cache));
+        self.start_caches();
         self.stats.moved_logs += 1;
+    }
+
+    /// Makes an empty read cache, or else shortcuts. A rotating drive's wait dwarfs the look-up that those spare.
+    pub(crate) fn start_caches(&mut self) {
+        let cache = &mut self.pool.reader.cache;
+        // The memory allows only one at a time.
+        (*cache, self.shortcuts) = (None, Shortcuts::new(0));
+        *cache = ReadCache::new(&self.pool.segments.geometry.read_cache, self.lookup_bytes);
+        if cache.is_none() {
+            self.shortcuts = Shortcuts::new(self.lookup_bytes);
+        }
     }
 }

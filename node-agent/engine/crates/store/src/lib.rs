@@ -1,6 +1,6 @@
 //! A node's deduplicated block store, on its capacity drives.
 //!
-//! - Nothing is overwritten in place but the two root pages.
+//! - Nothing that a checkpoint needs is overwritten, but for the older root and a damaged label.
 //! - Every pointer carries its target's checksum.
 //! - After a crash the store is exactly its last checkpoint. The write log has the rest.
 //! - A call that needs something from a drive starts the read and returns [`orlop_base::Miss::Wait`].
@@ -107,6 +107,8 @@ pub struct Store {
     tree: tree::Tree,
     index: dedupe::Index,
     shortcuts: shortcuts::Shortcuts,
+    /// For the read cache's index, or else for shortcuts.
+    lookup_bytes: usize,
     /// Packs what destage brings.
     fresh: packer::Packer,
     /// Packs what the cleaner moves.

@@ -6,7 +6,6 @@ use prost::Message;
 use crate::dedupe::Index;
 use crate::packer::Packer;
 use crate::page::Key;
-use crate::read_cache::ReadCache;
 use crate::reader::Reader;
 use crate::root::{Manifest, Root};
 use crate::segments::{Geometry, Segments, State};
@@ -83,9 +82,6 @@ impl ManifestReader {
         }
         let sectors = geometry.drives.iter().map(|drive| drive.sector).collect();
         let next_block = manifest.next_block.max(1);
-        // A rotating drive's wait dwarfs the look-up that a shortcut spares.
-        let cache = ReadCache::new(&geometry.read_cache, budget.shortcuts);
-        let shortcuts = Shortcuts::new(if cache.is_some() { 0 } else { budget.shortcuts });
         // Room for two runs of them is kept free, so a small pool allows fewer.
         let max_changes = budget.changes.min(geometry.bytes() as usize / (64 << 10));
         let mut store = Store {
@@ -95,7 +91,7 @@ impl ManifestReader {
             asked_for: root.generation + u64::from(root.drives != geometry.drives),
             pool: Pool {
                 segments,
-                reader: Reader::new(sectors, budget.page_cache, budget.block_cache, cache),
+                reader: Reader::new(sectors, budget.page_cache, budget.block_cache),
                 writer: Default::default(),
             },
             tree: Tree::new(manifest.runs, manifest.next_run, max_changes + ROWS_IN_A_STEP),
@@ -105,7 +101,8 @@ impl ManifestReader {
                 next_block,
                 manifest.stored_blocks,
             ),
-            shortcuts,
+            shortcuts: Shortcuts::new(0),
+            lookup_bytes: budget.shortcuts,
             fresh: Packer::new(geometry.drives.len()),
             moved: Packer::new(geometry.drives.len()),
             cleaner: Default::default(),
@@ -126,6 +123,7 @@ impl ManifestReader {
             manifest_segments: 0,
             stats: Default::default(),
         };
+        store.start_caches();
         store.find_unsound_runs();
         store.reserve_for_checkpoints(manifest.host.len());
         Ok((store, manifest.host))

@@ -59,13 +59,6 @@ impl ReadCache {
         })
     }
 
-    /// An empty one with as large an index.
-    pub fn start_anew(self, extents: &[(Place, u64)]) -> Option<Self> {
-        let index_bytes = size_of_val(&self.index[..]);
-        drop(self);
-        ReadCache::new(extents, index_bytes)
-    }
-
     /// Its bucket, and its part of a slot.
     fn split(&self, key: u64) -> (usize, u64) {
         let buckets = self.index.len() as u64;

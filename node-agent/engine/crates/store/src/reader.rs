@@ -79,12 +79,12 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub fn new(sectors: Vec<u32>, page_bytes: usize, block_bytes: usize, cache: Option<ReadCache>) -> Self {
+    pub fn new(sectors: Vec<u32>, page_bytes: usize, block_bytes: usize) -> Self {
         Reader {
             sectors,
             pages: PageCache::new(page_bytes),
             blocks: BlockCache::new(block_bytes),
-            cache,
+            cache: None,
             hits: 0,
             max_ahead: page_bytes.min(block_bytes) / PAGE / 16,
             fetches: HashMap::default(),

@@ -44,7 +44,12 @@ fn a_crash_at_any_moment_loses_no_write_and_the_move_goes_on() {
         ended_before.push(rig.stat(0, "logs moved") > 0);
         rig.restart(0).unwrap();
         rig.cluster.done.clear();
-        rig.cluster.run_until("the old drive was given up", |cluster| unused_drives(cluster) == 1).unwrap();
+        // The node is never idle, which would end the move anyway.
+        for _ in 0..10 {
+            write(&mut rig, 8000);
+            rig.cluster.run_for(200 * MS);
+        }
+        assert_eq!(unused_drives(&mut rig.cluster), 1, "after {writes}");
 
         rig.write(0, 256 + writes, unique(256 + writes..257 + writes, 0)).unwrap();
         rig.cluster.crash(0);
@@ -111,4 +116,30 @@ fn damage_to_the_old_rings_last_batch_does_not_pass_for_the_end_of_the_log() {
     let last = old.iter().rposition(|&byte| byte != 0).unwrap();
     old[last] ^= 2;
     assert!(rig.restart(0).unwrap_err().contains("write log is damaged"));
+}
+
+#[test]
+fn a_new_drive_that_goes_before_it_is_listed_costs_nothing() {
+    let mut rig = Rig::new(shape(1));
+    rig.write(0, 0, unique(0..256, 0)).unwrap();
+    plug(&mut rig).unwrap();
+    rig.cluster.engine(0).unwrap().drive_gone(3);
+    rig.cluster.run_for(500 * MS);
+    rig.cluster.crash(0);
+    rig.cluster.machines[0].drives.remove(0);
+    rig.restart(0).unwrap();
+    assert!(rig.read(0, 0..256).unwrap() == unique(0..256, 0));
+}
+
+#[test]
+fn a_first_cache_drive_beside_rotating_ones_caches_reads_at_once() {
+    let rotating = Shape { cache: Vec::new(), rotating: true, ..shape(1) };
+    let mut rig = Rig::new(rotating.clone());
+    rig.cluster.engine(0).unwrap();
+    rig.cluster.machines[0].plug_cache(Drive::new(128 * MIB, 4096, None), &rotating).unwrap();
+    rig.settle();
+    rig.write(0, 0, unique(0..256, 0)).unwrap();
+    rig.settle();
+    assert!(rig.read(0, 0..256).unwrap() == unique(0..256, 0));
+    assert!(rig.pool(0).read_cache_hits > 0);
 }
