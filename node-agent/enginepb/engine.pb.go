@@ -239,7 +239,7 @@ const (
 	State_STATE_CLOSED  State = 0
 	State_STATE_OPENING State = 1
 	State_STATE_SERVING State = 2
-	// Status.error says why. After a failure to open, Open may be tried again.
+	// Status.error says why. Open may be tried again once Status.store is 0.
 	State_STATE_FAILED State = 3
 )
 
@@ -537,7 +537,7 @@ type Request_Drain struct {
 }
 
 type Request_Add struct {
-	// Adds a blank capacity drive to a store that serves. If it cannot be written, it is soon not in use.
+	// Adds a blank drive to a store that serves. If it cannot be written, it is soon not in use.
 	// A refusal is the rest of a sentence about why it is not added.
 	Add *DriveSpec `protobuf:"bytes,13,opt,name=add,proto3,oneof"`
 }
@@ -927,7 +927,7 @@ type Open struct {
 	// What the engine may give up of this store. The agent sets them only while no shard map counts on it.
 	SalvageStore uint64  `protobuf:"fixed64,7,opt,name=salvage_store,json=salvageStore,proto3" json:"salvage_store,omitempty"`
 	Salvage      Salvage `protobuf:"varint,8,opt,name=salvage,proto3,enum=orlop.engine.v1.Salvage" json:"salvage,omitempty"`
-	// On the IP of nvme_listen. The engine listens there from its first attachment with TLS on.
+	// On each IP at which it takes hosts. The engine listens there from its first attachment with TLS on.
 	NvmeTlsPort   uint32 `protobuf:"varint,9,opt,name=nvme_tls_port,json=nvmeTlsPort,proto3" json:"nvme_tls_port,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1739,7 +1739,7 @@ func (*Destage) Descriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{18}
 }
 
-// Sets the rate, which is 0 after a start. It also begins a scrub if none is under way and the number
+// Sets the rate, which is 0 after an Open. It also begins a scrub if none is under way and the number
 // is higher than the last one's.
 type Scrub struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1795,7 +1795,7 @@ func (x *Scrub) GetBytesPerSecond() uint64 {
 }
 
 // Moves all data off one capacity drive, which the store then gives up and closes. It replaces the last such order, and
-// a restart ends it. A refusal is the rest of a sentence about why the drive stays.
+// an Open ends it. A refusal is the rest of a sentence about why the drive stays.
 type Drain struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty for none.
@@ -3705,7 +3705,7 @@ type PoolStatus struct {
 	MetadataBytes uint64 `protobuf:"varint,4,opt,name=metadata_bytes,json=metadataBytes,proto3" json:"metadata_bytes,omitempty"`
 	// This node refuses new data.
 	Full bool `protobuf:"varint,5,opt,name=full,proto3" json:"full,omitempty"`
-	// Blocks that failed their checksum here since the engine started.
+	// Blocks that failed their checksum here since the store was opened.
 	DamagedBlocks uint64 `protobuf:"varint,6,opt,name=damaged_blocks,json=damagedBlocks,proto3" json:"damaged_blocks,omitempty"`
 	// Those of them that were fetched from another copy and stored anew.
 	RepairedBlocks uint64 `protobuf:"varint,7,opt,name=repaired_blocks,json=repairedBlocks,proto3" json:"repaired_blocks,omitempty"`
@@ -3713,9 +3713,9 @@ type PoolStatus struct {
 	KeptBytes uint64 `protobuf:"varint,8,opt,name=kept_bytes,json=keptBytes,proto3" json:"kept_bytes,omitempty"`
 	// The sum of those volumes' sizes.
 	ReservedBytes uint64 `protobuf:"varint,9,opt,name=reserved_bytes,json=reservedBytes,proto3" json:"reserved_bytes,omitempty"`
-	// Blocks and pages that came from the read cache, since the engine started.
+	// Blocks and pages that came from the read cache, since the store was opened.
 	ReadCacheHits uint64 `protobuf:"varint,10,opt,name=read_cache_hits,json=readCacheHits,proto3" json:"read_cache_hits,omitempty"`
-	// Since the engine started: the new blocks' bytes that destage has stored, and all that the store has
+	// Since the store was opened: the new blocks' bytes that destage has stored, and all that the store has
 	// written to its drives, with metadata and what the cleaner moved.
 	DestagedBytes uint64 `protobuf:"varint,11,opt,name=destaged_bytes,json=destagedBytes,proto3" json:"destaged_bytes,omitempty"`
 	WrittenBytes  uint64 `protobuf:"varint,12,opt,name=written_bytes,json=writtenBytes,proto3" json:"written_bytes,omitempty"`
@@ -3852,7 +3852,7 @@ type MapStatus struct {
 	Stamp uint64 `protobuf:"fixed64,7,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	// The shards that this store is to hold and has yet to catch up on.
 	Resyncing uint32 `protobuf:"varint,8,opt,name=resyncing,proto3" json:"resyncing,omitempty"`
-	// What resync has received since the engine started.
+	// What resync has received since the store was opened.
 	FetchedBytes uint64 `protobuf:"varint,9,opt,name=fetched_bytes,json=fetchedBytes,proto3" json:"fetched_bytes,omitempty"`
 	// The shards that have moved away, and whose blocks are not freed here yet.
 	Shedding      uint32 `protobuf:"varint,10,opt,name=shedding,proto3" json:"shedding,omitempty"`
@@ -3973,7 +3973,7 @@ type VolumeStatus struct {
 	MappedBytes uint64 `protobuf:"varint,4,opt,name=mapped_bytes,json=mappedBytes,proto3" json:"mapped_bytes,omitempty"`
 	// Deleted, and the space that only it needed is free.
 	Purged bool `protobuf:"varint,5,opt,name=purged,proto3" json:"purged,omitempty"`
-	// Writes that this gateway failed because a copy's pool was full, since the engine started.
+	// Writes that this gateway failed because a copy's pool was full, since the store was opened.
 	RefusedWrites uint64 `protobuf:"varint,6,opt,name=refused_writes,json=refusedWrites,proto3" json:"refused_writes,omitempty"`
 	// Those that are damaged here and on every other in-sync copy.
 	LostBlocks *Flaws `protobuf:"bytes,7,opt,name=lost_blocks,json=lostBlocks,proto3" json:"lost_blocks,omitempty"`

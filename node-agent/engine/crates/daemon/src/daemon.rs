@@ -8,7 +8,7 @@ use orlop_proto::{self as pb, request::Call, response::Result as Answer};
 use orlop_spdk::Handler;
 
 use crate::credentials::Credentials;
-use crate::drives::DriveError;
+use crate::drives::{self, DriveError};
 use crate::mailbox::{self, Mailbox, Message};
 use crate::open::{self, OpenError, Opened};
 use crate::poller::Source;
@@ -69,19 +69,21 @@ impl Daemon {
                     // The agent may have gone.
                     let _ = reply.send(answer);
                 }
-                Message::Add(drive, reply) => {
+                Message::Add((drive, mut nvme), reply) => {
                     let added = match &mut self.phase {
-                        Phase::Open(session) if session.serving() => session.add(drive),
+                        Phase::Open(session) if session.serving() => session.add(drive, &mut nvme),
                         _ => Err("the store is not open"),
                     };
+                    nvme.into_iter().for_each(drives::let_go);
                     let _ = reply.send(
                         added
                             .map_or_else(|why| Answer::Error(why.into()), |()| Answer::Status(self.status())),
                     );
                 }
                 Message::Card(attached, reply) => {
-                    if let Phase::Open(session) = &mut self.phase {
-                        session.cards.adopt(attached);
+                    match &mut self.phase {
+                        Phase::Open(session) => session.cards.adopt(attached),
+                        _ => self.lasting.cards.adopt(attached),
                     }
                     let _ = reply.send(Answer::Status(self.status()));
                 }
@@ -179,20 +181,21 @@ impl Daemon {
     }
 
     fn status(&self) -> pb::Status {
-        let status = match &self.phase {
+        let mut status = match &self.phase {
             Phase::Closed => bare_status(pb::State::Closed),
             Phase::TakingDrives => bare_status(pb::State::Opening),
             Phase::Open(session) => session.status(),
             Phase::Failed(status) => (**status).clone(),
         };
+        status.cards.extend_from_slice(&self.lasting.cards.tried);
         pb::Status { credentials: self.credentials.digest.clone(), ..status }
     }
 
     /// All that was acknowledged is durable, so there is nothing to write out or take down.
-    fn exit(&self, code: i32) -> ! {
+    fn exit(&self) -> ! {
         let _ = std::fs::remove_file(&self.socket);
         // SAFETY: it ends the process, without the destructors that expect SPDK to have stopped.
-        unsafe { libc::_exit(code) }
+        unsafe { libc::_exit(0) }
     }
 }
 
@@ -225,7 +228,7 @@ impl Handler for Daemon {
                     "Stopped{}",
                     if is_needed { ", though the other nodes have not taken over" } else { "" }
                 );
-                self.exit(0);
+                self.exit();
             }
         }
     }

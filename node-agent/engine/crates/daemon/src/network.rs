@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr, TcpListener};
 use orlop_proto as pb;
 use orlop_spdk::Reactor;
 
+use crate::open::OpenError;
 use crate::peers::Peers;
 
 /// Where SPDK listens until the process ends, and whether also by RDMA.
@@ -27,14 +28,12 @@ impl Listeners {
             return Ok(());
         }
         let [for_peers, for_hosts] = [self.peer_port, self.nvme_port].map(|port| SocketAddr::new(ip, port));
-        let refusal = |error| {
-            format!("The engine cannot listen on {for_peers}: {error}. Free that port, or choose another.")
-        };
+        let refusal = |error| OpenError::Listen(for_peers, error).to_string();
         let listener =
             bound.map_or_else(|| TcpListener::bind(for_peers), TcpListener::try_clone).map_err(refusal)?;
         let known = self.for_hosts.get(&for_hosts).copied();
         let rdma = known.map_or_else(|| self.reactor.listen(for_hosts, self.tls_port), Ok).map_err(|_| {
-            format!("The engine cannot listen on {for_hosts}. Free that port, or choose another.")
+            format!("The engine cannot listen on {for_hosts}. Free that port, or delete its pod if it has had 64 addresses.")
         })?;
         self.for_hosts.insert(for_hosts, rdma);
         peers.listen(listener).map_err(refusal)?;

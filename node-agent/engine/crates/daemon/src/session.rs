@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use orlop_node::{Action, Config, DriveIo, Engine, StoreId, Tuning};
 use orlop_proto as pb;
-use orlop_spdk::{Owner, Reactor};
+use orlop_spdk::{Nvme, Owner, Reactor};
 
 use crate::Options;
 use crate::cards::{self, Cards};
 use crate::cpus::Cpus;
 use crate::credentials::Credentials;
-use crate::drives::{Drives, Layer, Mixed, Table, Taken};
+use crate::drives::{Drive, Drives, Layer, Mixed, Table};
 use crate::exports::{self, Exports};
 use crate::hosts::Hosts;
 use crate::load::{self, Load};
@@ -46,7 +46,7 @@ pub struct Context {
 /// What one session leaves to the next, because SPDK cannot take it twice.
 #[derive(Default)]
 pub struct Lasting {
-    cards: Cards,
+    pub cards: Cards,
     pub for_hosts: HostAddresses,
 }
 
@@ -161,6 +161,7 @@ impl Session {
             return None;
         }
         let pb::Status { state, error, salvage, failed_drive, .. } = self.status();
+        self.drives.tick(|_| true, true);
         lasting.cards = std::mem::take(&mut self.cards);
         lasting.for_hosts = std::mem::take(&mut self.listeners.for_hosts);
         Some(pb::Status { state, error, salvage, failed_drive, ..Default::default() })
@@ -171,13 +172,14 @@ impl Session {
         screened.and(self.engine.apply(update).map_err(|error| error.to_string()))
     }
 
-    pub fn add(&mut self, (drive, nvme): Taken) -> Result<(), &'static str> {
+    /// It leaves `nvme` if it refuses.
+    pub fn add(&mut self, drive: Drive, nvme: &mut Option<Nvme>) -> Result<(), &'static str> {
         if self.table.is_full() {
             return Err("the engine has had too many drives since it started. Delete its pod");
         }
         self.engine.add(self.context.layer.info(&drive))?;
         self.traffic.add_drive(&drive.spec);
-        self.drives.hold(self.table.push(drive), nvme);
+        self.drives.hold(self.table.push(drive), nvme.take());
         Ok(())
     }
 

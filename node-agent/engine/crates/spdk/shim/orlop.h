@@ -116,8 +116,10 @@ int orlop_subsystem_admit(struct spdk_nvmf_subsystem *subsystem, const char *hos
 int orlop_subsystem_renew_psk(struct spdk_nvmf_subsystem *subsystem);
 void orlop_subsystem_forget_key(const struct spdk_nvmf_subsystem *subsystem);
 
-/* What the transport tells the paths. */
 struct spdk_nvmf_request;
+void orlop_correct_answer(struct spdk_nvmf_request *request);
+
+/* What the transport tells the paths. */
 void orlop_path_connected(struct spdk_nvmf_qpair *qpair, uint32_t keep_alive_ms);
 void orlop_path_closed(struct spdk_nvmf_qpair *qpair);
 int orlop_path_hold_identify(struct spdk_nvmf_request *request);

@@ -158,8 +158,9 @@ impl Command {
         }
     }
 
+    /// # Safety
     /// Only once, and only for an I/O that came back after `lend`.
-    fn take_loan(&self) -> Loan {
+    unsafe fn take_loan(&self) -> Loan {
         // SAFETY: `lend` left a box in the slot, and nothing else has taken it.
         *unsafe { Box::from_raw((*sys::orlop_io_slot(self.0.io)).cast()) }
     }
@@ -182,16 +183,18 @@ pub(crate) unsafe extern "C" fn submitted(io: *const sys::orlop_io) {
 pub(crate) fn next_arrival() -> Option<Arrival> {
     loop {
         let command = Command(INBOX.with_borrow_mut(VecDeque::pop_front)?);
+        // SAFETY: it is called once at most, for the kinds that come back with their loans.
+        let loan = || unsafe { command.take_loan() };
         match command.0.kind {
             sys::ORLOP_IO_WRITE_FILLED => {
-                let loan = command.take_loan();
+                let loan = loan();
                 return Some(Arrival::Fetched(command, loan));
             }
-            sys::ORLOP_IO_READ_RETURNED => drop(command.take_loan()),
+            sys::ORLOP_IO_READ_RETURNED => drop(loan()),
             sys::ORLOP_IO_WRITE_RETURNED => {
                 // SAFETY: the I/O is a pending write.
                 let connection = unsafe { sys::orlop_io_connection(command.0.io) };
-                QUARANTINE.with_borrow_mut(|held| held.push((connection, command.take_loan())));
+                QUARANTINE.with_borrow_mut(|held| held.push((connection, loan())));
             }
             _ => return Some(Arrival::New(command)),
         }

@@ -40,6 +40,12 @@ pub fn take(spec: &pb::DriveSpec, options: Options) -> Result<Taken, DriveError>
     }
 }
 
+/// A controller takes seconds to shut down, which the reactor must not wait for.
+pub fn let_go(nvme: Nvme) {
+    // If no thread can start, it is dropped here.
+    let _ = crate::mailbox::spawn("detach", move || drop(nvme));
+}
+
 /// Whether a drive can be read and has no Orlop label. It blocks.
 pub fn is_unlabelled((drive, nvme): &mut Taken) -> bool {
     let Some(nvme) = nvme else { return matches!(super::probe(&drive.spec.path), Ok(None)) };
@@ -120,8 +126,7 @@ impl Mixed {
                 gone.push(index);
             }
             nvme.bell().iter().for_each(|bell| self.poller.remove(bell));
-            // If no thread can start, it is dropped here.
-            let _ = crate::mailbox::spawn("detach", move || drop(nvme));
+            let_go(nvme);
             false
         });
         gone

@@ -18,7 +18,7 @@ use rustix::thread::CpuSet;
 use crate::poller::{Bell, Poller, Source};
 pub use file::{Drive, DriveError, probe};
 use forgetful::{Forgetful, Omission};
-pub use mixed::{Mixed, Taken, is_unlabelled, take};
+pub use mixed::{Mixed, Taken, is_unlabelled, let_go, take};
 pub use table::Table;
 
 /// Some of an engine's drives. The poller reports [`Source::Drives`] while there is something to reap.

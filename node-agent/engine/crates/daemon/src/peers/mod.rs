@@ -150,7 +150,7 @@ impl Peers {
     fn dial(&mut self, now: Instant) {
         let lanes = self.peers.range(self.identity.store.0..).flat_map(|(&store, peer)| {
             let count = if peer.addresses[1].is_empty() { 1 } else { LANES };
-            (0..count).filter(|&lane| peer.connections[lane].is_none()).map(move |lane| (store, lane, count))
+            (0..count).filter(move |&lane| peer.wants_dial(lane, now)).map(move |lane| (store, lane, count))
         });
         for (store, lane, count) in lanes.collect::<Vec<_>>() {
             let number = if count == 1 { 0 } else { lane as u16 + 1 };
@@ -316,6 +316,8 @@ impl Peers {
         };
         if is_over {
             self.unlink(store, engine);
+        } else if handshake.is_none() {
+            known.note_lost(lane);
         }
     }
 
@@ -327,7 +329,7 @@ impl Peers {
         if peer.is_up() {
             engine.link_down(store);
         }
-        peer.link = Link::None;
+        (peer.link, peer.rests) = (Link::None, Default::default());
     }
 
     /// Bytes for a peer without a link are dropped, as they would be if it broke a moment later.

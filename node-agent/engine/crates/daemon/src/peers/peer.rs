@@ -10,6 +10,10 @@ use super::bond::{Bond, LANES};
 /// A lane that is back within this time is not worth a report.
 const LANE_PATIENCE: Duration = Duration::from_secs(3);
 
+/// A lane that fails this soon after it was made is left out for as long. One that loses only large packets
+/// would otherwise stall the link again and again.
+pub const LANE_REST: Duration = Duration::from_secs(10);
+
 #[derive(Default)]
 pub enum Link {
     #[default]
@@ -29,6 +33,9 @@ pub struct Peer {
     pub link: Link,
     /// Why each is missing, and since when.
     faults: [Option<(String, Instant)>; LANES],
+    /// When each was last made, and until when it is not dialed.
+    made: [Option<Instant>; LANES],
+    pub rests: [Option<Instant>; LANES],
 }
 
 impl Peer {
@@ -56,8 +63,17 @@ impl Peer {
         }
     }
 
+    pub fn note_lost(&mut self, lane: usize) {
+        self.rests[lane] =
+            self.made[lane].filter(|made| made.elapsed() < LANE_REST).map(|_| Instant::now() + LANE_REST);
+    }
+
+    pub fn wants_dial(&self, lane: usize, now: Instant) -> bool {
+        self.connections[lane].is_none() && self.rests[lane].is_none_or(|until| until <= now)
+    }
+
     pub fn note_linked(&mut self, lane: usize) {
-        self.faults[lane] = None;
+        (self.faults[lane], self.made[lane]) = (None, Some(Instant::now()));
         if matches!(self.link, Link::Plain) {
             self.faults = Default::default();
         }

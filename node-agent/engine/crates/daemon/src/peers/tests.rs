@@ -180,6 +180,8 @@ fn a_link_on_two_networks_outlasts_either_lane() {
         assert!(std::mem::take(&mut high.engine.received) == bytes);
         assert!(low.error(2).contains(&low.peers.peers[&2].addresses[lane]));
         low.peers.tick(&mut low.engine, Instant::now());
+        assert_eq!(low.peers.connections.len(), 1, "a lane that fails at once rests");
+        low.peers.tick(&mut low.engine, Instant::now() + peer::LANE_REST);
     }
     assert_eq!((low.engine.links, high.engine.links), (2, 2), "only the change of addresses made a new link");
 }
