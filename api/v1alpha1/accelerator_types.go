@@ -5,9 +5,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // ConditionInUse says whether an Accelerator compresses its node's dense writes, and why not.
 const ConditionInUse = "InUse"
 
-// AcceleratorType is a family of cards. The software one stands in for them in tests.
-//
-// +kubebuilder:validation:Enum=qat;iaa;mlx5;software
+// AcceleratorType is a family of cards: qat, iaa or mlx5. The software one stands in for them in tests.
 type AcceleratorType string
 
 // The types.
@@ -30,6 +28,9 @@ type AcceleratorStatus struct {
 	Type AcceleratorType `json:"type"`
 	// On the PCI bus.
 	Address string `json:"address"`
+	// The address of the PCI function that the engine uses, by which metrics name the card.
+	// +optional
+	Function string `json:"function,omitempty"`
 
 	// The 4 KiB blocks that it has compressed.
 	// +optional

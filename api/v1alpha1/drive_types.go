@@ -64,7 +64,7 @@ const (
 // DriveSpec holds a user's orders.
 type DriveSpec struct {
 	// Moves its data to the node's other capacity drives, and keeps it out of the store. Taking that back stops
-	// a drain. One that has ended is used again only when the drive has been wiped.
+	// a drain, but not a move of the write log. A drive that is drained is used again only when it has been wiped.
 	// +optional
 	Drain bool `json:"drain,omitempty"`
 
@@ -75,10 +75,6 @@ type DriveSpec struct {
 
 // DriveStatus is what the agent found.
 type DriveStatus struct {
-	// The generation of the StorageCluster by which the role was given.
-	// +optional
-	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-
 	// Usable, Healthy, Drained and Located.
 	// +listType=map
 	// +listMapKey=type

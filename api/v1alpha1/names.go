@@ -18,6 +18,8 @@ const (
 	NameLabel = "app.kubernetes.io/name"
 	// NodePodName names the DaemonSet of agents and engines.
 	NodePodName = "orlop-node-agent"
+	// StateDir is where a storage node keeps what its agent needs without the API.
+	StateDir = "/var/lib/orlop"
 	// DefaultNVMePort is where gateways listen for hosts.
 	DefaultNVMePort = 4460
 	// DefaultPeerPort is where engines listen for each other.

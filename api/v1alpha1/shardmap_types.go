@@ -70,6 +70,11 @@ func (s *ShardMapSpec) Stamp() ID {
 	return s.Lineage[0]
 }
 
+// HasMember says whether the store is among the members.
+func (s *ShardMapSpec) HasMember(store ID) bool {
+	return slices.ContainsFunc(s.Members, func(member Member) bool { return member.Store == store })
+}
+
 // IsHome says whether the plan gives the store any shard.
 func (s *ShardMapSpec) IsHome(store ID) bool {
 	return slices.ContainsFunc(s.Plan.Shards, func(shard PlannedShard) bool { return slices.Contains(shard.Homes, store) })

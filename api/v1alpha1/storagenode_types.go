@@ -158,13 +158,13 @@ type PoolReport struct {
 	// The sum of those volumes' sizes.
 	// +optional
 	ReservedBytes int64 `json:"reservedBytes,omitempty"`
-	// Blocks and pages that came from the read cache since the engine started.
+	// Blocks and pages that came from the read cache since the store was opened.
 	// +optional
 	ReadCacheHits int64 `json:"readCacheHits,omitempty"`
 	// This node refuses new data.
 	// +optional
 	Full bool `json:"full,omitempty"`
-	// Blocks that failed their checksum here since the engine started.
+	// Blocks that failed their checksum here since the store was opened.
 	// +optional
 	DamagedBlocks int64 `json:"damagedBlocks,omitempty"`
 	// Those of them that were fetched from another copy and stored anew.
@@ -205,7 +205,7 @@ type MapReport struct {
 	// The shards that this store is to hold and has yet to catch up on.
 	// +optional
 	Resyncing int32 `json:"resyncing,omitempty"`
-	// What resync has received since the engine started.
+	// What resync has received since the store was opened.
 	// +optional
 	FetchedBytes int64 `json:"fetchedBytes,omitempty"`
 	// The shards that have moved away, and whose blocks are not freed here yet.

@@ -297,9 +297,12 @@ type Path struct {
 	// In the other subnet, for when that one cannot be reached.
 	// +optional
 	FallbackAddress string `json:"fallbackAddress,omitempty"`
-	// The host tries RDMA first.
+	// The host tries RDMA first at address.
 	// +optional
 	RDMA bool `json:"rdma,omitempty"`
+	// The same at fallbackAddress.
+	// +optional
+	FallbackRDMA bool `json:"fallbackRDMA,omitempty"`
 	// +optional
 	Port int32 `json:"port,omitempty"`
 	// The gateway has stored the attachment, and admits the host whenever it runs.

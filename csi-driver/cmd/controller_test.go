@@ -163,12 +163,9 @@ func (r rig) testTestHost(t *testing.T) {
 	volume := r.volume(t, "raw")
 	require.True(t, volume.Spec.Attachments[0].AnyPath)
 	require.Equal(t, content.Used, content.Of(volume))
-	require.Equal(t, map[string]string{
-		"nqn":     "nqn.2026-12.io.orlop:volume:raw:" + string(volume.Spec.ID) + ":1",
-		"hostNqn": "nqn.2026-12.io.orlop:host:test-host",
-		"paths": `[{"node":"a","address":"127.0.0.1","port":4460},{"node":"b","address":"127.0.0.1","port":4460},` +
-			`{"node":"c","address":"127.0.0.1","port":4460},{"node":"d","address":"127.0.0.1","port":4460}]`,
-	}, response.GetPublishContext())
+	require.Equal(t, []string{"a", "b", "c", "d"}, volume.Spec.Attachments[0].Gateways)
+	require.Equal(t, "nqn.2026-12.io.orlop:host:test-host", volume.Spec.Attachments[0].HostNQN)
+	require.Equal(t, map[string]string{"nqn": "nqn.2026-12.io.orlop:volume:raw:" + string(volume.Spec.ID) + ":1"}, response.GetPublishContext())
 }
 
 func (r rig) testDelete(t *testing.T) {

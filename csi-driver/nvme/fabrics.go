@@ -67,6 +67,9 @@ func (i *Initiator) Connect(target Target) error {
 	if err != nil {
 		return err
 	}
+	if target.RDMA && (len(glob(i.Sys, "class/infiniband/*")) == 0 || exec.Command("modprobe", "nvme-rdma").Run() != nil) {
+		return errors.New("the node has no RDMA device, or its kernel has no nvme-rdma")
+	}
 	if target.HasFallback {
 		// The kernel would wait for TCP to give up, and hold up all other connects meanwhile.
 		conn, err := net.DialTimeout("tcp", net.JoinHostPort(target.Address, strconv.Itoa(target.Port)), time.Duration(i.KeepAliveSeconds)*time.Second)
@@ -74,9 +77,6 @@ func (i *Initiator) Connect(target Target) error {
 			return err
 		}
 		_ = conn.Close()
-	}
-	if target.RDMA && (len(glob(i.Sys, "class/infiniband/*")) == 0 || exec.Command("modprobe", "nvme-rdma").Run() != nil) {
-		return errors.New("the node has no RDMA device, or its kernel has no nvme-rdma")
 	}
 	if target.TLS {
 		if err = i.prepareTLS(target); err != nil {

@@ -53,9 +53,9 @@ func TestSysfs(t *testing.T) {
 	})
 	controllers := initiator.Controllers()
 	require.Equal(t, []nvme.Controller{
-		{Name: "nvme1", Subsystem: "nqn.a", Address: "10.0.0.1", Port: 4460, Serving: true},
-		{Name: "nvme2", Subsystem: "nqn.a", Address: "fd00::2", Port: 4460},
-		{Name: "nvme3", Subsystem: "nqn.a", Address: "10.0.0.3", Port: 4460, Lost: true},
+		{Name: "nvme1", Subsystem: "nqn.a", Address: "10.0.0.1", Port: 4460, Serving: true, HasNamespace: true},
+		{Name: "nvme2", Subsystem: "nqn.a", Address: "fd00::2", Port: 4460, HasNamespace: true},
+		{Name: "nvme3", Subsystem: "nqn.a", Address: "10.0.0.3", Port: 4460, Lost: true, HasNamespace: true},
 	}, controllers)
 	require.Equal(t, []nvme.Device{{Subsystem: "nqn.a", UUID: "some-uuid", Path: "dev/nvme1n1", Number: "259:4", Size: 64 << 40}}, initiator.Devices())
 

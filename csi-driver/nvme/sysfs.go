@@ -34,8 +34,10 @@ type Controller struct {
 	Address   string
 	Port      int
 	RDMA      bool
-	// Lost says that the kernel is trying to connect it again.
+	// Lost says that it is not connected, or not yet.
 	Lost bool
+	// HasNamespace says that it keeps the device alive. The kernel finds that some time after the first connect.
+	HasNamespace bool
 	// Key is empty for a path that has none.
 	Key string
 	// Serving says that the path is connected, and is not ANA-inaccessible.
@@ -70,7 +72,9 @@ func (i *Initiator) Controllers() []Controller {
 			controller.Key = key
 		}
 		controller.RDMA, controller.Lost = attribute(dir, "transport") == "rdma", attribute(dir, "state") != "live"
-		controller.Serving = !controller.Lost && slices.ContainsFunc(glob(dir, "nvme*c*n*"), func(path string) bool {
+		namespaces := glob(dir, "nvme*c*n*")
+		controller.HasNamespace = len(namespaces) > 0
+		controller.Serving = !controller.Lost && slices.ContainsFunc(namespaces, func(path string) bool {
 			// Without ANA there is no such attribute, and every path serves.
 			return slices.Contains([]string{"optimized", "non-optimized", ""}, attribute(path, "ana_state"))
 		})

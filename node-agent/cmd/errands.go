@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/inspect"
 	"orlop.io/orlop/node-agent/internal/agent"
 )
@@ -25,7 +26,7 @@ var errands = map[string]errand{
 		cluster := flags.String("cluster-id", "", "the cluster whose drives to make blank")
 		root := flags.String("host-root", "/", "the folder below which the node's files are")
 		return func() (any, error) {
-			return agent.Wipe(context.Background(), *cluster, agent.Options{DeviceRoot: "/", HostRoot: *root, StateDir: filepath.Join(*root, "var/lib/orlop")})
+			return agent.Wipe(context.Background(), *cluster, agent.Options{DeviceRoot: "/", HostRoot: *root, StateDir: filepath.Join(*root, v1alpha1.StateDir)})
 		}
 	},
 }

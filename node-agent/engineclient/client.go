@@ -70,7 +70,7 @@ func (c *Client) Scrub(ctx context.Context, order *enginepb.Scrub) (*enginepb.St
 	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Scrub{Scrub: order}})
 }
 
-// Add begins to add a blank capacity drive to a store that serves.
+// Add begins to add a blank drive to a store that serves.
 func (c *Client) Add(ctx context.Context, drive *enginepb.DriveSpec) (*enginepb.Status, error) {
 	return c.status(ctx, &enginepb.Request{Call: &enginepb.Request_Add{Add: drive}})
 }

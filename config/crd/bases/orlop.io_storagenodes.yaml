@@ -181,7 +181,7 @@ spec:
                       format: int32
                       type: integer
                     fetchedBytes:
-                      description: What resync has received since the engine started.
+                      description: What resync has received since the store was opened.
                       format: int64
                       type: integer
                     led:
@@ -263,7 +263,7 @@ spec:
                     type: integer
                   damagedBlocks:
                     description: Blocks that failed their checksum here since the
-                      engine started.
+                      store was opened.
                     format: int64
                     type: integer
                   differingStripes:
@@ -294,7 +294,7 @@ spec:
                     type: integer
                   readCacheHits:
                     description: Blocks and pages that came from the read cache since
-                      the engine started.
+                      the store was opened.
                     format: int64
                     type: integer
                   repairedBlocks:

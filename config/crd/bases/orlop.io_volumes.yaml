@@ -392,6 +392,9 @@ spec:
                             description: In the other subnet, for when that one cannot
                               be reached.
                             type: string
+                          fallbackRDMA:
+                            description: The same at fallbackAddress.
+                            type: boolean
                           node:
                             description: NodeName is the name of a Kubernetes node.
                             maxLength: 253
@@ -401,7 +404,7 @@ spec:
                             format: int32
                             type: integer
                           rdma:
-                            description: The host tries RDMA first.
+                            description: The host tries RDMA first at address.
                             type: boolean
                         required:
                         - exported

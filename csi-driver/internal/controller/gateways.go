@@ -6,9 +6,8 @@ import (
 	"slices"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/csi-driver/internal/volumes"
 )
-
-const pathsPerHost = 3
 
 // chooseGateways puts the host's own node first, then nodes that are up. A hash orders the rest, so
 // that the volumes of hosts without drives spread over all storage nodes.
@@ -31,7 +30,7 @@ func chooseGateways(nodes []v1alpha1.ClusterNode, volume v1alpha1.ID, host strin
 		return append([]byte{class}, hash[:]...)
 	}
 	ranked := slices.SortedFunc(slices.Values(nodes), func(a, b v1alpha1.ClusterNode) int { return bytes.Compare(rank(a), rank(b)) })
-	return names(ranked[:min(len(ranked), pathsPerHost)])
+	return names(ranked[:min(len(ranked), volumes.PathsPerHost)])
 }
 
 func names(nodes []v1alpha1.ClusterNode) []string {

@@ -3,7 +3,6 @@ package controller
 import (
 	"context"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -54,7 +53,8 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 		case !state.Ready:
 			return fmt.Sprintf("one of the storage nodes %q to export it", attachment.Gateways), nil
 		}
-		if response.PublishContext, err = publishContext(attachment, state.Paths); err == nil && attachment.Authenticate {
+		response.PublishContext = map[string]string{volumes.ContextNQN: attachment.NQN}
+		if attachment.Authenticate {
 			response.PublishContext[volumes.ContextTicket], err = s.ticket(ctx, attachment)
 		}
 		return "", err
@@ -157,24 +157,6 @@ func (s *Service) ticket(ctx context.Context, attachment *v1alpha1.Attachment) (
 		return "", status.Errorf(codes.Unavailable, "the operator has not written the Secret %s yet, which keys come from. If this lasts, check its pod", query.SecretName)
 	}
 	return hex.EncodeToString(hostkey.Ticket(tickets, attachment.NQN)), nil
-}
-
-func publishContext(attachment *v1alpha1.Attachment, paths []v1alpha1.Path) (map[string]string, error) {
-	type gateway struct {
-		Node    string `json:"node"`
-		Address string `json:"address"`
-		Port    int32  `json:"port"`
-	}
-	gateways := make([]gateway, len(paths))
-	for i, path := range paths {
-		gateways[i] = gateway{Node: path.Node, Address: path.Address, Port: path.Port}
-	}
-	encoded, err := json.Marshal(gateways)
-	return map[string]string{
-		volumes.ContextNQN:     attachment.NQN,
-		volumes.ContextHostNQN: attachment.HostNQN,
-		volumes.ContextPaths:   string(encoded),
-	}, err
 }
 
 // ControllerUnpublishVolume detaches a node, or all nodes if none is named. It asks nothing of the

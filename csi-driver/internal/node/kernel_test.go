@@ -24,6 +24,8 @@ type kernel struct {
 	// dirty makes a sync wait until flushed is closed, or until the last path has gone.
 	dirty   bool
 	flushed chan struct{}
+	// scansLate leaves new controllers without their namespace.
+	scansLate bool
 	// duringMount runs at the start of each mount.
 	duringMount func()
 
@@ -48,7 +50,7 @@ func (k *kernel) Connect(target nvme.Target) error {
 	k.made++
 	k.controllers = append(k.controllers, nvme.Controller{
 		Name: fmt.Sprint("nvme", k.made), Subsystem: target.Subsystem, Address: target.Address, Port: target.Port,
-		Key: target.Key, RDMA: target.RDMA, Serving: target.Address == servingAddress,
+		Key: target.Key, RDMA: target.RDMA, Serving: target.Address == servingAddress && !k.scansLate, HasNamespace: !k.scansLate,
 	})
 	// Linux ignores a namespace whose UUID another subsystem has.
 	if target.Address == servingAddress && len(k.devices) == 0 {
@@ -64,7 +66,7 @@ func (k *kernel) Disconnect(controller nvme.Controller) error {
 	defer k.Unlock()
 	k.controllers = slices.DeleteFunc(k.controllers, func(c nvme.Controller) bool { return c.Name == controller.Name })
 	k.devices = slices.DeleteFunc(k.devices, func(d nvme.Device) bool {
-		return !slices.ContainsFunc(k.controllers, func(c nvme.Controller) bool { return c.Subsystem == d.Subsystem })
+		return !slices.ContainsFunc(k.controllers, func(c nvme.Controller) bool { return c.Subsystem == d.Subsystem && c.HasNamespace })
 	})
 	if k.dirty && len(k.devices) == 0 {
 		k.dirty = false

@@ -111,9 +111,10 @@ func (s *Service) addPath(ctx context.Context, attachment *v1alpha1.Attachment, 
 		return fmt.Errorf("cannot connect to node %q: %w", path.Node, err)
 	}
 	failure := errNoOtherWay
-	for _, address := range []string{path.Address, path.FallbackAddress} {
+	hasRDMA := []bool{path.RDMA, path.FallbackRDMA}
+	for i, address := range []string{path.Address, path.FallbackAddress} {
 		for _, rdma := range []bool{true, false} {
-			if address == "" || rdma && !path.RDMA || slices.ContainsFunc(lost, func(c nvme.Controller) bool { return c.Address == address && c.RDMA == rdma }) {
+			if address == "" || rdma && !hasRDMA[i] || slices.ContainsFunc(lost, func(c nvme.Controller) bool { return c.Address == address && c.RDMA == rdma }) {
 				continue
 			}
 			if err = s.Initiator.Connect(nvme.Target{

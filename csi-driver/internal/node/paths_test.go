@@ -43,6 +43,14 @@ func (r *rig) testOtherWays() {
 	wantOnly(servingAddress, true)
 
 	r.kernel.down = map[string]bool{"rdma": true}
+	r.kernel.controllers[0].HasNamespace = false
+	loseAndTend()
+	wantOnly(servingAddress, true)
+
+	r.kernel.controllers[0].HasNamespace, r.kernel.scansLate = true, true
+	loseAndTend()
+	require.Len(r, r.kernel.controllers, 2, "the old path holds the device until the new one has found it")
+	r.kernel.controllers[1].HasNamespace, r.kernel.scansLate = true, false
 	loseAndTend()
 	wantOnly(servingAddress, false)
 	r.kernel.down[servingAddress] = true

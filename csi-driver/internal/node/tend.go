@@ -16,9 +16,6 @@ import (
 	"orlop.io/orlop/csi-driver/nvme"
 )
 
-// A subsystem that is served and has this many paths connected lacks nothing, so the API is not asked about it.
-const mostPaths = 3
-
 // TendPaths does, until ctx ends, what the kernel will not. It renews keys, and adds the paths whose
 // gateway was down at stage or has moved. And it removes those of a volume that was detached by force: they would
 // reconnect for ever, and a pod that waits for its I/O cannot even be killed.
@@ -52,7 +49,8 @@ func (s *Service) tend(ctx context.Context, before map[string]time.Time) map[str
 	for subsystem, controllers := range subsystems {
 		name, ours := nqn.Volume(subsystem)
 		serving := slices.ContainsFunc(controllers, isServing)
-		if !ours || serving && len(controllers) >= mostPaths && !slices.ContainsFunc(controllers, func(c nvme.Controller) bool { return c.Lost }) {
+		// The API is not asked about one that lacks nothing.
+		if !ours || serving && len(controllers) >= volumes.PathsPerHost && !slices.ContainsFunc(controllers, func(c nvme.Controller) bool { return c.Lost }) {
 			continue
 		}
 		log := logr.FromContextOrDiscard(ctx).WithValues("volume", name)
@@ -96,11 +94,8 @@ func (s *Service) mend(ctx context.Context, attachment *v1alpha1.Attachment, pat
 		}
 		return err == nil
 	}
-	count := len(controllers)
 	for _, path := range missingPaths(paths, controllers) {
-		if add(path) {
-			count++
-		}
+		add(path)
 	}
 	serving := slices.ContainsFunc(controllers, isServing)
 	for _, controller := range controllers {
@@ -108,12 +103,27 @@ func (s *Service) mend(ctx context.Context, attachment *v1alpha1.Attachment, pat
 		switch {
 		case !controller.Lost:
 			continue
-		case i < 0 && count > 1:
-			count--
-		// While another path serves, this one waits for its own subnet or for RDMA.
-		case i < 0 || serving || paths[i].Down || !add(paths[i], controller):
+		case i < 0 || slices.ContainsFunc(controllers, func(c nvme.Controller) bool { return !c.Lost && isOf(c, paths[i]) }):
+		// One with no namespace may be a stage's first connect. While another path serves, this one waits for its own subnet or for RDMA.
+		case !controller.HasNamespace || serving || paths[i].Down || !add(paths[i], controller):
+			continue
+		}
+		if !s.deviceOutlasts(controller) {
 			continue
 		}
 		log.Info("Removed a path that another has replaced", "address", controller.Address, "failure", s.Initiator.Disconnect(controller))
+	}
+}
+
+// deviceOutlasts says whether another path holds the controller's device. It gives a new one a moment to find it.
+func (s *Service) deviceOutlasts(controller nvme.Controller) bool {
+	for deadline := time.Now().Add(s.Patience / 10); ; time.Sleep(s.pollInterval()) {
+		others := slices.DeleteFunc(s.Initiator.Controllers(), func(c nvme.Controller) bool {
+			return c.Subsystem != controller.Subsystem || c.Name == controller.Name || c.Lost && !c.HasNamespace
+		})
+		holds := slices.ContainsFunc(others, func(c nvme.Controller) bool { return c.HasNamespace })
+		if holds || len(others) == 0 || time.Now().After(deadline) {
+			return holds
+		}
 	}
 }

@@ -16,12 +16,12 @@ import (
 	"orlop.io/orlop/csi-driver/volumeid"
 )
 
+// PathsPerHost is how many gateways an attachment has, where there are enough nodes.
+const PathsPerHost = 3
+
 // The keys of a publish context.
 const (
-	ContextNQN     = "nqn"
-	ContextHostNQN = "hostNqn"
-	// ContextPaths is a JSON array of objects with a node, an address and a port.
-	ContextPaths = "paths"
+	ContextNQN = "nqn"
 	// ContextTicket is the attachment's half of its key, in hex. It is of no use without the other.
 	ContextTicket = "ticket"
 )

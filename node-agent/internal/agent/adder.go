@@ -18,6 +18,8 @@ type adder struct {
 	binder *binder
 	// By identity, why a drive that was tried would still be blank.
 	tried map[string]string
+	// The salvager's.
+	strikes map[string]int
 }
 
 // recall forgets the drives that have gone or have been taken.
@@ -47,6 +49,8 @@ func (a *adder) add(ctx context.Context, plan *claim.Plan) (bool, error) {
 		if refusal, refused := errors.AsType[*engineclient.RefusedError](err); refused {
 			a.tried[f.Identity], err = strings.TrimSuffix(refusal.Message, "."), nil
 		} else if err == nil {
+			// With its old strikes, it would be left out when another drive is lost, and take the store with it.
+			delete(a.strikes, drive.GetPath())
 			// This shows only if the next survey still finds it blank.
 			a.tried[f.Identity] = "it could not be written. Check the drive"
 		}

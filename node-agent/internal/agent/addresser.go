@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -131,7 +132,9 @@ func (a *agent) movedAddress(ctx context.Context, old string) (string, error) {
 	node := &corev1.Node{}
 	err := a.api.Get(ctx, client.ObjectKey{Name: a.Node}, node)
 	for _, address := range node.Status.Addresses {
-		if ip, err := netip.ParseAddr(address.Address); err == nil && address.Type == corev1.NodeInternalIP && isLocal(ip.String()) {
+		// A node with both families stays with the one that the others use.
+		ip, err := netip.ParseAddr(address.Address)
+		if err == nil && address.Type == corev1.NodeInternalIP && ip.Is6() == strings.Contains(old, ":") && isLocal(ip.String()) {
 			return ip.String(), nil
 		}
 	}

@@ -59,7 +59,7 @@ type Options struct {
 	HostRoot string
 	// APIServers, each as host:port, stand in for those that the API lists.
 	APIServers []string
-	// What the StorageCluster's fields of the same names were when the pod was made.
+	// From the StorageCluster's driver, vmd, accelerator and network.subnets, when the pod was made.
 	VFIO, VMD, Cards bool
 	Subnets          []string
 }

@@ -57,8 +57,8 @@ func (w *driveWriter) write(ctx context.Context, node *v1alpha1.StorageNode, pla
 
 func driveStatus(plan *claim.Plan, f *claim.Finding, old *v1alpha1.Drive) v1alpha1.DriveStatus {
 	status := v1alpha1.DriveStatus{
-		ObservedGeneration: plan.Target.Generation, Conditions: slices.Clone(old.Status.Conditions),
-		Node: plan.Target.Node, Type: f.Type, Path: f.Path, StablePaths: f.StablePaths, Model: f.Model, Serial: f.Serial,
+		Conditions: slices.Clone(old.Status.Conditions),
+		Node:       plan.Target.Node, Type: f.Type, Path: f.Path, StablePaths: f.StablePaths, Model: f.Model, Serial: f.Serial,
 		Size: readableSize(f.SizeBytes), SectorSize: f.SectorSize, Transport: f.Transport, Rotational: f.Rotational, Role: f.Role,
 		BytesToDrain: f.BytesToDrain, Firmware: f.Firmware, Health: f.Health.DeepCopy(),
 		PickedBecause: f.PickedBecause, Driver: v1alpha1.DriverKernel,
@@ -70,7 +70,7 @@ func driveStatus(plan *claim.Plan, f *claim.Finding, old *v1alpha1.Drive) v1alph
 		max(before.TemperatureCelsius-now.TemperatureCelsius, now.TemperatureCelsius-before.TemperatureCelsius) < temperatureStep {
 		now.TemperatureCelsius = before.TemperatureCelsius
 	}
-	v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionUsable, f.Usable(), f.Reason, f.Message)
+	v1alpha1.SetCondition(&status.Conditions, old.Generation, v1alpha1.ConditionUsable, f.Usable(), f.Reason, f.Message)
 	set := func(kind string, verdict *drives.Verdict, truth string) {
 		if verdict == nil {
 			meta.RemoveStatusCondition(&status.Conditions, kind)

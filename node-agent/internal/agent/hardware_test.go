@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
 	"orlop.io/orlop/node-agent/internal/claim"
 	"orlop.io/orlop/node-agent/internal/drives"
 	"orlop.io/orlop/node-agent/internal/pci"
@@ -91,5 +92,23 @@ func TestAnAddressIsKeptUntilAnotherComes(t *testing.T) {
 		w.inSubnets("n", []string{"10.1.0.0/24"}, local, before)
 		require.Equal(t, step[1], w.StorageAddresses()[0].Address)
 		require.Len(t, append(w.present, w.problems...), 1)
+	}
+}
+
+func TestACardThatAnotherProgramHasIsNotTaken(t *testing.T) {
+	const address = "0000:01:00.1"
+	b, err := newBinder(&Options{StateDir: t.TempDir(), DeviceRoot: pciBus(t, address+" driver>vfio-pci driver_override=vfio-pci")})
+	require.NoError(t, err)
+	require.ErrorContains(t, b.take(address, binding{Address: address}), "another program")
+	require.Empty(t, b.taken)
+}
+
+func TestAMissingAddressIsNotTakenForACutSubnet(t *testing.T) {
+	o := observation{Options: &Options{}, engine: &enginepb.Status{Peers: []*enginepb.PeerStatus{{LaneError: "No link."}}}}
+	for reason, problems := range map[string][]string{"SubnetCut": nil, "NoAddress": {"It has none."}} {
+		var status v1alpha1.StorageNodeStatus
+		o.at.problems = problems
+		o.reportHardware(&status)
+		require.Equal(t, reason, status.Conditions[0].Reason)
 	}
 }

@@ -128,7 +128,7 @@ func (o *outfitter) offer(ctx context.Context, card pci.Card, status *enginepb.S
 func (o *outfitter) describe(card pci.Card, engine *enginepb.Status, obstacle error) v1alpha1.AcceleratorStatus {
 	tried := triedCard(engine, card.Function)
 	status := v1alpha1.AcceleratorStatus{
-		Node: o.Node, Type: card.Type, Address: card.Address,
+		Node: o.Node, Type: card.Type, Address: card.Address, Function: card.Function,
 		Blocks: int64(tried.GetBlocks()), CompressedBytes: int64(tried.GetCompressedBytes()), Errors: int64(tried.GetErrors()),
 	}
 	set := func(kind, reason, format string, args ...any) {

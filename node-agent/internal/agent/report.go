@@ -96,10 +96,13 @@ func (o *observation) report(old *v1alpha1.StorageNodeStatus) v1alpha1.StorageNo
 }
 
 func (o *observation) reportHardware(status *v1alpha1.StorageNodeStatus) {
-	reason, problems := "NoAddress", slices.Clone(o.at.problems)
+	reason, problems := "SubnetCut", slices.Clone(o.at.problems)
+	if len(problems) > 0 {
+		reason = "NoAddress"
+	}
 	for _, peer := range o.engine.GetPeers() {
 		if peer.GetLaneError() != "" {
-			reason, problems = "SubnetCut", append(problems, fmt.Sprintf("Node %q uses only one of its subnets. %s", o.Node, peer.GetLaneError()))
+			problems = append(problems, fmt.Sprintf("Node %q uses only one of its subnets. %s", o.Node, peer.GetLaneError()))
 		}
 	}
 	if len(problems) > 0 {

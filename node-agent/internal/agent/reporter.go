@@ -94,9 +94,7 @@ func (r *reporter) step(ctx context.Context) (time.Duration, error) {
 
 func isMember(status *enginepb.Status, shardMaps []v1alpha1.ShardMap) bool {
 	store := v1alpha1.NewID(status.GetStore())
-	return slices.ContainsFunc(shardMaps, func(m v1alpha1.ShardMap) bool {
-		return slices.ContainsFunc(m.Spec.Members, func(member v1alpha1.Member) bool { return member.Store == store })
-	})
+	return slices.ContainsFunc(shardMaps, func(m v1alpha1.ShardMap) bool { return m.Spec.HasMember(store) })
 }
 
 // volumes are the cluster's, its snapshots among them, one for each id, sorted by id, and to be read only.

@@ -129,13 +129,22 @@ func (s *salvager) complete(open *enginepb.Open, allowed bool) (omitted []string
 	return omitted
 }
 
+// withoutLeaving keeps drained and failing drives out of a new store, unless no other capacity drive of the old one is left.
+func withoutLeaving(drives []*enginepb.DriveSpec, plan *claim.Plan) []*enginepb.DriveSpec {
+	kept := slices.DeleteFunc(slices.Clone(drives), func(d *enginepb.DriveSpec) bool { return plan.Finding(d.GetPath()).Leaves() })
+	if slices.ContainsFunc(kept, func(d *enginepb.DriveSpec) bool { return d.GetRole() == enginepb.Role_ROLE_CAPACITY && !d.GetBlank() }) {
+		return kept
+	}
+	return drives
+}
+
 // isExpendable says whether the other nodes have gone on without a store, so that it holds nothing current.
 // held has the versions of the maps that it last knew.
 func isExpendable(store v1alpha1.ID, clusterID string, held map[uint32]uint64, all []v1alpha1.ShardMap) bool {
 	all = slices.DeleteFunc(slices.Clone(all), func(m v1alpha1.ShardMap) bool { return m.Spec.ClusterID != clusterID })
 	stored := map[uint32]uint64{}
 	for _, m := range all {
-		if m.Spec.IsInSync(store) || !slices.ContainsFunc(m.Spec.Members, func(member v1alpha1.Member) bool { return member.Store == store }) {
+		if m.Spec.IsInSync(store) || !m.Spec.HasMember(store) {
 			return false
 		}
 		stored[uint32(m.Spec.ReplicationFactor)] = uint64(m.Spec.Version)
@@ -182,6 +191,7 @@ func (k *keeper) salvage(ctx context.Context, plan *claim.Plan, open *enginepb.O
 	reason, step := "DriveGivenUp", "goes on without "+cmp.Or(strings.Join(omitted, " and "), "a missing drive")+", and fetches the blocks that it held"
 	if open.GetSalvage() == enginepb.Salvage_SALVAGE_START_AFRESH {
 		reason, step = "StoreGivenUp", "makes a new store, and fetches all of its copies"
+		open.Drives = withoutLeaving(open.GetDrives(), plan)
 		if next := k.last; next.Store == plan.Store {
 			next.Discarded = true
 			if err = k.save(next); err != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/engineclient"
 	"orlop.io/orlop/node-agent/enginepb"
 	"orlop.io/orlop/node-agent/internal/claim"
 )
@@ -110,4 +111,27 @@ func TestAPinnedVolumeKeepsItsStoreUntilItsDeleteIsOrdered(t *testing.T) {
 		require.Equal(t, volume.Spec.DeleteData, target.Replaceable)
 		require.Equal(t, volume.Spec.DeleteData, allDeleted(ids, volumes))
 	}
+}
+
+func TestANewStoreLeavesOutDrainedAndFailingDrives(t *testing.T) {
+	plan := &claim.Plan{Findings: []claim.Finding{{Drain: true}, {Ailment: "it is unreliable"}, {}}}
+	var specs []*enginepb.DriveSpec
+	for i, path := range []string{"drained", "failing", "sound"} {
+		plan.Findings[i].LocalPath = path
+		specs = append(specs, &enginepb.DriveSpec{Path: path, Role: enginepb.Role_ROLE_CAPACITY})
+	}
+	require.Equal(t, specs[2:], withoutLeaving(specs, plan))
+	require.Equal(t, specs[:2], withoutLeaving(specs[:2], plan), "a store needs one")
+}
+
+func TestADriveThatIsWipedAndAddedAgainHasNoStrikes(t *testing.T) {
+	engine := &mockEngine{socket: t.TempDir() + "/s", status: &enginepb.Status{}}
+	engine.start(t)
+	defer engine.stop()
+	plan := &claim.Plan{Findings: make([]claim.Finding, 1), Open: []*enginepb.DriveSpec{{Path: "a", Blank: true}}}
+	plan.Findings[0].LocalPath = "a"
+	a := adder{engine: engineclient.New(engine.socket), tried: map[string]string{}, strikes: map[string]int{"a": maxStrikes, "b": 1}}
+	_, err := a.add(t.Context(), plan)
+	require.NoError(t, err)
+	require.Equal(t, map[string]int{"b": 1}, a.strikes)
 }

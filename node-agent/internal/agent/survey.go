@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
 	"orlop.io/orlop/node-agent/internal/claim"
 	"orlop.io/orlop/node-agent/internal/drives"
@@ -57,20 +56,6 @@ func (k *keeper) survey(ctx context.Context, target *claim.Target, status *engin
 	k.doctor.readLogs(ctx, findings, status)
 	k.doctor.judge(findings, k.traffic(ctx), time.Now())
 	return findings, nil
-}
-
-// route decides which drives go to SPDK's driver. One that the engine has from the kernel stays there.
-func (k *keeper) route(findings []claim.Finding, target *claim.Target, status *enginepb.Status) {
-	isServed := func(f *claim.Finding) bool { return servedLabel(status, k.Node, f.LocalPath) != nil }
-	k.binder.route(findings, func(f *claim.Finding) bool {
-		isSelected := slices.ContainsFunc(slices.Concat(target.Selection.Cache, target.Selection.Capacity), f.Matches)
-		return !isServed(f) && (f.Label.GetCluster() == target.ClusterID || isSelected && f.Reason == v1alpha1.ReasonBlank)
-	}, k.salvager.isBad)
-	for i := range findings {
-		if f := &findings[i]; f.VFIOPath != "" && isServed(f) {
-			f.VFIOPath, f.NotVFIO = "", "the engine opened it before it could be taken. Delete the node's orlop-node-agent pod"
-		}
-	}
 }
 
 // traffic is nil unless the engine has a store open.

@@ -120,7 +120,7 @@ func Decide(target Target, findings []Finding) *Plan {
 		// The engine adds the blank ones, or finishes a format that was cut short.
 		p.Open = slices.Concat(claimed, blank)
 	case p.Store != "":
-		p.hold(v1alpha1.ReasonStoreMissing, ": store %s, which may hold the only current copy of some data, is on none of its drives. Nothing was formatted. Put those drives back, or delete the volumes that are pinned to it if it is needed only for them. To start the whole cluster afresh instead, see docs/cluster.md.", p.Store)
+		p.hold(v1alpha1.ReasonStoreMissing, ": store %s, which may hold the only current copy of some data, is on none of its drives. Nothing was formatted. Put those drives back, or delete the volumes that are pinned to it if it is needed only for them. To start the whole cluster afresh instead, see docs/removal.md.", p.Store)
 	case target.Formed && !target.Replaceable || !has(enginepb.Role_ROLE_CAPACITY):
 		p.holdWithoutDrives()
 	case fixable:
@@ -148,7 +148,7 @@ func (p *Plan) judgeLate(f *Finding) {
 		f.Verdict = f.Verdictf(f.Reason, "is blank, and stands by. The write log moves to it when the node's cache drives are drained or fail.")
 	case f.NotAdded != "":
 		f.Verdict = f.Verdictf(f.Reason, "is blank, and was not added to the node's store, because %s. To try again, delete the node's orlop-node-agent pod.", f.NotAdded)
-		p.refuse(drives.Verdict{Reason: "SelectedLate", Message: f.Message})
+		p.refuse(drives.Verdict{Reason: "NotAdded", Message: f.Message})
 	}
 }
 

@@ -116,7 +116,7 @@ func (s scrape) traffic() {
 func (s scrape) cards() {
 	for _, card := range s.Status.GetCards() {
 		put := func(name, help string, value uint64) {
-			s.out <- prometheus.MustNewConstMetric(s.describe("accelerator_"+name, help, "address"), prometheus.CounterValue, float64(value), card.GetCard().GetAddress())
+			s.out <- prometheus.MustNewConstMetric(s.describe("accelerator_"+name, help, "function"), prometheus.CounterValue, float64(value), card.GetCard().GetAddress())
 		}
 		put("blocks_total", "The blocks that a card has compressed.", card.GetBlocks())
 		put("compressed_bytes_total", "What it made of them.", card.GetCompressedBytes())

@@ -23,7 +23,7 @@ func (o *Observed) unhonoured() []Problem {
 	}
 	if adopt := cluster.Spec.Adopt; adopt != "" && adopt != o.ClusterID && o.HasFormed() {
 		problems = append(problems, Problemf("AdoptIgnored",
-			"StorageCluster %q has formed as cluster %s, so it cannot adopt %s. Remove spec.adopt, or first remove this cluster as docs/cluster.md says.",
+			"StorageCluster %q has formed as cluster %s, so it cannot adopt %s. Remove spec.adopt, or first remove this cluster as docs/removal.md says.",
 			cluster.Name, o.ClusterID, adopt))
 	}
 	if m := o.Map; m != nil && !o.specFits() {

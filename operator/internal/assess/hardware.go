@@ -16,8 +16,8 @@ import (
 func (o *Observed) complaints(node string, report *v1alpha1.StorageNodeStatus) (problems []Problem) {
 	for _, kind := range []string{v1alpha1.ConditionDrivesUsable, v1alpha1.ConditionNetworkUsable, v1alpha1.ConditionAccelerated} {
 		condition := meta.FindStatusCondition(report.Conditions, kind)
-		if condition == nil || condition.Status != metav1.ConditionFalse ||
-			condition.Reason == v1alpha1.ReasonNoCard && (o.Cluster.Spec.Accelerator != v1alpha1.AcceleratorRequired || !o.wanted(node)) {
+		if condition == nil || condition.Status != metav1.ConditionFalse || kind != v1alpha1.ConditionDrivesUsable && !o.wanted(node) ||
+			condition.Reason == v1alpha1.ReasonNoCard && o.Cluster.Spec.Accelerator != v1alpha1.AcceleratorRequired {
 			continue
 		}
 		problems = append(problems, Problem{Reason: condition.Reason, Message: condition.Message, Node: node})

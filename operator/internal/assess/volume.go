@@ -209,7 +209,8 @@ func (o *ObservedVolume) attachment(attachment v1alpha1.Attachment) v1alpha1.Att
 				turn := int((o.Volume.Spec.ID.Uint64() + uint64(position)) % uint64(len(addresses)))
 				path.Address, path.Port = addresses[turn].Address, endpoint.NVMePort
 				if len(addresses) > 1 {
-					path.FallbackAddress = addresses[(turn+1)%len(addresses)].Address
+					other := addresses[(turn+1)%len(addresses)]
+					path.FallbackAddress, path.FallbackRDMA = other.Address, other.RDMA && !attachment.TLS
 				}
 				if attachment.TLS {
 					path.Port = endpoint.NVMeTLSPort

@@ -23,7 +23,6 @@ import (
 const RevisionAnnotation = "orlop.io/revision"
 
 const (
-	stateDir  = "/var/lib/orlop"
 	socketDir = "/run/orlop"
 	socket    = socketDir + "/engine.sock"
 	// The folders of file drives are mounted below this, so that they hide nothing in the image.
@@ -62,7 +61,7 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1al
 	volumes := []corev1.Volume{
 		{Name: "socket", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 		hostPath("dev", "/dev", corev1.HostPathDirectory),
-		hostPath("state", stateDir, corev1.HostPathDirectoryOrCreate),
+		hostPath("state", v1alpha1.StateDir, corev1.HostPathDirectoryOrCreate),
 	}
 	mounts := []corev1.VolumeMount{{Name: "socket", MountPath: socketDir}, {Name: "dev", MountPath: "/dev"}}
 	for _, folder := range fileFolders(cluster, drives) {
@@ -135,7 +134,7 @@ func engine(cluster *v1alpha1.StorageCluster, install Install, mounts []corev1.V
 	if cluster.Spec.CPU != nil {
 		milliCPU = cluster.Spec.CPU.MilliValue()
 	}
-	c := container("engine", install, milliCPU, memory+kernelMemoryBytes)
+	c := container("engine", install, milliCPU, 0) // Its memory follows the hardware options.
 	c.Args = []string{"--socket", socket, "--memory", strconv.FormatInt(memory, 10), "--cores", strconv.FormatInt(cores, 10)}
 	c.VolumeMounts = mounts
 	// With these, the scheduler says so when another pod has the ports.
@@ -151,7 +150,7 @@ func agent(cluster *v1alpha1.StorageCluster, install Install, mounts []corev1.Vo
 	c := container("agent", install, agentMilliCPU, agentMemoryBytes)
 	c.Args = []string{
 		"--cluster=" + cluster.Name, "--namespace=" + install.Namespace, "--node-name=$(NODE_NAME)", "--address=$(HOST_IP)",
-		"--engine-socket=" + socket, "--state-dir=" + stateDir, "--host-root=" + hostRoot, "--pod-revision=$(POD_REVISION)",
+		"--engine-socket=" + socket, "--state-dir=" + v1alpha1.StateDir, "--host-root=" + hostRoot, "--pod-revision=$(POD_REVISION)",
 	}
 	c.Args = append(c.Args, ports.Flags(install.Ports)...)
 	c.Ports = []corev1.ContainerPort{{Name: "query", ContainerPort: install.Ports.QueryPort, HostPort: install.Ports.QueryPort}}
@@ -161,7 +160,7 @@ func agent(cluster *v1alpha1.StorageCluster, install Install, mounts []corev1.Vo
 		fieldEnv("POD_REVISION", "metadata.annotations['"+RevisionAnnotation+"']"),
 		{Name: "GOMEMLIMIT", Value: strconv.Itoa(agentMemoryBytes * 3 / 4)},
 	}
-	c.VolumeMounts = append(slices.Clone(mounts), corev1.VolumeMount{Name: "state", MountPath: stateDir})
+	c.VolumeMounts = append(slices.Clone(mounts), corev1.VolumeMount{Name: "state", MountPath: v1alpha1.StateDir})
 	return c
 }
 

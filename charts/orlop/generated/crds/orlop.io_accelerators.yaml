@@ -144,19 +144,18 @@ spec:
                   those.
                 format: int64
                 type: integer
+              function:
+                description: The address of the PCI function that the engine uses,
+                  by which metrics name the card.
+                type: string
               node:
                 description: NodeName is the name of a Kubernetes node.
                 maxLength: 253
                 minLength: 1
                 type: string
               type:
-                description: AcceleratorType is a family of cards. The software one
-                  stands in for them in tests.
-                enum:
-                - qat
-                - iaa
-                - mlx5
-                - software
+                description: 'AcceleratorType is a family of cards: qat, iaa or mlx5.
+                  The software one stands in for them in tests.'
                 type: string
             required:
             - address

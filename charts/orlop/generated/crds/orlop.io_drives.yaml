@@ -92,7 +92,7 @@ spec:
               drain:
                 description: |-
                   Moves its data to the node's other capacity drives, and keeps it out of the store. Taking that back stops
-                  a drain. One that has ended is used again only when the drive has been wiped.
+                  a drain, but not a move of the write log. A drive that is drained is used again only when it has been wiped.
                 type: boolean
               locate:
                 description: Lights the LED of its slot.
@@ -206,11 +206,6 @@ spec:
                 maxLength: 253
                 minLength: 1
                 type: string
-              observedGeneration:
-                description: The generation of the StorageCluster by which the role
-                  was given.
-                format: int64
-                type: integer
               path:
                 description: The kernel's name for it, which can change at a reboot,
                   or the file's path. Under vfio it has its PCI address.
