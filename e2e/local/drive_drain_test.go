@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -11,6 +12,10 @@ import (
 func (c *cluster) testDrainDrive(t *testing.T) {
 	const node = 1
 	drive := func(n int) string { return "drain node-1 " + c.path(nodeName(node), driveFiles[n]) }
+	drain := func(n int) {
+		output, err := c.orlop(strings.Fields(drive(n))...)
+		must(t, errors.Join(err, mentions(output, "can be removed")))
+	}
 	before, pid := c.mustStatus(t, node), c.pid(t, nodeName(node)+"/engine")
 	pinned, data := c.volume(t, "pinned", "16Mi", "replicationFactor=1"), randomBytes(5, 16*mib)
 	host := pinned.connect(t, 1)
@@ -22,7 +27,7 @@ func (c *cluster) testDrainDrive(t *testing.T) {
 	c.orlopRefuses(t, drive(1)+" --undo", "not being drained")
 	c.orlopRefuses(t, drive(0), "write log", "whole node")
 	version := c.shardMap(t).Version
-	c.underLoad(t, func(target, *load) { c.awaitOutput(t, drive(1), "can be removed") })
+	c.underLoad(t, func(target, *load) { drain(1) })
 	c.orlopRefuses(t, drive(2), "last capacity drive")
 	c.awaitOutput(t, "drives node-1", "Drained")
 	c.awaitOutput(t, "status -o yaml", "state: healthy", "problems: []")
@@ -52,7 +57,7 @@ func (c *cluster) testDrainDrive(t *testing.T) {
 	must(t, err)
 	c.patchSpec(t, `{"nodeOverrides": %s}`, overrides)
 	c.awaitOutput(t, "drives node-1 -o json", "stands by")
-	c.underLoad(t, func(target, *load) { c.awaitOutput(t, drive(0), "can be removed") })
+	c.underLoad(t, func(target, *load) { drain(0) })
 	wantEqual(t, "the map's version", c.shardMap(t).Version, version)
 	wantEqual(t, "its engine's pid", c.pid(t, nodeName(node)+"/engine"), pid)
 	c.overwrite(t, node, driveFiles[0], mib, 64*mib)

@@ -24,6 +24,11 @@ type blockedError string
 
 func (e blockedError) Error() string { return string(e) }
 
+// endedError says why an order is no longer there.
+type endedError string
+
+func (e endedError) Error() string { return string(e) }
+
 func (p *plugin) drainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "drain NODE [DRIVE]", Args: cobra.RangeArgs(1, 2), ValidArgsFunction: p.completeDrain, PreRunE: p.connect,
@@ -34,7 +39,7 @@ A node gets an override with no drives in the StorageCluster. If you keep that o
 To reboot a node, use "kubectl drain", which moves no data.
 
 DRIVE is a path, a serial number or the name of a Drive, whose spec.drain is set.
-A cache drive needs a blank one that is selected, to which the write log moves.`,
+A cache drive needs a blank one that is selected, to which the write log moves. The node's other cache drives go with it.`,
 	}
 	undo := cmd.Flags().Bool("undo", false, "Take the order back")
 	waits := cmd.Flags().Bool("wait", true, "Return only when the data has moved")
@@ -122,6 +127,9 @@ func (p *plugin) drain(cmd *cobra.Command, node string, waits bool) error {
 }
 
 func standing(err error) error {
+	if errors.As(err, new(endedError)) {
+		return err
+	}
 	return fmt.Errorf("%w\nThe order stands. Run this again to follow it, or with --undo to take it back", err)
 }
 
@@ -143,7 +151,7 @@ func (p *plugin) follow(cmd *cobra.Command, node string, waits bool) error {
 			bar = progress(left, "Moving shards")
 		}
 		if !isDrained(overrideOf(cluster, node)) {
-			return false, blockedError(fmt.Sprintf("Something has taken the override of node %q out of StorageCluster %q. If that is kept in Git, make the change there.", node, cluster.Name))
+			return false, endedError(fmt.Sprintf("Something has taken the override of node %q out of StorageCluster %q. If that is kept in Git, make the change there.", node, cluster.Name))
 		}
 		if cluster.Status.ObservedGeneration != cluster.Generation {
 			return false, nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -36,35 +37,62 @@ func (p *plugin) completeDrain(cmd *cobra.Command, args []string, typed string) 
 	return paths, cobra.ShellCompDirectiveNoFileComp
 }
 
-func (p *plugin) findDrive(ctx context.Context, node, name string) (*v1alpha1.Drive, error) {
-	drives, err := p.drivesOn(ctx, node)
-	if err != nil {
-		return nil, err
-	}
-	drives = slices.DeleteFunc(drives, func(d v1alpha1.Drive) bool {
+// pickDrives returns the named drive first. A node's cache drives hold one log, so they come together.
+func pickDrives(all []v1alpha1.Drive, node, name string) ([]v1alpha1.Drive, error) {
+	drives := slices.DeleteFunc(slices.Clone(all), func(d v1alpha1.Drive) bool {
 		return name == "" || !slices.Contains(append([]string{d.Name, d.Status.Path, d.Status.Serial}, d.Status.StablePaths...), name)
 	})
 	if len(drives) != 1 {
 		return nil, fmt.Errorf("%q fits %d drives of node %q. Give one of the paths that \"kubectl orlop drives\" lists for it", name, len(drives), node)
 	}
-	return &drives[0], nil
+	for i := range all {
+		if hasLog(&drives[0]) && hasLog(&all[i]) && all[i].Name != drives[0].Name {
+			drives = append(drives, all[i])
+		}
+	}
+	return drives, nil
 }
 
-func (p *plugin) orderDrain(ctx context.Context, drive *v1alpha1.Drive, drain bool) error {
-	return p.api.Patch(ctx, drive, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec": {"drain": %t}}`, drain)))
+func hasReason(drive *v1alpha1.Drive, kind, reason string) bool {
+	condition := meta.FindStatusCondition(drive.Status.Conditions, kind)
+	return condition != nil && condition.Reason == reason
+}
+
+func hasLog(drive *v1alpha1.Drive) bool {
+	return drive.Status.Role == v1alpha1.RoleCache && hasReason(drive, v1alpha1.ConditionUsable, v1alpha1.ReasonClaimed)
+}
+
+// orderDrain ends with the first drive, so that the verdict on its new generation has seen the others.
+func (p *plugin) orderDrain(ctx context.Context, drives []v1alpha1.Drive, drain bool) error {
+	for i := range slices.Backward(drives) {
+		if err := p.api.Patch(ctx, &drives[i], client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec": {"drain": %t}}`, drain))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p *plugin) drainDrive(cmd *cobra.Command, node, name string, undo, waits bool) error {
 	ctx := cmd.Context()
-	drive, err := p.findDrive(ctx, node, name)
+	all, err := p.drivesOn(ctx, node)
 	if err != nil {
 		return err
 	}
-	began, wasDrained := !drive.Spec.Drain, meta.IsStatusConditionTrue(drive.Status.Conditions, v1alpha1.ConditionDrained)
-	if undo && began {
-		return fmt.Errorf("%s of node %q is not being drained", plain(drive.Status.Path), node)
+	drives, err := pickDrives(all, node, name)
+	if err != nil {
+		return err
 	}
-	if err = p.orderDrain(ctx, drive, !undo); err != nil {
+	drive := &drives[0]
+	began, wasDrained := !drive.Spec.Drain, meta.IsStatusConditionTrue(drive.Status.Conditions, v1alpha1.ConditionDrained)
+	switch which := fmt.Sprintf("%s of node %q", plain(drive.Status.Path), node); {
+	case undo && hasReason(drive, v1alpha1.ConditionHealthy, v1alpha1.ReasonFailing):
+		return fmt.Errorf("%s is failing, so it is drained with or without an order", which)
+	case undo && began:
+		return fmt.Errorf("%s is not being drained", which)
+	case undo && hasLog(drive) && hasReason(drive, v1alpha1.ConditionDrained, v1alpha1.ReasonMoving):
+		return fmt.Errorf("the write log is leaving %s, which cannot be stopped", which)
+	}
+	if err = p.orderDrain(ctx, drives, !undo); err != nil {
 		return err
 	}
 	outcome := drive.Status.Path + " is not being drained any more."
@@ -73,10 +101,9 @@ func (p *plugin) drainDrive(cmd *cobra.Command, node, name string, undo, waits b
 	} else if !undo {
 		outcome, err = p.followDrive(ctx, drive, waits)
 	}
-	switch blocked := errors.As(err, new(blockedError)); {
-	case blocked && began:
-		return errors.Join(err, p.orderDrain(ctx, drive, false))
-	case err != nil:
+	if errors.As(err, new(blockedError)) && began {
+		return errors.Join(err, p.orderDrain(ctx, drives, false))
+	} else if err != nil {
 		return standing(err)
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "Node %q: %s\n", node, plain(outcome))
@@ -88,13 +115,15 @@ func (p *plugin) followDrive(ctx context.Context, drive *v1alpha1.Drive, waits b
 	var bar *progressbar.ProgressBar
 	err = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
 		var now v1alpha1.Drive
-		if err := p.api.Get(ctx, client.ObjectKeyFromObject(drive), &now); err != nil {
+		if err := p.api.Get(ctx, client.ObjectKeyFromObject(drive), &now); apierrors.IsNotFound(err) {
+			return false, endedError(fmt.Sprintf("Node %q no longer lists %s. \"kubectl orlop status\" shows whether the data is safe.", drive.Status.Node, plain(drive.Status.Path)))
+		} else if err != nil {
 			return false, err
 		}
 		drained, left := meta.FindStatusCondition(now.Status.Conditions, v1alpha1.ConditionDrained), int(now.Status.BytesToDrain>>20)
 		switch {
 		case !now.Spec.Drain:
-			return false, blockedError(fmt.Sprintf("Something has taken the order out of Drive %q.", now.Name))
+			return false, endedError(fmt.Sprintf("Something has taken the order out of Drive %q.", now.Name))
 		case drained == nil || drained.ObservedGeneration != now.Generation:
 			return false, nil
 		case drained.Reason == v1alpha1.ReasonRefused:
