@@ -33,7 +33,7 @@ createNamespace: false
 # On nodes with SELinux, lets kubelet label a volume by a mount option in place of relabelling each file.
 seLinuxMount: false
 
-tls:
+peerTLS:
   # A cert-manager issuer for the engines' certificate: {name: my-ca, kind: ClusterIssuer}. With none, the operator issues it.
   issuerRef: {}
 
@@ -45,8 +45,8 @@ monitoring:
   # A ConfigMap of dashboards, for Grafana's sidecar.
   grafana: false
   grafanaLabels: {grafana_dashboard: "1"}
-  # Where alerts link to: a copy of the folder docs.
-  manualURL: docs
+  # Where alerts link to: a copy of the folder docs. With none, they have no link.
+  manualURL: ""
 
 # The storage nodes, and the CPU and memory of their engines, are set in the StorageCluster.
 operator:

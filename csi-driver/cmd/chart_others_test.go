@@ -48,7 +48,7 @@ func testChartIntegrations(t *testing.T, cluster *csitest.Cluster) {
 	_, err := cluster.Kubectl(t, "", "create", "-f", os.Getenv("ORLOP_TEST_CRDS"))
 	require.NoError(t, err, "run the tests with: make test-go")
 	rendered, err := csitest.Helm(t, "template", "orlop", csitest.Chart, "--namespace", csitest.Namespace, "--set",
-		"tls.issuerRef.name=own,tls.issuerRef.kind=ClusterIssuer,monitoring.prometheusOperator=true,monitoring.labels.release=mine,monitoring.manualURL=https://example.com/docs/",
+		"peerTLS.issuerRef.name=own,peerTLS.issuerRef.kind=ClusterIssuer,monitoring.prometheusOperator=true,monitoring.labels.release=mine,monitoring.manualURL=https://example.com/docs/",
 		"--show-only", "templates/certificate.yaml", "--show-only", "templates/prometheus.yaml", "--show-only", "templates/operator.yaml")
 	require.NoError(t, err)
 	require.Contains(t, rendered, "--issue-certificates=false")

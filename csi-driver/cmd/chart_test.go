@@ -61,14 +61,14 @@ func TestChartRendering(t *testing.T) {
 	}
 
 	for setting, refusal := range map[string]string{
-		"image.repo=x":                "'repo' not allowed",
-		"ports.peer=4460":             "must all differ",
-		"tls.issuerRef.kind=Issuer":   "'name'",
-		"kubeletdir=/x":               "'kubeletdir' not allowed",
-		"kubeletDir=relative":         "/kubeletDir",
-		"image.pullPolicy=always":     "'Always'",
-		"csi.node.keepAliveSeconds=0": "/csi/node/keepAliveSeconds",
-		"image.repository=a/orlop:v1": "Give that part as the image's tag",
+		"image.repo=x":                  "'repo' not allowed",
+		"ports.peer=4460":               "must all differ",
+		"peerTLS.issuerRef.kind=Issuer": "'name'",
+		"kubeletdir=/x":                 "'kubeletdir' not allowed",
+		"kubeletDir=relative":           "/kubeletDir",
+		"image.pullPolicy=always":       "'Always'",
+		"csi.node.keepAliveSeconds=0":   "/csi/node/keepAliveSeconds",
+		"image.repository=a/orlop:v1":   "Give that part as the image's tag",
 	} {
 		_, err := render("--set", setting)
 		require.ErrorContains(t, err, refusal)

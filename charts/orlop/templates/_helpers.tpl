@@ -39,7 +39,7 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- $values := index . 2 -}}
 serviceAccountName: orlop-{{ index . 1 }}
 enableServiceLinks: false
-nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toYaml | nindent 2 }}
+nodeSelector: {{- merge (dict "kubernetes.io/os" "linux" "kubernetes.io/arch" "amd64") ($values.nodeSelector | default dict) | toYaml | nindent 2 }}
 {{- with $values.tolerations }}
 tolerations: {{- toYaml . | nindent 2 }}
 {{- end }}

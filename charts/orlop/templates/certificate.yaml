@@ -1,4 +1,4 @@
-{{- with .Values.tls.issuerRef }}
+{{- with .Values.peerTLS.issuerRef }}
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:

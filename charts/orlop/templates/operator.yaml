@@ -20,7 +20,7 @@
             {{- range $name, $port := .Values.ports }}
             - --{{ kebabcase $name }}-port={{ $port }}
             {{- end }}
-            - --issue-certificates={{ empty .Values.tls.issuerRef }}
+            - --issue-certificates={{ empty .Values.peerTLS.issuerRef }}
             - --metrics-bind-address=:8080
             - --leader-elect
             - --health-probe-bind-address=:8081

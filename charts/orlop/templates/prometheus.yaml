@@ -27,8 +27,10 @@ metadata:
   namespace: {{ $.Release.Namespace | quote }}
   labels: {{- toYaml $labels | nindent 4 }}
 {{- $rules := $.Files.Get "monitoring/alerts.yaml" | fromYaml }}
+{{- with $manual := $.Values.monitoring.manualURL }}
 {{- range $rule := (first $rules.groups).rules }}
-{{- $_ := printf "%s/troubleshooting.md#%s" (trimSuffix "/" $.Values.monitoring.manualURL) (lower $rule.alert) | set $rule.annotations "runbook_url" }}
+{{- $_ := printf "%s/troubleshooting.md#%s" (trimSuffix "/" $manual) (lower $rule.alert) | set $rule.annotations "runbook_url" }}
+{{- end }}
 {{- end }}
 spec: {{- toYaml $rules | nindent 2 }}
 {{- end }}
