@@ -44,12 +44,13 @@ drive_options() {
 # monitor NODE WORD...: gives QEMU a command, and prints its answer.
 monitor() { socat -t 2 - "unix-connect:$lab/$1/monitor,shut-none" <<<"${*:2}" | tr -d '\r' | sed '1,2d; /^(qemu) /d'; }
 
-is_pulled() { ! grep -q "^$2-medium" <<<"$(monitor "$1" info block)"; }
+is_pulled() { grep -q 'Removable device' <<<"$(monitor "$1" info block "$2-medium")"; }
 
 # QEMU asks the guest's kernel, which removes the drive five seconds later and tells no program.
 pull() {
   monitor "$1" device_del "$2"
   wait_for 300 "$1 to lose its $2 drive" is_pulled "$1" "$2"
+  monitor "$1" drive_del "$2-medium"
   rm "$lab/$1/$2.img"
 }
 
