@@ -64,4 +64,9 @@ func (r *rig) testOtherWays() {
 	clear(r.kernel.down)
 	loseAndTend()
 	wantOnly("127.0.0.3", false)
+
+	setPaths(v1alpha1.Path{Node: "n1", Address: "127.0.0.4", FallbackAddress: "127.0.0.5", Port: 4460, FallbackRDMA: true, Exported: true})
+	r.kernel.down["127.0.0.4"] = true
+	loseAndTend()
+	wantOnly("127.0.0.5", true)
 }

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
@@ -93,6 +95,19 @@ func TestAnAddressIsKeptUntilAnotherComes(t *testing.T) {
 		require.Equal(t, step[1], w.StorageAddresses()[0].Address)
 		require.Len(t, append(w.present, w.problems...), 1)
 	}
+}
+
+func TestAMovedAddressStaysInItsFamily(t *testing.T) {
+	node := &corev1.Node{}
+	node.Name, node.Status.Addresses = "n", []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "127.0.0.1"}}
+	a := &agent{Options: Options{Node: "n"}, api: fake.NewClientBuilder().WithObjects(node).Build()}
+	address, err := a.movedAddress(t.Context(), "192.0.2.1")
+	require.NoError(t, err)
+	require.Equal(t, "127.0.0.1", address)
+
+	address, err = a.movedAddress(t.Context(), "2001:db8::1")
+	require.ErrorContains(t, err, "no longer has the address 2001:db8::1")
+	require.Equal(t, "2001:db8::1", address)
 }
 
 func TestACardThatAnotherProgramHasIsNotTaken(t *testing.T) {

@@ -57,6 +57,26 @@ func TestWhenAnAttachmentIsReady(t *testing.T) {
 	}
 }
 
+func TestPathsTakeTheSubnetsInTurnAndEachAddressKeepsItsTransport(t *testing.T) {
+	o := volumeAt(t)
+	apitest.Attach(o.Volume, "host", false, "a", "b")
+	for i := range o.Map.Status.Endpoints {
+		o.Map.Status.Endpoints[i].Endpoint = v1alpha1.Endpoint{
+			NVMePort: 4460, NVMeTLSPort: 4462, Storage: []v1alpha1.StorageAddress{{Address: "10.1.0.1", RDMA: true}, {Address: "10.2.0.1"}},
+		}
+	}
+	require.Equal(t, []v1alpha1.Path{
+		{Node: "a", Port: 4460, Address: "10.1.0.1", RDMA: true, FallbackAddress: "10.2.0.1"},
+		{Node: "b", Port: 4460, Address: "10.2.0.1", FallbackAddress: "10.1.0.1", FallbackRDMA: true},
+	}, o.Status().Attachments[0].Paths)
+
+	o.Volume.Spec.Attachments[0].TLS = true
+	require.Equal(t, []v1alpha1.Path{
+		{Node: "a", Port: 4462, Address: "10.1.0.1", FallbackAddress: "10.2.0.1"},
+		{Node: "b", Port: 4462, Address: "10.2.0.1", FallbackAddress: "10.1.0.1"},
+	}, o.Status().Attachments[0].Paths, "RDMA would carry the data in the clear")
+}
+
 func TestAnEvictedNodeBlocksNeitherFenceNorDelete(t *testing.T) {
 	o := volumeAt(t)
 	o.hear(v1alpha1.VolumeReport{Generation: 5, Fenced: 5, Purged: true}, "a", "b")

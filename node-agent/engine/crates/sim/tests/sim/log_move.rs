@@ -61,6 +61,32 @@ fn a_crash_at_any_moment_loses_no_write_and_the_move_goes_on() {
 }
 
 #[test]
+fn a_log_moves_to_a_much_larger_drive_in_a_burst_of_writes() {
+    for answered in [40, 70, 100] {
+        let mut small = Shape { cache: vec![24 * MIB], ..shape(1) };
+        small.tuning.least_drive = 24 * MIB as u64;
+        let mut rig = Rig::new(small);
+        for tag in 0..160 {
+            let op = HostOp::Write { data: unique(tag * 64..tag * 64 + 64, 0) };
+            rig.cluster
+                .submit(0, HostIo { tag, volume: VOLUME, attach_epoch: 1, offset: tag * 64 * 4096, op });
+        }
+        while rig.cluster.done.len() < answered {
+            rig.cluster.run_for(20);
+        }
+        rig.cluster.engine(0).unwrap();
+        rig.cluster.machines[0].plug_cache(Drive::new(512 * MIB, 4096, None), &shape(1)).unwrap();
+        rig.cluster.run_for(500 * MS);
+        assert_eq!(
+            rig.cluster.done.drain(..).filter(|(_, result)| result.is_ok()).count(),
+            160,
+            "after {answered}"
+        );
+        assert_eq!(unused_drives(&mut rig.cluster), 1, "after {answered}");
+    }
+}
+
+#[test]
 fn a_log_that_leaves_the_capacity_drives_lets_them_be_drained() {
     let mut rig = Rig::new(Shape { cache: Vec::new(), ..shape(1) });
     rig.write(0, 0, unique(0..256, 0)).unwrap();
