@@ -17,6 +17,7 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/claim"
 )
 
 // +kubebuilder:rbac:groups="",resources=nodes,verbs=get
@@ -30,6 +31,8 @@ type whereabouts struct {
 	present []string
 	// Sentences for the NetworkUsable condition.
 	problems []string
+	// The keeper's plan when the engine was seen to listen at them all. An engine that starts again gets a new plan.
+	heardUnder *claim.Plan
 }
 
 // localAddress is one of an interface's.
@@ -104,27 +107,42 @@ func (a *agent) findAddresses(ctx context.Context) (time.Duration, error) {
 		next.inSubnets(a.Node, a.Subnets, local, before.Storage)
 	}
 
-	status, _ := a.engine.Status(ctx) // The keeper deals with an engine that is away.
 	for i := range next.Storage {
 		at := &next.Storage[i]
+		at.RDMA = slices.ContainsFunc(before.Storage, func(old v1alpha1.StorageAddress) bool { return old.Address == at.Address && old.RDMA })
+	}
+	// An idle node would spend more on asking the engine than on all the above.
+	if plan := a.plan.Load(); plan != nil && plan == before.heardUnder && slices.Equal(next.present, before.present) || a.listenAt(ctx, next) {
+		next.heardUnder = plan
+	}
+	if a.whereabouts.Store(next); !equality.Semantic.DeepEqual(next.Endpoint, before.Endpoint) {
+		a.wakeReporter.wake()
+	}
+	if next.Address != before.Address {
+		a.wakeQueries.wake()
+	}
+	return addressInterval, errNode
+}
+
+// listenAt notes which addresses have RDMA, and says whether the engine now listens at all that are present.
+func (a *agent) listenAt(ctx context.Context, w *whereabouts) bool {
+	status, _ := a.engine.Status(ctx) // The keeper deals with an engine that is away.
+	serving, problems := status.GetState() == enginepb.State_STATE_SERVING, len(w.problems)
+	for i := range w.Storage {
+		at := &w.Storage[i]
 		isHere := func(listener *enginepb.Listener) bool { return listener.GetIp() == at.Address }
-		if status.GetState() == enginepb.State_STATE_SERVING && slices.Contains(next.present, at.Address) && !slices.ContainsFunc(status.GetListeners(), isHere) {
+		if serving && slices.Contains(w.present, at.Address) && !slices.ContainsFunc(status.GetListeners(), isHere) {
 			if answer, err := a.engine.Listen(ctx, at.Address); err != nil {
-				next.problems = append(next.problems, fmt.Sprintf("Node %q: %v", a.Node, err))
+				w.problems = append(w.problems, fmt.Sprintf("Node %q: %v", a.Node, err))
 			} else {
 				status = answer
 			}
 		}
 		if j := slices.IndexFunc(status.GetListeners(), isHere); j >= 0 {
 			at.RDMA = status.GetListeners()[j].GetRdma()
-		} else {
-			at.RDMA = slices.ContainsFunc(before.Storage, func(old v1alpha1.StorageAddress) bool { return old.Address == at.Address && old.RDMA })
 		}
 	}
-	if a.whereabouts.Store(next); !equality.Semantic.DeepEqual(next.Endpoint, before.Endpoint) {
-		a.wakeReporter.wake()
-	}
-	return addressInterval, errNode
+	return serving && len(w.problems) == problems
 }
 
 // movedAddress is the one that kubelet reports now, or else the old one. A pod keeps the address that it started with.

@@ -84,8 +84,8 @@ type agent struct {
 	// For the Accelerated condition. Nil where no card is asked for.
 	acceleration atomic.Pointer[drives.Verdict]
 	// The keeper's latest decision, for the reporter.
-	plan                                                               atomic.Pointer[claim.Plan]
-	wakeKeeper, wakeReporter, wakeRestorer, wakeAdopter, wakeAddresser waker
+	plan                                                                            atomic.Pointer[claim.Plan]
+	wakeKeeper, wakeReporter, wakeRestorer, wakeAdopter, wakeAddresser, wakeQueries waker
 }
 
 // Run works until the context ends. It starts whether or not the API server or the engine runs.
@@ -93,7 +93,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	a := &agent{
 		Options: options, engine: engineclient.New(options.EngineSocket),
 		wakeKeeper: make(waker, 1), wakeReporter: make(waker, 1), wakeRestorer: make(waker, 1), wakeAdopter: make(waker, 1),
-		wakeAddresser: make(waker, 1), events: make(chan *eventsv1.Event, maxQueuedEvents),
+		wakeAddresser: make(waker, 1), wakeQueries: make(waker, 1), events: make(chan *eventsv1.Event, maxQueuedEvents),
 	}
 	a.clusterKey.Store(new(""))
 	a.secrets.Store(new(""))

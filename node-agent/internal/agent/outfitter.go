@@ -44,7 +44,12 @@ func (o *outfitter) step(ctx context.Context) (time.Duration, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
-	status, _ := o.engine.Status(ctx) // The keeper deals with an engine that is away.
+	var status *enginepb.Status
+	pause := lazySurveyInterval
+	if o.Cards {
+		status, _ = o.engine.Status(ctx) // The keeper deals with an engine that is away.
+		pause = figuresInterval
+	}
 	cards := slices.Clone(o.found)
 	if triedCard(status, "software") != nil {
 		cards = append(cards, pci.Card{Type: v1alpha1.AcceleratorSoftware, Address: "software", Function: "software"})
@@ -66,7 +71,7 @@ func (o *outfitter) step(ctx context.Context) (time.Duration, error) {
 		o.acceleration.Store(&verdict)
 	}
 	if o.written != nil && slices.EqualFunc(statuses, o.written, isSameCard) {
-		return figuresInterval, nil
+		return pause, nil
 	}
 	err := o.write(ctx, node, statuses)
 	if err == nil {

@@ -6,8 +6,6 @@ import (
 	"strconv"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"orlop.io/orlop/node-agent/internal/metrics"
 	"orlop.io/orlop/node-agent/query"
 )
@@ -20,8 +18,12 @@ func (a *agent) serveQueries(ctx context.Context) (time.Duration, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
-		// It ends with the context too.
-		_ = wait.PollUntilContextCancel(ctx, addressInterval, false, func(context.Context) (bool, error) { return a.whereabouts.Load().Address != address, nil })
+		for ctx.Err() == nil && a.whereabouts.Load().Address == address {
+			select {
+			case <-ctx.Done():
+			case <-a.wakeQueries:
+			}
+		}
 		_ = server.Close()
 	}()
 	return idleInterval, server.ListenAndServe()
