@@ -41,6 +41,22 @@ condition() { kubectl get storagecluster main -o "jsonpath={.status.conditions[?
 is_healthy() { [ "$(condition Healthy)" = "$1" ]; }
 configure() { kubectl patch storagecluster main --type merge --patch "{\"spec\": $1}"; }
 
+# Restarts all node pods together, so nothing may be attached.
+configure_at_once() {
+  configure "$1"
+  eventually "the rollout" says False condition UpToDate
+  kubectl delete pods -n orlop-system -l app.kubernetes.io/name=orlop-node-agent
+}
+
+# drives FIELD: those that are in use, each with that field of its status.
+drives() { kubectl get drives -o json | jq -r ".items[].status | select(.role) | \"\(.serial) \(.$1)\"" | sort; }
+layout() { drives role && drives driver && kubectl get storagenodes -o 'jsonpath={..status.store}'; }
+
+# on NODE SCRIPT
+on() { lab ssh "$1" sh -c "$2" </dev/null; }
+vfio_devices() { on "$1" 'find /sys/bus/pci/drivers/vfio-pci -name "0000:*" | wc -l'; }
+transports() { on "$1" 'cat /sys/class/nvme-fabrics/ctl/nvme*/transport | sort -u'; }
+
 # verifies POD: waits for two more lines from a pod that prints one for each round, so for one whole round.
 verifies() {
   eventually "pod $1 to run" in_phase "$1" Running
@@ -90,4 +106,4 @@ load() {
 }
 
 # host_keys NODE: prints the different keys that the kernel's controllers hold, with "none" for those without.
-host_keys() { lab ssh "$1" sh -c 'cat /sys/class/nvme-fabrics/ctl/nvme*/dhchap_secret 2>/dev/null | sort -u' </dev/null; }
+host_keys() { on "$1" 'cat /sys/class/nvme-fabrics/ctl/nvme*/dhchap_secret 2>/dev/null | sort -u'; }

@@ -3,10 +3,10 @@
 
 run_suites() {
   local source=$ORLOP_ROOT/e2e/kuttl kuttl suite suites=("$@") started=false
-  # The suite that watches the installation has to come first, and three others need a lab of their own.
+  # The suite that watches the installation has to come first, and some need a lab of their own.
   # The one that takes drives away comes last.
   [ $# -gt 0 ] ||
-    mapfile -t suites < <(echo install && find "$source/suites" -mindepth 1 -maxdepth 1 ! -name install ! -name upgrade ! -name manual ! -name hardware ! -name hot-plug -printf '%f\n' | sort && echo hot-plug)
+    mapfile -t suites < <(echo install && find "$source/suites" -mindepth 1 -maxdepth 1 ! -name install ! -name upgrade ! -name manual ! -name hardware ! -name hugepages ! -name hot-plug -printf '%f\n' | sort && echo hot-plug)
   for suite in "${suites[@]}"; do
     [[ $suite =~ ^[a-z0-9-]+$ && -d $source/suites/$suite ]] || die "there is no suite \"$suite\" in $source/suites."
   done

@@ -52,7 +52,7 @@ test-manual: image-programs lab-tools kuttl ## Run the commands of the README an
 test-hardware: image-programs lab-tools kuttl ## Run suites with drives under VFIO and hosts on RDMA
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab up --hardware
-	ORLOP_LAB=test hack/lab test hardware fio power-cut hot-plug
+	ORLOP_LAB=test hack/lab test hardware fio power-cut hot-plug hugepages
 	@ORLOP_LAB=test hack/lab down
 
 e2e: test-upgrade test-manual test-hardware protoc ## Run all the kuttl suites
