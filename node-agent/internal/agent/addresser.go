@@ -111,8 +111,13 @@ func (a *agent) findAddresses(ctx context.Context) (time.Duration, error) {
 		at := &next.Storage[i]
 		at.RDMA = slices.ContainsFunc(before.Storage, func(old v1alpha1.StorageAddress) bool { return old.Address == at.Address && old.RDMA })
 	}
-	// An idle node would spend more on asking the engine than on all the above.
-	if plan := a.plan.Load(); plan != nil && plan == before.heardUnder && slices.Equal(next.present, before.present) || a.listenAt(ctx, next) {
+	// Asking the engine at every step would show in an idle node's CPU.
+	plan := a.plan.Load()
+	listens := plan != nil && plan == before.heardUnder && slices.Equal(next.present, before.present)
+	if !listens {
+		listens = a.listenAt(ctx, next)
+	}
+	if listens {
 		next.heardUnder = plan
 	}
 	if a.whereabouts.Store(next); !equality.Semantic.DeepEqual(next.Endpoint, before.Endpoint) {

@@ -83,7 +83,7 @@ type agent struct {
 	whereabouts atomic.Pointer[whereabouts]
 	// For the Accelerated condition. Nil where no card is asked for.
 	acceleration atomic.Pointer[drives.Verdict]
-	// The keeper's latest decision, for the reporter.
+	// The keeper's latest decision.
 	plan                                                                            atomic.Pointer[claim.Plan]
 	wakeKeeper, wakeReporter, wakeRestorer, wakeAdopter, wakeAddresser, wakeQueries waker
 }

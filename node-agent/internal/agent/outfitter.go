@@ -44,6 +44,7 @@ func (o *outfitter) step(ctx context.Context) (time.Duration, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
+	// It stays nil where no card is asked for, so none is offered.
 	var status *enginepb.Status
 	pause := lazySurveyInterval
 	if o.Cards {
@@ -67,7 +68,7 @@ func (o *outfitter) step(ctx context.Context) (time.Duration, error) {
 			verdict = drives.Verdict{Reason: health.Reason, Message: fmt.Sprintf("Node %q: %s", o.Node, health.Message)}
 		}
 	}
-	if o.Cards && status.GetState() == enginepb.State_STATE_SERVING {
+	if status.GetState() == enginepb.State_STATE_SERVING {
 		o.acceleration.Store(&verdict)
 	}
 	if o.written != nil && slices.EqualFunc(statuses, o.written, isSameCard) {
@@ -110,7 +111,7 @@ func (o *outfitter) offer(ctx context.Context, card pci.Card, status *enginepb.S
 	if card.Function == "" {
 		return status, errors.New("it has no virtual function. Write 1 or more to its sriov_numvfs")
 	}
-	if !o.Cards || status.GetState() != enginepb.State_STATE_SERVING || triedCard(status, card.Function) != nil ||
+	if status.GetState() != enginepb.State_STATE_SERVING || triedCard(status, card.Function) != nil ||
 		slices.ContainsFunc(status.GetCards(), func(other *enginepb.CardStatus) bool { return other.GetFailure() == "" }) {
 		return status, nil
 	}

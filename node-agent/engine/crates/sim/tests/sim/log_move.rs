@@ -6,18 +6,27 @@ use orlop_sim::{Cluster, Drive, MS, Shape};
 use crate::rig::{MIB, Rig, VOLUME, shape, unique};
 
 fn plug(rig: &mut Rig) -> Result<(), &'static str> {
-    rig.cluster.engine(0).unwrap();
-    rig.cluster.machines[0].plug_cache(Drive::new(128 * MIB, 4096, None), &shape(1))
+    plug_sized(rig, 128 * MIB)
 }
 
-/// Returns within microseconds of the answer, since a whole move takes less than one of the rig's steps.
+fn plug_sized(rig: &mut Rig, bytes: usize) -> Result<(), &'static str> {
+    rig.cluster.engine(0).unwrap();
+    rig.cluster.machines[0].plug_cache(Drive::new(bytes, 4096, None), &shape(1))
+}
+
+/// Returns within microseconds of the last, since a whole move takes less than one of the rig's steps.
+fn await_answers(rig: &mut Rig, count: usize) {
+    let deadline = rig.cluster.now + 500 * MS;
+    while rig.cluster.done.len() < count {
+        assert!(rig.cluster.now < deadline, "fewer than {count} answers came");
+        rig.cluster.run_for(5);
+    }
+}
+
 fn write(rig: &mut Rig, block: u64) {
     let op = HostOp::Write { data: unique(block..block + 1, 0) };
     rig.cluster.submit(0, HostIo { tag: 0, volume: VOLUME, attach_epoch: 1, offset: block * 4096, op });
-    let deadline = rig.cluster.now + 500 * MS;
-    while rig.cluster.done.is_empty() && rig.cluster.now < deadline {
-        rig.cluster.run_for(5);
-    }
+    await_answers(rig, 1);
     rig.cluster.done.pop().unwrap().1.unwrap();
 }
 
@@ -71,11 +80,8 @@ fn a_log_moves_to_a_much_larger_drive_in_a_burst_of_writes() {
             rig.cluster
                 .submit(0, HostIo { tag, volume: VOLUME, attach_epoch: 1, offset: tag * 64 * 4096, op });
         }
-        while rig.cluster.done.len() < answered {
-            rig.cluster.run_for(20);
-        }
-        rig.cluster.engine(0).unwrap();
-        rig.cluster.machines[0].plug_cache(Drive::new(512 * MIB, 4096, None), &shape(1)).unwrap();
+        await_answers(&mut rig, answered);
+        plug_sized(&mut rig, 512 * MIB).unwrap();
         rig.cluster.run_for(500 * MS);
         assert_eq!(
             rig.cluster.done.drain(..).filter(|(_, result)| result.is_ok()).count(),
