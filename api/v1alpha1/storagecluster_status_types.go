@@ -1,0 +1,123 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Conditions of a StorageCluster, beside Ready.
+const (
+	// ConditionHealthy is true while every shard has all its planned copies in sync.
+	ConditionHealthy = "Healthy"
+	// ConditionConfigured is false while a part of the spec cannot be honoured.
+	ConditionConfigured = "Configured"
+	// ConditionDrainable is false while the drain of a cordoned node has to wait.
+	ConditionDrainable = "Drainable"
+	// ConditionPoolFull is true while a node refuses new data.
+	ConditionPoolFull = "PoolFull"
+	// ConditionPoolFilling is true while a node has used or kept 75% of its room.
+	ConditionPoolFilling = "PoolFilling"
+	// ConditionUpToDate is false while some node pods have an earlier image or settings.
+	ConditionUpToDate = "UpToDate"
+)
+
+// ReasonHalted means that a node's new pod does not work, so the others keep their old ones.
+const ReasonHalted = "Halted"
+
+// StorageClusterStatus says whether the cluster serves, and what is missing.
+type StorageClusterStatus struct {
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// Ready, Healthy, Configured, UpToDate, Drainable, PoolFilling and PoolFull.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// What the conditions report, one by one and the gravest first. There are at most 100.
+	// +listType=atomic
+	// +optional
+	Problems []Problem `json:"problems,omitempty"`
+
+	// The UUID that is written on the cluster's drives.
+	// +optional
+	ID string `json:"id,omitempty"`
+
+	// The name of the ShardMap, once the cluster has formed.
+	// +optional
+	ShardMap string `json:"shardMap,omitempty"`
+
+	// The nodes in the shard map, by name.
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Nodes []ClusterNode `json:"nodes,omitempty"`
+
+	// While the ShardMap is lost: where the stores listen, so that they can link and make it again.
+	// +listType=atomic
+	// +optional
+	Endpoints []MemberEndpoint `json:"endpoints,omitempty"`
+
+	// +optional
+	Usage *ClusterUsage `json:"usage,omitempty"`
+
+	// Up to 64 earlier values of usage.fullestPPM, the oldest first, since the capacity last changed.
+	// +listType=atomic
+	// +optional
+	History []Fill `json:"history,omitempty"`
+
+	// What is in force.
+	// +optional
+	Security SecurityStatus `json:"security,omitzero"`
+}
+
+// Fill is how full the fullest node was.
+type Fill struct {
+	At metav1.Time `json:"at"`
+	// In millionths.
+	PPM int32 `json:"ppm"`
+	// The pool's, at that time. With another, the history starts afresh.
+	CapacityBytes int64 `json:"capacityBytes"`
+}
+
+// ReasonDrainBlocked means that a node which is no longer selected cannot give its copies up.
+const ReasonDrainBlocked = "DrainBlocked"
+
+// Problem is one thing that is wrong with a cluster.
+type Problem struct {
+	// The type of the condition that reports it.
+	Condition string `json:"condition"`
+	// +optional
+	Reason string `json:"reason,omitempty"`
+	// The node that it is about, if it is about one.
+	// +optional
+	Node NodeName `json:"node,omitempty"`
+	// The cause and the remedy.
+	Message string `json:"message"`
+}
+
+// ClusterNode is a node that stores data and can be a gateway.
+type ClusterNode struct {
+	Name NodeName `json:"name"`
+	// Whether its engine serves, as far as its own and its peers' reports tell.
+	Up bool `json:"up"`
+	// It is being drained, and is no gateway for new attachments.
+	// +optional
+	Leaving bool `json:"leaving,omitempty"`
+}
+
+// ClusterUsage sums the nodes' reports. It lags by a few seconds.
+type ClusterUsage struct {
+	// The room on all capacity drives.
+	CapacityBytes int64 `json:"capacityBytes"`
+	// How much more block data fits, with every copy counted.
+	AvailableBytes int64 `json:"availableBytes"`
+	// The part of that which is kept for volumes with a reserve.
+	// +optional
+	KeptBytes int64 `json:"keptBytes,omitempty"`
+	// What volumes map, counted once.
+	LogicalBytes int64 `json:"logicalBytes"`
+	// Live block data with its headers, with every copy counted. It leaves out the write log.
+	StoredBytes int64 `json:"storedBytes"`
+	// How much of its room the fullest node has used or kept, in millionths. Writes fail when that is all.
+	// +optional
+	FullestPPM int32 `json:"fullestPPM,omitempty"`
+}
