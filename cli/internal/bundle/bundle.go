@@ -34,6 +34,7 @@ const (
 type Source struct {
 	API      client.Reader
 	Core     typedcorev1.CoreV1Interface
+	Agents   traffic.Agents
 	Progress func(done, total int)
 }
 
@@ -75,7 +76,7 @@ func Write(ctx context.Context, out io.Writer, source Source) (gaps []string, er
 		text, err := w.objects(ctx, k)
 		w.add("objects/"+strings.ToLower(k.name)+".yaml", text, err)
 	}
-	scrapes, err := traffic.Agents{API: w.API, Core: w.Core}.Scrape(ctx)
+	scrapes, err := w.Agents.Scrape(ctx)
 	if err != nil {
 		w.add("metrics", nil, err)
 	}

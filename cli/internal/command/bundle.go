@@ -27,7 +27,7 @@ func (p *plugin) bundleCommand() *cobra.Command {
 			return err
 		}
 		bar := progress(1, "Collecting")
-		gaps, err := bundle.Write(cmd.Context(), file, bundle.Source{API: p.api, Core: p.core, Progress: func(done, total int) {
+		gaps, err := bundle.Write(cmd.Context(), file, bundle.Source{API: p.api, Core: p.core, Agents: p.agents(), Progress: func(done, total int) {
 			bar.ChangeMax(total)
 			_ = bar.Set(done)
 		}})

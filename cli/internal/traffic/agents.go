@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -29,6 +30,13 @@ const (
 type Agents struct {
 	API  client.Reader
 	Core typedcorev1.CoreV1Interface
+
+	config *rest.Config
+}
+
+// NewAgents is to be called once for many scrapes.
+func NewAgents(api client.Reader, core typedcorev1.CoreV1Interface, config *rest.Config) Agents {
+	return Agents{API: api, Core: core, config: config}
 }
 
 // Scrape is one node's metrics, as text.
