@@ -122,6 +122,7 @@ type SnapshotStatus struct {
 // +kubebuilder:selectablefield:JSONPath=`.spec.group.id`
 // +kubebuilder:printcolumn:name="Volume",type=string,JSONPath=`.spec.origin.name`
 // +kubebuilder:printcolumn:name="Bytes",type=integer,JSONPath=`.spec.sizeBytes`
+// +kubebuilder:printcolumn:name="Data",type=integer,JSONPath=`.status.usage.dataBytes`
 // +kubebuilder:printcolumn:name="Written",type=integer,JSONPath=`.status.usage.writtenBytes`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`

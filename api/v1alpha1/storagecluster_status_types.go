@@ -1,6 +1,13 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// StatusRefresh is how old the operator lets status.observedAt get.
+const StatusRefresh = 15 * time.Second
 
 // Conditions of a StorageCluster, beside Ready.
 const (
@@ -16,6 +23,8 @@ const (
 	ConditionPoolFilling = "PoolFilling"
 	// ConditionUpToDate is false while some node pods have an earlier image or settings.
 	ConditionUpToDate = "UpToDate"
+	// ConditionReporting is false while the agent of a node that was serving does not answer.
+	ConditionReporting = "Reporting"
 )
 
 // ReasonHalted means that a node's new pod does not work, so the others keep their old ones.
@@ -26,7 +35,11 @@ type StorageClusterStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Ready, Healthy, Configured, UpToDate, Drainable, PoolFilling and PoolFull.
+	// When the operator last found this status to be true. It does so at least every 15 s while it runs.
+	// +optional
+	ObservedAt metav1.Time `json:"observedAt,omitzero"`
+
+	// Ready, Healthy, Reporting, Configured, UpToDate, Drainable, Rebuildable, ZonesSpread, PoolFilling and PoolFull.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -36,6 +49,11 @@ type StorageClusterStatus struct {
 	// +listType=atomic
 	// +optional
 	Problems []Problem `json:"problems,omitempty"`
+
+	// The ids of up to 100 volumes whose writes have lately failed for lack of room.
+	// +listType=atomic
+	// +optional
+	RefusedVolumes []ID `json:"refusedVolumes,omitempty"`
 
 	// The UUID that is written on the cluster's drives.
 	// +optional
@@ -50,6 +68,11 @@ type StorageClusterStatus struct {
 	// +listMapKey=name
 	// +optional
 	Nodes []ClusterNode `json:"nodes,omitempty"`
+
+	// What can be lost at once, as things stand.
+	// +listType=atomic
+	// +optional
+	Tolerates []Tolerance `json:"tolerates,omitempty"`
 
 	// While the ShardMap is lost: where the stores listen, so that they can link and make it again.
 	// +listType=atomic
@@ -99,6 +122,9 @@ type ClusterNode struct {
 	Name NodeName `json:"name"`
 	// Whether its engine serves, as far as its own and its peers' reports tell.
 	Up bool `json:"up"`
+	// Neither its agent nor that of a peer answers, so up is only what was last reported.
+	// +optional
+	Unknown bool `json:"unknown,omitempty"`
 	// It is being drained, and is no gateway for new attachments.
 	// +optional
 	Leaving bool `json:"leaving,omitempty"`
@@ -106,6 +132,9 @@ type ClusterNode struct {
 
 // ClusterUsage sums the nodes' reports. It lags by a few seconds.
 type ClusterUsage struct {
+	// Set while a node's part in these figures is as old as this, because it has not reported since.
+	// +optional
+	StaleSince metav1.Time `json:"staleSince,omitzero"`
 	// The room on all capacity drives.
 	CapacityBytes int64 `json:"capacityBytes"`
 	// How much more block data fits, with every copy counted.
@@ -113,6 +142,10 @@ type ClusterUsage struct {
 	// The part of that which is kept for volumes with a reserve.
 	// +optional
 	KeptBytes int64 `json:"keptBytes,omitempty"`
+	// How much more data fits in volumes with the cluster's replication factor, if it neither compresses nor repeats.
+	// The node that fills first decides.
+	// +optional
+	WritableBytes *int64 `json:"writableBytes,omitempty"`
 	// What volumes map, counted once.
 	LogicalBytes int64 `json:"logicalBytes"`
 	// Live block data with its headers, with every copy counted. It leaves out the write log.

@@ -30,6 +30,8 @@ const (
 	ReasonDrivesIncomplete = "DrivesIncomplete"
 	// ReasonStoreMissing means that the store which the shard map names is not on the node's drives.
 	ReasonStoreMissing = "StoreMissing"
+	// ReasonSilent makes it unknown, as it does the conditions of the node's Drives. The operator sets it when the agent does not answer.
+	ReasonSilent = "Silent"
 )
 
 // ConditionAwaitsNodes is there only while a node needs others to make a lost ShardMap again.
@@ -83,6 +85,10 @@ type StorageNodeStatus struct {
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 
+	// The operator sets this when it cannot reach the agent's port. An agent that runs takes it away.
+	// +optional
+	AskedAt metav1.Time `json:"askedAt,omitzero"`
+
 	// The id of the cluster that the agent works for.
 	// +optional
 	ClusterID string `json:"clusterID,omitempty"`
@@ -133,6 +139,11 @@ type StorageNodeStatus struct {
 	// +listType=atomic
 	// +optional
 	Volumes []VolumeReport `json:"volumes,omitempty"`
+
+	// The ids of up to 100 volumes whose writes through this gateway have lately failed for lack of room.
+	// +listType=atomic
+	// +optional
+	RefusedVolumes []ID `json:"refusedVolumes,omitempty"`
 
 	// The ids of up to 100 volumes that keep their data here although their Volume object is gone.
 	// +listType=atomic

@@ -119,7 +119,7 @@ type VolumeSpec struct {
 	// +optional
 	SectorSize int32 `json:"sectorSize,omitempty"`
 
-	// The PersistentVolumeClaim that the volume was made for. Engines store it with the data.
+	// The PersistentVolumeClaim that the volume is bound to, or was last. Engines store it with the data.
 	// +optional
 	Claim ClaimReference `json:"claim,omitzero"`
 
@@ -213,8 +213,31 @@ type VolumeStatus struct {
 	Usage Usage `json:"usage,omitzero"`
 }
 
-// Usage counts one copy, before deduplication. It lags by up to a minute.
+// Count says how a figure was found.
+//
+// +kubebuilder:validation:Enum=Exact;Sampled
+type Count string
+
+// A node samples where it has over 1 GiB of a volume with its snapshots and clones.
+const (
+	CountExact   Count = "Exact"
+	CountSampled Count = "Sampled"
+)
+
+// Usage counts one copy, before deduplication. It lags by up to a minute, unless it has staleSince.
 type Usage struct {
+	// Set while the figures are as old as this, because the nodes have not given newer ones.
+	// +optional
+	StaleSince metav1.Time `json:"staleSince,omitzero"`
+	// How dataBytes and exclusiveBytes were found. Empty until they are, and for a new volume that has no data.
+	// +optional
+	Count Count `json:"count,omitempty"`
+	// All the data that it reads, with what it has from a snapshot or another volume.
+	// +optional
+	DataBytes int64 `json:"dataBytes,omitempty"`
+	// The part of that which no other volume or snapshot reads, and which deleting it would free.
+	// +optional
+	ExclusiveBytes int64 `json:"exclusiveBytes,omitempty"`
 	// What the volume wrote that it, its snapshots or its clones still hold.
 	// +optional
 	HeldBytes int64 `json:"heldBytes,omitempty"`
@@ -234,6 +257,7 @@ type Usage struct {
 // +kubebuilder:printcolumn:name="Namespace",type=string,JSONPath=`.spec.claim.namespace`
 // +kubebuilder:printcolumn:name="Claim",type=string,JSONPath=`.spec.claim.name`
 // +kubebuilder:printcolumn:name="Bytes",type=integer,JSONPath=`.spec.sizeBytes`
+// +kubebuilder:printcolumn:name="Data",type=integer,JSONPath=`.status.usage.dataBytes`
 // +kubebuilder:printcolumn:name="Held",type=integer,JSONPath=`.status.usage.heldBytes`
 // +kubebuilder:printcolumn:name="Copies",type=integer,JSONPath=`.spec.replicationFactor`
 // +kubebuilder:printcolumn:name="Host",type=string,JSONPath=`.spec.attachments[*].host`

@@ -3262,6 +3262,8 @@ type Status struct {
 	Salvage Salvage `protobuf:"varint,12,opt,name=salvage,proto3,enum=orlop.engine.v1.Salvage" json:"salvage,omitempty"`
 	// After a failure, the drive that could not be read or written.
 	FailedDrive string `protobuf:"bytes,13,opt,name=failed_drive,json=failedDrive,proto3" json:"failed_drive,omitempty"`
+	// That drive is sound, but the filesystem or the thin pool under it is full.
+	OutOfSpace bool `protobuf:"varint,17,opt,name=out_of_space,json=outOfSpace,proto3" json:"out_of_space,omitempty"`
 	// Stands for the last Credentials that it took. It is empty until then.
 	Credentials []byte      `protobuf:"bytes,14,opt,name=credentials,proto3" json:"credentials,omitempty"`
 	Listeners   []*Listener `protobuf:"bytes,15,rep,name=listeners,proto3" json:"listeners,omitempty"`
@@ -3390,6 +3392,13 @@ func (x *Status) GetFailedDrive() string {
 		return x.FailedDrive
 	}
 	return ""
+}
+
+func (x *Status) GetOutOfSpace() bool {
+	if x != nil {
+		return x.OutOfSpace
+	}
+	return false
 }
 
 func (x *Status) GetCredentials() []byte {
@@ -3990,8 +3999,10 @@ type VolumeStatus struct {
 	// cut before and it. Then the same after compression.
 	RecentBytes           uint64 `protobuf:"varint,12,opt,name=recent_bytes,json=recentBytes,proto3" json:"recent_bytes,omitempty"`
 	RecentCompressedBytes uint64 `protobuf:"varint,13,opt,name=recent_compressed_bytes,json=recentCompressedBytes,proto3" json:"recent_compressed_bytes,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// Absent until it has been counted.
+	Content       *Content `protobuf:"bytes,20,opt,name=content,proto3" json:"content,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VolumeStatus) Reset() {
@@ -4122,6 +4133,86 @@ func (x *VolumeStatus) GetRecentCompressedBytes() uint64 {
 	return 0
 }
 
+func (x *VolumeStatus) GetContent() *Content {
+	if x != nil {
+		return x.Content
+	}
+	return nil
+}
+
+// What this node's copies have of a volume or a snapshot, before compression and dedupe.
+type Content struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All that it reads, with what it has inherited.
+	DataBytes uint64 `protobuf:"varint,1,opt,name=data_bytes,json=dataBytes,proto3" json:"data_bytes,omitempty"`
+	// The part of that which no other volume or snapshot reads.
+	ExclusiveBytes uint64 `protobuf:"varint,2,opt,name=exclusive_bytes,json=exclusiveBytes,proto3" json:"exclusive_bytes,omitempty"`
+	// They are estimates, from some of the stripes.
+	Sampled bool `protobuf:"varint,3,opt,name=sampled,proto3" json:"sampled,omitempty"`
+	// How long a change has waited to be counted.
+	LagSeconds    uint32 `protobuf:"varint,4,opt,name=lag_seconds,json=lagSeconds,proto3" json:"lag_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Content) Reset() {
+	*x = Content{}
+	mi := &file_engine_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Content) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Content) ProtoMessage() {}
+
+func (x *Content) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Content.ProtoReflect.Descriptor instead.
+func (*Content) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *Content) GetDataBytes() uint64 {
+	if x != nil {
+		return x.DataBytes
+	}
+	return 0
+}
+
+func (x *Content) GetExclusiveBytes() uint64 {
+	if x != nil {
+		return x.ExclusiveBytes
+	}
+	return 0
+}
+
+func (x *Content) GetSampled() bool {
+	if x != nil {
+		return x.Sampled
+	}
+	return false
+}
+
+func (x *Content) GetLagSeconds() uint32 {
+	if x != nil {
+		return x.LagSeconds
+	}
+	return 0
+}
+
 type Flaws struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Count uint64                 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
@@ -4133,7 +4224,7 @@ type Flaws struct {
 
 func (x *Flaws) Reset() {
 	*x = Flaws{}
-	mi := &file_engine_proto_msgTypes[47]
+	mi := &file_engine_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4145,7 +4236,7 @@ func (x *Flaws) String() string {
 func (*Flaws) ProtoMessage() {}
 
 func (x *Flaws) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[47]
+	mi := &file_engine_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4158,7 +4249,7 @@ func (x *Flaws) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flaws.ProtoReflect.Descriptor instead.
 func (*Flaws) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{47}
+	return file_engine_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Flaws) GetCount() uint64 {
@@ -4189,7 +4280,7 @@ type PeerStatus struct {
 
 func (x *PeerStatus) Reset() {
 	*x = PeerStatus{}
-	mi := &file_engine_proto_msgTypes[48]
+	mi := &file_engine_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4201,7 +4292,7 @@ func (x *PeerStatus) String() string {
 func (*PeerStatus) ProtoMessage() {}
 
 func (x *PeerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[48]
+	mi := &file_engine_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4214,7 +4305,7 @@ func (x *PeerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeerStatus.ProtoReflect.Descriptor instead.
 func (*PeerStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{48}
+	return file_engine_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *PeerStatus) GetStore() uint64 {
@@ -4467,7 +4558,7 @@ const file_engine_proto_rawDesc = "" +
 	"\bany_path\x18\x05 \x01(\bR\aanyPath\x12\x1b\n" +
 	"\tread_only\x18\x06 \x01(\bR\breadOnly\x12\"\n" +
 	"\fauthenticate\x18\a \x01(\bR\fauthenticate\x12\x10\n" +
-	"\x03tls\x18\b \x01(\bR\x03tls\"\xbd\x05\n" +
+	"\x03tls\x18\b \x01(\bR\x03tls\"\xdf\x05\n" +
 	"\x06Status\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.orlop.engine.v1.StateR\x05state\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x18\n" +
@@ -4483,6 +4574,8 @@ const file_engine_proto_rawDesc = "" +
 	"\x05scrub\x18\v \x01(\v2\x1c.orlop.engine.v1.ScrubStatusR\x05scrub\x122\n" +
 	"\asalvage\x18\f \x01(\x0e2\x18.orlop.engine.v1.SalvageR\asalvage\x12!\n" +
 	"\ffailed_drive\x18\r \x01(\tR\vfailedDrive\x12 \n" +
+	"\fout_of_space\x18\x11 \x01(\bR\n" +
+	"outOfSpace\x12 \n" +
 	"\vcredentials\x18\x0e \x01(\fR\vcredentials\x127\n" +
 	"\tlisteners\x18\x0f \x03(\v2\x19.orlop.engine.v1.ListenerR\tlisteners\x121\n" +
 	"\x05cards\x18\x10 \x03(\v2\x1b.orlop.engine.v1.CardStatusR\x05cards\".\n" +
@@ -4536,7 +4629,7 @@ const file_engine_proto_rawDesc = "" +
 	"\tresyncing\x18\b \x01(\rR\tresyncing\x12#\n" +
 	"\rfetched_bytes\x18\t \x01(\x04R\ffetchedBytes\x12\x1a\n" +
 	"\bshedding\x18\n" +
-	" \x01(\rR\bshedding\"\xfa\x03\n" +
+	" \x01(\rR\bshedding\"\xae\x04\n" +
 	"\fVolumeStatus\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x04R\brevision\x12'\n" +
@@ -4555,7 +4648,15 @@ const file_engine_proto_rawDesc = "" +
 	"\x04late\x18\v \x01(\bR\x04late\x12\x10\n" +
 	"\x03map\x18\x0e \x01(\rR\x03map\x12!\n" +
 	"\frecent_bytes\x18\f \x01(\x04R\vrecentBytes\x126\n" +
-	"\x17recent_compressed_bytes\x18\r \x01(\x04R\x15recentCompressedBytes\"@\n" +
+	"\x17recent_compressed_bytes\x18\r \x01(\x04R\x15recentCompressedBytes\x122\n" +
+	"\acontent\x18\x14 \x01(\v2\x18.orlop.engine.v1.ContentR\acontent\"\x8c\x01\n" +
+	"\aContent\x12\x1d\n" +
+	"\n" +
+	"data_bytes\x18\x01 \x01(\x04R\tdataBytes\x12'\n" +
+	"\x0fexclusive_bytes\x18\x02 \x01(\x04R\x0eexclusiveBytes\x12\x18\n" +
+	"\asampled\x18\x03 \x01(\bR\asampled\x12\x1f\n" +
+	"\vlag_seconds\x18\x04 \x01(\rR\n" +
+	"lagSeconds\"@\n" +
 	"\x05Flaws\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x04R\x05count\x12!\n" +
 	"\ffirst_offset\x18\x02 \x01(\x04R\vfirstOffset\"o\n" +
@@ -4604,7 +4705,7 @@ func file_engine_proto_rawDescGZIP() []byte {
 }
 
 var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_engine_proto_goTypes = []any{
 	(Role)(0),             // 0: orlop.engine.v1.Role
 	(Salvage)(0),          // 1: orlop.engine.v1.Salvage
@@ -4658,8 +4759,9 @@ var file_engine_proto_goTypes = []any{
 	(*PoolStatus)(nil),    // 49: orlop.engine.v1.PoolStatus
 	(*MapStatus)(nil),     // 50: orlop.engine.v1.MapStatus
 	(*VolumeStatus)(nil),  // 51: orlop.engine.v1.VolumeStatus
-	(*Flaws)(nil),         // 52: orlop.engine.v1.Flaws
-	(*PeerStatus)(nil),    // 53: orlop.engine.v1.PeerStatus
+	(*Content)(nil),       // 52: orlop.engine.v1.Content
+	(*Flaws)(nil),         // 53: orlop.engine.v1.Flaws
+	(*PeerStatus)(nil),    // 54: orlop.engine.v1.PeerStatus
 }
 var file_engine_proto_depIdxs = []int32{
 	7,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
@@ -4717,20 +4819,21 @@ var file_engine_proto_depIdxs = []int32{
 	49, // 52: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
 	50, // 53: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
 	51, // 54: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
-	53, // 55: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
+	54, // 55: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
 	47, // 56: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
 	1,  // 57: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
 	45, // 58: orlop.engine.v1.Status.listeners:type_name -> orlop.engine.v1.Listener
 	46, // 59: orlop.engine.v1.Status.cards:type_name -> orlop.engine.v1.CardStatus
 	13, // 60: orlop.engine.v1.CardStatus.card:type_name -> orlop.engine.v1.Card
 	0,  // 61: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
-	52, // 62: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
-	52, // 63: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
-	64, // [64:64] is the sub-list for method output_type
-	64, // [64:64] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	53, // 62: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
+	53, // 63: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
+	52, // 64: orlop.engine.v1.VolumeStatus.content:type_name -> orlop.engine.v1.Content
+	65, // [65:65] is the sub-list for method output_type
+	65, // [65:65] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_engine_proto_init() }
@@ -4771,7 +4874,7 @@ func file_engine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_engine_proto_rawDesc), len(file_engine_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   49,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -60,6 +60,11 @@ spec:
             description: StorageNodeStatus is an agent's report. An idle agent does
               not rewrite it.
             properties:
+              askedAt:
+                description: The operator sets this when it cannot reach the agent's
+                  port. An agent that runs takes it away.
+                format: date-time
+                type: string
               clusterID:
                 description: The id of the cluster that the agent works for.
                 type: string
@@ -316,6 +321,17 @@ spec:
                 - mappedBytes
                 - storedBytes
                 type: object
+              refusedVolumes:
+                description: The ids of up to 100 volumes whose writes through this
+                  gateway have lately failed for lack of room.
+                items:
+                  description: ID is a store's or a volume's 64-bit id, as 16 hex
+                    digits.
+                  maxLength: 16
+                  pattern: ^[0-9a-f]{16}$
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               scrub:
                 description: The latest scrub.
                 properties:

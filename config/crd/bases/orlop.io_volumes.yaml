@@ -26,6 +26,9 @@ spec:
     - jsonPath: .spec.sizeBytes
       name: Bytes
       type: integer
+    - jsonPath: .status.usage.dataBytes
+      name: Data
+      type: integer
     - jsonPath: .status.usage.heldBytes
       name: Held
       type: integer
@@ -175,8 +178,8 @@ spec:
                 - message: baseRevision cannot change
                   rule: self == oldSelf
               claim:
-                description: The PersistentVolumeClaim that the volume was made for.
-                  Engines store it with the data.
+                description: The PersistentVolumeClaim that the volume is bound to,
+                  or was last. Engines store it with the data.
                 properties:
                   block:
                     description: Its volumeMode is Block.
@@ -510,10 +513,27 @@ spec:
                 type: boolean
               usage:
                 description: Usage counts one copy, before deduplication. It lags
-                  by up to a minute.
+                  by up to a minute, unless it has staleSince.
                 properties:
                   compressedBytes:
                     description: The same after compression.
+                    format: int64
+                    type: integer
+                  count:
+                    description: How dataBytes and exclusiveBytes were found. Empty
+                      until they are, and for a new volume that has no data.
+                    enum:
+                    - Exact
+                    - Sampled
+                    type: string
+                  dataBytes:
+                    description: All the data that it reads, with what it has from
+                      a snapshot or another volume.
+                    format: int64
+                    type: integer
+                  exclusiveBytes:
+                    description: The part of that which no other volume or snapshot
+                      reads, and which deleting it would free.
                     format: int64
                     type: integer
                   heldBytes:
@@ -521,6 +541,11 @@ spec:
                       clones still hold.
                     format: int64
                     type: integer
+                  staleSince:
+                    description: Set while the figures are as old as this, because
+                      the nodes have not given newer ones.
+                    format: date-time
+                    type: string
                   writtenBytes:
                     description: What a volume holds from after its last snapshot
                       or clone, or a snapshot from after the one before it.

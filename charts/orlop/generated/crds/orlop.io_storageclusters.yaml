@@ -888,8 +888,8 @@ spec:
               what is missing.
             properties:
               conditions:
-                description: Ready, Healthy, Configured, UpToDate, Drainable, PoolFilling
-                  and PoolFull.
+                description: Ready, Healthy, Reporting, Configured, UpToDate, Drainable,
+                  Rebuildable, ZonesSpread, PoolFilling and PoolFull.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1057,6 +1057,10 @@ spec:
                       maxLength: 253
                       minLength: 1
                       type: string
+                    unknown:
+                      description: Neither its agent nor that of a peer answers, so
+                        up is only what was last reported.
+                      type: boolean
                     up:
                       description: Whether its engine serves, as far as its own and
                         its peers' reports tell.
@@ -1069,6 +1073,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              observedAt:
+                description: When the operator last found this status to be true.
+                  It does so at least every 15 s while it runs.
+                format: date-time
+                type: string
               observedGeneration:
                 format: int64
                 type: integer
@@ -1097,6 +1106,17 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              refusedVolumes:
+                description: The ids of up to 100 volumes whose writes have lately
+                  failed for lack of room.
+                items:
+                  description: ID is a store's or a volume's 64-bit id, as 16 hex
+                    digits.
+                  maxLength: 16
+                  pattern: ^[0-9a-f]{16}$
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               security:
                 description: What is in force.
                 properties:
@@ -1116,6 +1136,32 @@ spec:
               shardMap:
                 description: The name of the ShardMap, once the cluster has formed.
                 type: string
+              tolerates:
+                description: What can be lost at once, as things stand.
+                items:
+                  description: Tolerance is how many nodes, zones or other failure
+                    domains can be lost at once, with the copies that are in sync
+                    now.
+                  properties:
+                    data:
+                      description: No data is lost with any this many.
+                      format: int32
+                      type: integer
+                    of:
+                      description: '"node", "zone", or the label that spec.failureDomain
+                        names.'
+                      type: string
+                    writes:
+                      description: Writes go on through the loss of any this many.
+                      format: int32
+                      type: integer
+                  required:
+                  - data
+                  - of
+                  - writes
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               usage:
                 description: ClusterUsage sums the nodes' reports. It lags by a few
                   seconds.
@@ -1142,9 +1188,20 @@ spec:
                     description: What volumes map, counted once.
                     format: int64
                     type: integer
+                  staleSince:
+                    description: Set while a node's part in these figures is as old
+                      as this, because it has not reported since.
+                    format: date-time
+                    type: string
                   storedBytes:
                     description: Live block data with its headers, with every copy
                       counted. It leaves out the write log.
+                    format: int64
+                    type: integer
+                  writableBytes:
+                    description: |-
+                      How much more data fits in volumes with the cluster's replication factor, if it neither compresses nor repeats.
+                      The node that fills first decides.
                     format: int64
                     type: integer
                 required:
