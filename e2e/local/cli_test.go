@@ -19,6 +19,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"orlop.io/orlop/node-agent/query"
 )
 
 // plugin runs through kubectl, away from the checkout.
@@ -164,7 +166,7 @@ func (c *cluster) testBundle(t *testing.T) {
 	c.orlopRefuses(t, "support-bundle bundle.tar.gz", "exists")
 	content, err := exec.Command("tar", "-xzOf", c.path("bundle.tar.gz")).Output()
 	must(t, errors.Join(err, mentions(string(content), "kind: ShardMap", "kind: PersistentVolume", "kind: Event", `orlop_engine_serving{node="node-2"} 1`, "metrics/node-3.txt: ")))
-	secrets := [][]byte{[]byte("swordfish"), c.secret(t, "orlop-cluster-main").Data["key"], c.secret(t, "orlop-host-key").Data["key"], c.secret(t, "orlop-query").Data["token"]}
+	secrets := [][]byte{[]byte("swordfish"), c.secret(t, "orlop-cluster-main").Data["key"], c.secret(t, "orlop-host-key").Data["key"], c.secret(t, "orlop-query").Data[query.TokenField]}
 	for i, secret := range secrets {
 		if bytes.Contains(content, secret) || bytes.Contains(content, base64.StdEncoding.AppendEncode(nil, secret)) {
 			t.Errorf("it has secret number %d", i)

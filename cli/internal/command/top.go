@@ -15,7 +15,7 @@ import (
 	"orlop.io/orlop/cli/internal/words"
 )
 
-func (p *plugin) agents() traffic.Agents { return traffic.Agents{API: p.api, Core: p.core} }
+func (p *plugin) agents() traffic.Agents { return traffic.NewAgents(p.api, p.core, p.config) }
 
 func (p *plugin) topCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -35,11 +35,12 @@ func (p *plugin) topCommand() *cobra.Command {
 			return err
 		}
 		var before traffic.Reading
+		agents := p.agents()
 		for round := 0; round < 2 || *watches; round++ {
 			if round > 0 && !pause(ctx, *interval) {
 				return nil
 			}
-			scrapes, err := p.agents().Scrape(ctx)
+			scrapes, err := agents.Scrape(ctx)
 			if err != nil {
 				return err
 			}
