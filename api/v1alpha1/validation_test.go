@@ -182,7 +182,7 @@ func testVolume(t *testing.T, server *apitest.Server) {
 		{func() { apitest.Attach(v, "a", false, "n"); v.Spec.AttachEpoch = 0 }, "raise attachEpoch"},
 		{func() { apitest.Attach(v, "a", false, "n") }, ""},
 		{func() { apitest.Attach(v, "a", false, "n") }, "at most one attachment"},
-		{func() { v.Spec.Attachments[0].Gateways[0] = "m" }, "an attachment cannot change"},
+		{func() { v.Spec.Attachments[0].ReadOnly = true }, "an attachment cannot change"},
 		{func() { v.Spec.DeleteData = true }, "detach it first"},
 		{func() { v.Spec.Attachments = nil }, ""},
 		{func() { v.Spec.AttachEpoch = 0 }, "cannot fall"},
