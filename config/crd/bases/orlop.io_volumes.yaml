@@ -87,7 +87,8 @@ spec:
               attachments:
                 description: The hosts that may connect.
                 items:
-                  description: Attachment admits one host to a volume.
+                  description: Attachment admits one host to a volume. The operator
+                    keeps its gateways and addresses current, and the rest is fixed.
                   properties:
                     anyPath:
                       description: |-
@@ -102,8 +103,9 @@ spec:
                       minimum: 1
                       type: integer
                     gateways:
-                      description: The storage nodes that export the subsystem. Earlier
-                        ones are preferred.
+                      description: |-
+                        The storage nodes that export the subsystem. Earlier ones are preferred. A gateway's controller ids come from its
+                        position, so it keeps that, and one that was taken out leaves an empty name.
                       items:
                         maxLength: 253
                         type: string
@@ -116,7 +118,18 @@ spec:
                       maxLength: 253
                       minLength: 1
                       type: string
+                    hostAddresses:
+                      description: Gateways admit the host only from these IP addresses.
+                        It is set for a node whose kernel cannot prove a key.
+                      items:
+                        maxLength: 45
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: atomic
                     hostNQN:
+                      description: Random and secret where there are hostAddresses.
                       maxLength: 223
                       pattern: ^nqn\.[!-~]+$
                       type: string
@@ -145,9 +158,15 @@ spec:
                   - nqn
                   type: object
                   x-kubernetes-validations:
-                  - message: an attachment cannot change; remove it and add one with
-                      a new epoch
-                    rule: self == oldSelf
+                  - message: an attachment cannot change, except for its gateways
+                      and addresses; remove it and add one with a new epoch
+                    rule: self.host == oldSelf.host && self.hostNQN == oldSelf.hostNQN
+                      && self.nqn == oldSelf.nqn && has(self.hostAddresses) == has(oldSelf.hostAddresses)
+                      && [self.?shared.orValue(false), self.?readOnly.orValue(false),
+                      self.?authenticate.orValue(false), self.?tls.orValue(false),
+                      self.?anyPath.orValue(false)] == [oldSelf.?shared.orValue(false),
+                      oldSelf.?readOnly.orValue(false), oldSelf.?authenticate.orValue(false),
+                      oldSelf.?tls.orValue(false), oldSelf.?anyPath.orValue(false)]
                 maxItems: 64
                 type: array
                 x-kubernetes-list-map-keys:
@@ -377,6 +396,8 @@ spec:
                       type: string
                     paths:
                       description: Every gateway, up or not, in the spec's order.
+                        A host connects to those that are added, and drops those that
+                        are taken out.
                       items:
                         description: Path is one gateway of an attachment.
                         properties:
@@ -384,6 +405,10 @@ spec:
                             description: Empty for a node that is not in the shard
                               map.
                             type: string
+                          connected:
+                            description: Whether the host had a connection there at
+                              the gateway's last report. Absent if that is not known.
+                            type: boolean
                           down:
                             description: The gateway's node is not up.
                             type: boolean
@@ -415,6 +440,16 @@ spec:
                         type: object
                       type: array
                       x-kubernetes-list-type: atomic
+                    protection:
+                      description: TLS with a pre-shared key; a DH-HMAC-CHAP key;
+                        a secret host NQN that is admitted only from the node's addresses;
+                        or none.
+                      enum:
+                      - TLS
+                      - Key
+                      - SecretNQN
+                      - None
+                      type: string
                     ready:
                       description: A gateway that is up exports the subsystem.
                       type: boolean
