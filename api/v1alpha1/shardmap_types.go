@@ -163,6 +163,11 @@ type ShardMapStatus struct {
 	// +listMapKey=store
 	// +optional
 	Absent []Absence `json:"absent,omitempty"`
+
+	// The cordoned nodes whose engines are to have themselves evicted, so that no I/O waits for them when they stop.
+	// +listType=set
+	// +optional
+	HandingOver []NodeName `json:"handingOver,omitempty"`
 }
 
 // Absence says since when a member has not been active, which starts the wait for its rebuild.
