@@ -60,6 +60,18 @@ type ShardMapSpec struct {
 	// +kubebuilder:validation:MaxItems=1024
 	// +listType=atomic
 	Shards []Shard `json:"shards"`
+
+	// How old the copies are that are not in sync. Agents write it with the version that evicts a store.
+	// +kubebuilder:validation:MaxItems=256
+	// +listType=atomic
+	// +optional
+	Departures []Departure `json:"departures,omitempty"`
+
+	// The last rollbacks, the oldest first. Agents write it with the version that carries one out.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=atomic
+	// +optional
+	Rollbacks []Rollback `json:"rollbacks,omitempty"`
 }
 
 // Stamp tells this version from another of the same number. Version 1 has none.
@@ -105,6 +117,10 @@ type Plan struct {
 	// +listType=atomic
 	// +optional
 	Abandoned []ID `json:"abandoned,omitempty"`
+
+	// Set from the StorageCluster's order until it is carried out, or a lost node is back.
+	// +optional
+	Rollback *RollbackOrder `json:"rollback,omitempty"`
 
 	// A shard's number is its position.
 	// +kubebuilder:validation:MaxItems=1024
@@ -163,6 +179,14 @@ type ShardMapStatus struct {
 	// +listMapKey=store
 	// +optional
 	Absent []Absence `json:"absent,omitempty"`
+
+	// Since when some shard has had no in-sync copy on a node that is up.
+	// +optional
+	LostAt metav1.Time `json:"lostAt,omitzero"`
+
+	// The last rollback, as far as its volumes have been told of it.
+	// +optional
+	Reported *Rollback `json:"reported,omitempty"`
 
 	// The cordoned nodes whose engines are to have themselves evicted, so that no I/O waits for them when they stop.
 	// +listType=set

@@ -89,6 +89,39 @@ spec:
                 x-kubernetes-validations:
                 - message: clusterID cannot change
                   rule: self == oldSelf
+              departures:
+                description: How old the copies are that are not in sync. Agents write
+                  it with the version that evicts a store.
+                items:
+                  description: Departure is an eviction that has left a store with
+                    older copies.
+                  properties:
+                    at:
+                      description: The copies have what was acknowledged before this.
+                      format: date-time
+                      type: string
+                    shards:
+                      description: The shards that it has not caught up on since.
+                      items:
+                        format: int32
+                        type: integer
+                      maxItems: 1024
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    store:
+                      description: ID is a store's or a volume's 64-bit id, as 16
+                        hex digits.
+                      maxLength: 16
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                  required:
+                  - at
+                  - shards
+                  - store
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-type: atomic
               lineage:
                 description: A stamp for this version and for each of those before
                   it. Version 1 has none.
@@ -156,6 +189,50 @@ spec:
                     format: int32
                     minimum: 1
                     type: integer
+                  rollback:
+                    description: Set from the StorageCluster's order until it is carried
+                      out, or a lost node is back.
+                    properties:
+                      epochs:
+                        description: For each shard, the epoch in which its copies
+                          were lost, or 0. The order does not hold in any other.
+                        items:
+                          format: int32
+                          type: integer
+                        maxItems: 1024
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      lostAt:
+                        description: When the operator found the shards lost.
+                        format: date-time
+                        type: string
+                      outage:
+                        description: OutageID names one loss of every in-sync copy
+                          of some shards. No later loss has the same one.
+                        maxLength: 15
+                        type: string
+                        x-kubernetes-validations:
+                        - message: an outage's id is like outage-3f9a1c2e; the Ready
+                            condition gives it while shards have no in-sync copy that
+                            is up
+                          rule: self.matches('^outage-[0-9a-f]{8}$')
+                      survivors:
+                        description: The stores that are up, and compare their copies.
+                        items:
+                          description: ID is a store's or a volume's 64-bit id, as
+                            16 hex digits.
+                          maxLength: 16
+                          pattern: ^[0-9a-f]{16}$
+                          type: string
+                        maxItems: 512
+                        type: array
+                        x-kubernetes-list-type: atomic
+                    required:
+                    - epochs
+                    - lostAt
+                    - outage
+                    - survivors
+                    type: object
                   shards:
                     description: A shard's number is its position.
                     items:
@@ -204,6 +281,48 @@ spec:
                 x-kubernetes-validations:
                 - message: replicationFactor cannot change
                   rule: self == oldSelf
+              rollbacks:
+                description: The last rollbacks, the oldest first. Agents write it
+                  with the version that carries one out.
+                items:
+                  description: Rollback is what an order has done.
+                  properties:
+                    lostAt:
+                      description: When the operator found the shards lost.
+                      format: date-time
+                      type: string
+                    outage:
+                      description: OutageID names one loss of every in-sync copy of
+                        some shards. No later loss has the same one.
+                      maxLength: 15
+                      type: string
+                      x-kubernetes-validations:
+                      - message: an outage's id is like outage-3f9a1c2e; the Ready
+                          condition gives it while shards have no in-sync copy that
+                          is up
+                        rule: self.matches('^outage-[0-9a-f]{8}$')
+                    shards:
+                      description: How many shards went on from an older copy.
+                      format: int32
+                      type: integer
+                    to:
+                      description: The time of the oldest of those copies whose time
+                        is known.
+                      format: date-time
+                      type: string
+                    undated:
+                      description: How many of the shards went on from a copy of unknown
+                        age, or from none.
+                      format: int32
+                      type: integer
+                  required:
+                  - lostAt
+                  - outage
+                  - shards
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
               shards:
                 description: A shard's number is its position.
                 items:
@@ -432,9 +551,60 @@ spec:
                 x-kubernetes-list-map-keys:
                 - store
                 x-kubernetes-list-type: map
+              handingOver:
+                description: The cordoned nodes whose engines are to have themselves
+                  evicted, so that no I/O waits for them when they stop.
+                items:
+                  description: NodeName is the name of a Kubernetes node.
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                type: array
+                x-kubernetes-list-type: set
+              lostAt:
+                description: Since when some shard has had no in-sync copy on a node
+                  that is up.
+                format: date-time
+                type: string
               observedGeneration:
                 format: int64
                 type: integer
+              reported:
+                description: The last rollback, as far as its volumes have been told
+                  of it.
+                properties:
+                  lostAt:
+                    description: When the operator found the shards lost.
+                    format: date-time
+                    type: string
+                  outage:
+                    description: OutageID names one loss of every in-sync copy of
+                      some shards. No later loss has the same one.
+                    maxLength: 15
+                    type: string
+                    x-kubernetes-validations:
+                    - message: an outage's id is like outage-3f9a1c2e; the Ready condition
+                        gives it while shards have no in-sync copy that is up
+                      rule: self.matches('^outage-[0-9a-f]{8}$')
+                  shards:
+                    description: How many shards went on from an older copy.
+                    format: int32
+                    type: integer
+                  to:
+                    description: The time of the oldest of those copies whose time
+                      is known.
+                    format: date-time
+                    type: string
+                  undated:
+                    description: How many of the shards went on from a copy of unknown
+                      age, or from none.
+                    format: int32
+                    type: integer
+                required:
+                - lostAt
+                - outage
+                - shards
+                type: object
             type: object
         required:
         - spec

@@ -19,7 +19,7 @@ pub(crate) fn add_map(update: &mut pb::Catalog, StoreId(me): StoreId) {
             shards,
             min_copies: 1,
             failure_timeout_ms: 1000,
-            abandoned: Vec::new(),
+            ..Default::default()
         };
         let shards = vec![pb::Shard { epoch: 1, primary: me, in_sync: vec![me] }];
         update.maps.push(pb::ShardMap { id: ID, version: 1, shards, active: vec![me], lineage: Vec::new() });

@@ -192,7 +192,7 @@ impl Cluster {
                 shards: homes,
                 min_copies: id.div_ceil(2),
                 failure_timeout_ms: 3000,
-                abandoned: Vec::new(),
+                ..Default::default()
             }],
             ..Default::default()
         }
