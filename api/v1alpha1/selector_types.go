@@ -10,14 +10,23 @@ type DriveSelection struct {
 	// +kubebuilder:validation:MaxItems=8
 	// +listType=atomic
 	// +optional
-	Cache []DriveSelector `json:"cache,omitempty"`
+	Cache DriveSelectors `json:"cache,omitempty"`
 
 	// Drives for the data.
 	// +kubebuilder:validation:MaxItems=64
 	// +listType=atomic
 	// +optional
-	Capacity []DriveSelector `json:"capacity,omitempty"`
+	Capacity DriveSelectors `json:"capacity,omitempty"`
 }
+
+// DriveSelectors match the drives that any one of them matches.
+// ---
+// Sizes are checked only in a list that changes. Kubernetes 1.31 runs these rules on each write of the status too, so
+// a stored list that fails them would stop the operator.
+//
+// +kubebuilder:validation:XValidation:rule="oldSelf.hasValue() && self == oldSelf.value() || self.all(s, (!has(s.minSize) || string(s.minSize) == '0' || quantity(string(s.minSize)).asApproximateFloat() >= 1e6) && (!has(s.maxSize) || quantity(string(s.maxSize)).asApproximateFloat() >= 1e6))",optionalOldSelf=true,message="minSize and maxSize are in bytes, and must be at least 1M. Write a size like 900Gi or 900M; a small m means thousandths"
+// +kubebuilder:validation:XValidation:rule="oldSelf.hasValue() && self == oldSelf.value() || self.all(s, !has(s.minSize) || !has(s.maxSize) || quantity(string(s.minSize)).asApproximateFloat() <= quantity(string(s.maxSize)).asApproximateFloat())",optionalOldSelf=true,message="a selector's minSize is above its maxSize, so it matches no drive. Swap them, or check their units"
+type DriveSelectors []DriveSelector
 
 // Transport is how a drive is connected.
 //

@@ -11,6 +11,9 @@ import (
 // VolumesFinalizer is on a StorageCluster while it has volumes or snapshots.
 const VolumesFinalizer = "orlop.io/volumes"
 
+// ReasonNoShardMap is why a volume waits until its cluster has a map for its replication factor.
+const ReasonNoShardMap = "NoShardMap"
+
 // StorageClusterSpec says which nodes and drives make up the pool.
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.minCopies) || self.minCopies <= self.replicationFactor",message="minCopies cannot exceed replicationFactor",fieldPath=".minCopies"
@@ -71,6 +74,13 @@ type StorageClusterSpec struct {
 	// +optional
 	AbandonNodesAcceptingDataLoss []NodeName `json:"abandonNodesAcceptingDataLoss,omitempty"`
 
+	// Outages, by the id that the Ready condition gives, whose nodes are gone for good. Shards that had all their
+	// in-sync copies there go on from the newest copy that is left, or empty, and lose what was written since.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=set
+	// +optional
+	RollBackAcceptingDataLoss []OutageID `json:"rollBackAcceptingDataLoss,omitempty"`
+
 	// When the pods of a dead node are freed to start elsewhere.
 	// +kubebuilder:default={}
 	// +optional
@@ -130,10 +140,11 @@ type StorageClusterSpec struct {
 	// +optional
 	Cores *int32 `json:"cores,omitempty"`
 
-	// The CPU request and limit of each engine, where it is not to be a whole CPU for each core.
-	// +kubebuilder:validation:XIntOrString
-	// +kubebuilder:validation:MaxLength=24
-	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('100m')) && !quantity(string(self)).isGreaterThan(quantity('256'))",message="cpu must be from 100m to 256, written like 500m or 1"
+	// The CPU request and limit of each engine, where it is not to be a whole CPU for each core: from 100m to 256.
+	// ---
+	// hack/crdlimits writes its schema.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:pruning:PreserveUnknownFields
 	// +optional
 	CPU *resource.Quantity `json:"cpu,omitempty"`
 

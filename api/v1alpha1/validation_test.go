@@ -21,9 +21,11 @@ func TestValidation(t *testing.T) {
 	server := apitest.Start(t)
 	t.Run("samples", func(t *testing.T) { testSamples(t, server) })
 	t.Run("cluster spec", func(t *testing.T) { testClusterSpec(t, server) })
+	t.Run("every field", func(t *testing.T) { testEveryField(t, server) })
 	t.Run("formed cluster", func(t *testing.T) { testFormedCluster(t, server) })
 	t.Run("volume", func(t *testing.T) { testVolume(t, server) })
 	t.Run("shard map", func(t *testing.T) { testShardMap(t, server) })
+	t.Run("stored before the rules", func(t *testing.T) { testStoredBeforeTheRules(t, server) })
 }
 
 // tryManifest submits a manifest as kubectl does, and stores nothing.
@@ -98,7 +100,29 @@ func testClusterSpec(t *testing.T, server *apitest.Server) {
 		`{memory: "1e9.5"}`:      "written like 512Mi",
 		`{cores: 0}`:             "greater than or equal to 1",
 		`{cores: 17}`:            "less than or equal to 16",
-		`{cpu: 0}`:               "cpu must be from 100m",
+
+		`{cpu: 0.5}`:     "",
+		`{cpu: .1}`:      "",
+		`{cpu: 256.0}`:   "",
+		`{cpu: 256000m}`: "",
+		`{cpu: "2"}`:     "",
+		`{cpu: 0}`:       "greater than 0",
+		`{cpu: 0.05}`:    "greater than or equal to 0.1",
+		`{cpu: 500}`:     "less than or equal to 256",
+		`{cpu: 99m}`:     "cpu must be from 100m",
+		`{cpu: 500M}`:    "cpu must be from 100m",
+		`{cpu: "0,5"}`:   "written like 500m, 0.5 or 2",
+		`{cpu: 2 cores}`: "written like 500m, 0.5 or 2",
+
+		`{drives: {capacity: [{minSize: 1.5T, maxSize: 1500G}, {minSize: 0}]}}`: "",
+		`{drives: {capacity: [{minSize: 1.1Gi, maxSize: 2e12}]}}`:               "",
+		`{drives: {capacity: [{minSize: 900m}]}}`:                               "a small m means thousandths",
+		`{drives: {capacity: [{minSize: 900}]}}`:                                "are in bytes",
+		`{drives: {capacity: [{minSize: -1Gi}]}}`:                               "at least 1M",
+		`{drives: {cache: [{maxSize: 2000m}], capacity: [{model: a}]}}`:         "at least 1M",
+		`{drives: {capacity: [{minSize: 1Ti, maxSize: 1T}]}}`:                   "above its maxSize",
+		`{nodeOverrides: [{name: a, drives: {capacity: [{minSize: 900m}]}}]}`:   "at least 1M",
+		`{drives: {capacity: [{minSize: 2000000000000, maxSize: 900G}]}}`:       "above its maxSize",
 
 		`{failureTimeout: 1m30s, rebuildAfter: 1.5h}`:  "",
 		`{failureTimeout: 1500ms, minCopies: 3}`:       "",
@@ -119,6 +143,9 @@ func testClusterSpec(t *testing.T, server *apitest.Server) {
 		`{scrub: {interval: 7d}}`:                                        "a week is 168h",
 		`{scrub: {rate: 32MB/s}}`:                                        "written like 32Mi",
 		`{scrub: {rate: 32}}`:                                            "bytes a second",
+		`{scrub: {at: "2027-01-31T02:00:00.5+05:30"}}`:                   "",
+		`{scrub: {at: "2027-01-01t00:00:00z"}}`:                          "Write a time like 2027-01-31T02:00:00Z",
+		`{scrub: {at: 2027-01-31 02:00}}`:                                "Write a time like",
 		`{scrub: {at: now}}`:                                             "date-time",
 
 		`{drives: {capacity: [{}]}}`:                                           "at least 1 properties",

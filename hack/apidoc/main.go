@@ -41,7 +41,7 @@ func printFields(prefix string, parent *apiextensions.JSONSchemaProps) {
 	for _, name := range slices.Sorted(maps.Keys(parent.Properties)) {
 		field := parent.Properties[name]
 		kind, inner, path, preset := field.Type, &field, prefix+name, ""
-		if field.XIntOrString {
+		if field.XIntOrString || kind == "" && field.Maximum != nil {
 			kind = "quantity"
 		} else if field.Items != nil {
 			inner, path = field.Items.Schema, path+"[]"

@@ -9,6 +9,7 @@ GO_GENERATED := api/v1alpha1/zz_generated.deepcopy.go config/crd/bases node-agen
 define generate-go
 	go tool controller-gen object crd paths=./api/... \
 		output:object:dir=$(1)/api/v1alpha1 output:crd:dir=$(1)/config/crd/bases
+	go run ./hack/crdlimits $(1)/config/crd/bases/*.yaml
 	go tool controller-gen rbac:roleName=orlop-operator paths=./operator/... output:rbac:dir=$(1)/config/rbac/operator
 	go tool controller-gen rbac:roleName=orlop-agent paths=./node-agent/internal/... output:rbac:dir=$(1)/config/rbac/agent
 	protoc --plugin=protoc-gen-go="$$(go tool -n protoc-gen-go)" --go_out=$(1) --go_opt=module=orlop.io/orlop \

@@ -72,6 +72,9 @@ spec:
                 maximum: 4611686018427388000
                 minimum: 0
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               cluster:
                 description: The StorageCluster's name.
                 maxLength: 48
@@ -97,6 +100,9 @@ spec:
                     maximum: 100
                     minimum: 1
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                 required:
                 - id
                 - size
@@ -119,6 +125,9 @@ spec:
                     maximum: 16777214
                     minimum: 0
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   kind:
                     description: A Volume is cut now. A Snapshot has made the cut
                       already.
@@ -164,17 +173,26 @@ spec:
                 maximum: 3
                 minimum: 1
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               sectorSize:
                 enum:
                 - 512
                 - 4096
                 format: int32
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               sizeBytes:
                 format: int64
                 maximum: 1125899906842624
                 minimum: 4096
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
             required:
             - cluster
             - id
@@ -215,6 +233,10 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                        Write a time like 2027-01-31T02:00:00Z
                       type: string
                     message:
                       description: |-
@@ -230,6 +252,9 @@ spec:
                       format: int64
                       minimum: 0
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     reason:
                       description: |-
                         reason contains a programmatic identifier indicating the reason for the condition's last transition.
@@ -267,6 +292,9 @@ spec:
               observedGeneration:
                 format: int64
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               taken:
                 description: Its content is fixed on every copy.
                 type: boolean
@@ -278,6 +306,9 @@ spec:
                     description: The same after compression.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   count:
                     description: How dataBytes and exclusiveBytes were found. Empty
                       until they are, and for a new volume that has no data.
@@ -290,26 +321,42 @@ spec:
                       a snapshot or another volume.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   exclusiveBytes:
                     description: The part of that which no other volume or snapshot
                       reads, and which deleting it would free.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   heldBytes:
                     description: What the volume wrote that it, its snapshots or its
                       clones still hold.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   staleSince:
                     description: Set while the figures are as old as this, because
                       the nodes have not given newer ones.
                     format: date-time
+                    maxItems: 0
+                    minItems: 1
+                    pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                      Write a time like 2027-01-31T02:00:00Z
                     type: string
                   writtenBytes:
                     description: What a volume holds from after its last snapshot
                       or clone, or a snapshot from after the one before it.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                 type: object
             type: object
         required:

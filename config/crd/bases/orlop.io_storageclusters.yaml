@@ -112,19 +112,29 @@ spec:
                 maximum: 16
                 minimum: 1
                 type: integer
-              cpu:
-                anyOf:
-                - type: integer
-                - type: string
-                description: The CPU request and limit of each engine, where it is
-                  not to be a whole CPU for each core.
-                maxLength: 24
-                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
-                x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
-                - message: cpu must be from 100m to 256, written like 500m or 1
-                  rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('100m'))
-                    && !quantity(string(self)).isGreaterThan(quantity('256'))
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
+              cpu:
+                allOf:
+                - exclusiveMinimum: true
+                  minimum: 0
+                description: 'The CPU request and limit of each engine, where it is
+                  not to be a whole CPU for each core: from 100m to 256.'
+                maxItems: 0
+                maxLength: 24
+                maxProperties: 0
+                maximum: 256
+                minItems: 1
+                minProperties: 1
+                minimum: 0.1
+                not:
+                  enum:
+                  - true
+                  - false
+                pattern: ^(([1-9][0-9]{2,4}|1[0-9]{5}|2[0-4][0-9]{4}|25[0-5][0-9]{3}|256000)m|0?\.[1-9][0-9]*|([1-9][0-9]?|1[0-9]{2}|2[0-4][0-9]|25[0-5])(\.[0-9]*)?|256(\.0*)?)$|$.
+                  The cpu must be from 100m to 256, written like 500m, 0.5 or 2
+                x-kubernetes-preserve-unknown-fields: true
               driver:
                 description: With vfio, SPDK's own driver takes the selected NVMe
                   drives from the kernel's, which is the default.
@@ -174,7 +184,8 @@ spec:
                               description: The size to make it with. A file that exists
                                 keeps its size.
                               maxLength: 24
-                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                                Write a quantity like 512Mi or 2T
                               x-kubernetes-int-or-string: true
                               x-kubernetes-validations:
                               - message: size must be from 256Mi to 16Ti, written
@@ -191,7 +202,8 @@ spec:
                           - type: string
                           description: The greatest size.
                           maxLength: 24
-                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                            Write a quantity like 512Mi or 2T
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: write a size like 900Gi or 2T, with no B and
@@ -203,7 +215,8 @@ spec:
                           - type: string
                           description: The least size.
                           maxLength: 24
-                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                            Write a quantity like 512Mi or 2T
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: write a size like 900Gi or 2T, with no B and
@@ -252,6 +265,20 @@ spec:
                     maxItems: 8
                     type: array
                     x-kubernetes-list-type: atomic
+                    x-kubernetes-validations:
+                    - message: minSize and maxSize are in bytes, and must be at least
+                        1M. Write a size like 900Gi or 900M; a small m means thousandths
+                      optionalOldSelf: true
+                      rule: oldSelf.hasValue() && self == oldSelf.value() || self.all(s,
+                        (!has(s.minSize) || string(s.minSize) == '0' || quantity(string(s.minSize)).asApproximateFloat()
+                        >= 1e6) && (!has(s.maxSize) || quantity(string(s.maxSize)).asApproximateFloat()
+                        >= 1e6))
+                    - message: a selector's minSize is above its maxSize, so it matches
+                        no drive. Swap them, or check their units
+                      optionalOldSelf: true
+                      rule: oldSelf.hasValue() && self == oldSelf.value() || self.all(s,
+                        !has(s.minSize) || !has(s.maxSize) || quantity(string(s.minSize)).asApproximateFloat()
+                        <= quantity(string(s.maxSize)).asApproximateFloat())
                   capacity:
                     description: Drives for the data.
                     items:
@@ -289,7 +316,8 @@ spec:
                               description: The size to make it with. A file that exists
                                 keeps its size.
                               maxLength: 24
-                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                                Write a quantity like 512Mi or 2T
                               x-kubernetes-int-or-string: true
                               x-kubernetes-validations:
                               - message: size must be from 256Mi to 16Ti, written
@@ -306,7 +334,8 @@ spec:
                           - type: string
                           description: The greatest size.
                           maxLength: 24
-                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                            Write a quantity like 512Mi or 2T
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: write a size like 900Gi or 2T, with no B and
@@ -318,7 +347,8 @@ spec:
                           - type: string
                           description: The least size.
                           maxLength: 24
-                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                          pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                            Write a quantity like 512Mi or 2T
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: write a size like 900Gi or 2T, with no B and
@@ -367,6 +397,20 @@ spec:
                     maxItems: 64
                     type: array
                     x-kubernetes-list-type: atomic
+                    x-kubernetes-validations:
+                    - message: minSize and maxSize are in bytes, and must be at least
+                        1M. Write a size like 900Gi or 900M; a small m means thousandths
+                      optionalOldSelf: true
+                      rule: oldSelf.hasValue() && self == oldSelf.value() || self.all(s,
+                        (!has(s.minSize) || string(s.minSize) == '0' || quantity(string(s.minSize)).asApproximateFloat()
+                        >= 1e6) && (!has(s.maxSize) || quantity(string(s.maxSize)).asApproximateFloat()
+                        >= 1e6))
+                    - message: a selector's minSize is above its maxSize, so it matches
+                        no drive. Swap them, or check their units
+                      optionalOldSelf: true
+                      rule: oldSelf.hasValue() && self == oldSelf.value() || self.all(s,
+                        !has(s.minSize) || !has(s.maxSize) || quantity(string(s.minSize)).asApproximateFloat()
+                        <= quantity(string(s.maxSize)).asApproximateFloat())
                 type: object
                 x-kubernetes-validations:
                 - message: a cache drive holds only the write log; select capacity
@@ -404,7 +448,8 @@ spec:
                 default: 1Gi
                 description: The bound on each engine's memory.
                 maxLength: 24
-                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                  Write a quantity like 512Mi or 2T
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: memory must be from 256Mi to 1Ti, written like 512Mi or
@@ -415,8 +460,12 @@ spec:
                 description: A shard with fewer in-sync copies takes no writes. The
                   default is 2 with three copies, and otherwise 1.
                 format: int32
+                maximum: 2147483647
                 minimum: 1
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               network:
                 description: Network says how hosts and engines reach engines.
                 properties:
@@ -487,7 +536,8 @@ spec:
                                     description: The size to make it with. A file
                                       that exists keeps its size.
                                     maxLength: 24
-                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                                      Write a quantity like 512Mi or 2T
                                     x-kubernetes-int-or-string: true
                                     x-kubernetes-validations:
                                     - message: size must be from 256Mi to 16Ti, written
@@ -504,7 +554,8 @@ spec:
                                 - type: string
                                 description: The greatest size.
                                 maxLength: 24
-                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                                  Write a quantity like 512Mi or 2T
                                 x-kubernetes-int-or-string: true
                                 x-kubernetes-validations:
                                 - message: write a size like 900Gi or 2T, with no
@@ -516,7 +567,8 @@ spec:
                                 - type: string
                                 description: The least size.
                                 maxLength: 24
-                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                                  Write a quantity like 512Mi or 2T
                                 x-kubernetes-int-or-string: true
                                 x-kubernetes-validations:
                                 - message: write a size like 900Gi or 2T, with no
@@ -566,6 +618,22 @@ spec:
                           maxItems: 8
                           type: array
                           x-kubernetes-list-type: atomic
+                          x-kubernetes-validations:
+                          - message: minSize and maxSize are in bytes, and must be
+                              at least 1M. Write a size like 900Gi or 900M; a small
+                              m means thousandths
+                            optionalOldSelf: true
+                            rule: oldSelf.hasValue() && self == oldSelf.value() ||
+                              self.all(s, (!has(s.minSize) || string(s.minSize) ==
+                              '0' || quantity(string(s.minSize)).asApproximateFloat()
+                              >= 1e6) && (!has(s.maxSize) || quantity(string(s.maxSize)).asApproximateFloat()
+                              >= 1e6))
+                          - message: a selector's minSize is above its maxSize, so
+                              it matches no drive. Swap them, or check their units
+                            optionalOldSelf: true
+                            rule: oldSelf.hasValue() && self == oldSelf.value() ||
+                              self.all(s, !has(s.minSize) || !has(s.maxSize) || quantity(string(s.minSize)).asApproximateFloat()
+                              <= quantity(string(s.maxSize)).asApproximateFloat())
                         capacity:
                           description: Drives for the data.
                           items:
@@ -605,7 +673,8 @@ spec:
                                     description: The size to make it with. A file
                                       that exists keeps its size.
                                     maxLength: 24
-                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                                      Write a quantity like 512Mi or 2T
                                     x-kubernetes-int-or-string: true
                                     x-kubernetes-validations:
                                     - message: size must be from 256Mi to 16Ti, written
@@ -622,7 +691,8 @@ spec:
                                 - type: string
                                 description: The greatest size.
                                 maxLength: 24
-                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                                  Write a quantity like 512Mi or 2T
                                 x-kubernetes-int-or-string: true
                                 x-kubernetes-validations:
                                 - message: write a size like 900Gi or 2T, with no
@@ -634,7 +704,8 @@ spec:
                                 - type: string
                                 description: The least size.
                                 maxLength: 24
-                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                                  Write a quantity like 512Mi or 2T
                                 x-kubernetes-int-or-string: true
                                 x-kubernetes-validations:
                                 - message: write a size like 900Gi or 2T, with no
@@ -684,6 +755,22 @@ spec:
                           maxItems: 64
                           type: array
                           x-kubernetes-list-type: atomic
+                          x-kubernetes-validations:
+                          - message: minSize and maxSize are in bytes, and must be
+                              at least 1M. Write a size like 900Gi or 900M; a small
+                              m means thousandths
+                            optionalOldSelf: true
+                            rule: oldSelf.hasValue() && self == oldSelf.value() ||
+                              self.all(s, (!has(s.minSize) || string(s.minSize) ==
+                              '0' || quantity(string(s.minSize)).asApproximateFloat()
+                              >= 1e6) && (!has(s.maxSize) || quantity(string(s.maxSize)).asApproximateFloat()
+                              >= 1e6))
+                          - message: a selector's minSize is above its maxSize, so
+                              it matches no drive. Swap them, or check their units
+                            optionalOldSelf: true
+                            rule: oldSelf.hasValue() && self == oldSelf.value() ||
+                              self.all(s, !has(s.minSize) || !has(s.maxSize) || quantity(string(s.minSize)).asApproximateFloat()
+                              <= quantity(string(s.maxSize)).asApproximateFloat())
                       type: object
                       x-kubernetes-validations:
                       - message: a cache drive holds only the write log; select capacity
@@ -718,6 +805,9 @@ spec:
                 maximum: 1000000
                 minimum: 1
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               polling:
                 description: The engines never sleep. That saves the time to wake,
                   and takes all of each core.
@@ -741,6 +831,25 @@ spec:
                 maximum: 3
                 minimum: 1
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
+              rollBackAcceptingDataLoss:
+                description: |-
+                  Outages, by the id that the Ready condition gives, whose nodes are gone for good. Shards that had all their
+                  in-sync copies there go on from the newest copy that is left, or empty, and lose what was written since.
+                items:
+                  description: OutageID names one loss of every in-sync copy of some
+                    shards. No later loss has the same one.
+                  maxLength: 15
+                  type: string
+                  x-kubernetes-validations:
+                  - message: an outage's id is like outage-3f9a1c2e; the Ready condition
+                      gives it while shards have no in-sync copy that is up
+                    rule: self.matches('^outage-[0-9a-f]{8}$')
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: set
               scrub:
                 default: {}
                 description: When and how fast each node reads its data back, to find
@@ -750,6 +859,10 @@ spec:
                     description: Once this time has come, each node whose last scrub
                       began before it starts another.
                     format: date-time
+                    maxItems: 0
+                    minItems: 1
+                    pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                      Write a time like 2027-01-31T02:00:00Z
                     type: string
                   enabled:
                     default: true
@@ -772,7 +885,8 @@ spec:
                     default: 32Mi
                     description: The most bytes that a node's scrub reads in a second.
                     maxLength: 24
-                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
+                      Write a quantity like 512Mi or 2T
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: rate is bytes a second, from 1M to 1Ti, written like
@@ -810,6 +924,9 @@ spec:
                 maximum: 1024
                 minimum: 1
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               tolerations:
                 description: The taints that a storage node may have.
                 items:
@@ -843,6 +960,9 @@ spec:
                         negative values will be treated as 0 (evict immediately) by the system.
                       format: int64
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     value:
                       description: |-
                         Value is the taint value the toleration matches to.
@@ -899,6 +1019,10 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                        Write a time like 2027-01-31T02:00:00Z
                       type: string
                     message:
                       description: |-
@@ -914,6 +1038,9 @@ spec:
                       format: int64
                       minimum: 0
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     reason:
                       description: |-
                         reason contains a programmatic identifier indicating the reason for the condition's last transition.
@@ -964,19 +1091,39 @@ spec:
                       type: string
                     nvmePort:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     nvmeTLSPort:
                       description: For attachments with TLS.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     peerPort:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     queryPort:
                       description: Where the agent answers queries about usage and
                         changed blocks, and serves metrics.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     storage:
                       description: 'Where hosts and peers connect: one for each of
                         spec.network.subnets that the node is in, or else that address.'
@@ -988,7 +1135,12 @@ spec:
                           mtu:
                             description: That of its interface, in a subnet.
                             format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
                             type: integer
+                            x-kubernetes-validations:
+                            - message: write a whole number
+                              rule: self <= 9223372036854775807
                           rdma:
                             description: The engine takes hosts by RDMA there.
                             type: boolean
@@ -1022,16 +1174,28 @@ spec:
                   properties:
                     at:
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                        Write a time like 2027-01-31T02:00:00Z
                       type: string
                     capacityBytes:
                       description: The pool's, at that time. With another, the history
                         starts afresh.
                       format: int64
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     ppm:
                       description: In millionths.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                   required:
                   - at
                   - capacityBytes
@@ -1077,10 +1241,17 @@ spec:
                 description: When the operator last found this status to be true.
                   It does so at least every 15 s while it runs.
                 format: date-time
+                maxItems: 0
+                minItems: 1
+                pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                  Write a time like 2027-01-31T02:00:00Z
                 type: string
               observedGeneration:
                 format: int64
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               problems:
                 description: What the conditions report, one by one and the gravest
                   first. There are at most 100.
@@ -1123,6 +1294,10 @@ spec:
                   certificateExpires:
                     description: When the engines' certificate ends.
                     format: date-time
+                    maxItems: 0
+                    minItems: 1
+                    pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                      Write a time like 2027-01-31T02:00:00Z
                     type: string
                   peerTLS:
                     description: It follows the spec once every engine that is up
@@ -1146,7 +1321,12 @@ spec:
                     data:
                       description: No data is lost with any this many.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     of:
                       description: '"node", "zone", or the label that spec.failureDomain
                         names.'
@@ -1154,7 +1334,12 @@ spec:
                     writes:
                       description: Writes go on through the loss of any this many.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                   required:
                   - data
                   - of
@@ -1170,40 +1355,67 @@ spec:
                     description: How much more block data fits, with every copy counted.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   capacityBytes:
                     description: The room on all capacity drives.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   fullestPPM:
                     description: How much of its room the fullest node has used or
                       kept, in millionths. Writes fail when that is all.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   keptBytes:
                     description: The part of that which is kept for volumes with a
                       reserve.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   logicalBytes:
                     description: What volumes map, counted once.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   staleSince:
                     description: Set while a node's part in these figures is as old
                       as this, because it has not reported since.
                     format: date-time
+                    maxItems: 0
+                    minItems: 1
+                    pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                      Write a time like 2027-01-31T02:00:00Z
                     type: string
                   storedBytes:
                     description: Live block data with its headers, with every copy
                       counted. It leaves out the write log.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   writableBytes:
                     description: |-
                       How much more data fits in volumes with the cluster's replication factor, if it neither compresses nor repeats.
                       The node that fills first decides.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                 required:
                 - availableBytes
                 - capacityBytes

@@ -64,6 +64,10 @@ spec:
                 description: The operator sets this when it cannot reach the agent's
                   port. An agent that runs takes it away.
                 format: date-time
+                maxItems: 0
+                minItems: 1
+                pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                  Write a time like 2027-01-31T02:00:00Z
                 type: string
               clusterID:
                 description: The id of the cluster that the agent works for.
@@ -79,6 +83,10 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                        Write a time like 2027-01-31T02:00:00Z
                       type: string
                     message:
                       description: |-
@@ -94,6 +102,9 @@ spec:
                       format: int64
                       minimum: 0
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     reason:
                       description: |-
                         reason contains a programmatic identifier indicating the reason for the condition's last transition.
@@ -136,19 +147,39 @@ spec:
                     type: string
                   nvmePort:
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   nvmeTLSPort:
                     description: For attachments with TLS.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   peerPort:
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   queryPort:
                     description: Where the agent answers queries about usage and changed
                       blocks, and serves metrics.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   storage:
                     description: 'Where hosts and peers connect: one for each of spec.network.subnets
                       that the node is in, or else that address.'
@@ -160,7 +191,12 @@ spec:
                         mtu:
                           description: That of its interface, in a subnet.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
+                          x-kubernetes-validations:
+                          - message: write a whole number
+                            rule: self <= 9223372036854775807
                         rdma:
                           description: The engine takes hosts by RDMA there.
                           type: boolean
@@ -184,36 +220,70 @@ spec:
                       description: Shards led here whose only in-sync copy has less
                         than it once acknowledged.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     fetchedBytes:
                       description: What resync has received since the store was opened.
                       format: int64
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     led:
                       description: The shards whose primary is here.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     mappedBytes:
                       description: This map's part of the pool's mappedBytes.
                       format: int64
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     plan:
                       description: The version of the plan.
                       format: int64
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     replicationFactor:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     resyncing:
                       description: The shards that this store is to hold and has yet
                         to catch up on.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     shedding:
                       description: The shards that have moved away, and whose blocks
                         are not freed here yet.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     stamp:
                       description: The first of that version's lineage.
                       maxLength: 16
@@ -222,10 +292,18 @@ spec:
                     version:
                       format: int64
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     writable:
                       description: Those of them that take writes.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                   required:
                   - led
                   - replicationFactor
@@ -241,6 +319,9 @@ spec:
                   were last selected.
                 format: int64
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               orphanedVolumes:
                 description: The ids of up to 100 volumes that keep their data here
                   although their Volume object is gone.
@@ -263,19 +344,31 @@ spec:
                     description: How much more block data fits.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   capacityBytes:
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   damagedBlocks:
                     description: Blocks that failed their checksum here since the
                       store was opened.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   differingStripes:
                     description: Stripes in which the latest scrub found this node's
                       copy to differ from its primary's.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   full:
                     description: This node refuses new data.
                     type: boolean
@@ -284,37 +377,61 @@ spec:
                       with a reserve. It may be more than there is.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   lostBlocks:
                     description: Volumes' blocks that were damaged on every in-sync
                       copy when they were last looked at.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   mappedBytes:
                     description: What this node's copies map.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   pinnedBytes:
                     description: The part of mappedBytes that pinned volumes have.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   readCacheHits:
                     description: Blocks and pages that came from the read cache since
                       the store was opened.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   repairedBlocks:
                     description: Those of them that were fetched from another copy
                       and stored anew.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   reservedBytes:
                     description: The sum of those volumes' sizes.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   storedBytes:
                     description: Live block data with its headers.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                 required:
                 - availableBytes
                 - capacityBytes
@@ -337,11 +454,20 @@ spec:
                 properties:
                   began:
                     format: date-time
+                    maxItems: 0
+                    minItems: 1
+                    pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                      Write a time like 2027-01-31T02:00:00Z
                     type: string
                   percent:
                     description: 100 when it has ended.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                 required:
                 - began
                 - percent
@@ -370,6 +496,10 @@ spec:
                       type: string
                     since:
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{6}(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                        Write a time like 2027-01-31T02:00:00.000000Z
                       type: string
                     store:
                       description: ID is a store's or a volume's 64-bit id, as 16
@@ -399,11 +529,17 @@ spec:
                       description: The generation up to which fences hold here.
                       format: int64
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     generation:
                       description: The generation that is on this node's drives and
                         that its exports follow.
                       format: int64
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     id:
                       description: ID is a store's or a volume's 64-bit id, as 16
                         hex digits.
@@ -417,7 +553,12 @@ spec:
                     nextCut:
                       description: The number for its next cut.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     purged:
                       description: Deleted, and its space is free.
                       type: boolean

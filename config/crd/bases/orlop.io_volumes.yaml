@@ -84,6 +84,8 @@ spec:
                 x-kubernetes-validations:
                 - message: attachEpoch cannot fall
                   rule: self >= oldSelf
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               attachments:
                 description: The hosts that may connect.
                 items:
@@ -102,6 +104,9 @@ spec:
                       format: int64
                       minimum: 1
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     gateways:
                       description: |-
                         The storage nodes that export the subsystem. Earlier ones are preferred. A gateway's controller ids come from its
@@ -185,6 +190,8 @@ spec:
                 x-kubernetes-validations:
                 - message: bandwidthLimit must be at least 65536, or 0 for none
                   rule: self == 0 || self >= 65536
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               baseRevision:
                 default: 0
                 description: Set on a volume that was adopted from the drives, whose
@@ -196,6 +203,8 @@ spec:
                 x-kubernetes-validations:
                 - message: baseRevision cannot change
                   rule: self == oldSelf
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               claim:
                 description: The PersistentVolumeClaim that the volume is bound to,
                   or was last. Engines store it with the data.
@@ -253,6 +262,9 @@ spec:
                 maximum: 1099511627776
                 minimum: 0
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               origin:
                 description: Set on a clone or a restored volume.
                 properties:
@@ -262,6 +274,9 @@ spec:
                     maximum: 16777214
                     minimum: 0
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   kind:
                     description: A Volume is cut now. A Snapshot has made the cut
                       already.
@@ -313,6 +328,8 @@ spec:
                 x-kubernetes-validations:
                 - message: replicationFactor cannot change
                   rule: self == oldSelf
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               reserve:
                 description: Room to fill it is kept from the volumes that have no
                   reserve.
@@ -327,6 +344,8 @@ spec:
                 x-kubernetes-validations:
                 - message: sectorSize cannot change
                   rule: self == oldSelf
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               sizeBytes:
                 format: int64
                 maximum: 1125899906842624
@@ -337,6 +356,8 @@ spec:
                   rule: self % 4096 == 0
                 - message: a volume cannot shrink
                   rule: self >= oldSelf
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               uuid:
                 description: The NVMe namespace's UUID, by which a host finds the
                   device.
@@ -389,6 +410,9 @@ spec:
                     epoch:
                       format: int64
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     host:
                       description: NodeName is the name of a Kubernetes node.
                       maxLength: 253
@@ -430,7 +454,12 @@ spec:
                             type: string
                           port:
                             format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
                             type: integer
+                            x-kubernetes-validations:
+                            - message: write a whole number
+                              rule: self <= 9223372036854775807
                           rdma:
                             description: The host tries RDMA first at address.
                             type: boolean
@@ -478,6 +507,10 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                        Write a time like 2027-01-31T02:00:00Z
                       type: string
                     message:
                       description: |-
@@ -493,6 +526,9 @@ spec:
                       format: int64
                       minimum: 0
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     reason:
                       description: |-
                         reason contains a programmatic identifier indicating the reason for the condition's last transition.
@@ -532,13 +568,24 @@ spec:
                   generation, or an earlier one, removed.
                 format: int64
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               nextCut:
                 description: The number for the next snapshot or clone of it.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               observedGeneration:
                 format: int64
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               persistentVolume:
                 description: The PersistentVolume of an adopted volume. It is made
                   only once.
@@ -554,6 +601,9 @@ spec:
                     description: The same after compression.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   count:
                     description: How dataBytes and exclusiveBytes were found. Empty
                       until they are, and for a new volume that has no data.
@@ -566,26 +616,42 @@ spec:
                       a snapshot or another volume.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   exclusiveBytes:
                     description: The part of that which no other volume or snapshot
                       reads, and which deleting it would free.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   heldBytes:
                     description: What the volume wrote that it, its snapshots or its
                       clones still hold.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   staleSince:
                     description: Set while the figures are as old as this, because
                       the nodes have not given newer ones.
                     format: date-time
+                    maxItems: 0
+                    minItems: 1
+                    pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                      Write a time like 2027-01-31T02:00:00Z
                     type: string
                   writtenBytes:
                     description: What a volume holds from after its last snapshot
                       or clone, or a snapshot from after the one before it.
                     format: int64
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                 type: object
             type: object
         required:

@@ -75,10 +75,16 @@ spec:
                 description: The 4 KiB blocks that it has compressed.
                 format: int64
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               compressedBytes:
                 description: What it made of them.
                 format: int64
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               conditions:
                 description: InUse, and Healthy once the engine has tried it.
                 items:
@@ -90,6 +96,10 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                        Write a time like 2027-01-31T02:00:00Z
                       type: string
                     message:
                       description: |-
@@ -105,6 +115,9 @@ spec:
                       format: int64
                       minimum: 0
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     reason:
                       description: |-
                         reason contains a programmatic identifier indicating the reason for the condition's last transition.
@@ -144,6 +157,9 @@ spec:
                   those.
                 format: int64
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               function:
                 description: The address of the PCI function that the engine uses,
                   by which metrics name the card.

@@ -99,12 +99,21 @@ spec:
                     at:
                       description: The copies have what was acknowledged before this.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                        Write a time like 2027-01-31T02:00:00Z
                       type: string
                     shards:
                       description: The shards that it has not caught up on since.
                       items:
                         format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
                         type: integer
+                        x-kubernetes-validations:
+                        - message: write a whole number
+                          rule: self <= 9223372036854775807
                       maxItems: 1024
                       type: array
                       x-kubernetes-list-type: atomic
@@ -187,8 +196,12 @@ spec:
                   minCopies:
                     description: A shard with fewer in-sync copies takes no writes.
                     format: int32
+                    maximum: 2147483647
                     minimum: 1
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   rollback:
                     description: Set from the StorageCluster's order until it is carried
                       out, or a lost node is back.
@@ -198,13 +211,22 @@ spec:
                           were lost, or 0. The order does not hold in any other.
                         items:
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
+                          x-kubernetes-validations:
+                          - message: write a whole number
+                            rule: self <= 9223372036854775807
                         maxItems: 1024
                         type: array
                         x-kubernetes-list-type: atomic
                       lostAt:
                         description: When the operator found the shards lost.
                         format: date-time
+                        maxItems: 0
+                        minItems: 1
+                        pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                          Write a time like 2027-01-31T02:00:00Z
                         type: string
                       outage:
                         description: OutageID names one loss of every in-sync copy
@@ -264,6 +286,9 @@ spec:
                     format: int64
                     minimum: 1
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                 required:
                 - failureTimeout
                 - minCopies
@@ -281,6 +306,8 @@ spec:
                 x-kubernetes-validations:
                 - message: replicationFactor cannot change
                   rule: self == oldSelf
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               rollbacks:
                 description: The last rollbacks, the oldest first. Agents write it
                   with the version that carries one out.
@@ -290,6 +317,10 @@ spec:
                     lostAt:
                       description: When the operator found the shards lost.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                        Write a time like 2027-01-31T02:00:00Z
                       type: string
                     outage:
                       description: OutageID names one loss of every in-sync copy of
@@ -304,17 +335,31 @@ spec:
                     shards:
                       description: How many shards went on from an older copy.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     to:
                       description: The time of the oldest of those copies whose time
                         is known.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                        Write a time like 2027-01-31T02:00:00Z
                       type: string
                     undated:
                       description: How many of the shards went on from a copy of unknown
                         age, or from none.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                   required:
                   - lostAt
                   - outage
@@ -330,8 +375,12 @@ spec:
                   properties:
                     epoch:
                       format: int32
+                      maximum: 2147483647
                       minimum: 1
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     inSync:
                       description: Includes the primary. A shard that is moving has
                         its old copies and its new ones.
@@ -370,6 +419,8 @@ spec:
                 x-kubernetes-validations:
                 - message: version cannot fall
                   rule: self >= oldSelf
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
             required:
             - active
             - cluster
@@ -403,6 +454,10 @@ spec:
                   properties:
                     since:
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                        Write a time like 2027-01-31T02:00:00Z
                       type: string
                     store:
                       description: ID is a store's or a volume's 64-bit id, as 16
@@ -415,6 +470,9 @@ spec:
                         earlier one is no sign of life.
                       format: int64
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                   required:
                   - since
                   - store
@@ -435,6 +493,10 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxItems: 0
+                      minItems: 1
+                      pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                        Write a time like 2027-01-31T02:00:00Z
                       type: string
                     message:
                       description: |-
@@ -450,6 +512,9 @@ spec:
                       format: int64
                       minimum: 0
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     reason:
                       description: |-
                         reason contains a programmatic identifier indicating the reason for the condition's last transition.
@@ -499,19 +564,39 @@ spec:
                       type: string
                     nvmePort:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     nvmeTLSPort:
                       description: For attachments with TLS.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     peerPort:
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     queryPort:
                       description: Where the agent answers queries about usage and
                         changed blocks, and serves metrics.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
                     storage:
                       description: 'Where hosts and peers connect: one for each of
                         spec.network.subnets that the node is in, or else that address.'
@@ -523,7 +608,12 @@ spec:
                           mtu:
                             description: That of its interface, in a subnet.
                             format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
                             type: integer
+                            x-kubernetes-validations:
+                            - message: write a whole number
+                              rule: self <= 9223372036854775807
                           rdma:
                             description: The engine takes hosts by RDMA there.
                             type: boolean
@@ -565,10 +655,17 @@ spec:
                 description: Since when some shard has had no in-sync copy on a node
                   that is up.
                 format: date-time
+                maxItems: 0
+                minItems: 1
+                pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                  Write a time like 2027-01-31T02:00:00Z
                 type: string
               observedGeneration:
                 format: int64
                 type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               reported:
                 description: The last rollback, as far as its volumes have been told
                   of it.
@@ -576,6 +673,10 @@ spec:
                   lostAt:
                     description: When the operator found the shards lost.
                     format: date-time
+                    maxItems: 0
+                    minItems: 1
+                    pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                      Write a time like 2027-01-31T02:00:00Z
                     type: string
                   outage:
                     description: OutageID names one loss of every in-sync copy of
@@ -589,17 +690,31 @@ spec:
                   shards:
                     description: How many shards went on from an older copy.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                   to:
                     description: The time of the oldest of those copies whose time
                       is known.
                     format: date-time
+                    maxItems: 0
+                    minItems: 1
+                    pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                      Write a time like 2027-01-31T02:00:00Z
                     type: string
                   undated:
                     description: How many of the shards went on from a copy of unknown
                       age, or from none.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
+                    x-kubernetes-validations:
+                    - message: write a whole number
+                      rule: self <= 9223372036854775807
                 required:
                 - lostAt
                 - outage
