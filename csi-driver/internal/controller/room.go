@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -57,17 +60,28 @@ func (s *Service) place(ctx context.Context, cluster *v1alpha1.StorageCluster, s
 // pool has no volumes yet.
 func (s *Service) pool(ctx context.Context, cluster *v1alpha1.StorageCluster) (*capacity.Pool, error) {
 	var nodes v1alpha1.StorageNodeList
-	shardMap := &v1alpha1.ShardMap{}
-	err := errors.Join(s.API.Get(ctx, client.ObjectKey{Name: cluster.Status.ShardMap}, shardMap), s.API.List(ctx, &nodes))
-	return &capacity.Pool{Cluster: cluster, Map: shardMap, Nodes: nodes.Items}, err
+	own := &v1alpha1.ShardMap{}
+	if err := errors.Join(s.API.Get(ctx, client.ObjectKey{Name: cluster.Status.ShardMap}, own), s.API.List(ctx, &nodes)); err != nil {
+		return nil, err
+	}
+	pool := &capacity.Pool{Cluster: cluster, Maps: []*v1alpha1.ShardMapSpec{&own.Spec}, Reports: map[string]*v1alpha1.StorageNodeStatus{}}
+	for i := range nodes.Items {
+		pool.Reports[nodes.Items[i].Name] = &nodes.Items[i].Status
+	}
+	for _, copies := range []int32{2, 3} {
+		if other := (&v1alpha1.ShardMap{}); copies != own.Spec.ReplicationFactor {
+			if err := s.API.Get(ctx, client.ObjectKey{Name: v1alpha1.ShardMapName(cluster.Name, copies)}, other); err == nil {
+				pool.Maps = append(pool.Maps, &other.Spec)
+			} else if !apierrors.IsNotFound(err) {
+				return nil, err
+			}
+		}
+	}
+	return pool, nil
 }
 
-// admit calls store if the overcommit limit and the pool have room for this many more of a volume's bytes.
-func (s *Service) admit(ctx context.Context, cluster *v1alpha1.StorageCluster, volume *v1alpha1.Volume, more int64, store func() error) error {
-	spec := &volume.Spec
-	if !spec.Reserve && cluster.Spec.OvercommitPercent == nil {
-		return store()
-	}
+// withRoom calls store if check passes. One call runs at a time, so that two do not count on the same room.
+func (s *Service) withRoom(ctx context.Context, cluster *v1alpha1.StorageCluster, check func(*capacity.Pool) error, store func() error) error {
 	s.admitting.Lock()
 	defer s.admitting.Unlock()
 	var volumes v1alpha1.VolumeList
@@ -76,14 +90,66 @@ func (s *Service) admit(ctx context.Context, cluster *v1alpha1.StorageCluster, v
 		return err
 	}
 	pool.Volumes = volumes.Items
-	const mib = 1 << 20
-	if left := pool.Uncommitted(spec); more > left {
-		return status.Errorf(codes.ResourceExhausted, "%s needs %s more, and the overcommitPercent of StorageCluster %q, %d, leaves %s. Raise that, add drives, or delete volumes",
-			volume.Title(), quantity(more), cluster.Name, *cluster.Spec.OvercommitPercent, quantity(left/mib*mib))
-	}
-	if free := pool.Free(spec); spec.Reserve && more > free {
-		return status.Errorf(codes.ResourceExhausted, "%s needs a reserve of %s more, and the pool has room for %s. Ask for less, add drives, or delete volumes",
-			volume.Title(), quantity(more), quantity(free/mib*mib))
+	if err := check(pool); err != nil {
+		return err
 	}
 	return store()
+}
+
+// admit calls store if the overcommit limit and the pool have room for this many more of a volume's bytes.
+func (s *Service) admit(ctx context.Context, cluster *v1alpha1.StorageCluster, volume *v1alpha1.Volume, more int64, store func() error) error {
+	spec, usage, isNew := &volume.Spec, cluster.Status.Usage, volume.UID == ""
+	isClone := isNew && spec.Origin != nil && spec.Origin.Kind == v1alpha1.KindVolume
+	// Far from full, a thin volume needs no look at the others.
+	if !spec.Reserve && !isClone && cluster.Spec.OvercommitPercent == nil && (!isNew || usage == nil || usage.FullestPPM < 750_000) {
+		return store()
+	}
+	return s.withRoom(ctx, cluster, func(pool *capacity.Pool) error {
+		const mib = 1 << 20
+		if left := pool.Uncommitted(spec); more > left {
+			return status.Errorf(codes.ResourceExhausted, "%s needs %s more, and the overcommitPercent of StorageCluster %q, %d, leaves %s. Raise that, add drives, or delete volumes",
+				volume.Title(), quantity(more), cluster.Name, *cluster.Spec.OvercommitPercent, quantity(left/mib*mib))
+		}
+		if free := pool.Free(spec); spec.Reserve && more > free {
+			return status.Errorf(codes.ResourceExhausted, "%s needs a reserve of %s more, and the pool has room for %s. Ask for less, add drives, or delete volumes",
+				volume.Title(), quantity(more), quantity(free/mib*mib))
+		}
+		if crowded := pool.Crowded(spec); isNew && len(crowded) > 0 {
+			return status.Errorf(codes.ResourceExhausted, "%s is not made, because over %d%% of the room on nodes %q is used or reserved, and the rest is for the volumes that they have. Add drives or nodes, or delete volumes and snapshots",
+				volume.Title(), capacity.CrowdedPPM/10_000, crowded)
+		}
+		if source := slices.IndexFunc(pool.Volumes, func(v v1alpha1.Volume) bool { return isClone && v.Spec.ID == spec.Origin.VolumeID }); source >= 0 {
+			// Its own reserve comes first.
+			pool.Volumes = append(pool.Volumes, *volume)
+			return checkReserves(pool, &pool.Volumes[source])
+		}
+		return nil
+	}, store)
+}
+
+// admitCut calls store if the volumes that are to be cut keep their reserves.
+func (s *Service) admitCut(ctx context.Context, sources []*v1alpha1.Volume, store func() error) error {
+	if !slices.ContainsFunc(sources, func(source *v1alpha1.Volume) bool { return source.Spec.Reserve }) {
+		return store()
+	}
+	cluster, err := s.formedCluster(ctx)
+	if err != nil {
+		return err
+	}
+	return s.withRoom(ctx, cluster, func(pool *capacity.Pool) error { return checkReserves(pool, sources...) }, store)
+}
+
+func checkReserves(pool *capacity.Pool, cut ...*v1alpha1.Volume) error {
+	var specs []*v1alpha1.VolumeSpec
+	var names []string
+	for _, volume := range cut {
+		if volume.Spec.Reserve {
+			specs, names = append(specs, &volume.Spec), append(names, volume.Name)
+		}
+	}
+	if pool.KeepsReserves(specs...) {
+		return nil
+	}
+	return status.Errorf(codes.ResourceExhausted, "a snapshot or a clone keeps what Volume %q holds now, so its reserve needs that much room again, which the pool does not have. Add drives, or delete volumes and snapshots",
+		strings.Join(names, ", "))
 }

@@ -22,7 +22,7 @@ func (o *Observed) UseMaps(shardMaps []v1alpha1.ShardMap) {
 	o.Map = &shardMaps[first]
 	for i := range shardMaps {
 		if i != first {
-			o.Others = append(o.Others, &Observed{Map: &shardMaps[i], isOther: true})
+			o.Others = append(o.Others, &Observed{Map: &shardMaps[i], parent: o})
 		}
 	}
 }

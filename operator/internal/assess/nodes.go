@@ -25,6 +25,14 @@ func (o *Observed) domain(name string) string {
 	return "node/" + name
 }
 
+// zone is empty for a node without the standard label.
+func (o *Observed) zone(name string) string {
+	if node := o.node(name); node != nil {
+		return node.Labels[corev1.LabelTopologyZone]
+	}
+	return ""
+}
+
 // wanted says whether the spec asks for a store on the node.
 func (o *Observed) wanted(name string) bool {
 	node := o.node(name)
@@ -111,6 +119,9 @@ func (o *Observed) misplaced() []Problem {
 		} else if volume := o.stranded(member.Node); volume != nil {
 			problems = append(problems, Problemf(v1alpha1.ReasonDrainBlocked,
 				"Node %q cannot leave, because Volume %q has no gateway that stays. Stop that volume's pod until it is detached, or select the node again.", member.Node, volume.Name).on(member.Node))
+		} else if o.obstacle(member) == v1alpha1.ReasonNoRoom {
+			problems = append(problems, Problemf(v1alpha1.ReasonDrainBlocked,
+				"Node %q cannot leave, because the other nodes have no room for its copies. Add drives or a node, delete volumes, or select this one again.", member.Node).on(member.Node))
 		} else {
 			problems = append(problems, Problemf(v1alpha1.ReasonDrainBlocked,
 				"Node %q cannot leave, because no other failure domain can take its copies. Add a node, or select this one again.", member.Node).on(member.Node))
@@ -124,7 +135,7 @@ func (o *Observed) misplaced() []Problem {
 		return len(seen) < len(shard.Homes)
 	}) {
 		problems = append(problems, Problemf("TooFewDomains",
-			"StorageCluster %q: some shards have two copies in one failure domain, because the nodes that are up have fewer than %d values of %s. Add nodes, or correct their labels.",
+			"StorageCluster %q: some shards have two copies in one failure domain, because the nodes that are up and have room have fewer than %d values of %s. Add nodes or drives, or correct their labels.",
 			name, spec.ReplicationFactor, label))
 	}
 	return problems

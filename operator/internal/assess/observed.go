@@ -100,8 +100,9 @@ type Observed struct {
 	// Nil until the cluster has formed.
 	Map *v1alpha1.ShardMap
 	// For the other replication factors in use. Set by UseMaps.
-	Others  []*Observed
-	isOther bool
+	Others []*Observed
+	// In each of those, the view that has it.
+	parent *Observed
 	// What went wrong in making the cluster's objects.
 	Faults []Problem
 	// Sorted by name, and to be read only.

@@ -22,12 +22,11 @@ func (o *Observed) firstMap(members []v1alpha1.Member, copies int32) v1alpha1.Sh
 		Cluster: o.Cluster.Name, ClusterID: o.ClusterID, ReplicationFactor: copies, Members: members, Version: 1,
 		Plan: v1alpha1.Plan{Version: 1, MinCopies: wanted.CopiesNeeded(copies), FailureTimeout: *wanted.FailureTimeout},
 	}
-	var stores []placement.Store
 	for _, member := range members {
 		spec.Active = append(spec.Active, member.Store)
-		stores = append(stores, placement.Store{ID: member.Store, Domain: o.domain(member.Node), State: placement.Open})
 	}
-	spec.Plan.Shards = placement.Revise(placement.Initial(members, int(copies), int(wanted.Shards)), stores)
+	open := func(v1alpha1.Member) placement.Store { return placement.Store{State: placement.Open} }
+	spec.Plan.Shards = o.candidates(members, copies, open).Revise(placement.Initial(members, int(copies), int(wanted.Shards)))
 	for _, shard := range spec.Plan.Shards {
 		spec.Shards = append(spec.Shards, v1alpha1.Shard{Epoch: 1, Primary: shard.Homes[0], InSync: slices.Clone(shard.Homes)})
 	}
@@ -45,16 +44,14 @@ func (o *Observed) NextMap() v1alpha1.ShardMapSpec {
 	next.Members = append(next.Members, o.joiners()...)
 	slices.SortStableFunc(next.Members, func(a, b v1alpha1.Member) int { return cmp.Compare(a.Node, b.Node) })
 
-	var stores []placement.Store
 	plan := &next.Plan
 	plan.Abandoned = nil
 	for _, member := range next.Members {
-		stores = append(stores, o.store(member, next.Members))
 		if o.abandoned(member) && counts(&next, member.Store) {
 			plan.Abandoned = append(plan.Abandoned, member.Store)
 		}
 	}
-	plan.Shards = placement.Revise(plan.Shards, stores)
+	plan.Shards = o.placement(next.Members).Revise(plan.Shards)
 	plan.MinCopies, plan.FailureTimeout = o.Cluster.Spec.CopiesNeeded(old.ReplicationFactor), *o.Cluster.Spec.FailureTimeout
 
 	// After a restore of etcd, engines have later plans than this one, and would ignore it.
@@ -74,7 +71,7 @@ func (o *Observed) NextMap() v1alpha1.ShardMapSpec {
 }
 
 func (o *Observed) specFits() bool {
-	return (o.isOther || o.Map.Spec.ReplicationFactor == o.Cluster.Spec.ReplicationFactor) && len(o.Map.Spec.Shards) == int(o.Cluster.Spec.Shards)
+	return (o.parent != nil || o.Map.Spec.ReplicationFactor == o.Cluster.Spec.ReplicationFactor) && len(o.Map.Spec.Shards) == int(o.Cluster.Spec.Shards)
 }
 
 // counts says whether the engines reckon with a store.
@@ -105,8 +102,25 @@ func (o *Observed) joiners() []v1alpha1.Member {
 	return joiners
 }
 
-func (o *Observed) store(member v1alpha1.Member, members []v1alpha1.Member) placement.Store {
-	store := placement.Store{ID: member.Store, Domain: o.domain(member.Node), State: placement.Waiting}
+// candidates gives each member its place in the cluster and its room, beside what `state` says of it.
+func (o *Observed) candidates(members []v1alpha1.Member, copies int32, state func(v1alpha1.Member) placement.Store) placement.Cluster {
+	rooms, shardBytes := o.Pool().Rooms(members, copies)
+	cluster := placement.Cluster{ShardBytes: shardBytes}
+	for _, member := range members {
+		store := state(member)
+		store.ID, store.Domain, store.Zone, store.Room = member.Store, o.domain(member.Node), o.zone(member.Node), rooms[member.Store]
+		cluster.Stores = append(cluster.Stores, store)
+	}
+	return cluster
+}
+
+// placement is where this map's shards can go.
+func (o *Observed) placement(members []v1alpha1.Member) placement.Cluster {
+	return o.candidates(members, o.Map.Spec.ReplicationFactor, func(member v1alpha1.Member) placement.Store { return o.state(member, members) })
+}
+
+func (o *Observed) state(member v1alpha1.Member, members []v1alpha1.Member) placement.Store {
+	store := placement.Store{State: placement.Waiting}
 	successor := v1alpha1.Member{Store: o.successor(member), Node: member.Node}
 	switch {
 	case successor.Store != "":
@@ -153,6 +167,10 @@ func (o *Observed) rebuildAt(member v1alpha1.Member) (time.Time, bool) {
 	absence := o.absence(member.Store)
 	if absence == nil || o.Map.Spec.ReplicationFactor == 1 {
 		return time.Time{}, false
+	}
+	// No one waits for a node that was deleted, as an autoscaler or a managed upgrade does.
+	if o.node(member.Node) == nil {
+		return absence.Since.Time, true
 	}
 	return absence.Since.Add(o.Cluster.Spec.RebuildAfter.Duration), true
 }

@@ -1,6 +1,7 @@
 package assess
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -8,10 +9,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/internal/capacity"
 )
 
 // The warning is given again at each of these percentages.
 var fillingSteps = []int64{95, 85, 75}
+
+// Pool is the model of the cluster's room.
+func (o *Observed) Pool() *capacity.Pool {
+	pool := &capacity.Pool{Cluster: o.Cluster, Reports: o.Reports, Volumes: o.Volumes}
+	if own := cmp.Or(o.parent, o); own.Map != nil {
+		for _, view := range own.Maps() {
+			pool.Maps = append(pool.Maps, &view.Map.Spec)
+		}
+	}
+	return pool
+}
 
 // pools has the report of each member that counts, in the members' order.
 func (o *Observed) pools() (nodes []string, reports []*v1alpha1.StorageNodeStatus) {
@@ -38,6 +51,9 @@ func (o *Observed) nodesWhere(holds func(*v1alpha1.PoolReport) bool) (found []st
 
 func (o *Observed) usage() *v1alpha1.ClusterUsage {
 	usage := &v1alpha1.ClusterUsage{}
+	if pool := o.Pool(); len(pool.Homes()) > 0 {
+		usage.WritableBytes = new(pool.Free(&v1alpha1.VolumeSpec{ReplicationFactor: o.Map.Spec.ReplicationFactor}))
+	}
 	_, reports := o.pools()
 	for _, report := range reports {
 		usage.CapacityBytes += report.Pool.CapacityBytes
@@ -94,7 +110,7 @@ func (o *Observed) setPoolConditions(status *v1alpha1.StorageClusterStatus) {
 	}
 	if full := o.nodesWhere(func(pool *v1alpha1.PoolReport) bool { return pool.Full }); len(full) > 0 {
 		set(v1alpha1.ConditionPoolFull, true, "PoolFull",
-			"StorageCluster %q: the pool is full on %s %q, so writes of new data fail. Reads, trims and deletes go on. Delete volumes, or delete files and run fstrim.",
+			"StorageCluster %q: the pool is full on %s %q, so writes of new data fail, first those of the volumes that grow fastest. Overwrites, reads, trims and deletes go on. Delete volumes, or delete files and run fstrim.",
 			o.Cluster.Name, plural(len(full), "node"), full)
 	} else {
 		set(v1alpha1.ConditionPoolFull, false, "PoolHasRoom", "No node refuses new data.")
@@ -104,8 +120,8 @@ func (o *Observed) setPoolConditions(status *v1alpha1.StorageClusterStatus) {
 			return pool.StoredBytes+pool.KeptBytes > (pool.StoredBytes+pool.AvailableBytes)/100*percent
 		}); len(filling) > 0 {
 			set(v1alpha1.ConditionPoolFilling, true, "PoolFilling",
-				"StorageCluster %q: over %d%% of the room is used or reserved on %s %q. Writes fail when one node is full. Add drives or nodes, or delete volumes and snapshots.",
-				o.Cluster.Name, percent, plural(len(filling), "node"), filling)
+				"StorageCluster %q: over %d%% of the room is used or reserved on %s %q. New volumes are refused from %d%%, and writes fail when one node is full. Add drives or nodes, or delete volumes and snapshots.",
+				o.Cluster.Name, percent, plural(len(filling), "node"), filling, capacity.CrowdedPPM/10_000)
 			return
 		}
 	}

@@ -27,7 +27,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"orlop.io/orlop/api/v1alpha1"
-	"orlop.io/orlop/internal/capacity"
 	"orlop.io/orlop/operator/internal/assess"
 	"orlop.io/orlop/operator/internal/resources"
 )
@@ -192,7 +191,7 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Ob
 		if spec := seen.LackingMap(); spec != nil {
 			try("another ShardMap", ignoreStale(r.Create(ctx, resources.ShardMap(*spec))))
 		}
-		try("its CSIStorageCapacity objects", r.publishCapacity(ctx, &capacity.Pool{Cluster: cluster, Map: seen.Map, Nodes: storageNodes.Items, Volumes: seen.Volumes}))
+		try("its CSIStorageCapacity objects", r.publishCapacity(ctx, seen.Pool()))
 		try("its nodes' labels", r.labelMembers(ctx, seen))
 		try("its guard pods", r.ensureGuards(ctx, seen))
 	}
@@ -238,13 +237,15 @@ func (r *clusterReconciler) writeStatus(ctx context.Context, cluster *v1alpha1.S
 		before := meta.FindStatusCondition(old.Conditions, now.Type)
 		good := (now.Status == metav1.ConditionTrue) != (now.Type == v1alpha1.ConditionPoolFull || now.Type == v1alpha1.ConditionPoolFilling)
 		// These count nodes and shards as they come up, which is not news.
-		counting := slices.Contains([]string{v1alpha1.ConditionReady, v1alpha1.ConditionHealthy, v1alpha1.ConditionUpToDate}, now.Type)
+		counting := slices.Contains([]string{v1alpha1.ConditionReady, v1alpha1.ConditionHealthy, v1alpha1.ConditionUpToDate, v1alpha1.ConditionRebuildable, v1alpha1.ConditionZonesSpread}, now.Type)
 		same := before != nil && before.Reason == now.Reason && (counting || before.Message == now.Message)
-		if same || before == nil && good || linking && !good && counting || now.Reason == assess.ReasonNotFormed {
+		// A cluster that was made with no node to spare has lost nothing.
+		asMade := before == nil && (good || now.Reason == v1alpha1.ReasonNoSpareNode)
+		if same || asMade || linking && !good && counting || now.Reason == assess.ReasonNotFormed {
 			continue
 		}
 		kind := corev1.EventTypeWarning
-		if good || slices.Contains([]string{"WaitingForNodes", "Resyncing", "Rolling", "Waiting", "AwaitsCertificate"}, now.Reason) {
+		if good || slices.Contains([]string{"WaitingForNodes", "Resyncing", "Rolling", "Waiting", "AwaitsCertificate", v1alpha1.ReasonNoSpareNode}, now.Reason) {
 			kind = corev1.EventTypeNormal
 		}
 		r.events.Eventf(cluster, nil, kind, now.Reason, "Report"+now.Type, "%s", v1alpha1.EventNote(now.Message))

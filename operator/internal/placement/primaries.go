@@ -19,12 +19,12 @@ func (d *draft) levelPrimaries() bool {
 	for number, shard := range d.shards {
 		led[shard.Homes[0]] = append(led[shard.Homes[0]], number)
 	}
-	busiestFirst := slices.SortedFunc(slices.Values(d.open), func(a, b v1alpha1.ID) int {
-		return cmp.Or(cmp.Compare(len(led[b]), len(led[a])), cmp.Compare(a, b))
+	busiestFirst := slices.SortedFunc(slices.Values(d.open), func(a, b *home) int {
+		return cmp.Or(cmp.Compare(len(led[b.ID]), len(led[a.ID])), cmp.Compare(a.ID, b.ID))
 	})
 	// A store that a busier one has searched in vain leads to no idler one.
 	reached := map[v1alpha1.ID]handover{}
-	return slices.ContainsFunc(busiestFirst, func(start v1alpha1.ID) bool { return d.passLead(start, led, reached) })
+	return slices.ContainsFunc(busiestFirst, func(start *home) bool { return d.passLead(start.ID, led, reached) })
 }
 
 // passLead finds the shortest chain of handovers that ends at a store with two leads fewer, since

@@ -1,10 +1,10 @@
 package placement
 
 import (
-	"cmp"
 	"slices"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/internal/capacity"
 )
 
 // State is what a plan may do with a store.
@@ -22,111 +22,67 @@ const (
 
 // Store is a possible home.
 type Store struct {
-	ID     v1alpha1.ID
+	ID v1alpha1.ID
+	// No two copies of a shard are put in one.
 	Domain string
-	State  State
+	// Copies are spread over these as far as room allows. Empty where it is not known.
+	Zone  string
+	State State
 	// The store that takes all its shards, as after a wipe.
 	Successor v1alpha1.ID
+	Room      capacity.Room
 }
 
-// draft is a plan that is being revised.
-type draft struct {
-	shards []v1alpha1.PlannedShard
-	stores map[v1alpha1.ID]Store
-	open   []v1alpha1.ID
-	// The numbers of each store's shards.
-	held map[v1alpha1.ID][]int
+// Cluster is where the shards of one map can go.
+type Cluster struct {
+	Stores []Store
+	// What one copy of a shard takes.
+	ShardBytes float64
 }
 
-// Revise changes as few homes as it can to empty the leaving stores, keep each shard's homes in
-// different domains, and even out the open stores. It changes nothing in a plan that it has made.
-func Revise(shards []v1alpha1.PlannedShard, stores []Store) []v1alpha1.PlannedShard {
-	d := &draft{stores: map[v1alpha1.ID]Store{}, held: map[v1alpha1.ID][]int{}}
-	for _, store := range stores {
-		d.stores[store.ID] = store
-		if store.State == Open {
-			d.open = append(d.open, store.ID)
+// usualRoom stands in for that of a store which has not reported.
+func (c Cluster) usualRoom() capacity.Room {
+	var sum capacity.Room
+	var known float64
+	for _, store := range c.Stores {
+		if store.Room.Total > 0 {
+			sum.Total, sum.ForShards, known = sum.Total+store.Room.Total, sum.ForShards+store.Room.ForShards, known+1
 		}
 	}
-	for number, shard := range shards {
-		homes := slices.Clone(shard.Homes)
-		for i, home := range homes {
-			if next := d.stores[home].Successor; next != "" && !slices.Contains(homes, next) {
-				homes[i] = next
-			}
-			d.held[homes[i]] = append(d.held[homes[i]], number)
-		}
-		d.shards = append(d.shards, v1alpha1.PlannedShard{Homes: homes})
+	if known == 0 {
+		return capacity.Room{Total: 1, ForShards: 1}
 	}
-	for moved := true; moved; {
-		moved = d.rehome()
-		for d.levelCopies() {
-			moved = true
-		}
-	}
+	return capacity.Room{Total: sum.Total / known, ForShards: sum.ForShards / known}
+}
+
+// Revise changes as few homes as it can to empty the leaving stores, keep each shard's homes in different
+// domains and zones, and give the open stores shards in proportion to their room. It gives no store more than fits.
+func (c Cluster) Revise(shards []v1alpha1.PlannedShard) []v1alpha1.PlannedShard {
+	d := c.spread(shards)
 	for d.levelPrimaries() {
 		continue
 	}
 	return d.shards
 }
 
-// fits says whether a store would be alone in its domain if it took the place of one home.
-func (d *draft) fits(number int, from, to v1alpha1.ID) bool {
-	return !slices.ContainsFunc(d.shards[number].Homes, func(home v1alpha1.ID) bool {
-		store, known := d.stores[home]
-		return home != from && known && store.Domain == d.stores[to].Domain
-	})
-}
-
-func (d *draft) move(number int, from, to v1alpha1.ID) {
-	homes := d.shards[number].Homes
-	homes[slices.Index(homes, from)] = to
-	d.held[from] = slices.DeleteFunc(d.held[from], func(n int) bool { return n == number })
-	d.held[to] = append(d.held[to], number)
-}
-
-func (d *draft) emptiestFirst() []v1alpha1.ID {
-	return slices.SortedFunc(slices.Values(d.open), func(a, b v1alpha1.ID) int {
-		return cmp.Or(cmp.Compare(len(d.held[a]), len(d.held[b])), cmp.Compare(a, b))
-	})
-}
-
-// rehome replaces the homes that leave, and then those that share a domain with another.
-func (d *draft) rehome() (moved bool) {
-	for _, leaving := range []bool{true, false} {
-		for number, shard := range d.shards {
-			for _, home := range slices.Backward(shard.Homes) {
-				if leaving && d.stores[home].State != Leaving || !leaving && d.fits(number, home, home) {
-					continue
-				}
-				takers := d.emptiestFirst()
-				if i := slices.IndexFunc(takers, func(to v1alpha1.ID) bool { return d.fits(number, home, to) }); i >= 0 {
-					d.move(number, home, takers[i])
-					moved = true
-				}
-			}
+// Rebuild tries out the loss of a store. It gives the bytes that each of the others would take, and the reason why
+// some copies would stay behind, if any would.
+func (c Cluster) Rebuild(shards []v1alpha1.PlannedShard, lost v1alpha1.ID) (taken map[v1alpha1.ID]float64, obstacle string) {
+	d, taken := newDraft(shards, c, 0), map[v1alpha1.ID]float64{}
+	from := d.stores[lost]
+	if from == nil {
+		return taken, ""
+	}
+	for _, number := range slices.Clone(from.held) {
+		homes := d.shards[number].Homes
+		switch place := slices.Index(homes, lost); {
+		case d.giveAway(number, from):
+			taken[homes[place]] += d.shardBytes
+		case slices.ContainsFunc(d.open, func(to *home) bool { return to != from && d.fits(number, from, to) }):
+			obstacle = v1alpha1.ReasonNoRoom
+		default:
+			return taken, v1alpha1.ReasonNoSpareNode
 		}
 	}
-	return moved
-}
-
-// levelCopies moves one copy from the fullest store that can give one to the emptiest that can take it.
-func (d *draft) levelCopies() bool {
-	order := d.emptiestFirst()
-	for _, from := range slices.Backward(order) {
-		for _, to := range order {
-			held := d.held[from]
-			if len(held) < len(d.held[to])+2 {
-				break
-			}
-			// Starting somewhere else each time spreads the new store's partners.
-			for i := range held {
-				if number := held[(i+len(d.held[to]))%len(held)]; d.fits(number, from, to) {
-					d.move(number, from, to)
-					return true
-				}
-			}
-		}
-	}
-	return false
+	return taken, obstacle
 }

@@ -22,9 +22,11 @@ func openStores(count int) (stores []Store) {
 	return stores
 }
 
+func revise(shards plan, stores []Store) plan { return Cluster{Stores: stores}.Revise(shards) }
+
 func first(stores []Store, copies, count int) plan {
 	list, _ := members(len(stores))
-	return Revise(Initial(list, copies, count), stores)
+	return revise(Initial(list, copies, count), stores)
 }
 
 func tally(shards plan, stores []Store) (held, led map[v1alpha1.ID]int) {
@@ -66,9 +68,9 @@ func TestANodeThatComesOrGoesMovesLittleMoreThanItsShare(t *testing.T) {
 					require.LessOrEqual(t, moves(before, after), most)
 					before = after
 				}
-				check(Revise(before, stores), stores, share+1)
+				check(revise(before, stores), stores, share+1)
 				stores[0].State = Leaving
-				check(Revise(before, stores), stores[1:], share*5/4)
+				check(revise(before, stores), stores[1:], share*5/4)
 			})
 		}
 	}
@@ -78,18 +80,18 @@ func TestWhatMovesNothing(t *testing.T) {
 	stores := openStores(4)
 	before := first(stores[:3], 3, 256)
 	stores[1].State = Leaving
-	require.Equal(t, before, Revise(before, stores[:3]), "no other store can take its shards")
+	require.Equal(t, before, revise(before, stores[:3]), "no other store can take its shards")
 
 	before = first(openStores(4), 3, 256)
 	stores[1].State = Waiting
-	require.Equal(t, before, Revise(before, stores), "it may come back")
+	require.Equal(t, before, revise(before, stores), "it may come back")
 }
 
 func TestASuccessorTakesExactlyItsForerunnersShards(t *testing.T) {
 	stores := openStores(6)
 	before := first(stores[:5], 3, 256)
 	stores[2].State, stores[2].Successor, stores[5].Domain = Leaving, stores[5].ID, stores[2].Domain
-	after := Revise(before, stores)
+	after := revise(before, stores)
 	for number, shard := range before {
 		if i := slices.Index(shard.Homes, stores[2].ID); i >= 0 {
 			shard.Homes[i] = stores[5].ID
@@ -114,9 +116,9 @@ func TestRandomHistories(t *testing.T) {
 				changed.Domain = fmt.Sprint(random.IntN(racks))
 			}
 			before, _ := tally(shards, stores)
-			shards = Revise(shards, stores)
-			require.Zero(t, moves(shards, Revise(shards, stores)), "seed %d", seed)
-			require.Equal(t, shards, Revise(shards, stores), "seed %d", seed)
+			shards = revise(shards, stores)
+			require.Zero(t, moves(shards, revise(shards, stores)), "seed %d", seed)
+			require.Equal(t, shards, revise(shards, stores), "seed %d", seed)
 
 			held, _ := tally(shards, stores)
 			byID, open := map[v1alpha1.ID]Store{}, map[string]bool{}
