@@ -16,7 +16,7 @@ import (
 )
 
 func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
-	initiator := &nvme.Initiator{Sys: "/sys", Dev: "/dev"}
+	initiator := &nvme.Initiator{Sys: "/sys", Dev: "/dev", Proc: "/proc"}
 	name := flags.String("node-name", "", "The name of this Kubernetes node. Required.")
 	namespace := flags.String("namespace", "orlop-system", "The namespace of the Secret with the host key.")
 	kubeletDir := flags.String("kubelet-dir", "/var/lib/kubelet", "Kubelet's root folder, at the same path as on the node.")

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -34,32 +33,6 @@ type Target struct {
 	HasFallback bool
 }
 
-// Prepare loads nvme-tcp if need be, and says what the kernel lacks.
-func (i *Initiator) Prepare(ctx context.Context) error {
-	if !i.hasTCP() {
-		// Only sysfs is believed, because modprobe may fail for a driver that is built in.
-		output, err := exec.CommandContext(ctx, "modprobe", "nvme-tcp").CombinedOutput()
-		if !i.hasTCP() {
-			cause := strings.TrimSpace(string(output))
-			if cause == "" && err != nil {
-				cause = err.Error()
-			}
-			return fmt.Errorf("the kernel has no nvme-tcp driver (%s). Install the kernel's nvme-tcp module "+
-				"(on Ubuntu it is in linux-modules-extra), or run the pod on another node", cause)
-		}
-	}
-	if attribute(i.Sys, "module/nvme_core/parameters/multipath") != "Y" {
-		return errors.New("the kernel's native NVMe multipath is off. Boot the node with nvme_core.multipath=Y, or run the pod on another node")
-	}
-	return nil
-}
-
-// hasTCP also holds for a built-in driver: it has parameters, so sysfs lists it as a module.
-func (i *Initiator) hasTCP() bool {
-	_, err := os.Stat(filepath.Join(i.Sys, "module/nvme_tcp"))
-	return err == nil
-}
-
 // Connect adds a path. The kernel opens the connection in the caller's network namespace, which
 // must therefore be the node's: a pod's would end with the pod.
 func (i *Initiator) Connect(target Target) error {
@@ -67,7 +40,10 @@ func (i *Initiator) Connect(target Target) error {
 	if err != nil {
 		return err
 	}
-	if target.RDMA && (len(glob(i.Sys, "class/infiniband/*")) == 0 || exec.Command("modprobe", "nvme-rdma").Run() != nil) {
+	if target.Key != "" && !i.CanAuthenticate() {
+		return ErrNoAuthentication
+	}
+	if target.RDMA && (len(glob(i.Sys, "class/infiniband/*")) == 0 || i.load(context.Background(), "nvme_rdma") != nil) {
 		return errors.New("the node has no RDMA device, or its kernel has no nvme-rdma")
 	}
 	if target.HasFallback {
@@ -95,29 +71,18 @@ func (i *Initiator) Connect(target Target) error {
 			break
 		}
 	}
-	switch {
-	case err == nil || errors.Is(err, unix.EALREADY):
-		return i.hideKeys(target.Subsystem)
-	case errors.Is(err, unix.EINVAL) && target.Key != "" && !i.CanAuthenticate():
-		return ErrNoAuthentication
+	if err != nil && !errors.Is(err, unix.EALREADY) {
+		return err
 	}
-	return err
-}
-
-// ErrNoAuthentication is for a kernel that cannot prove a key.
-var ErrNoAuthentication = errors.New("the kernel has no DH-HMAC-CHAP. Use Linux 6.0 or later with NVMe authentication built in, " +
-	"or set spec.security.hostAuthentication to false in the StorageCluster and delete the pod")
-
-// CanAuthenticate goes by the options that the kernel lists when its device is read.
-func (i *Initiator) CanAuthenticate() bool {
-	return strings.Contains(attribute(i.Dev, "nvme-fabrics"), keyAttribute)
+	return i.hideSecrets(target.Subsystem)
 }
 
 func (i *Initiator) options(target Target) (string, error) {
 	// The kernel splits at commas and newlines, and has no quoting.
-	for _, value := range []string{target.Subsystem, target.Host, target.Address} {
+	for name, value := range map[string]string{"subsystem's NQN": target.Subsystem, "host's NQN": target.Host, "address": target.Address} {
 		if strings.ContainsFunc(value, func(r rune) bool { return r == ',' || unicode.IsControl(r) }) {
-			return "", fmt.Errorf("%q holds a comma or a control character", value)
+			// The host's NQN may be a secret.
+			return "", fmt.Errorf("the %s holds a comma or a control character", name)
 		}
 	}
 	if _, err := netip.ParseAddr(target.Address); err != nil {

@@ -20,7 +20,7 @@ func newInitiator(t *testing.T, files map[string]string) *nvme.Initiator {
 	}
 	t.Setenv("PATH", filepath.Join(root, "bin"))
 	t.Chdir(root)
-	return &nvme.Initiator{Sys: "sys", Dev: "dev", KeepAliveSeconds: 7}
+	return &nvme.Initiator{Sys: "sys", Dev: "dev", Proc: "proc", KeepAliveSeconds: 7}
 }
 
 func read(t *testing.T, path string) string {
@@ -80,32 +80,4 @@ func TestConnect(t *testing.T) {
 	require.NoError(t, initiator.Connect(nvme.Target{Subsystem: "nqn.a", Host: "nqn.h", Address: "10.0.0.1", Port: 4460}))
 	require.Equal(t, "transport=tcp,traddr=10.0.0.1,trsvcid=4460,nqn=nqn.a,hostnqn=nqn.h,hostid="+nqn.HostID("nqn.h")+
 		",nr_io_queues=1,ctrl_loss_tmo=-1,reconnect_delay=1,keep_alive_tmo=7", read(t, "dev/nvme-fabrics"))
-}
-
-func TestPrepare(t *testing.T) {
-	const (
-		multipath = "sys/module/nvme_core/parameters/multipath"
-		tcp       = "sys/module/nvme_tcp/parameters/so_priority"
-		fails     = "#!/bin/sh\necho 'Module nvme-tcp not found' >&2; exit 1\n"
-		loads     = "#!/bin/sh\n/bin/mkdir sys/module/nvme_tcp\n"
-	)
-	for name, test := range map[string]struct {
-		files   map[string]string
-		refusal string
-	}{
-		"built in":      {map[string]string{"bin/modprobe": fails, tcp: "0", multipath: "Y\n"}, ""},
-		"loaded now":    {map[string]string{"bin/modprobe": loads, multipath: "Y\n"}, ""},
-		"missing":       {map[string]string{"bin/modprobe": fails, multipath: "Y\n"}, "has no nvme-tcp driver (Module nvme-tcp not found). Install"},
-		"no modprobe":   {map[string]string{}, "executable file not found"},
-		"multipath off": {map[string]string{tcp: "0", multipath: "N\n"}, "nvme_core.multipath=Y"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			initiator := newInitiator(t, test.files)
-			if err := initiator.Prepare(t.Context()); test.refusal == "" {
-				require.NoError(t, err)
-			} else {
-				require.ErrorContains(t, err, test.refusal)
-			}
-		})
-	}
 }

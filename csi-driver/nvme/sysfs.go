@@ -17,11 +17,15 @@ const keyAttribute = "dhchap_secret"
 
 // Initiator is this node's NVMe host. It needs no state: the kernel has it all.
 type Initiator struct {
-	// Sys and Dev are where sysfs and the node's /dev are mounted.
-	Sys, Dev string
+	// Sys, Dev and Proc are where sysfs, the node's /dev and procfs are mounted.
+	Sys, Dev, Proc string
 	// KeepAliveSeconds is how long a gateway may be silent before its path is reset.
 	KeepAliveSeconds int
 
+	authCode struct {
+		sync.Once
+		found bool
+	}
 	handshakes sync.Once
 	// By subsystem, the key from which its PSK was last made.
 	pskKeys sync.Map
@@ -112,11 +116,14 @@ func (i *Initiator) Rekey(controller Controller, key string) error {
 	return i.order(controller, keyAttribute, key)
 }
 
-// hideKeys is needed because many kernels let any user, in any pod, read them.
-func (i *Initiator) hideKeys(subsystem string) error {
+// hideSecrets is needed because many kernels let any user, in any pod, read them. Without a key, the host's NQN is the secret.
+func (i *Initiator) hideSecrets(subsystem string) error {
 	for _, dir := range glob(i.Sys, "class/nvme/nvme*") {
-		if attribute(dir, "subsysnqn") == subsystem {
-			if err := os.Chmod(filepath.Join(dir, keyAttribute), 0o600); err != nil && !os.IsNotExist(err) {
+		if attribute(dir, "subsysnqn") != subsystem {
+			continue
+		}
+		for _, name := range []string{keyAttribute, "hostnqn"} {
+			if err := os.Chmod(filepath.Join(dir, name), 0o600); err != nil && !os.IsNotExist(err) {
 				return err
 			}
 		}
@@ -172,4 +179,9 @@ func glob(dir, pattern string) []string {
 	// The only error is a malformed pattern.
 	matches, _ := filepath.Glob(filepath.Join(dir, pattern))
 	return matches
+}
+
+func exists(path ...string) bool {
+	_, err := os.Stat(filepath.Join(path...))
+	return err == nil
 }

@@ -49,7 +49,7 @@ type Drive struct {
 
 // Run inspects this node, and its ways to the peers' addresses.
 func Run(ctx context.Context, ports []int, peers []string) (Report, error) {
-	report, initiator := Report{Links: probeAll(peers, ports)}, &nvme.Initiator{Sys: "/sys", Dev: "/dev"}
+	report, initiator := Report{Links: probeAll(peers, ports)}, &nvme.Initiator{Sys: "/sys", Dev: "/dev", Proc: "/proc"}
 	report.NVMeFault, report.CanAuthenticate, report.CanEncrypt = fault(initiator.Prepare(ctx)), initiator.CanAuthenticate(), initiator.CanEncrypt()
 	for _, port := range ports {
 		if listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+strconv.Itoa(port)); err != nil || listener.Close() != nil {

@@ -19,6 +19,8 @@ type kernel struct {
 	device nvme.Device
 	grown  int64
 	lacks  error
+	// keyless is a kernel without DH-HMAC-CHAP.
+	keyless bool
 	// down holds the addresses that refuse connections. Only the first gateway serves.
 	down map[string]bool
 	// dirty makes a sync wait until flushed is closed, or until the last path has gone.
@@ -40,6 +42,8 @@ type kernel struct {
 const servingAddress = "127.0.0.1"
 
 func (k *kernel) Prepare(context.Context) error { return k.lacks }
+
+func (k *kernel) CanAuthenticate() bool { return !k.keyless }
 
 func (k *kernel) Connect(target nvme.Target) error {
 	k.Lock()

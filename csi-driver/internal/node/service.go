@@ -24,6 +24,7 @@ import (
 // Initiator is the kernel's NVMe host. See nvme.Initiator.
 type Initiator interface {
 	Prepare(ctx context.Context) error
+	CanAuthenticate() bool
 	Connect(target nvme.Target) error
 	Disconnect(controller nvme.Controller) error
 	Rekey(controller nvme.Controller, key string) error
