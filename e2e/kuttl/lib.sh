@@ -10,6 +10,9 @@ fail() {
 
 lab() { "$ORLOP_ROOT/hack/lab" "$@"; }
 
+# lab_has TRAIT: such as "defaults" after "hack/lab up --defaults".
+lab_has() { [ -e "$ORLOP_LAB_DIR/share/$1" ]; }
+
 # kubectl, in the suite's namespace.
 k() { kubectl --namespace "$NAMESPACE" "$@"; }
 

@@ -11,19 +11,23 @@ control_plane=(etcd kube-apiserver kube-controller-manager kube-scheduler)
 nodes=(node-1 node-2 node-3)
 # It has no drives, and no power until it is asked for.
 compute_node="node-4"
-all_nodes=("${nodes[@]}" "$compute_node")
+# These have drives, and no power either.
+spare_nodes=(node-5 node-6 node-7)
+all_nodes=("${nodes[@]}" "$compute_node" "${spare_nodes[@]}")
 host_address=10.77.0.1
 api_service_address=10.96.0.1
 
-# The guests see this file too.
-has_hardware() { [ -e "$lab/share/hardware" ]; }
+# What the flags of "up" ask for. Each becomes a file, which the guests and the suites see too.
+traits=()
+has() { [ -e "$lab/share/$1" ]; }
 
 node_address() { echo "10.77.0.1${1#node-}"; }
 
 # Runs a command inside the lab's network, as the cluster's administrator.
 in_lab() {
   nsenter --net="/run/netns/$netns" env -u http_proxy -u https_proxy -u HTTP_PROXY -u HTTPS_PROXY \
-    KUBECONFIG="$lab/admin.kubeconfig" KUBECACHEDIR="$lab/kubectl" ORLOP_LAB="$lab_name" PATH="$ORLOP_ROOT/bin:$kube_bin:$PATH" "$@"
+    KUBECONFIG="$lab/admin.kubeconfig" KUBECACHEDIR="$lab/kubectl" ORLOP_LAB="$lab_name" ORLOP_LAB_DIR="$lab" \
+    PATH="$ORLOP_ROOT/bin:$kube_bin:$PATH" "$@"
 }
 
 # logged NAME COMMAND...: shows the command's output only if it fails.

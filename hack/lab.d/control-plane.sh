@@ -73,9 +73,10 @@ start_control_plane() {
     --kubelet-client-certificate "$lab/admin.crt" --kubelet-client-key "$lab/admin.key" --kubelet-timeout 60s
   wait_for 180 "the API server" in_lab kubectl get --raw /readyz
 
-  local client=(--kubeconfig "$lab/admin.kubeconfig" --leader-elect=false --secure-port 0)
+  local client=(--kubeconfig "$lab/admin.kubeconfig" --leader-elect=false --secure-port 0) patience=()
+  has defaults || patience=(--node-monitor-grace-period 3m)
   spawn kube-controller-manager "$kube_bin/kube-controller-manager" "${client[@]}" \
     --root-ca-file "$lab/ca.crt" --service-account-private-key-file "$lab/accounts.key" \
-    --flex-volume-plugin-dir "$lab/flex" --node-monitor-grace-period 3m
+    --flex-volume-plugin-dir "$lab/flex" "${patience[@]}"
   spawn kube-scheduler "$kube_bin/kube-scheduler" "${client[@]}"
 }

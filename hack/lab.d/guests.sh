@@ -27,7 +27,7 @@ create_disks() {
   ln -s "$guest"/tree/boot/{vmlinuz,initrd} "$lab/$node/"
   for drive in $(drives_of "$node"); do truncate -s "${drive_sizes[$drive]}" "$lab/$node/$drive.img"; done
   echo 0 >"$lab/$node/shift"
-  if [ "$node" = node-3 ] && ! has_hardware; then
+  if [ "$node" = node-3 ] && ! has hardware; then
     printf 'label: gpt\nsize=64MiB\nsize=+\n' | sfdisk --quiet "$lab/$node/capacity.img" >/dev/null
   fi
 }
@@ -77,10 +77,11 @@ power_on() {
     # Newer models offer wide vectors and string instructions, which are slower when emulated.
     arguments=(-accel tcg -cpu Westmere)
   fi
-  if has_hardware; then
+  if has hardware; then
     arguments+=(-device 'intel-iommu,intremap=on,aw-bits=48')
     options+=(intel_iommu=on iommu=pt)
   fi
+  ! has "no-multipath-$node" || options+=(nvme_core.multipath=N)
   # Linux's own hot-plug driver then handles the slots, and their lights.
   arguments+=(-global ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off -monitor "unix:$dir/monitor,server,nowait")
   for drive in $(drives_of "$node"); do

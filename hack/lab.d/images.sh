@@ -37,13 +37,14 @@ build_debian() {
 
 # Sets $guest to the folder that holds the kernel, the initrd, the root disk and the same files as a tree.
 build_guest() {
-  local source=$lab_source/guest key container tree
+  local source=$lab_source/guest key container tree suite=bookworm-backports
+  ! has stock-kernel || suite=bookworm
   key=$(cd "$source" && find . "$kube_bin/kubelet" -type f -print0 | sort -z | xargs -0 cat | cksum | cut -d ' ' -f 1)
-  guest=$store/guest-$key
+  guest=$store/guest-$suite-$key
   [ ! -e "$guest/root.img" ] || return 0
   say "Building the guests' disk"
-  build_image localhost/lab-guest:dev --build-context "kube=$kube_bin" "$source"
-  container=$(buildah from --pull-never localhost/lab-guest:dev)
+  build_image "localhost/lab-guest:$suite" --build-arg "KERNEL_SUITE=$suite" --build-context "kube=$kube_bin" "$source"
+  container=$(buildah from --pull-never "localhost/lab-guest:$suite")
   tree=$(buildah mount "$container")
   rm -rf "$guest"
   mkdir -p "$guest"

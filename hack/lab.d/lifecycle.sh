@@ -15,6 +15,19 @@ prepare() {
   } 7>"$ORLOP_CACHE/images.lock"
 }
 
+# Writes the StorageCluster, the chart's values and kubelet's further settings.
+write_settings() {
+  local edits=
+  ! has hardware || edits+='/^  nodeOverrides:/,$d;'
+  ! has defaults || edits+='/Emulated guests stall/d; /^  failureTimeout:/d;'
+  sed "$edits" "$lab_source/storagecluster.yaml" >"$lab/storagecluster.yaml"
+  mkdir "$lab/share/kubelet"
+  if ! has defaults; then
+    cp "$lab_source/relaxed/values.yaml" "$lab/"
+    cp "$lab_source/relaxed/kubelet.conf" "$lab/share/kubelet/"
+  fi
+}
+
 # From here on, a failure or an interrupt takes the lab down again.
 up() {
   trap clean_up_failure EXIT
@@ -23,7 +36,9 @@ up() {
   rm -rf "$lab"
   mkdir -p "$lab/logs" "$lab/share"
   chmod 700 "$lab"
-  [ -z "${wants_hardware:-}" ] || touch "$lab/share/hardware"
+  local node trait
+  for trait in "${traits[@]}"; do touch "$lab/share/$trait"; done
+  write_settings
 
   prepare
   {
@@ -35,8 +50,7 @@ up() {
   say "Starting the control plane and ${#nodes[@]} guests"
   create_network
   create_credentials
-  for_each_node create_disks
-  create_disks "$compute_node"
+  for node in "${all_nodes[@]}"; do create_disks "$node"; done
   for_each_node power_on
   start_control_plane
   for_each_node wait_for_node
@@ -73,7 +87,6 @@ status() {
 
 diagnose() {
   local node pod kubectl=(in_lab kubectl --request-timeout 30s)
-  ! running "$compute_node" || nodes+=("$compute_node")
   status || true
   "${kubectl[@]}" get storageclusters,storagenodes,drives,volumes.orlop.io,volumeattachments,pvc --all-namespaces || true
   say "Warnings"
@@ -84,24 +97,20 @@ diagnose() {
     "${kubectl[@]}" logs -n orlop-system "$pod" --all-containers --prefix --tail 15 --previous --ignore-errors 2>/dev/null |
       grep -v 'not found$' || true
   done
-  for node in "${nodes[@]}"; do
+  for node in "${all_nodes[@]}"; do
+    [ -e "$lab/logs/$node.log" ] || continue
     say "$node: its console, and errors from its journal"
     tail -n 15 "$lab/logs/$node.log" || true
     ! running "$node" || guest_run "$node" journalctl -q -o cat -n 10 --grep '^E[0-9]{4} |level=error' </dev/null || true
   done
 }
 
-install_orlop() {
-  local manifest=$lab_source/storagecluster.yaml
-  if has_hardware; then
-    sed '/^  nodeOverrides:/,$d' "$manifest" >"$lab/storagecluster.yaml"
-    manifest=$lab/storagecluster.yaml
-  fi
-  in_lab "$ORLOP_ROOT/hack/demo/install" "$manifest"
-}
+install_orlop() { in_lab "$ORLOP_ROOT/hack/demo/install" "$lab/storagecluster.yaml"; }
 
 import_programs() {
-  ! running "$compute_node" || nodes+=("$compute_node")
+  local node
+  nodes=()
+  for node in "${all_nodes[@]}"; do ! running "$node" || nodes+=("$node"); done
   {
     flock 7
     build_orlop_image

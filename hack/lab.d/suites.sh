@@ -1,12 +1,17 @@
 # shellcheck shell=bash disable=SC2154 # common.sh sets the variables
 # Runs the kuttl suites.
 
+# The suite that watches the installation has to come first, and the one that takes drives away last.
+list_suites() {
+  local own_lab='upgrade|manual|hardware|hugepages|replace'
+  echo install
+  find "$ORLOP_ROOT/e2e/kuttl/suites" -mindepth 1 -maxdepth 1 -printf '%f\n' | grep -vxE "install|hot-plug|$own_lab" | sort
+  echo hot-plug
+}
+
 run_suites() {
   local source=$ORLOP_ROOT/e2e/kuttl kuttl suite suites=("$@") started=false
-  # The suite that watches the installation has to come first, and some need a lab of their own.
-  # The one that takes drives away comes last.
-  [ $# -gt 0 ] ||
-    mapfile -t suites < <(echo install && find "$source/suites" -mindepth 1 -maxdepth 1 ! -name install ! -name upgrade ! -name manual ! -name hardware ! -name hugepages ! -name hot-plug -printf '%f\n' | sort && echo hot-plug)
+  [ $# -gt 0 ] || mapfile -t suites < <(list_suites)
   for suite in "${suites[@]}"; do
     [[ $suite =~ ^[a-z0-9-]+$ && -d $source/suites/$suite ]] || die "there is no suite \"$suite\" in $source/suites."
   done
@@ -29,7 +34,7 @@ run_suite() {
   # kuttl and the suites write files where they run.
   rm -rf "${lab:?}/$namespace"
   cp -r "$ORLOP_ROOT/e2e/kuttl" "$lab/$namespace"
-  in_lab env -C "$lab/$namespace" ORLOP_ROOT="$ORLOP_ROOT" ORLOP_LAB_DIR="$lab" \
+  in_lab env -C "$lab/$namespace" ORLOP_ROOT="$ORLOP_ROOT" \
     "$kuttl" test --test "^$suite\$" --namespace "$namespace" --suppress-log events 2>&1 |
     tee "$log" | sed -un '/| Ignoring /d; /| Skipping creation /d; /test step completed/d; s/^ *logger.go:[0-9]*: //p; /^ *case.go:/p' || die "suite $suite failed. The whole log is $log."
   # kuttl also succeeds when it runs nothing.

@@ -1,0 +1,2 @@
+# Emulated guests stall for longer than the default keep-alive.
+csi: {node: {keepAliveSeconds: 15}}
