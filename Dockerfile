@@ -1,12 +1,19 @@
 # One image holds the operator, the node agent, the engine and the CSI driver.
-FROM docker.io/library/golang:1.26-bookworm AS go
 
-FROM docker.io/library/rust:1.95-bookworm AS compile
+# The engine needs x86-64, whatever the machine that builds it has.
+ARG PLATFORM=linux/amd64
+
+FROM --platform=$PLATFORM docker.io/library/golang:1.26-bookworm AS go
+
+FROM --platform=$PLATFORM docker.io/library/rust:1.95-bookworm AS compile
 COPY --from=go /usr/local/go /usr/local/go
 ENV PATH=/usr/local/go/bin:$PATH
 WORKDIR /src
+# hack/setup/spdk-source.sh describes these.
+ARG SPDK_SOURCE
+ARG SPDK_HASH
 # SPDK has a layer of its own, because it takes minutes and seldom changes.
-COPY hack/setup/common.sh hack/setup/spdk.sh hack/setup/
+COPY hack/setup/common.sh hack/setup/spdk.sh hack/setup/spdk-source.sh hack/setup/
 RUN hack/setup/spdk.sh
 COPY . .
 RUN make image-programs
@@ -16,12 +23,12 @@ FROM scratch AS programs
 COPY --from=compile /src/bin/image/ /
 
 # For kubectl orlop bench.
-FROM docker.io/library/debian:12-slim AS fio
+FROM --platform=$PLATFORM docker.io/library/debian:12-slim AS fio
 RUN apt-get update && \
     DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends fio && \
     rm -rf /var/lib/apt/lists/*
 
-FROM docker.io/library/debian:12-slim
+FROM --platform=$PLATFORM docker.io/library/debian:12-slim
 # The engine needs the libraries and openssl.cnf. The CSI driver runs the other programs, and tlshd.
 RUN apt-get update && \
     DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Builds SPDK once and prints its folder. SPDK_DIR names a tree that is already built instead.
+# SPDK_SOURCE and SPDK_HASH choose another source, as spdk-source.sh describes.
 set -euo pipefail
 # shellcheck source=hack/setup/common.sh
 . "$(dirname "$0")/common.sh"
@@ -20,6 +21,9 @@ check_version() {
     die "$1 holds SPDK $(cat "$1/VERSION"), and Orlop needs $release. Build SPDK $release with the flags in $0, and set SPDK_DIR to its folder."
 }
 
+[ "$(uname -m)" = x86_64 ] ||
+  die "this machine is $(uname -m), and the engine builds only on x86_64. Run \"make image\", which has Docker emulate that."
+
 apt_install build-essential meson ninja-build python3-pyelftools python3-jinja2 python3-tabulate nasm \
   libnuma-dev libaio-dev uuid-dev libssl-dev libjson-c-dev libkeyutils-dev liblz4-dev libibverbs-dev librdmacm-dev \
   libncurses-dev autoconf automake libtool help2man pkg-config patchelf libclang-dev xz-utils \
@@ -31,21 +35,17 @@ if [ -n "${SPDK_DIR:-}" ]; then
   exit
 fi
 
-dir=$ORLOP_CACHE/spdk-$release-$(cksum <<<"${flags[*]} $DPDKBUILD_FLAGS" | cut -d ' ' -f 1)
+dir=$ORLOP_CACHE/spdk-$release-$(cksum <<<"${flags[*]} $DPDKBUILD_FLAGS" | cut -d ' ' -f 1)${SPDK_HASH:+-${SPDK_HASH:0:12}}
 exec 8>"$dir.lock"
 flock 8
 if [ ! -e "$dir/.built" ]; then
-  # No registry packages SPDK, but Debian's source package of Ceph holds all of it.
   say "Fetching SPDK $release"
-  download=$dir.download
-  rm -rf "$dir" "$download"
-  mkdir -p "$dir" "$download"
-  apt_source forky ceph "$download"
-  tar -xf "$download"/ceph_*.orig.tar.* -C "$dir" --strip-components 5 --wildcards '*/src/nvmeof/gateway/spdk/*'
-  rm -rf "$download"
+  rm -rf "$dir"
+  "$ORLOP_ROOT/hack/setup/spdk-source.sh" "$dir"
   check_version "$dir"
   # Ceph's changes use a log flag that only Ceph's own code registers.
-  echo 'SPDK_LOG_REGISTER_COMPONENT(reservation)' >>"$dir/lib/nvmf/subsystem_rbd_resrv.c"
+  reservations=$dir/lib/nvmf/subsystem_rbd_resrv.c
+  [ ! -e "$reservations" ] || echo 'SPDK_LOG_REGISTER_COMPONENT(reservation)' >>"$reservations"
 
   say "Building SPDK $release, which takes about four minutes on two cores"
   (
