@@ -10,8 +10,8 @@ COPY --from=go /usr/local/go /usr/local/go
 ENV PATH=/usr/local/go/bin:$PATH
 WORKDIR /src
 # hack/setup/spdk-source.sh describes these.
-ARG SPDK_SOURCE
-ARG SPDK_HASH
+ARG SPDK_SOURCE=""
+ARG SPDK_HASH=""
 # SPDK has a layer of its own, because it takes minutes and seldom changes.
 COPY hack/setup/common.sh hack/setup/spdk.sh hack/setup/spdk-source.sh hack/setup/
 RUN hack/setup/spdk.sh

@@ -18,10 +18,7 @@ jobs:
       ORLOP_CACHE: /cache
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-go@v5
-        with:
-          go-version-file: go.mod
-      - run: git config --global --add safe.directory "$PWD" && rustup component add clippy rustfmt
+      - uses: ./.github/actions/toolchains
       - run: make test
       - run: make release REGISTRY="${REGISTRY:-localhost}" DOWNLOADS="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
         env:

@@ -1,6 +1,6 @@
 IMAGE_PROGRAMS := orlop-operator orlop-agent orlop-csi orlop-engine
 
-.PHONY: image-programs lab-tools kuttl lab-images lab lab-reload demo kind test-upgrade test-manual test-hardware e2e
+.PHONY: image-programs lab-tools kuttl lab-images lab lab-reload demo kind test-upgrade test-manual test-hardware test-stock test-no-multipath stop-test-lab e2e
 
 # What the Dockerfile copies into the image. Symbols stay, for backtraces.
 image-programs: build-go bin/orlop-engine
@@ -36,7 +36,7 @@ test-lab: image-programs lab-tools kuttl ## Run the kuttl suite that goes from i
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test install
 
-test-upgrade: image-programs lab-tools kuttl ## Upgrade from an older commit and roll back, under load
+test-upgrade: image-programs lab-tools kuttl ## Upgrade from the last release and roll back, under load
 	@hack/setup/previous.sh >/dev/null
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test upgrade
@@ -46,7 +46,7 @@ test-manual: image-programs lab-tools kuttl ## Run the commands of the README an
 	@hack/lab images localhost/orlop dev bin
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test manual
-	ORLOP_LAB=test $(MAKE) help demo
+	ORLOP_LAB=test $(MAKE) -o image-programs help demo
 	@ORLOP_LAB=test hack/lab down
 
 test-hardware: image-programs lab-tools kuttl ## Run suites with drives under VFIO and hosts on RDMA
@@ -55,6 +55,26 @@ test-hardware: image-programs lab-tools kuttl ## Run suites with drives under VF
 	ORLOP_LAB=test hack/lab test hardware fio power-cut hot-plug hugepages
 	@ORLOP_LAB=test hack/lab down
 
-e2e: test-upgrade test-manual test-hardware protoc ## Run all the kuttl suites
+test-stock: image-programs lab-tools kuttl ## Run suites on Debian 12's own kernel, with the default timings
+	@ORLOP_LAB=test hack/lab down
+	ORLOP_LAB=test hack/lab up --stock-kernel --defaults
+	ORLOP_LAB=test hack/lab test install fio failover
+	@ORLOP_LAB=test hack/lab down
+
+test-no-multipath: image-programs lab-tools kuttl ## Run suites on that kernel with native multipath off
+	@ORLOP_LAB=test hack/lab down
+	ORLOP_LAB=test hack/lab up --stock-kernel --no-multipath
+	ORLOP_LAB=test hack/lab test install fio failover grow kill shut-down
+	@ORLOP_LAB=test hack/lab down
+
+# One suite, in the lab that the last one has left if that passed.
+test-lab-%: image-programs lab-tools kuttl protoc
+	@ORLOP_LAB=test hack/lab status &>/dev/null || { ORLOP_LAB=test hack/lab down && ORLOP_LAB=test hack/lab up; }
+	ORLOP_LAB=test hack/lab test $* || { ORLOP_LAB=test hack/lab diagnose || true; ORLOP_LAB=test hack/lab down; exit 1; }
+
+stop-test-lab:
+	@ORLOP_LAB=test hack/lab down
+
+e2e: test-upgrade test-manual test-hardware test-stock test-no-multipath protoc ## Run all the kuttl suites
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test
