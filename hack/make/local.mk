@@ -9,13 +9,13 @@ build-local: kube-tools
 local-suite = CGO_ENABLED=0 PATH="$$PATH:/usr/sbin:/sbin" go test -count 1 -p 1 -v -timeout 60m $(1)
 
 # These are apart so that make test stays under 50 minutes on a new machine.
-OPTION_TESTS := ^Test(Accelerator|Polling|CoresChange|Classes|TwoNodes|MoreNodesThanCopies|OneNodeWithHugeFiles|AlertsFireAndClear)
+OPTION_TESTS := ^Test(Accelerator|Polling|Classes|TwoNodes|MoreNodesThanCopies|OneNodeWithHugeFiles|AlertsFireAndClear)
 
 test-local: build ## Run the local cluster's suite
 	@source hack/setup/common.sh && apt_install util-linux e2fsprogs fdisk openssl tcpdump
 	$(call local-suite,./e2e/nvmehost ./e2e/local -skip 'WithoutAFlush|^TestFault|^TestScale|^TestCorpus|^TestWatching|^TestThrash|^TestSpace|$(OPTION_TESTS)')
 
-test-options: build ## Run the local cluster with other shapes, classes, cores and cards, and test the alerts
+test-options: build ## Run the local cluster with other shapes, classes and cards, and test the alerts
 	$(call local-suite,./e2e/local -run '$(OPTION_TESTS)')
 
 test-dashboards: build ## Test the dashboard in Chromium, and Grafana's queries in Prometheus
