@@ -1,17 +1,16 @@
 #!/usr/bin/env bash
-# Prints a folder with the oldest commit that can be upgraded from, and its programs in bin/image.
+# Prints a folder with the last release, and its programs in bin/image.
 set -euo pipefail
 # shellcheck source=hack/setup/common.sh
 . "$(dirname "$0")/common.sh"
 
-commit=39e83b3
+commit=912cf20
 dir=$ORLOP_CACHE/previous-$commit
-if [ ! -e "$dir/bin/image/orlop-engine" ]; then
+if [ ! -e "$dir/.built" ]; then
   say "Building commit $commit"
   mkdir -p "$dir"
   git -C "$ORLOP_ROOT" archive "$commit" | tar -x -C "$dir"
   make -C "$dir" image-programs >&2
+  touch "$dir/.built"
 fi
-# Today's Dockerfile wants it, though that commit does not run it.
-[ -e "$dir/bin/image/tlshd" ] || cp "$("$ORLOP_ROOT/hack/setup/tlshd.sh")" "$dir/bin/image/tlshd"
 echo "$dir"

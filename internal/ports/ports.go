@@ -64,7 +64,7 @@ func Flags(endpoint v1alpha1.Endpoint) (flags []string) {
 	return flags
 }
 
-// Numbers leaves out the ports that an older agent does not report.
+// Numbers leaves out the ports that are not set, as before an agent's first report.
 func Numbers(endpoint v1alpha1.Endpoint) (numbers []int) {
 	for _, p := range portsOf(&endpoint) {
 		if *p.number != 0 {
