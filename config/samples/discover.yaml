@@ -1,4 +1,4 @@
-# Claims nothing. See what the nodes have with: kubectl get drives -o wide
+# Claims nothing, and preempts no pod. See what the nodes have with: kubectl get drives -o wide
 apiVersion: orlop.io/v1alpha1
 kind: StorageCluster
 metadata:

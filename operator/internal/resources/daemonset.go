@@ -58,6 +58,10 @@ func (i Install) pullSecrets() (secrets []corev1.LocalObjectReference) {
 // DaemonSet runs an engine and an agent on each selected node. They are two containers, so that
 // the agent's death leaves the engine alone.
 func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1alpha1.Drive, install Install) *appsv1.DaemonSet {
+	discovers := onlyDiscovers(cluster, drives)
+	if discovers {
+		cluster = least(cluster)
+	}
 	volumes := []corev1.Volume{
 		{Name: "socket", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 		hostPath("dev", "/dev", corev1.HostPathDirectory),
@@ -94,13 +98,17 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1al
 					ServiceAccountName: install.ServiceAccount,
 					ImagePullSecrets:   install.pullSecrets(),
 					Affinity:           affinity(cluster.Spec.NodeSelector, clusterID),
-					Tolerations:        cluster.Spec.Tolerations,
+					NodeSelector:       platformLabels(),
+					Tolerations:        slices.Concat(cluster.Spec.Tolerations, removalTolerations()),
 					EnableServiceLinks: new(false),
 				},
 			},
 		},
 	}
 	equip(&set.Spec.Template.Spec, &cluster.Spec)
+	if discovers {
+		yield(&set.Spec.Template.Spec)
+	}
 	// A deletion in the foreground takes what the cluster owns at once, whatever holds the cluster itself.
 	if !slices.Contains(cluster.Finalizers, v1alpha1.VolumesFinalizer) {
 		set.OwnerReferences = v1alpha1.OwnedBy("StorageCluster", cluster)
@@ -109,6 +117,29 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1al
 	runtime.Must(err)
 	set.Spec.Template.Annotations[RevisionAnnotation] = fmt.Sprintf("%.8x", sha256.Sum256(template))
 	return set
+}
+
+// onlyDiscovers is true for a cluster that lists the nodes' drives, and has and wants none.
+func onlyDiscovers(cluster *v1alpha1.StorageCluster, drives []v1alpha1.Drive) bool {
+	return len(driveSelectors(cluster)) == 0 && cluster.Spec.Adopt == "" && cluster.Status.ShardMap == "" && !slices.ContainsFunc(drives, isClaimed)
+}
+
+// least is the cluster with the smallest engine, which takes all its memory as it starts.
+func least(cluster *v1alpha1.StorageCluster) *v1alpha1.StorageCluster {
+	cluster = cluster.DeepCopy()
+	cluster.Spec.Memory, cluster.Spec.Cores = new(resource.MustParse("256Mi")), new(int32(1))
+	cluster.Spec.Hugepages, cluster.Spec.Polling = false, false
+	return cluster
+}
+
+// yield keeps a pod that serves no I/O from preempting workloads, and lets it fit beside them.
+func yield(pod *corev1.PodSpec) {
+	pod.PriorityClassName = ""
+	for i := range pod.Containers {
+		amounts := &pod.Containers[i].Resources
+		amounts.Requests = amounts.Limits.DeepCopy()
+		amounts.Requests[corev1.ResourceCPU] = resource.MustParse("10m")
+	}
 }
 
 // affinity takes in the nodes that still hold copies, so that one which is deselected can be drained.
@@ -181,21 +212,28 @@ func container(name string, install Install, milliCPU, memoryBytes int64) corev1
 	}
 }
 
-// fileFolders includes those of claimed files, which stay in their store when the spec drops them.
-func fileFolders(cluster *v1alpha1.StorageCluster, drives []v1alpha1.Drive) []string {
+func driveSelectors(cluster *v1alpha1.StorageCluster) []v1alpha1.DriveSelector {
 	selectors := slices.Concat(cluster.Spec.Drives.Cache, cluster.Spec.Drives.Capacity)
 	for _, override := range cluster.Spec.NodeOverrides {
 		selectors = slices.Concat(selectors, override.Drives.Cache, override.Drives.Capacity)
 	}
+	return selectors
+}
+
+func isClaimed(drive v1alpha1.Drive) bool {
+	return slices.ContainsFunc(drive.Status.Conditions, func(c metav1.Condition) bool { return c.Reason == v1alpha1.ReasonClaimed })
+}
+
+// fileFolders includes those of claimed files, which stay in their store when the spec drops them.
+func fileFolders(cluster *v1alpha1.StorageCluster, drives []v1alpha1.Drive) []string {
 	var folders []string
-	for _, selector := range selectors {
+	for _, selector := range driveSelectors(cluster) {
 		if selector.File != nil {
 			folders = append(folders, path.Dir(selector.File.Path))
 		}
 	}
 	for _, drive := range drives {
-		claimed := slices.ContainsFunc(drive.Status.Conditions, func(c metav1.Condition) bool { return c.Reason == v1alpha1.ReasonClaimed })
-		if claimed && drive.Status.Type == v1alpha1.DriveFile {
+		if isClaimed(drive) && drive.Status.Type == v1alpha1.DriveFile {
 			folders = append(folders, path.Dir(drive.Status.Path))
 		}
 	}

@@ -13,6 +13,7 @@ import (
 func smallCluster() *v1alpha1.StorageCluster {
 	return &v1alpha1.StorageCluster{Spec: v1alpha1.StorageClusterSpec{
 		Memory: new(resource.MustParse("256Mi")), Cores: new(int32(1)), CPU: new(resource.MustParse("400m")),
+		Drives: v1alpha1.DriveSelection{Capacity: []v1alpha1.DriveSelector{{Model: "m"}}},
 	}}
 }
 

@@ -35,7 +35,10 @@ func guardMeta(cluster *v1alpha1.StorageCluster, node string, install Install) m
 
 // GuardPod does nothing. It stands for the node pod, which a drain ignores because it is a DaemonSet's.
 func GuardPod(cluster *v1alpha1.StorageCluster, node string, install Install) *corev1.Pod {
-	return &corev1.Pod{ObjectMeta: guardMeta(cluster, node, install), Spec: corev1.PodSpec{
+	meta := guardMeta(cluster, node, install)
+	// Karpenter waits for such a pod even while it is pending, and no budget holds it.
+	meta.Annotations = map[string]string{karpenterKeeps: "true"}
+	return &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
 		NodeName: node,
 		Containers: []corev1.Container{{
 			Name: "guard", Image: install.Image, ImagePullPolicy: install.ImagePullPolicy,
@@ -46,10 +49,12 @@ func GuardPod(cluster *v1alpha1.StorageCluster, node string, install Install) *c
 				Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 			},
 		}},
+		// Karpenter's drain ignores a pod that tolerates its NoSchedule taint. Only the scheduler heeds such
+		// taints, and this pod names its node.
+		Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute}},
 		// A budget does not hold a pending pod, so it must not wait for the pod network.
 		HostNetwork:                   true,
 		PriorityClassName:             install.PriorityClass,
-		Tolerations:                   []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 		ServiceAccountName:            install.ServiceAccount,
 		AutomountServiceAccountToken:  new(false),
 		ImagePullSecrets:              install.pullSecrets(),
@@ -57,6 +62,9 @@ func GuardPod(cluster *v1alpha1.StorageCluster, node string, install Install) *c
 		TerminationGracePeriodSeconds: new(int64(0)),
 	}}
 }
+
+// HoldsAutoscalers is false for a guard pod that Karpenter would ignore. A pod's tolerations cannot be taken away.
+func HoldsAutoscalers(guard *corev1.Pod) bool { return guard.Annotations[karpenterKeeps] == "true" }
 
 // GuardBudget never allows an eviction. To let a drain pass, the operator deletes the pod.
 func GuardBudget(cluster *v1alpha1.StorageCluster, node string, install Install) *policyv1.PodDisruptionBudget {
