@@ -54,6 +54,20 @@ rules:
   - create
   - patch
 - apiGroups:
+  - groupsnapshot.storage.k8s.io
+  resources:
+  - volumegroupsnapshotclasses
+  verbs:
+  - list
+- apiGroups:
+  - groupsnapshot.storage.k8s.io
+  resourceNames:
+  - orlop
+  resources:
+  - volumegroupsnapshotclasses
+  verbs:
+  - update
+- apiGroups:
   - orlop.io
   resources:
   - drives
@@ -96,6 +110,20 @@ rules:
   - list
   - patch
   - watch
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshotclasses
+  verbs:
+  - list
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resourceNames:
+  - orlop
+  resources:
+  - volumesnapshotclasses
+  verbs:
+  - update
 - apiGroups:
   - storage.k8s.io
   resources:
