@@ -120,6 +120,9 @@ type StorageNodeStatus struct {
 	// +optional
 	Pool *PoolReport `json:"pool,omitempty"`
 
+	// +optional
+	Gateway *GatewayReport `json:"gateway,omitempty"`
+
 	// The latest scrub.
 	// +optional
 	Scrub *ScrubReport `json:"scrub,omitempty"`
@@ -128,6 +131,10 @@ type StorageNodeStatus struct {
 	// +listMapKey=replicationFactor
 	// +optional
 	Maps []MapReport `json:"maps,omitempty"`
+
+	// The engine is kept from running for much of the time, or lately was, and most others are not.
+	// +optional
+	Slow bool `json:"slow,omitempty"`
 
 	// The peers that the engine has no link to.
 	// +listType=map

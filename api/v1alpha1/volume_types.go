@@ -204,6 +204,10 @@ type VolumeStatus struct {
 	// +optional
 	FencedGeneration int64 `json:"fencedGeneration,omitempty"`
 
+	// No host has been able to write to it since this time.
+	// +optional
+	IdleSince metav1.Time `json:"idleSince,omitzero"`
+
 	// +listType=map
 	// +listMapKey=epoch
 	// +optional

@@ -1474,6 +1474,11 @@ func (in *StorageNodeStatus) DeepCopyInto(out *StorageNodeStatus) {
 		*out = new(PoolReport)
 		**out = **in
 	}
+	if in.Gateway != nil {
+		in, out := &in.Gateway, &out.Gateway
+		*out = new(GatewayReport)
+		(*in).DeepCopyInto(*out)
+	}
 	if in.Scrub != nil {
 		in, out := &in.Scrub, &out.Scrub
 		*out = new(ScrubReport)
@@ -1692,6 +1697,7 @@ func (in *VolumeStatus) DeepCopyInto(out *VolumeStatus) {
 			(*in)[i].DeepCopyInto(&(*out)[i])
 		}
 	}
+	in.IdleSince.DeepCopyInto(&out.IdleSince)
 	if in.Attachments != nil {
 		in, out := &in.Attachments, &out.Attachments
 		*out = make([]AttachmentStatus, len(*in))

@@ -2227,7 +2227,12 @@ type Catalog struct {
 	// The volumes that came here after what they were to be taken from had gone. Only engines set these.
 	Late []uint64 `protobuf:"fixed64,8,rep,packed,name=late,proto3" json:"late,omitempty"`
 	// Deleted volumes whose blocks stay until every active store agrees on what is left. Only engines set these.
-	Held          []uint64 `protobuf:"fixed64,9,rep,packed,name=held,proto3" json:"held,omitempty"`
+	Held []uint64 `protobuf:"fixed64,9,rep,packed,name=held,proto3" json:"held,omitempty"`
+	// The volumes that this store had when it came back, and that the active stores did not know. It keeps them to
+	// itself, and serves them to no one. Only engines set these.
+	SetAside []uint64 `protobuf:"fixed64,10,rep,packed,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	// Only between engines, and never stored.
+	Notice        *Notice `protobuf:"bytes,11,opt,name=notice,proto3" json:"notice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2325,6 +2330,147 @@ func (x *Catalog) GetHeld() []uint64 {
 	return nil
 }
 
+func (x *Catalog) GetSetAside() []uint64 {
+	if x != nil {
+		return x.SetAside
+	}
+	return nil
+}
+
+func (x *Catalog) GetNotice() *Notice {
+	if x != nil {
+		return x.Notice
+	}
+	return nil
+}
+
+// What an engine tells its peers beside its catalog. One that does not know a field ignores it.
+type Notice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The receiver told of these volumes while it was evicted, and the sender does not know them.
+	Unknown []uint64 `protobuf:"fixed64,1,rep,packed,name=unknown,proto3" json:"unknown,omitempty"`
+	// For how much of the last seconds the sender's process was kept from running.
+	StalledPercent *uint32 `protobuf:"varint,2,opt,name=stalled_percent,json=stalledPercent,proto3,oneof" json:"stalled_percent,omitempty"`
+	// What the sender has of the shards that a Rollback names.
+	OlderCopies   []*OlderCopy `protobuf:"bytes,3,rep,name=older_copies,json=olderCopies,proto3" json:"older_copies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Notice) Reset() {
+	*x = Notice{}
+	mi := &file_engine_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Notice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Notice) ProtoMessage() {}
+
+func (x *Notice) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Notice.ProtoReflect.Descriptor instead.
+func (*Notice) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Notice) GetUnknown() []uint64 {
+	if x != nil {
+		return x.Unknown
+	}
+	return nil
+}
+
+func (x *Notice) GetStalledPercent() uint32 {
+	if x != nil && x.StalledPercent != nil {
+		return *x.StalledPercent
+	}
+	return 0
+}
+
+func (x *Notice) GetOlderCopies() []*OlderCopy {
+	if x != nil {
+		return x.OlderCopies
+	}
+	return nil
+}
+
+type OlderCopy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With its map's id in the high half.
+	Shard uint32 `protobuf:"varint,1,opt,name=shard,proto3" json:"shard,omitempty"`
+	// The one that the Rollback names.
+	Epoch uint32 `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	// The better of two copies has the higher, compared word by word.
+	Rank          []uint64 `protobuf:"varint,3,rep,packed,name=rank,proto3" json:"rank,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OlderCopy) Reset() {
+	*x = OlderCopy{}
+	mi := &file_engine_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OlderCopy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OlderCopy) ProtoMessage() {}
+
+func (x *OlderCopy) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OlderCopy.ProtoReflect.Descriptor instead.
+func (*OlderCopy) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *OlderCopy) GetShard() uint32 {
+	if x != nil {
+		return x.Shard
+	}
+	return 0
+}
+
+func (x *OlderCopy) GetEpoch() uint32 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
+}
+
+func (x *OlderCopy) GetRank() []uint64 {
+	if x != nil {
+		return x.Rank
+	}
+	return nil
+}
+
 // Writes carry their volume's generation. It starts at 0, or one above the volume's origin's.
 type Generation struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -2341,7 +2487,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2353,7 +2499,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2366,7 +2512,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{29}
+	return file_engine_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Generation) GetVolume() uint64 {
@@ -2406,13 +2552,15 @@ type Peer struct {
 	Address string `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
 	// On another network. The link then has a lane on each.
 	SecondAddress string `protobuf:"bytes,4,opt,name=second_address,json=secondAddress,proto3" json:"second_address,omitempty"`
+	// Read only of the engine's own store: it has itself evicted, and stays out while the shards have their min_copies without it.
+	HandOver      bool `protobuf:"varint,5,opt,name=hand_over,json=handOver,proto3" json:"hand_over,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2424,7 +2572,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2437,7 +2585,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{30}
+	return file_engine_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Peer) GetStore() uint64 {
@@ -2468,6 +2616,13 @@ func (x *Peer) GetSecondAddress() string {
 	return ""
 }
 
+func (x *Peer) GetHandOver() bool {
+	if x != nil {
+		return x.HandOver
+	}
+	return false
+}
+
 // Which copies count. The operator makes version 1, and engines propose all later ones.
 // An engine ignores an earlier version than its own, and refuses one that does not descend from it.
 type ShardMap struct {
@@ -2486,7 +2641,7 @@ type ShardMap struct {
 
 func (x *ShardMap) Reset() {
 	*x = ShardMap{}
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2498,7 +2653,7 @@ func (x *ShardMap) String() string {
 func (*ShardMap) ProtoMessage() {}
 
 func (x *ShardMap) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2511,7 +2666,7 @@ func (x *ShardMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardMap.ProtoReflect.Descriptor instead.
 func (*ShardMap) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{31}
+	return file_engine_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ShardMap) GetId() uint32 {
@@ -2561,7 +2716,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2573,7 +2728,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2586,7 +2741,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{32}
+	return file_engine_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Shard) GetEpoch() uint32 {
@@ -2625,14 +2780,15 @@ type Plan struct {
 	FailureTimeoutMs uint32 `protobuf:"varint,5,opt,name=failure_timeout_ms,json=failureTimeoutMs,proto3" json:"failure_timeout_ms,omitempty"`
 	// An administrator accepts the loss of what only these stores hold. A copy may drop them although
 	// no other has checked it since its start.
-	Abandoned     []uint64 `protobuf:"fixed64,6,rep,packed,name=abandoned,proto3" json:"abandoned,omitempty"`
+	Abandoned     []uint64  `protobuf:"fixed64,6,rep,packed,name=abandoned,proto3" json:"abandoned,omitempty"`
+	Rollback      *Rollback `protobuf:"bytes,7,opt,name=rollback,proto3" json:"rollback,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_engine_proto_msgTypes[33]
+	mi := &file_engine_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2644,7 +2800,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[33]
+	mi := &file_engine_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2657,7 +2813,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{33}
+	return file_engine_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Plan) GetMap() uint32 {
@@ -2702,6 +2858,68 @@ func (x *Plan) GetAbandoned() []uint64 {
 	return nil
 }
 
+func (x *Plan) GetRollback() *Rollback {
+	if x != nil {
+		return x.Rollback
+	}
+	return nil
+}
+
+// An administrator accepts that some shards go on from the newest copy that is left, although that is not in sync.
+type Rollback struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For each shard, the epoch in which its copies were lost, or 0. The order does not hold in any other.
+	Epochs []uint32 `protobuf:"varint,1,rep,packed,name=epochs,proto3" json:"epochs,omitempty"`
+	// The stores that compare their copies. Each is waited for.
+	Survivors     []uint64 `protobuf:"fixed64,2,rep,packed,name=survivors,proto3" json:"survivors,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rollback) Reset() {
+	*x = Rollback{}
+	mi := &file_engine_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rollback) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rollback) ProtoMessage() {}
+
+func (x *Rollback) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rollback.ProtoReflect.Descriptor instead.
+func (*Rollback) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Rollback) GetEpochs() []uint32 {
+	if x != nil {
+		return x.Epochs
+	}
+	return nil
+}
+
+func (x *Rollback) GetSurvivors() []uint64 {
+	if x != nil {
+		return x.Survivors
+	}
+	return nil
+}
+
 type Homes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The first should be the primary.
@@ -2712,7 +2930,7 @@ type Homes struct {
 
 func (x *Homes) Reset() {
 	*x = Homes{}
-	mi := &file_engine_proto_msgTypes[34]
+	mi := &file_engine_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2724,7 +2942,7 @@ func (x *Homes) String() string {
 func (*Homes) ProtoMessage() {}
 
 func (x *Homes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[34]
+	mi := &file_engine_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2737,7 +2955,7 @@ func (x *Homes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Homes.ProtoReflect.Descriptor instead.
 func (*Homes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{34}
+	return file_engine_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Homes) GetStores() []uint64 {
@@ -2764,7 +2982,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_engine_proto_msgTypes[35]
+	mi := &file_engine_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2776,7 +2994,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[35]
+	mi := &file_engine_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2789,7 +3007,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{35}
+	return file_engine_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Token) GetVolume() uint64 {
@@ -2877,7 +3095,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_engine_proto_msgTypes[36]
+	mi := &file_engine_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2889,7 +3107,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[36]
+	mi := &file_engine_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2902,7 +3120,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{36}
+	return file_engine_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Volume) GetId() uint64 {
@@ -3088,7 +3306,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_engine_proto_msgTypes[37]
+	mi := &file_engine_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3100,7 +3318,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[37]
+	mi := &file_engine_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3113,7 +3331,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{37}
+	return file_engine_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Origin) GetVolume() uint64 {
@@ -3144,7 +3362,8 @@ type Attachment struct {
 	// The subsystem's NQN: one for each volume and host.
 	Nqn     string `protobuf:"bytes,2,opt,name=nqn,proto3" json:"nqn,omitempty"`
 	HostNqn string `protobuf:"bytes,3,opt,name=host_nqn,json=hostNqn,proto3" json:"host_nqn,omitempty"`
-	// The nodes that export the subsystem. The position picks the range of controller ids.
+	// The nodes that export the subsystem. The position picks the range of controller ids and a token's low byte,
+	// so a node that leaves the list leaves an empty name behind.
 	Gateways []string `protobuf:"bytes,4,rep,name=gateways,proto3" json:"gateways,omitempty"`
 	// Every path serves I/O, and nothing orders writes on different ones. Otherwise only the
 	// controller with the token does, and the others are ANA-inaccessible.
@@ -3153,14 +3372,16 @@ type Attachment struct {
 	// The host must prove the attachment's key, by DH-HMAC-CHAP.
 	Authenticate bool `protobuf:"varint,7,opt,name=authenticate,proto3" json:"authenticate,omitempty"`
 	// The host must connect by TLS, with a PSK that comes from that key.
-	Tls           bool `protobuf:"varint,8,opt,name=tls,proto3" json:"tls,omitempty"`
+	Tls bool `protobuf:"varint,8,opt,name=tls,proto3" json:"tls,omitempty"`
+	// With any, the host may connect only from these IP addresses.
+	HostAddresses []string `protobuf:"bytes,9,rep,name=host_addresses,json=hostAddresses,proto3" json:"host_addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_engine_proto_msgTypes[38]
+	mi := &file_engine_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3172,7 +3393,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[38]
+	mi := &file_engine_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3185,7 +3406,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{38}
+	return file_engine_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Attachment) GetEpoch() uint64 {
@@ -3244,6 +3465,13 @@ func (x *Attachment) GetTls() bool {
 	return false
 }
 
+func (x *Attachment) GetHostAddresses() []string {
+	if x != nil {
+		return x.HostAddresses
+	}
+	return nil
+}
+
 type Status struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	State   State                  `protobuf:"varint,1,opt,name=state,proto3,enum=orlop.engine.v1.State" json:"state,omitempty"`
@@ -3268,14 +3496,18 @@ type Status struct {
 	Credentials []byte      `protobuf:"bytes,14,opt,name=credentials,proto3" json:"credentials,omitempty"`
 	Listeners   []*Listener `protobuf:"bytes,15,rep,name=listeners,proto3" json:"listeners,omitempty"`
 	// Those that it has tried since it started. It uses the last one, unless that has a failure.
-	Cards         []*CardStatus `protobuf:"bytes,16,rep,name=cards,proto3" json:"cards,omitempty"`
+	Cards []*CardStatus `protobuf:"bytes,16,rep,name=cards,proto3" json:"cards,omitempty"`
+	// Its process is kept from running for much of the time, or lately was, and most of its peers' are not.
+	Slow bool `protobuf:"varint,24,opt,name=slow,proto3" json:"slow,omitempty"`
+	// The attachments whose host has an I/O queue at this gateway, in order.
+	Connections   []*Connection `protobuf:"bytes,20,rep,name=connections,proto3" json:"connections,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_engine_proto_msgTypes[39]
+	mi := &file_engine_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3287,7 +3519,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[39]
+	mi := &file_engine_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3300,7 +3532,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{39}
+	return file_engine_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Status) GetState() State {
@@ -3422,6 +3654,72 @@ func (x *Status) GetCards() []*CardStatus {
 	return nil
 }
 
+func (x *Status) GetSlow() bool {
+	if x != nil {
+		return x.Slow
+	}
+	return false
+}
+
+func (x *Status) GetConnections() []*Connection {
+	if x != nil {
+		return x.Connections
+	}
+	return nil
+}
+
+type Connection struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Volume        uint64                 `protobuf:"fixed64,1,opt,name=volume,proto3" json:"volume,omitempty"`
+	AttachEpoch   uint64                 `protobuf:"varint,2,opt,name=attach_epoch,json=attachEpoch,proto3" json:"attach_epoch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Connection) Reset() {
+	*x = Connection{}
+	mi := &file_engine_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Connection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Connection) ProtoMessage() {}
+
+func (x *Connection) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Connection.ProtoReflect.Descriptor instead.
+func (*Connection) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *Connection) GetVolume() uint64 {
+	if x != nil {
+		return x.Volume
+	}
+	return 0
+}
+
+func (x *Connection) GetAttachEpoch() uint64 {
+	if x != nil {
+		return x.AttachEpoch
+	}
+	return 0
+}
+
 type Listener struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Ip    string                 `protobuf:"bytes,1,opt,name=ip,proto3" json:"ip,omitempty"`
@@ -3433,7 +3731,7 @@ type Listener struct {
 
 func (x *Listener) Reset() {
 	*x = Listener{}
-	mi := &file_engine_proto_msgTypes[40]
+	mi := &file_engine_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3445,7 +3743,7 @@ func (x *Listener) String() string {
 func (*Listener) ProtoMessage() {}
 
 func (x *Listener) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[40]
+	mi := &file_engine_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3458,7 +3756,7 @@ func (x *Listener) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Listener.ProtoReflect.Descriptor instead.
 func (*Listener) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{40}
+	return file_engine_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Listener) GetIp() string {
@@ -3491,7 +3789,7 @@ type CardStatus struct {
 
 func (x *CardStatus) Reset() {
 	*x = CardStatus{}
-	mi := &file_engine_proto_msgTypes[41]
+	mi := &file_engine_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3503,7 +3801,7 @@ func (x *CardStatus) String() string {
 func (*CardStatus) ProtoMessage() {}
 
 func (x *CardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[41]
+	mi := &file_engine_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3516,7 +3814,7 @@ func (x *CardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CardStatus.ProtoReflect.Descriptor instead.
 func (*CardStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{41}
+	return file_engine_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CardStatus) GetCard() *Card {
@@ -3567,7 +3865,7 @@ type ScrubStatus struct {
 
 func (x *ScrubStatus) Reset() {
 	*x = ScrubStatus{}
-	mi := &file_engine_proto_msgTypes[42]
+	mi := &file_engine_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3579,7 +3877,7 @@ func (x *ScrubStatus) String() string {
 func (*ScrubStatus) ProtoMessage() {}
 
 func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[42]
+	mi := &file_engine_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3592,7 +3890,7 @@ func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScrubStatus.ProtoReflect.Descriptor instead.
 func (*ScrubStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{42}
+	return file_engine_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ScrubStatus) GetNumber() uint64 {
@@ -3633,7 +3931,7 @@ type DriveStatus struct {
 
 func (x *DriveStatus) Reset() {
 	*x = DriveStatus{}
-	mi := &file_engine_proto_msgTypes[43]
+	mi := &file_engine_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3645,7 +3943,7 @@ func (x *DriveStatus) String() string {
 func (*DriveStatus) ProtoMessage() {}
 
 func (x *DriveStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[43]
+	mi := &file_engine_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3658,7 +3956,7 @@ func (x *DriveStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriveStatus.ProtoReflect.Descriptor instead.
 func (*DriveStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{43}
+	return file_engine_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *DriveStatus) GetPath() string {
@@ -3734,7 +4032,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_engine_proto_msgTypes[44]
+	mi := &file_engine_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3746,7 +4044,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[44]
+	mi := &file_engine_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3759,7 +4057,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{44}
+	return file_engine_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *PoolStatus) GetCapacityBytes() uint64 {
@@ -3871,7 +4169,7 @@ type MapStatus struct {
 
 func (x *MapStatus) Reset() {
 	*x = MapStatus{}
-	mi := &file_engine_proto_msgTypes[45]
+	mi := &file_engine_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3883,7 +4181,7 @@ func (x *MapStatus) String() string {
 func (*MapStatus) ProtoMessage() {}
 
 func (x *MapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[45]
+	mi := &file_engine_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3896,7 +4194,7 @@ func (x *MapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapStatus.ProtoReflect.Descriptor instead.
 func (*MapStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{45}
+	return file_engine_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *MapStatus) GetId() uint32 {
@@ -4007,7 +4305,7 @@ type VolumeStatus struct {
 
 func (x *VolumeStatus) Reset() {
 	*x = VolumeStatus{}
-	mi := &file_engine_proto_msgTypes[46]
+	mi := &file_engine_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4019,7 +4317,7 @@ func (x *VolumeStatus) String() string {
 func (*VolumeStatus) ProtoMessage() {}
 
 func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[46]
+	mi := &file_engine_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4032,7 +4330,7 @@ func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeStatus.ProtoReflect.Descriptor instead.
 func (*VolumeStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{46}
+	return file_engine_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *VolumeStatus) GetId() uint64 {
@@ -4157,7 +4455,7 @@ type Content struct {
 
 func (x *Content) Reset() {
 	*x = Content{}
-	mi := &file_engine_proto_msgTypes[47]
+	mi := &file_engine_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4169,7 +4467,7 @@ func (x *Content) String() string {
 func (*Content) ProtoMessage() {}
 
 func (x *Content) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[47]
+	mi := &file_engine_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4182,7 +4480,7 @@ func (x *Content) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Content.ProtoReflect.Descriptor instead.
 func (*Content) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{47}
+	return file_engine_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Content) GetDataBytes() uint64 {
@@ -4224,7 +4522,7 @@ type Flaws struct {
 
 func (x *Flaws) Reset() {
 	*x = Flaws{}
-	mi := &file_engine_proto_msgTypes[48]
+	mi := &file_engine_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4236,7 +4534,7 @@ func (x *Flaws) String() string {
 func (*Flaws) ProtoMessage() {}
 
 func (x *Flaws) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[48]
+	mi := &file_engine_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4249,7 +4547,7 @@ func (x *Flaws) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flaws.ProtoReflect.Descriptor instead.
 func (*Flaws) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{48}
+	return file_engine_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Flaws) GetCount() uint64 {
@@ -4280,7 +4578,7 @@ type PeerStatus struct {
 
 func (x *PeerStatus) Reset() {
 	*x = PeerStatus{}
-	mi := &file_engine_proto_msgTypes[49]
+	mi := &file_engine_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4292,7 +4590,7 @@ func (x *PeerStatus) String() string {
 func (*PeerStatus) ProtoMessage() {}
 
 func (x *PeerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[49]
+	mi := &file_engine_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4305,7 +4603,7 @@ func (x *PeerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeerStatus.ProtoReflect.Descriptor instead.
 func (*PeerStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{49}
+	return file_engine_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *PeerStatus) GetStore() uint64 {
@@ -4462,7 +4760,7 @@ const file_engine_proto_rawDesc = "" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\x04R\x06length\"\f\n" +
 	"\n" +
-	"GetCatalog\"\xf8\x02\n" +
+	"GetCatalog\"\xc6\x03\n" +
 	"\aCatalog\x12+\n" +
 	"\x05peers\x18\x01 \x03(\v2\x15.orlop.engine.v1.PeerR\x05peers\x12-\n" +
 	"\x04maps\x18\x02 \x03(\v2\x19.orlop.engine.v1.ShardMapR\x04maps\x121\n" +
@@ -4472,18 +4770,31 @@ const file_engine_proto_rawDesc = "" +
 	"\breplaced\x18\x06 \x03(\x06R\breplaced\x12=\n" +
 	"\vgenerations\x18\a \x03(\v2\x1b.orlop.engine.v1.GenerationR\vgenerations\x12\x12\n" +
 	"\x04late\x18\b \x03(\x06R\x04late\x12\x12\n" +
-	"\x04held\x18\t \x03(\x06R\x04held\"n\n" +
+	"\x04held\x18\t \x03(\x06R\x04held\x12\x1b\n" +
+	"\tset_aside\x18\n" +
+	" \x03(\x06R\bsetAside\x12/\n" +
+	"\x06notice\x18\v \x01(\v2\x17.orlop.engine.v1.NoticeR\x06notice\"\xa3\x01\n" +
+	"\x06Notice\x12\x18\n" +
+	"\aunknown\x18\x01 \x03(\x06R\aunknown\x12,\n" +
+	"\x0fstalled_percent\x18\x02 \x01(\rH\x00R\x0estalledPercent\x88\x01\x01\x12=\n" +
+	"\folder_copies\x18\x03 \x03(\v2\x1a.orlop.engine.v1.OlderCopyR\volderCopiesB\x12\n" +
+	"\x10_stalled_percent\"K\n" +
+	"\tOlderCopy\x12\x14\n" +
+	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x14\n" +
+	"\x05epoch\x18\x02 \x01(\rR\x05epoch\x12\x12\n" +
+	"\x04rank\x18\x03 \x03(\x04R\x04rank\"n\n" +
 	"\n" +
 	"Generation\x12\x16\n" +
 	"\x06volume\x18\x01 \x01(\x06R\x06volume\x12\x16\n" +
 	"\x06raised\x18\x02 \x01(\rR\x06raised\x12\x16\n" +
 	"\x06opened\x18\x03 \x01(\rR\x06opened\x12\x18\n" +
-	"\asettled\x18\x04 \x01(\rR\asettled\"q\n" +
+	"\asettled\x18\x04 \x01(\rR\asettled\"\x8e\x01\n" +
 	"\x04Peer\x12\x14\n" +
 	"\x05store\x18\x01 \x01(\x06R\x05store\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12%\n" +
-	"\x0esecond_address\x18\x04 \x01(\tR\rsecondAddress\"\x96\x01\n" +
+	"\x0esecond_address\x18\x04 \x01(\tR\rsecondAddress\x12\x1b\n" +
+	"\thand_over\x18\x05 \x01(\bR\bhandOver\"\x96\x01\n" +
 	"\bShardMap\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\rR\x02id\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12.\n" +
@@ -4493,7 +4804,7 @@ const file_engine_proto_rawDesc = "" +
 	"\x05Shard\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\rR\x05epoch\x12\x18\n" +
 	"\aprimary\x18\x02 \x01(\x06R\aprimary\x12\x17\n" +
-	"\ain_sync\x18\x03 \x03(\x06R\x06inSync\"\xcd\x01\n" +
+	"\ain_sync\x18\x03 \x03(\x06R\x06inSync\"\x84\x02\n" +
 	"\x04Plan\x12\x10\n" +
 	"\x03map\x18\x01 \x01(\rR\x03map\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12.\n" +
@@ -4501,7 +4812,11 @@ const file_engine_proto_rawDesc = "" +
 	"\n" +
 	"min_copies\x18\x04 \x01(\rR\tminCopies\x12,\n" +
 	"\x12failure_timeout_ms\x18\x05 \x01(\rR\x10failureTimeoutMs\x12\x1c\n" +
-	"\tabandoned\x18\x06 \x03(\x06R\tabandoned\"\x1f\n" +
+	"\tabandoned\x18\x06 \x03(\x06R\tabandoned\x125\n" +
+	"\brollback\x18\a \x01(\v2\x19.orlop.engine.v1.RollbackR\brollback\"@\n" +
+	"\bRollback\x12\x16\n" +
+	"\x06epochs\x18\x01 \x03(\rR\x06epochs\x12\x1c\n" +
+	"\tsurvivors\x18\x02 \x03(\x06R\tsurvivors\"\x1f\n" +
 	"\x05Homes\x12\x16\n" +
 	"\x06stores\x18\x01 \x03(\x06R\x06stores\"\x8c\x01\n" +
 	"\x05Token\x12\x16\n" +
@@ -4548,7 +4863,7 @@ const file_engine_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x02 \x01(\rR\n" +
 	"generation\x12\x10\n" +
-	"\x03cut\x18\x03 \x01(\bR\x03cut\"\xd9\x01\n" +
+	"\x03cut\x18\x03 \x01(\bR\x03cut\"\x80\x02\n" +
 	"\n" +
 	"Attachment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x10\n" +
@@ -4558,7 +4873,8 @@ const file_engine_proto_rawDesc = "" +
 	"\bany_path\x18\x05 \x01(\bR\aanyPath\x12\x1b\n" +
 	"\tread_only\x18\x06 \x01(\bR\breadOnly\x12\"\n" +
 	"\fauthenticate\x18\a \x01(\bR\fauthenticate\x12\x10\n" +
-	"\x03tls\x18\b \x01(\bR\x03tls\"\xdf\x05\n" +
+	"\x03tls\x18\b \x01(\bR\x03tls\x12%\n" +
+	"\x0ehost_addresses\x18\t \x03(\tR\rhostAddresses\"\xb2\x06\n" +
 	"\x06Status\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.orlop.engine.v1.StateR\x05state\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x18\n" +
@@ -4578,7 +4894,13 @@ const file_engine_proto_rawDesc = "" +
 	"outOfSpace\x12 \n" +
 	"\vcredentials\x18\x0e \x01(\fR\vcredentials\x127\n" +
 	"\tlisteners\x18\x0f \x03(\v2\x19.orlop.engine.v1.ListenerR\tlisteners\x121\n" +
-	"\x05cards\x18\x10 \x03(\v2\x1b.orlop.engine.v1.CardStatusR\x05cards\".\n" +
+	"\x05cards\x18\x10 \x03(\v2\x1b.orlop.engine.v1.CardStatusR\x05cards\x12\x12\n" +
+	"\x04slow\x18\x18 \x01(\bR\x04slow\x12=\n" +
+	"\vconnections\x18\x14 \x03(\v2\x1b.orlop.engine.v1.ConnectionR\vconnections\"G\n" +
+	"\n" +
+	"Connection\x12\x16\n" +
+	"\x06volume\x18\x01 \x01(\x06R\x06volume\x12!\n" +
+	"\fattach_epoch\x18\x02 \x01(\x04R\vattachEpoch\".\n" +
 	"\bListener\x12\x0e\n" +
 	"\x02ip\x18\x01 \x01(\tR\x02ip\x12\x12\n" +
 	"\x04rdma\x18\x02 \x01(\bR\x04rdma\"\xac\x01\n" +
@@ -4705,7 +5027,7 @@ func file_engine_proto_rawDescGZIP() []byte {
 }
 
 var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_engine_proto_goTypes = []any{
 	(Role)(0),             // 0: orlop.engine.v1.Role
 	(Salvage)(0),          // 1: orlop.engine.v1.Salvage
@@ -4741,27 +5063,31 @@ var file_engine_proto_goTypes = []any{
 	(*Range)(nil),         // 31: orlop.engine.v1.Range
 	(*GetCatalog)(nil),    // 32: orlop.engine.v1.GetCatalog
 	(*Catalog)(nil),       // 33: orlop.engine.v1.Catalog
-	(*Generation)(nil),    // 34: orlop.engine.v1.Generation
-	(*Peer)(nil),          // 35: orlop.engine.v1.Peer
-	(*ShardMap)(nil),      // 36: orlop.engine.v1.ShardMap
-	(*Shard)(nil),         // 37: orlop.engine.v1.Shard
-	(*Plan)(nil),          // 38: orlop.engine.v1.Plan
-	(*Homes)(nil),         // 39: orlop.engine.v1.Homes
-	(*Token)(nil),         // 40: orlop.engine.v1.Token
-	(*Volume)(nil),        // 41: orlop.engine.v1.Volume
-	(*Origin)(nil),        // 42: orlop.engine.v1.Origin
-	(*Attachment)(nil),    // 43: orlop.engine.v1.Attachment
-	(*Status)(nil),        // 44: orlop.engine.v1.Status
-	(*Listener)(nil),      // 45: orlop.engine.v1.Listener
-	(*CardStatus)(nil),    // 46: orlop.engine.v1.CardStatus
-	(*ScrubStatus)(nil),   // 47: orlop.engine.v1.ScrubStatus
-	(*DriveStatus)(nil),   // 48: orlop.engine.v1.DriveStatus
-	(*PoolStatus)(nil),    // 49: orlop.engine.v1.PoolStatus
-	(*MapStatus)(nil),     // 50: orlop.engine.v1.MapStatus
-	(*VolumeStatus)(nil),  // 51: orlop.engine.v1.VolumeStatus
-	(*Content)(nil),       // 52: orlop.engine.v1.Content
-	(*Flaws)(nil),         // 53: orlop.engine.v1.Flaws
-	(*PeerStatus)(nil),    // 54: orlop.engine.v1.PeerStatus
+	(*Notice)(nil),        // 34: orlop.engine.v1.Notice
+	(*OlderCopy)(nil),     // 35: orlop.engine.v1.OlderCopy
+	(*Generation)(nil),    // 36: orlop.engine.v1.Generation
+	(*Peer)(nil),          // 37: orlop.engine.v1.Peer
+	(*ShardMap)(nil),      // 38: orlop.engine.v1.ShardMap
+	(*Shard)(nil),         // 39: orlop.engine.v1.Shard
+	(*Plan)(nil),          // 40: orlop.engine.v1.Plan
+	(*Rollback)(nil),      // 41: orlop.engine.v1.Rollback
+	(*Homes)(nil),         // 42: orlop.engine.v1.Homes
+	(*Token)(nil),         // 43: orlop.engine.v1.Token
+	(*Volume)(nil),        // 44: orlop.engine.v1.Volume
+	(*Origin)(nil),        // 45: orlop.engine.v1.Origin
+	(*Attachment)(nil),    // 46: orlop.engine.v1.Attachment
+	(*Status)(nil),        // 47: orlop.engine.v1.Status
+	(*Connection)(nil),    // 48: orlop.engine.v1.Connection
+	(*Listener)(nil),      // 49: orlop.engine.v1.Listener
+	(*CardStatus)(nil),    // 50: orlop.engine.v1.CardStatus
+	(*ScrubStatus)(nil),   // 51: orlop.engine.v1.ScrubStatus
+	(*DriveStatus)(nil),   // 52: orlop.engine.v1.DriveStatus
+	(*PoolStatus)(nil),    // 53: orlop.engine.v1.PoolStatus
+	(*MapStatus)(nil),     // 54: orlop.engine.v1.MapStatus
+	(*VolumeStatus)(nil),  // 55: orlop.engine.v1.VolumeStatus
+	(*Content)(nil),       // 56: orlop.engine.v1.Content
+	(*Flaws)(nil),         // 57: orlop.engine.v1.Flaws
+	(*PeerStatus)(nil),    // 58: orlop.engine.v1.PeerStatus
 }
 var file_engine_proto_depIdxs = []int32{
 	7,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
@@ -4780,7 +5106,7 @@ var file_engine_proto_depIdxs = []int32{
 	12, // 13: orlop.engine.v1.Request.listen:type_name -> orlop.engine.v1.Listen
 	13, // 14: orlop.engine.v1.Request.card:type_name -> orlop.engine.v1.Card
 	8,  // 15: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
-	44, // 16: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
+	47, // 16: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
 	27, // 17: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
 	33, // 18: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
 	30, // 19: orlop.engine.v1.Response.changes:type_name -> orlop.engine.v1.Changes
@@ -4801,39 +5127,43 @@ var file_engine_proto_depIdxs = []int32{
 	21, // 34: orlop.engine.v1.Flow.writes:type_name -> orlop.engine.v1.Counts
 	21, // 35: orlop.engine.v1.Flow.others:type_name -> orlop.engine.v1.Counts
 	28, // 36: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
-	36, // 37: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
+	38, // 37: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
 	31, // 38: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
-	35, // 39: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
-	36, // 40: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
-	41, // 41: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
-	38, // 42: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
-	40, // 43: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
-	34, // 44: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
-	37, // 45: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
-	39, // 46: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
-	3,  // 47: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
-	43, // 48: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
-	42, // 49: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
-	4,  // 50: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
-	48, // 51: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
-	49, // 52: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
-	50, // 53: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
-	51, // 54: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
-	54, // 55: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
-	47, // 56: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
-	1,  // 57: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
-	45, // 58: orlop.engine.v1.Status.listeners:type_name -> orlop.engine.v1.Listener
-	46, // 59: orlop.engine.v1.Status.cards:type_name -> orlop.engine.v1.CardStatus
-	13, // 60: orlop.engine.v1.CardStatus.card:type_name -> orlop.engine.v1.Card
-	0,  // 61: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
-	53, // 62: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
-	53, // 63: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
-	52, // 64: orlop.engine.v1.VolumeStatus.content:type_name -> orlop.engine.v1.Content
-	65, // [65:65] is the sub-list for method output_type
-	65, // [65:65] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	37, // 39: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
+	38, // 40: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
+	44, // 41: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
+	40, // 42: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
+	43, // 43: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
+	36, // 44: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
+	34, // 45: orlop.engine.v1.Catalog.notice:type_name -> orlop.engine.v1.Notice
+	35, // 46: orlop.engine.v1.Notice.older_copies:type_name -> orlop.engine.v1.OlderCopy
+	39, // 47: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
+	42, // 48: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
+	41, // 49: orlop.engine.v1.Plan.rollback:type_name -> orlop.engine.v1.Rollback
+	3,  // 50: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
+	46, // 51: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
+	45, // 52: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
+	4,  // 53: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
+	52, // 54: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
+	53, // 55: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
+	54, // 56: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
+	55, // 57: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
+	58, // 58: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
+	51, // 59: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
+	1,  // 60: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
+	49, // 61: orlop.engine.v1.Status.listeners:type_name -> orlop.engine.v1.Listener
+	50, // 62: orlop.engine.v1.Status.cards:type_name -> orlop.engine.v1.CardStatus
+	48, // 63: orlop.engine.v1.Status.connections:type_name -> orlop.engine.v1.Connection
+	13, // 64: orlop.engine.v1.CardStatus.card:type_name -> orlop.engine.v1.Card
+	0,  // 65: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
+	57, // 66: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
+	57, // 67: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
+	56, // 68: orlop.engine.v1.VolumeStatus.content:type_name -> orlop.engine.v1.Content
+	69, // [69:69] is the sub-list for method output_type
+	69, // [69:69] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_engine_proto_init() }
@@ -4867,14 +5197,15 @@ func file_engine_proto_init() {
 		(*Response_Changes)(nil),
 		(*Response_Traffic)(nil),
 	}
-	file_engine_proto_msgTypes[43].OneofWrappers = []any{}
+	file_engine_proto_msgTypes[29].OneofWrappers = []any{}
+	file_engine_proto_msgTypes[47].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_engine_proto_rawDesc), len(file_engine_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   50,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

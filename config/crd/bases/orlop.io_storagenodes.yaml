@@ -212,6 +212,23 @@ spec:
                 - nvmePort
                 - peerPort
                 type: object
+              gateway:
+                description: GatewayReport says which hosts use a node as a gateway.
+                properties:
+                  connected:
+                    additionalProperties:
+                      items:
+                        format: int64
+                        type: integer
+                        x-kubernetes-validations:
+                        - message: write a whole number
+                          rule: self <= 9223372036854775807
+                      type: array
+                    description: By volume id, the epochs of the attachments whose
+                      host is connected. The engine's limit on connections bounds
+                      it.
+                    type: object
+                type: object
               maps:
                 items:
                   description: MapReport is an engine's view of one ShardMap.
@@ -476,6 +493,10 @@ spec:
                 description: The StorageCluster's status.security.secrets that the
                   engine has.
                 type: string
+              slow:
+                description: The engine is kept from running for much of the time,
+                  or lately was, and most others are not.
+                type: boolean
               store:
                 description: The store on this node's drives.
                 maxLength: 16

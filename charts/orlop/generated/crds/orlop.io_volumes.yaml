@@ -571,6 +571,14 @@ spec:
                 x-kubernetes-validations:
                 - message: write a whole number
                   rule: self <= 9223372036854775807
+              idleSince:
+                description: No host has been able to write to it since this time.
+                format: date-time
+                maxItems: 0
+                minItems: 1
+                pattern: ^([0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9]))$|$.
+                  Write a time like 2027-01-31T02:00:00Z
+                type: string
               nextCut:
                 description: The number for the next snapshot or clone of it.
                 format: int32
