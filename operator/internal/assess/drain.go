@@ -26,7 +26,7 @@ type Guard struct {
 func (o *Observed) Cordoned() bool {
 	return slices.ContainsFunc(o.Map.Spec.Members, func(m v1alpha1.Member) bool {
 		node := o.node(m.Node)
-		return node != nil && node.Spec.Unschedulable
+		return node != nil && IsDraining(node)
 	})
 }
 
@@ -42,7 +42,7 @@ func (o *Observed) PlaceGuards(passed sets.Set[string]) {
 		}
 	}
 	for _, m := range o.Map.Spec.Members {
-		if node := o.node(m.Node); node != nil && node.Spec.Unschedulable && passed.Has(m.Node) {
+		if node := o.node(m.Node); node != nil && IsDraining(node) && passed.Has(m.Node) {
 			letGo(m.Node)
 		} else if o.down(m) != nil || !slices.Contains(o.Map.Spec.Active, m.Store) || slices.Contains(o.Restarting, m.Node) {
 			away[m.Store] = fmt.Sprintf("node %q to come back", m.Node)
@@ -55,7 +55,8 @@ func (o *Observed) PlaceGuards(passed sets.Set[string]) {
 			continue
 		}
 		guard := Guard{Node: node.Name, Stands: true}
-		if node.Spec.Unschedulable {
+		if IsDraining(node) {
+			guard.Waits = o.removalWaits(node)
 			for _, m := range o.mapsInUse() {
 				guard.Waits = cmp.Or(guard.Waits, m.drainWaits(node.Name, away))
 			}

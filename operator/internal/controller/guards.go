@@ -111,6 +111,8 @@ func (r *clusterReconciler) ensureGuardPod(ctx context.Context, cluster *v1alpha
 	// A node that is shutting down fails each new pod at once. A running pod keeps its old image.
 	broken := have.Status.Phase == corev1.PodFailed || have.Status.Phase == corev1.PodSucceeded
 	outdated := have.Status.Phase == corev1.PodPending && have.Spec.Containers[0].Image != r.install.Image
+	// A drain could slip past while the pod is replaced.
+	outdated = outdated || !resources.HoldsAutoscalers(have) && guard.Waits == ""
 	if !guard.Stands || (broken || outdated) && time.Since(have.CreationTimestamp.Time) > recheckInterval {
 		return r.Delete(ctx, have, client.Preconditions{UID: &have.UID})
 	}
