@@ -69,6 +69,8 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 		setUpVolumes(ctx, mgr, &v1alpha1.Snapshot{}, &v1alpha1.SnapshotList{}),
 		setUpFailover(ctx, mgr),
 		setUpProfiles(mgr),
+		setUpAutoscalers(mgr),
+		mgr.Add(snapshotClassDefaults{mgr.GetClient()}),
 		mgr.Add(&meter{Client: mgr.GetClient(), namespace: install.Namespace}),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
@@ -78,7 +80,7 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 // slimNode keeps the operator small in a large Kubernetes cluster.
 func slimNode(object any) (any, error) {
 	if node, ok := object.(*corev1.Node); ok {
-		node.ManagedFields, node.Annotations = nil, nil
+		node.ManagedFields = nil
 		node.Status = corev1.NodeStatus{Conditions: node.Status.Conditions, VolumesInUse: node.Status.VolumesInUse}
 	}
 	return object, nil
