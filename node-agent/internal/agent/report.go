@@ -35,6 +35,8 @@ type observation struct {
 	at          whereabouts
 	// Nil until that is known, and where no card is asked for.
 	acceleration *drives.Verdict
+	// The volumes whose writes have lately failed here.
+	refused []v1alpha1.ID
 }
 
 func (o *observation) serving() bool {
@@ -61,6 +63,7 @@ func (o *observation) report(old *v1alpha1.StorageNodeStatus) v1alpha1.StorageNo
 		status = *old.DeepCopy()
 	}
 	status.ClusterID, status.Endpoint, status.PodRevision, status.Secrets = o.clusterID, o.at.Endpoint, o.PodRevision, o.secrets
+	status.AskedAt, status.RefusedVolumes = metav1.Time{}, o.refused
 
 	if o.plan != nil {
 		status.ObservedGeneration, status.UnmatchedSelectors = o.plan.Target.Generation, o.plan.Unmatched

@@ -32,9 +32,10 @@ const (
 // reporter passes objects to the engine, and the engine's status back.
 type reporter struct {
 	*agent
-	feeder feeder
-	drives driveWriter
-	warner warner
+	feeder   feeder
+	drives   driveWriter
+	warner   warner
+	refusals refusals
 	// When the engine was last given something new, and when the report was last written.
 	fed, written time.Time
 }
@@ -76,6 +77,7 @@ func (r *reporter) step(ctx context.Context) (time.Duration, error) {
 		errFeed = errors.Join(errFeed, r.scrub(ctx, cluster, seen.engine))
 	}
 	seen.feeder = &r.feeder
+	seen.refused = r.refusals.note(&seen, meta.IsStatusConditionTrue(cluster.Status.Conditions, v1alpha1.ConditionPoolFull))
 	if len(shardMaps) >= max(1, len(seen.engine.GetMaps())) {
 		r.remakeWaits.Store(nil)
 	} else if seen.serving() {

@@ -91,6 +91,10 @@ func (s scrape) store() {
 }
 
 func (s scrape) traffic() {
+	// Zeros would pass for a restart, and then for a burst.
+	if s.Traffic == nil {
+		return
+	}
 	s.flows("node", "hosts' commands through this gateway", "trim")(s.Traffic.GetHosts())
 
 	objects := map[uint64]*v1alpha1.Volume{}
