@@ -174,7 +174,7 @@ func TestUsageCountsLogicalBytesOnce(t *testing.T) {
 		report.Pool = &v1alpha1.PoolReport{CapacityBytes: 1000, AvailableBytes: 900, MappedBytes: 410, PinnedBytes: 10, StoredBytes: 50}
 		report.Maps[0].MappedBytes = 400
 	}
-	require.Equal(t, &v1alpha1.ClusterUsage{CapacityBytes: 3000, AvailableBytes: 2700, LogicalBytes: 430, StoredBytes: 150, FullestPPM: 50_000_000 / 950}, o.ClusterStatus().Usage)
+	require.Equal(t, &v1alpha1.ClusterUsage{CapacityBytes: 3000, AvailableBytes: 2700, WritableBytes: new(int64(900 * 16 / 17)), LogicalBytes: 430, StoredBytes: 150, FullestPPM: 50_000_000 / 950}, o.ClusterStatus().Usage)
 }
 
 func TestARecreatedClusterCanCorrectItsSpec(t *testing.T) {

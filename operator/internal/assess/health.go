@@ -9,7 +9,8 @@ import (
 
 const reasonNodeDown = "NodeDown"
 
-// down says why a member does not serve. It is nil for one that does.
+// down says why a member does not serve. It is nil for one that does, and for one of which nothing
+// shows otherwise: an engine serves on without its agent.
 func (o *Observed) down(member v1alpha1.Member) *Problem {
 	node := member.Node
 	report := o.Reports[node]
@@ -18,7 +19,7 @@ func (o *Observed) down(member v1alpha1.Member) *Problem {
 		return new(Problemf(reasonNodeDown, "Node %q holds data, but is not in Kubernetes. Bring it back under that name.", node))
 	case report == nil:
 		return &Problem{Reason: reasonNodeDown, Message: o.silent(node)}
-	case readiness(report).Reason != v1alpha1.ReasonServing:
+	case readiness(report).Reason != v1alpha1.ReasonServing && !isSilent(report):
 		return new(readiness(report))
 	case report.Store != member.Store:
 		return new(Problemf(v1alpha1.ReasonStoreMissing,
@@ -28,6 +29,9 @@ func (o *Observed) down(member v1alpha1.Member) *Problem {
 	}
 	if problem := o.unreachable(member, report); problem != nil {
 		return problem
+	}
+	if isSilent(report) && !slices.Contains(o.Map.Spec.Active, member.Store) {
+		return &Problem{Reason: reasonNodeDown, Message: readiness(report).Message}
 	}
 	// A store that is new has no map yet, and one that died has an old one.
 	if absence, held := o.absence(member.Store), mapReport(report, &o.Map.Spec).Version; absence != nil && held > 0 && held < absence.Version {
@@ -39,12 +43,15 @@ func (o *Observed) down(member v1alpha1.Member) *Problem {
 // unreachable finds a node that died with its agent, and so still reports that it serves.
 //
 // A link breaks at both ends, and a dead node cannot say so. Where each end accuses the other, one
-// may be repeating what it said before it died, so the later word counts. An evicted node's word does not.
+// may be repeating what it said before it died, so the later word counts. An evicted node's word
+// counts only against a node that is silent, and a silent node's never.
 func (o *Observed) unreachable(member v1alpha1.Member, own *v1alpha1.StorageNodeStatus) *Problem {
-	active := slices.Contains(o.Map.Spec.Active, member.Store)
+	silent := isSilent(own)
+	active := slices.Contains(o.Map.Spec.Active, member.Store) && !silent
 	for _, peer := range o.Map.Spec.Members {
 		witness := o.Reports.of(peer)
-		if witness == nil || len(witness.Unreachable) == 0 || readiness(witness).Reason != v1alpha1.ReasonServing || !slices.Contains(o.Map.Spec.Active, peer.Store) {
+		if witness == nil || len(witness.Unreachable) == 0 || readiness(witness).Reason != v1alpha1.ReasonServing ||
+			!silent && !slices.Contains(o.Map.Spec.Active, peer.Store) {
 			continue
 		}
 		charge, reply := brokenLink(witness, member.Store), brokenLink(own, peer.Store)

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -20,7 +22,7 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 	generation := o.Cluster.Generation
 	status.ObservedGeneration, status.ID = generation, o.ClusterID
 
-	var missing []Problem
+	var missing, unknown []Problem
 	degraded := []Problem{Problemf(ReasonNotFormed, "StorageCluster %q has no shard map. Its Ready condition says why.", o.Cluster.Name)}
 	up := 0
 	status.Endpoints = nil
@@ -54,11 +56,14 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 			node := v1alpha1.ClusterNode{
 				Name: member.Node, Up: slices.Contains(o.Map.Spec.Active, member.Store) && o.down(member) == nil, Leaving: o.dismissed(member.Node),
 			}
+			node.Unknown = node.Up && o.isUnknown(member)
 			if status.Nodes = append(status.Nodes, node); node.Up {
 				up++
 			}
 		}
+		unknown, status.RefusedVolumes = o.unknown(status.Nodes), o.refusedVolumes()
 		status.Usage = o.usage()
+		status.Usage.StaleSince = o.staleSince()
 		// A node that is away is missing from the usage, which would pass for a smaller pool.
 		status.History = o.Cluster.Status.History
 		if reporting, _ := o.pools(); len(reporting) >= len(status.Nodes) {
@@ -70,10 +75,13 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 	status.Security = o.Security
 	status.Security.PeerTLS, insecure = o.peerTLS()
 	unhonoured, drains := append(o.unhonoured(), insecure...), o.waitingDrains()
-	setCondition(&status.Conditions, generation, v1alpha1.ConditionReady, missing,
+	silent := o.silentAgents(status.Nodes)
+	setJudged(&status.Conditions, generation, v1alpha1.ConditionReady, missing, unknown,
 		Problemf("Serving", "Serving from %d %s.", up, plural(up, "node")))
-	setCondition(&status.Conditions, generation, v1alpha1.ConditionHealthy, degraded,
+	setJudged(&status.Conditions, generation, v1alpha1.ConditionHealthy, degraded, unknown,
 		Problemf("InSync", "Every shard has all its copies in sync."))
+	setCondition(&status.Conditions, generation, v1alpha1.ConditionReporting, silent,
+		Problemf("Answering", "No agent of a node that is up has gone silent."))
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionConfigured, unhonoured,
 		Problemf("Configured", "No node has reported a problem with the spec."))
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionUpToDate, o.Rollout,
@@ -83,7 +91,7 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 	o.setPoolConditions(&status)
 
 	status.Problems = nil
-	listProblems(&status, v1alpha1.ConditionReady, missing)
+	listProblems(&status, v1alpha1.ConditionReady, slices.Concat(missing, unknown))
 	if o.Map != nil {
 		listProblems(&status, v1alpha1.ConditionHealthy, degraded)
 	}
@@ -93,10 +101,24 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 			break
 		}
 	}
+	listProblems(&status, v1alpha1.ConditionReporting, silent)
 	listProblems(&status, v1alpha1.ConditionUpToDate, o.Rollout)
 	listProblems(&status, v1alpha1.ConditionConfigured, unhonoured)
 	listProblems(&status, v1alpha1.ConditionDrainable, drains)
+	o.setProtection(&status)
+	if o.Now.Sub(status.ObservedAt.Time).Abs() >= v1alpha1.StatusRefresh || !equality.Semantic.DeepEqual(status, o.Cluster.Status) {
+		status.ObservedAt = metav1.NewTime(o.Now).Rfc3339Copy()
+	}
 	return status
+}
+
+// UntilRefresh is the time until the status must be written again, or the limit if that is sooner.
+func (o *Observed) UntilRefresh(limit time.Duration) time.Duration {
+	// An estimate of the time left must go soon after it has run out.
+	if slices.ContainsFunc(o.Maps(), func(m *Observed) bool { return len(m.Resyncs) > 0 }) {
+		limit = min(limit, estimateGrace)
+	}
+	return min(limit, max(time.Second, o.Cluster.Status.ObservedAt.Add(v1alpha1.StatusRefresh).Sub(o.Now)))
 }
 
 // listProblems says each thing once. A later condition may say more about it, as Healthy does about a rebuild.
@@ -143,10 +165,13 @@ func (o *Observed) MapStatus() v1alpha1.ShardMapStatus {
 		}
 	}
 	// Every agent watches the map, so the changing details stay with the cluster.
-	var problems []Problem
+	var problems, unknown []Problem
 	if len(o.unwritable()) > 0 {
 		problems = append(problems, Problemf("ShardsWaiting", "Some shards take no writes. StorageCluster %q says why.", o.Cluster.Name))
 	}
-	setCondition(&status.Conditions, o.Map.Generation, v1alpha1.ConditionReady, problems, Problemf("Writable", "Every shard takes writes."))
+	if slices.ContainsFunc(o.Map.Spec.Members, func(m v1alpha1.Member) bool { return o.Map.Spec.IsInSync(m.Store) && o.isUnknown(m) }) {
+		unknown = append(unknown, Problemf(reasonNoEvidence, "No agent answers. StorageCluster %q says more.", o.Cluster.Name))
+	}
+	setJudged(&status.Conditions, o.Map.Generation, v1alpha1.ConditionReady, problems, unknown, Problemf("Writable", "Every shard takes writes."))
 	return status
 }

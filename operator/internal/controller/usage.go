@@ -23,7 +23,7 @@ const usageInterval = 20 * time.Second
 type meter struct {
 	client.Client
 	namespace string
-	last      map[v1alpha1.ID]v1alpha1.Usage
+	assess.Meter
 }
 
 func (m *meter) Start(ctx context.Context) error {
@@ -42,14 +42,15 @@ func (m *meter) step(ctx context.Context) error {
 	if err := m.List(ctx, &shardMaps); err != nil || len(shardMaps.Items) == 0 {
 		return err
 	}
-	statuses, err := m.ask(ctx, &shardMaps.Items[0])
-	if err = errors.Join(err, m.List(ctx, &volumes, client.UnsafeDisableDeepCopy), m.List(ctx, &snapshots, client.UnsafeDisableDeepCopy)); err != nil {
+	if err := errors.Join(m.List(ctx, &volumes, client.UnsafeDisableDeepCopy), m.List(ctx, &snapshots, client.UnsafeDisableDeepCopy)); err != nil {
 		return err
 	}
-	usages := assess.Usages(statuses, shardMaps.Items)
+	// With no answer, the figures are marked as stale.
+	statuses, err := m.ask(ctx, &shardMaps.Items[0])
+	m.Take(assess.Usages(statuses, shardMaps.Items, time.Now()), time.Now())
 	write := func(object v1alpha1.Stored) {
 		volume := object.AsVolume()
-		if now, known := usages[volume.Spec.ID]; known && !volume.Spec.DeleteData && assess.IsNews(volume.Status.Usage, m.last[volume.Spec.ID], now) {
+		if now, isNews := m.Next(volume); isNews && !volume.Spec.DeleteData {
 			object = object.DeepCopyObject().(v1alpha1.Stored)
 			status := object.AsVolume().Status
 			status.Usage = now
@@ -63,7 +64,6 @@ func (m *meter) step(ctx context.Context) error {
 	for i := range snapshots.Items {
 		write(&snapshots.Items[i])
 	}
-	m.last = usages
 	return err
 }
 
