@@ -12,6 +12,8 @@ const (
 	shortestLookBack = 20 * time.Second
 	farthestForecast = 10 * 365 * 24 * time.Hour
 	forecastPoints   = 32
+	// A trend is trusted for this many times as long as it has been seen, until it has been seen through a week's rhythm.
+	reach, wholeCycle = 12, 7 * 24 * time.Hour
 )
 
 // Forecast says when the fullest node will have no room.
@@ -21,8 +23,8 @@ type Forecast struct {
 	Since time.Time `json:"since"`
 }
 
-// Forecast is nil without growth. It takes the median of the rates between all pairs of evenly spaced
-// times, so that one import or one delete does not count as a trend.
+// Forecast is nil without growth, or with too short a history to look that far. It takes the median of the rates between
+// all pairs of evenly spaced times, so that one import or one delete does not count as a trend.
 func (c *Cluster) Forecast(now time.Time) *Forecast {
 	usage, history := c.Status.Usage, c.Status.History
 	if usage == nil || len(history) == 0 {
@@ -44,7 +46,7 @@ func (c *Cluster) Forecast(now time.Time) *Forecast {
 	slices.Sort(rates)
 	rate := rates[len(rates)/2]
 	seconds := float64(1e6-usage.FullestPPM) / rate
-	if rate <= 0 || seconds > farthestForecast.Seconds() {
+	if rate <= 0 || seconds > farthestForecast.Seconds() || span < wholeCycle && seconds > reach*span.Seconds() {
 		return nil
 	}
 	return &Forecast{FullAt: now.Add(time.Duration(seconds) * time.Second), Since: now.Add(-span)}

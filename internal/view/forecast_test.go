@@ -34,3 +34,15 @@ func TestForecast(t *testing.T) {
 	require.EqualValues(t, -1, after(12*24*time.Hour, steady), "growth that has stopped")
 	require.Nil(t, (&Cluster{}).Forecast(start))
 }
+
+func TestAForecastLooksOnlyAsFarAsItsHistoryBears(t *testing.T) {
+	start := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
+	grown := func(ppm int32, span time.Duration) *Forecast {
+		c := &Cluster{}
+		c.Status.History, c.Status.Usage = []v1alpha1.Fill{{At: metav1.NewTime(start)}}, &v1alpha1.ClusterUsage{FullestPPM: ppm}
+		return c.Forecast(start.Add(span))
+	}
+	require.Nil(t, grown(40_000, 15*time.Minute), "the first import")
+	require.WithinDuration(t, start.Add(30*time.Minute), grown(500_000, 15*time.Minute).FullAt, time.Second, "a runaway")
+	require.WithinDuration(t, start.Add(200*24*time.Hour), grown(40_000, 8*24*time.Hour).FullAt, time.Minute, "slow and long")
+}

@@ -3,6 +3,9 @@ package view
 import (
 	"maps"
 	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"orlop.io/orlop/api/v1alpha1"
 )
@@ -15,6 +18,8 @@ const (
 	Up        NodeState = "up"
 	Down      NodeState = "down"
 	Resyncing NodeState = "resyncing"
+	Unseen    NodeState = "unknown"
+	Waiting   NodeState = "waiting"
 	Leaving   NodeState = "leaving"
 	Unused    NodeState = "stores nothing"
 )
@@ -25,6 +30,8 @@ type Node struct {
 	State NodeState
 	// What it stores or keeps, of what it could.
 	Used, Room int64
+	// When its agent went silent, and so how old those figures are. It is zero for one that answers.
+	SilentSince time.Time
 	// The shards that it should hold, and those of them that it does.
 	Shards, InSync int
 }
@@ -34,20 +41,28 @@ func (n Node) Lacking() bool { return n.InSync < n.Shards }
 
 // ListNodes sorts by name.
 func (c *Cluster) ListNodes(reports []v1alpha1.StorageNode) (list []Node) {
-	nodes := map[string]Node{}
+	nodes, serving := map[string]Node{}, map[string]bool{}
 	for i := range reports {
 		node := Node{State: Unused}
 		if pool := reports[i].Status.Pool; pool != nil {
 			node.Used, node.Room = pool.StoredBytes+pool.KeptBytes, pool.StoredBytes+pool.AvailableBytes
 		}
-		nodes[reports[i].Name] = node
+		ready := meta.FindStatusCondition(reports[i].Status.Conditions, v1alpha1.ConditionReady)
+		if ready != nil && ready.Reason == v1alpha1.ReasonSilent {
+			node.SilentSince = ready.LastTransitionTime.Time
+		}
+		nodes[reports[i].Name], serving[reports[i].Name] = node, ready != nil && ready.Reason == v1alpha1.ReasonServing
 	}
 	planned, held := c.shardCounts()
 	for _, member := range c.Status.Nodes {
 		node := nodes[member.Name]
 		switch node.Shards, node.InSync = planned[member.Name], held[member.Name]; {
+		case !c.isActive(member.Name) && serving[member.Name] && c.waitsToJoin(member.Name):
+			node.State = Waiting
 		case !c.isActive(member.Name):
 			node.State = Down
+		case c.isUnknown(member.Name):
+			node.State = Unseen
 		case member.Leaving:
 			node.State = Leaving
 		case node.Lacking():
@@ -63,6 +78,11 @@ func (c *Cluster) ListNodes(reports []v1alpha1.StorageNode) (list []Node) {
 		list = append(list, node)
 	}
 	return list
+}
+
+// waitsToJoin is true for an evicted node that the operator finds no fault with.
+func (c *Cluster) waitsToJoin(node string) bool {
+	return !c.IsStale() && slices.ContainsFunc(c.Status.Problems, func(p v1alpha1.Problem) bool { return p.Node == node && p.Reason == "Resyncing" })
 }
 
 func (c *Cluster) shardCounts() (planned, held map[string]int) {

@@ -3,6 +3,7 @@ package view
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -97,8 +98,60 @@ func TestVolumesHaveTheirPresentClaimsAndPods(t *testing.T) {
 			pod("shop", "ended", corev1.PodSucceeded, named),
 			pod("other", "stranger", corev1.PodRunning, named),
 		})
+	empty := Content{DataBytes: new(int64), ExclusiveBytes: new(int64)}
 	assert.Equal(t, []Volume{
-		{Name: "pinned", State: Healthy, Copies: 1, ReplicationFactor: 1},
-		{Name: "shared", Namespace: "shop", Claim: "db-data", Pods: []string{"db", "backup"}, State: Healthy, Copies: 3, ReplicationFactor: 3},
+		{Name: "pinned", State: Healthy, Copies: 1, ReplicationFactor: 1, Content: empty},
+		{Name: "shared", Namespace: "shop", Claim: "db-data", Pods: []string{"db", "backup"}, State: Healthy, Copies: 3, ReplicationFactor: 3, Content: empty},
 	}, list)
+}
+
+func TestAStatusThatIsNotRenewedIsUnknown(t *testing.T) {
+	c := threeNodes()
+	c.Status.ObservedAt, c.Status.Usage = metav1.Unix(1000, 0), &v1alpha1.ClusterUsage{StoredBytes: 1}
+	c.Now = time.Unix(1020, 0)
+	assert.Equal(t, Healthy, c.Sum(nil).State)
+	assert.Zero(t, c.Sum(nil).Space.StaleSince)
+
+	c.Now = time.Unix(1300, 0)
+	status := c.Sum(nil)
+	assert.Equal(t, Unknown, status.State)
+	assert.Equal(t, [2]int{0, 3}, [2]int{status.NodesUp, status.NodesUnknown})
+	assert.Empty(t, status.Margins)
+	assert.Equal(t, time.Unix(1000, 0), status.Space.StaleSince)
+	assert.Contains(t, status.Problems[0].Message, "the operator last reported 5m ago")
+	for _, volume := range c.ListVolumes(nil, nil) {
+		assert.Equal(t, Unknown, volume.State)
+		assert.Nil(t, volume.DataBytes)
+	}
+
+	c.evict("b")
+	c.evict("c")
+	assert.Equal(t, Unavailable, c.Sum(nil).State, "the shard map is current")
+}
+
+func TestAVolumesStateCountsItsPathsAndRefusedWrites(t *testing.T) {
+	c := threeNodes()
+	paths := []v1alpha1.Path{{Node: "x", Exported: true}, {Node: "y", Exported: true}, {Node: "z", Exported: true}}
+	c.Volumes = c.Volumes[:1]
+	c.Volumes[0].Spec.ID, c.Volumes[0].Status.Attachments = "1", []v1alpha1.AttachmentStatus{{Ready: true, Paths: paths}, {}}
+	expect := func(cluster, volume State, usable int, reasons ...string) {
+		t.Helper()
+		status, listed := c.Sum(nil), c.ListVolumes(nil, nil)[0]
+		assert.Equal(t, []any{cluster, volume, usable, 3}, []any{status.State, listed.State, listed.Paths, listed.PlannedPaths})
+		require.Len(t, status.Problems, len(reasons))
+		for i, problem := range status.Problems {
+			assert.Equal(t, reasons[i], problem.Reason)
+			assert.Equal(t, []string{"shared"}, problem.Volumes)
+		}
+	}
+	expect(Healthy, Healthy, 3)
+	v1alpha1.SetCondition(&c.Status.Conditions, 0, v1alpha1.ConditionPoolFull, true, "PoolFull", "")
+	expect(Full, Healthy, 3)
+	assert.True(t, c.Sum(nil).RefusesWrites)
+	c.Status.Conditions, c.Status.RefusedVolumes = c.Status.Conditions[:1], []v1alpha1.ID{"1"}
+	expect(Full, Full, 3, "WritesRefused")
+	c.Status.RefusedVolumes, paths[0].Down, paths[1].Exported = nil, true, false
+	expect(Degraded, Degraded, 1, "PathsMissing")
+	paths[2].Down = true
+	expect(Unavailable, Unavailable, 0, "NoPath")
 }

@@ -7,11 +7,26 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "Some of Orlop's writes wait. kubectl orlop status names the nodes to bring back."}
+      - alert: OrlopStateUnknown
+        expr: max(orlop_cluster_state{state="unknown"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Nothing tells whether Orlop's engines serve. Check the storage nodes and their orlop-node-agent pods."}
+      - alert: OrlopAgentSilent
+        expr: max(orlop_cluster_condition{condition="Reporting"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "A storage node's agent does not answer, so its drives are not watched. kubectl orlop status names the node."}
+      - alert: OrlopVolumeFailing
+        expr: max by (volume, pvc_namespace, pvc) (orlop_volume_state{state=~"unavailable|full"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The I/O of {{ $labels.pvc_namespace }}/{{ $labels.pvc }} waits or fails. kubectl orlop status says why."}
       - alert: OrlopDegraded
         expr: max(orlop_cluster_state{state="degraded"}) == 1
         for: 15m
         labels: {severity: warning}
-        annotations: {summary: "Some data has fewer copies than it should. kubectl orlop status says why."}
+        annotations: {summary: "Some data has fewer copies or paths than it should. kubectl orlop status says why."}
       - alert: OrlopNodeDown
         expr: max by (node) (orlop_node_up) == 0
         for: 5m

@@ -26,7 +26,8 @@ type plugin struct {
 	config *rest.Config
 	api    client.Client
 	// For logs, exec and proxies.
-	core typedcorev1.CoreV1Interface
+	core  typedcorev1.CoreV1Interface
+	clock serverClock
 }
 
 // New is the whole command.
@@ -41,7 +42,7 @@ func New() *cobra.Command {
 	}
 	root.SetErrPrefix("error:")
 	p.flags.AddFlags(root.PersistentFlags())
-	root.AddCommand(p.statusCommand(), p.volumesCommand(), p.drivesCommand(), p.topCommand(), p.dashboardCommand(),
+	root.AddCommand(p.statusCommand(), p.volumesCommand(), p.snapshotsCommand(), p.drivesCommand(), p.topCommand(), p.dashboardCommand(),
 		p.drainCommand(), p.checkCommand(), p.benchCommand(), p.bundleCommand(), p.wipeCommand())
 	return root
 }
@@ -57,7 +58,9 @@ func (p *plugin) connect(*cobra.Command, []string) error {
 	if p.core, err = typedcorev1.NewForConfig(config); err != nil {
 		return err
 	}
-	p.api, err = client.New(config, client.Options{Scheme: scheme})
+	timed := rest.CopyConfig(config)
+	timed.Wrap(p.clock.follow)
+	p.api, err = client.New(timed, client.Options{Scheme: scheme})
 	return err
 }
 
@@ -94,7 +97,9 @@ func (p *plugin) cluster(ctx context.Context, others ...client.ObjectList) (*vie
 	if err := p.list(ctx, append(others, maps, volumes)...); err != nil {
 		return nil, err
 	}
-	return view.NewCluster(cluster, maps.Items, volumes.Items), nil
+	seen := view.NewCluster(cluster, maps.Items, volumes.Items)
+	seen.Now = p.clock.now()
+	return seen, nil
 }
 
 func (p *plugin) completeNodes(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {

@@ -29,27 +29,35 @@ func (p *plugin) statusCommand() *cobra.Command {
 			titles[volume.Name] = volume.Title()
 		}
 		status := cluster.Sum(nodes.Items)
-		return output.print(cmd.OutOrStdout(), status, append(summary(status), problems(status, titles)...))
+		return output.print(cmd.OutOrStdout(), status, append(summary(status, cluster.Now), problems(status, titles)...))
 	}
 	return cmd
 }
 
-func summary(status view.Status) [][]string {
-	rows := [][]string{
-		{fmt.Sprintf("StorageCluster %q is %s.", status.Name, status.State)}, nil,
-		{"Nodes:", fmt.Sprintf("%d of %d up", status.NodesUp, status.Nodes)},
+func summary(status view.Status, now time.Time) [][]string {
+	verdict := fmt.Sprintf("StorageCluster %q is %s.", status.Name, status.State)
+	if status.State == view.Unknown {
+		verdict = fmt.Sprintf("The state of StorageCluster %q is unknown.", status.Name)
 	}
+	rows := [][]string{{verdict}, nil, {"Checked:", words.Ago(status.ObservedAt, now)}, {"Nodes:", words.Nodes(status)}}
 	for _, margin := range status.Margins {
-		rows = append(rows, []string{words.Copies(margin.ReplicationFactor) + ":", words.Counted(margin.Volumes, "volume") + ". " + words.Outlook(margin)})
+		rows = append(rows, []string{words.Copies(margin.ReplicationFactor) + ":", words.Counted(margin.Volumes, "volume") + ". " + words.Outlook(margin, status.RefusesWrites)})
+	}
+	for _, domain := range status.Domains {
+		rows = append(rows, []string{"Domains:", words.Tolerance(domain)})
+	}
+	if status.Rebuild != "" {
+		rows = append(rows, []string{"Rebuild:", status.Rebuild})
 	}
 	if space := status.Space; space != nil {
-		rows = append(rows, []string{"Space:", fmt.Sprintf("%s of %s used, and %s free, with every copy counted",
-			words.Size(space.StoredBytes), words.Size(space.UsableBytes), words.Size(space.FreeBytes))})
+		rows = append(rows, []string{"Space:", fmt.Sprintf("%s of %s used, with every copy counted",
+			words.Size(space.StoredBytes), words.Size(space.UsableBytes)) + words.Aged(space.StaleSince, now)})
+		rows = append(rows, []string{"Writable:", fmt.Sprintf("%s more, in volumes with %s", words.Writable(space), words.Copies(space.ReplicationFactor)) + words.Aged(space.StaleSince, now)})
 		if space.Reduction > 0 {
-			rows = append(rows, []string{"Savings:", fmt.Sprintf("%.1f:1 by compression and dedupe, on %s of data", space.Reduction, words.Size(space.WrittenBytes))})
+			rows = append(rows, []string{"Savings:", fmt.Sprintf("%.1f:1 by compression and dedupe, on %s of data", space.Reduction, words.Size(space.WrittenBytes)) + words.Aged(space.StaleSince, now)})
 		}
 		if forecast := space.Forecast; forecast != nil {
-			rows = append(rows, []string{"Full:", fmt.Sprintf("on %s, %s", forecast.FullAt.Local().Format(time.DateOnly), words.Forecast(forecast))})
+			rows = append(rows, []string{"Full:", fmt.Sprintf("on %s, %s", forecast.FullAt.Local().Format(time.DateOnly), words.Forecast(forecast, now))})
 		}
 	}
 	return rows

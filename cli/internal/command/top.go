@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"orlop.io/orlop/cli/internal/traffic"
 	"orlop.io/orlop/cli/internal/words"
+	"orlop.io/orlop/internal/view"
 )
 
 func (p *plugin) agents() traffic.Agents { return traffic.NewAgents(p.api, p.core, p.config) }
@@ -69,23 +71,77 @@ func pause(ctx context.Context, length time.Duration) bool {
 
 func (p *plugin) showRates(cmd *cobra.Command, output *format, kind traffic.Kind, before, now traffic.Reading, nodes int) error {
 	for _, node := range slices.Sorted(maps.Keys(now.Failures)) {
-		cmd.PrintErrln(plain(fmt.Sprintf("warning: node %q is left out: %v", node, now.Failures[node])))
+		cmd.PrintErrln(plain(fmt.Sprintf("warning: node %q gave no figures: %v", node, now.Failures[node])))
 	}
 	if len(now.Failures) == nodes {
 		return errors.New("no agent has answered. You need the right to get pods/proxy in Orlop's namespace, and the API server must reach the agents' port")
 	}
-	rates := slices.DeleteFunc(now.Since(before, kind), func(rate traffic.Rate) bool {
-		return kind == traffic.Volume && *p.flags.Namespace != "" && rate.Namespace != *p.flags.Namespace
-	})
 	titles := map[traffic.Kind][]string{traffic.Volume: {"NAMESPACE", "PVC", "VOLUME"}, traffic.Node: {"NODE"}, traffic.Drive: {"NODE", "PATH"}}[kind]
 	rows := [][]string{append(titles, "READS/S", "WRITES/S", "READ", "WRITTEN", "READ LATENCY", "WRITE LATENCY")}
-	for _, r := range rates {
-		names := []string{r.Node, r.Name}
-		if kind == traffic.Volume {
-			names = []string{orNone(r.Namespace), orNone(r.Claim), r.Name}
+	list := nodeRates(kind, before, now)
+	if kind == traffic.Volume {
+		_, volumes, err := p.volumesIn(cmd.Context(), *p.flags.Namespace)
+		if err != nil {
+			return err
 		}
-		rows = append(rows, append(names[:len(titles)], words.Number(r.Read.Ops), words.Number(r.Write.Ops),
-			words.Throughput(r.Read.Bytes), words.Throughput(r.Write.Bytes), words.Latency(r.Read.Latency), words.Latency(r.Write.Latency)))
+		list, rows[0] = volumeRates(volumes, *p.flags.Namespace, before, now), append(rows[0], "PODS")
 	}
-	return output.print(cmd.OutOrStdout(), rates, rows)
+	for _, r := range list {
+		row, figures := []string{r.Node, r.Name}[:min(2, len(titles))], slices.Repeat([]string{words.Unknown}, 6)
+		if r.Read != nil {
+			figures = []string{
+				words.Number(r.Read.Ops), words.Number(r.Write.Ops),
+				words.Throughput(r.Read.Bytes), words.Throughput(r.Write.Bytes), words.Latency(r.Read.Latency), words.Latency(r.Write.Latency),
+			}
+		}
+		if kind == traffic.Volume {
+			row, figures = []string{orNone(r.Namespace), orNone(r.Claim), r.Name}, append(figures, orNone(r.Pods...))
+		}
+		rows = append(rows, append(row, figures...))
+	}
+	return output.print(cmd.OutOrStdout(), list, rows)
+}
+
+// topRow has no flows where they are unknown.
+type topRow struct {
+	traffic.Subject
+	Pods  []string      `json:"pods,omitempty"`
+	Read  *traffic.Flow `json:"read"`
+	Write *traffic.Flow `json:"write"`
+}
+
+func (r topRow) iops() float64 {
+	if r.Read == nil {
+		return -1
+	}
+	return r.Read.Ops + r.Write.Ops
+}
+
+// nodeRates is for nodes or their drives.
+func nodeRates(kind traffic.Kind, before, now traffic.Reading) []topRow {
+	list := []topRow{}
+	for _, rate := range now.Since(before, kind) {
+		list = append(list, topRow{Subject: rate.Subject, Read: &rate.Read, Write: &rate.Write})
+	}
+	for _, node := range now.Gaps(before) {
+		list = append(list, topRow{Subject: traffic.Subject{Node: node}})
+	}
+	return list
+}
+
+// volumeRates is for the volumes that are attached.
+func volumeRates(volumes []view.Volume, namespace string, before, now traffic.Reading) []topRow {
+	list, rates := []topRow{}, now.Volumes(before)
+	for _, volume := range volumes {
+		if len(volume.Nodes) == 0 || namespace != "" && volume.Namespace != namespace {
+			continue
+		}
+		row := topRow{Subject: traffic.Subject{Name: volume.Name, Namespace: volume.Namespace, Claim: volume.Claim}, Pods: volume.Pods}
+		if rate := rates.Of(volume); rate != nil {
+			row.Read, row.Write = &rate.Read, &rate.Write
+		}
+		list = append(list, row)
+	}
+	slices.SortStableFunc(list, func(a, b topRow) int { return cmp.Compare(b.iops(), a.iops()) })
+	return list
 }

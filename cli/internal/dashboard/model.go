@@ -31,7 +31,8 @@ type Objects struct {
 
 type moment struct {
 	at time.Time
-	traffic.Rate
+	// Nil where no node gave one.
+	rate *traffic.Rate
 }
 
 // seen is never changed in place, so a copy can be read without the lock.
@@ -44,7 +45,8 @@ type seen struct {
 }
 
 type model struct {
-	At                          time.Time
+	// By this machine's clock, and by the cluster's.
+	At, Now                     time.Time
 	Fault, TrafficFault, Filter string
 	Status                      *view.Status
 	Charts                      []plot.Chart
@@ -68,11 +70,21 @@ type drive struct {
 
 type volume struct {
 	view.Volume
-	Rate traffic.Rate
+	// Nil where it is unknown.
+	Rate *traffic.Rate
+}
+
+func (v volume) iops() float64 {
+	if v.Rate == nil {
+		return 0
+	}
+	return v.Rate.IOPS()
 }
 
 func tone(state view.State) string {
-	return map[view.State]string{view.Healthy: "good", view.Degraded: "warn", view.Unavailable: "bad"}[state]
+	return map[view.State]string{
+		view.Healthy: "good", view.Pending: "faint", view.Degraded: "warn", view.Unknown: "warn", view.Full: "bad", view.Unavailable: "bad",
+	}[state]
 }
 
 func (s seen) compose(filter string) model {
@@ -81,6 +93,7 @@ func (s seen) compose(filter string) model {
 		m.Fault = s.fault.Error()
 		return m
 	}
+	m.Now = s.objects.Cluster.Now
 	m.Status, m.Charts, m.Nodes = new(s.objects.Cluster.Sum(s.objects.Nodes.Items)), s.charts(), s.nodes()
 	silent := slices.Sorted(maps.Keys(s.now.Failures))
 	if s.trafficFault != nil {
@@ -102,12 +115,21 @@ func (s seen) charts() []plot.Chart {
 	}
 	chart := func(title string, format func(float64) string, pick func(traffic.Flow) float64) plot.Chart {
 		reads, writes := slices.Repeat([]float64{math.NaN()}, first), slices.Repeat([]float64{math.NaN()}, first)
-		var last traffic.Rate
 		for _, one := range s.history {
-			reads, writes, last = append(reads, pick(one.Read)), append(writes, pick(one.Write)), one.Rate
+			read, write := math.NaN(), math.NaN()
+			if one.rate != nil {
+				read, write = pick(one.rate.Read), pick(one.rate.Write)
+			}
+			reads, writes = append(reads, read), append(writes, write)
+		}
+		latest := func(values []float64) string {
+			if math.IsNaN(values[points-1]) {
+				return words.Unknown
+			}
+			return format(values[points-1])
 		}
 		return plot.Chart{Title: title, Labels: labels, Format: format, Lines: []plot.Line{
-			{Name: "read " + format(pick(last.Read)), Values: reads}, {Name: "write " + format(pick(last.Write)), Values: writes},
+			{Name: "read " + latest(reads), Values: reads}, {Name: "write " + latest(writes), Values: writes},
 		}}
 	}
 	return []plot.Chart{
@@ -127,12 +149,17 @@ func (s seen) nodes() (nodes []node) {
 		usable := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionUsable)
 		if usable != nil && status.Role != "" && usable.Reason != v1alpha1.ReasonClaimed {
 			one.Fault = usable.Reason
+			if usable.Reason == v1alpha1.ReasonSilent {
+				one.Fault = words.Unknown
+			}
 		}
 		if status.Role != "" || status.Type != v1alpha1.DrivePartition {
 			drives[status.Node] = append(drives[status.Node], one)
 		}
 	}
-	tones := map[view.NodeState]string{view.Up: "good", view.Down: "bad", view.Resyncing: "warn", view.Leaving: "warn", view.Unused: "faint"}
+	tones := map[view.NodeState]string{
+		view.Up: "good", view.Down: "bad", view.Resyncing: "warn", view.Waiting: "warn", view.Unseen: "warn", view.Leaving: "warn", view.Unused: "faint",
+	}
 	for _, one := range s.objects.Cluster.ListNodes(s.objects.Nodes.Items) {
 		slices.SortFunc(drives[one.Name], func(a, b drive) int {
 			return cmp.Or(cmp.Compare(cmp.Or(a.Role, "~"), cmp.Or(b.Role, "~")), cmp.Compare(a.Path, b.Path))
@@ -143,17 +170,14 @@ func (s seen) nodes() (nodes []node) {
 }
 
 func (s seen) volumes(filter string) (volumes []volume) {
-	rates := map[string]traffic.Rate{}
-	for _, rate := range s.now.Since(s.before, traffic.Volume) {
-		rates[rate.Name] = rate
-	}
+	rates := s.now.Volumes(s.before)
 	for _, one := range s.objects.Cluster.ListVolumes(s.objects.Persistent.Items, nil) {
 		if strings.Contains(fmt.Sprintln(one.Title(), one.Name, one.State, strings.Join(one.Nodes, " ")), filter) {
-			volumes = append(volumes, volume{one, rates[one.Name]})
+			volumes = append(volumes, volume{one, rates.Of(one)})
 		}
 	}
 	slices.SortStableFunc(volumes, func(a, b volume) int {
-		return cmp.Or(cmp.Compare(b.ReplicationFactor-b.Copies, a.ReplicationFactor-a.Copies), cmp.Compare(b.Rate.IOPS(), a.Rate.IOPS()))
+		return cmp.Or(cmp.Compare(b.State.Rank(), a.State.Rank()), cmp.Compare(b.ReplicationFactor-b.Copies, a.ReplicationFactor-a.Copies), cmp.Compare(b.iops(), a.iops()))
 	})
 	return volumes
 }

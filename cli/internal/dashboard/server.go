@@ -37,7 +37,8 @@ var (
 
 	page = template.Must(template.New("").Funcs(template.FuncMap{
 		"size": words.Size, "number": words.Number, "latency": words.Latency, "counted": words.Counted, "copies": words.Copies,
-		"outlook": words.Outlook, "forecast": words.Forecast, "tone": tone, "join": strings.Join,
+		"ago": words.Ago, "aged": words.Aged, "measured": words.Measured, "share": words.Share, "nodes": words.Nodes,
+		"writable": words.Writable, "tolerance": words.Tolerance, "outlook": words.Outlook, "forecast": words.Forecast, "tone": tone, "join": strings.Join,
 		"percent": func(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) },
 	}).Parse(pageText))
 )
@@ -74,9 +75,11 @@ func (s *Server) readTraffic(ctx context.Context) {
 	reading := traffic.Parse(scrapes)
 	s.lock.Lock()
 	defer s.lock.Unlock()
+	latest := moment{at: time.Now()}
 	if rates := reading.Since(s.seen.now, traffic.Node); len(rates) > 0 {
-		s.seen.history = append(s.seen.history[max(0, len(s.seen.history)+1-points):], moment{time.Now(), traffic.Total(rates)})
+		latest.rate = new(traffic.Total(rates))
 	}
+	s.seen.history = append(s.seen.history[max(0, len(s.seen.history)+1-points):], latest)
 	s.seen.before, s.seen.now, s.seen.trafficFault = s.seen.now, reading, err
 }
 

@@ -3,12 +3,15 @@ package traffic
 import (
 	"bytes"
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+
+	"orlop.io/orlop/internal/view"
 )
 
 // Kind is what is counted.
@@ -145,4 +148,49 @@ func (r Reading) Since(before Reading, kind Kind) []Rate {
 		return cmp.Or(cmp.Compare(b.IOPS(), a.IOPS()), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Name, b.Name))
 	})
 	return rates
+}
+
+// measures is false for a node that was not heard both times, whose engine does not serve, or whose engine has restarted.
+func (r Reading) measures(before Reading, node string) bool {
+	for _, isWrite := range []bool{false, true} {
+		key := series{Subject{Node: node}, Node, isWrite}
+		old, was := before.nodes[node].flows[key]
+		if now, is := r.nodes[node].flows[key]; !was || !is || now.Ops < old.Ops {
+			return false
+		}
+	}
+	return true
+}
+
+// Gaps names the nodes whose rates are unknown.
+func (r Reading) Gaps(before Reading) []string {
+	nodes := slices.Concat(slices.Collect(maps.Keys(r.nodes)), slices.Collect(maps.Keys(r.Failures)))
+	slices.Sort(nodes)
+	return slices.DeleteFunc(nodes, func(node string) bool { return r.measures(before, node) })
+}
+
+// VolumeRates are those of all volumes between two readings.
+type VolumeRates struct {
+	before, now Reading
+	byName      map[string]Rate
+}
+
+// Volumes gives the volumes' rates.
+func (r Reading) Volumes(before Reading) VolumeRates {
+	rates := VolumeRates{before, r, map[string]Rate{}}
+	for _, rate := range r.Since(before, Volume) {
+		rates.byName[rate.Name] = rate
+	}
+	return rates
+}
+
+// Of is nil for a rate that is unknown. A host uses one gateway at a time, so the others' silence
+// hides nothing once that one is found. But no I/O is known only from all of them.
+func (v VolumeRates) Of(volume view.Volume) *Rate {
+	rate, measured := v.byName[volume.Name]
+	whole := !slices.ContainsFunc(volume.Gateways, func(node string) bool { return !v.now.measures(v.before, node) })
+	if len(volume.Nodes) == 0 || measured && whole || rate.IOPS() > 0 && len(volume.Nodes) == 1 {
+		return &rate
+	}
+	return nil
 }

@@ -8,8 +8,12 @@ import (
 	"github.com/dustin/go-humanize"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/internal/view"
 )
+
+// Unknown stands in for a figure of which there is no evidence.
+const Unknown = "unknown"
 
 // Size is in binary units.
 func Size(bytes int64) string { return humanize.IBytes(uint64(bytes)) }
@@ -50,9 +54,11 @@ func Copies(count int) string {
 }
 
 // Outlook says what further failures would do.
-func Outlook(margin view.Margin) string {
+func Outlook(margin view.Margin, refusesWrites bool) string {
 	writes, data := "Writes wait now.", "One more failed node can lose data."
-	if margin.WithWrites == 0 {
+	if margin.WithWrites >= 0 && refusesWrites {
+		writes = "Some writes fail now, for lack of room."
+	} else if margin.WithWrites == 0 {
 		writes = "One more failed node can make writes wait."
 	} else if margin.WithWrites > 0 {
 		writes = fmt.Sprintf("Writes go on if %s.", failing(margin.WithWrites))
@@ -73,7 +79,77 @@ func failing(nodes int) string {
 }
 
 // Forecast says when the pool fills, and from what that follows.
-func Forecast(forecast *view.Forecast) string {
+func Forecast(forecast *view.Forecast, now time.Time) string {
 	return fmt.Sprintf("in %s, at the rate of the last %s",
-		duration.HumanDuration(max(0, time.Until(forecast.FullAt))), duration.HumanDuration(time.Since(forecast.Since)))
+		duration.HumanDuration(max(0, forecast.FullAt.Sub(now))), duration.HumanDuration(now.Sub(forecast.Since)))
+}
+
+// Ago is an age.
+func Ago(at, now time.Time) string {
+	if at.IsZero() {
+		return "never"
+	}
+	return duration.HumanDuration(max(0, now.Sub(at))) + " ago"
+}
+
+// Aged follows figures that have been stale since some time. It is empty for the zero time.
+func Aged(since, now time.Time) string {
+	if since.IsZero() {
+		return ""
+	}
+	return " (" + Ago(since, now) + ")"
+}
+
+// Measured is one of a content's figures.
+func Measured(bytes *int64, content view.Content, now time.Time) string {
+	if bytes == nil {
+		return Unknown
+	} else if content.Sampled {
+		return "~" + Size(*bytes) + Aged(content.StaleSince, now)
+	}
+	return Size(*bytes) + Aged(content.StaleSince, now)
+}
+
+// Share says how many of the copies or paths that something should have are usable.
+func Share(state view.State, usable, planned int) string {
+	if planned == 0 {
+		return "-"
+	} else if state == view.Unknown {
+		return fmt.Sprintf("?/%d", planned)
+	}
+	return fmt.Sprintf("%d/%d", usable, planned)
+}
+
+// Nodes says how many are up.
+func Nodes(status view.Status) string {
+	if status.NodesUnknown == 0 {
+		return fmt.Sprintf("%d of %d up", status.NodesUp, status.Nodes)
+	}
+	return fmt.Sprintf("%d of %d unknown", status.NodesUnknown, status.Nodes)
+}
+
+// Writable says what more fits.
+func Writable(space *view.Space) string {
+	if space.WritableBytes == nil {
+		return Unknown
+	}
+	return Size(*space.WritableBytes)
+}
+
+// Tolerance says what the loss of zones, or of other failure domains, would do.
+func Tolerance(t v1alpha1.Tolerance) string {
+	lost := func(count int32) string {
+		if t.Of == "zone" {
+			return Counted(int(count), "zone")
+		}
+		return Counted(int(count), "domain") + " of " + t.Of
+	}
+	writes, data := "The loss of "+lost(1)+" can make writes wait.", "The loss of "+lost(1)+" can lose data."
+	if t.Writes > 0 {
+		writes = "Writes survive the loss of " + lost(t.Writes) + "."
+	}
+	if t.Data > 0 {
+		data = "Data survives the loss of " + lost(t.Data) + "."
+	}
+	return writes + " " + data
 }

@@ -65,7 +65,7 @@ func flag(truth bool) float64 {
 func (s scrape) cluster(cluster *view.Cluster) {
 	status := cluster.Sum(nil)
 	put := s.gauge("cluster_state", "1 for the state that kubectl orlop status shows.", "state")
-	for _, state := range []view.State{view.Healthy, view.Degraded, view.Unavailable} {
+	for _, state := range []view.State{view.Healthy, view.Degraded, view.Full, view.Unknown, view.Unavailable} {
 		put(flag(state == status.State), string(state))
 	}
 	put = s.gauge("cluster_condition", "1 while a condition of the StorageCluster is true.", "condition", "reason")
@@ -74,17 +74,28 @@ func (s scrape) cluster(cluster *view.Cluster) {
 	}
 	put = s.gauge("cluster_failures_survivable", "How many more nodes can fail while writes go on, or while no data is lost.", "replication_factor", "keeping")
 	for _, margin := range status.Margins {
+		if status.RefusesWrites {
+			margin.WithWrites = -1
+		}
 		put(float64(margin.WithWrites), strconv.Itoa(margin.ReplicationFactor), "writes")
 		put(float64(margin.WithData), strconv.Itoa(margin.ReplicationFactor), "data")
 	}
-	put = s.gauge("node_up", "1 while a storage node serves, as far as its peers can tell too.", "node")
+	put = s.gauge("node_up", "1 while a storage node serves, as far as its peers can tell too. It is absent while that is unknown.", "node")
 	for _, node := range cluster.Status.Nodes {
-		put(flag(node.Up), node.Name)
+		if !node.Unknown {
+			put(flag(node.Up), node.Name)
+		}
+	}
+	if !status.ObservedAt.IsZero() {
+		s.gauge("cluster_observed_timestamp_seconds", "When the operator last judged the cluster.")(float64(status.ObservedAt.Unix()))
 	}
 	if space := status.Space; space != nil {
 		s.gauge("cluster_fullest_ratio", "How much of its room the fullest node has used or kept.")(space.Fullest)
+		if space.WritableBytes != nil {
+			s.gauge("cluster_writable_bytes", "How much more fits in volumes with the cluster's replication factor.")(float64(*space.WritableBytes))
+		}
 		if space.Forecast != nil {
-			s.gauge("cluster_full_in_seconds", "When that node fills. It is absent without growth.")(time.Until(space.Forecast.FullAt).Seconds())
+			s.gauge("cluster_full_in_seconds", "When that node fills. It is absent without steady growth.")(time.Until(space.Forecast.FullAt).Seconds())
 		}
 	}
 	if expires := cluster.Status.Security.CertificateExpires; expires != nil {
@@ -102,10 +113,28 @@ func (s scrape) volumes(cluster *view.Cluster) {
 	}
 	size, held := gauge("size_bytes", "A volume's size."), gauge("held_bytes", "What it wrote that it, its snapshots or its clones still hold.")
 	copies, missing := gauge("copies", "Its fewest copies that are in sync and up."), gauge("missing_copies", "How many more it should have.")
+	data, exclusive := gauge("data_bytes", "All that it reads, inherited or not."), gauge("exclusive_bytes", "What deleting it would free.")
+	stale := gauge("usage_stale_since_timestamp_seconds", "When its bytes were counted. It is absent while they are current.")
+	paths := gauge("paths", "The usable paths of the attachment that has the fewest. It is absent while it is not attached.")
+	state := s.gauge("volume_state", "1 for the state that kubectl orlop volumes shows.", "volume", "pvc_namespace", "pvc", "state")
 	for _, volume := range cluster.ListVolumes(nil, nil) {
 		labels := []string{volume.Name, claims[volume.Name].Namespace, claims[volume.Name].Name}
 		size(float64(volume.SizeBytes), labels...)
 		held(float64(volume.HeldBytes), labels...)
+		state(1, append(labels, string(volume.State))...)
+		if volume.DataBytes != nil {
+			data(float64(*volume.DataBytes), labels...)
+			exclusive(float64(*volume.ExclusiveBytes), labels...)
+		}
+		if !volume.StaleSince.IsZero() {
+			stale(float64(volume.StaleSince.Unix()), labels...)
+		}
+		if volume.State == view.Unknown {
+			continue
+		}
+		if volume.PlannedPaths > 0 {
+			paths(float64(volume.Paths), labels...)
+		}
 		copies(float64(volume.Copies), labels...)
 		missing(float64(volume.ReplicationFactor-volume.Copies), labels...)
 	}

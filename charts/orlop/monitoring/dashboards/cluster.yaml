@@ -8,7 +8,7 @@ rows:
       unit: none
       queries: {nodes: 'min(orlop_cluster_failures_survivable{keeping="data"})'}
     - {title: Fullest node, stat: value, unit: percentunit, queries: {used: orlop_cluster_fullest_ratio}}
-    - {title: Full in, stat: value, unit: dtdurations, queries: {time: max(orlop_cluster_full_in_seconds) or vector(+Inf)}}
+    - {title: Full in, stat: value, unit: dtdurations, queries: {time: max(orlop_cluster_full_in_seconds)}}
     - {title: Savings, stat: value, unit: "suffix::1", queries: {ratio: sum(orlop_node_mapped_bytes) / sum(orlop_node_stored_bytes)}}
   - - title: IOPS
       unit: iops

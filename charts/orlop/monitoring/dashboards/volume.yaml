@@ -5,7 +5,7 @@ variables:
   - {name: pvc, query: 'label_values(orlop_volume_size_bytes{pvc_namespace="$namespace"}, pvc)'}
 rows:
   - - {title: Size, stat: value, unit: bytes, queries: {size: 'orlop_volume_size_bytes{pvc_namespace="$namespace", pvc="$pvc"}'}}
-    - {title: Held, stat: value, unit: bytes, queries: {held: 'orlop_volume_held_bytes{pvc_namespace="$namespace", pvc="$pvc"}'}}
+    - {title: Data, stat: value, unit: bytes, queries: {data: 'orlop_volume_data_bytes{pvc_namespace="$namespace", pvc="$pvc"}'}}
     - {title: Copies, stat: value, unit: none, queries: {copies: 'orlop_volume_copies{pvc_namespace="$namespace", pvc="$pvc"}'}}
   - - title: IOPS
       unit: iops
