@@ -32,6 +32,8 @@ rules:
   verbs:
   - create
   - get
+  - list
+  - watch
 - apiGroups:
   - ""
   resources:
@@ -77,6 +79,17 @@ rules:
 - apiGroups:
   - orlop.io
   resources:
+  - drives/status
+  - shardmaps/status
+  - snapshots/status
+  - storageclusters/status
+  - storagenodes/status
+  - volumes/status
+  verbs:
+  - update
+- apiGroups:
+  - orlop.io
+  resources:
   - shardmaps
   verbs:
   - create
@@ -86,18 +99,8 @@ rules:
 - apiGroups:
   - orlop.io
   resources:
-  - shardmaps/status
-  - snapshots/status
-  - storageclusters/status
-  - volumes/status
-  verbs:
-  - update
-- apiGroups:
-  - orlop.io
-  resources:
   - snapshots
   - storagenodes
-  - volumes
   verbs:
   - delete
   - list
@@ -107,6 +110,15 @@ rules:
   resources:
   - storageclusters
   verbs:
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - orlop.io
+  resources:
+  - volumes
+  verbs:
+  - delete
   - list
   - patch
   - watch
