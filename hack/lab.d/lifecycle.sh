@@ -18,7 +18,7 @@ prepare() {
 # Writes the StorageCluster, the chart's values and kubelet's further settings.
 write_settings() {
   local edits=
-  ! has hardware || edits+='/^  nodeOverrides:/,$d;'
+  ! has hardware || edits+="/^  nodeOverrides:/,\$d;"
   ! has defaults || edits+='/Emulated guests stall/d; /^  failureTimeout:/d;'
   sed "$edits" "$lab_source/storagecluster.yaml" >"$lab/storagecluster.yaml"
   mkdir "$lab/share/kubelet"
