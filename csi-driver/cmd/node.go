@@ -12,6 +12,7 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/csi-driver/internal/mounts"
 	"orlop.io/orlop/csi-driver/internal/node"
+	"orlop.io/orlop/csi-driver/internal/sysfs"
 	"orlop.io/orlop/csi-driver/nvme"
 )
 
@@ -36,6 +37,9 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 		_, api, err := connectAPI()
 		if err != nil {
 			return err
+		}
+		if err := sysfs.MakeWritable(initiator.Sys); err != nil {
+			logr.FromContextOrDiscard(ctx).Error(err, "Pods on this node cannot release Orlop volumes", "node", *name)
 		}
 		// The plugin runs on: each stage tries again, and puts the reason into the pod's events.
 		if err := initiator.Prepare(ctx); err != nil {
