@@ -66,7 +66,7 @@ func (o *Observed) unhonoured() []Problem {
 				cluster.Name, i, override.Name))
 		}
 	}
-	return append(problems, o.unmatched("spec.drives", cluster.Spec.Drives, plain)...)
+	return slices.Concat(problems, o.unmatched("spec.drives", cluster.Spec.Drives, plain), o.soleAPIServer())
 }
 
 // unmatched lists the selectors of which every one of these nodes says that they match nothing.

@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/resources"
 )
 
 // MaxMembers is how many nodes can hold data.
@@ -123,6 +124,9 @@ func (o *Observed) unselected() []Problem {
 	labelled := 0
 	for i := range o.Nodes {
 		node := &o.Nodes[i]
+		if !resources.IsSupported(node) {
+			problems = append(problems, Problemf("NodeUnsupported", "Node %q cannot hold copies, because Orlop runs only on x86-64 Linux. Add such a node.", node.Name))
+		}
 		if !o.labelled(node) {
 			continue
 		}
@@ -132,7 +136,7 @@ func (o *Observed) unselected() []Problem {
 				"Node %q has the taint %s. To use the node, add that to spec.tolerations.", node.Name, taint.ToString()))
 		}
 	}
-	if labelled < len(o.Nodes) {
+	if labelled < len(o.Nodes) && len(o.Cluster.Spec.NodeSelector) > 0 {
 		problems = append(problems, Problemf("NodesUnlabelled",
 			"spec.nodeSelector matches %d of %d %s. Label more nodes, or change it.", labelled, len(o.Nodes), plural(len(o.Nodes), "node")))
 	}

@@ -36,7 +36,7 @@ func (o *Observed) zone(name string) string {
 // wanted says whether the spec asks for a store on the node.
 func (o *Observed) wanted(name string) bool {
 	node := o.node(name)
-	return node != nil && o.labelled(node) && len(o.Cluster.Spec.DrivesFor(name).Capacity) > 0
+	return node != nil && o.labelled(node) && len(o.Cluster.Spec.DrivesFor(name).Capacity) > 0 && !o.isRetiring(node)
 }
 
 // dismissed is false for a node that is gone from Kubernetes, which may be a mishap and counts as an outage.

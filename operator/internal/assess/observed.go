@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/resources"
 )
 
 // Problem is a condition's reason, and a message that names the object, the cause and the remedy.
@@ -135,7 +136,7 @@ func (o *Observed) Selected() []string {
 }
 
 func (o *Observed) labelled(node *corev1.Node) bool {
-	return labels.SelectorFromValidatedSet(o.Cluster.Spec.NodeSelector).Matches(labels.Set(node.Labels))
+	return resources.IsSupported(node) && labels.SelectorFromValidatedSet(o.Cluster.Spec.NodeSelector).Matches(labels.Set(node.Labels))
 }
 
 // barringTaint keeps the node pod away for good. The taints of a node that is starting do not.

@@ -85,7 +85,8 @@ func setUpClusters(mgr manager.Manager, install resources.Install) error {
 			return !equality.Semantic.DeepEqual(before, after)
 		})).
 		Watches(&corev1.Node{}, pass, onChange(func(a, b *corev1.Node) bool {
-			return !maps.Equal(a.Labels, b.Labels) || !equality.Semantic.DeepEqual(a.Spec, b.Spec) || assess.NotReady(a) != assess.NotReady(b)
+			return !maps.Equal(a.Labels, b.Labels) || !equality.Semantic.DeepEqual(a.Spec, b.Spec) || assess.NotReady(a) != assess.NotReady(b) ||
+				assess.IsDraining(a) != assess.IsDraining(b)
 		})).
 		Watches(&storagev1.CSIStorageCapacity{}, pass).
 		Watches(&v1alpha1.Volume{}, pass, builder.WithPredicates(predicate.NewPredicateFuncs(func(volume client.Object) bool {
