@@ -130,7 +130,7 @@ func (r *clusterReconciler) Reconcile(ctx context.Context, _ reconcile.Request) 
 	if len(seen.Rollout) > 0 {
 		return reconcile.Result{RequeueAfter: seen.UntilRebuild(rolloutInterval)}, nil
 	}
-	return reconcile.Result{RequeueAfter: seen.UntilRebuild(recheckInterval)}, nil
+	return reconcile.Result{RequeueAfter: seen.UntilRebuild(seen.UntilRefresh(recheckInterval))}, nil
 }
 
 func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Observed) error {
