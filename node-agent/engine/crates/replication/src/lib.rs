@@ -55,6 +55,11 @@ pub trait Host {
     /// Checks a write's attachment and range, and says how to compress it and which layer it goes to.
     fn admit(&self, request: &Request) -> Result<(Codec, Layer), Refusal>;
     fn has_reserve(&self, volume: VolumeId) -> bool;
+    /// The space that a write to this block would give back. After [`Miss::Wait`], the host resumes the shard.
+    fn freed_by(&mut self, shard: ShardId, volume: VolumeId, layer: Layer, block: u64) -> Result<u64, Miss> {
+        let _ = (shard, volume, layer, block);
+        Ok(0)
+    }
     /// Whether an admitted volume has this layer.
     fn sees(&self, volume: VolumeId, layer: Layer) -> bool;
     /// Whether all of the shard's committed records are wholly in the store. If not, the host hurries.
@@ -126,12 +131,14 @@ struct Lead {
     sure: bool,
     /// Listed in `Replicator::starved`.
     starved: bool,
+    /// How many blocks of the next write have been looked up, and the space that they hold.
+    sizing: (usize, u64),
 }
 
 impl Lead {
     fn new(since: u32) -> Self {
-        let (followers, lacking, queue) = Default::default();
-        Lead { phase: Phase::Promising, since, followers, lacking, queue, sure: false, starved: false }
+        let (followers, lacking, queue, sizing) = Default::default();
+        Lead { phase: Phase::Promising, since, followers, lacking, queue, sizing, sure: false, starved: false }
     }
 }
 
