@@ -26,16 +26,19 @@ import (
 // CreateVolume makes a thin volume, which is empty or shares the blocks of a snapshot or of another volume.
 // It returns when that can be attached.
 func (s *Service) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
-	if err := checkCreate(request); err != nil {
+	if err := server.Require("name", request.GetName()); err != nil {
 		return nil, err
 	}
-	size, err := chooseSize(request.GetCapacityRange(), request.GetVolumeCapabilities())
-	if err != nil {
-		return nil, err
-	}
-
 	created := &csi.Volume{VolumeId: volumeid.ForName(request.GetName()), ContentSource: request.GetVolumeContentSource()}
-	err = s.drive(ctx, created.GetVolumeId(), func(ctx context.Context) (string, error) {
+	err := s.driveCreate(ctx, v1alpha1.KindVolume, created.GetVolumeId(), s.leftoverVolume(created.GetVolumeId(), request), func(ctx context.Context) (string, error) {
+		// An earlier try may have passed these checks, since a claim's class can be replaced.
+		if err := checkCreate(request); err != nil {
+			return "", err
+		}
+		size, err := chooseSize(request.GetCapacityRange(), request.GetVolumeCapabilities())
+		if err != nil {
+			return "", err
+		}
 		volume, err := volumes.Get(ctx, s.API, created.GetVolumeId())
 		if status.Code(err) == codes.NotFound {
 			volume, err = s.create(ctx, created.GetVolumeId(), size, request)
@@ -59,9 +62,6 @@ func (s *Service) CreateVolume(ctx context.Context, request *csi.CreateVolumeReq
 }
 
 func checkCreate(request *csi.CreateVolumeRequest) error {
-	if err := server.Require("name", request.GetName()); err != nil {
-		return err
-	}
 	if len(request.GetVolumeCapabilities()) == 0 {
 		return status.Error(codes.InvalidArgument, "the request has no volume capabilities")
 	}

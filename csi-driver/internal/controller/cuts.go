@@ -30,7 +30,7 @@ func (c *cuts) create(ctx context.Context, api client.Client, objects ...v1alpha
 			c.next[origin.VolumeID] = origin.Cut + 1
 		}
 		if err := api.Create(ctx, object); err != nil {
-			return err
+			return refusalOf(object, err)
 		}
 	}
 	return nil

@@ -41,16 +41,17 @@ func (g Groups) CreateVolumeGroupSnapshot(ctx context.Context, request *csi.Crea
 	if len(sources) == 0 || len(sources) > v1alpha1.MaxGroupSize {
 		return nil, status.Errorf(codes.InvalidArgument, "a group snapshot takes from 1 to %d volumes, not %d. Change its selector", v1alpha1.MaxGroupSize, len(sources))
 	}
-	if err := checkSnapshotParameters("VolumeGroupSnapshotClass", request.GetParameters()); err != nil {
-		return nil, err
-	}
 	hash := sha256.Sum256([]byte(request.GetName()))
 	group := &v1alpha1.SnapshotGroup{ID: v1alpha1.NewID(binary.BigEndian.Uint64(hash[:]) | 1), Size: int32(len(sources))}
 
 	response := &csi.CreateVolumeGroupSnapshotResponse{}
-	err := g.Service.driveKind(ctx, kindGroup, string(group.ID), func(ctx context.Context) (string, error) {
+	err := g.Service.driveCreate(ctx, kindGroup, string(group.ID), g.leftoverMembers(group.ID), func(ctx context.Context) (string, error) {
 		members, err := g.members(ctx, string(group.ID))
 		if err != nil {
+			return "", err
+		}
+		// A whole group is handed out whatever its class says by now.
+		if err := checkSnapshotParameters("VolumeGroupSnapshotClass", request.GetParameters()); err != nil && len(members) < len(sources) {
 			return "", err
 		}
 		if !slices.ContainsFunc(members, func(member *v1alpha1.Snapshot) bool { return member.Spec.DeleteData }) {
@@ -75,6 +76,7 @@ func (g Groups) complete(ctx context.Context, group *v1alpha1.SnapshotGroup, sou
 		}
 	}
 	known := len(members)
+	var cut []*v1alpha1.Volume
 	for i, name := range sources {
 		if slices.ContainsFunc(members, func(member *v1alpha1.Snapshot) bool { return member.Spec.Origin.Name == name }) {
 			continue
@@ -88,8 +90,9 @@ func (g Groups) complete(ctx context.Context, group *v1alpha1.SnapshotGroup, sou
 				members[0].Spec.Origin.Name, name)
 		}
 		members = append(members, newSnapshot(fmt.Sprintf("group-%s-%d", group.ID, i), source, group))
+		cut = append(cut, source)
 	}
-	return members, g.Service.cuts.create(ctx, g.Service.API, stored(members[known:])...)
+	return members, g.Service.admitCut(ctx, cut, func() error { return g.Service.cuts.create(ctx, g.Service.API, stored(members[known:])...) })
 }
 
 func (g Groups) members(ctx context.Context, id string) (members []*v1alpha1.Snapshot, err error) {

@@ -27,17 +27,18 @@ func (s *Service) CreateSnapshot(ctx context.Context, request *csi.CreateSnapsho
 	if err := server.Require("source volume id", request.GetSourceVolumeId()); err != nil {
 		return nil, err
 	}
-	if err := checkSnapshotParameters("VolumeSnapshotClass", request.GetParameters()); err != nil {
-		return nil, err
-	}
 	name, response := volumeid.ForName(request.GetName()), &csi.CreateSnapshotResponse{}
-	err := s.driveKind(ctx, v1alpha1.KindSnapshot, name, func(ctx context.Context) (string, error) {
+	err := s.driveCreate(ctx, v1alpha1.KindSnapshot, name, s.leftoverSnapshot(name), func(ctx context.Context) (string, error) {
 		snapshot, err := volumes.GetSnapshot(ctx, s.API, name)
 		if status.Code(err) == codes.NotFound {
+			// One that exists is handed out whatever its class says by now.
+			if err := checkSnapshotParameters("VolumeSnapshotClass", request.GetParameters()); err != nil {
+				return "", err
+			}
 			var source *v1alpha1.Volume
 			if source, err = s.cuttable(ctx, request.GetSourceVolumeId()); err == nil {
 				snapshot = newSnapshot(name, source, nil)
-				err = s.cuts.create(ctx, s.API, snapshot)
+				err = s.admitCut(ctx, []*v1alpha1.Volume{source}, func() error { return s.cuts.create(ctx, s.API, snapshot) })
 			}
 		}
 		if err != nil {
@@ -104,6 +105,11 @@ func (s *Service) awaitTaken(ctx context.Context, objects ...v1alpha1.Stored) (s
 		return object.AsVolume().Spec.DeleteData || isLate(object.AsVolume())
 	}) {
 		return "an earlier one of this name to be deleted", s.orderDeleted(ctx, objects...)
+	}
+	for _, object := range objects {
+		if err := checkProspects(object.AsVolume()); err != nil {
+			return "", err
+		}
 	}
 	for _, object := range objects {
 		if awaited := awaitedOf(object.AsVolume()); awaited != "" {
