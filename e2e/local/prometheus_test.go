@@ -33,7 +33,8 @@ func writeYAML(t *testing.T, value any) string {
 
 type object = map[string]any
 
-func (c *cluster) startPrometheus(t *testing.T) prometheus {
+// metricsTargets lists the operator, and then the agents.
+func (c *cluster) metricsTargets(t *testing.T) []string {
 	var state struct{ Kubernetes struct{ Metrics int } }
 	text, err := os.ReadFile(c.path("cluster.json"))
 	must(t, errors.Join(err, json.Unmarshal(text, &state)))
@@ -41,9 +42,46 @@ func (c *cluster) startPrometheus(t *testing.T) prometheus {
 	for _, node := range c.nodes() {
 		targets = append(targets, fmt.Sprint("127.0.0.1:", c.endpoint(t, node).QueryPort))
 	}
+	return targets
+}
+
+// scrapeJobs turns the chart's PodMonitors into jobs, as the Prometheus Operator does.
+func (c *cluster) scrapeJobs(t *testing.T) (jobs []object) {
+	rendered, err := exec.Command(setUpTool("kube", "helm"), "template", inCheckout("charts/orlop"), "--set", "monitoring.prometheusOperator=true", "--show-only", "templates/prometheus.yaml").Output()
+	must(t, err)
+	all := c.metricsTargets(t)
+	targets := map[string][]string{"metrics": all[:1], "query": all[1:]}
+	value := func(of corev1.SecretKeySelector) string { return string(c.secret(t, of.Name).Data[of.Key]) }
+	for document := range strings.SplitSeq(string(rendered), "\n---\n") {
+		var monitor struct {
+			Spec struct {
+				PodMetricsEndpoints []struct {
+					Port, Scheme  string
+					Authorization struct{ Credentials corev1.SecretKeySelector }
+					TLSConfig     struct {
+						ServerName string
+						CA         struct{ Secret corev1.SecretKeySelector }
+					}
+				}
+			}
+		}
+		must(t, yaml.Unmarshal([]byte(document), &monitor))
+		for _, at := range monitor.Spec.PodMetricsEndpoints {
+			jobs = append(jobs, object{
+				"job_name": at.Port, "static_configs": []object{{"targets": targets[at.Port]}}, "scheme": at.Scheme,
+				"authorization": object{"credentials": value(at.Authorization.Credentials)},
+				"tls_config":    object{"server_name": at.TLSConfig.ServerName, "ca": value(at.TLSConfig.CA.Secret)},
+			})
+		}
+	}
+	wantEqual(t, "monitors", len(jobs), len(targets))
+	return jobs
+}
+
+func (c *cluster) startPrometheus(t *testing.T) prometheus {
 	config := writeYAML(t, object{
 		"global": object{"scrape_interval": "2s", "evaluation_interval": "2s"}, "rule_files": []string{inCheckout(alertsFile)},
-		"scrape_configs": []object{{"job_name": "orlop", "static_configs": []object{{"targets": targets}}}},
+		"scrape_configs": c.scrapeJobs(t),
 	})
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)

@@ -1,14 +1,13 @@
-// Package query carries the engine's read-only calls over HTTP, from the operator and the CSI controller
+// Package query carries the engine's read-only calls over HTTPS, from the operator and the CSI controller
 // to an agent. Their answers are too large and too fleeting for the Kubernetes API.
 package query
 
 import (
-	"bytes"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/hex"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -20,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/internal/serving"
 	"orlop.io/orlop/node-agent/enginepb"
 )
 
@@ -30,31 +30,29 @@ const (
 	requestTimeout = 10 * time.Second
 )
 
-// Nodes are never reached through a proxy.
-var direct = &http.Client{Transport: &http.Transport{IdleConnTimeout: time.Minute}, Timeout: requestTimeout}
-
 // SecretName names the Secret whose field TokenField has the token. The operator keeps it.
 const (
 	SecretName = "orlop-query"
-	TokenField = "token"
+	// Not "token", which a CSI controller of the last release would read and send in the clear.
+	TokenField = "tlsToken"
 )
 
 // Token admits to queries, and does not give the cluster's key away.
 func Token(key []byte) string {
 	mac := hmac.New(sha256.New, key)
-	mac.Write([]byte("orlop query"))
+	mac.Write([]byte("orlop query over TLS"))
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
 // Engine carries out a request.
 type Engine func(context.Context, *enginepb.Request) (*enginepb.Response, error)
 
-// NewServer answers those who have the key's token. While that is empty, it answers no one. Metrics are for anyone.
-func NewServer(key func() string, engine Engine, metrics http.Handler) *http.Server {
+// NewHandler answers the queries of those who have the key's token. While the key is empty, it answers none.
+func NewHandler(key func() string, engine Engine, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", metrics)
 	mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
-		if key := key(); key == "" || !hmac.Equal([]byte(r.Header.Get("Authorization")), []byte("Bearer "+Token([]byte(key)))) {
+		if key := key(); key == "" || !serving.Bears(r, Token([]byte(key))) {
 			http.Error(w, "the agent has another cluster key, or none yet", http.StatusUnauthorized)
 			return
 		}
@@ -75,19 +73,37 @@ func NewServer(key func() string, engine Engine, metrics http.Handler) *http.Ser
 		}
 		_, _ = w.Write(body)
 	})
-	return &http.Server{Handler: mux, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 4 << 10}
+	return mux
+}
+
+// NewServer makes one for ListenAndServeTLS.
+func NewServer(address string, handler http.Handler, guard *serving.Guard) *http.Server {
+	server := &http.Server{
+		Addr: address, Handler: handler, TLSConfig: &tls.Config{},
+		ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 4 << 10,
+	}
+	guard.Configure(server.TLSConfig)
+	return server
 }
 
 // Client asks a cluster's agents.
 type Client struct {
-	token string
+	HTTPS *serving.Client
 }
 
-// NewClient reads the token.
+// NewClient reads the token, and the authority of the agents' certificate.
 func NewClient(ctx context.Context, api client.Reader, namespace string) (Client, error) {
 	secret := &corev1.Secret{}
-	err := api.Get(ctx, client.ObjectKey{Namespace: namespace, Name: SecretName}, secret)
-	return Client{token: string(secret.Data[TokenField])}, err
+	if err := api.Get(ctx, client.ObjectKey{Namespace: namespace, Name: SecretName}, secret); err != nil {
+		return Client{}, err
+	}
+	access, err := serving.ReadAccess(ctx, api, namespace)
+	if err != nil {
+		return Client{}, err
+	}
+	access.Token = string(secret.Data[TokenField])
+	https, err := serving.NewClient(access)
+	return Client{https}, err
 }
 
 // Status reports on a node's engine.
@@ -107,22 +123,10 @@ func (c Client) call(ctx context.Context, at v1alpha1.Endpoint, request *enginep
 	if err != nil {
 		return nil, err
 	}
-	url := "http://" + net.JoinHostPort(at.Address, strconv.Itoa(int(at.QueryPort))) + path
-	post, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
-	if err != nil {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if body, err = c.HTTPS.Ask(ctx, http.MethodPost, net.JoinHostPort(at.Address, strconv.Itoa(int(at.QueryPort))), path, body, maxResponse); err != nil {
 		return nil, err
-	}
-	post.Header.Set("Authorization", "Bearer "+c.token)
-	answer, err := direct.Do(post)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = answer.Body.Close() }()
-	if body, err = io.ReadAll(http.MaxBytesReader(nil, answer.Body, maxResponse)); err != nil {
-		return nil, err
-	}
-	if answer.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%.200s", bytes.TrimSpace(body))
 	}
 	response := &enginepb.Response{}
 	return response, proto.Unmarshal(body, response)

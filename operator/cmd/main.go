@@ -44,7 +44,7 @@ func run() error {
 	flag.BoolVar(&install.IssuesCertificates, "issue-certificates", true, "make and renew the engines' certificate")
 	flag.BoolVar(&options.LeaderElection, "leader-elect", false, "act only while holding the leader's lease")
 	flag.StringVar(&options.HealthProbeBindAddress, "health-probe-bind-address", ":8081", "where to serve /healthz and /readyz, or 0")
-	flag.StringVar(&options.Metrics.BindAddress, "metrics-bind-address", "0", "where to serve /metrics, or 0")
+	flag.StringVar(&options.Metrics.BindAddress, "metrics-bind-address", "0", "where to serve /metrics over TLS, or 0")
 	flag.Parse()
 
 	install.ImagePullPolicy = corev1.PullPolicy(*pullPolicy)

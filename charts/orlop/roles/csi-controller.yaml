@@ -25,7 +25,7 @@ rules:
 ---
 kind: Role
 rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: [orlop-query], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [orlop-query, orlop-metrics], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

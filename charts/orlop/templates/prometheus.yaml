@@ -16,8 +16,16 @@ spec:
   selector:
     matchLabels: {{- last $target | toYaml | nindent 6 }}
   podMetricsEndpoints:
-    # The operator's series name other nodes than its own.
-    - {port: {{ first $target }}, honorLabels: true}
+    - port: {{ first $target }}
+      # The operator's series name other nodes than its own.
+      honorLabels: true
+      scheme: https
+      authorization:
+        credentials: {name: orlop-metrics, key: token}
+      tlsConfig:
+        serverName: server.orlop.internal
+        ca:
+          secret: {name: orlop-metrics, key: ca.crt}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1

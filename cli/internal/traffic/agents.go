@@ -2,14 +2,15 @@
 package traffic
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,24 +20,35 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/internal/serving"
 )
 
 const (
 	patience = 4 * time.Second
 	maxBytes = 64 << 20
+	// The local cluster has no pod to show its namespace.
+	localNamespace = "orlop-system"
 )
 
-// Agents reaches each through the API server's proxy for its pod. One that is no pod, as in the local cluster, it asks directly.
+// Agents reaches each through a port-forward to its pod. One that is no pod, as in the local cluster, it asks directly.
+// The API server's proxy would not do: it drops the token, and takes any certificate.
 type Agents struct {
-	API  client.Reader
-	Core typedcorev1.CoreV1Interface
-
+	api    client.Reader
+	core   typedcorev1.CoreV1Interface
 	config *rest.Config
+	// A *serving.Client for each route.
+	clients *sync.Map
 }
 
-// NewAgents is to be called once for many scrapes.
+// route is what a connection is good for. A pod's name is empty for a direct one.
+type route struct {
+	serving.Access
+	namespace, pod string
+}
+
+// NewAgents is to be called once for many scrapes, which then share their connections.
 func NewAgents(api client.Reader, core typedcorev1.CoreV1Interface, config *rest.Config) Agents {
-	return Agents{API: api, Core: core, config: config}
+	return Agents{api, core, config, new(sync.Map)}
 }
 
 // Scrape is one node's metrics, as text.
@@ -49,16 +61,12 @@ type Scrape struct {
 // Scrape asks every node that has reported.
 func (a Agents) Scrape(ctx context.Context) (map[string]Scrape, error) {
 	var nodes v1alpha1.StorageNodeList
-	var pods corev1.PodList
-	if err := a.API.List(ctx, &nodes); err != nil {
+	if err := a.api.List(ctx, &nodes); err != nil || len(nodes.Items) == 0 {
 		return nil, err
 	}
-	if err := a.API.List(ctx, &pods, client.MatchingLabels{v1alpha1.NameLabel: v1alpha1.NodePodName}); err != nil {
+	routes, err := a.routes(ctx, nodes.Items)
+	if err != nil {
 		return nil, err
-	}
-	byNode := map[string]*corev1.Pod{}
-	for i := range pods.Items {
-		byNode[pods.Items[i].Spec.NodeName] = &pods.Items[i]
 	}
 	var asking errgroup.Group
 	var lock sync.Mutex
@@ -66,7 +74,7 @@ func (a Agents) Scrape(ctx context.Context) (map[string]Scrape, error) {
 	asking.SetLimit(32)
 	for _, node := range nodes.Items {
 		asking.Go(func() error {
-			text, err := a.ask(ctx, node.Status.Endpoint, byNode[node.Name], len(pods.Items) > 0)
+			text, err := a.ask(ctx, node.Status.Endpoint, routes[node.Name])
 			lock.Lock()
 			defer lock.Unlock()
 			scrapes[node.Name] = Scrape{time.Now(), text, err}
@@ -76,29 +84,58 @@ func (a Agents) Scrape(ctx context.Context) (map[string]Scrape, error) {
 	return scrapes, asking.Wait()
 }
 
-var direct = &http.Client{Transport: &http.Transport{}}
+// routes are by node. Each pod gets the token of its own namespace, since anyone can give a pod that label.
+func (a Agents) routes(ctx context.Context, nodes []v1alpha1.StorageNode) (map[string]route, error) {
+	var pods corev1.PodList
+	if err := a.api.List(ctx, &pods, client.MatchingLabels{v1alpha1.NameLabel: v1alpha1.NodePodName}); err != nil {
+		return nil, err
+	}
+	routes := map[string]route{}
+	for _, pod := range pods.Items {
+		routes[pod.Spec.NodeName] = route{namespace: pod.Namespace, pod: pod.Name}
+	}
+	if len(pods.Items) == 0 {
+		for _, node := range nodes {
+			routes[node.Name] = route{namespace: localNamespace}
+		}
+	}
+	byNamespace := map[string]serving.Access{}
+	for node, r := range routes {
+		if _, known := byNamespace[r.namespace]; !known {
+			access, err := serving.ReadAccess(ctx, a.api, r.namespace)
+			if err != nil {
+				return nil, err
+			}
+			byNamespace[r.namespace] = access
+		}
+		r.Access = byNamespace[r.namespace]
+		routes[node] = r
+	}
+	return routes, nil
+}
 
-func (a Agents) ask(ctx context.Context, at v1alpha1.Endpoint, pod *corev1.Pod, hasPods bool) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	port := strconv.Itoa(int(at.QueryPort))
-	if pod != nil {
-		return a.Core.Pods(pod.Namespace).ProxyGet("http", pod.Name, port, "metrics", nil).DoRaw(ctx)
-	} else if hasPods {
+func (a Agents) ask(ctx context.Context, at v1alpha1.Endpoint, r route) ([]byte, error) {
+	if r == (route{}) {
 		return nil, fmt.Errorf("it has no %s pod", v1alpha1.NodePodName)
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+net.JoinHostPort(at.Address, port)+"/metrics", nil)
-	if err != nil {
-		return nil, err
+	agent, known := a.clients.Load(r)
+	if !known {
+		made, err := serving.NewClient(r.Access)
+		if err != nil {
+			return nil, err
+		}
+		if r.pod != "" {
+			made.Transport.DialContext = a.forwardTo(r.namespace, r.pod)
+		}
+		// A dial outlasts the scrape that began it, and those to a dead node must not pile up.
+		made.Transport.MaxConnsPerHost = 1
+		agent, _ = a.clients.LoadOrStore(r, made)
 	}
-	answer, err := direct.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = answer.Body.Close() }()
-	text, err := io.ReadAll(io.LimitReader(answer.Body, maxBytes))
-	if answer.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%.200s", bytes.TrimSpace(text))
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	text, err := agent.(*serving.Client).Ask(ctx, http.MethodGet, net.JoinHostPort(at.Address, strconv.Itoa(int(at.QueryPort))), "/metrics", nil, maxBytes)
+	if r.pod != "" && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
+		err = fmt.Errorf("the agent of pod %s/%s does not answer on loopback: %w. Read its log, or wait if an upgrade has not reached it yet", r.namespace, r.pod, err)
 	}
 	return text, err
 }

@@ -114,7 +114,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	group.Go(func() error { return a.wakeRestorer.loop(ctx, "restorer", a.restore) })
 	group.Go(func() error { return a.wakeAdopter.loop(ctx, "adopter", a.adoptVolumes) })
 	group.Go(func() error { return waker(nil).loop(ctx, "events", a.sendEvent) })
-	group.Go(func() error { return waker(nil).loop(ctx, "queries", a.serveQueries) })
+	group.Go(func() error { return a.serveQueries(ctx) })
 	group.Go(func() error { return a.wakeAddresser.loop(ctx, "addresser", a.findAddresses) })
 	group.Go(func() error { return waker(nil).loop(ctx, "outfitter", (&outfitter{agent: a}).step) })
 	if len(a.APIServers) == 0 {

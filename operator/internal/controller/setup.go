@@ -59,10 +59,14 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 	// Caching Secrets would need the right to list them.
 	options.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&corev1.Secret{}}}
 
+	secrets := &servingSecrets{namespace: install.Namespace}
+	secrets.secure(&options.Metrics)
+
 	mgr, err := manager.New(config, options)
 	if err != nil {
 		return nil, err
 	}
+	secrets.Client = mgr.GetClient()
 	return mgr, errors.Join(
 		setUpClusters(mgr, install),
 		setUpVolumes(ctx, mgr, &v1alpha1.Volume{}, &v1alpha1.VolumeList{}),
@@ -72,6 +76,7 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 		setUpAutoscalers(mgr),
 		mgr.Add(snapshotClassDefaults{mgr.GetClient()}),
 		mgr.Add(&meter{Client: mgr.GetClient(), namespace: install.Namespace}),
+		mgr.Add(secrets),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping),
 	)
