@@ -234,6 +234,7 @@ func (s *StorageClusterSpec) DrivesFor(node string) DriveSelection {
 // +kubebuilder:printcolumn:name="Configured",type=string,JSONPath=`.status.conditions[?(@.type=="Configured")].status`
 // +kubebuilder:printcolumn:name="Up-to-date",type=string,JSONPath=`.status.conditions[?(@.type=="UpToDate")].status`
 // +kubebuilder:printcolumn:name="Full",type=string,JSONPath=`.status.conditions[?(@.type=="PoolFull")].status`
+// +kubebuilder:printcolumn:name="Observed",type=date,JSONPath=`.status.observedAt`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
 // +kubebuilder:printcolumn:name="Problem",type=string,JSONPath=`.status.problems[0].message`

@@ -121,8 +121,7 @@ func (p prometheus) testPanels(t *testing.T) {
 	var dashboards corev1.ConfigMap
 	rendered, err := exec.Command(setUpTool("kube", "helm"), "template", inCheckout("charts/orlop"), "--set", "monitoring.grafana=true", "--show-only", "templates/grafana.yaml").Output()
 	must(t, errors.Join(err, yaml.Unmarshal(rendered, &dashboards)))
-	// Without its stand-in, so that a misspelt name would show.
-	variables, count := strings.NewReplacer("$__rate_interval", "10s", "$namespace", "shop", "$pvc", "orders", " or vector(+Inf)", ""), 0
+	variables, count := strings.NewReplacer("$__rate_interval", "10s", "$namespace", "shop", "$pvc", "orders"), 0
 	for _, text := range dashboards.Data {
 		var dashboard struct {
 			Panels []struct{ Targets []struct{ Expr string } }
@@ -155,6 +154,9 @@ func (p prometheus) testPanels(t *testing.T) {
 // Each series has a sample a minute: an hour of what is well, seven of what is not, and two of what is again.
 var alerts = map[string]struct{ series, values string }{
 	"OrlopUnavailable":         {`orlop_cluster_state{state="unavailable"}`, "0x59 1x419 0x120"},
+	"OrlopStateUnknown":        {`orlop_cluster_state{state="unknown"}`, "0x59 1x419 0x120"},
+	"OrlopAgentSilent":         {`orlop_cluster_condition{condition="Reporting"}`, "1x59 0x419 1x120"},
+	"OrlopVolumeFailing":       {`orlop_volume_state{volume="v", state="full"}`, "_x60 1x419 stale"},
 	"OrlopDegraded":            {`orlop_cluster_state{state="degraded"}`, "0x59 1x419 0x120"},
 	"OrlopNodeDown":            {`orlop_node_up{node="a"}`, "1x59 0x419 1x120"},
 	"OrlopPoolFilling":         {`orlop_cluster_fullest_ratio`, "0.84x59 0.86x419 0.84x120"},

@@ -35,6 +35,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="PoolFull")].status
       name: Full
       type: string
+    - jsonPath: .status.observedAt
+      name: Observed
+      type: date
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date

@@ -75,6 +75,8 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 		setUpProfiles(mgr),
 		setUpAutoscalers(mgr),
 		mgr.Add(snapshotClassDefaults{mgr.GetClient()}),
+		setUpClaims(ctx, mgr),
+		mgr.Add(&prober{Client: mgr.GetClient()}),
 		mgr.Add(&meter{Client: mgr.GetClient(), namespace: install.Namespace}),
 		mgr.Add(secrets),
 		mgr.AddHealthzCheck("ping", healthz.Ping),

@@ -185,6 +185,14 @@ rules:
 - apiGroups:
   - ""
   resourceNames:
+  - orlop-metrics
+  resources:
+  - secrets
+  verbs:
+  - update
+- apiGroups:
+  - ""
+  resourceNames:
   - orlop-peer-tls
   resources:
   - secrets
