@@ -15,6 +15,13 @@ const MAX_SEGMENTS: u64 = 1 << 16;
 const MAX_ADDED_SEGMENTS: u64 = 1 << 20;
 const MAX_DRIVE_BYTES: u64 = 128 << 40;
 const MAX_BATCH_BYTES: u64 = 16 << 20;
+/// RAID, ZFS and GPT keep signatures at a drive's end. Volumes' data there could pass for one.
+const TAIL_BYTES: u64 = 1 << 20;
+
+/// The simulator's drives are too small to have a tail.
+fn usable(config: &Config, drive: &DriveInfo) -> u64 {
+    drive.size.saturating_sub(TAIL_BYTES.min(config.tuning.least_drive))
+}
 
 fn segment_bytes(largest_drive: u64, least: u64) -> u64 {
     let usual = (largest_drive / 8192).next_power_of_two().clamp(least, least.max(8 << 20));
@@ -71,7 +78,7 @@ pub(crate) fn new_labels(config: &Config, store: Option<u64>) -> Result<Vec<Labe
     drives.iter().try_for_each(|drive| check_size(config, drive))?;
     let is_cache = |role| role == pb::Role::Cache;
     let sizes = |cache: bool| {
-        drives.iter().filter(move |drive| is_cache(drive.role) == cache).map(|drive| drive.size)
+        drives.iter().filter(move |drive| is_cache(drive.role) == cache).map(|drive| usable(config, drive))
     };
     let largest = sizes(false).max().ok_or(OpenError::NoCapacityDrive)?;
     let segment = segment_bytes(largest, tuning.least_segment as u64);
@@ -91,7 +98,7 @@ pub(crate) fn new_labels(config: &Config, store: Option<u64>) -> Result<Vec<Labe
     let random = |what: &str| checksum(config.seed, what.as_bytes());
     let labels = (0..).zip(drives).map(|(number, drive)| {
         let log_bytes = if is_cache(drive.role) || caches == 0 { extent } else { 0 };
-        let first_segment = start + log_bytes;
+        let (first_segment, size) = (start + log_bytes, usable(config, drive));
         Label {
             cluster: config.cluster.clone(),
             node: config.node.clone(),
@@ -103,10 +110,11 @@ pub(crate) fn new_labels(config: &Config, store: Option<u64>) -> Result<Vec<Labe
             log_bytes,
             max_batch: batch as u32,
             first_segment,
-            segments: if is_cache(drive.role) { 0 } else { ((drive.size - first_segment) / segment) as u32 },
+            segments: if is_cache(drive.role) { 0 } else { ((size - first_segment) / segment) as u32 },
             segment_bytes: segment as u32,
             formatting: false,
             own_ring: false,
+            unused_from: if drive.blank { size } else { 0 },
         }
     });
     Ok(labels.collect())
@@ -116,11 +124,12 @@ pub(crate) fn new_labels(config: &Config, store: Option<u64>) -> Result<Vec<Labe
 pub(crate) fn added_label(config: &Config, drive: &DriveInfo, other: &Label, number: u32) -> Option<Label> {
     let (start, batch, own_ring) =
         (other.log_offset, u64::from(other.max_batch), drive.role == pb::Role::Cache);
+    let size = usable(config, drive);
     let (role, log_bytes, segments) = if own_ring {
         let is_hybrid = config.may_cache_reads(drive);
-        (pb::Role::Cache, whole_pages(log_share(is_hybrid, drive.size, start, batch).min(MAX_LOG_BYTES)), 0)
+        (pb::Role::Cache, whole_pages(log_share(is_hybrid, size, start, batch).min(MAX_LOG_BYTES)), 0)
     } else {
-        (pb::Role::Capacity, 0, drive.size.saturating_sub(start) / u64::from(other.segment_bytes))
+        (pb::Role::Capacity, 0, size.saturating_sub(start) / u64::from(other.segment_bytes))
     };
     (check_size(config, drive).is_ok() && (segments > 0 || log_bytes >= 4 * batch)).then(|| Label {
         role: role.into(),
@@ -130,6 +139,7 @@ pub(crate) fn added_label(config: &Config, drive: &DriveInfo, other: &Label, num
         segments: segments.min(MAX_ADDED_SEGMENTS) as u32,
         formatting: false,
         own_ring,
+        unused_from: if drive.blank { size } else { 0 },
         ..other.clone()
     })
 }

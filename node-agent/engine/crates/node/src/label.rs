@@ -48,6 +48,10 @@ pub(crate) struct Label {
     /// It is a cache drive that came later, so its extent is a ring by itself.
     #[prost(bool, tag = "15")]
     pub own_ring: bool,
+    /// No store has written from here on since the drive was blank, or 0 if that is not known.
+    /// The agent reads this, to tell another program's signature from a volume's data.
+    #[prost(uint64, tag = "16")]
+    pub unused_from: u64,
 }
 
 pub(crate) enum Found {
@@ -83,8 +87,10 @@ impl Label {
 
     /// What the log leaves of a cache drive, where that is to be a read cache.
     pub fn read_cache(&self, drive: usize, config: &Config, index: usize) -> Option<(Place, u64)> {
-        (self.role() == pb::Role::Cache && config.may_cache_reads(&config.drives[index]))
-            .then(|| (Place::new(drive, self.end()), config.drives[index].size - self.end()))
+        let info = &config.drives[index];
+        let limit = if self.unused_from > 0 { self.unused_from.min(info.size) } else { info.size };
+        (self.role() == pb::Role::Cache && config.may_cache_reads(info))
+            .then(|| (Place::new(drive, self.end()), limit.saturating_sub(self.end())))
     }
 
     pub fn end(&self) -> u64 {

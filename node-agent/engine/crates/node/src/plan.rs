@@ -160,7 +160,12 @@ fn new_store(config: &Config, claimed: &[Labelled], store: Option<u64>) -> Resul
         }
     }
     let mut plan = Plan { drives: Vec::new(), root: Root::default(), discards: false };
-    new_labels(config, store)?.into_iter().zip(0..).for_each(|labelled| plan.push(config, labelled));
+    let mut labels = new_labels(config, store)?;
+    // A tail that the old store has left alone is still clean.
+    for (old, index) in claimed.iter().filter(|(old, _)| old.unused_from > 0) {
+        labels[*index].unused_from = old.unused_from.max(labels[*index].end());
+    }
+    labels.into_iter().zip(0..).for_each(|labelled| plan.push(config, labelled));
     Ok(plan)
 }
 
