@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
+	"slices"
 
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
@@ -12,11 +15,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/cli/internal/fleet"
 )
 
 func (p *plugin) wipeCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "wipe CLUSTER-ID", Short: "Destroy the data of a deleted StorageCluster, and make its drives blank", Args: cobra.ExactArgs(1), PreRunE: p.connect}
+	cmd := &cobra.Command{Use: "wipe CLUSTER-ID", Short: "Destroy the data of a deleted StorageCluster, and zero its drives", Args: cobra.ExactArgs(1), PreRunE: p.connect}
 	e := p.newErrand(cmd, "Orlop's image. The default is the installed one")
+	cmd.Flags().Lookup("timeout").Usage = "How long to wait for the pods. Unless this is given, those that have begun get as long as they need"
 	isSure := cmd.Flags().Bool("destroy-all-data", false, "Without this, nothing is done")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		id := args[0]
@@ -52,6 +57,9 @@ func (e *errand) wipe(cmd *cobra.Command, id string) (err error) {
 	if err = e.runAgent(cmd, pods, nodes, "wipe", func(string) []string { return []string{"--cluster-id=" + id, "--host-root=/host"} }); err != nil {
 		return err
 	}
+	if err = awaitZeros(cmd, pods); err != nil {
+		return err
+	}
 	rows := [][]string{{"NODE", "WIPED"}}
 	for _, node := range nodes {
 		var wiped []string
@@ -68,13 +76,25 @@ func (e *errand) wipe(cmd *cobra.Command, id string) (err error) {
 	return errors.Join(table(cmd.OutOrStdout(), rows), err)
 }
 
+// awaitZeros gives the pods that are at work all the time that they need, unless the user has set a limit.
+func awaitZeros(cmd *cobra.Command, pods *fleet.Fleet) error {
+	isRunning := func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }
+	if cmd.Flags().Changed("timeout") || !slices.ContainsFunc(slices.Collect(maps.Values(pods.Pods)), isRunning) {
+		return nil
+	}
+	cmd.PrintErrln("Some drives are still being zeroed, which takes hours for one that has to be written whole. If you interrupt this, the same command goes on where it stopped.")
+	bar := progress(len(pods.Pods), "Zeroing the drives")
+	defer func() { _ = bar.Finish() }()
+	return pods.Await(cmd.Context(), math.MaxInt64, func(done int) { _ = bar.Set(done) }, corev1.PodRunning)
+}
+
 // forget removes the objects that stood for the data. Each ShardMap goes last, so that a second try still finds the id.
 func (p *plugin) forget(ctx context.Context, id string) error {
 	var secrets corev1.SecretList
 	var volumes v1alpha1.VolumeList
 	var snapshots v1alpha1.SnapshotList
-	var maps v1alpha1.ShardMapList
-	err := errors.Join(p.api.List(ctx, &volumes), p.api.List(ctx, &snapshots), p.api.List(ctx, &maps))
+	var shardMaps v1alpha1.ShardMapList
+	err := errors.Join(p.api.List(ctx, &volumes), p.api.List(ctx, &snapshots), p.api.List(ctx, &shardMaps))
 	if meta.IsNoMatchError(err) {
 		err = nil
 	}
@@ -93,7 +113,7 @@ func (p *plugin) forget(ctx context.Context, id string) error {
 	for _, secret := range secrets.Items {
 		remove(&secret, string(secret.Data[v1alpha1.SecretIDField]))
 	}
-	for _, shardMap := range maps.Items {
+	for _, shardMap := range shardMaps.Items {
 		remove(&shardMap, shardMap.Spec.ClusterID)
 	}
 	return err

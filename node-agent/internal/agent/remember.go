@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,6 +35,13 @@ func (k *keeper) remember(ctx context.Context, plan *claim.Plan, store v1alpha1.
 	for _, finding := range plan.Findings {
 		if finding.Type == v1alpha1.DriveFile && finding.Reason == v1alpha1.ReasonClaimed {
 			next.Files = append(next.Files, finding.Path)
+		}
+	}
+	if k.last.ClusterID == next.ClusterID {
+		for _, path := range slices.Concat(k.last.FormerFiles, k.last.Files) {
+			if !slices.Contains(next.Files, path) {
+				next.FormerFiles = append(next.FormerFiles, path)
+			}
 		}
 	}
 	if k.keyChecked && reflect.DeepEqual(next, k.last) {

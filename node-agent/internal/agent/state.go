@@ -19,6 +19,8 @@ type lastOpen struct {
 	Key       string      `json:"key"`
 	Store     v1alpha1.ID `json:"store,omitempty"`
 	Files     []string    `json:"files,omitempty"`
+	// The files that have left the store, and may still hold volumes' data for a wipe to remove.
+	FormerFiles []string `json:"formerFiles,omitempty"`
 	// By id, the version of each map that the store last held. A restored etcd has older ones.
 	Maps map[uint32]uint64 `json:"maps,omitempty"`
 	// The engine was told to discard the store, so any other store on the drives is its successor.

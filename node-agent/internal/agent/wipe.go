@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
 
 	"orlop.io/orlop/node-agent/internal/drives"
 )
 
-// Wipe makes the drives of one cluster blank, and forgets that cluster. It touches none if one of them is in use.
+// Wipe zeroes the drives of one cluster, and then forgets that cluster. It touches none if one of them is in use.
 func Wipe(ctx context.Context, cluster string, o Options) (wiped []string, err error) {
 	last, err := loadLastOpen(o.StateDir)
 	if err != nil {
@@ -27,30 +29,50 @@ func Wipe(ctx context.Context, cluster string, o Options) (wiped []string, err e
 			return nil, err
 		}
 	}
-	for _, path := range last.Files {
+	for _, path := range slices.Concat(last.Files, last.FormerFiles) {
 		found = append(found, drives.File(o.HostRoot, path, 0))
 	}
+	var unclear error
 	for _, drive := range found {
 		if drive.Barred != nil || cluster == "" || drive.Cluster() != cluster {
 			continue
 		}
-		if reused, err := drive.IsReused(ctx); err != nil {
+		switch reuse, err := drive.Reuse(ctx); {
+		case err != nil:
 			return nil, fmt.Errorf("%s cannot be checked for other data: %w", drive.Path, err)
-		} else if reused {
-			continue
-		}
-		if own = append(own, drive); drive.InUse() {
+		case reuse.IsCertain:
+		case reuse.What != "":
+			unclear = errors.Join(unclear, fmt.Errorf(
+				"%s was not wiped, because it holds %s, which may be a volume's data or someone else's. If nothing else uses the drive, erase that (%s) and run this again",
+				drive.Path, reuse.What, drive.EraseSignatures()))
+		case drive.InUse():
 			return nil, fmt.Errorf("%s is in use. Wait until the node's orlop-node-agent pod has ended, or delete that DaemonSet", drive.Path)
+		default:
+			own = append(own, drive)
 		}
 	}
-	for _, drive := range own {
-		if err := drive.Wipe(); err != nil {
-			return wiped, err
-		}
-		wiped = append(wiped, drive.Path)
-	}
-	if cluster != "" && last.ClusterID == cluster {
+	wiped, err = wipeAll(ctx, own)
+	// The state lists the files, which the next try must find.
+	if err = errors.Join(err, unclear); err == nil && cluster != "" && last.ClusterID == cluster {
 		err = errors.Join(os.RemoveAll(filepath.Join(o.StateDir, credentialsFile)), os.RemoveAll(filepath.Join(o.StateDir, stateFile)))
+	}
+	return wiped, err
+}
+
+// wipeAll takes the drives at once, since one that has to be written whole takes hours.
+func wipeAll(ctx context.Context, own []drives.Drive) (wiped []string, err error) {
+	failures := make([]error, len(own))
+	var running sync.WaitGroup
+	for i := range own {
+		running.Go(func() { failures[i] = own[i].Wipe(ctx) })
+	}
+	running.Wait()
+	for i, drive := range own {
+		if failures[i] == nil {
+			wiped = append(wiped, drive.Path)
+		} else {
+			err = errors.Join(err, fmt.Errorf("%s is not wiped whole: %w. Check the drive, and run this again", drive.Path, failures[i]))
+		}
 	}
 	return wiped, err
 }

@@ -44,3 +44,28 @@ func TestWipeTakesOnlyIdleDrivesOfThatCluster(t *testing.T) {
 	require.Equal(t, "Blank", new(drives.File(dir, "/a", 0)).Examine(t.Context()).Reason)
 	require.Equal(t, other, new(drives.File(dir, "/theirs", 0)).Cluster())
 }
+
+func TestWipeTellsOfADriveThatItCannotBeSureOf(t *testing.T) {
+	own, dir := uuid.NewString(), t.TempDir()
+	// The second header of LUKS, where a store keeps volumes' data.
+	withLUKS := make([]byte, 2<<20)
+	withLUKS = append(withLUKS, "SKUL\xba\xbe\x00\x02"...)
+	for path, content := range map[string][]byte{"/drained": make([]byte, 64), "/unclear": withLUKS} {
+		copy(content, "ORLOPDRV.."+own)
+		require.NoError(t, os.WriteFile(dir+path, content, 0o600))
+		require.NoError(t, os.Truncate(dir+path, drives.MinBytes))
+	}
+	require.NoError(t, lastOpen{ClusterID: own, Files: []string{dir + "/unclear"}, FormerFiles: []string{dir + "/drained"}}.save(dir))
+	options := Options{HostRoot: "/", StateDir: dir}
+
+	wiped, err := Wipe(t.Context(), own, options)
+	require.Equal(t, []string{dir + "/drained"}, wiped)
+	require.ErrorContains(t, err, "/unclear was not wiped, because it holds a signature of crypto_LUKS")
+	_, advice, _ := strings.Cut(err.Error(), "erase that (")
+	advice, _, _ = strings.Cut(advice, ")")
+	require.NoError(t, exec.Command("sh", "-c", advice).Run())
+
+	wiped, err = Wipe(t.Context(), own, options)
+	require.NoError(t, err)
+	require.Equal(t, []string{dir + "/unclear"}, wiped)
+}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -45,12 +46,21 @@ func (d *Drive) InUse() bool {
 
 // WipeAdvice is the remedy for a drive that holds data.
 func (d *Drive) WipeAdvice() string {
+	return fmt.Sprintf("Wipe it, which destroys that data (%s), or select another drive.", d.MakeBlank())
+}
+
+// MakeBlank is a shell command, after which the drive counts as blank.
+func (d *Drive) MakeBlank() string {
+	return fmt.Sprintf("%s && dd if=/dev/zero of=%s bs=1M count=1 conv=notrunc,fsync", d.EraseSignatures(), shellWord(d.Path))
+}
+
+// EraseSignatures is a shell command, which leaves an Orlop label as it is.
+func (d *Drive) EraseSignatures() string {
 	flags := "-a"
 	if d.Type != v1alpha1.DriveDisk {
 		flags = "-af" // Otherwise wipefs leaves a partition table that is not on a whole disk.
 	}
-	return fmt.Sprintf("Wipe it, which destroys that data (wipefs %s %[2]s && dd if=/dev/zero of=%[2]s bs=1M count=1 conv=notrunc,fsync), or select another drive.",
-		flags, shellWord(d.Path))
+	return fmt.Sprintf("wipefs %s %s", flags, shellWord(d.Path))
 }
 
 func shellWord(path string) string {
@@ -72,10 +82,10 @@ func (d *Drive) Examine(ctx context.Context) Verdict {
 	case err != nil:
 		return d.Verdictf(v1alpha1.ReasonUnreadable, "cannot be checked for signatures: %v. Check the drive, or select another.", err)
 	case len(signatures) > 0:
-		return d.Verdictf(v1alpha1.ReasonHoldsData, "holds %s. %s", strings.Join(signatures, " and "), d.WipeAdvice())
+		return d.Verdictf(v1alpha1.ReasonHoldsData, "holds %s. %s", describeAll(signatures), d.WipeAdvice())
 	case d.Partitioned:
 		return d.Verdictf(v1alpha1.ReasonHoldsData, "holds a partition table. %s", d.WipeAdvice())
-	case bytes.Count(start, []byte{0}) != len(start):
+	case !isZeros(start):
 		return d.Verdictf(v1alpha1.ReasonHoldsData, "holds data of an unknown kind in its first MiB. %s", d.WipeAdvice())
 	}
 	return d.Verdictf(v1alpha1.ReasonBlank, "is blank.")
@@ -83,44 +93,52 @@ func (d *Drive) Examine(ctx context.Context) Verdict {
 
 // readEnds is needed because libblkid finds nothing on an unreadable drive, as on a blank one.
 func (d *Drive) readEnds() (start []byte, err error) {
-	file, err := os.Open(d.LocalPath)
-	if err != nil {
+	if _, err = d.read(d.SizeBytes-zeroBytes, zeroBytes); err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }()
-	// Whoever wrote with direct I/O, or through a partition, left this cache stale.
-	if err = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED); err != nil {
-		return nil, err
-	}
-	start = make([]byte, zeroBytes)
-	if _, err = file.ReadAt(start, d.SizeBytes-zeroBytes); err == nil {
-		_, err = file.ReadAt(start, 0)
-	}
-	return start, err
+	return d.read(0, zeroBytes)
+}
+
+type signature struct {
+	name string
+	// Of its magic number.
+	offset int64
 }
 
 // signatures lists all that libblkid finds. Without --all, wipefs erases nothing.
-func (d *Drive) signatures(ctx context.Context) ([]string, error) {
+func (d *Drive) signatures(ctx context.Context) ([]signature, error) {
 	var stderr bytes.Buffer
-	command := exec.CommandContext(ctx, "wipefs", "--no-act", "--json", "--output", "TYPE,USAGE", "--", d.LocalPath)
+	command := exec.CommandContext(ctx, "wipefs", "--no-act", "--json", "--output", "TYPE,USAGE,OFFSET", "--", d.LocalPath)
 	command.Stderr = &stderr
 	output, err := command.Output()
 	if err != nil {
 		return nil, fmt.Errorf("%w %s", err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	var listing struct {
-		Signatures []struct{ Type, Usage string }
+		Signatures []struct{ Type, Usage, Offset string }
 	}
 	if err = json.Unmarshal(output, &listing); err != nil {
 		return nil, fmt.Errorf("the output of wipefs: %w", err)
 	}
-	var found []string
-	for _, signature := range listing.Signatures {
-		if name := describe(signature.Type, signature.Usage); !slices.Contains(found, name) {
-			found = append(found, name)
+	var found []signature
+	for _, listed := range listing.Signatures {
+		offset, err := strconv.ParseInt(listed.Offset, 0, 64)
+		if err != nil {
+			return nil, fmt.Errorf("the output of wipefs: %w", err)
 		}
+		found = append(found, signature{describe(listed.Type, listed.Usage), offset})
 	}
 	return found, nil
+}
+
+func describeAll(signatures []signature) string {
+	var names []string
+	for _, signature := range signatures {
+		if !slices.Contains(names, signature.name) {
+			names = append(names, signature.name)
+		}
+	}
+	return strings.Join(names, " and ")
 }
 
 func describe(kind, usage string) string {

@@ -2,43 +2,108 @@ package drives
 
 import (
 	"bytes"
-	"context"
-	"errors"
+	"encoding/binary"
+	"math"
 	"os"
 	"regexp"
 
-	"orlop.io/orlop/api/v1alpha1"
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// These are the engine's, in node/src/label.rs.
+const (
+	labelMagic  = "ORLOPDRV"
+	pageBytes   = 4096
+	secondLabel = 3 * pageBytes
+
+	fieldFirstSegment = 11
+	fieldSegments     = 12
+	fieldSegmentBytes = 13
+	fieldUnusedFrom   = 16
 )
 
 var clusterID = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 
-// Cluster is the id in the drive's Orlop label, or empty. It is for use where no engine runs. In every
-// format, that is the first text after the magic.
+// label is what can be told of an Orlop drive where no engine runs.
+type label struct {
+	cluster string
+	// Volumes' bytes may lie anywhere from the end of the first MiB up to here.
+	dataEnd int64
+	// Zero where the drive has no segments, or its layout is not known.
+	firstSegment, segmentBytes int64
+	// A wipe was cut short, and had got down to dataEnd.
+	isWiping bool
+}
+
+// Cluster is the id in the drive's Orlop label, or empty.
 func (d *Drive) Cluster() string {
-	start, err := d.readEnds()
-	if err != nil || !bytes.HasPrefix(start, []byte("ORLOPDRV")) {
-		return ""
+	label, _ := d.readLabel()
+	return label.cluster
+}
+
+// readLabel assumes the least where the label is damaged, or of a format that it does not know.
+func (d *Drive) readLabel() (label, error) {
+	found := label{dataEnd: d.SizeBytes}
+	area, err := d.read(0, secondLabel+pageBytes)
+	if err != nil || !bytes.HasPrefix(area, []byte(labelMagic)) {
+		return found, err
 	}
-	return string(clusterID.Find(start[:4096]))
+	// In every format, the id is the first text after the magic.
+	page := area[:pageBytes]
+	found.cluster = string(clusterID.Find(page))
+	if end, ok := parseWipeMark(page); ok {
+		found.isWiping, found.dataEnd = true, min(end, d.SizeBytes)
+	} else if bytes.Equal(page, area[secondLabel:]) { // Two equal copies stand in for the checksum.
+		found.setLayout(labelFields(page))
+	}
+	return found, nil
 }
 
-// IsReused is true where something else has been put on the drive. A partition table leaves the label's start as it was.
-func (d *Drive) IsReused(ctx context.Context) (bool, error) {
-	signatures, err := d.signatures(ctx)
-	return d.Partitioned || len(signatures) > 0, err
+func (l *label) setLayout(fields map[protowire.Number]int64) {
+	if segments := fields[fieldSegments]; segments > 0 {
+		l.firstSegment, l.segmentBytes = fields[fieldFirstSegment], fields[fieldSegmentBytes]
+		l.dataEnd = l.firstSegment + segments*l.segmentBytes
+	}
+	// A label without this field is of a drive whose end a store may have written, if only an earlier one.
+	if unused := fields[fieldUnusedFrom]; unused > 0 {
+		l.dataEnd = unused
+	}
 }
 
-// Wipe makes the drive blank. A device keeps its other bytes, which nothing points to any more.
-func (d *Drive) Wipe() error {
-	// On a device, O_EXCL keeps an engine out meanwhile.
-	file, err := os.OpenFile(d.LocalPath, os.O_WRONLY|os.O_EXCL, 0)
+// labelFields are the numbers in a label of format 1: after the magic come the version, a checksum, a length and a message.
+func labelFields(page []byte) map[protowire.Number]int64 {
+	version, length, message := binary.LittleEndian.Uint32(page[8:]), binary.LittleEndian.Uint32(page[20:]), page[24:]
+	if version != 1 || int(length) > len(message) {
+		return nil
+	}
+	fields := map[protowire.Number]int64{}
+	for message = message[:length]; len(message) > 0; {
+		number, kind, size := protowire.ConsumeField(message)
+		if size < 0 {
+			return nil
+		}
+		if kind == protowire.VarintType {
+			value, _ := protowire.ConsumeVarint(message[protowire.SizeTag(number):])
+			fields[number] = int64(min(value, math.MaxInt64))
+		}
+		message = message[size:]
+	}
+	return fields
+}
+
+// read bypasses what the page cache holds, which whoever wrote with direct I/O, or through a partition, left stale.
+func (d *Drive) read(offset int64, length int) ([]byte, error) {
+	file, err := os.Open(d.LocalPath)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if d.Type == v1alpha1.DriveFile {
-		err = errors.Join(file.Truncate(0), file.Truncate(d.SizeBytes))
-	} else {
-		_, err = file.Write(make([]byte, zeroBytes))
+	defer func() { _ = file.Close() }()
+	content := make([]byte, length)
+	if err = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED); err == nil {
+		_, err = file.ReadAt(content, offset)
 	}
-	return errors.Join(err, file.Sync(), file.Close())
+	return content, err
 }
+
+func isZeros(content []byte) bool { return bytes.Count(content, []byte{0}) == len(content) }
