@@ -20,6 +20,8 @@ const (
 	ReasonInUse        = "InUse"
 	ReasonUnreadable   = "Unreadable"
 	ReasonUnsuitable   = "Unsuitable"
+	// The drive is blank, but may be another driver's volume or a part of the boot disk, and no selector names it.
+	ReasonNotNamed = "NotNamed"
 )
 
 // ConditionLocated is on a Drive only while its spec asks for its LED, and says whether that is lit.

@@ -63,10 +63,26 @@ func (e *examiner) read(ctx context.Context, f *claim.Finding) error {
 		return err
 	}
 
+	var reuse drives.Reuse
+	var halfWiped *drives.Verdict
+	if f.Label != nil {
+		// After an error the label stands: the engine finds out whether the drive can be read.
+		reuse, _ = f.Reuse(ctx)
+		// An array that runs on the drive keeps the engine out, wherever its signature came from.
+		if halfWiped = f.HalfWiped(); halfWiped != nil || reuse.IsCertain || reuse.What != "" && f.Held {
+			f.Label = nil
+		}
+	}
+
 	switch {
 	case f.Label != nil:
+		f.Suspect = reuse.What
 	case inUse:
 		f.Verdict = f.Verdictf(v1alpha1.ReasonInUse, "is in use: it is mounted, or held by LVM, RAID or a program. Release it, or select another drive.")
+	case reuse.IsCertain:
+		f.Verdict = f.Reused(reuse.What)
+	case halfWiped != nil:
+		f.Verdict = *halfWiped
 	case err != nil:
 		f.Verdict = f.Verdictf(v1alpha1.ReasonUnreadable, "cannot be read by the engine: %v", err)
 	default:

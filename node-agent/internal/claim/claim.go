@@ -1,6 +1,7 @@
 // Package claim decides which drives a node's store is opened or made on. It does no I/O.
 //
-// Two rules keep data safe. A drive is offered as blank only if it was found blank and is selected.
+// Two rules keep data safe. A drive is offered as blank only if it was found blank and is selected,
+// and by name if it may be someone else's all the same.
 // And no store is made in place of one that has a shard's only in-sync copy, so a node whose drives
 // are late or wiped is then reported instead of starting afresh.
 package claim
@@ -19,6 +20,8 @@ type Finding struct {
 	drives.Drive
 	drives.Verdict
 	Label *enginepb.DriveLabel
+	// A signature on a labelled drive that may be newer than the label, or may be a volume's data.
+	Suspect string
 	// It has the label of the store that is serving, and that store does not use it.
 	GivenUp bool
 	// Its Drive orders a drain.
@@ -39,6 +42,9 @@ type Finding struct {
 	// How that drain stands, once the engine has been told.
 	Progress     drives.Verdict
 	BytesToDrain int64
+
+	// Why only its name selects it.
+	doubt string
 }
 
 // Leaves is true for a drive that should be out of the store.
@@ -65,6 +71,9 @@ type Plan struct {
 	Unmatched []string
 	// The store has no cache drive that is to stay, so the write log should move to a blank one.
 	WantsCache bool
+
+	// Why blank drives that the selectors match are not selected.
+	passedOver []string
 }
 
 // Finding is the drive that the engine knows by this path.
@@ -75,7 +84,10 @@ func (p *Plan) Finding(path string) *Finding {
 // Decide makes the plan. It completes the findings in place.
 func Decide(target Target, findings []Finding) *Plan {
 	p := &Plan{Target: target, Findings: findings, WantsCache: true}
+	p.dropOldLabels()
+	p.noteDoubts()
 	p.assignRoles()
+	p.passOver()
 	p.Store = p.judgeLabels()
 
 	var claimed, blank []*enginepb.DriveSpec
@@ -156,6 +168,18 @@ var engineRoles = map[v1alpha1.Role]enginepb.Role{
 	v1alpha1.RoleCache: enginepb.Role_ROLE_CACHE, v1alpha1.RoleCapacity: enginepb.Role_ROLE_CAPACITY,
 }
 
+// dropOldLabels lets a suspect signature outrank a label of this node's whose store no map has. In a store that
+// may count, it is taken for a volume's data, since whoever can write to a volume could otherwise take drives away.
+func (p *Plan) dropOldLabels() {
+	t := &p.Target
+	for i := range p.Findings {
+		f := &p.Findings[i]
+		if f.Suspect != "" && t.owns(f.Label) && t.Replaceable && !t.Discarded && v1alpha1.NewID(f.Label.GetStore()) != t.Store {
+			f.Label, f.Verdict = nil, f.Reused(f.Suspect)
+		}
+	}
+}
+
 // judgeLabels gives each labelled drive its verdict, and returns the store that the node should have.
 // A drive of that store stays in it, whatever the selectors say now.
 func (p *Plan) judgeLabels() v1alpha1.ID {
@@ -165,8 +189,7 @@ func (p *Plan) judgeLabels() v1alpha1.ID {
 		store = ""
 	}
 	for _, f := range p.Findings {
-		ours := f.Label.GetCluster() == p.Target.ClusterID && f.Label.GetNode() == p.Target.Node
-		if labelled := v1alpha1.NewID(f.Label.GetStore()); p.Target.Discarded && ours && labelled != p.Target.Store {
+		if labelled := v1alpha1.NewID(f.Label.GetStore()); p.Target.Discarded && p.Target.owns(f.Label) && labelled != p.Target.Store {
 			store = labelled
 		}
 	}
@@ -211,6 +234,9 @@ func (p *Plan) hold(reason, format string, args ...any) {
 	for _, refusal := range p.Refusals {
 		messages = append(messages, refusal.Message)
 	}
+	if reason != v1alpha1.ReasonStoreMissing {
+		messages = append(messages, p.passedOver...)
+	}
 	p.Hold = drives.Verdict{Reason: reason, Message: v1alpha1.JoinMessages(messages)}
 }
 
@@ -218,7 +244,7 @@ func (p *Plan) holdWithoutDrives() {
 	switch {
 	case len(p.Target.Selection.Capacity) == 0:
 		p.hold(v1alpha1.ReasonNoDrives, " stores nothing, because no drives are selected for it.")
-	case len(p.Refusals) > 0 || p.Target.Formed && !p.Target.Replaceable:
+	case len(p.Refusals)+len(p.passedOver) > 0 || p.Target.Formed && !p.Target.Replaceable:
 		p.hold(v1alpha1.ReasonNoDrives, " has no usable capacity drive.")
 	default:
 		p.hold(v1alpha1.ReasonNoDrives, ": the capacity selectors match no drive, or only cache drives. Compare them with \"kubectl get drives -o wide\".")

@@ -11,7 +11,7 @@ import (
 func (p *Plan) assignRoles() {
 	selection := p.Target.Selection
 	matches := func(f *Finding, selectors []v1alpha1.DriveSelector, auto bool) bool {
-		return slices.ContainsFunc(selectors, func(s v1alpha1.DriveSelector) bool { return s.Auto == auto && f.Matches(s) })
+		return slices.ContainsFunc(selectors, func(s v1alpha1.DriveSelector) bool { return s.Auto == auto && f.isSelectedBy(s) })
 	}
 	var picked []*Finding
 	hasCapacity := false
@@ -22,7 +22,7 @@ func (p *Plan) assignRoles() {
 			f.Role = v1alpha1.RoleCache
 			continue
 		}
-		if slices.ContainsFunc(selection.Capacity, f.Matches) {
+		if slices.ContainsFunc(selection.Capacity, f.isSelectedBy) {
 			f.Role = v1alpha1.RoleCapacity
 		}
 		if isUsable && matches(f, selection.Cache, true) && f.Label.GetRole() != engineRoles[v1alpha1.RoleCapacity] {
@@ -43,7 +43,7 @@ func (p *Plan) assignRoles() {
 func (p *Plan) noteUnmatched(role v1alpha1.Role, selectors []v1alpha1.DriveSelector) {
 	for number, selector := range selectors {
 		mayMiss := selector.Auto && role == v1alpha1.RoleCache
-		if !mayMiss && !slices.ContainsFunc(p.Findings, func(f Finding) bool { return f.Matches(selector) }) {
+		if !mayMiss && !slices.ContainsFunc(p.Findings, func(f Finding) bool { return f.isSelectedBy(selector) }) {
 			p.Unmatched = append(p.Unmatched, fmt.Sprintf("%s[%d]", role, number))
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
 )
 
 // Target is what is asked of a node.
@@ -26,6 +27,10 @@ type Target struct {
 	Replaceable bool
 	// Some shard has an in-sync copy on this node.
 	InSync bool
+}
+
+func (t *Target) owns(label *enginepb.DriveLabel) bool {
+	return label != nil && label.GetCluster() == t.ClusterID && label.GetNode() == t.Node
 }
 
 // Place fills in what the maps say of the node. A wiped node has two members for a while.

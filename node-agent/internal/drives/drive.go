@@ -26,6 +26,7 @@ type Drive struct {
 	Path, LocalPath string
 	StablePaths     []string
 	Model, Serial   string
+	WWID            string
 	Firmware        string
 	SizeBytes       int64
 	SectorSize      int32
@@ -33,6 +34,16 @@ type Drive struct {
 	Rotational      bool
 	// Partitioned is true for a disk on which the kernel knows partitions.
 	Partitioned bool
+	// Disk is the Identity of a partition's disk.
+	Disk string
+	// Held is true while RAID or device-mapper has a device on top of it.
+	Held bool
+	// VolumeKind is set, such as to "an EBS volume", for a drive that another driver may have attached.
+	VolumeKind string
+	// SharesSerial is true where other disks have the same serial number, or may get it.
+	SharesSerial bool
+	// HasID is true where a serial number or a link can tell it from the next drive in its place.
+	HasID bool
 	// Barred, when set, is why the drive is never opened.
 	Barred *Verdict
 	// PCI is the address of an NVMe drive's controller.

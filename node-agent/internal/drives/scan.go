@@ -40,7 +40,7 @@ func Scan(root string) ([]Drive, error) {
 		if disk.Model == volumeModel || disk.SizeBytes == 0 {
 			continue
 		}
-		if wwid := dir.wwid(); wwid != "" {
+		if wwid := disk.WWID; wwid != "" {
 			if first, seen := firstWithWWID[wwid]; seen {
 				disk.bar(v1alpha1.ReasonUnsuitable, "is a second path to %s. Select that one.", first)
 			} else {
@@ -54,6 +54,7 @@ func Scan(root string) ([]Drive, error) {
 		disk.Partitioned = len(partitions) > 0
 		found = append(append(found, disk), partitions...)
 	}
+	identify(found, len(links) > 0)
 	for i := range found {
 		found[i].StablePaths = links[filepath.Base(found[i].Path)]
 		found[i].barIfSmall()
@@ -96,7 +97,10 @@ func tidy(raw []byte) string {
 	return strings.Trim(strings.ToValidUTF8(string(raw), "?"), " \t\n\x00")
 }
 
-func (s sysfs) wwid() string { return cmp.Or(s.text("wwid"), s.text("device/wwid")) }
+func (s sysfs) isHeld() bool {
+	holders, _ := os.ReadDir(filepath.Join(string(s), "holders"))
+	return len(holders) > 0
+}
 
 // sizeBytes reads a count that is in 512-byte units whatever the sector size.
 func (s sysfs) sizeBytes() int64 { return s.number("size") * 512 }
@@ -107,14 +111,16 @@ func (s sysfs) disk(root string) Drive {
 		Type: v1alpha1.DriveDisk, Path: path, LocalPath: filepath.Join(root, path),
 		Model:      cmp.Or(s.ataModel(), s.text("device/model")),
 		Serial:     cmp.Or(s.text("device/serial"), s.text("serial"), s.scsiSerial()),
+		WWID:       cmp.Or(s.text("wwid"), s.text("device/wwid")),
 		Firmware:   cmp.Or(s.text("device/firmware_rev"), s.text("device/rev")),
 		SizeBytes:  s.sizeBytes(),
 		SectorSize: int32(s.number("queue/logical_block_size")),
 		Transport:  s.transport(),
 		Rotational: s.number("queue/rotational") == 1,
 		PCI:        s.pciAddress(),
+		Held:       s.isHeld(),
 	}
-	disk.Identity = cmp.Or(s.wwid(), disk.Serial, path)
+	disk.Identity, disk.VolumeKind = cmp.Or(disk.WWID, disk.Serial, path), s.volumeKind(&disk)
 	switch {
 	// An NVMe drive is local only on evidence, because one that lost its network has no controller to ask.
 	case disk.Transport == v1alpha1.TransportNVMe && disk.PCI == "" || remoteSCSI.MatchString(string(s)):
@@ -139,7 +145,7 @@ func (s sysfs) partitions(root string, disk Drive) []Drive {
 		}
 		partition := disk
 		partition.Type, partition.Identity = v1alpha1.DrivePartition, disk.Identity+" partition "+dir.text("partition")
-		partition.Path = "/dev/" + entry.Name()
+		partition.Path, partition.Disk, partition.Held = "/dev/"+entry.Name(), disk.Identity, dir.isHeld()
 		partition.LocalPath, partition.SizeBytes = filepath.Join(root, partition.Path), dir.sizeBytes()
 		if disk.Barred != nil {
 			partition.Barred = new(partition.Verdictf(disk.Barred.Reason, "is a partition, and %s", disk.Barred.Message))

@@ -12,14 +12,14 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 )
 
-// machine lays out sysfs as Linux does, with a device of each kind that a node may have.
-func machine(t *testing.T) map[string]Drive {
-	root := t.TempDir()
-	link := func(target, name string) {
+// fakeRoot lays out sysfs and udev's links as Linux does.
+func fakeRoot(t *testing.T) (root string, disk func(dir string, attributes ...string), link func(target, name string)) {
+	root = t.TempDir()
+	link = func(target, name string) {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o700))
 		require.NoError(t, os.Symlink(target, filepath.Join(root, name)))
 	}
-	disk := func(dir string, attributes ...string) {
+	disk = func(dir string, attributes ...string) {
 		link("../devices/"+dir, "sys/block/"+filepath.Base(dir))
 		for _, attribute := range append([]string{"size=2097152\n", "queue/logical_block_size=512\n"}, attributes...) {
 			name, value, _ := strings.Cut(attribute, "=")
@@ -28,6 +28,12 @@ func machine(t *testing.T) map[string]Drive {
 			require.NoError(t, os.WriteFile(path, []byte(value), 0o600))
 		}
 	}
+	return root, disk, link
+}
+
+// machine has a device of each kind that a node may have.
+func machine(t *testing.T) map[string]Drive {
+	root, disk, link := fakeRoot(t)
 	const subsystem, host = "virtual/nvme-subsystem/", "pci0000:00/0000:00:17.0/"
 	disk(host+"nvme/nvme0/nvme0n1", "device/transport=pcie\n", "device/address=0000:01:00.0\n", "device/model=INTEL SSDPE21K375GA     \n", "device/serial=  PHKE1  \n",
 		"wwid=eui.01\n", "queue/logical_block_size=4096\n")
@@ -52,7 +58,10 @@ func machine(t *testing.T) map[string]Drive {
 	}
 	link("../../nvme0n1", "dev/disk/by-id/nvme-INTEL_PHKE1")
 	link("../../sda2", "dev/disk/by-partlabel/orlop")
+	return scanned(t, root)
+}
 
+func scanned(t *testing.T, root string) map[string]Drive {
 	found, err := Scan(root)
 	require.NoError(t, err)
 	byName, identities := map[string]Drive{}, map[string]bool{}
