@@ -184,7 +184,8 @@ func (p *Plan) dropOldLabels() {
 // A drive of that store stays in it, whatever the selectors say now.
 func (p *Plan) judgeLabels() v1alpha1.ID {
 	store := p.Target.Store
-	present := slices.ContainsFunc(p.Findings, func(f Finding) bool { return f.Label != nil && v1alpha1.NewID(f.Label.GetStore()) == store })
+	// A cloned machine has the original's state folder too, which names the store on the cloned drives.
+	present := slices.ContainsFunc(p.Findings, func(f Finding) bool { return p.Target.owns(f.Label) && v1alpha1.NewID(f.Label.GetStore()) == store })
 	if p.Target.Replaceable && !present {
 		store = ""
 	}
@@ -207,7 +208,9 @@ func (p *Plan) judgeLabels() v1alpha1.ID {
 			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherCluster, "holds the data of another Orlop cluster, %s. To bring that cluster back, set spec.adopt to its id. Otherwise: %s",
 				f.Label.GetCluster(), f.WipeAdvice())
 		case f.Label.GetNode() != p.Target.Node:
-			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherStore, "holds the data of node %q. Put it back there, or give this node that name.", f.Label.GetNode())
+			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherStore, "holds the data of node %q. If that node still serves from its own drives, this is a copy, as on a cloned machine: wipe it (%s). "+
+				"If the drive was moved or this node was renamed, it may hold the only current copy of some data: put it back or restore that name, "+
+				"and wipe it only once the cluster is Healthy without it.", f.Label.GetNode(), f.MakeBlank())
 		case store != "" && store != labelled:
 			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherStore, "holds store %s, but this node's store is %s. %s", labelled, store, f.WipeAdvice())
 		case f.GivenUp:

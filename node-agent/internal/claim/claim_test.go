@@ -119,6 +119,9 @@ func TestDecide(t *testing.T) {
 		"a member that is being drained": {
 			target: func(t *Target) { replaceable(t); t.Selection = v1alpha1.DriveSelection{} }, findings: []Finding{ours("big")}, open: "big",
 		},
+		"a clone, with the original's state folder and an unselected drive left over": {
+			target: replaceable, findings: []Finding{blank("fast"), blank("big"), labelled("spare", "ours", "m", 7)}, open: "fast+ big+",
+		},
 		"a late node with no drives": {target: outsider, findings: []Finding{blank("spare")}, hold: v1alpha1.ReasonNoDrives},
 		"a late node that is excused": {
 			target: func(t *Target) { outsider(t); t.Selection = v1alpha1.DriveSelection{} }, findings: []Finding{ours("big")}, hold: v1alpha1.ReasonNoDrives,

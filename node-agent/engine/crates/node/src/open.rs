@@ -35,7 +35,7 @@ pub(crate) enum OpenError {
     OtherFormat { path: String, version: u32 },
     #[error("{path} holds data of Orlop cluster {cluster}. Wipe it, or select another drive.")]
     OtherCluster { path: String, cluster: String },
-    #[error("{path} holds data of node {node:?}. Put it back in that node, or select another drive.")]
+    #[error("{path} holds data of node {node:?}. If it was moved, put it back. If it is a clone, wipe it.")]
     OtherNode { path: String, node: String },
     #[error("{first} and {second} are not two drives of one store. Remove the one that does not belong.")]
     Mixed { first: String, second: String },
