@@ -41,6 +41,11 @@ func (a *adder) add(ctx context.Context, plan *claim.Plan) (bool, error) {
 		if !drive.GetBlank() || drive.GetRole() == enginepb.Role_ROLE_CACHE && !plan.WantsCache || f.NotAdded != "" {
 			continue
 		}
+		// Unlike a try that fails, this is looked at again at the next survey.
+		if f.LacksSpace() {
+			plan.Postpone(f)
+			continue
+		}
 		if _, err := a.binder.takeDrives(plan, drive); err != nil {
 			a.tried[f.Identity] = err.Error()
 			return true, nil

@@ -23,6 +23,8 @@ const (
 	evictionPatience = 20 * time.Second
 	// A drive or a store is given up at its second error, since one may pass.
 	maxStrikes = 2
+	// The least pause after a lack of space, which under a quota or a thin pool only another try can show.
+	spaceRetry = 10 * time.Second
 )
 
 // salvager decides what to give up of a store that fails: a drive, or all of it.
@@ -48,6 +50,9 @@ type outage struct {
 	// What would get past the last failure, and the drive that it named.
 	salvage enginepb.Salvage
 	drive   string
+	// The last failure was for lack of space under this drive, and was seen then.
+	full   string
+	fullAt time.Time
 	// A drive has had too many strikes.
 	struckOut bool
 	// The drives that the last Open could have had.
@@ -70,6 +75,10 @@ func (s *salvager) observe(status *enginepb.Status, now time.Time) {
 		}
 		s.serving, s.counted = false, true
 		o.cause, o.salvage, o.drive = status.GetError(), status.GetSalvage(), status.GetFailedDrive()
+		if o.full = ""; status.GetOutOfSpace() {
+			// The drive is sound, so this is no strike.
+			o.full, o.fullAt, o.drive = o.drive, now, ""
+		}
 		if o.drive != "" {
 			s.strikes[o.drive]++
 			// One that fails under SPDK's driver gets its chance under the kernel's.
@@ -102,6 +111,13 @@ func (s *salvager) advise(target *claim.Target, now time.Time) (salvage, wait bo
 	}
 	age := now.Sub(s.outage.since)
 	return age >= salvageGrace, s.outage.stopped && age < evictionPatience
+}
+
+// awaitsSpace keeps a store shut while it would only stop again, which would pause the other nodes' I/O each time.
+func (s *salvager) awaitsSpace(plan *claim.Plan, now time.Time) bool {
+	o := &s.outage
+	return o.full != "" && (now.Sub(o.fullAt) < spaceRetry ||
+		slices.ContainsFunc(plan.Findings, func(f claim.Finding) bool { return f.EnginePath() == o.full && f.LacksSpace() }))
 }
 
 // complete leaves bad drives out of an Open, and returns them. If allowed, it lets the engine give up data.
@@ -166,6 +182,9 @@ func allDeleted(ids []v1alpha1.ID, volumes []*v1alpha1.Volume) bool {
 
 // salvage completes an Open, and returns false if that should not be sent yet.
 func (k *keeper) salvage(ctx context.Context, plan *claim.Plan, open *enginepb.Open) (send bool, err error) {
+	if k.salvager.awaitsSpace(plan, time.Now()) {
+		return false, nil
+	}
 	allowed, wait := k.salvager.advise(&plan.Target, time.Now())
 	if allowed {
 		// Not from the cache, which may be from before the store was last needed.

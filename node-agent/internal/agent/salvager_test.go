@@ -135,3 +135,18 @@ func TestADriveThatIsWipedAndAddedAgainHasNoStrikes(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, map[string]int{"b": 1}, a.strikes)
 }
+
+func TestALackOfSpaceIsNoStrike(t *testing.T) {
+	s, now, plan := salvager{strikes: map[string]int{}}, time.Unix(0, 0), &claim.Plan{}
+	for range 2 * maxStrikes {
+		s.observe(&enginepb.Status{State: enginepb.State_STATE_OPENING}, now)
+		s.observe(&enginepb.Status{State: enginepb.State_STATE_FAILED, FailedDrive: "a", OutOfSpace: true}, now)
+		require.True(t, s.awaitsSpace(plan, now))
+		now = now.Add(spaceRetry)
+		require.False(t, s.awaitsSpace(plan, now), "a thin pool is tried again")
+	}
+	salvage, _ := s.advise(&claim.Target{Replaceable: true}, now.Add(time.Hour))
+	require.False(t, salvage)
+	kept, _ := s.offer(true, "a", "b")
+	require.Equal(t, []string{"a", "b"}, kept)
+}

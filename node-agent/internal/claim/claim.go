@@ -164,6 +164,12 @@ func (p *Plan) judgeLate(f *Finding) {
 	}
 }
 
+// Postpone tells why a blank file is not added yet.
+func (p *Plan) Postpone(f *Finding) {
+	f.Verdict = f.Verdictf(f.Reason, "is blank, and is not added to the node's store while its filesystem is full. Free space there, or enlarge it.")
+	p.refuse(drives.Verdict{Reason: "NotAdded", Message: f.Message})
+}
+
 var engineRoles = map[v1alpha1.Role]enginepb.Role{
 	v1alpha1.RoleCache: enginepb.Role_ROLE_CACHE, v1alpha1.RoleCapacity: enginepb.Role_ROLE_CAPACITY,
 }

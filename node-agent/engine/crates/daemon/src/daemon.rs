@@ -168,11 +168,14 @@ impl Daemon {
             Err(error) => {
                 log!("{error}");
                 let failed_drive = match &error {
-                    OpenError::Drive(DriveError::Io(path, _) | DriveError::Vfio(path, _)) => path.clone(),
+                    OpenError::Drive(
+                        DriveError::Io(path, _) | DriveError::Vfio(path, _) | DriveError::NoSpace(path),
+                    ) => path.clone(),
                     _ => String::new(),
                 };
                 Phase::Failed(Box::new(pb::Status {
                     failed_drive,
+                    out_of_space: matches!(error, OpenError::Drive(DriveError::NoSpace(_))),
                     error: error.to_string(),
                     ..bare_status(pb::State::Failed)
                 }))

@@ -13,7 +13,7 @@ use crate::Options;
 use crate::cards::{self, Cards};
 use crate::cpus::Cpus;
 use crate::credentials::Credentials;
-use crate::drives::{Drive, Drives, Layer, Mixed, Table};
+use crate::drives::{Drive, DriveError, Drives, Layer, Mixed, Table};
 use crate::exports::{self, Exports};
 use crate::hosts::Hosts;
 use crate::load::{self, Load};
@@ -160,11 +160,11 @@ impl Session {
         if !matches!(self.network, Network::Down(_)) || !is_quiet() {
             return None;
         }
-        let pb::Status { state, error, salvage, failed_drive, .. } = self.status();
+        let pb::Status { state, error, salvage, failed_drive, out_of_space, .. } = self.status();
         self.drives.tick(|_| true, true);
         lasting.cards = std::mem::take(&mut self.cards);
         lasting.for_hosts = std::mem::take(&mut self.listeners.for_hosts);
-        Some(pb::Status { state, error, salvage, failed_drive, ..Default::default() })
+        Some(pb::Status { state, error, salvage, failed_drive, out_of_space, ..Default::default() })
     }
 
     pub fn apply(&mut self, mut update: pb::Catalog) -> Result<(), String> {
@@ -206,8 +206,18 @@ impl Session {
         &mut self.engine
     }
 
-    pub fn status(&self) -> pb::Status {
+    /// The engine knows only that a write has failed, and not why.
+    fn engine_status(&self) -> pb::Status {
         let mut status = self.engine.status();
+        if self.table.lacks_space(&status.failed_drive) {
+            status.out_of_space = true;
+            status.error = DriveError::NoSpace(status.failed_drive.clone()).to_string();
+        }
+        status
+    }
+
+    pub fn status(&self) -> pb::Status {
+        let mut status = self.engine_status();
         for volume in &mut status.volumes {
             volume.revision = volume.revision.min(self.exports.revision(volume.id));
         }
@@ -390,7 +400,7 @@ impl Session {
             (pb::State::Failed, Network::Waiting(..) | Network::Up(_)) => {
                 self.exports.follow(&[]);
                 self.load.iter_mut().for_each(|load| load.follow(&[]));
-                self.network = Network::down(self.engine.status().error);
+                self.network = Network::down(self.engine_status().error);
             }
             _ => {}
         }

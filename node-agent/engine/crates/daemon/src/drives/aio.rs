@@ -11,6 +11,7 @@ use orlop_node::{DriveIo, DriveOp};
 use rustix::thread::CpuSet;
 use slab::Slab;
 
+use super::file::is_out_of_space;
 use super::submit::Submitter;
 use super::{Drives, Table};
 use crate::poller::Bell;
@@ -107,6 +108,14 @@ impl Aio {
     fn finish(&mut self, key: u64, result: i64) -> (DriveIo, bool) {
         let io = self.flying.remove(key as usize);
         let ok = result == io.op.size() as i64;
+        if !ok && !matches!(io.op, DriveOp::Read { .. }) {
+            let drive = &self.drives[io.drive];
+            let lacks_space = match result {
+                0.. => drive.is_file(),
+                _ => is_out_of_space(&io::Error::from_raw_os_error(-result as i32)),
+            };
+            drive.lacks_space.fetch_or(lacks_space, Ordering::Relaxed);
+        }
         if !ok && self.last_logged.is_none_or(|last| last.elapsed() > Duration::from_secs(1)) {
             self.last_logged = Some(Instant::now());
             let path = &self.drives[io.drive].spec.path;

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Seek, SeekFrom};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use orlop_node::{DriveInfo, IoBuf, LABEL_AREA};
 use orlop_proto as pb;
@@ -24,6 +25,11 @@ pub enum DriveError {
     NotDirect(String),
     #[error("Drive {0} cannot be used: {1}. Check the drive, or select another.")]
     Io(String, io::Error),
+    #[error(
+        "Drive {0} cannot be written, because the filesystem or thin pool under it is full. Free space there, or \
+         enlarge it. Nothing is given up, and the store opens again when there is room."
+    )]
+    NoSpace(String),
     #[error("SPDK's driver cannot take drive {0}, because {1}. Read the engine's log.")]
     Vfio(String, String),
 }
@@ -35,6 +41,12 @@ pub struct Drive {
     pub spec: pb::DriveSpec,
     pub(super) size: u64,
     pub(super) sector: u32,
+    /// A write has failed for lack of space, on any core.
+    pub(super) lacks_space: Arc<AtomicBool>,
+}
+
+pub(super) fn is_out_of_space(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
 impl Drive {
@@ -43,6 +55,7 @@ impl Drive {
         let path = &spec.path;
         let failed = |error: io::Error| match is_busy(&error) {
             true => DriveError::Busy(path.clone()),
+            false if is_out_of_space(&error) => DriveError::NoSpace(path.clone()),
             false => DriveError::Io(path.clone(), error),
         };
         let device = is_device(path)?;
@@ -65,7 +78,13 @@ impl Drive {
         // What a killed predecessor wrote may be only in the drive's cache, and recovery will rely on it.
         file.sync_data().map_err(failed)?;
         let size = file.seek(SeekFrom::End(0)).map_err(failed)?;
-        Ok(Drive { file: Some(Arc::new(file)), spec: spec.clone(), size, sector })
+        Ok(Drive {
+            file: Some(Arc::new(file)),
+            spec: spec.clone(),
+            size,
+            sector,
+            lacks_space: Arc::default(),
+        })
     }
 
     pub(super) fn file(&self) -> &File {
@@ -75,6 +94,11 @@ impl Drive {
     /// Linux gives a device that has been removed the size 0. Asking takes no I/O.
     pub(super) fn has_shrunk(&self) -> bool {
         self.file().seek(SeekFrom::End(0)).is_ok_and(|size| size < self.size)
+    }
+
+    /// A file's write ends early where the space runs out, and only the next one would say why.
+    pub(super) fn is_file(&self) -> bool {
+        self.file().metadata().is_ok_and(|metadata| metadata.is_file())
     }
 
     /// Lets others have the drive. Its descriptor stays open on nothing, since every core has a copy of the number.

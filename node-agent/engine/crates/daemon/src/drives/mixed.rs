@@ -34,7 +34,8 @@ pub fn take(spec: &pb::DriveSpec, options: Options) -> Result<Taken, DriveError>
     match nvme.sector() {
         _ if !is_flushed => Err(refused("it failed a flush".into())),
         sector @ (512 | 4096) => {
-            Ok((Drive { file: None, spec: spec.clone(), size: nvme.size(), sector }, Some(nvme)))
+            let (spec, lacks_space) = (spec.clone(), Default::default());
+            Ok((Drive { file: None, spec, size: nvme.size(), sector, lacks_space }, Some(nvme)))
         }
         sector => Err(DriveError::Sector(spec.path.clone(), sector)),
     }

@@ -1,6 +1,7 @@
 //! An engine's drives by their indexes, which every core reads without a lock.
 
 use std::ops::Index;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use super::Drive;
@@ -19,6 +20,11 @@ impl Table {
 
     pub fn is_full(&self) -> bool {
         self.0.iter().all(|slot| slot.get().is_some())
+    }
+
+    pub fn lacks_space(&self, path: &str) -> bool {
+        let mut drives = self.0.iter().filter_map(OnceLock::get);
+        drives.any(|drive| drive.spec.path == path && drive.lacks_space.load(Ordering::Relaxed))
     }
 
     /// Only the reactor adds drives. Returns the index.
