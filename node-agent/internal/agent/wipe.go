@@ -54,7 +54,7 @@ func Wipe(ctx context.Context, cluster string, o Options) (wiped []string, err e
 	wiped, err = wipeAll(ctx, own)
 	// The state lists the files, which the next try must find.
 	if err = errors.Join(err, unclear); err == nil && cluster != "" && last.ClusterID == cluster {
-		err = errors.Join(os.RemoveAll(filepath.Join(o.StateDir, credentialsFile)), os.RemoveAll(filepath.Join(o.StateDir, stateFile)))
+		err = errors.Join(os.RemoveAll(filepath.Join(o.StateDir, credentialsFile)), os.RemoveAll(filepath.Join(o.StateDir, servingFile)), os.RemoveAll(filepath.Join(o.StateDir, stateFile)))
 	}
 	return wiped, err
 }
