@@ -100,6 +100,7 @@ func testChartPods(t *testing.T, cluster *csitest.Cluster) {
 
 	driver := &storagev1.CSIDriver{}
 	require.NoError(t, cluster.Get(t.Context(), client.ObjectKey{Name: v1alpha1.CSIDriverName}, driver))
+	require.Subset(t, plugin.Spec.Template.Spec.NodeSelector, map[string]string{"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"})
 	require.Equal(t, storagev1.FileFSGroupPolicy, *driver.Spec.FSGroupPolicy)
 }
 

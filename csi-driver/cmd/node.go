@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/csi-driver/internal/mounts"
@@ -34,7 +35,11 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 		if *trimInterval != 0 && *trimInterval < 10*time.Second {
 			return errors.New("--trim-interval must be at least 10s, or 0")
 		}
-		_, api, err := connectAPI()
+		config, api, err := connectAPI()
+		if err != nil {
+			return err
+		}
+		watcher, err := client.NewWithWatch(config, client.Options{Scheme: api.Scheme(), Mapper: api.RESTMapper()})
 		if err != nil {
 			return err
 		}
@@ -47,10 +52,11 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 		}
 		service := &node.Service{
 			Name: *name, Namespace: *namespace, TicketDir: filepath.Join(*kubeletDir, "plugins", v1alpha1.CSIDriverName, "tickets"),
-			API: api, Initiator: initiator, Mounts: mounts.New(), Patience: time.Minute,
+			API: api, Watcher: watcher, Initiator: initiator, Mounts: mounts.New(), Patience: time.Minute,
 		}
 		initiator.ResumeHandshakes()
 		go service.TendPaths(ctx)
+		go service.ReportShutdowns(ctx, 10*time.Second)
 		if *trimInterval > 0 {
 			go service.TrimEvery(ctx, *trimInterval)
 		}

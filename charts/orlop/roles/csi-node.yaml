@@ -1,7 +1,7 @@
 # templates/csi-node-policy.yaml narrows what a patch may change.
 kind: ClusterRole
 rules:
-  - {apiGroups: [orlop.io], resources: [volumes], verbs: [get, patch]}
+  - {apiGroups: [orlop.io], resources: [volumes], verbs: [get, patch, watch]}
 ---
 kind: Role
 rules:

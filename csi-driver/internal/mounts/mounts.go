@@ -56,9 +56,11 @@ func resolve(path string) (string, error) {
 	return filepath.Join(parent, filepath.Base(path)), err
 }
 
+func number(info *mountinfo.Info) string { return fmt.Sprintf("%d:%d", info.Major, info.Minor) }
+
 func describe(info *mountinfo.Info) *Mount {
 	mount := &Mount{
-		Device:   fmt.Sprintf("%d:%d", info.Major, info.Minor),
+		Device:   number(info),
 		Type:     info.FSType,
 		ReadOnly: slices.Contains(strings.Split(info.Options, ","), "ro"),
 	}
@@ -78,7 +80,7 @@ func (*Table) Elsewhere(device, path string) (string, error) {
 	found, err := mountinfo.GetMounts(func(info *mountinfo.Info) (skip, stop bool) {
 		// Only /dev is asked, since another pod's network filesystem may hang.
 		matches := info.Mountpoint != path &&
-			(fmt.Sprintf("%d:%d", info.Major, info.Minor) == device || info.FSType == "devtmpfs" && describe(info).Device == device)
+			(number(info) == device || info.FSType == "devtmpfs" && describe(info).Device == device)
 		return !matches, matches
 	})
 	if len(found) == 0 {
@@ -91,13 +93,22 @@ func (*Table) Elsewhere(device, path string) (string, error) {
 // path, which outlasts those of pods.
 func (*Table) Writable(device string) (string, error) {
 	found, err := mountinfo.GetMounts(func(info *mountinfo.Info) (skip, stop bool) {
-		matches := fmt.Sprintf("%d:%d", info.Major, info.Minor) == device && slices.Contains(strings.Split(info.Options, ","), "rw")
+		matches := number(info) == device && slices.Contains(strings.Split(info.Options, ","), "rw")
 		return !matches, matches
 	})
 	if len(found) == 0 {
 		return "", err
 	}
 	return found[0].Mountpoint, err
+}
+
+// Everywhere lists the paths at which a device's filesystem is mounted.
+func (*Table) Everywhere(device string) (paths []string, err error) {
+	found, err := mountinfo.GetMounts(func(info *mountinfo.Info) (skip, stop bool) { return number(info) != device, false })
+	for _, info := range found {
+		paths = append(paths, info.Mountpoint)
+	}
+	return paths, err
 }
 
 // Mount mounts a device, or binds a path when the options hold "bind".

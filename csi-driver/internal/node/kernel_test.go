@@ -28,6 +28,8 @@ type kernel struct {
 	flushed chan struct{}
 	// scansLate leaves new controllers without their namespace.
 	scansLate bool
+	// shutDown says that the mounted filesystem has, until its last mount goes. Full fails new mounts.
+	shutDown, full bool
 	// duringMount runs at the start of each mount.
 	duringMount func()
 
@@ -107,7 +109,30 @@ func (k *kernel) Elsewhere(device, path string) (string, error) {
 	return "", nil
 }
 
-func (*kernel) Writable(string) (string, error) { return "", nil }
+func (k *kernel) Writable(device string) (string, error) {
+	paths, _ := k.Everywhere(device)
+	if len(paths) == 0 {
+		return "", nil
+	}
+	return paths[0], nil
+}
+
+func (k *kernel) Everywhere(device string) (paths []string, err error) {
+	k.Lock()
+	defer k.Unlock()
+	for path, mount := range k.table {
+		if mount.Device == device {
+			paths = append(paths, path)
+		}
+	}
+	return paths, nil
+}
+
+func (k *kernel) ShutDown(string, string) bool {
+	k.Lock()
+	defer k.Unlock()
+	return k.shutDown
+}
 
 func (k *kernel) Controllers() []nvme.Controller {
 	k.Lock()
@@ -152,6 +177,9 @@ func (k *kernel) Mount(source, path, fsType string, options []string) error {
 		if len(k.devices) == 0 {
 			return syscall.EIO
 		}
+		if k.full {
+			return syscall.ENOSPC
+		}
 		mount = mounts.Mount{Device: k.devices[0].Number, Type: fsType}
 	}
 	mount.ReadOnly = slices.Contains(options, "ro")
@@ -163,6 +191,7 @@ func (k *kernel) Unmount(path string) error {
 	k.Lock()
 	defer k.Unlock()
 	delete(k.table, path)
+	k.shutDown = k.shutDown && len(k.table) > 0
 	return nil
 }
 

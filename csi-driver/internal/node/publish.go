@@ -30,13 +30,16 @@ func (s *Service) NodePublishVolume(ctx context.Context, request *csi.NodePublis
 	if request.GetStagingTargetPath() == "" {
 		return nil, status.Error(codes.FailedPrecondition, "the request has no staging path")
 	}
-	if err := s.locked(ctx, request.GetVolumeId(), func(context.Context) error { return s.publish(request) }); err != nil {
+	if err := s.locked(ctx, request.GetVolumeId(), func(ctx context.Context) error { return s.publish(ctx, request) }); err != nil {
 		return nil, err
 	}
 	return &csi.NodePublishVolumeResponse{}, nil
 }
 
-func (s *Service) publish(request *csi.NodePublishVolumeRequest) error {
+func (s *Service) publish(ctx context.Context, request *csi.NodePublishVolumeRequest) error {
+	if err := s.remountIfShutDown(ctx, request); err != nil {
+		return err
+	}
 	source, staged, err := s.staged(request)
 	if err != nil {
 		return err

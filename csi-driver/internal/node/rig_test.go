@@ -24,7 +24,7 @@ import (
 // TestNode runs the service with the chart's role and policy, and with the real mkfs and blkid.
 func TestNode(t *testing.T) {
 	cluster := csitest.Install(t)
-	api, _ := cluster.LogIn(t, "orlop-csi-node")
+	api := cluster.OnNode(t, "orlop-csi-node", "n1")
 	for name, test := range map[string]func(*rig){
 		"filesystem":      (*rig).testFilesystem,
 		"xfs":             (*rig).testXFS,
@@ -42,6 +42,8 @@ func TestNode(t *testing.T) {
 		"gateways-down":   (*rig).testGatewaysDown,
 		"forced-detach":   (*rig).testForcedDetach,
 		"other-ways":      (*rig).testOtherWays,
+		"new-gateways":    (*rig).testNewGateways,
+		"shut-down":       (*rig).testShutDown,
 		"abandoned":       (*rig).testAbandoned,
 		"stage-in-vain":   (*rig).testGatewaysLostDuringStage,
 		"slow-unstage":    (*rig).testSlowUnstage,
@@ -61,7 +63,7 @@ type rig struct {
 	staging, target string
 }
 
-func newRig(t *testing.T, cluster *csitest.Cluster, api client.Client, name string) *rig {
+func newRig(t *testing.T, cluster *csitest.Cluster, api client.WithWatch, name string) *rig {
 	volume := apitest.Volume(name, 1000, 3)
 	volume.Spec.SizeBytes = 32 << 20
 	if name == "xfs" {
@@ -77,7 +79,7 @@ func newRig(t *testing.T, cluster *csitest.Cluster, api client.Client, name stri
 	k := &kernel{device: device, flushed: make(chan struct{}), table: map[string]mounts.Mount{}, options: map[string][]string{}}
 	r := &rig{
 		T: t, cluster: cluster, kernel: k, volume: volume, staging: filepath.Join(dir, "staging"), target: filepath.Join(dir, "target"),
-		service: &Service{Name: "n1", Namespace: csitest.Namespace, TicketDir: filepath.Join(dir, "tickets"), API: api, Initiator: k, Mounts: k, Patience: 200 * time.Millisecond},
+		service: &Service{Name: "n1", Namespace: csitest.Namespace, TicketDir: filepath.Join(dir, "tickets"), API: api, Watcher: api, Initiator: k, Mounts: k, Patience: 200 * time.Millisecond},
 	}
 	r.attach()
 	return r

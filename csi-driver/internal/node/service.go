@@ -42,6 +42,8 @@ type Mounts interface {
 	Sync(path string) error
 	Elsewhere(device, path string) (other string, err error)
 	Writable(device string) (path string, err error)
+	Everywhere(device string) (paths []string, err error)
+	ShutDown(path, device string) bool
 }
 
 // Service answers the node's calls.
@@ -53,14 +55,17 @@ type Service struct {
 	// Namespace has the host key, and TicketDir the attachments' tickets.
 	Namespace, TicketDir string
 	// API must read from the API server, not from a cache.
-	API       client.Client
+	API client.Client
+	// Watcher must have no timeout.
+	Watcher   client.WithWatch
 	Initiator Initiator
 	Mounts    Mounts
 	// Patience is how long a volume may have no serving path before a stage fails, and before the
 	// writes that are queued for a volume which the node is leaving are given up.
 	Patience time.Duration
 
-	locks server.Locks
+	locks   server.Locks
+	watches watches
 	// By volume, what stops its running trim.
 	trims sync.Map
 }

@@ -16,21 +16,71 @@ import (
 	"orlop.io/orlop/csi-driver/nvme"
 )
 
-// TendPaths does, until ctx ends, what the kernel will not. It renews keys, and adds the paths whose
-// gateway was down at stage or has moved. And it removes those of a volume that was detached by force: they would
+// TendPaths does, until ctx ends, what the kernel will not. It renews keys, and follows each attachment's paths as
+// gateways come and go. And it removes those of a volume that was detached by force: they would
 // reconnect for ever, and a pod that waits for its I/O cannot even be killed.
+//
+// It is one loop, so that two removals cannot each count on the other's path.
 func (s *Service) TendPaths(ctx context.Context) {
+	s.watches.stops, s.watches.changed = map[string]context.CancelFunc{}, make(chan struct{}, 1)
 	var abandoned map[string]time.Time
 	var hostKey []byte
-	for {
+	var retry <-chan time.Time
+	soon := s.Patience / 60
+	for rounds, renewals, delay := time.Tick(s.Patience/2), time.Tick(2*soon), soon; ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(s.Patience / 2):
+		case <-renewals:
+			s.renewWatches(ctx)
+			continue
+		case <-rounds:
 			hostKey = s.rekey(ctx, hostKey)
-			abandoned = s.tend(ctx, abandoned)
+		case <-s.watches.changed:
+			delay = soon
+		case <-retry:
+			delay *= 2
+		}
+		abandoned, retry = s.tend(ctx, abandoned), nil
+		if delay < s.Patience/2 && !s.followsAll() {
+			retry = time.After(delay)
 		}
 	}
+}
+
+func (s *Service) subsystems() map[string][]nvme.Controller {
+	subsystems := map[string][]nvme.Controller{}
+	for _, controller := range s.Initiator.Controllers() {
+		subsystems[controller.Subsystem] = append(subsystems[controller.Subsystem], controller)
+	}
+	return subsystems
+}
+
+// attachmentOf is nil unless the volume is attached here through that subsystem.
+func (s *Service) attachmentOf(volume *v1alpha1.Volume, subsystem string) (*v1alpha1.Attachment, []v1alpha1.Path) {
+	if volume != nil {
+		if attachment, state := volumes.Attachment(volume, s.Name); attachment != nil && attachment.NQN == subsystem {
+			return attachment, state.Paths
+		}
+	}
+	return nil, nil
+}
+
+// followsAll says whether each watched volume has the paths that it should, and no others.
+func (s *Service) followsAll() bool {
+	for subsystem, controllers := range s.subsystems() {
+		name, _ := nqn.Volume(subsystem)
+		attachment, paths := s.attachmentOf(s.watches.volume(name), subsystem)
+		if attachment != nil && (len(missingPaths(paths, controllers)) > 0 ||
+			slices.ContainsFunc(controllers, func(c nvme.Controller) bool { return pathOf(c, paths) < 0 })) {
+			return false
+		}
+	}
+	return true
+}
+
+func pathOf(controller nvme.Controller, paths []v1alpha1.Path) int {
+	return slices.IndexFunc(paths, func(path v1alpha1.Path) bool { return isOf(controller, path) })
 }
 
 // tend makes one round. It takes and returns since when each subsystem has been both unserved and
@@ -39,33 +89,30 @@ func (s *Service) TendPaths(ctx context.Context) {
 // It takes no lock, since a call that holds one may be waiting for this very I/O to fail. A path
 // that it adds just after an unstage is removed again after the detach.
 func (s *Service) tend(ctx context.Context, before map[string]time.Time) map[string]time.Time {
-	subsystems := map[string][]nvme.Controller{}
-	for _, controller := range s.Initiator.Controllers() {
-		subsystems[controller.Subsystem] = append(subsystems[controller.Subsystem], controller)
-	}
 	abandoned := map[string]time.Time{}
 	// A dead node holds up every connect on this one for seconds, so each is tried once a round.
 	unreachable := map[string]bool{}
-	for subsystem, controllers := range subsystems {
+	for subsystem, controllers := range s.subsystems() {
 		name, ours := nqn.Volume(subsystem)
-		serving := slices.ContainsFunc(controllers, isServing)
-		// The API is not asked about one that lacks nothing.
-		if !ours || serving && len(controllers) >= volumes.PathsPerHost && !slices.ContainsFunc(controllers, func(c nvme.Controller) bool { return c.Lost }) {
+		if !ours {
 			continue
 		}
 		log := logr.FromContextOrDiscard(ctx).WithValues("volume", name)
-		volume, err := volumes.Get(ctx, s.API, name)
-		if err != nil && status.Code(err) != codes.NotFound {
-			log.Error(err, "Cannot check the volume's paths")
-			continue
-		}
-		if volume != nil {
-			if attachment, state := volumes.Attachment(volume, s.Name); attachment != nil && attachment.NQN == subsystem {
-				s.mend(logr.NewContext(ctx, log), attachment, state.Paths, controllers, unreachable)
+		attachment, paths := s.attachmentOf(s.watches.volume(name), subsystem)
+		if attachment == nil {
+			// The watch may be broken, or behind.
+			volume, err := volumes.Get(ctx, s.API, name)
+			if err != nil && status.Code(err) != codes.NotFound {
+				log.Error(err, "Cannot check the volume's paths")
 				continue
 			}
+			attachment, paths = s.attachmentOf(volume, subsystem)
 		}
-		if serving {
+		if attachment != nil {
+			s.mend(logr.NewContext(ctx, log), attachment, paths, controllers, unreachable)
+			continue
+		}
+		if slices.ContainsFunc(controllers, isServing) {
 			continue
 		}
 		since, known := before[subsystem]
@@ -99,10 +146,15 @@ func (s *Service) mend(ctx context.Context, attachment *v1alpha1.Attachment, pat
 	}
 	serving := slices.ContainsFunc(controllers, isServing)
 	for _, controller := range controllers {
-		i := slices.IndexFunc(paths, func(path v1alpha1.Path) bool { return isOf(controller, path) })
+		i := pathOf(controller, paths)
 		switch {
 		case !controller.Lost:
-			continue
+			// One that works is given up only for a listed one that works too. The list may be empty, or out of date.
+			if i >= 0 || !slices.ContainsFunc(s.subsystems()[controller.Subsystem], func(c nvme.Controller) bool {
+				return !c.Lost && c.HasNamespace && pathOf(c, paths) >= 0
+			}) {
+				continue
+			}
 		case i < 0 || slices.ContainsFunc(controllers, func(c nvme.Controller) bool { return !c.Lost && isOf(c, paths[i]) }):
 		// One with no namespace may be a stage's first connect. While another path serves, this one waits for its own subnet or for RDMA.
 		case !controller.HasNamespace || serving || paths[i].Down || !add(paths[i], controller):
