@@ -77,7 +77,7 @@ func (r *failoverReconciler) workloads(ctx context.Context, node string) ([]fail
 			if err := r.live.Get(ctx, client.ObjectKey{Namespace: w.Pod.Namespace, Name: name}, claim); client.IgnoreNotFound(err) != nil {
 				return nil, err
 			}
-			switch volume, err := r.volumeOf(ctx, claim.Spec.VolumeName); {
+			switch volume, err := volumeOf(ctx, r.live, claim.Spec.VolumeName); {
 			case err != nil:
 				return nil, err
 			case volume == "":
@@ -94,11 +94,11 @@ func (r *failoverReconciler) workloads(ctx context.Context, node string) ([]fail
 }
 
 // volumeOf names the Volume behind a PersistentVolume, if there is one.
-func (r *failoverReconciler) volumeOf(ctx context.Context, name string) (string, error) {
+func volumeOf(ctx context.Context, live client.Reader, name string) (string, error) {
 	if name == "" {
 		return "", nil
 	}
-	pv, err := getOrNil[corev1.PersistentVolume](ctx, r.live, name)
+	pv, err := getOrNil[corev1.PersistentVolume](ctx, live, name)
 	if err != nil || pv == nil || pv.Spec.CSI == nil || pv.Spec.CSI.Driver != v1alpha1.CSIDriverName {
 		return "", err
 	}
@@ -116,7 +116,7 @@ func (r *failoverReconciler) detach(ctx context.Context, node string, kept sets.
 		if attachment.Spec.NodeName != node || source == nil || attachment.DeletionTimestamp != nil {
 			continue
 		}
-		volume, err := r.volumeOf(ctx, *source)
+		volume, err := volumeOf(ctx, r.live, *source)
 		if volume != "" && !kept.Has(volume) {
 			err = ignoreStale(r.Delete(ctx, attachment, client.Preconditions{UID: &attachment.UID}))
 		}
