@@ -43,6 +43,11 @@ lint-generated-go: protoc
 lint-go: kube-tools
 	$(KUBE_BIN)/golangci-lint run --allow-serial-runners
 
+.PHONY: test-devices
+test-devices: ## Wipe loop devices, which needs root or sudo
+	@source hack/setup/common.sh && apt_install util-linux mount e2fsprogs
+	PATH="$$PATH:/usr/sbin:/sbin" go test $(if $(filter 0,$(shell id -u)),,-exec sudo) -tags devices -run Device ./node-agent/internal/drives
+
 # The tests put real signatures on files, and run against the real API server.
 test-go: kube-tools ## Run the Go unit and envtest suites
 	@source hack/setup/common.sh && apt_install util-linux e2fsprogs xfsprogs fdisk
