@@ -72,6 +72,7 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 		setUpVolumes(ctx, mgr, &v1alpha1.Volume{}, &v1alpha1.VolumeList{}),
 		setUpVolumes(ctx, mgr, &v1alpha1.Snapshot{}, &v1alpha1.SnapshotList{}),
 		setUpFailover(ctx, mgr),
+		setUpShutdowns(mgr),
 		setUpProfiles(mgr),
 		setUpAutoscalers(mgr),
 		mgr.Add(snapshotClassDefaults{mgr.GetClient()}),
