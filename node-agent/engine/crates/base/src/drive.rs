@@ -163,4 +163,5 @@ pub enum Waiter {
     Scrub,
     Compare,
     Mend,
+    Census,
 }

@@ -96,6 +96,16 @@ impl Family {
         self.weights[self.views.len()]
     }
 
+    fn weight_of(&self, views: &Range<usize>) -> u64 {
+        self.weights[views.end].wrapping_sub(self.weights[views.start])
+    }
+
+    /// The live views, with their numbers.
+    fn live(&self) -> impl Iterator<Item = (usize, VolumeId)> {
+        let live = self.views.iter().enumerate().filter(|(_, view)| view.standing == Standing::Live);
+        live.map(|(n, view)| (n, view.id))
+    }
+
     fn views_of(&self, layer: Layer) -> Range<usize> {
         self.branches.get(&layer.volume(self.lineage)).map_or(0..0, |Branch { forks, own, .. }| {
             let fork = forks.get(forks.partition_point(|(generation, _)| *generation < layer.generation));
@@ -116,16 +126,15 @@ impl Family {
 
     /// `layers` are those of a block's rows, in order. One that is `None` is left out.
     fn shares(&self, layers: &[Option<Layer>]) -> Vec<Share> {
-        let weight = |views: &Range<usize>| self.weights[views.end].wrapping_sub(self.weights[views.start]);
         let mut shares = vec![Share::default(); layers.len()];
         // The views that later rows have taken: each range by its start, with its end and its row.
         let mut taken: BTreeMap<usize, (usize, usize)> = BTreeMap::new();
         for (n, layer) in layers.iter().enumerate().rev() {
             let views = layer.map_or(0..0, |layer| self.views_of(layer));
-            let mut share = Share { views: views.len(), weight: weight(&views), beneath: None };
+            let mut share = Share { views: views.len(), weight: self.weight_of(&views), beneath: None };
             for (&start, &(end, _)) in taken.range(views.clone()) {
                 share.views -= end - start;
-                share.weight = share.weight.wrapping_sub(weight(&(start..end)));
+                share.weight = share.weight.wrapping_sub(self.weight_of(&(start..end)));
             }
             if share.views > 0 {
                 taken.extract_if(views.clone(), |_, _| true).for_each(|(_, (_, over))| {
@@ -166,6 +175,46 @@ impl Family {
         let hidden: Vec<_> = layers.map(|layer| self.views_of(layer)).collect();
         let shown = views.filter(|n| !hidden.iter().any(|views| views.contains(n))).map(|n| self.views[n]);
         shown.filter(|view| view.standing == Standing::Live).map(|view| view.id).collect()
+    }
+}
+
+/// Counts the blocks that each live view reads, at a cost that does not grow with the number of views.
+pub struct Tally {
+    family: Rc<Family>,
+    /// For each view's number, how many more blocks it reads than the view before it.
+    steps: Vec<i64>,
+    /// The blocks that one live view alone reads, by that view's weight.
+    exclusive: HashMap<u64, u64>,
+}
+
+impl Tally {
+    pub fn new(family: Rc<Family>) -> Tally {
+        let exclusive = family.live().map(|(n, _)| (family.weight_of(&(n..n + 1)), 0)).collect();
+        Tally { steps: vec![0; family.views.len() + 1], exclusive, family }
+    }
+
+    /// Takes one block's rows, as `Family::garbage` does.
+    pub fn add(&mut self, rows: &[(Layer, bool)]) {
+        let shares = self.family.shares(&rows.iter().map(|row| Some(row.0)).collect::<Vec<_>>());
+        for (&(layer, has_data), share) in rows.iter().zip(shares).filter(|(_, share)| share.views > 0) {
+            // For the views that have its layer, a row takes the place of the one beneath it.
+            let gain = i64::from(has_data) - i64::from(share.beneath.is_some_and(|row| rows[row].1));
+            let views = self.family.views_of(layer);
+            self.steps[views.start] += gain;
+            self.steps[views.end] -= gain;
+            if let Some(count) = self.exclusive.get_mut(&share.weight) {
+                *count += u64::from(has_data);
+            }
+        }
+    }
+
+    /// Each live view, with the blocks that it reads and those of them that no other does.
+    pub fn totals(mut self) -> Vec<(VolumeId, u64, u64)> {
+        for n in 1..self.steps.len() {
+            self.steps[n] += self.steps[n - 1];
+        }
+        let exclusive = |n| self.exclusive[&self.family.weight_of(&(n..n + 1))];
+        self.family.live().map(|(n, id)| (id, self.steps[n] as u64, exclusive(n))).collect()
     }
 }
 
@@ -261,6 +310,39 @@ mod tests {
             collected += garbage.len();
         }
         assert!(collected > 2000);
+    }
+
+    #[test]
+    fn a_tally_has_what_each_live_view_reads_and_what_it_alone_does() {
+        for seed in 0..500 {
+            let mut draws = 0_u64;
+            let mut random = |below: u64| {
+                draws += 1;
+                checksum(seed, &draws.to_le_bytes()) % below
+            };
+            let (members, layers) = random_family(&mut random);
+            let mut all = layers.concat();
+            all.sort();
+            all.dedup();
+            let live: Vec<_> =
+                members.iter().zip(&layers).filter(|(member, _)| member.standing == Standing::Live).collect();
+            let mut wanted: Vec<_> = live.iter().map(|(member, _)| (member.id, 0, 0)).collect();
+            let mut tally = Tally::new(Rc::new(Family::new(ROOT, members.clone())));
+            for _ in 0..20 {
+                let mut rows: Vec<_> = all.iter().map(|&layer| (layer, random(3) > 0)).collect();
+                rows.retain(|_| random(3) == 0);
+                tally.add(&rows);
+                let read = |own: &[Layer]| rows.iter().rfind(|row| own.contains(&row.0)).filter(|row| row.1);
+                let reads: Vec<_> = live.iter().map(|(_, own)| read(own)).collect();
+                for (want, row) in wanted.iter_mut().zip(&reads).filter(|(_, row)| row.is_some()) {
+                    want.1 += 1;
+                    want.2 += u64::from(reads.iter().filter(|&other| other == row).count() == 1);
+                }
+            }
+            let mut totals = tally.totals();
+            totals.sort();
+            assert_eq!(totals, wanted, "seed {seed}");
+        }
     }
 
     #[test]

@@ -15,7 +15,7 @@ mod work;
 pub use block::{BLOCK, BlockInfo, Codec, Coder, is_zero};
 pub use buffer::IoBuf;
 pub use drive::{DriveIo, DriveOp, Miss, Owner, PAGE, Place, Waiter};
-pub use family::{Family, Member, Sight, Standing};
+pub use family::{Family, Member, Sight, Standing, Tally};
 pub use ids::{Ballot, Layer, Position, ShardId, StoreId, Version, VolumeId};
 pub use message::{
     Answer, Digest, Grant, Level, Message, Op, Question, Refusal, Request, Stance, SyncRefusal,

@@ -6,6 +6,7 @@
 mod add;
 mod backlog;
 mod catalog;
+mod census;
 mod changes;
 mod checkpoint;
 mod collect;

@@ -10,6 +10,7 @@ use orlop_replication::{Host, Origin, Replicator};
 use orlop_store::StoreError;
 
 use crate::catalog::{Catalog, codec};
+use crate::census::Census;
 use crate::checkpoint::Checkpoints;
 use crate::cuts::Cuts;
 use crate::links::{PeerError, take_frame};
@@ -33,6 +34,7 @@ pub(crate) struct Node {
     pub reads: Reads,
     pub resync: Resync,
     pub scrub: Scrub,
+    pub census: Census,
     pub checkpoints: Checkpoints,
     pub pace: Pace,
     pub fences: Fences,
@@ -61,6 +63,7 @@ impl Node {
             reads: Reads::default(),
             resync: Resync::default(),
             scrub: Scrub::default(),
+            census: Census::default(),
             checkpoints: Checkpoints::default(),
             pace: Pace::default(),
             fences: Fences::default(),
@@ -273,6 +276,7 @@ impl Node {
         self.local.repairs.tick();
         self.tick_pace();
         self.tick_scrub();
+        self.census.tick(&mut self.local);
         self.gateway.tick();
         if self.local.latest().maps.view() == self.local.catalog.maps.view() {
             self.replicator.confirmed.append(&mut self.sent_maps);
@@ -315,6 +319,7 @@ impl Node {
             | self.resync(room)?
             | self.scrub()?
             | self.repair()?
+            | self.census.step(&mut self.local)
             | self.local.store.work()?
             | self.checkpoint();
         if worked {

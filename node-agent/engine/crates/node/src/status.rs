@@ -65,7 +65,7 @@ impl Node {
                 mapped_bytes: mapped * BLOCK as u64,
                 recent_bytes: recent.blocks * BLOCK as u64,
                 recent_compressed_bytes: recent.bytes,
-                content: None,
+                content: self.census.content(volume, &self.local),
                 purged: self.local.is_purged(id),
                 refused_writes: self.refused_writes.get(&id).copied().unwrap_or(0),
                 lost_blocks: self.scrub.mend.lost.of(id),

@@ -16,6 +16,7 @@ use crate::page::{Key, Row, Value};
 use crate::tables::stem;
 
 const SORTED_AT_ONCE: usize = 2048;
+const ORDERED_AT_ONCE: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Changes {
@@ -71,6 +72,13 @@ impl Changes {
     pub fn with_stem(&self, first: Key) -> Vec<Row> {
         let keys = self.layered.range(first..).copied().take_while(|&key| stem(key) == first);
         std::iter::once(first).chain(keys).filter_map(|key| Some((key, self.get(key)?))).collect()
+    }
+
+    /// Does a short part of the ordering that `some` would do at once. Returns false if that was all.
+    pub fn order_some(&mut self) -> bool {
+        let unordered = &self.rows[self.ordered.len()..];
+        self.ordered.extend(unordered.iter().take(ORDERED_AT_ONCE).map(|(key, _)| key));
+        unordered.len() > ORDERED_AT_ONCE
     }
 
     /// Up to `count` rows of `from..to` in order, and then the one after them if there is any.

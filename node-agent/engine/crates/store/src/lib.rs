@@ -136,6 +136,8 @@ pub struct Store {
     pub ledger: Ledger,
     /// Lineages with rows that could not be judged yet, and so may have garbage.
     pub unsettled: BTreeSet<VolumeId>,
+    /// The lineages with several views whose rows have changed, among others, for the owner to drain.
+    pub revised: BTreeSet<VolumeId>,
     max_changes: usize,
     /// Without those of a drive that is draining.
     total_segments: usize,

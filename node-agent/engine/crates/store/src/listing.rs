@@ -22,6 +22,11 @@ impl Listing {
 }
 
 impl Store {
+    /// After many writes a listing is a long step. This prepares for one in short steps, and is true while more are needed.
+    pub fn prepare_listing(&mut self) -> bool {
+        self.tree.changes.order_some() || self.tree.frozen.order_some()
+    }
+
     /// Stops at the block `end`, at the stripe's end, or between two blocks once it has a stripe's worth of rows.
     pub fn list(&mut self, from: Position, end: u64, waiter: Waiter) -> Result<Listing, Miss> {
         let mut end = end.min((from.block + 1).next_multiple_of(STRIPE_BLOCKS));

@@ -116,6 +116,7 @@ impl ManifestReader {
             stored_blocks: manifest.stored_blocks,
             ledger: Ledger::new(manifest.usage),
             unsettled: Default::default(),
+            revised: Default::default(),
             max_changes,
             total_segments: geometry.segments(),
             capacity_drives: geometry.capacity_drives().count(),

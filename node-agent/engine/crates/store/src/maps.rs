@@ -155,6 +155,7 @@ impl Store {
     }
 
     fn prune_anew(&mut self, at: Position, rules: Rules, waiter: Waiter) -> Result<(), Miss> {
+        self.revised.insert(at.lineage);
         let rows = self.rows(at.lineage, at.block, waiter)?;
         self.prune(&rows, rules, waiter)
     }
@@ -173,6 +174,7 @@ impl Store {
     }
 
     pub fn free(&mut self, rows: &[MapRow], waiter: Waiter) -> Result<(), Miss> {
+        self.revised.extend(rows.first().map(|row| row.at.lineage));
         rows.iter().try_for_each(|row| self.clear_row(row.at, Some(row.mapping), None, waiter))
     }
 
