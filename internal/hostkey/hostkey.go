@@ -1,4 +1,4 @@
-// Package hostkey derives an attachment's DH-HMAC-CHAP key and its PSK for TLS, as engines do.
+// Package hostkey derives an attachment's DH-HMAC-CHAP key, its PSK for TLS and its secret host NQN, as engines do.
 //
 // A key has two halves, and neither gives it away. The ticket is the attachment's own, and goes to its node
 // in the VolumeAttachment. The host key is in a Secret that all nodes can read, and can be replaced.
@@ -47,6 +47,11 @@ func Ticket(tickets []byte, nqn string) []byte { return mac(tickets, []byte(nqn)
 func Key(hostKey, ticket []byte) string {
 	key := mac(hostKey, ticket)
 	return textPrefix + base64.StdEncoding.EncodeToString(binary.LittleEndian.AppendUint32(key, crc32.ChecksumIEEE(key))) + ":"
+}
+
+// SecretHostNQN is for a host that cannot prove a key. The host key has no part in it, since a controller cannot change its host's NQN.
+func SecretHostNQN(ticket []byte) string {
+	return fmt.Sprintf("nqn.2026-12.io.orlop:secret:%.16x", mac(ticket, []byte("orlop host nqn")))
 }
 
 // MaxIdentityBytes is the most that the derivation of a PSK takes.

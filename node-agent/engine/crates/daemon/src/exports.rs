@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use orlop_proto as pb;
-use orlop_spdk::{Export, ExportSpec, ExportState, Owner, Reactor};
+use orlop_spdk::{Admissions, Export, ExportSpec, ExportState, Owner, Reactor};
 use uuid::Uuid;
+
+use crate::credentials::Tickets;
 
 /// Gateways must not share controller ids, and NVMe has 65,519.
 const IDS_PER_GATEWAY: u16 = 255;
@@ -63,15 +65,25 @@ fn spec(
     })
 }
 
-/// By NQN.
-fn wanted(node: &str, volumes: &[pb::Volume]) -> BTreeMap<String, ExportSpec> {
+/// By NQN. A host's addresses are no part of its export, which would be made again when they change.
+fn wanted(
+    node: &str,
+    tickets: &Tickets,
+    volumes: &[pb::Volume],
+) -> (BTreeMap<String, ExportSpec>, Admissions) {
     let attachments =
         volumes.iter().flat_map(|volume| volume.attachments.iter().map(move |one| (volume, one)));
     attachments
         .filter_map(|(volume, attachment)| {
             let position = attachment.gateways.iter().position(|gateway| gateway == node)?;
-            let spec = spec(volume, attachment, position).inspect_err(|error| log!("{error}")).ok()?;
-            Some((spec.nqn.clone(), spec))
+            let mut spec = spec(volume, attachment, position).inspect_err(|error| log!("{error}")).ok()?;
+            let mut addresses = None;
+            if !attachment.host_addresses.is_empty() {
+                spec.host_nqn = tickets.secret_host_nqn(&spec.nqn);
+                addresses =
+                    Some(attachment.host_addresses.iter().filter_map(|text| text.parse().ok()).collect());
+            }
+            Some(((spec.nqn.clone(), spec), (attachment.nqn.clone(), addresses)))
         })
         .collect()
 }
@@ -79,6 +91,7 @@ fn wanted(node: &str, volumes: &[pb::Volume]) -> BTreeMap<String, ExportSpec> {
 pub struct Exports {
     reactor: Reactor,
     node: String,
+    tickets: Tickets,
     wanted: BTreeMap<String, ExportSpec>,
     running: BTreeMap<String, (ExportSpec, Export)>,
     /// NQNs that SPDK refused, which wait for the next retry.
@@ -95,6 +108,7 @@ impl Exports {
         Exports {
             reactor,
             node,
+            tickets: Tickets::default(),
             wanted: BTreeMap::new(),
             running: BTreeMap::new(),
             refused: BTreeSet::new(),
@@ -103,6 +117,17 @@ impl Exports {
             followed: BTreeMap::new(),
             changing: false,
         }
+    }
+
+    /// Secret host NQNs come from it.
+    pub fn with_cluster_key(self, key: &[u8]) -> Exports {
+        Exports { tickets: Tickets::new(key), ..self }
+    }
+
+    pub fn connections(&self) -> Vec<pb::Connection> {
+        let subsystems = self.reactor.connected_subsystems();
+        let owners = subsystems.iter().filter_map(|nqn| Some(self.running.get(nqn)?.0.owner));
+        owners.map(|Owner { volume, epoch }| pb::Connection { volume, attach_epoch: epoch }).collect()
     }
 
     pub fn revision(&self, volume: u64) -> u64 {
@@ -114,7 +139,9 @@ impl Exports {
     }
 
     pub fn follow(&mut self, volumes: &[pb::Volume]) {
-        self.wanted = wanted(&self.node, volumes);
+        let (wanted, addresses) = wanted(&self.node, &self.tickets, volumes);
+        self.wanted = wanted;
+        self.reactor.admit_hosts_from(addresses);
         self.latest = volumes.iter().map(|volume| (volume.id, volume.revision)).collect();
         self.followed.retain(|volume, _| self.latest.contains_key(volume));
         self.refused.clear();
@@ -197,6 +224,23 @@ mod tests {
         };
         let uuid = "0e4f7a52-5b3c-4f6e-9d21-7c8a1b2d3e4f".into();
         pb::Volume { id: 300, name: "data".into(), uuid, attachments: vec![attachment], ..Default::default() }
+    }
+
+    fn wanted(node: &str, volumes: &[pb::Volume]) -> BTreeMap<String, ExportSpec> {
+        super::wanted(node, &Tickets::default(), volumes).0
+    }
+
+    #[test]
+    fn an_export_outlasts_changes_of_other_gateways_and_of_addresses() {
+        let with = |gateways: &[&str], address: &str| {
+            let mut volume = volume(false);
+            volume.attachments[0].gateways = gateways.iter().map(|&name| name.into()).collect();
+            volume.attachments[0].host_addresses = vec![address.into()];
+            super::wanted("b", &Tickets::default(), &[volume])
+        };
+        let (before, after) = (with(&["a", "b"], "10.0.0.1"), with(&["", "b", "c"], "no address"));
+        assert_eq!(before.0, after.0);
+        assert_eq!(after.1[NQN], Some(Vec::new()), "what is no address admits no one");
     }
 
     #[test]

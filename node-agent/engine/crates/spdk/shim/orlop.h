@@ -70,6 +70,8 @@ struct orlop_app {
 	void (*path_changed)(struct orlop_owner owner, bool connected);
 	/* Writes ORLOP_KEY_BYTES, or returns false. */
 	bool (*host_key)(const char *subsystem, uint8_t *key);
+	/* Whether the subsystem's host may connect from this IP address. */
+	bool (*admits)(const char *subsystem, const char *address);
 };
 
 /* Returns only if SPDK cannot start. */
@@ -115,6 +117,11 @@ int orlop_subsystem_admit(struct spdk_nvmf_subsystem *subsystem, const char *hos
 /* Makes that key, as it is now, the host's PSK for TLS. */
 int orlop_subsystem_renew_psk(struct spdk_nvmf_subsystem *subsystem);
 void orlop_subsystem_forget_key(const struct spdk_nvmf_subsystem *subsystem);
+
+/* False while the connection has a Connect command for a subsystem that does not admit its address. */
+bool orlop_host_may_connect(struct spdk_nvmf_qpair *qpair);
+/* Calls `each` for every I/O queue. */
+void orlop_hosts_list(void (*each)(const char *subsystem, void *context), void *context);
 
 struct spdk_nvmf_request;
 void orlop_correct_answer(struct spdk_nvmf_request *request);

@@ -128,11 +128,12 @@ static int connection_remove(struct spdk_nvmf_transport_poll_group *group, struc
 	return inner(group->transport)->poll_group_remove(group, qpair);
 }
 
+/* SPDK asks this to decide on each Connect, before it makes a controller or a queue. It has no check of its own for a host's address. */
 static int listen_address(struct spdk_nvmf_qpair *qpair, struct spdk_nvme_transport_id *address)
 {
 	inner(qpair->transport)->qpair_get_listen_trid(qpair, address);
 	orlop_target_translate(address);
-	return 0;
+	return orlop_host_may_connect(qpair) ? 0 : -EACCES;
 }
 
 /* Only a connection that has been admitted can take a path from another. */

@@ -7,6 +7,7 @@
 mod card;
 mod command;
 mod export;
+mod hosts;
 mod keys;
 mod nvme;
 mod path;
@@ -20,6 +21,7 @@ mod sys {
 pub use card::{CARD_SLOTS, Card, CardKind, MAX_CARDS};
 pub use command::{Arrival, Command, Failure, Kind, Loan, Owner};
 pub use export::{Export, ExportSpec, ExportState};
+pub use hosts::Admissions;
 pub use keys::{HostKey, KeySource};
 pub use nvme::{NVME_SLOT_BYTES, NVME_SLOTS, Nvme, NvmeOp};
 pub use path::PathChange;

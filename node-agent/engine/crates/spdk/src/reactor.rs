@@ -137,6 +137,7 @@ pub fn run(settings: Settings, start: impl FnOnce(Reactor) -> Box<dyn Handler> +
         submitted: Some(command::submitted),
         path_changed: Some(path::changed),
         host_key: Some(keys::host_key),
+        admits: Some(crate::hosts::admits),
     };
     START.set(Some((settings, Box::new(start))));
     // SAFETY: `app` and its string outlive the call, and the callbacks run on this thread.
