@@ -11,6 +11,14 @@ const (
 	TestHost = "test-host"
 )
 
+// Reasons for which a cluster is not Drainable, and that pass by themselves.
+const (
+	// ReasonHandingOver means that a cordoned node is being evicted, after which its drain goes on.
+	ReasonHandingOver = "HandingOver"
+	// ReasonAwaitsHost means that a node which leaves is still some host's only path.
+	ReasonAwaitsHost = "AwaitsHost"
+)
+
 // Attachment admits one host to a volume. The operator keeps its gateways and addresses current, and the rest is fixed.
 //
 // +kubebuilder:validation:XValidation:rule="self.host == oldSelf.host && self.hostNQN == oldSelf.hostNQN && self.nqn == oldSelf.nqn && has(self.hostAddresses) == has(oldSelf.hostAddresses) && [self.?shared.orValue(false), self.?readOnly.orValue(false), self.?authenticate.orValue(false), self.?tls.orValue(false), self.?anyPath.orValue(false)] == [oldSelf.?shared.orValue(false), oldSelf.?readOnly.orValue(false), oldSelf.?authenticate.orValue(false), oldSelf.?tls.orValue(false), oldSelf.?anyPath.orValue(false)]",message="an attachment cannot change, except for its gateways and addresses; remove it and add one with a new epoch"
@@ -21,12 +29,13 @@ type Attachment struct {
 	// The host's name: for a pod, its node's.
 	Host NodeName `json:"host"`
 
-	// Random and secret where there are hostAddresses.
+	// Not used where there are hostAddresses.
 	// +kubebuilder:validation:Pattern=`^nqn\.[!-~]+$`
 	// +kubebuilder:validation:MaxLength=223
 	HostNQN string `json:"hostNQN"`
 
-	// Gateways admit the host only from these IP addresses. It is set for a node whose kernel cannot prove a key.
+	// For a node whose kernel cannot prove a key: gateways admit the host only from these IP addresses, and by a secret
+	// NQN that comes from the attachment's ticket.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=45

@@ -6,8 +6,8 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 //
 // +kubebuilder:validation:XValidation:rule="!self.?hostTLS.orValue(false) || self.hostAuthentication",message="hostTLS needs hostAuthentication, because both use the attachment's key"
 type Security struct {
-	// Each new attachment gets a key, which its node proves by DH-HMAC-CHAP. Turn it off for kernels
-	// that lack that. An attachment stays as it was made.
+	// Each new attachment gets the strongest that its node's kernel has: a key, which it proves by DH-HMAC-CHAP, or else
+	// a secret host NQN that is admitted only from the node's addresses. With false it gets neither. An attachment stays as it was made.
 	// +kubebuilder:default=true
 	// +optional
 	HostAuthentication *bool `json:"hostAuthentication,omitempty"`

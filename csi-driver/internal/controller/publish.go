@@ -21,6 +21,7 @@ import (
 	"orlop.io/orlop/csi-driver/internal/nqn"
 	"orlop.io/orlop/csi-driver/internal/server"
 	"orlop.io/orlop/csi-driver/internal/volumes"
+	"orlop.io/orlop/internal/gateways"
 	"orlop.io/orlop/internal/hostkey"
 	"orlop.io/orlop/node-agent/query"
 )
@@ -51,10 +52,10 @@ func (s *Service) ControllerPublishVolume(ctx context.Context, request *csi.Cont
 		case attachment == nil:
 			return s.attach(ctx, volume, host, request.GetVolumeCapability())
 		case !state.Ready:
-			return fmt.Sprintf("one of the storage nodes %q to export it", attachment.Gateways), nil
+			return fmt.Sprintf("one of the storage nodes %q to export it", attachment.GatewayNodes()), nil
 		}
 		response.PublishContext = map[string]string{volumes.ContextNQN: attachment.NQN}
-		if attachment.Authenticate {
+		if attachment.Protection() != v1alpha1.ProtectionNone {
 			response.PublishContext[volumes.ContextTicket], err = s.ticket(ctx, attachment)
 		}
 		return "", err
@@ -103,22 +104,17 @@ func (s *Service) attach(ctx context.Context, volume *v1alpha1.Volume, host stri
 
 	volume.Spec.AttachEpoch++
 	attachment := v1alpha1.Attachment{
-		Epoch:        volume.Spec.AttachEpoch,
-		Host:         host,
-		HostNQN:      nqn.Host(host),
-		NQN:          nqn.Subsystem(volume.Name, string(volume.Spec.ID), volume.Spec.AttachEpoch),
-		Gateways:     chooseGateways(cluster.Status.Nodes, volume.Spec.ID, host),
-		Shared:       capability.Shared(use),
-		ReadOnly:     capability.ReadOnlyMany(use) && !mustSeal,
-		Authenticate: cluster.Spec.Security.AuthenticatesHosts() && host != s.TestHost,
+		Epoch:    volume.Spec.AttachEpoch,
+		Host:     host,
+		HostNQN:  nqn.Host(host),
+		NQN:      nqn.Subsystem(volume.Name, string(volume.Spec.ID), volume.Spec.AttachEpoch),
+		Gateways: gateways.Choose(cluster.Status.Nodes, volume.Spec.ID, host),
+		Shared:   capability.Shared(use),
+		ReadOnly: capability.ReadOnlyMany(use) && !mustSeal,
+		AnyPath:  host == s.TestHost,
 	}
-	attachment.TLS = attachment.Authenticate && cluster.Spec.Security.HostTLS
-	if excess := len(hostkey.Identity(attachment.HostNQN, attachment.NQN)) - hostkey.MaxIdentityBytes; attachment.TLS && excess > 0 {
-		return "", status.Errorf(codes.FailedPrecondition, "The names of Volume %q and node %q are together %d bytes too long for NVMe's TLS. "+
-			"Use another node, or set spec.security.hostTLS to false", volume.Name, host, excess)
-	}
-	if host == s.TestHost {
-		attachment.Gateways, attachment.AnyPath = slices.Sorted(slices.Values(names(cluster.Status.Nodes))), true
+	if awaited, err := s.protect(ctx, &attachment, volume, cluster); awaited != "" || err != nil {
+		return awaited, err
 	}
 	if pinned != nil {
 		attachment.Gateways = []string{pinned.Node}

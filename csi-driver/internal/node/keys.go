@@ -47,13 +47,33 @@ func (s *Service) dropTicket(volume string) error {
 	return nil
 }
 
-func (s *Service) derive(hostKey []byte, subsystem string) (string, error) {
+func (s *Service) ticketOf(subsystem string) ([]byte, error) {
 	volume, _ := nqn.Volume(subsystem)
 	ticket, err := os.ReadFile(filepath.Join(s.TicketDir, volume))
 	if err != nil {
-		return "", fmt.Errorf("reading the attachment's ticket: %w", err)
+		return nil, fmt.Errorf("reading the attachment's ticket: %w", err)
+	}
+	return ticket, nil
+}
+
+func (s *Service) derive(hostKey []byte, subsystem string) (string, error) {
+	ticket, err := s.ticketOf(subsystem)
+	if err != nil {
+		return "", err
 	}
 	return hostkey.Key(hostKey, ticket), nil
+}
+
+// hostFor is the NQN to connect with. It may be a secret, so it belongs in no log or message.
+func (s *Service) hostFor(attachment *v1alpha1.Attachment) (string, error) {
+	if len(attachment.HostAddresses) == 0 {
+		return attachment.HostNQN, nil
+	}
+	ticket, err := s.ticketOf(attachment.NQN)
+	if err != nil {
+		return "", err
+	}
+	return hostkey.SecretHostNQN(ticket), nil
 }
 
 // keyFor is empty for an attachment that has none.
