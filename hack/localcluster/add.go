@@ -33,7 +33,7 @@ func (c *cluster) addNode(ctx context.Context) error {
 	if err := os.MkdirAll(n.name, 0o755); err != nil {
 		return err
 	}
-	if err := c.applyObjects(ctx, api); err != nil {
+	if err := c.applyObjects(ctx, api, []node{n}); err != nil {
 		return err
 	}
 	// Saved before anything starts, so that `down` finds it.

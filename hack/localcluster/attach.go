@@ -2,11 +2,14 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -32,10 +35,17 @@ func testAttachment(volume *v1alpha1.Volume) *v1alpha1.Attachment {
 
 // isExported stays true while gateways are down.
 func isExported(volume *v1alpha1.Volume) bool {
+	return slices.ContainsFunc(testPaths(volume), func(p v1alpha1.Path) bool { return p.Exported })
+}
+
+func testPaths(volume *v1alpha1.Volume) []v1alpha1.Path {
 	attachment := testAttachment(volume)
-	return attachment != nil && slices.ContainsFunc(volume.Status.Attachments, func(s v1alpha1.AttachmentStatus) bool {
-		return s.Epoch == attachment.Epoch && slices.ContainsFunc(s.Paths, func(p v1alpha1.Path) bool { return p.Exported })
-	})
+	for _, status := range volume.Status.Attachments {
+		if attachment != nil && status.Epoch == attachment.Epoch {
+			return status.Paths
+		}
+	}
+	return nil
 }
 
 // attach returns when every running node serves the test host. The driver waits only for the first.
@@ -72,6 +82,41 @@ func (c *cluster) attach(ctx context.Context, api client.Client, key client.Obje
 	})
 }
 
+// awaitGateways gives the operator a moment to lead a path through each running node that was added, and reads the volume again.
+func (c *cluster) awaitGateways(ctx context.Context, api client.Reader, volume *v1alpha1.Volume) error {
+	storage := &v1alpha1.StorageCluster{}
+	if err := api.Get(ctx, client.ObjectKey{Name: clusterName}, storage); err != nil || volume.Spec.Pinned != nil {
+		return err
+	}
+	var nodes corev1.NodeList
+	if err := api.List(ctx, &nodes, client.MatchingLabels(storage.Spec.NodeSelector)); err != nil {
+		return err
+	}
+	expected := slices.DeleteFunc(c.nodes(), func(n node) bool {
+		isSelected := slices.ContainsFunc(nodes.Items, func(k corev1.Node) bool { return k.Name == n.name && !k.Spec.Unschedulable })
+		return !isSelected || len(storage.Spec.DrivesFor(n.name).Capacity) == 0 || checkAlive(n.engine(), n.agent()) != nil
+	})
+	err := await(ctx, 15*time.Second, func(ctx context.Context) error {
+		latest := &v1alpha1.Volume{}
+		if err := api.Get(ctx, client.ObjectKeyFromObject(volume), latest); err != nil {
+			return err
+		}
+		*volume = *latest
+		for _, n := range expected {
+			if !slices.ContainsFunc(testPaths(volume), func(p v1alpha1.Path) bool { return p.Node == n.name && (p.Exported || p.Down) }) {
+				return pending("a path through %s", n.name)
+			}
+		}
+		return nil
+	})
+	// The other paths serve all the same.
+	if errors.As(err, new(pendingError)) && ctx.Err() == nil {
+		fmt.Fprintf(os.Stderr, "warning: %v\n", err)
+		return nil
+	}
+	return err
+}
+
 func publish(ctx context.Context, id string) error {
 	return callCSI(ctx, func(ctx context.Context, controller csi.ControllerClient) error {
 		_, err := controller.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
@@ -88,7 +133,7 @@ func unpublish(ctx context.Context, id string) error {
 	})
 }
 
-// setAccess replaces the driver's attachment, since one cannot change. It also reads the volume.
+// setAccess replaces the driver's attachment, since its access cannot change. It also reads the volume.
 func setAccess(ctx context.Context, api client.Client, key client.ObjectKey, volume *v1alpha1.Volume, how access) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		*volume = v1alpha1.Volume{}

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"orlop.io/orlop/api/v1alpha1"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 
 	clusterName = "main"
 	namespace   = "orlop-system"
-	testHost    = "test-host"
+	testHost    = v1alpha1.TestHost
 	loopback    = "127.0.0.1"
 )
 

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
@@ -110,7 +111,7 @@ func (c *cluster) launch(ctx context.Context, reserved []*os.File) error {
 	if err != nil {
 		return err
 	}
-	if err := c.applyObjects(ctx, api); err != nil {
+	if err := c.applyObjects(ctx, api, c.nodes()); err != nil {
 		return err
 	}
 
@@ -125,10 +126,11 @@ func (c *cluster) launch(ctx context.Context, reserved []*os.File) error {
 	return c.awaitReady(ctx, api)
 }
 
-func (c *cluster) applyObjects(ctx context.Context, api client.Client) error {
+// applyObjects leaves the other nodes as they are, so that one which was drained or deleted stays so.
+func (c *cluster) applyObjects(ctx context.Context, api client.Client, nodes []node) error {
 	objects := []client.Object{&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}}
 	var overrides []v1alpha1.NodeOverride
-	for _, n := range c.nodes() {
+	for _, n := range nodes {
 		objects = append(objects, &corev1.Node{ObjectMeta: metav1.ObjectMeta{
 			Name: n.name, Labels: map[string]string{corev1.LabelHostname: n.name, corev1.LabelOSStable: "linux"},
 		}})
@@ -147,7 +149,10 @@ func (c *cluster) applyObjects(ctx context.Context, api client.Client) error {
 		_, err := controllerutil.CreateOrUpdate(ctx, api, storage, func() error {
 			storage.Spec.ReplicationFactor = int32(c.Copies)
 			storage.Spec.Memory = quantity(c.Memory)
-			storage.Spec.NodeOverrides = overrides
+			others := slices.DeleteFunc(storage.Spec.NodeOverrides, func(o v1alpha1.NodeOverride) bool {
+				return slices.ContainsFunc(nodes, func(n node) bool { return n.name == o.Name })
+			})
+			storage.Spec.NodeOverrides = append(others, overrides...)
 			return nil
 		})
 		return err

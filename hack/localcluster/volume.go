@@ -74,6 +74,9 @@ func (c *cluster) volume(ctx context.Context, name, size string, parameters []st
 			return nil, err
 		}
 	}
+	if err := c.awaitGateways(ctx, api, &volume); err != nil {
+		return nil, err
+	}
 	return c.target(ctx, api, &volume)
 }
 

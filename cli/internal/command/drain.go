@@ -136,7 +136,7 @@ func standing(err error) error {
 // follow waits at least for the operator's verdict.
 func (p *plugin) follow(cmd *cobra.Command, node string, waits bool) error {
 	var bar *progressbar.ProgressBar
-	outcome := "is being drained."
+	outcome, told := "is being drained.", ""
 	err := wait.PollUntilContextCancel(cmd.Context(), time.Second, true, func(ctx context.Context) (bool, error) {
 		cluster, err := p.active(ctx)
 		maps := &v1alpha1.ShardMapList{}
@@ -159,6 +159,10 @@ func (p *plugin) follow(cmd *cobra.Command, node string, waits bool) error {
 		for _, problem := range cluster.Status.Problems {
 			if problem.Reason == v1alpha1.ReasonDrainBlocked && problem.Node == node {
 				return false, blockedError(plain(problem.Message))
+			}
+			if problem.Reason == v1alpha1.ReasonAwaitsHost && problem.Node == node && problem.Message != told {
+				told = problem.Message
+				cmd.PrintErrln(plain(told))
 			}
 		}
 		if left == 0 && !isMember(cluster, node) {

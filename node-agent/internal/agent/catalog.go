@@ -181,7 +181,9 @@ func layoutOf(shardMaps []v1alpha1.ShardMap) *enginepb.Catalog {
 	for _, m := range shardMaps {
 		for _, e := range m.Status.Endpoints {
 			if !slices.ContainsFunc(layout.Peers, func(peer *enginepb.Peer) bool { return peer.GetNode() == e.Node }) {
-				layout.Peers = append(layout.Peers, enginePeer(e))
+				peer := enginePeer(e)
+				peer.HandOver = slices.Contains(m.Status.HandingOver, e.Node)
+				layout.Peers = append(layout.Peers, peer)
 			}
 		}
 		addMap(layout, &m.Spec)

@@ -15,13 +15,14 @@ func TestWhichDrainsWait(t *testing.T) {
 		cordoned, before, stands, passed string
 		waits                            string
 	}{
-		"no cordon":             {stands: "abc"},
-		"one":                   {cordoned: "b", stands: "ac", passed: "b"},
-		"two at once":           {cordoned: "ab", stands: "bc", passed: "a", waits: `It waits for node "a" to be uncordoned.`},
-		"one after another":     {cordoned: "ab", before: "b", stands: "ac", passed: "b", waits: `node "b" to be uncordoned`},
-		"the first is back":     {cordoned: "a", before: "b", stands: "bc", passed: "a"},
-		"two with minCopies 1":  {cordoned: "abc", change: func(o *Observed) { o.Map.Spec.Plan.MinCopies = 1 }, stands: "c", passed: "ab", waits: "last usable copy"},
-		"every copy is needed":  {cordoned: "a", change: func(o *Observed) { o.Map.Spec.Plan.MinCopies = 3 }, stands: "abc", waits: "--disable-eviction"},
+		"no cordon":            {stands: "abc"},
+		"one":                  {cordoned: "b", stands: "ac", passed: "b"},
+		"two at once":          {cordoned: "ab", stands: "bc", passed: "a", waits: `It waits for node "a" to be uncordoned.`},
+		"one after another":    {cordoned: "ab", before: "b", stands: "ac", passed: "b", waits: `node "b" to be uncordoned`},
+		"the first is back":    {cordoned: "a", before: "b", stands: "bc", passed: "a"},
+		"two with minCopies 1": {cordoned: "abc", change: func(o *Observed) { o.Map.Spec.Plan.MinCopies = 1 }, stands: "c", passed: "ab", waits: "last usable copy"},
+		"every copy is needed": {cordoned: "a", change: func(o *Observed) { o.Map.Spec.Plan.MinCopies = 3 }, stands: "bc", passed: "a"},
+		"every copy is needed, and two are cordoned": {cordoned: "ab", change: func(o *Observed) { o.Map.Spec.Plan.MinCopies = 3 }, stands: "bc", passed: "a", waits: `node "a" to be uncordoned`},
 		"the evicted one":       {cordoned: "c", change: func(o *Observed) { evict(o.Map, "c") }, stands: "ab", passed: "c"},
 		"another died":          {cordoned: "a", change: func(o *Observed) { o.says("c", v1alpha1.ReasonEngineDown) }, stands: "abc", waits: `node "c" to come back`},
 		"another died later on": {cordoned: "a", before: "a", change: func(o *Observed) { evict(o.Map, "c") }, stands: "abc", passed: "a", waits: `node "c" to come back`},

@@ -198,10 +198,13 @@ func (o *ObservedVolume) attachment(attachment v1alpha1.Attachment) v1alpha1.Att
 		}
 	}
 
-	status := v1alpha1.AttachmentStatus{Epoch: attachment.Epoch, Host: attachment.Host}
+	status := v1alpha1.AttachmentStatus{Epoch: attachment.Epoch, Host: attachment.Host, Protection: attachment.Protection()}
 	var served, lagging bool
 	for position, gateway := range attachment.Gateways {
-		path := v1alpha1.Path{Node: gateway}
+		if gateway == "" {
+			continue
+		}
+		path := v1alpha1.Path{Node: gateway, Connected: o.Reports.connected(gateway, o.Volume, &attachment)}
 		for _, endpoint := range o.Map.Status.Endpoints {
 			if endpoint.Node == gateway {
 				// A gateway takes one controller at a time. So a host's paths, and the first paths of its volumes, take the subnets in turn.
@@ -217,7 +220,7 @@ func (o *ObservedVolume) attachment(attachment v1alpha1.Attachment) v1alpha1.Att
 				} else {
 					path.RDMA = addresses[turn].RDMA
 				}
-				path.Exported = position < len(old.Paths) && old.Paths[position].Exported ||
+				path.Exported = slices.ContainsFunc(old.Paths, func(p v1alpha1.Path) bool { return p.Node == gateway && p.Exported }) ||
 					o.report(endpoint.Member).Generation == o.Volume.Generation
 			}
 		}

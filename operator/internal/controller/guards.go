@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -55,21 +56,38 @@ func (r *clusterReconciler) ensureGuards(ctx context.Context, seen *assess.Obser
 
 	seen.PlaceGuards(passed)
 	var failures error
+	isStored := true
 	for _, guard := range seen.Guards {
 		name := resources.GuardName(guard.Node)
 		err := r.ensureBudget(ctx, seen.Cluster, guard, budgets[name], pods[name])
-		if err == nil {
+		if isStored = isStored && (err == nil || !guard.HandsOver); err == nil {
 			err = r.ensureGuardPod(ctx, seen.Cluster, guard, pods[name])
 		}
 		failures = errors.Join(failures, ignoreStale(err))
 		delete(budgets, name)
 		delete(pods, name)
 	}
+	// An order follows the record of its drain, or a later pass could let another node go in its place.
+	if isStored {
+		failures = errors.Join(failures, r.orderHandOvers(ctx, seen))
+	}
 	for _, budget := range budgets {
 		failures = errors.Join(failures, ignoreStale(r.Delete(ctx, budget)))
 	}
 	for _, pod := range pods {
 		failures = errors.Join(failures, ignoreStale(r.Delete(ctx, pod)))
+	}
+	return failures
+}
+
+// orderHandOvers tells the agents, which watch the maps.
+func (r *clusterReconciler) orderHandOvers(ctx context.Context, seen *assess.Observed) (failures error) {
+	nodes := seen.HandingOver()
+	for _, view := range seen.Maps() {
+		if !slices.Equal(view.Map.Status.HandingOver, nodes) {
+			view.Map.Status.HandingOver = nodes
+			failures = errors.Join(failures, ignoreStale(r.Status().Update(ctx, view.Map.DeepCopy())))
+		}
 	}
 	return failures
 }
@@ -84,6 +102,9 @@ func (r *clusterReconciler) ensureBudget(ctx context.Context, cluster *v1alpha1.
 	}
 	if have != nil && have.Annotations[passedAnnotation] == passed && have.Annotations[waitsAnnotation] == guard.Waits {
 		return nil
+	}
+	if guard.Waits == "" && guard.Stalls != "" {
+		r.events.Eventf(cluster, budget, corev1.EventTypeWarning, "DrainStallsWrites", "Guard", "%s", v1alpha1.EventNote(guard.Stalls))
 	}
 	for key, value := range map[string]string{passedAnnotation: passed, waitsAnnotation: guard.Waits} {
 		if delete(budget.Annotations, key); value != "" {

@@ -114,19 +114,38 @@ func (r *volumeReconciler) enqueueReported(ctx context.Context, before, after *v
 	if before.Status.Store == after.Status.Store {
 		known = sets.New(before.Status.Volumes...)
 	}
+	changed := sets.New[string]()
 	for _, report := range after.Status.Volumes {
 		if !known.Has(report) {
-			for _, request := range r.requests(ctx, client.MatchingFields{volumeIDIndex: string(report.ID)}) {
-				queue.Add(request)
+			changed.Insert(string(report.ID))
+		}
+	}
+	was, is := before.Status.Gateway, after.Status.Gateway
+	if was != nil && is != nil {
+		for id := range sets.KeySet(was.Connected).Union(sets.KeySet(is.Connected)) {
+			if !slices.Equal(was.Connected[id], is.Connected[id]) {
+				changed.Insert(id)
 			}
+		}
+	} else if was != is {
+		for _, request := range r.requests(ctx) {
+			queue.Add(request)
+		}
+	}
+	for id := range changed {
+		for _, request := range r.requests(ctx, client.MatchingFields{volumeIDIndex: id}) {
+			queue.Add(request)
 		}
 	}
 }
 
 func (r *volumeReconciler) requests(ctx context.Context, options ...client.ListOption) []reconcile.Request {
+	return requestsFor(ctx, r, r.list.DeepCopyObject().(client.ObjectList), options...)
+}
+
+func requestsFor(ctx context.Context, cache client.Reader, list client.ObjectList, options ...client.ListOption) []reconcile.Request {
 	var requests []reconcile.Request
-	list := r.list.DeepCopyObject().(client.ObjectList)
-	err := r.List(ctx, list, append(options, client.UnsafeDisableDeepCopy)...)
+	err := cache.List(ctx, list, append(options, client.UnsafeDisableDeepCopy)...)
 	if err = errors.Join(err, meta.EachListItem(list, func(object runtime.Object) error {
 		requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(object.(client.Object))})
 		return nil
@@ -177,13 +196,8 @@ func (r *volumeReconciler) Reconcile(ctx context.Context, request reconcile.Requ
 func (r *volumeReconciler) observe(ctx context.Context, volume *v1alpha1.Volume) (*assess.ObservedVolume, error) {
 	var nodes v1alpha1.StorageNodeList
 	var namesakes v1alpha1.VolumeList
-	cluster, errCluster := getOrNil[v1alpha1.StorageCluster](ctx, r, volume.Spec.Cluster)
-	copies := volume.Spec.ReplicationFactor
-	if volume.Spec.Pinned != nil && cluster != nil {
-		copies = cluster.Spec.ReplicationFactor
-	}
-	shardMap, errMap := getOrNil[v1alpha1.ShardMap](ctx, r, v1alpha1.ShardMapName(volume.Spec.Cluster, copies))
-	if err := errors.Join(errCluster, errMap,
+	cluster, shardMap, err := clusterAndMapOf(ctx, r, volume)
+	if err := errors.Join(err,
 		r.List(ctx, &nodes, client.UnsafeDisableDeepCopy),
 		r.List(ctx, &namesakes, client.MatchingFields{volumeIDIndex: string(volume.Spec.ID)}),
 	); err != nil {
@@ -202,6 +216,17 @@ func (r *volumeReconciler) observe(ctx context.Context, volume *v1alpha1.Volume)
 		}
 	}
 	return seen, nil
+}
+
+// clusterAndMapOf gives the cluster's own map for a pinned volume. Either may be nil.
+func clusterAndMapOf(ctx context.Context, reader client.Reader, volume *v1alpha1.Volume) (*v1alpha1.StorageCluster, *v1alpha1.ShardMap, error) {
+	cluster, errCluster := getOrNil[v1alpha1.StorageCluster](ctx, reader, volume.Spec.Cluster)
+	copies := volume.Spec.ReplicationFactor
+	if volume.Spec.Pinned != nil && cluster != nil {
+		copies = cluster.Spec.ReplicationFactor
+	}
+	shardMap, errMap := getOrNil[v1alpha1.ShardMap](ctx, reader, v1alpha1.ShardMapName(volume.Spec.Cluster, copies))
+	return cluster, shardMap, errors.Join(errCluster, errMap)
 }
 
 func getOrNil[T any, P interface {
