@@ -53,10 +53,11 @@ func (c *cluster) anyPathVolume(t *testing.T, name, size string, parameters ...s
 }
 
 func (v target) options(node int) nvmehost.Options {
-	path := v.Paths[node-1]
-	options := nvmehost.Options{
-		Address: net.JoinHostPort(path.Address, strconv.Itoa(path.Port)), NQN: v.NQN, HostNQN: v.HostNQN, Key: v.Key,
-	}
+	return v.optionsAt(v.Paths[node-1].Address, v.Paths[node-1].Port)
+}
+
+func (v target) optionsAt(address string, port int) nvmehost.Options {
+	options := nvmehost.Options{Address: net.JoinHostPort(address, strconv.Itoa(port)), NQN: v.NQN, HostNQN: v.HostNQN, Key: v.Key}
 	if v.from != nil {
 		options.Dial = v.from.dial
 	}

@@ -12,6 +12,9 @@ import (
 // patience bounds a command's retries, so that a test fails where Linux would wait for ever.
 const patience = time.Minute
 
+// ErrDuplicateID is for a new path whose controller has the id of another.
+var ErrDuplicateID = errors.New("duplicate controller id")
+
 // Multipath is one namespace behind several controllers. It keeps to one path while ANA allows that,
 // and holds or retries a command that a path cannot serve. Any number of goroutines may use it.
 //
@@ -20,10 +23,10 @@ type Multipath struct {
 	Identity
 	closed context.Context
 	close  context.CancelFunc
-	paths  []*path
 
 	mu      sync.Mutex
-	current int
+	paths   []*path
+	current *path
 	// Closed and replaced whenever a path changes.
 	changed chan struct{}
 }
@@ -40,7 +43,7 @@ func ConnectMultipath(paths ...Options) (*Multipath, error) {
 			m.Identity = c.Identity
 		}
 		connected, failures = append(connected, c), append(failures, err)
-		m.paths = append(m.paths, &path{options: options, stale: make(chan struct{}, 1)})
+		m.paths = append(m.paths, m.newPath(options))
 	}
 	if m.Size == 0 {
 		m.close()
@@ -50,6 +53,44 @@ func ConnectMultipath(paths ...Options) (*Multipath, error) {
 		go m.maintain(p, connected[i])
 	}
 	return m, nil
+}
+
+// AddPath connects one more path. Like Linux, it refuses a controller that has the id of another, even of one that is lost.
+func (m *Multipath) AddPath(options Options) error {
+	c, err := Connect(options)
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if slices.ContainsFunc(m.paths, func(p *path) bool { return p.id == c.ControllerID }) {
+		c.Close()
+		return fmt.Errorf("%w: %d, at %s", ErrDuplicateID, c.ControllerID, options.Address)
+	}
+	p := m.newPath(options)
+	p.id, m.paths = c.ControllerID, append(m.paths, p)
+	go m.maintain(p, c)
+	return nil
+}
+
+// RemovePath drops the path to an address. Its commands in flight are retried on the others.
+func (m *Multipath) RemovePath(address string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if i := slices.IndexFunc(m.paths, func(p *path) bool { return p.options.Address == address }); i >= 0 {
+		m.paths[i].remove()
+		m.paths = slices.Delete(m.paths, i, i+1)
+	}
+}
+
+// Addresses are those of the paths, in the order of States.
+func (m *Multipath) Addresses() (addresses []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range m.paths {
+		addresses = append(addresses, p.options.Address)
+	}
+	return addresses
 }
 
 // Close drops every path. Commands in flight get ErrDisconnected.
@@ -130,10 +171,10 @@ func (m *Multipath) choose() (*path, *Controller, <-chan struct{}) {
 	for _, state := range []ANAState{Optimized, NonOptimized} {
 		serves := func(p *path) bool { return p.state == state && !p.doubted }
 		if i := slices.IndexFunc(m.paths, serves); i >= 0 {
-			if !serves(m.paths[m.current]) {
-				m.current = i
+			if !slices.Contains(m.paths, m.current) || !serves(m.current) {
+				m.current = m.paths[i]
 			}
-			return m.paths[m.current], m.paths[m.current].controller, m.changed
+			return m.current, m.current.controller, m.changed
 		}
 	}
 	return nil, nil, m.changed

@@ -13,12 +13,23 @@ type path struct {
 	options Options
 	// Asks for the ANA log to be read again.
 	stale chan struct{}
+	// It ends with the path, or with the host.
+	removed context.Context
+	remove  context.CancelFunc
 
 	// These are under Multipath.mu.
 	controller *Controller
 	state      ANAState
+	// That of its latest controller.
+	id uint16
 	// A command's status has contradicted the state.
 	doubted bool
+}
+
+func (m *Multipath) newPath(options Options) *path {
+	p := &path{options: options, stale: make(chan struct{}, 1)}
+	p.removed, p.remove = context.WithCancel(m.closed)
+	return p
 }
 
 func (p *path) reread() {
@@ -28,7 +39,7 @@ func (p *path) reread() {
 	}
 }
 
-// maintain keeps a path connected until the host is closed. It starts with c, unless that is nil.
+// maintain keeps a path connected until it is removed. It starts with c, unless that is nil.
 func (m *Multipath) maintain(p *path, c *Controller) {
 	for {
 		if c != nil {
@@ -37,7 +48,7 @@ func (m *Multipath) maintain(p *path, c *Controller) {
 			c.Close()
 		}
 		select {
-		case <-m.closed.Done():
+		case <-p.removed.Done():
 			return
 		case <-time.After(reconnectDelay):
 		}
@@ -47,7 +58,7 @@ func (m *Multipath) maintain(p *path, c *Controller) {
 
 // follow tracks a controller's ANA state until either of its queues ends.
 func (m *Multipath) follow(p *path, c *Controller) {
-	defer context.AfterFunc(m.closed, c.Close)()
+	defer context.AfterFunc(p.removed, c.Close)()
 	if c.enableANAEvents() != nil {
 		return
 	}
@@ -76,6 +87,9 @@ func (m *Multipath) set(p *path, c *Controller, state ANAState) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p.controller, p.state, p.doubted = c, state, false
+	if c != nil {
+		p.id = c.ControllerID
+	}
 	close(m.changed)
 	m.changed = make(chan struct{})
 }
