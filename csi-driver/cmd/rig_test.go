@@ -40,6 +40,7 @@ func TestInstalled(t *testing.T) {
 		t.Run("delete", r.testDelete)
 		t.Run("shared", r.testShared)
 		t.Run("snapshots", r.testSnapshots)
+		t.Run("leftovers", r.testLeftovers)
 		t.Run("attacher", r.testAttacher)
 		t.Run("attacher errors", r.testAttacherErrors)
 	})

@@ -12,7 +12,7 @@ import (
 )
 
 // ReasonNoShardMap is why a volume waits until there is a map for its replication factor.
-const ReasonNoShardMap = "NoShardMap"
+const ReasonNoShardMap = v1alpha1.ReasonNoShardMap
 
 // ObservedVolume is one view of a volume or a snapshot.
 type ObservedVolume struct {
