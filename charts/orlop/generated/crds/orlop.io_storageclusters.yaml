@@ -904,8 +904,8 @@ spec:
                   hostAuthentication:
                     default: true
                     description: |-
-                      Each new attachment gets a key, which its node proves by DH-HMAC-CHAP. Turn it off for kernels
-                      that lack that. An attachment stays as it was made.
+                      Each new attachment gets the strongest that its node's kernel has: a key, which it proves by DH-HMAC-CHAP, or else
+                      a secret host NQN that is admitted only from the node's addresses. With false it gets neither. An attachment stays as it was made.
                     type: boolean
                   hostTLS:
                     description: Each new attachment connects by TLS, and in no other

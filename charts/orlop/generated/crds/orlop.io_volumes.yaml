@@ -124,8 +124,9 @@ spec:
                       minLength: 1
                       type: string
                     hostAddresses:
-                      description: Gateways admit the host only from these IP addresses.
-                        It is set for a node whose kernel cannot prove a key.
+                      description: |-
+                        For a node whose kernel cannot prove a key: gateways admit the host only from these IP addresses, and by a secret
+                        NQN that comes from the attachment's ticket.
                       items:
                         maxLength: 45
                         type: string
@@ -134,7 +135,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     hostNQN:
-                      description: Random and secret where there are hostAddresses.
+                      description: Not used where there are hostAddresses.
                       maxLength: 223
                       pattern: ^nqn\.[!-~]+$
                       type: string

@@ -121,6 +121,7 @@ rules:
   - delete
   - list
   - patch
+  - update
   - watch
 - apiGroups:
   - snapshot.storage.k8s.io
@@ -136,6 +137,13 @@ rules:
   - volumesnapshotclasses
   verbs:
   - update
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - csinodes
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - storage.k8s.io
   resources:
