@@ -101,18 +101,7 @@ func (c *Cluster) LogIn(t *testing.T, account string) (client.Client, string) {
 
 // AsAgent gives a client that the API server takes for the agent's pod on a node.
 func (c *Cluster) AsAgent(t *testing.T, node string) client.Client {
-	return c.AsPod(t, "orlop-agent", node)
-}
-
-// AsPod does the same for any of the chart's service accounts.
-func (c *Cluster) AsPod(t *testing.T, account, node string) client.Client {
-	config := rest.CopyConfig(c.env.Config)
-	config.Impersonate = rest.ImpersonationConfig{
-		UserName: "system:serviceaccount:" + Namespace + ":" + account, Extra: map[string][]string{"authentication.kubernetes.io/node-name": {node}},
-	}
-	api, err := client.New(config, client.Options{Scheme: c.Scheme()})
-	require.NoError(t, err)
-	return api
+	return c.OnNode(t, "orlop-agent", node)
 }
 
 func writeKubeconfig(t *testing.T, kubeconfig []byte) string {

@@ -16,9 +16,6 @@ import (
 	"orlop.io/orlop/csi-driver/volumeid"
 )
 
-// PathsPerHost is how many gateways an attachment has, where there are enough nodes.
-const PathsPerHost = 3
-
 // The keys of a publish context.
 const (
 	ContextNQN = "nqn"

@@ -35,7 +35,7 @@ func (o *Observed) hasHandedOver(member v1alpha1.Member) bool {
 
 // handedOver is why such a member lacks its copies.
 func (o *Observed) handedOver(member v1alpha1.Member) Problem {
-	return Problemf("HandedOver", "Node %q is cordoned and has handed over, so that it can stop at any time. Uncordon it.%s", member.Node, o.outlook(member))
+	return Problemf("HandedOver", "Node %q is cordoned and has handed over, so that it can stop at any time. Uncordon it.%s", member.Node, o.rebuildOutlook(member))
 }
 
 // vacates says whether a cordoned member's copies go to other nodes, as far as those can take them. That is so at once
