@@ -46,6 +46,9 @@ pub struct ShardMap {
     pub active: Vec<StoreId>,
     /// An administrator has ordered that these are not waited for.
     pub abandoned: Vec<StoreId>,
+    /// An order to roll back: each shard's epoch in which it holds, or 0, and the stores that compare their copies.
+    pub lost_epochs: Vec<u32>,
+    pub survivors: Vec<StoreId>,
     pub min_copies: usize,
     pub failure_timeout: Duration,
     pub shards: Vec<Members>,
@@ -54,6 +57,16 @@ pub struct ShardMap {
 impl ShardMap {
     pub fn stores(&self) -> BTreeSet<StoreId> {
         self.shards.iter().flat_map(Members::stores).chain(self.active.iter().copied()).collect()
+    }
+
+    /// With any shard.
+    pub fn is_in_sync(&self, store: StoreId) -> bool {
+        self.shards.iter().any(|shard| shard.copies.contains(&store))
+    }
+
+    /// Whether the others take a store's word for which volumes there are.
+    pub fn counts(&self, store: StoreId) -> bool {
+        self.active.contains(&store) || self.survivors.contains(&store) || self.is_in_sync(store)
     }
 }
 

@@ -26,6 +26,7 @@ pub(crate) struct Catalog {
     /// A lineage with just its first volume, live and never cut, has none.
     families: HashMap<VolumeId, Rc<Family>>,
     held: HashSet<u64>,
+    set_aside: HashSet<u64>,
 }
 
 /// An order in which each volume comes after its origin, and a group's snapshots are next to each other.
@@ -54,11 +55,14 @@ fn shard_map(map: &pb::ShardMap, plan: &pb::Plan) -> ShardMap {
         copies: stores(&shard.in_sync),
         homes: stores(&homes.stores),
     };
+    let rollback = plan.rollback.clone().unwrap_or_default();
     ShardMap {
         version: map.version,
         stamp: map.lineage.first().copied().unwrap_or(0),
         active: stores(&map.active),
         abandoned: stores(&plan.abandoned),
+        lost_epochs: rollback.epochs,
+        survivors: stores(&rollback.survivors),
         min_copies: plan.min_copies as usize,
         failure_timeout: Duration::from_millis(plan.failure_timeout_ms.into()),
         shards: map.shards.iter().zip(&plan.shards).map(members).collect(),
@@ -80,6 +84,7 @@ impl Catalog {
             tokens,
             generations: stored.generations.iter().map(|entry| VolumeId(entry.volume)).zip(0..).collect(),
             held: stored.held.iter().copied().collect(),
+            set_aside: stored.set_aside.iter().copied().collect(),
             stored,
             ..Catalog::default()
         };
@@ -94,12 +99,14 @@ impl Catalog {
         for (id, origin) in descendants {
             self.lineages.insert(VolumeId(id), self.lineage(VolumeId(origin.volume)));
         }
-        let late: HashSet<u64> = self.stored.late.iter().copied().collect();
+        let unread: HashSet<u64> = self.stored.late.iter().chain(&self.stored.set_aside).copied().collect();
         let mut members: HashMap<VolumeId, Vec<Member>> = HashMap::default();
         for volume in &self.stored.volumes {
             let id = VolumeId(volume.id);
             let (standing, settled) = match (volume.deleted, self.held.contains(&volume.id)) {
-                (false, _) if late.contains(&volume.id) => (Standing::Held, self.generation(volume).settled),
+                (false, _) if unread.contains(&volume.id) => {
+                    (Standing::Held, self.generation(volume).settled)
+                }
                 (false, _) => (Standing::Live, self.generation(volume).settled),
                 (true, true) => (Standing::Held, first_generation(volume)),
                 (true, false) => (Standing::Released, u32::MAX),
@@ -160,14 +167,32 @@ impl Catalog {
         self.volume(id).is_some_and(|volume| volume.deleted)
     }
 
+    pub fn is_set_aside(&self, id: VolumeId) -> bool {
+        self.set_aside.contains(&id.0)
+    }
+
+    /// Whether the stores should agree that it is there.
+    pub fn is_live(&self, volume: &pb::Volume) -> bool {
+        !volume.deleted && !self.is_set_aside(VolumeId(volume.id))
+    }
+
+    /// Whether a host with a token shares its volume with another that may write.
+    pub fn has_other_writers(&self, id: VolumeId, attach_epoch: u64) -> bool {
+        let attachments = self.volume(id).map_or(&[][..], |volume| &volume.attachments);
+        attachments.iter().any(|other| other.epoch != attach_epoch && !other.read_only)
+            && attachments.iter().any(|own| own.epoch == attach_epoch && !own.any_path)
+    }
+
     pub fn token(&self, id: VolumeId, attach_epoch: u64) -> Option<&pb::Token> {
         self.tokens.get(&(id, attach_epoch)).map(|&n| &self.stored.tokens[n])
     }
 
     /// The volume and the attachment, if that may use it. [`Refusal::Unsure`] means that
-    /// the attachment is newer than this catalog.
+    /// the attachment is newer than this catalog, or the volume is set aside.
     pub fn admit(&self, id: VolumeId, attach_epoch: u64) -> Result<(&pb::Volume, &pb::Attachment), Refusal> {
-        let volume = self.volume(id).filter(|volume| volume.deleted || attach_epoch <= volume.attach_epoch);
+        let volume = self.volume(id).filter(|volume| {
+            volume.deleted || (attach_epoch <= volume.attach_epoch && !self.is_set_aside(id))
+        });
         let volume = volume.ok_or(Refusal::Unsure)?;
         let attachment = volume.attachments.iter().find(|attachment| attachment.epoch == attach_epoch);
         Ok((volume, attachment.ok_or(Refusal::Fenced)?))

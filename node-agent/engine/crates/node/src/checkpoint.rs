@@ -77,6 +77,9 @@ impl Node {
             }
             return true;
         }
+        if self.replicator.begin_eras(&mut self.local) {
+            self.restage();
+        }
         let wanted = self.wants_checkpoint();
         if wanted {
             self.begin_checkpoint();

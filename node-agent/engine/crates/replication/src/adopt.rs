@@ -44,6 +44,7 @@ impl Replicator {
         }
         self.leases.ping(host);
         self.maps = maps.clone();
+        self.forget_finished_rollbacks();
 
         // Grants go to every store that may come to lead a shard here, so a failover changes no share.
         self.accounts.values_mut().for_each(|account| account.may_lead = false);
@@ -74,11 +75,18 @@ impl Replicator {
             state.joining = Joining::default();
         } else if new.epoch != old.epoch || !may_join(me) || !state.joining.is_under_way() {
             state.copy.proven_at = None;
-            self.stop_following(shard, host);
+            self.part(shard, host);
+            // Its last records may have been acknowledged, so a rollback would need them.
+            if map.active.contains(&me) && map.active.contains(&new.primary) {
+                self.drop_uncommitted(shard, host);
+            }
         }
         self.shards[shard].members = new.clone();
         if new.primary != me {
             return;
+        }
+        if self.shards[shard].awaits_era() {
+            return self.rollbacks.inherited.push(shard);
         }
 
         let state = &mut self.shards[shard];

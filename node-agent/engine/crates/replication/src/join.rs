@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use orlop_base::{Ballot, Message, ShardId, StoreId, Version};
+use orlop_base::{Ballot, Members, Message, ShardId, StoreId, Version};
 use orlop_log::Entry;
 
 use crate::{Follower, Host, Phase, Replicator, Shard};
@@ -52,10 +52,12 @@ impl Shard {
         self.members.homes.contains(&me) && !self.members.copies.contains(&me)
     }
 
-    /// The shard has all of its copies elsewhere, and this store may still hold some of its blocks.
+    /// The shard has all of its copies elsewhere or was rolled back, and this store may still hold some of its blocks.
     pub(crate) fn is_to_shed(&self, me: StoreId) -> bool {
-        self.members.copies.len() >= self.members.homes.len()
-            && self.members.stores().all(|store| store != me)
+        let Members { copies, homes, .. } = &self.members;
+        let has_moved = copies.len() >= homes.len() && !homes.contains(&me);
+        (has_moved || self.is_of_an_earlier_era())
+            && !copies.contains(&me)
             && (!self.copy.whole || self.copy.committed.seq > 0)
     }
 }
@@ -82,6 +84,7 @@ impl Replicator {
             }
             if due
                 && state.is_to_join(self.me)
+                && !state.is_to_shed(self.me)
                 && self.maps.0[&state.id.map()].active.contains(&self.me)
                 && self.leases.hears(primary)
                 && self.leases.shares_view(primary)
@@ -137,14 +140,24 @@ impl Replicator {
         self.stop_following(self.index[&shard], host);
     }
 
-    /// For a copy that is not in sync. Its uncommitted records would only tie up grants.
-    pub(crate) fn stop_following(&mut self, shard: usize, host: &mut impl Host) {
+    fn stop_following(&mut self, shard: usize, host: &mut impl Host) {
+        self.part(shard, host);
+        self.drop_uncommitted(shard, host);
+    }
+
+    /// For a copy that is not in sync.
+    pub(crate) fn part(&mut self, shard: usize, host: &mut impl Host) {
         let state = &mut self.shards[shard];
         if state.joining.is_under_way() {
             host.send(state.members.primary, Message::Part { shard: state.id });
             state.joining = Joining::NotBefore(self.leases.now + RETRY);
         }
         state.copy.synced = false;
+    }
+
+    /// On a copy that follows no one, they would only tie up grants.
+    pub(crate) fn drop_uncommitted(&mut self, shard: usize, host: &mut impl Host) {
+        let state = &self.shards[shard];
         if !state.copy.pending.is_empty() {
             let (ballot, keep) = (state.copy.promised, state.copy.committed.seq);
             self.promise(shard, ballot, keep, host);
@@ -162,7 +175,9 @@ impl Replicator {
     }
 
     pub fn begin_shedding(&mut self, host: &mut impl Host) -> Option<ShardId> {
-        let shard = self.shards.iter().position(|shard| shard.is_to_shed(self.me))?;
+        // If the other copies are lost, a rollback needs this one.
+        let is_due = |shard: &Shard| shard.is_to_shed(self.me) && self.leases.hears(shard.members.primary);
+        let shard = self.shards.iter().position(is_due)?;
         host.drain(self.shards[shard].id).then(|| {
             self.restart_log(shard, Version::default(), host);
             self.shards[shard].id

@@ -2,6 +2,7 @@
 //!
 //! A lease is a store's word that, for a while, it commits nothing without the holder. It is granted
 //! only to a store with the same maps. The holder counts it from before it asked, on its own clock.
+//! That clock stands still in a paused virtual machine, so some reads also wait for a lease that is newer than they are.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,6 +25,8 @@ struct Peer {
     link_lost_at: Option<Duration>,
     heard_since: Duration,
     held_until: Duration,
+    /// When a read last had it pinged.
+    asked_at: Duration,
     granted_until: Duration,
     view: u64,
     leaving: bool,
@@ -38,6 +41,8 @@ pub struct Leases {
     pub(crate) view: u64,
     /// This store asks to be evicted.
     pub leaving: bool,
+    /// It asks the same, but serves on until then, and keeps its pinned volumes after that.
+    pub stands_aside: bool,
     /// It held a lease from every active store, and has run without a stall ever since.
     pub(crate) witness: bool,
     peers: BTreeMap<StoreId, Peer>,
@@ -74,9 +79,27 @@ impl Leases {
         }
     }
 
+    pub(crate) fn wants_out(&self) -> bool {
+        self.leaving || self.stands_aside
+    }
+
+    fn next_ping(&self) -> Message {
+        Message::Ping { at: self.now.as_micros() as u64, view: self.view, leaving: self.wants_out() }
+    }
+
     pub fn ping(&self, host: &mut impl Host) {
-        let ping = Message::Ping { at: self.now.as_micros() as u64, view: self.view, leaving: self.leaving };
-        self.peers.keys().for_each(|&store| host.send(store, ping.clone()));
+        self.peers.keys().for_each(|&store| host.send(store, self.next_ping()));
+    }
+
+    /// Whether it holds a lease for which it asked no earlier than `since`. If not, it asks, once for all such reads.
+    pub(crate) fn renew(&mut self, store: StoreId, since: Duration, host: &mut impl Host) -> bool {
+        let (now, ping, peer) = (self.now, self.next_ping(), self.peer(store));
+        let is_renewed = peer.held_until.as_micros() >= (since + LEASE).as_micros();
+        if !is_renewed && peer.asked_at < since {
+            peer.asked_at = now;
+            host.send(store, ping);
+        }
+        is_renewed
     }
 
     /// Returns whether the peer has other maps than before.
@@ -131,7 +154,7 @@ impl Leases {
     }
 
     /// A closed link tells of a dead process sooner than silence does. Nodes that start together get longer.
-    pub(crate) fn has_failed(&self, store: StoreId) -> bool {
+    pub fn has_failed(&self, store: StoreId) -> bool {
         self.is(store, |peer| {
             let patience = if peer.ever_answered { self.timeout } else { 3 * self.timeout };
             (peer.leaving && peer.answered.is_some())

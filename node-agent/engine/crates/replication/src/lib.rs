@@ -6,6 +6,7 @@
 //! - A copy that has restarted or is new is not believed until another has agreed with its log.
 //!   A shard's only copy is not believed until its map is known to be the latest.
 //! - A primary commits nothing without a dropped copy until that copy's leases have run out.
+//! - A copy that is not in sync takes the place of those that are only on an order to roll back.
 #![forbid(unsafe_code)]
 
 mod adopt;
@@ -17,6 +18,8 @@ mod lease;
 mod propose;
 mod read;
 mod recovery;
+mod rollback;
+mod stalls;
 mod takeover;
 mod write;
 
@@ -39,6 +42,8 @@ pub use lease::Leases;
 use propose::Evictions;
 pub use propose::Proposal;
 pub use recovery::{ReplayError, SavedShard};
+use rollback::Rollbacks;
+use stalls::Stalls;
 use takeover::Offer;
 
 /// What replication needs from the rest of its node.
@@ -138,7 +143,16 @@ struct Lead {
 impl Lead {
     fn new(since: u32) -> Self {
         let (followers, lacking, queue, sizing) = Default::default();
-        Lead { phase: Phase::Promising, since, followers, lacking, queue, sizing, sure: false, starved: false }
+        Lead {
+            phase: Phase::Promising,
+            since,
+            followers,
+            lacking,
+            queue,
+            sizing,
+            sure: false,
+            starved: false,
+        }
     }
 }
 
@@ -201,6 +215,8 @@ pub struct Replicator {
     /// Since when some active store has failed.
     failure_seen_at: Option<Duration>,
     pub leases: Leases,
+    pub stalls: Stalls,
+    rollbacks: Rollbacks,
     shards: Vec<Shard>,
     index: HashMap<ShardId, usize>,
     accounts: BTreeMap<StoreId, Account>,
@@ -228,6 +244,8 @@ impl Replicator {
             evictions: Evictions::default(),
             failure_seen_at: None,
             leases: Leases::default(),
+            stalls: Stalls::default(),
+            rollbacks: Rollbacks::default(),
             shards: Vec::new(),
             index: HashMap::default(),
             accounts: BTreeMap::from([(me, Account::linked())]),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use orlop_base::{Members, ShardId, ShardMap, StoreId};
 
+use crate::rollback::next_epoch;
 use crate::{Phase, Replicator, Shard};
 
 /// Changes that can wait are gathered for this long, since each map costs every node a checkpoint.
@@ -41,17 +42,24 @@ impl Evictions {
 impl Replicator {
     /// `replaced` stores will never return.
     pub fn propose(&self, id: u16, replaced: &[StoreId]) -> Option<Proposal> {
-        let map = self.maps.0.get(&id).filter(|_| !self.leases.leaving)?;
+        let map = self.maps.0.get(&id).filter(|_| !self.leases.wants_out())?;
         if self.is_at_rest(id, map) {
             return None;
         }
-        let (active, replaced) = (self.next_active(map), &[replaced, &map.abandoned].concat());
+        let (mut active, replaced) = (self.next_active(map), &[replaced, &map.abandoned].concat());
+        let shards = || (0..map.shards.len()).map(|n| &self.shards[self.index[&ShardId::new(id, n as u16)]]);
+        if shards().any(|shard| self.inherit(shard, map).is_some()) {
+            active.retain(|&store| !self.leases.has_failed(store));
+            if !active.contains(&self.me) {
+                active.push(self.me);
+            }
+        }
         if active.len() < map.active.len() && !self.has_turn(&active) {
             return None;
         }
         let next =
-            |(n, _)| self.next_members(&self.shards[self.index[&ShardId::new(id, n)]], &active, replaced);
-        let shards: Vec<Members> = (0..).zip(&map.shards).map(next).collect();
+            |shard| self.inherit(shard, map).unwrap_or_else(|| self.next_members(shard, &active, replaced));
+        let shards: Vec<Members> = shards().map(next).collect();
         let heard = map.active.iter().filter(|&&store| store == self.me || self.leases.hears(store));
         let lone = 2 * heard.count() < map.active.len();
         (active != map.active || shards != map.shards).then_some(Proposal { active, shards, lone })
@@ -136,7 +144,7 @@ impl Replicator {
         if !new.copies.contains(&new.primary) {
             new.primary = *new.homes.iter().find(|home| new.copies.contains(home)).unwrap_or(&new.copies[0]);
         }
-        Members { epoch: old.epoch + 1, ..new }
+        Members { epoch: next_epoch(old.epoch), ..new }
     }
 
     /// One step at a time, each by a primary that all copies have answered. So an untried copy is

@@ -1,8 +1,10 @@
 //! Which copies may answer a read.
 
+use std::time::Duration;
+
 use orlop_base::{Request, ShardId};
 
-use crate::{Replicator, Shard};
+use crate::{Host, Replicator, Shard};
 
 impl Replicator {
     /// The sequence that this store's blocks of a shard are as of, if it has a whole copy that is in sync.
@@ -19,6 +21,13 @@ impl Replicator {
     fn has_every_commit(&self, shard: &Shard) -> bool {
         shard.copy.proven_at.is_some()
             && shard.members.copies.iter().all(|&store| store == self.me || self.leases.holds(store))
+    }
+
+    /// Whether every other copy has had this store's maps at some time after `since`, which rests on no clock's pace.
+    /// Those that have not said so yet are asked.
+    pub fn confirm(&mut self, id: ShardId, since: Duration, host: &mut impl Host) -> bool {
+        let others = self.shards[self.index[&id]].members.copies.iter().filter(|&&store| store != self.me);
+        others.filter(|&&store| !self.leases.renew(store, since, host)).count() == 0
     }
 
     /// Whether what is committed here is the latest for these blocks. It is not where a record for them is
