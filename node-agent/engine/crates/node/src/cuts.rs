@@ -41,7 +41,11 @@ pub(crate) struct Cuts {
 
 fn generations(catalog: &Catalog, map: u32) -> Generations {
     let entries = catalog.stored.generations.iter().map(|entry| (VolumeId(entry.volume), entry.raised));
-    entries.filter(|(id, _)| catalog.volume(*id).is_some_and(|volume| volume.map == map)).collect()
+    entries
+        .filter(|(id, _)| {
+            catalog.volume(*id).is_some_and(|volume| volume.map == map && !catalog.is_set_aside(*id))
+        })
+        .collect()
 }
 
 fn digest(items: impl Iterator<Item = (u64, u32)>) -> u64 {
@@ -52,7 +56,8 @@ impl Cuts {
     pub fn adopt(&mut self, catalog: &Catalog) {
         for map in catalog.stored.maps.iter().map(|map| map.id) {
             let own = self.own.entry(map).or_default();
-            let live = catalog.stored.volumes.iter().filter(|volume| volume.map == map && !volume.deleted);
+            let live =
+                catalog.stored.volumes.iter().filter(|volume| volume.map == map && catalog.is_live(volume));
             own.stored = generations(catalog, map);
             own.stance = Stance {
                 map,
@@ -101,6 +106,7 @@ impl Node {
     pub fn defer_cuts(&mut self, volumes: &mut Vec<pb::Volume>) {
         let catalog = self.local.latest();
         let unopened = catalog.stored.generations.iter().filter(|entry| entry.opened < entry.raised);
+        let unopened = unopened.filter(|entry| !catalog.is_set_aside(VolumeId(entry.volume)));
         let busy: HashSet<u32> =
             unopened.filter_map(|entry| Some(catalog.volume(VolumeId(entry.volume))?.map)).collect();
         let waits = |new: &mut pb::Volume| {

@@ -3,11 +3,12 @@
 //! A link carries the whole catalog before anything else, and each change as it takes effect. So a
 //! store that has answered a takeover has also told the new primary of every fence that it knows.
 
-use orlop_base::{Malformed, Message, StoreId, VolumeId};
+use orlop_base::{HashSet, Malformed, Message, ShardId, StoreId, VolumeId};
 use orlop_replication::Host;
 use prost::Message as _;
 
 use crate::catalog::{Catalog, ancestors_first};
+use crate::merge::{screen, set_aside};
 use crate::node::Node;
 use crate::{pb, pinned};
 
@@ -17,18 +18,15 @@ const FULL_MESSAGE: usize = 128 << 10;
 /// What `new` has that `old` lacks.
 pub(crate) fn news(old: &Catalog, new: &Catalog) -> pb::Catalog {
     let pb::Catalog { maps, volumes, plans, tokens, generations, .. } = &new.stored;
+    let told = |id| old.volume(VolumeId(id)).filter(|_| !old.is_set_aside(VolumeId(id)));
     let is_raised = |entry: &&pb::Generation| {
-        old.volume(VolumeId(entry.volume)).is_none_or(|volume| old.generation(volume).raised < entry.raised)
+        told(entry.volume).is_none_or(|volume| old.generation(volume).raised < entry.raised)
     };
     let is_known = |token: &pb::Token| old.token(VolumeId(token.volume), token.attach_epoch) == Some(token);
     pb::Catalog {
         plans: plans.iter().filter(|plan| !old.stored.plans.contains(plan)).cloned().collect(),
         maps: maps.iter().filter(|map| !old.stored.maps.contains(map)).cloned().collect(),
-        volumes: volumes
-            .iter()
-            .filter(|volume| old.volume(VolumeId(volume.id)) != Some(volume))
-            .cloned()
-            .collect(),
+        volumes: volumes.iter().filter(|volume| told(volume.id) != Some(volume)).cloned().collect(),
         tokens: tokens.iter().filter(|token| !is_known(token)).copied().collect(),
         generations: generations.iter().filter(is_raised).copied().collect(),
         ..Default::default()
@@ -36,8 +34,39 @@ pub(crate) fn news(old: &Catalog, new: &Catalog) -> pb::Catalog {
 }
 
 impl Node {
+    /// Before `new` takes effect.
+    pub fn tell_news(&mut self, new: &Catalog) {
+        let (old, me) = (&self.local.catalog, self.local.links.me);
+        // What an evicted store told may have been ignored, so it tells all again when that may have changed.
+        let tells_all = new.maps.shared().zip(old.maps.shared()).any(|((_, new), (_, old))| {
+            !(old.active.contains(&me) && new.active.contains(&me))
+                && (&old.active, &old.survivors) != (&new.active, &new.survivors)
+        });
+        let news = if tells_all { new.stored.clone() } else { news(old, new) };
+        self.tell(&self.local.links.peers(), news, true);
+    }
+
+    pub fn notify(&mut self, stores: &[StoreId], notice: pb::Notice) {
+        let bytes = pb::Catalog { notice: Some(notice), ..Default::default() }.encode_to_vec();
+        for &store in stores {
+            self.local.send(store, Message::Catalog { stored: false, bytes: bytes.clone() });
+        }
+    }
+
+    fn on_notice(&mut self, from: StoreId, notice: pb::Notice) {
+        if !notice.unknown.is_empty() && set_aside(&mut self.checkpoints.staged, &notice.unknown) {
+            self.restage();
+        }
+        notice.stalled_percent.into_iter().for_each(|percent| self.replicator.on_stalls(from, percent));
+        for pb::OlderCopy { shard, epoch, rank } in notice.older_copies {
+            self.replicator.on_older_copy(from, ShardId(shard), epoch, rank);
+        }
+    }
+
     pub fn tell(&mut self, stores: &[StoreId], mut catalog: pb::Catalog, stored: bool) {
         pinned::hide_all(&mut catalog, &self.checkpoints.staged);
+        let aside: HashSet<u64> = self.checkpoints.staged.set_aside.iter().copied().collect();
+        catalog.volumes.retain(|volume| !aside.contains(&volume.id));
         catalog.volumes.sort_by_key(ancestors_first);
         let groups = catalog.volumes.chunk_by(|a, b| a.group != 0 && a.group == b.group);
         let generations = Some(catalog.generations).filter(|all| !all.is_empty());
@@ -70,9 +99,21 @@ impl Node {
     }
 
     pub fn on_catalog(&mut self, from: StoreId, stored: bool, bytes: &[u8]) -> Result<(), Malformed> {
-        let update = pb::Catalog::decode(bytes).map_err(|_| Malformed("catalog"))?;
+        let mut update = pb::Catalog::decode(bytes).map_err(|_| Malformed("catalog"))?;
+        if let Some(notice) = update.notice.take() {
+            self.on_notice(from, notice);
+            return Ok(());
+        }
         update.tokens.iter().filter(|_| stored).for_each(|token| self.paths.note_stored(from, token));
-        // The agent hears of a refusal when it sends the same.
+        // The maps go first, since they say whether the peer counts. The agent hears of a refusal when it sends the same.
+        let (plans, maps) = (std::mem::take(&mut update.plans), std::mem::take(&mut update.maps));
+        if !plans.is_empty() || !maps.is_empty() {
+            let _ = self.stage(pb::Catalog { plans, maps, ..Default::default() });
+        }
+        let unknown = screen(self.local.latest(), (self.local.links.me, from), &mut update);
+        if !unknown.is_empty() {
+            self.notify(&[from], pb::Notice { unknown, ..Default::default() });
+        }
         let _ = self.stage(pb::Catalog { peers: Vec::new(), ..update });
         Ok(())
     }

@@ -3,11 +3,13 @@
 //! An update only adds: nothing is forgotten or freed because an update leaves it out.
 
 mod origins;
+mod set_aside;
 mod volumes;
 
 use orlop_base::{HashSet, VolumeId};
 
 use crate::pb;
+pub(crate) use set_aside::{screen, set_aside};
 pub(crate) use volumes::limit;
 
 const MAX_SHARDS: usize = 4096;
@@ -27,7 +29,7 @@ pub enum CatalogError {
 /// Merges `update` into `catalog`, and returns whether that changed it along with the first refusal.
 pub(crate) fn merge(
     catalog: &mut pb::Catalog,
-    update: pb::Catalog,
+    mut update: pb::Catalog,
     is_purged: impl Fn(VolumeId) -> bool,
 ) -> (bool, Result<(), CatalogError>) {
     let (mut changed, mut outcome) = (false, Ok(()));
@@ -45,6 +47,9 @@ pub(crate) fn merge(
         note(merge_map(catalog, map).map_err(|why| CatalogError::Map { id, why }));
     }
     note(Ok(merge_peers(catalog, update.peers)));
+    let (taken_back, refusal) = set_aside::take_back(catalog, &mut update.volumes);
+    note(Ok(taken_back));
+    note(refusal.map(|()| false));
     let (volumes_changed, refusal) =
         volumes::merge(catalog, update.volumes, (update.tokens, update.generations), is_purged);
     note(Ok(volumes_changed));

@@ -11,6 +11,7 @@ use crate::catalog::{first_generation, uncut};
 use crate::pb;
 
 const MAX_GROUP: u32 = 100;
+pub(super) const NOT_HELD: &str = "the drives do not hold it. It was lost in a rollback, or deleted before etcd was restored, so delete it again";
 
 pub(super) fn check(new: &pb::Volume, catalog: &pb::Catalog, index: &Index) -> Result<(), &'static str> {
     require(!new.snapshot || new.origin.is_some_and(|origin| origin.cut), "a snapshot needs a cut")?;
@@ -18,10 +19,7 @@ pub(super) fn check(new: &pb::Volume, catalog: &pb::Catalog, index: &Index) -> R
         new.group == 0 || (new.snapshot && (1..=MAX_GROUP).contains(&new.group_size)),
         "a group must have from 1 to 100 snapshots",
     )?;
-    require(
-        new.deleted || !new.taken,
-        "the drives do not hold it. It was deleted before etcd was restored, so delete it again",
-    )?;
+    require(new.deleted || !new.taken, NOT_HELD)?;
     let Some(origin) = new.origin else { return Ok(()) };
     let source = &catalog.volumes[*index.get(&origin.volume).ok_or("its origin is not known here")?];
     require(!source.snapshot && source.map == new.map, "its origin must be a volume with as many copies")?;

@@ -11,7 +11,7 @@ use crate::pinned::shared_maps;
 const MAX_VOLUMES: usize = 10_000;
 /// Deleted volumes are remembered for a while, so that a late update does not bring one back.
 const TOMBSTONES: usize = 1024;
-/// A store that is away learns of deletes only by these.
+/// A store that is away learns of deletes only by these. What it misses beyond them, it sets aside.
 const TOMBSTONES_WHILE_AWAY: usize = 16_384;
 
 /// Each volume's place in the catalog.
@@ -66,7 +66,7 @@ pub(crate) fn limit(catalog: &Catalog, volumes: &mut Vec<pb::Volume>) -> Result<
         "the cluster has 10000 snapshots, which is the limit",
     ];
     let mut counts = [0; 2];
-    for volume in catalog.stored.volumes.iter().filter(|volume| !volume.deleted) {
+    for volume in catalog.stored.volumes.iter().filter(|volume| catalog.is_live(volume)) {
         counts[usize::from(volume.snapshot)] += 1;
     }
     let mut outcome = Ok(());
@@ -95,6 +95,8 @@ fn forget_tombstones(catalog: &mut pb::Catalog, is_purged: impl Fn(VolumeId) -> 
         excess -= usize::from(forget);
         !forget
     });
+    let known: HashSet<u64> = catalog.volumes.iter().map(|volume| volume.id).collect();
+    catalog.set_aside.retain(|id| known.contains(id));
 }
 
 /// Keeps the latest token of each attachment that is not fenced.

@@ -1,0 +1,61 @@
+//! Keeps an evicted store from bringing volumes back.
+//!
+//! It may know volumes whose tombstones the others have forgotten, or that a rollback has undone. So they take no
+//! unknown volume from it, and tell it which those are. It sets them aside: it neither serves them nor tells of
+//! them. That frees nothing (promise P6), and ends when a store that counts or the agent has the volume too.
+
+use orlop_base::{HashSet, StoreId, VolumeId};
+
+use super::CatalogError;
+use super::origins::NOT_HELD;
+use crate::catalog::Catalog;
+use crate::pb;
+
+/// Takes out of a peer's update what it has no say in. Returns the volumes that it is to set aside.
+pub(crate) fn screen(
+    catalog: &Catalog,
+    (me, from): (StoreId, StoreId),
+    update: &mut pb::Catalog,
+) -> Vec<u64> {
+    let maps = || catalog.maps.shared().map(|(&id, map)| (u32::from(id), map));
+    let barred: Vec<u32> = maps().filter(|(_, map)| !map.counts(from)).map(|(id, _)| id).collect();
+    if barred.is_empty() {
+        return Vec::new();
+    }
+    // A store that is active and has no copy in sync may have been evicted for long too.
+    let judged: Vec<u32> =
+        maps().filter(|(_, map)| map.active.contains(&me) && map.is_in_sync(me)).map(|(id, _)| id).collect();
+    let known = |id| catalog.volume(VolumeId(id)).filter(|_| !catalog.is_set_aside(VolumeId(id)));
+    // A cut that came before its snapshot would make that late.
+    update.generations.retain(|entry| known(entry.volume).is_none_or(|volume| !barred.contains(&volume.map)));
+    let unknown = update.volumes.extract_if(.., |one| barred.contains(&one.map) && known(one.id).is_none());
+    unknown.filter(|volume| judged.contains(&volume.map)).map(|volume| volume.id).collect()
+}
+
+/// Returns whether any is new.
+pub(crate) fn set_aside(catalog: &mut pb::Catalog, unknown: &[u64]) -> bool {
+    let mut new: HashSet<u64> = unknown.iter().copied().collect();
+    catalog.set_aside.iter().for_each(|id| _ = new.remove(id));
+    let before = catalog.set_aside.len();
+    catalog.set_aside.extend(catalog.volumes.iter().map(|volume| volume.id).filter(|id| new.contains(id)));
+    catalog.set_aside.len() > before
+}
+
+/// Takes back the volumes that an update has. Returns whether there were any, and the first refusal.
+pub(super) fn take_back(
+    catalog: &mut pb::Catalog,
+    update: &mut Vec<pb::Volume>,
+) -> (bool, Result<(), CatalogError>) {
+    if catalog.set_aside.is_empty() {
+        return (false, Ok(()));
+    }
+    let aside: HashSet<u64> = catalog.set_aside.iter().copied().collect();
+    // The other stores would cut it anew, with what its origin holds now.
+    let refused: Vec<_> =
+        update.extract_if(.., |one| one.taken && !one.deleted && aside.contains(&one.id)).collect();
+    let ids: HashSet<u64> = update.iter().map(|volume| volume.id).collect();
+    catalog.set_aside.retain(|id| !ids.contains(id));
+    let refusal =
+        refused.into_iter().next().map(|volume| CatalogError::Volume { name: volume.name, why: NOT_HELD });
+    (catalog.set_aside.len() < aside.len(), refusal.map_or(Ok(()), Err))
+}
