@@ -25,6 +25,7 @@ mod open;
 mod peers;
 mod poller;
 mod session;
+mod stalls;
 mod traffic;
 mod workers;
 
@@ -106,6 +107,7 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
     let poller = Rc::new(poller::Poller::new()?);
     let mailbox = mailbox::Mailbox::new(&poller)?;
     let serve = control::listen(&socket, mailbox.sender(), options)?;
+    stalls::watch()?;
 
     let settings = orlop_spdk::Settings {
         hardware: options.hardware,
