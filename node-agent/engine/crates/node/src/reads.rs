@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::time::Duration;
 
 use orlop_base::{BLOCK, DriveIo, HashMap, Miss, Op, Refusal, Request, Waiter};
-use orlop_replication::{Host, Origin};
+use orlop_replication::{Host, Origin, Replicator};
 
 use crate::direct::DirectReads;
 use crate::local::Local;
@@ -27,6 +28,8 @@ pub(crate) struct Reads {
     queued: VecDeque<Read>,
     /// Behind as many drive reads as may be under way.
     behind_direct: VecDeque<(Origin, Request)>,
+    /// Those that wait for the other copies' word, each with when it came.
+    unconfirmed: Vec<(Duration, Origin, Request)>,
     next: u64,
     pub direct: DirectReads,
 }
@@ -49,6 +52,39 @@ pub(crate) fn cut_to_request(mut blocks: Vec<u8>, request: &Request) -> Vec<u8> 
 }
 
 impl Reads {
+    /// For a read that this copy's leases allow.
+    ///
+    /// A paused virtual machine takes those for valid when it goes on. A host's own writes are safe from that, since
+    /// their answers follow the new map on its gateway's links. Another host's are not, so the other copies are asked.
+    pub fn serve(
+        &mut self,
+        origin: Origin,
+        request: Request,
+        replicator: &mut Replicator,
+        local: &mut Local,
+    ) {
+        let now = replicator.leases.now;
+        if local.latest().has_other_writers(request.volume, request.attach_epoch)
+            && !replicator.confirm(request.shard, now, local)
+        {
+            self.unconfirmed.push((now, origin, request));
+        } else {
+            self.start(origin, request, local);
+        }
+    }
+
+    pub fn review_unconfirmed(&mut self, replicator: &mut Replicator, local: &mut Local) {
+        for (since, origin, request) in std::mem::take(&mut self.unconfirmed) {
+            if !replicator.can_read(&request) {
+                local.reply(origin, Err(Refusal::Unsure));
+            } else if !replicator.confirm(request.shard, since, local) {
+                self.unconfirmed.push((since, origin, request));
+            } else if still_admitted(origin, &request, local) {
+                self.start(origin, request, local);
+            }
+        }
+    }
+
     pub fn start(&mut self, origin: Origin, request: Request, local: &mut Local) {
         if !self.direct.has_room() {
             self.behind_direct.push_back((origin, request));
