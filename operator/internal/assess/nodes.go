@@ -44,9 +44,7 @@ func (o *Observed) dismissed(name string) bool {
 	return len(o.Cluster.Spec.DrivesFor(name).Capacity) == 0 || o.node(name) != nil && !o.wanted(name)
 }
 
-func (o *Observed) leaving(name string) bool { return o.dismissed(name) && !o.isHeldBack(name) }
-
-func (o *Observed) isHeldBack(name string) bool { return o.stranded(name) != nil || o.hasPinned(name) }
+func (o *Observed) leaving(name string) bool { return o.dismissed(name) && !o.hasPinned(name) }
 
 // hasPinned asks the node too, which knows of snapshots and of volumes that have lost their object.
 func (o *Observed) hasPinned(name string) bool {
@@ -58,25 +56,12 @@ func (o *Observed) hasPinned(name string) bool {
 		})
 }
 
-// stranded is a volume that a host reaches through this node, and through none that stays. An
-// attachment keeps its gateways, so the node must wait for it to end.
-func (o *Observed) stranded(name string) *v1alpha1.Volume {
-	for i := range o.Volumes {
-		for _, attachment := range o.Volumes[i].Spec.Attachments {
-			if slices.Contains(attachment.Gateways, name) && !slices.ContainsFunc(attachment.Gateways, o.wanted) {
-				return &o.Volumes[i]
-			}
-		}
-	}
-	return nil
-}
-
 // NeedsPod says whether the node's pod must run even if the selector no longer matches it.
 func (o *Observed) NeedsPod(name string) bool {
 	return slices.ContainsFunc(o.mapsInUse(), func(view *Observed) bool {
 		spec := &view.Map.Spec
 		return slices.ContainsFunc(spec.Members, func(m v1alpha1.Member) bool {
-			return m.Node == name && (spec.IsHome(m.Store) || spec.IsInSync(m.Store) || o.isHeldBack(name))
+			return m.Node == name && (spec.IsHome(m.Store) || spec.IsInSync(m.Store) || o.hasPinned(name) || o.isGateway(name))
 		})
 	})
 }
@@ -116,9 +101,6 @@ func (o *Observed) misplaced() []Problem {
 		if o.hasPinned(member.Node) {
 			problems = append(problems, Problemf(v1alpha1.ReasonDrainBlocked,
 				"Node %q cannot leave, because it has the only copy of pinned volumes or snapshots. Delete those, or select the node again.", member.Node).on(member.Node))
-		} else if volume := o.stranded(member.Node); volume != nil {
-			problems = append(problems, Problemf(v1alpha1.ReasonDrainBlocked,
-				"Node %q cannot leave, because Volume %q has no gateway that stays. Stop that volume's pod until it is detached, or select the node again.", member.Node, volume.Name).on(member.Node))
 		} else if o.obstacle(member) == v1alpha1.ReasonNoRoom {
 			problems = append(problems, Problemf(v1alpha1.ReasonDrainBlocked,
 				"Node %q cannot leave, because the other nodes have no room for its copies. Add drives or a node, delete volumes, or select this one again.", member.Node).on(member.Node))

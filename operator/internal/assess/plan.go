@@ -127,9 +127,9 @@ func (o *Observed) state(member v1alpha1.Member, members []v1alpha1.Member) plac
 		if slices.Contains(members, successor) && o.outlived(member) {
 			store.State, store.Successor = placement.Leaving, successor.Store
 		}
-	case o.leaving(member.Node) || o.lost(member):
+	case o.leaving(member.Node) || o.lost(member) || o.vacates(member):
 		store.State = placement.Leaving
-	case !o.outlivesAll(member):
+	case !o.outlivesAll(member) || o.hasHandedOver(member):
 	case o.down(member) == nil:
 		store.State = placement.Open
 	}

@@ -127,9 +127,6 @@ func TestWhatBlocksADrain(t *testing.T) {
 	o.Volumes = []v1alpha1.Volume{*apitest.Volume("v", 256, 3)}
 	apitest.Attach(&o.Volumes[0], "host", false, "d")
 	o.Cluster.Spec.NodeOverrides = []v1alpha1.NodeOverride{{Name: "d"}}
-	apitest.HasCondition(t, o.pass(), v1alpha1.ConditionConfigured, "DrainBlocked", `Volume "v" has no gateway that stays`)
-
-	o.Volumes = nil
 	apitest.HasCondition(t, o.pass(), v1alpha1.ConditionConfigured, "Configured")
 	require.False(t, o.Map.Spec.IsHome(storeOf("d")))
 	require.True(t, o.NeedsPod("d"))

@@ -93,6 +93,7 @@ func setUpClusters(mgr manager.Manager, install resources.Install) error {
 			ready := meta.FindStatusCondition(volume.(*v1alpha1.Volume).Status.Conditions, v1alpha1.ConditionReady)
 			return ready != nil && ready.Reason == assess.ReasonNoShardMap
 		}))).
+		Watches(&v1alpha1.Volume{}, handler.Funcs{UpdateFunc: passOnNewGateways}).
 		Watches(&v1alpha1.Volume{}, counted).Watches(&v1alpha1.Snapshot{}, counted).
 		Complete(&clusterReconciler{
 			Client: mgr.GetClient(), live: mgr.GetAPIReader(), events: mgr.GetEventRecorder("orlop-operator"),
@@ -246,7 +247,7 @@ func (r *clusterReconciler) writeStatus(ctx context.Context, cluster *v1alpha1.S
 			continue
 		}
 		kind := corev1.EventTypeWarning
-		if good || slices.Contains([]string{"WaitingForNodes", "Resyncing", "Rolling", "Waiting", "AwaitsCertificate", v1alpha1.ReasonNoSpareNode}, now.Reason) {
+		if good || slices.Contains([]string{"WaitingForNodes", "Resyncing", "Rolling", "Waiting", "AwaitsCertificate", v1alpha1.ReasonHandingOver, v1alpha1.ReasonNoSpareNode}, now.Reason) {
 			kind = corev1.EventTypeNormal
 		}
 		r.events.Eventf(cluster, nil, kind, now.Reason, "Report"+now.Type, "%s", v1alpha1.EventNote(now.Message))
