@@ -97,8 +97,10 @@ pub enum Level {
 pub struct Grant {
     pub total: Cost,
     pub level: Level,
-    /// The space is for volumes with a reserve. For the others there is none, at this level.
+    /// The space is kept back. For a write that has no claim on it there is none, at this level.
     pub kept: Option<Level>,
+    /// How far a volume may grow into what is kept, as a power of two. With 0, it is for reserves alone.
+    pub headroom: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -46,7 +46,6 @@ structs! {
     Ballot { epoch, term }
     Version { ballot, seq }
     Cost { flow, space }
-    Grant { total, level, kept }
     Request { id, shard, epoch, lineage, volume, attach_epoch, token, offset, len, op }
     Position { lineage, block, layer }
     Stance { map, maps, views, stored, switched, open }
@@ -131,6 +130,25 @@ impl Wire for bool {
 
     fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
         Ok(input.try_get_u8()? != 0)
+    }
+}
+
+/// One byte says whether space is kept back, and how many bits the headroom has.
+impl Wire for Grant {
+    fn put(&self, out: &mut Vec<u8>) {
+        let bits = (u64::BITS - self.headroom.leading_zeros()) as u8;
+        (self.total, self.level, self.kept.map_or(0, |_| 1 + bits)).put(out);
+        self.kept.iter().for_each(|level| level.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let (total, level, tag): (Cost, Level, u8) = Wire::take(input)?;
+        let kept = (tag > 0).then(|| Level::take(input)).transpose()?;
+        match tag {
+            0 | 1 => Ok(Grant { total, level, kept, headroom: 0 }),
+            2..=64 => Ok(Grant { total, level, kept, headroom: 1 << (tag - 2) }),
+            _ => Err(Malformed("headroom")),
+        }
     }
 }
 
@@ -226,4 +244,21 @@ sized! {
     Vec<u8>: Vec::as_slice, |bytes| Ok(bytes.to_vec());
     Bytes: Bytes::as_ref, |bytes| Ok(Bytes::copy_from_slice(bytes));
     Record: Record::bytes, Record::parse;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_headroom_reads_as_kept_space_to_one_who_knows_of_none() {
+        for (kept, headroom) in
+            [(None, 0), (Some(Level::Open), 0), (Some(Level::Full), 1), (Some(Level::Open), 1 << 40)]
+        {
+            let (grant, mut bytes) = (Grant { kept, headroom, ..Grant::default() }, Vec::new());
+            grant.put(&mut bytes);
+            assert_eq!(Grant::take(&mut &bytes[..]).ok(), Some(grant));
+            assert_eq!(Wire::take(&mut &bytes[..]).ok(), Some((grant.total, grant.level, kept)));
+        }
+    }
 }

@@ -126,6 +126,10 @@ impl Host for Local {
         self.catalog.volume(volume).is_some_and(|volume| volume.reserve)
     }
 
+    fn freed_by(&mut self, shard: ShardId, volume: VolumeId, layer: Layer, block: u64) -> Result<u64, Miss> {
+        self.own_space(shard, &self.latest().sight(volume), layer, block)
+    }
+
     fn sees(&self, volume: VolumeId, layer: Layer) -> bool {
         self.latest().sight(volume).sees(layer)
     }

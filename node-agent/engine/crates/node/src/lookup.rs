@@ -1,6 +1,6 @@
 //! Finds a block's bytes, in the backlog or in the store.
 
-use orlop_base::{BlockInfo, Coder, Miss, ShardId, Sight, VolumeId, Waiter};
+use orlop_base::{BlockInfo, Coder, Cost, Layer, Miss, ShardId, Sight, VolumeId, Waiter};
 use orlop_store::{Mapping, Seen, Store};
 
 use crate::backlog::Slot;
@@ -19,10 +19,11 @@ pub(crate) struct Found {
     pub hash: u64,
 }
 
+/// With the generation that wrote the block, where that matters.
 enum Source {
     Zeros,
-    Logged(Slot),
-    Stored(Mapping),
+    Logged(u32, Slot),
+    Stored(u32, Mapping),
 }
 
 impl Local {
@@ -38,9 +39,29 @@ impl Local {
             && logged.is_none_or(|((logged, _), _)| logged < generation)
         {
             let has_data = mapping.has_data() && (generation, mapping.seq) > horizon;
-            return Ok(if has_data { Source::Stored(mapping) } else { Source::Zeros });
+            return Ok(if has_data { Source::Stored(generation, mapping) } else { Source::Zeros });
         }
-        Ok(logged.filter(|(age, _)| *age > horizon).map_or(Source::Zeros, |(_, slot)| Source::Logged(slot)))
+        let live = logged.filter(|(age, _)| *age > horizon);
+        Ok(live.map_or(Source::Zeros, |((generation, _), slot)| Source::Logged(generation, slot)))
+    }
+
+    /// The space of a view's block, if `layer` wrote it and nothing shares it.
+    pub fn own_space(
+        &mut self,
+        shard: ShardId,
+        sight: &Sight,
+        layer: Layer,
+        block: u64,
+    ) -> Result<u64, Miss> {
+        let waiter = Waiter::Shard(shard);
+        let len = match self.find(shard, sight, block, waiter)? {
+            Source::Logged(generation, slot) if generation == layer.generation => slot.info.len,
+            Source::Stored(generation, mapping) if generation == layer.generation => {
+                self.store.unshared_len(mapping, waiter)?
+            }
+            _ => 0,
+        };
+        Ok(if len > 0 { u64::from(len) + Cost::PER_BLOCK } else { 0 })
     }
 
     /// Finds any layer's version of a block that has this hash.
@@ -52,12 +73,12 @@ impl Local {
         waiter: Waiter,
     ) -> Result<Source, Miss> {
         if let Some(&slot) = self.backlog.slots(lineage, block).iter().find(|slot| slot.info.hash == hash) {
-            return Ok(Source::Logged(slot));
+            return Ok(Source::Logged(0, slot));
         }
         let mut mappings = self.store.rows(lineage, block, waiter)?.into_iter().map(|row| row.mapping);
         Ok(mappings
             .find(|mapping| mapping.has_data() && mapping.hash == hash)
-            .map_or(Source::Zeros, Source::Stored))
+            .map_or(Source::Zeros, |mapping| Source::Stored(0, mapping)))
     }
 
     /// Calls `take` with a block's payload. `found` saves a second look-up after a miss.
@@ -80,12 +101,12 @@ impl Local {
         };
         match source {
             Source::Zeros => take(&mut self.coder, BlockInfo::ZERO, &[]),
-            Source::Logged(slot) => {
+            Source::Logged(_, slot) => {
                 found.hash = slot.info.hash;
                 let take = |_: &mut Store, payload: &[u8]| take(&mut self.coder, slot.info, payload);
                 self.backlog.with_payload(slot, (&mut self.store, self.log.layout()), waiter, take)?
             }
-            Source::Stored(mapping) => {
+            Source::Stored(_, mapping) => {
                 *found = Found { mapping: Some(mapping), hash: mapping.hash };
                 let stored = self.store.load(mapping, waiter)?.ok_or(Miss::Damaged)?;
                 take(&mut self.coder, stored.info, &stored.payload)

@@ -52,9 +52,23 @@ impl Node {
     /// After a change to the store's rows or to the catalog.
     pub fn review_reserves(&mut self) {
         self.local.update_reserves();
-        // An overwrite needs room until it is destaged.
-        let with_spare = |kept| kept + 2 * self.pace.shares + self.local.store.room_for_runs();
-        self.pace.kept = self.local.reserves.kept_back().map_or(0, with_spare) as i64;
+        self.pace.kept =
+            self.local.reserves.kept_back().map_or(0, |kept| kept + self.overwrite_spare()) as i64;
+    }
+
+    /// An overwrite needs room until it is destaged, and its rows until they are merged.
+    fn overwrite_spare(&self) -> u64 {
+        2 * self.pace.shares + self.local.store.room_for_runs()
+    }
+
+    /// A pool of a few segments cannot spare all of that.
+    fn for_overwrites(&self) -> i64 {
+        self.overwrite_spare().min(self.local.store.capacity_bytes() / 16) as i64
+    }
+
+    /// The last of the room, which volumes that grow fast do not get.
+    pub fn headroom(&self) -> i64 {
+        (self.local.store.capacity_bytes() / 32).min(256 << 30) as i64 + self.for_overwrites()
     }
 
     /// `room` is the store's.
@@ -68,7 +82,9 @@ impl Node {
         let will_free = if exhausted { !self.local.collector.is_idle() } else { self.local.will_free() };
         Supply {
             kept: self.pace.kept,
-            only_kept: room <= self.pace.kept && !will_free,
+            headroom: self.headroom(),
+            for_overwrites: self.for_overwrites(),
+            room: (!will_free).then_some(room),
             flow: (self.pace.window as i64 - backlog.cost.flow as i64).min(by_entries),
             space: room - backlog.cost.space as i64,
             share: self.pace.share,
@@ -86,7 +102,7 @@ impl Node {
         let pressed = backlog.cost.flow > self.pace.window / 4
             || backlog.entries() > self.tuning.backlog_entries / 2
             || log.head() - oldest.spot.position > log.layout().least_bytes() / 3
-            || room < (backlog.cost.space + 2 * self.pace.shares) as i64 + self.pace.kept;
+            || room < (backlog.cost.space + 2 * self.pace.shares) as i64 + self.pace.kept + self.headroom();
         let wanted = backlog.is_hurried()
             || log.layout().moved_at.is_some()
             || self.is_idle()

@@ -3,9 +3,12 @@
 //! A write is sent only when every copy has granted its cost, so none is logged by one copy and
 //! refused by another. Grants come back as destage goes, which slows writers to its pace.
 
-use orlop_base::{Cost, Grant, Level, Message, StoreId};
+mod growth;
+
+use orlop_base::{Cost, Grant, Level, Message, StoreId, VolumeId};
 
 use crate::{Host, Replicator};
+use growth::Growth;
 
 /// Both directions of one link, or of this store with itself.
 #[derive(Default)]
@@ -19,6 +22,7 @@ pub(crate) struct Account {
     pub held: Cost,
     taken: Grant,
     pub spent: Cost,
+    growth: Growth,
 }
 
 fn left(total: Cost, used: Cost) -> Cost {
@@ -46,8 +50,12 @@ pub struct Supply {
     pub space: i64,
     /// The part of `space` that is for volumes with a reserve.
     pub kept: i64,
-    /// There would be no other even with the backlog gone.
-    pub only_kept: bool,
+    /// The next part, which is for overwrites and for volumes that grow slowly.
+    pub headroom: i64,
+    /// The last of that, which no volume may grow into.
+    pub for_overwrites: i64,
+    /// What `space` would be with the backlog gone, unless something under way may yet free more.
+    pub room: Option<i64>,
     /// The most that one primary may have granted or uncommitted. At least twice `most`.
     pub share: u64,
     /// The cost of the largest write.
@@ -68,6 +76,43 @@ impl Supply {
         let amount = if amount >= self.share / 4 || unblocks { amount } else { 0 };
         *room -= amount as i64;
         amount
+    }
+
+    /// Whether a grant that leaves `space` cuts into what is kept back. If so, gives whether that is
+    /// for good, and how far a volume may still grow through each primary.
+    fn keeps_back(&self, space: i64, primaries: usize) -> Option<(bool, u64)> {
+        let (limit, headroom) = if self.kept > 0 && space < self.kept {
+            (self.kept, 0)
+        } else {
+            let each = (space - self.kept - self.for_overwrites) / primaries as i64;
+            (self.kept + self.headroom, 1 << each.max(1).ilog2())
+        };
+        (space < limit).then_some((self.room.is_some_and(|room| room <= limit), headroom))
+    }
+}
+
+/// What a write asks of each copy.
+pub(crate) struct Demand {
+    pub volume: VolumeId,
+    pub cost: Cost,
+    /// The space that it gives back. It is worked out only while some copy is in its headroom.
+    pub frees: u64,
+    pub is_trim: bool,
+    pub has_reserve: bool,
+}
+
+impl Demand {
+    pub fn may_be_barred(&self) -> bool {
+        self.cost.space > 0 && !self.has_reserve && !self.is_trim
+    }
+
+    /// The same data can compress to another size.
+    fn is_overwrite(&self) -> bool {
+        self.cost.space <= 2 * self.frees
+    }
+
+    fn growth(&self) -> i64 {
+        self.cost.space as i64 - self.frees as i64
     }
 }
 
@@ -105,7 +150,7 @@ impl Replicator {
     }
 
     pub fn grant(&mut self, supply: Supply, host: &mut impl Host) {
-        let owed = self.owed();
+        let (owed, primaries) = (self.owed(), self.primaries());
         let (mut flow, mut space) = (supply.flow - owed.flow as i64, supply.space - owed.space as i64);
         let settled = supply.settled && self.accounts.values().all(|account| account.held.flow == 0);
         // Near the end, no primary gets so much that it strands the last space.
@@ -134,20 +179,26 @@ impl Replicator {
                 Level::Full
             };
             // It comes with the grant that cuts into what is kept, so no other volume can spend that.
-            let kept = (supply.kept > 0 && space < supply.kept).then_some(if settled || supply.only_kept {
-                level.max(Level::Full)
-            } else {
-                level
-            });
-            if more != Cost::default() || (level, kept) != (account.given.level, account.given.kept) {
-                account.given = Grant { total: account.received + unspent, level, kept };
+            let (kept, headroom) = match supply.keeps_back(space, primaries) {
+                Some((lasts, headroom)) if lasts || settled => (Some(level.max(Level::Full)), headroom),
+                Some((_, headroom)) => (Some(level), headroom),
+                None => (None, 0),
+            };
+            let given = &account.given;
+            if more != Cost::default() || (level, kept, headroom) != (given.level, given.kept, given.headroom)
+            {
+                account.given = Grant { total: account.received + unspent, level, kept, headroom };
                 host.send(store, Message::Grant(account.given));
             }
         }
     }
 
     pub(crate) fn on_grant(&mut self, from: StoreId, grant: Grant, host: &mut impl Host) {
-        self.account(from).taken = grant;
+        let account = self.account(from);
+        if account.taken.kept.is_some() && grant.kept.is_none() {
+            account.growth = Growth::default();
+        }
+        account.taken = grant;
         self.wake_starved(host);
     }
 
@@ -158,18 +209,40 @@ impl Replicator {
         }
     }
 
-    /// Whether every copy of the shard can take `cost`. A trim may overdraw a pool that is merely full.
-    pub(crate) fn afford(&self, shard: usize, cost: Cost, is_trim: bool, has_reserve: bool) -> Verdict {
+    pub(crate) fn is_in_headroom(&self, shard: usize) -> bool {
+        self.shards[shard].followers().chain([self.me]).any(|store| self.accounts[&store].taken.headroom > 0)
+    }
+
+    pub(crate) fn note_growth(&mut self, shard: usize, demand: &Demand) {
+        for store in self.shards[shard].followers().chain([self.me]) {
+            let account = self.accounts.get_mut(&store).expect("every copy has an account");
+            if account.taken.headroom > 0 {
+                account.growth.add(demand.volume, demand.growth(), self.leases.now);
+            }
+        }
+    }
+
+    /// Whether every copy of the shard can take a write. A trim may overdraw a pool that is merely full.
+    pub(crate) fn afford(&mut self, shard: usize, demand: &Demand) -> Verdict {
+        let (&Demand { volume, cost, is_trim, .. }, now) = (demand, self.leases.now);
         let mut verdict = Verdict::Go;
         // Joining copies come last, so that none is dismissed over a write that fails anyway.
         for store in [self.me].into_iter().chain(self.shards[shard].followers()) {
-            let account = &self.accounts[&store];
-            let left = left(account.taken.total, account.spent);
-            // A copy that is joining takes what is kept, or it would never catch up.
-            let is_bound = || self.shards[shard].members.copies.contains(&store);
-            let barred =
-                account.taken.kept.filter(|_| cost.space > 0 && !has_reserve && !is_trim && is_bound());
-            let level = account.taken.level;
+            let Account { taken, spent, growth, .. } =
+                self.accounts.get_mut(&store).expect("every copy has an account");
+            let left = left(taken.total, *spent);
+            let barred = taken.kept.filter(|_| {
+                demand.may_be_barred()
+                    && match taken.headroom {
+                        // A copy that is joining takes what reserves keep, or it would never catch up.
+                        0 => self.shards[shard].members.copies.contains(&store),
+                        most => !demand.is_overwrite() && !growth.fits(volume, demand.growth(), most, now),
+                    }
+            });
+            if barred >= Some(Level::Full) {
+                growth.refuse(volume, now);
+            }
+            let level = taken.level;
             let is_short = cost.space > left.space || (cost.flow > left.flow && level == Level::Stalled);
             match barred.or(is_short.then_some(level)) {
                 Some(Level::Exhausted | Level::Stalled) => return Verdict::Full(store),

@@ -9,7 +9,7 @@ use orlop_base::{
 use orlop_log::Entry;
 
 use crate::copy::MAX_PENDING;
-use crate::credit::Verdict;
+use crate::credit::{Demand, Verdict};
 use crate::{Host, Lead, Logged, Origin, Replicator, Shard};
 
 enum Stop {
@@ -108,7 +108,13 @@ impl Replicator {
             Op::Write(data) if !is_zero(data) => Cost::at_most(layer, count, count),
             _ => Cost::at_most(layer, count, partial),
         };
-        match self.afford(shard, cost, request.op == Op::Zero, host.has_reserve(request.volume)) {
+        let (volume, is_trim) = (request.volume, request.op == Op::Zero);
+        let mut demand = Demand { volume, cost, frees: 0, is_trim, has_reserve: host.has_reserve(volume) };
+        let is_counted = demand.may_be_barred() && self.is_in_headroom(shard);
+        if is_counted {
+            demand.frees = self.freed_by(shard, request, layer, host)?;
+        }
+        match self.afford(shard, &demand) {
             Verdict::Go => {}
             Verdict::Full(store) if self.shards[shard].members.copies.contains(&store) => {
                 return Err(Stop::Refused(Refusal::Full));
@@ -133,7 +139,7 @@ impl Replicator {
             first: blocks.start,
             count,
         };
-        Ok(match &request.op {
+        let record = match &request.op {
             Op::Trim => self.builder.build(head, Codec::Zero, &[]),
             Op::Put(record) => record.ordered(head.version, layer),
             _ => {
@@ -141,7 +147,33 @@ impl Replicator {
                 self.stats.merged_blocks += partial;
                 self.builder.build(head, codec, &data)
             }
-        })
+        };
+        if is_counted {
+            self.note_growth(shard, &demand);
+        }
+        Ok(record)
+    }
+
+    /// The space that a write would give back, on the scale of its cost.
+    fn freed_by(
+        &mut self,
+        shard: usize,
+        request: &Request,
+        layer: Layer,
+        host: &mut impl Host,
+    ) -> Result<u64, Miss> {
+        // The sum so far outlasts a miss, since the cache may not hold all of the blocks' rows at once.
+        let (done, sum) = &mut self.lead(shard).sizing;
+        for block in request.blocks().skip(*done) {
+            *sum += match host.freed_by(request.shard, request.volume, layer, block) {
+                Err(Miss::Wait) => return Err(Miss::Wait),
+                // What is not compressed yet is costed as if it would not shrink.
+                Ok(1..) if matches!(request.op, Op::Write(_)) => Cost::at_most(layer, 1, 1).space,
+                freed => freed.unwrap_or(0),
+            };
+            *done += 1;
+        }
+        Ok(std::mem::take(&mut self.lead(shard).sizing).1)
     }
 
     /// Fills a request out to whole blocks. The shard issues nothing else meanwhile, so they cannot change.

@@ -29,6 +29,14 @@ impl Store {
         if stored.info.hash == mapping.hash { Ok(Some(stored)) } else { Err(Miss::Damaged) }
     }
 
+    /// The length of a mapping's block, or 0 if another mapping shares it.
+    pub fn unshared_len(&mut self, mapping: Mapping, waiter: Waiter) -> Result<u16, Miss> {
+        Ok(self
+            .block_row(mapping.id, waiter)?
+            .filter(|row| row.references == 1)
+            .map_or(0, |row| row.info.len))
+    }
+
     /// Reads a payload back from the write log, through the same cache.
     pub fn load_logged(
         &mut self,

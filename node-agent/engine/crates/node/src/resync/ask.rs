@@ -114,9 +114,11 @@ impl Node {
                 ((at.block % STRIPE_BLOCKS) as u8, at.layer, block_digest(mapping))
             });
             let blocks = (walk.send_blocks || listing.rows.is_empty()).then(|| blocks.collect());
-            // Like a trim, it may overdraw a little, since its patches often replace blocks.
+            // New stripes leave hosts the room to overwrite. Other patches often replace blocks, so like a
+            // trim they may overdraw a little.
             let overdraft = local.store.capacity_bytes() as i64 / 256;
-            let has_room = supply.space - self.replicator.owed().space as i64 > -overdraft;
+            let floor = if listing.rows.is_empty() { supply.for_overwrites } else { -overdraft };
+            let has_room = supply.space - self.replicator.owed().space as i64 > floor;
             self.resync.lacks_room &= !has_room;
             walk.asked = Some((following.ballot, listing.next));
             let question =

@@ -53,6 +53,58 @@ fn a_reserve_outlasts_a_full_pool_compressible_data_a_snapshot_and_a_restart() {
 }
 
 #[test]
+fn a_runaway_is_refused_while_overwrites_and_slow_growth_go_on() {
+    let mut rig = Rig::new(shape(3));
+    rig.add(pb::Volume { id: OTHER, ..volume(3) });
+    let rewrite = |rig: &mut Rig, version| {
+        for block in (0..32 * 256).step_by(256) {
+            rig.write_to(OTHER, block, unique(block..block + 256, version)).unwrap();
+        }
+    };
+    rewrite(&mut rig, 1);
+    let stripes = rig.fill_pool(2);
+    for version in 3..6 {
+        rig.settle();
+        assert!(rig.pool(0).full && rig.pool(0).available_bytes == 0);
+        // A runaway that keeps trying gets no more for it.
+        for block in (version << 20..).step_by(256).take(8) {
+            assert_eq!(rig.write(0, block, unique(block..block + 256, version)), Err(IoError::Full));
+        }
+        rewrite(&mut rig, version);
+        let grown = (40 + version) * 256;
+        rig.write_to(OTHER, grown, unique(grown..grown + 8, version)).unwrap();
+        let own = (2 << 20) + stripes / 2 * 256;
+        rig.write(0, own, unique(own..own + 256, version)).unwrap();
+    }
+
+    // Over a snapshot, a write frees nothing.
+    rig.add(snapshot(OTHER + 1, OTHER, 0));
+    let mut stripes = (0..32 * 256).step_by(256);
+    let refusal = stripes.find_map(|block| rig.write_to(OTHER, block, unique(block..block + 256, 9)).err());
+    assert_eq!(refusal, Some(IoError::Full));
+    rig.write(0, 2 << 20, unique(0..256, 10)).unwrap();
+}
+
+#[test]
+fn a_rebuild_that_does_not_fit_leaves_the_room_to_overwrite() {
+    let mut rig = Rig::new(Shape { capacity: vec![128 * MIB], ..shape(4) });
+    rig.start_api();
+    // Three quarters of this fit on each of four nodes, and all of it does not on three.
+    let stripes = rig.pool(0).available_bytes / MIB as u64 * 115 / 100;
+    let blocks = || (0..stripes * 256).step_by(256);
+    blocks().for_each(|block| rig.write(0, block, unique(block..block + 256, 1)).unwrap());
+    rig.settle();
+    let stores: Vec<u64> = (0..3).map(|node| rig.status(node).store).collect();
+    rig.cluster.crash(3);
+    let plan = &mut rig.cluster.api.as_mut().unwrap().catalog.plans[0];
+    plan.version += 1;
+    plan.shards.iter_mut().for_each(|homes| homes.stores = stores.clone());
+    rig.cluster.run_for(30 * SECOND);
+    assert!(rig.pool(0).full && rig.status(0).maps[0].resyncing > 0);
+    blocks().for_each(|block| rig.write(0, block, unique(block..block + 256, 2)).unwrap());
+}
+
+#[test]
 fn a_node_that_keeps_all_of_its_room_still_catches_up_under_writes() {
     let mut rig = Rig::new(shape(3));
     let map = PINNED_MAP.into();
