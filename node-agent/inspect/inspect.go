@@ -113,19 +113,9 @@ func examine(ctx context.Context) (listed []Drive, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing the drives: %w", err)
 	}
-	for _, d := range found {
-		drive := Drive{d.Path, d.StablePaths, d.Model, d.Serial, d.SizeBytes, d.Type == v1alpha1.DrivePartition, d.Rotational, ""}
-		switch {
-		case d.Barred != nil:
-			drive.State = d.Barred.Reason
-		case d.Cluster() != "":
-			drive.State = v1alpha1.ReasonClaimed
-		case d.InUse():
-			drive.State = v1alpha1.ReasonInUse
-		default:
-			drive.State = d.Examine(ctx).Reason
-		}
-		listed = append(listed, drive)
+	for i, reason := range drives.Reasons(ctx, found) {
+		d := found[i]
+		listed = append(listed, Drive{d.Path, d.StablePaths, d.Model, d.Serial, d.SizeBytes, d.Type == v1alpha1.DrivePartition, d.Rotational, reason})
 	}
 	return listed, nil
 }
