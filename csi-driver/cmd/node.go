@@ -55,6 +55,8 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 			API: api, Watcher: watcher, Initiator: initiator, Mounts: mounts.New(), Patience: time.Minute,
 		}
 		initiator.ResumeHandshakes()
+		reporter := &node.HostReporter{NodeServer: service, Name: *name, API: api, Kernel: initiator, Addresses: node.InterfaceAddresses}
+		go reporter.Follow(ctx, 10*time.Second)
 		go service.TendPaths(ctx)
 		go service.ReportShutdowns(ctx, 10*time.Second)
 		if *trimInterval > 0 {
@@ -63,7 +65,7 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 		// Not after Serve, which waits for calls that may themselves be waiting for I/O.
 		limited := make(chan error, 1)
 		stop := context.AfterFunc(ctx, func() { limited <- limitWaitsAtShutdown(context.WithoutCancel(ctx), initiator) })
-		err = node.Serve(ctx, *kubeletDir, service)
+		err = node.Serve(ctx, *kubeletDir, reporter)
 		if ctx.Err() == nil && stop() {
 			return err
 		}

@@ -2,6 +2,8 @@
 kind: ClusterRole
 rules:
   - {apiGroups: [orlop.io], resources: [volumes], verbs: [get, patch, watch]}
+  # templates/host-report-policy.yaml narrows this one.
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [patch]}
 ---
 kind: Role
 rules:

@@ -106,8 +106,9 @@ func isOf(controller nvme.Controller, path v1alpha1.Path) bool {
 // addPath connects in the first way that works: by RDMA and then TCP, in the path's subnet and then the other.
 // It leaves out the ways of the controllers that are given.
 func (s *Service) addPath(ctx context.Context, attachment *v1alpha1.Attachment, path v1alpha1.Path, lost ...nvme.Controller) error {
-	key, err := s.keyFor(ctx, attachment)
-	if err != nil {
+	key, errKey := s.keyFor(ctx, attachment)
+	host, err := s.hostFor(attachment)
+	if err = errors.Join(errKey, err); err != nil {
 		return fmt.Errorf("cannot connect to node %q: %w", path.Node, err)
 	}
 	failure := errNoOtherWay
@@ -118,7 +119,7 @@ func (s *Service) addPath(ctx context.Context, attachment *v1alpha1.Attachment, 
 				continue
 			}
 			if err = s.Initiator.Connect(nvme.Target{
-				Subsystem: attachment.NQN, Host: attachment.HostNQN, Address: address, Port: int(path.Port), Key: key,
+				Subsystem: attachment.NQN, Host: host, Address: address, Port: int(path.Port), Key: key,
 				TLS: attachment.TLS, RDMA: rdma, HasFallback: path.FallbackAddress != "",
 			}); err == nil {
 				return nil

@@ -49,7 +49,7 @@ func (s *Service) stage(ctx context.Context, request *csi.NodeStageVolumeRequest
 	if attachment == nil {
 		return status.Error(codes.FailedPrecondition, "it is not attached to this node. `kubectl get volumeattachments` shows where it is")
 	}
-	if attachment.Authenticate {
+	if attachment.Protection() != v1alpha1.ProtectionNone {
 		if err := s.keepTicket(volume.Name, request.GetPublishContext()[volumes.ContextTicket]); err != nil {
 			return err
 		}
