@@ -86,11 +86,7 @@ func shallow(schema apiextensions.JSONSchemaProps) apiextensions.JSONSchemaProps
 // testEveryField copies each field's schema into a CRD where all stand side by side. So no value is refused for what
 // its neighbours lack, and a new field needs no sample. The real CRD's other rules can only refuse more.
 func testEveryField(t *testing.T, server *apitest.Server) {
-	require.NoError(t, apiextensions.AddToScheme(server.Scheme()))
-	var crds apiextensions.CustomResourceDefinitionList
-	require.NoError(t, server.List(t.Context(), &crds))
-	require.NotEmpty(t, crds.Items)
-	for _, crd := range crds.Items {
+	for _, crd := range installedCRDs(t, server) {
 		kind := crd.Spec.Names.Kind
 		t.Run(kind, func(t *testing.T) {
 			fields := map[string]field{}
@@ -113,6 +109,38 @@ func testEveryField(t *testing.T, server *apitest.Server) {
 			}
 			require.Greater(t, admissions, len(fields))
 		})
+	}
+}
+
+func installedCRDs(t *testing.T, server *apitest.Server) []apiextensions.CustomResourceDefinition {
+	require.NoError(t, apiextensions.AddToScheme(server.Scheme()))
+	var list apiextensions.CustomResourceDefinitionList
+	require.NoError(t, server.List(t.Context(), &list))
+	crds := slices.DeleteFunc(list.Items, func(crd apiextensions.CustomResourceDefinition) bool { return crd.Spec.Group == trialGroup })
+	require.NotEmpty(t, crds)
+	return crds
+}
+
+// testCostWithoutMaxLength has the server estimate the rules' cost as Kubernetes 1.31 to 1.33 do.
+func testCostWithoutMaxLength(t *testing.T, server *apitest.Server) {
+	var unbound func(schema *apiextensions.JSONSchemaProps)
+	unbound = func(schema *apiextensions.JSONSchemaProps) {
+		if schema.XIntOrString {
+			schema.MaxLength = nil
+		}
+		if schema.Items != nil {
+			unbound(schema.Items.Schema)
+		}
+		for name, property := range schema.Properties {
+			unbound(&property)
+			schema.Properties[name] = property
+		}
+	}
+	for _, crd := range installedCRDs(t, server) {
+		unbound(crd.Spec.Versions[0].Schema.OpenAPIV3Schema)
+		crd.Spec.Group = "older.orlop.io"
+		crd.ObjectMeta = metav1.ObjectMeta{Name: crd.Spec.Names.Plural + "." + crd.Spec.Group}
+		require.NoError(t, server.Create(t.Context(), &crd, client.DryRunAll))
 	}
 }
 

@@ -10,23 +10,14 @@ type DriveSelection struct {
 	// +kubebuilder:validation:MaxItems=8
 	// +listType=atomic
 	// +optional
-	Cache DriveSelectors `json:"cache,omitempty"`
+	Cache []DriveSelector `json:"cache,omitempty"`
 
 	// Drives for the data.
 	// +kubebuilder:validation:MaxItems=64
 	// +listType=atomic
 	// +optional
-	Capacity DriveSelectors `json:"capacity,omitempty"`
+	Capacity []DriveSelector `json:"capacity,omitempty"`
 }
-
-// DriveSelectors match the drives that any one of them matches.
-// ---
-// Sizes are checked only in a list that changes. Kubernetes 1.31 runs these rules on each write of the status too, so
-// a stored list that fails them would stop the operator.
-//
-// +kubebuilder:validation:XValidation:rule="oldSelf.hasValue() && self == oldSelf.value() || self.all(s, (!has(s.minSize) || string(s.minSize) == '0' || quantity(string(s.minSize)).asApproximateFloat() >= 1e6) && (!has(s.maxSize) || quantity(string(s.maxSize)).asApproximateFloat() >= 1e6))",optionalOldSelf=true,message="minSize and maxSize are in bytes, and must be at least 1M. Write a size like 900Gi or 900M; a small m means thousandths"
-// +kubebuilder:validation:XValidation:rule="oldSelf.hasValue() && self == oldSelf.value() || self.all(s, !has(s.minSize) || !has(s.maxSize) || quantity(string(s.minSize)).asApproximateFloat() <= quantity(string(s.maxSize)).asApproximateFloat())",optionalOldSelf=true,message="a selector's minSize is above its maxSize, so it matches no drive. Swap them, or check their units"
-type DriveSelectors []DriveSelector
 
 // Transport is how a drive is connected.
 //
@@ -44,10 +35,18 @@ const (
 )
 
 // DriveSelector matches the drives that meet all of its fields. In patterns, * stands for any text
-// and ? for one character.
+// and ? for one character. A drive that may be another driver's volume, such as an EBS volume or a
+// virtual disk, is selected only by its own serial number or link, written whole. A partition beside
+// one that is in use, as on the boot disk, is selected only by its whole path.
+// ---
+// The rules name each size through a list of one. Before 1.34, Kubernetes ignores a quantity's maxLength when it
+// estimates the cost of a rule that reads the field directly, and then refuses the whole CRD.
 //
 // +kubebuilder:validation:MinProperties=1
 // +kubebuilder:validation:XValidation:rule="!has(self.file) || !(has(self.model) || has(self.serial) || has(self.path) || has(self.minSize) || has(self.maxSize) || has(self.transport) || has(self.rotational) || has(self.auto))",message="file cannot be combined with other fields; give it a list item of its own"
+// +kubebuilder:validation:XValidation:rule="!has(self.minSize) || [self.minSize].all(s, !isQuantity(string(s)) || quantity(string(s)).asApproximateFloat() == 0.0 || quantity(string(s)).asApproximateFloat() >= 1e6)",message="minSize is in bytes, and must be at least 1M. Write a size like 900Gi or 900M; a small m means thousandths",fieldPath=".minSize"
+// +kubebuilder:validation:XValidation:rule="!has(self.maxSize) || [self.maxSize].all(s, !isQuantity(string(s)) || quantity(string(s)).asApproximateFloat() >= 1e6)",message="maxSize is in bytes, and must be at least 1M. Write a size like 900Gi or 900M; a small m means thousandths",fieldPath=".maxSize"
+// +kubebuilder:validation:XValidation:rule="!has(self.minSize) || !has(self.maxSize) || [self.minSize].all(a, [self.maxSize].all(b, !isQuantity(string(a)) || !isQuantity(string(b)) || quantity(string(a)).asApproximateFloat() <= quantity(string(b)).asApproximateFloat()))",message="minSize is above maxSize, so this matches no drive. Swap them, or check their units",fieldPath=".minSize"
 type DriveSelector struct {
 	// A pattern for the model.
 	// +kubebuilder:validation:MinLength=1
@@ -71,14 +70,12 @@ type DriveSelector struct {
 	// The least size.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=24
-	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self))",message="write a size like 900Gi or 2T, with no B and no space"
 	// +optional
 	MinSize *resource.Quantity `json:"minSize,omitempty"`
 
 	// The greatest size.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=24
-	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self))",message="write a size like 900Gi or 2T, with no B and no space"
 	// +optional
 	MaxSize *resource.Quantity `json:"maxSize,omitempty"`
 
@@ -101,6 +98,8 @@ type DriveSelector struct {
 }
 
 // FileDrive is a file that stands in for a drive. A missing one is made, sparse.
+//
+// +kubebuilder:validation:XValidation:rule="[self.size].all(s, !isQuantity(string(s)) || quantity(string(s)).asApproximateFloat() >= 268435456.0 && quantity(string(s)).asApproximateFloat() <= 17592186044416.0)",message="size must be from 256Mi to 16Ti, written like 10Gi",fieldPath=".size"
 type FileDrive struct {
 	// The file's path on the node, inside a folder.
 	// +kubebuilder:validation:MaxLength=400
@@ -110,6 +109,5 @@ type FileDrive struct {
 	// The size to make it with. A file that exists keeps its size.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=24
-	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi')) && !quantity(string(self)).isGreaterThan(quantity('16Ti'))",message="size must be from 256Mi to 16Ti, written like 10Gi"
 	Size resource.Quantity `json:"size"`
 }

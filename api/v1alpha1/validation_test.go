@@ -22,6 +22,7 @@ func TestValidation(t *testing.T) {
 	t.Run("samples", func(t *testing.T) { testSamples(t, server) })
 	t.Run("cluster spec", func(t *testing.T) { testClusterSpec(t, server) })
 	t.Run("every field", func(t *testing.T) { testEveryField(t, server) })
+	t.Run("older Kubernetes", func(t *testing.T) { testCostWithoutMaxLength(t, server) })
 	t.Run("formed cluster", func(t *testing.T) { testFormedCluster(t, server) })
 	t.Run("volume", func(t *testing.T) { testVolume(t, server) })
 	t.Run("shard map", func(t *testing.T) { testShardMap(t, server) })
@@ -117,12 +118,12 @@ func testClusterSpec(t *testing.T, server *apitest.Server) {
 		`{drives: {capacity: [{minSize: 1.5T, maxSize: 1500G}, {minSize: 0}]}}`: "",
 		`{drives: {capacity: [{minSize: 1.1Gi, maxSize: 2e12}]}}`:               "",
 		`{drives: {capacity: [{minSize: 900m}]}}`:                               "a small m means thousandths",
-		`{drives: {capacity: [{minSize: 900}]}}`:                                "are in bytes",
+		`{drives: {capacity: [{minSize: 900}]}}`:                                "is in bytes",
 		`{drives: {capacity: [{minSize: -1Gi}]}}`:                               "at least 1M",
 		`{drives: {cache: [{maxSize: 2000m}], capacity: [{model: a}]}}`:         "at least 1M",
-		`{drives: {capacity: [{minSize: 1Ti, maxSize: 1T}]}}`:                   "above its maxSize",
+		`{drives: {capacity: [{minSize: 1Ti, maxSize: 1T}]}}`:                   "above maxSize",
 		`{nodeOverrides: [{name: a, drives: {capacity: [{minSize: 900m}]}}]}`:   "at least 1M",
-		`{drives: {capacity: [{minSize: 2000000000000, maxSize: 900G}]}}`:       "above its maxSize",
+		`{drives: {capacity: [{minSize: 2000000000000, maxSize: 900G}]}}`:       "above maxSize",
 
 		`{failureTimeout: 1m30s, rebuildAfter: 1.5h}`:  "",
 		`{failureTimeout: 1500ms, minCopies: 3}`:       "",

@@ -77,7 +77,7 @@ func narrowValue(path string, s *schema, goType reflect.Type) error {
 			s.Pattern = pattern(duration, "Write a duration like 90s or 1h30m")
 		}
 	case goType == reflect.TypeFor[resource.Quantity]():
-		s.Pattern = pattern(quantity, "Write a quantity like 512Mi or 2T")
+		s.Pattern = pattern(quantity, "Write it like 512Mi or 2T, with no B and no space")
 	case reflect.PointerTo(goType).Implements(reflect.TypeFor[json.Unmarshaler]()) && len(s.Enum) == 0:
 		return fmt.Errorf("%s: %s has its own decoder. Add what that accepts to hack/crdlimits", path, goType)
 	case s.Type == "integer":

@@ -265,7 +265,7 @@ spec:
                 - type: integer
                 - type: string
                 pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                  Write a quantity like 512Mi or 2T
+                  Write it like 512Mi or 2T, with no B and no space
                 x-kubernetes-int-or-string: true
               stablePaths:
                 description: Its links under /dev/disk.

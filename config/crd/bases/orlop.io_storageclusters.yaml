@@ -155,7 +155,9 @@ spec:
                     items:
                       description: |-
                         DriveSelector matches the drives that meet all of its fields. In patterns, * stands for any text
-                        and ? for one character.
+                        and ? for one character. A drive that may be another driver's volume, such as an EBS volume or a
+                        virtual disk, is selected only by its own serial number or link, written whole. A partition beside
+                        one that is in use, as on the boot disk, is selected only by its whole path.
                       minProperties: 1
                       properties:
                         auto:
@@ -188,17 +190,19 @@ spec:
                                 keeps its size.
                               maxLength: 24
                               pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                                Write a quantity like 512Mi or 2T
+                                Write it like 512Mi or 2T, with no B and no space
                               x-kubernetes-int-or-string: true
-                              x-kubernetes-validations:
-                              - message: size must be from 256Mi to 16Ti, written
-                                  like 10Gi
-                                rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi'))
-                                  && !quantity(string(self)).isGreaterThan(quantity('16Ti'))
                           required:
                           - path
                           - size
                           type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .size
+                            message: size must be from 256Mi to 16Ti, written like
+                              10Gi
+                            rule: '[self.size].all(s, !isQuantity(string(s)) || quantity(string(s)).asApproximateFloat()
+                              >= 268435456.0 && quantity(string(s)).asApproximateFloat()
+                              <= 17592186044416.0)'
                         maxSize:
                           anyOf:
                           - type: integer
@@ -206,12 +210,8 @@ spec:
                           description: The greatest size.
                           maxLength: 24
                           pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                            Write a quantity like 512Mi or 2T
+                            Write it like 512Mi or 2T, with no B and no space
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: write a size like 900Gi or 2T, with no B and
-                              no space
-                            rule: isQuantity(string(self))
                         minSize:
                           anyOf:
                           - type: integer
@@ -219,12 +219,8 @@ spec:
                           description: The least size.
                           maxLength: 24
                           pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                            Write a quantity like 512Mi or 2T
+                            Write it like 512Mi or 2T, with no B and no space
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: write a size like 900Gi or 2T, with no B and
-                              no space
-                            rule: isQuantity(string(self))
                         model:
                           description: A pattern for the model.
                           maxLength: 256
@@ -265,29 +261,34 @@ spec:
                         rule: '!has(self.file) || !(has(self.model) || has(self.serial)
                           || has(self.path) || has(self.minSize) || has(self.maxSize)
                           || has(self.transport) || has(self.rotational) || has(self.auto))'
+                      - fieldPath: .minSize
+                        message: minSize is in bytes, and must be at least 1M. Write
+                          a size like 900Gi or 900M; a small m means thousandths
+                        rule: '!has(self.minSize) || [self.minSize].all(s, !isQuantity(string(s))
+                          || quantity(string(s)).asApproximateFloat() == 0.0 || quantity(string(s)).asApproximateFloat()
+                          >= 1e6)'
+                      - fieldPath: .maxSize
+                        message: maxSize is in bytes, and must be at least 1M. Write
+                          a size like 900Gi or 900M; a small m means thousandths
+                        rule: '!has(self.maxSize) || [self.maxSize].all(s, !isQuantity(string(s))
+                          || quantity(string(s)).asApproximateFloat() >= 1e6)'
+                      - fieldPath: .minSize
+                        message: minSize is above maxSize, so this matches no drive.
+                          Swap them, or check their units
+                        rule: '!has(self.minSize) || !has(self.maxSize) || [self.minSize].all(a,
+                          [self.maxSize].all(b, !isQuantity(string(a)) || !isQuantity(string(b))
+                          || quantity(string(a)).asApproximateFloat() <= quantity(string(b)).asApproximateFloat()))'
                     maxItems: 8
                     type: array
                     x-kubernetes-list-type: atomic
-                    x-kubernetes-validations:
-                    - message: minSize and maxSize are in bytes, and must be at least
-                        1M. Write a size like 900Gi or 900M; a small m means thousandths
-                      optionalOldSelf: true
-                      rule: oldSelf.hasValue() && self == oldSelf.value() || self.all(s,
-                        (!has(s.minSize) || string(s.minSize) == '0' || quantity(string(s.minSize)).asApproximateFloat()
-                        >= 1e6) && (!has(s.maxSize) || quantity(string(s.maxSize)).asApproximateFloat()
-                        >= 1e6))
-                    - message: a selector's minSize is above its maxSize, so it matches
-                        no drive. Swap them, or check their units
-                      optionalOldSelf: true
-                      rule: oldSelf.hasValue() && self == oldSelf.value() || self.all(s,
-                        !has(s.minSize) || !has(s.maxSize) || quantity(string(s.minSize)).asApproximateFloat()
-                        <= quantity(string(s.maxSize)).asApproximateFloat())
                   capacity:
                     description: Drives for the data.
                     items:
                       description: |-
                         DriveSelector matches the drives that meet all of its fields. In patterns, * stands for any text
-                        and ? for one character.
+                        and ? for one character. A drive that may be another driver's volume, such as an EBS volume or a
+                        virtual disk, is selected only by its own serial number or link, written whole. A partition beside
+                        one that is in use, as on the boot disk, is selected only by its whole path.
                       minProperties: 1
                       properties:
                         auto:
@@ -320,17 +321,19 @@ spec:
                                 keeps its size.
                               maxLength: 24
                               pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                                Write a quantity like 512Mi or 2T
+                                Write it like 512Mi or 2T, with no B and no space
                               x-kubernetes-int-or-string: true
-                              x-kubernetes-validations:
-                              - message: size must be from 256Mi to 16Ti, written
-                                  like 10Gi
-                                rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi'))
-                                  && !quantity(string(self)).isGreaterThan(quantity('16Ti'))
                           required:
                           - path
                           - size
                           type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .size
+                            message: size must be from 256Mi to 16Ti, written like
+                              10Gi
+                            rule: '[self.size].all(s, !isQuantity(string(s)) || quantity(string(s)).asApproximateFloat()
+                              >= 268435456.0 && quantity(string(s)).asApproximateFloat()
+                              <= 17592186044416.0)'
                         maxSize:
                           anyOf:
                           - type: integer
@@ -338,12 +341,8 @@ spec:
                           description: The greatest size.
                           maxLength: 24
                           pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                            Write a quantity like 512Mi or 2T
+                            Write it like 512Mi or 2T, with no B and no space
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: write a size like 900Gi or 2T, with no B and
-                              no space
-                            rule: isQuantity(string(self))
                         minSize:
                           anyOf:
                           - type: integer
@@ -351,12 +350,8 @@ spec:
                           description: The least size.
                           maxLength: 24
                           pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                            Write a quantity like 512Mi or 2T
+                            Write it like 512Mi or 2T, with no B and no space
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: write a size like 900Gi or 2T, with no B and
-                              no space
-                            rule: isQuantity(string(self))
                         model:
                           description: A pattern for the model.
                           maxLength: 256
@@ -397,23 +392,26 @@ spec:
                         rule: '!has(self.file) || !(has(self.model) || has(self.serial)
                           || has(self.path) || has(self.minSize) || has(self.maxSize)
                           || has(self.transport) || has(self.rotational) || has(self.auto))'
+                      - fieldPath: .minSize
+                        message: minSize is in bytes, and must be at least 1M. Write
+                          a size like 900Gi or 900M; a small m means thousandths
+                        rule: '!has(self.minSize) || [self.minSize].all(s, !isQuantity(string(s))
+                          || quantity(string(s)).asApproximateFloat() == 0.0 || quantity(string(s)).asApproximateFloat()
+                          >= 1e6)'
+                      - fieldPath: .maxSize
+                        message: maxSize is in bytes, and must be at least 1M. Write
+                          a size like 900Gi or 900M; a small m means thousandths
+                        rule: '!has(self.maxSize) || [self.maxSize].all(s, !isQuantity(string(s))
+                          || quantity(string(s)).asApproximateFloat() >= 1e6)'
+                      - fieldPath: .minSize
+                        message: minSize is above maxSize, so this matches no drive.
+                          Swap them, or check their units
+                        rule: '!has(self.minSize) || !has(self.maxSize) || [self.minSize].all(a,
+                          [self.maxSize].all(b, !isQuantity(string(a)) || !isQuantity(string(b))
+                          || quantity(string(a)).asApproximateFloat() <= quantity(string(b)).asApproximateFloat()))'
                     maxItems: 64
                     type: array
                     x-kubernetes-list-type: atomic
-                    x-kubernetes-validations:
-                    - message: minSize and maxSize are in bytes, and must be at least
-                        1M. Write a size like 900Gi or 900M; a small m means thousandths
-                      optionalOldSelf: true
-                      rule: oldSelf.hasValue() && self == oldSelf.value() || self.all(s,
-                        (!has(s.minSize) || string(s.minSize) == '0' || quantity(string(s.minSize)).asApproximateFloat()
-                        >= 1e6) && (!has(s.maxSize) || quantity(string(s.maxSize)).asApproximateFloat()
-                        >= 1e6))
-                    - message: a selector's minSize is above its maxSize, so it matches
-                        no drive. Swap them, or check their units
-                      optionalOldSelf: true
-                      rule: oldSelf.hasValue() && self == oldSelf.value() || self.all(s,
-                        !has(s.minSize) || !has(s.maxSize) || quantity(string(s.minSize)).asApproximateFloat()
-                        <= quantity(string(s.maxSize)).asApproximateFloat())
                 type: object
                 x-kubernetes-validations:
                 - message: a cache drive holds only the write log; select capacity
@@ -452,7 +450,7 @@ spec:
                 description: The bound on each engine's memory.
                 maxLength: 24
                 pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                  Write a quantity like 512Mi or 2T
+                  Write it like 512Mi or 2T, with no B and no space
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: memory must be from 256Mi to 1Ti, written like 512Mi or
@@ -505,7 +503,9 @@ spec:
                           items:
                             description: |-
                               DriveSelector matches the drives that meet all of its fields. In patterns, * stands for any text
-                              and ? for one character.
+                              and ? for one character. A drive that may be another driver's volume, such as an EBS volume or a
+                              virtual disk, is selected only by its own serial number or link, written whole. A partition beside
+                              one that is in use, as on the boot disk, is selected only by its whole path.
                             minProperties: 1
                             properties:
                               auto:
@@ -540,17 +540,21 @@ spec:
                                       that exists keeps its size.
                                     maxLength: 24
                                     pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                                      Write a quantity like 512Mi or 2T
+                                      Write it like 512Mi or 2T, with no B and no
+                                      space
                                     x-kubernetes-int-or-string: true
-                                    x-kubernetes-validations:
-                                    - message: size must be from 256Mi to 16Ti, written
-                                        like 10Gi
-                                      rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi'))
-                                        && !quantity(string(self)).isGreaterThan(quantity('16Ti'))
                                 required:
                                 - path
                                 - size
                                 type: object
+                                x-kubernetes-validations:
+                                - fieldPath: .size
+                                  message: size must be from 256Mi to 16Ti, written
+                                    like 10Gi
+                                  rule: '[self.size].all(s, !isQuantity(string(s))
+                                    || quantity(string(s)).asApproximateFloat() >=
+                                    268435456.0 && quantity(string(s)).asApproximateFloat()
+                                    <= 17592186044416.0)'
                               maxSize:
                                 anyOf:
                                 - type: integer
@@ -558,12 +562,8 @@ spec:
                                 description: The greatest size.
                                 maxLength: 24
                                 pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                                  Write a quantity like 512Mi or 2T
+                                  Write it like 512Mi or 2T, with no B and no space
                                 x-kubernetes-int-or-string: true
-                                x-kubernetes-validations:
-                                - message: write a size like 900Gi or 2T, with no
-                                    B and no space
-                                  rule: isQuantity(string(self))
                               minSize:
                                 anyOf:
                                 - type: integer
@@ -571,12 +571,8 @@ spec:
                                 description: The least size.
                                 maxLength: 24
                                 pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                                  Write a quantity like 512Mi or 2T
+                                  Write it like 512Mi or 2T, with no B and no space
                                 x-kubernetes-int-or-string: true
-                                x-kubernetes-validations:
-                                - message: write a size like 900Gi or 2T, with no
-                                    B and no space
-                                  rule: isQuantity(string(self))
                               model:
                                 description: A pattern for the model.
                                 maxLength: 256
@@ -618,31 +614,34 @@ spec:
                                 || has(self.path) || has(self.minSize) || has(self.maxSize)
                                 || has(self.transport) || has(self.rotational) ||
                                 has(self.auto))'
+                            - fieldPath: .minSize
+                              message: minSize is in bytes, and must be at least 1M.
+                                Write a size like 900Gi or 900M; a small m means thousandths
+                              rule: '!has(self.minSize) || [self.minSize].all(s, !isQuantity(string(s))
+                                || quantity(string(s)).asApproximateFloat() == 0.0
+                                || quantity(string(s)).asApproximateFloat() >= 1e6)'
+                            - fieldPath: .maxSize
+                              message: maxSize is in bytes, and must be at least 1M.
+                                Write a size like 900Gi or 900M; a small m means thousandths
+                              rule: '!has(self.maxSize) || [self.maxSize].all(s, !isQuantity(string(s))
+                                || quantity(string(s)).asApproximateFloat() >= 1e6)'
+                            - fieldPath: .minSize
+                              message: minSize is above maxSize, so this matches no
+                                drive. Swap them, or check their units
+                              rule: '!has(self.minSize) || !has(self.maxSize) || [self.minSize].all(a,
+                                [self.maxSize].all(b, !isQuantity(string(a)) || !isQuantity(string(b))
+                                || quantity(string(a)).asApproximateFloat() <= quantity(string(b)).asApproximateFloat()))'
                           maxItems: 8
                           type: array
                           x-kubernetes-list-type: atomic
-                          x-kubernetes-validations:
-                          - message: minSize and maxSize are in bytes, and must be
-                              at least 1M. Write a size like 900Gi or 900M; a small
-                              m means thousandths
-                            optionalOldSelf: true
-                            rule: oldSelf.hasValue() && self == oldSelf.value() ||
-                              self.all(s, (!has(s.minSize) || string(s.minSize) ==
-                              '0' || quantity(string(s.minSize)).asApproximateFloat()
-                              >= 1e6) && (!has(s.maxSize) || quantity(string(s.maxSize)).asApproximateFloat()
-                              >= 1e6))
-                          - message: a selector's minSize is above its maxSize, so
-                              it matches no drive. Swap them, or check their units
-                            optionalOldSelf: true
-                            rule: oldSelf.hasValue() && self == oldSelf.value() ||
-                              self.all(s, !has(s.minSize) || !has(s.maxSize) || quantity(string(s.minSize)).asApproximateFloat()
-                              <= quantity(string(s.maxSize)).asApproximateFloat())
                         capacity:
                           description: Drives for the data.
                           items:
                             description: |-
                               DriveSelector matches the drives that meet all of its fields. In patterns, * stands for any text
-                              and ? for one character.
+                              and ? for one character. A drive that may be another driver's volume, such as an EBS volume or a
+                              virtual disk, is selected only by its own serial number or link, written whole. A partition beside
+                              one that is in use, as on the boot disk, is selected only by its whole path.
                             minProperties: 1
                             properties:
                               auto:
@@ -677,17 +676,21 @@ spec:
                                       that exists keeps its size.
                                     maxLength: 24
                                     pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                                      Write a quantity like 512Mi or 2T
+                                      Write it like 512Mi or 2T, with no B and no
+                                      space
                                     x-kubernetes-int-or-string: true
-                                    x-kubernetes-validations:
-                                    - message: size must be from 256Mi to 16Ti, written
-                                        like 10Gi
-                                      rule: isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi'))
-                                        && !quantity(string(self)).isGreaterThan(quantity('16Ti'))
                                 required:
                                 - path
                                 - size
                                 type: object
+                                x-kubernetes-validations:
+                                - fieldPath: .size
+                                  message: size must be from 256Mi to 16Ti, written
+                                    like 10Gi
+                                  rule: '[self.size].all(s, !isQuantity(string(s))
+                                    || quantity(string(s)).asApproximateFloat() >=
+                                    268435456.0 && quantity(string(s)).asApproximateFloat()
+                                    <= 17592186044416.0)'
                               maxSize:
                                 anyOf:
                                 - type: integer
@@ -695,12 +698,8 @@ spec:
                                 description: The greatest size.
                                 maxLength: 24
                                 pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                                  Write a quantity like 512Mi or 2T
+                                  Write it like 512Mi or 2T, with no B and no space
                                 x-kubernetes-int-or-string: true
-                                x-kubernetes-validations:
-                                - message: write a size like 900Gi or 2T, with no
-                                    B and no space
-                                  rule: isQuantity(string(self))
                               minSize:
                                 anyOf:
                                 - type: integer
@@ -708,12 +707,8 @@ spec:
                                 description: The least size.
                                 maxLength: 24
                                 pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                                  Write a quantity like 512Mi or 2T
+                                  Write it like 512Mi or 2T, with no B and no space
                                 x-kubernetes-int-or-string: true
-                                x-kubernetes-validations:
-                                - message: write a size like 900Gi or 2T, with no
-                                    B and no space
-                                  rule: isQuantity(string(self))
                               model:
                                 description: A pattern for the model.
                                 maxLength: 256
@@ -755,25 +750,26 @@ spec:
                                 || has(self.path) || has(self.minSize) || has(self.maxSize)
                                 || has(self.transport) || has(self.rotational) ||
                                 has(self.auto))'
+                            - fieldPath: .minSize
+                              message: minSize is in bytes, and must be at least 1M.
+                                Write a size like 900Gi or 900M; a small m means thousandths
+                              rule: '!has(self.minSize) || [self.minSize].all(s, !isQuantity(string(s))
+                                || quantity(string(s)).asApproximateFloat() == 0.0
+                                || quantity(string(s)).asApproximateFloat() >= 1e6)'
+                            - fieldPath: .maxSize
+                              message: maxSize is in bytes, and must be at least 1M.
+                                Write a size like 900Gi or 900M; a small m means thousandths
+                              rule: '!has(self.maxSize) || [self.maxSize].all(s, !isQuantity(string(s))
+                                || quantity(string(s)).asApproximateFloat() >= 1e6)'
+                            - fieldPath: .minSize
+                              message: minSize is above maxSize, so this matches no
+                                drive. Swap them, or check their units
+                              rule: '!has(self.minSize) || !has(self.maxSize) || [self.minSize].all(a,
+                                [self.maxSize].all(b, !isQuantity(string(a)) || !isQuantity(string(b))
+                                || quantity(string(a)).asApproximateFloat() <= quantity(string(b)).asApproximateFloat()))'
                           maxItems: 64
                           type: array
                           x-kubernetes-list-type: atomic
-                          x-kubernetes-validations:
-                          - message: minSize and maxSize are in bytes, and must be
-                              at least 1M. Write a size like 900Gi or 900M; a small
-                              m means thousandths
-                            optionalOldSelf: true
-                            rule: oldSelf.hasValue() && self == oldSelf.value() ||
-                              self.all(s, (!has(s.minSize) || string(s.minSize) ==
-                              '0' || quantity(string(s.minSize)).asApproximateFloat()
-                              >= 1e6) && (!has(s.maxSize) || quantity(string(s.maxSize)).asApproximateFloat()
-                              >= 1e6))
-                          - message: a selector's minSize is above its maxSize, so
-                              it matches no drive. Swap them, or check their units
-                            optionalOldSelf: true
-                            rule: oldSelf.hasValue() && self == oldSelf.value() ||
-                              self.all(s, !has(s.minSize) || !has(s.maxSize) || quantity(string(s.minSize)).asApproximateFloat()
-                              <= quantity(string(s.maxSize)).asApproximateFloat())
                       type: object
                       x-kubernetes-validations:
                       - message: a cache drive holds only the write log; select capacity
@@ -889,7 +885,7 @@ spec:
                     description: The most bytes that a node's scrub reads in a second.
                     maxLength: 24
                     pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
-                      Write a quantity like 512Mi or 2T
+                      Write it like 512Mi or 2T, with no B and no space
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: rate is bytes a second, from 1M to 1Ti, written like
