@@ -71,6 +71,7 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 		setUpClusters(mgr, install),
 		setUpVolumes(ctx, mgr, &v1alpha1.Volume{}, &v1alpha1.VolumeList{}),
 		setUpVolumes(ctx, mgr, &v1alpha1.Snapshot{}, &v1alpha1.SnapshotList{}),
+		setUpAttachments(ctx, mgr),
 		setUpFailover(ctx, mgr),
 		setUpShutdowns(mgr),
 		setUpProfiles(mgr),
