@@ -26,6 +26,27 @@ func pathsOf(volume *v1alpha1.Volume) (usable, planned int) {
 	return usable, planned
 }
 
+// connectionsOf is for the host that has the fewest, of those that have any. A host is free to take only some of its paths.
+func connectionsOf(volume *v1alpha1.Volume) (fewest int) {
+	for _, attachment := range volume.Status.Attachments {
+		count, known := 0, true
+		for _, path := range attachment.Paths {
+			if known = known && (path.Down || path.Connected != nil); known && !path.Down && *path.Connected {
+				count++
+			}
+		}
+		if known && count > 0 && (fewest == 0 || count < fewest) {
+			fewest = count
+		}
+	}
+	return fewest
+}
+
+func isShutDown(volume *v1alpha1.Volume) bool {
+	node, _ := volume.ShutDown()
+	return node != ""
+}
+
 // gatewaysOf leaves out the nodes that are known to be down.
 func (c *Cluster) gatewaysOf(volume *v1alpha1.Volume) (nodes []string) {
 	for _, attachment := range volume.Status.Attachments {
@@ -77,6 +98,7 @@ func (c *Cluster) accessProblems(explained bool) (problems []Problem) {
 		return func(volume *v1alpha1.Volume) bool { return c.accessState(volume) == state }
 	}
 	add("NoPath", in(Unavailable), "some volumes have no gateway that is up, so their I/O waits. Bring back a node that is down, or restart their pods.")
+	add("FilesystemShutDown", isShutDown, "the filesystems of some volumes have shut down. Their pods are restarted once writes can succeed. Their claims' events say more.")
 	add("WritesRefused", c.isRefused, "writes to some volumes have failed for lack of room. Add drives or nodes, or delete volumes and snapshots.")
 	if !explained {
 		add("PathsMissing", in(Degraded), "some volumes have lost a path, because a gateway is down or has left. If this lasts, bring it back or restart their pods.")

@@ -118,6 +118,9 @@ func (c *Cluster) Sum(nodes []v1alpha1.StorageNode) Status {
 		if state == Unavailable && (group.planned == 1 || group.nodes == nil) {
 			state = Degraded
 		}
+		if i < len(volumes) && isShutDown(&c.Volumes[i]) {
+			state = worse(state, Degraded)
+		}
 		status.State = worse(status.State, state)
 	}
 	status.State = worse(status.State, c.reportedState())

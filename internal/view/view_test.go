@@ -145,6 +145,14 @@ func TestAVolumesStateCountsItsPathsAndRefusedWrites(t *testing.T) {
 		}
 	}
 	expect(Healthy, Healthy, 3)
+	paths[0].Connected, paths[1].Connected = new(true), new(false)
+	assert.Zero(t, c.ListVolumes(nil, nil)[0].Connections)
+	paths[2].Connected = new(true)
+	assert.Equal(t, 2, c.ListVolumes(nil, nil)[0].Connections)
+	c.Volumes[0].Annotations = map[string]string{v1alpha1.ShutDownAnnotation: v1alpha1.ShutDownValue("host", nil)}
+	c.Volumes[0].Spec.Attachments = []v1alpha1.Attachment{{Host: "host"}}
+	expect(Degraded, Unavailable, 3, "FilesystemShutDown")
+	c.Volumes[0].Annotations = nil
 	v1alpha1.SetCondition(&c.Status.Conditions, 0, v1alpha1.ConditionPoolFull, true, "PoolFull", "")
 	expect(Full, Healthy, 3)
 	assert.True(t, c.Sum(nil).RefusesWrites)

@@ -29,7 +29,9 @@ type Volume struct {
 	// Of the attachment that has the fewest. Both are 0 for a volume that is not attached.
 	Paths        int `json:"paths"`
 	PlannedPaths int `json:"plannedPaths"`
-	Content      `json:",inline"`
+	// How many of them its host has connected to. 0 also where that is unknown.
+	Connections int `json:"connections,omitempty"`
+	Content     `json:",inline"`
 	// The nodes that its I/O may be going through.
 	Gateways []string `json:"-"`
 }
@@ -66,6 +68,9 @@ func (c *Cluster) content(object *v1alpha1.Volume) Content {
 
 // stateOf is that of a volume or a snapshot.
 func (c *Cluster) stateOf(object *v1alpha1.Volume, group copies) State {
+	if isShutDown(object) {
+		return Unavailable
+	}
 	state := worse(group.state(), c.accessState(object))
 	if ready := meta.FindStatusCondition(object.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status == metav1.ConditionFalse {
 		if ready.Reason == "Pending" || ready.Reason == v1alpha1.ReasonLate {
@@ -108,7 +113,7 @@ func (c *Cluster) ListVolumes(persistent []corev1.PersistentVolume, pods []corev
 		for _, attachment := range object.Spec.Attachments {
 			volume.Nodes = append(volume.Nodes, attachment.Host)
 		}
-		volume.Gateways = c.gatewaysOf(object)
+		volume.Gateways, volume.Connections = c.gatewaysOf(object), connectionsOf(object)
 		list = append(list, volume)
 	}
 	slices.SortFunc(list, func(a, b Volume) int {

@@ -37,7 +37,7 @@ func (p *plugin) volumesCommand() *cobra.Command {
 		rows := [][]string{{"NAMESPACE", "PVC", "STATE", "COPIES", "PATHS", "SIZE", "DATA", "FREES", "NODES", "PODS", "VOLUME"}}
 		for _, v := range volumes {
 			rows = append(rows, []string{
-				orNone(v.Namespace), orNone(v.Claim), string(v.State), words.Share(v.State, v.Copies, v.ReplicationFactor), words.Share(v.State, v.Paths, v.PlannedPaths),
+				orNone(v.Namespace), orNone(v.Claim), string(v.State), words.Share(v.State, v.Copies, v.ReplicationFactor), words.Paths(v),
 				words.Size(v.SizeBytes), words.Measured(v.DataBytes, v.Content, cluster.Now), words.Measured(v.ExclusiveBytes, v.Content, cluster.Now),
 				orNone(v.Nodes...), orNone(v.Pods...), v.Name,
 			})

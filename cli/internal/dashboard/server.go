@@ -37,7 +37,7 @@ var (
 
 	page = template.Must(template.New("").Funcs(template.FuncMap{
 		"size": words.Size, "number": words.Number, "latency": words.Latency, "counted": words.Counted, "copies": words.Copies,
-		"ago": words.Ago, "aged": words.Aged, "measured": words.Measured, "share": words.Share, "nodes": words.Nodes,
+		"ago": words.Ago, "aged": words.Aged, "measured": words.Measured, "share": words.Share, "paths": words.Paths, "nodes": words.Nodes,
 		"writable": words.Writable, "tolerance": words.Tolerance, "outlook": words.Outlook, "forecast": words.Forecast, "tone": tone, "join": strings.Join,
 		"percent": func(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) },
 	}).Parse(pageText))

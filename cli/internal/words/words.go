@@ -120,6 +120,15 @@ func Share(state view.State, usable, planned int) string {
 	return fmt.Sprintf("%d/%d", usable, planned)
 }
 
+// Paths also says when a host uses only some of them.
+func Paths(volume view.Volume) string {
+	text := Share(volume.State, volume.Paths, volume.PlannedPaths)
+	if volume.Connections > 0 && volume.Connections < volume.Paths && volume.State != view.Unknown {
+		text += fmt.Sprintf(" (%d connected)", volume.Connections)
+	}
+	return text
+}
+
 // Nodes says how many are up.
 func Nodes(status view.Status) string {
 	if status.NodesUnknown == 0 {
