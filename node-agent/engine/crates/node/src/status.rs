@@ -88,7 +88,7 @@ impl Node {
         let is_behind = |map: &pb::ShardMap| self.replicator.counts(map.id as u16).resyncing > 0;
         status.pool = Some(pb::PoolStatus {
             capacity_bytes: store.capacity_bytes(),
-            available_bytes: store.room().max(0) as u64,
+            available_bytes: (store.room() - self.headroom()).max(0) as u64,
             stored_bytes: store.stored_bytes(),
             metadata_bytes: store.metadata_bytes(),
             full: self.replicator.is_full() || (self.resync.lacks_room && catalog.maps.iter().any(is_behind)),
