@@ -239,6 +239,11 @@ impl Engine {
         }
     }
 
+    /// Gives time in which the process was kept from running.
+    pub fn stalled(&mut self, time: Duration) {
+        self.with_node(|node| node.replicator.stalls.add(time));
+    }
+
     /// A host has connected to an attachment that has tokens. Its state is [`PathState::Undecided`].
     pub fn path_up(&mut self, volume: u64, attach_epoch: u64) {
         self.with_node(|node| node.path_up((VolumeId(volume), attach_epoch)));

@@ -22,7 +22,7 @@ use crate::reads::Reads;
 use crate::resync::Resync;
 use crate::scrub::Scrub;
 use crate::status::Fences;
-use crate::{Action, Tuning, gossip, pb, pinned, repair};
+use crate::{Action, Tuning, pb, pinned, repair};
 
 pub(crate) struct Node {
     pub name: String,
@@ -115,17 +115,22 @@ impl Node {
 
     /// After a change to the staged catalog.
     pub fn restage(&mut self) {
+        let view = self.local.latest().maps.view();
         self.local.staged = Some(Catalog::new(self.checkpoints.staged.clone()));
+        // At once, so that a copy which the map drops answers no read that follows a write without it.
+        if self.local.latest().maps.view() != view {
+            self.gateway.set_maps(self.local.latest().maps.clone());
+        }
         (self.checkpoints.restaged, self.paths.due) = (true, true);
         self.reserve_for_checkpoints();
     }
 
     /// Acts on a catalog that is durable.
     pub fn adopt(&mut self, catalog: Catalog) {
-        self.tell(&self.local.links.peers(), gossip::news(&self.local.catalog, &catalog), true);
+        self.tell_news(&catalog);
         self.refused_writes.retain(|&id, _| !catalog.is_deleted(id));
         self.gateway.abandon(|request| catalog.admit(request.volume, request.attach_epoch).is_err());
-        self.gateway.set_maps(catalog.maps.clone());
+        self.gateway.set_maps(self.local.staged.as_ref().unwrap_or(&catalog).maps.clone());
         if catalog.maps.view() != self.local.catalog.maps.view() {
             self.local.repairs.forget_losses();
             self.scrub.mend.try_again();
@@ -184,7 +189,9 @@ impl Node {
             Ok(_) if !matches!(request.op, Op::Read | Op::Fetch(_)) => {
                 self.replicator.write(origin, request, local)
             }
-            Ok(_) if self.replicator.can_read(&request) => self.reads.start(origin, request, local),
+            Ok(_) if self.replicator.can_read(&request) => {
+                self.reads.serve(origin, request, &mut self.replicator, local)
+            }
             Ok(_) => local.reply(origin, Err(Refusal::Unsure)),
         }
     }
@@ -282,6 +289,7 @@ impl Node {
             self.replicator.confirmed.append(&mut self.sent_maps);
         }
         self.cuts.tick();
+        self.tick_membership();
         self.replicator.tick(&mut self.local);
         self.local.log.write_marks();
         self.local.store.tick();
@@ -311,6 +319,7 @@ impl Node {
     pub fn poll(&mut self, out: &mut Vec<Action>) -> Result<bool, StoreError> {
         self.review_paths(out);
         self.review_cuts();
+        self.reads.review_unconfirmed(&mut self.replicator, &mut self.local);
         self.settle(out);
         let room = self.local.store.room();
         let worked = self.destage(room)?

@@ -60,7 +60,8 @@ impl Node {
             pb::VolumeStatus {
                 id: volume.id,
                 map: volume.map,
-                revision: volume.revision,
+                // So that the agent sends it again, if the API has it.
+                revision: if catalog.is_set_aside(id) && !volume.deleted { 0 } else { volume.revision },
                 fenced_revision: if unfenced.contains(&id) { 0 } else { volume.revision },
                 mapped_bytes: mapped * BLOCK as u64,
                 recent_bytes: recent.blocks * BLOCK as u64,
@@ -124,6 +125,7 @@ impl Node {
             }
         }));
         status.volumes = self.volumes();
+        status.slow = self.replicator.is_slow();
         status.scrub = Some(self.scrub_status());
         let uncommitted: u64 = self.replicator.uncommitted().map(|logged| logged.record.cost.flow).sum();
         let trims = self.local.backlog.trims.sweeping() as u64 * Cost::TRIM.flow;
