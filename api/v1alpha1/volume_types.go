@@ -267,6 +267,7 @@ type Usage struct {
 // +kubebuilder:printcolumn:name="Host",type=string,JSONPath=`.spec.attachments[*].host`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Protection",type=string,JSONPath=`.status.attachments[*].protection`,priority=1
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
 type Volume struct {
 	metav1.TypeMeta `json:",inline"`

@@ -85,7 +85,7 @@ func (o *observation) report(old *v1alpha1.StorageNodeStatus) v1alpha1.StorageNo
 	reason, message := o.readiness(meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady))
 	v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionReady, reason == v1alpha1.ReasonServing, reason, message)
 
-	status.Maps, status.Unreachable = nil, nil
+	status.Maps, status.Unreachable, status.Gateway = nil, nil, gatewayReport(o.engine)
 	if o.serving() {
 		status.Store = v1alpha1.NewID(o.engine.GetStore())
 		status.Pool, status.Maps, status.Unreachable = o.pool(), o.maps(), o.unreachable(old.Unreachable)

@@ -95,6 +95,9 @@ func (o *Observed) awaitedBy(member v1alpha1.Member) string {
 
 func (o *Observed) catchingUp(member v1alpha1.Member, count int) Problem {
 	r, active := o.Resyncs[member.Store]
+	if o.hasHandedOver(member) {
+		return o.handedOver(member)
+	}
 	if !active {
 		if awaited := o.awaitedBy(member); awaited != "" {
 			return Problemf("Resyncing", "Node %q runs, but its copies of %d %s are out of date. It waits for node %q, which is down.", member.Node, count, plural(count, "shard"), awaited)

@@ -148,7 +148,7 @@ func InactiveStatus(cluster, active *v1alpha1.StorageCluster) v1alpha1.StorageCl
 // MapStatus is the shard map's next status.
 func (o *Observed) MapStatus() v1alpha1.ShardMapStatus {
 	old := o.Map.Status
-	status := v1alpha1.ShardMapStatus{ObservedGeneration: o.Map.Generation, Conditions: slices.Clone(old.Conditions)}
+	status := v1alpha1.ShardMapStatus{ObservedGeneration: o.Map.Generation, Conditions: slices.Clone(old.Conditions), HandingOver: old.HandingOver}
 	for _, member := range o.Map.Spec.Members {
 		if absence := o.absence(member.Store); absence != nil {
 			status.Absent = append(status.Absent, *absence)
