@@ -1,6 +1,6 @@
 IMAGE_PROGRAMS := orlop-operator orlop-agent orlop-csi orlop-engine
 
-.PHONY: image-programs lab-tools kuttl lab-images lab lab-reload demo kind test-upgrade test-manual test-hardware test-stock test-no-multipath stop-test-lab e2e
+.PHONY: image-programs lab-tools kuttl lab-images lab lab-reload demo kind test-upgrade test-manual test-hardware test-stock test-no-multipath test-replace stop-test-lab e2e
 
 # What the Dockerfile copies into the image. Symbols stay, for backtraces.
 image-programs: build-go bin/orlop-engine
@@ -67,6 +67,10 @@ test-no-multipath: image-programs lab-tools kuttl ## Run suites on that kernel w
 	ORLOP_LAB=test hack/lab test install fio failover grow kill shut-down
 	@ORLOP_LAB=test hack/lab down
 
+test-replace: image-programs lab-tools kuttl ## Replace every storage node under load
+	@ORLOP_LAB=test hack/lab down
+	ORLOP_LAB=test hack/lab test replace
+
 # One suite, in the lab that the last one has left if that passed.
 test-lab-%: image-programs lab-tools kuttl protoc
 	@ORLOP_LAB=test hack/lab status &>/dev/null || { ORLOP_LAB=test hack/lab down && ORLOP_LAB=test hack/lab up; }
@@ -75,6 +79,6 @@ test-lab-%: image-programs lab-tools kuttl protoc
 stop-test-lab:
 	@ORLOP_LAB=test hack/lab down
 
-e2e: test-upgrade test-manual test-hardware test-stock test-no-multipath protoc ## Run all the kuttl suites
+e2e: test-upgrade test-manual test-hardware test-stock test-no-multipath test-replace protoc ## Run all the kuttl suites
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test

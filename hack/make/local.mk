@@ -39,8 +39,8 @@ thrash: build ## Give the real engines a random fault every 5 s, for 30 minutes 
 	$(call local-suite,./e2e/local -timeout 0 -run Thrash -thrash $(DURATION))
 
 LOAD ?= 10m
-# A user other than root can make network namespaces only inside a user namespace.
-as-namespace-root = $(if $(filter 0,$(shell id -u)),,-exec 'unshare --map-root-user')
+# A user other than root can make network namespaces and mounts only inside a user namespace.
+as-namespace-root = $(if $(filter 0,$(shell id -u)),,-exec 'unshare --map-root-user --mount')
 faults: build ## Damage drives, restore and wipe etcd, cut the network, freeze an API server, rebuild a node, and run full load for 10 minutes or LOAD
 	@source hack/setup/common.sh && apt_install util-linux iproute2 iptables
 	$(call local-suite,$(as-namespace-root) ./e2e/local -run '^TestFault' -load $(LOAD))
