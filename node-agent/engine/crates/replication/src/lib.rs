@@ -61,10 +61,7 @@ pub trait Host {
     fn admit(&self, request: &Request) -> Result<(Codec, Layer), Refusal>;
     fn has_reserve(&self, volume: VolumeId) -> bool;
     /// The space that a write to this block would give back. After [`Miss::Wait`], the host resumes the shard.
-    fn freed_by(&mut self, shard: ShardId, volume: VolumeId, layer: Layer, block: u64) -> Result<u64, Miss> {
-        let _ = (shard, volume, layer, block);
-        Ok(0)
-    }
+    fn freed_by(&mut self, shard: ShardId, volume: VolumeId, layer: Layer, block: u64) -> Result<u64, Miss>;
     /// Whether an admitted volume has this layer.
     fn sees(&self, volume: VolumeId, layer: Layer) -> bool;
     /// Whether all of the shard's committed records are wholly in the store. If not, the host hurries.
