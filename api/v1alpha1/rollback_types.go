@@ -1,6 +1,10 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // ConditionRolledBack is on a Volume or a Snapshot that a rollback may have changed.
 const ConditionRolledBack = "RolledBack"
@@ -46,8 +50,8 @@ type Departure struct {
 // Rollback is what an order has done.
 type Rollback struct {
 	Outage OutageID `json:"outage"`
-	// When the operator found the shards lost.
-	LostAt metav1.Time `json:"lostAt"`
+	// When it began.
+	At metav1.Time `json:"at"`
 	// How many shards went on from an older copy.
 	Shards int32 `json:"shards"`
 	// The time of the oldest of those copies whose time is known.
@@ -56,4 +60,24 @@ type Rollback struct {
 	// How many of the shards went on from a copy of unknown age, or from none.
 	// +optional
 	Undated int32 `json:"undated,omitempty"`
+}
+
+// Add counts a shard that goes on from a copy of that time, which is zero if it is not known.
+func (r *Rollback) Add(to metav1.Time) {
+	r.Shards++
+	if to.IsZero() {
+		r.Undated++
+	} else if r.To.IsZero() || to.Before(&r.To) {
+		r.To = to
+	}
+}
+
+// CopyTime is when the newest of these stores' copies of a shard fell behind, or zero if that is not known.
+func (s *ShardMapSpec) CopyTime(shard int, stores ...ID) (newest metav1.Time) {
+	for _, departure := range s.Departures {
+		if slices.Contains(stores, departure.Store) && slices.Contains(departure.Shards, int32(shard)) && newest.Before(&departure.At) {
+			newest = departure.At
+		}
+	}
+	return newest
 }

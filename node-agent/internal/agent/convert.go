@@ -23,6 +23,12 @@ func addMap(catalog *enginepb.Catalog, spec *v1alpha1.ShardMapSpec) *enginepb.Ca
 	for _, shard := range spec.Plan.Shards {
 		plan.Shards = append(plan.Shards, &enginepb.Homes{Stores: engineIDs(shard.Homes)})
 	}
+	if order := spec.Plan.Rollback; order != nil {
+		plan.Rollback = &enginepb.Rollback{Survivors: engineIDs(order.Survivors)}
+		for _, epoch := range order.Epochs {
+			plan.Rollback.Epochs = append(plan.Rollback.Epochs, uint32(epoch))
+		}
+	}
 	catalog.Maps, catalog.Plans = append(catalog.Maps, m), append(catalog.Plans, plan)
 	return catalog
 }
@@ -63,6 +69,10 @@ func apiMap(cluster *v1alpha1.StorageCluster, catalog *enginepb.Catalog, id uint
 		}
 		plan := &object.Spec.Plan
 		plan.Version, plan.MinCopies, plan.Abandoned = int64(held.GetVersion()), int32(held.GetMinCopies()), apiIDs(held.GetAbandoned())
+		// An order to roll back ends with the object that had it.
+		if held.GetRollback() != nil {
+			plan.Version++
+		}
 		plan.FailureTimeout.Duration = time.Duration(held.GetFailureTimeoutMs()) * time.Millisecond
 		for _, homes := range held.GetShards() {
 			plan.Shards = append(plan.Shards, v1alpha1.PlannedShard{Homes: apiIDs(homes.GetStores())})

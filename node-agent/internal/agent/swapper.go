@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -120,8 +121,12 @@ func (s *swapper) swap(ctx context.Context, proposal *enginepb.Proposal) error {
 		}
 	}
 
-	before := len(stored.Spec.Active)
-	if stored, err = s.servers.update(ctx, withEngineMap(stored, next)); err != nil {
+	before, swapped := len(stored.Spec.Active), withEngineMap(stored, next)
+	if !isOrdered(&stored.Spec, &swapped.Spec) {
+		return errors.New("the order to roll back has been withdrawn")
+	}
+	noteHistory(&stored.Spec, &swapped.Spec, metav1.Now())
+	if stored, err = s.servers.update(ctx, swapped); err != nil {
 		return err
 	}
 	s.swapped = time.Now()
