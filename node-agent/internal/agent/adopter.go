@@ -50,9 +50,11 @@ func (a *agent) adoptVolumes(ctx context.Context) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, engineTimeout)
 	defer cancel()
 	catalog, err := a.engine.Catalog(ctx)
+	// The other nodes deleted these, or lost them in a rollback, while this one was away.
+	aside := sets.New(catalog.GetSetAside()...)
 	own := v1alpha1.Member{Store: v1alpha1.NewID(status.GetStore()), Node: a.Node}
 	for _, held := range catalog.GetVolumes() {
-		if held.GetDeleted() || known.Has(held.GetId()) || ctx.Err() != nil {
+		if held.GetDeleted() || aside.Has(held.GetId()) || known.Has(held.GetId()) || ctx.Err() != nil {
 			continue
 		}
 		if failure := client.IgnoreAlreadyExists(a.api.Create(ctx, adoptedObject(cluster.Name, own, held))); failure != nil {
