@@ -34,6 +34,7 @@ impl Node {
     }
 
     /// Whether this store is slow or is told to hand over, and neither a shard nor a host needs it.
+    /// The operator gives that order only when it has seen to the hosts.
     fn stands_aside(&self) -> bool {
         let (catalog, replicator) = (&self.local.catalog, &self.replicator);
         let pb::Catalog { peers, volumes, .. } = &catalog.stored;
@@ -50,7 +51,7 @@ impl Node {
                     || volumes.iter().filter(|volume| volume.map == u32::from(id) && catalog.is_live(volume));
                 let least = if is_told || live().next().is_none() { 1 } else { COPIES_BEFORE_SPEED };
                 replicator.can_be_spared(id, least)
-                    && live().flat_map(|volume| &volume.attachments).all(
+                    && live().filter(|_| !is_told).flat_map(|volume| &volume.attachments).all(
                         |pb::Attachment { gateways, .. }| {
                             !gateways.contains(&self.name) || gateways.iter().any(is_other_gateway)
                         },
