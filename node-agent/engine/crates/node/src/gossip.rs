@@ -16,7 +16,7 @@ use crate::{pb, pinned};
 const FULL_MESSAGE: usize = 128 << 10;
 
 /// What `new` has that `old` lacks.
-pub(crate) fn news(old: &Catalog, new: &Catalog) -> pb::Catalog {
+fn news(old: &Catalog, new: &Catalog) -> pb::Catalog {
     let pb::Catalog { maps, volumes, plans, tokens, generations, .. } = &new.stored;
     let told = |id| old.volume(VolumeId(id)).filter(|_| !old.is_set_aside(VolumeId(id)));
     let is_raised = |entry: &&pb::Generation| {

@@ -85,7 +85,7 @@ impl Reads {
         }
     }
 
-    pub fn start(&mut self, origin: Origin, request: Request, local: &mut Local) {
+    fn start(&mut self, origin: Origin, request: Request, local: &mut Local) {
         if !self.direct.has_room() {
             self.behind_direct.push_back((origin, request));
         } else if let Some(request) = self.direct.start(origin, request, false, local) {
