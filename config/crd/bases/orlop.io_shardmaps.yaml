@@ -314,8 +314,8 @@ spec:
                 items:
                   description: Rollback is what an order has done.
                   properties:
-                    lostAt:
-                      description: When the operator found the shards lost.
+                    at:
+                      description: When it began.
                       format: date-time
                       maxItems: 0
                       minItems: 1
@@ -361,7 +361,7 @@ spec:
                       - message: write a whole number
                         rule: self <= 9223372036854775807
                   required:
-                  - lostAt
+                  - at
                   - outage
                   - shards
                   type: object
@@ -670,8 +670,8 @@ spec:
                 description: The last rollback, as far as its volumes have been told
                   of it.
                 properties:
-                  lostAt:
-                    description: When the operator found the shards lost.
+                  at:
+                    description: When it began.
                     format: date-time
                     maxItems: 0
                     minItems: 1
@@ -716,7 +716,7 @@ spec:
                     - message: write a whole number
                       rule: self <= 9223372036854775807
                 required:
-                - lostAt
+                - at
                 - outage
                 - shards
                 type: object
