@@ -143,9 +143,17 @@ impl Cluster {
     pub fn freeze(&mut self, node: usize, until: Time) {
         if self.machines[node].serves() {
             self.machines[node].frozen = Some(Vec::new());
-            self.schedule(until, node, Event::Thaw);
+            self.schedule(until, node, Event::Thaw { stalled: until - self.now });
             self.coverage.add("freezes", 1);
         }
+    }
+
+    /// Like a virtual machine's: a freeze in which its clock stands still.
+    pub fn pause(&mut self, node: usize, until: Time) {
+        assert!(self.machines[node].serves());
+        self.machines[node].frozen = Some(Vec::new());
+        self.machines[node].paused_for += until - self.now;
+        self.schedule(until, node, Event::Thaw { stalled: 0 });
     }
 
     /// Handles the next event if it is due by `limit`, and otherwise moves the clock there.

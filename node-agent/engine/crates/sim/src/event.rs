@@ -1,5 +1,7 @@
 //! What can happen to a machine, and what its engine does in turn.
 
+use std::time::Duration;
+
 use orlop_node::{Action, DriveIo, DriveOp, Engine, HostIo, Pack, PathState, TICK, pb};
 use rand::Rng as _;
 
@@ -17,7 +19,10 @@ pub(crate) enum Event {
     Poll,
     Tick,
     Agent,
-    Thaw,
+    Thaw {
+        /// As its host measures it.
+        stalled: Time,
+    },
     Drive {
         io: DriveIo,
         ticket: u64,
@@ -60,7 +65,7 @@ impl Cluster {
     pub(crate) fn handle(&mut self, node: usize, event: Event) {
         let machine = &mut self.machines[node];
         match (event, &mut machine.frozen) {
-            (Event::Thaw, _) => return self.thaw(node),
+            (Event::Thaw { stalled }, _) => return self.thaw(node, stalled),
             (event, Some(waiting)) => return waiting.push(event),
             (Event::Poll, _) => return self.poll(node),
             (Event::Agent, _) => return self.run_agent(node),
@@ -86,8 +91,9 @@ impl Cluster {
     }
 
     /// A process that goes on finds everything ready at once, and takes its sources in any order.
-    fn thaw(&mut self, node: usize) {
+    fn thaw(&mut self, node: usize, stalled: Time) {
         let (mut events, salt) = (self.machines[node].frozen.take().unwrap_or_default(), self.rng.random());
+        self.running(node).stalled(Duration::from_micros(stalled));
         events.sort_by_key(|event| orlop_base::checksum(salt, &event.source().to_le_bytes()));
         for event in events {
             self.handle(node, event);

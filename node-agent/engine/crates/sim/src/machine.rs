@@ -31,7 +31,9 @@ pub struct Machine {
     pub(crate) poll_due: bool,
     /// What has come for it since it froze.
     pub(crate) frozen: Option<Vec<Event>>,
-    pub(crate) drives_hang_until: Time,
+    /// How long its clock has stood still.
+    pub(crate) paused_for: Time,
+    pub drives_hang_until: Time,
     /// A planned stop ends then, whether or not the others have taken over.
     pub(crate) stop_by: Option<Time>,
     /// The one controller that each attachment has here.
@@ -115,7 +117,7 @@ impl Machine {
     /// The engine, told the time, unless it is dead or frozen.
     pub(crate) fn running(&mut self, now: Time) -> Option<&mut Engine> {
         let engine = self.engine.as_mut().filter(|_| self.frozen.is_none())?;
-        engine.advance(Duration::from_micros(self.clock.0 + now * self.clock.1 / 100));
+        engine.advance(Duration::from_micros(self.clock.0 + (now - self.paused_for) * self.clock.1 / 100));
         Some(engine)
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use orlop_base::checksum;
 use orlop_node::{HostIo, HostOp, IoError, Tuning, pb};
-use orlop_sim::{Api, Cluster, SECOND, Shape, Time};
+use orlop_sim::{Api, Cluster, Command, SECOND, Shape, Time, node_name};
 
 pub const MIB: usize = 1 << 20;
 pub const VOLUME: u64 = 1000;
@@ -50,6 +50,11 @@ pub fn volume(copies: usize) -> pb::Volume {
     }
 }
 
+pub fn snapshot(id: u64, copies: usize, generation: u32) -> pb::Volume {
+    let origin = Some(pb::Origin { volume: VOLUME, generation, cut: true });
+    pb::Volume { id, origin, snapshot: true, attachments: Vec::new(), ..volume(copies) }
+}
+
 pub struct Rig {
     pub cluster: Cluster,
 }
@@ -84,6 +89,55 @@ impl Rig {
         self.cluster.api = Some(Api::new(self.cluster.machines[1].catalog.clone()));
         let peers = &mut self.cluster.api.as_mut().unwrap().catalog.peers;
         peers.sort_by_key(|peer| peer.node.clone());
+    }
+
+    pub fn api(&mut self) -> &mut Api {
+        self.cluster.api.as_mut().unwrap()
+    }
+
+    pub fn store(&self, node: usize) -> u64 {
+        self.cluster.machines[node].store.unwrap().0
+    }
+
+    pub fn is_active(&self, node: usize) -> bool {
+        self.cluster.api.as_ref().unwrap().map().active.contains(&self.store(node))
+    }
+
+    /// Starts every node, and waits until each has the copies that the plan gives it.
+    pub fn heal(&mut self) {
+        self.cluster.start_all().unwrap();
+        self.cluster.run_until("it healed", |cluster| cluster.api.as_ref().unwrap().follows_plan()).unwrap();
+        self.cluster.run_for(SECOND);
+    }
+
+    /// Kills a node, and waits until the others have gone on without it.
+    pub fn evict(&mut self, node: usize) {
+        self.cluster.crash(node);
+        self.cluster.run_for(4 * SECOND);
+        assert!(!self.is_active(node));
+    }
+
+    /// Gives the volume these attachments, with epochs from 2 on, and connects each host to its first gateway.
+    pub fn attach(&mut self, hosts: &[&[usize]]) {
+        let attachment = |(epoch, gateways): (u64, &&[usize])| pb::Attachment {
+            epoch,
+            gateways: gateways.iter().copied().map(node_name).collect(),
+            ..Default::default()
+        };
+        let volume = &mut self.api().catalog.volumes[0];
+        volume.attachments = (2..).zip(hosts).map(attachment).collect();
+        (volume.revision, volume.attach_epoch) = (2, 1 + hosts.len() as u64);
+        self.cluster.run_for(SECOND);
+        for (epoch, gateways) in (2..).zip(hosts) {
+            self.cluster.command(gateways[0], Some(((VOLUME, epoch), epoch)), Command::Connect, 0);
+        }
+        self.cluster.run_for(SECOND);
+    }
+
+    /// Whether every node says that a snapshot is taken.
+    pub fn is_taken(&self, id: u64) -> bool {
+        let mut reports = (0..self.cluster.machines.len()).filter_map(|node| self.cluster.status(node));
+        reports.all(|report| report.volumes.iter().any(|volume| volume.id == id && volume.taken))
     }
 
     pub fn status(&self, node: usize) -> pb::Status {

@@ -1,0 +1,103 @@
+//! A node that returns with volumes whose deletes the others have forgotten.
+
+use orlop_node::{IoError, pb};
+use orlop_sim::SECOND;
+
+use crate::rig::{Rig, VOLUME, shape, snapshot, unique, volume};
+
+const OTHER: u64 = 1001;
+
+fn deleted(id: u64) -> pb::Volume {
+    pb::Volume { id, revision: 2, deleted: true, ..volume(3) }
+}
+
+fn knows(rig: &Rig, node: usize, id: u64) -> bool {
+    rig.cluster.machines[node].catalog.volumes.iter().any(|volume| volume.id == id)
+}
+
+/// The last node is back, after `first` and 17,000 more were deleted.
+fn missed(rig: &mut Rig, first: pb::Volume) {
+    let id = first.id;
+    rig.settle();
+    rig.evict(2);
+    rig.api().catalog.volumes.retain(|volume| volume.id != id);
+    for volumes in [vec![first], (10_000..27_000).map(deleted).collect(), vec![deleted(27_000)]] {
+        rig.cluster.engine(0).unwrap().apply(pb::Catalog { volumes, ..Default::default() }).unwrap();
+        rig.cluster.run_for(2 * SECOND);
+    }
+    assert!(!knows(rig, 0, id) && !knows(rig, 1, id));
+    rig.heal();
+    // A new link starts with the whole catalog.
+    rig.restart(2).unwrap();
+    rig.heal();
+    assert!(!knows(rig, 0, id) && !knows(rig, 1, id));
+}
+
+#[test]
+fn a_volume_stays_deleted_and_its_stale_copy_is_freed_only_on_an_order() {
+    let mut rig = Rig::new(shape(3));
+    rig.start_api();
+    rig.api().catalog.volumes.push(pb::Volume { id: OTHER, ..volume(3) });
+    rig.write(0, 0, unique(0..4, 0)).unwrap();
+    missed(&mut rig, deleted(VOLUME));
+    assert_eq!(rig.read(2, 0..4), Err(IoError::Fenced));
+    assert!(rig.pool(2).stored_bytes >= 4 * 4096);
+
+    // The stores still agree on what there is, which every delete waits for.
+    rig.api().catalog.volumes = vec![deleted(OTHER)];
+    rig.settle();
+    assert!((0..3).all(|node| rig.status(node).volumes.iter().any(|one| one.id == OTHER && one.purged)));
+
+    // A store that is filled from the stale one gets none of its rows.
+    let last = rig.store(2);
+    let plan = &mut rig.api().catalog.plans[0];
+    plan.shards.iter_mut().for_each(|homes| homes.stores.sort_by_key(|&store| store != last));
+    plan.version += 1;
+    rig.heal();
+    rig.api().catalog.volumes.push(pb::Volume { id: 1002, ..volume(3) });
+    rig.evict(0);
+    rig.cluster.machines[0].drives.iter_mut().for_each(|(_, drive)| drive.medium.fill(0));
+    rig.cluster.start(0);
+    rig.cluster.run_for(2 * SECOND);
+    rig.heal();
+    rig.settle();
+    assert!(rig.pool(0).stored_bytes == 0 && rig.pool(2).stored_bytes > 0);
+
+    rig.api().catalog.volumes = vec![deleted(VOLUME)];
+    rig.settle();
+    assert_eq!(rig.pool(2).stored_bytes, 0);
+}
+
+#[test]
+fn a_snapshot_stays_deleted_and_its_volume_can_be_cut_again() {
+    let mut rig = Rig::new(shape(3));
+    rig.start_api();
+    rig.write(0, 0, unique(0..4, 0)).unwrap();
+    rig.api().catalog.volumes.push(snapshot(2000, 3, 0));
+    rig.cluster.run_for(SECOND);
+    rig.write(0, 0, unique(0..4, 1)).unwrap();
+    missed(&mut rig, pb::Volume { deleted: true, ..snapshot(2000, 3, 0) });
+    rig.api().catalog.volumes.push(snapshot(2001, 3, 1));
+    rig.cluster.run_for(SECOND);
+    assert!(rig.is_taken(2001));
+    rig.write(2, 0, unique(0..1, 2)).unwrap();
+    assert!(rig.read(2, 0..4).unwrap() == [unique(0..1, 2), unique(1..4, 1)].concat());
+}
+
+#[test]
+fn a_new_volume_that_an_evicted_node_hears_of_first_is_not_kept_aside() {
+    let mut rig = Rig::new(shape(3));
+    rig.start_api();
+    rig.evict(2);
+    let until = rig.cluster.now + 60 * SECOND;
+    rig.api().agents[2].down_until = until;
+    rig.restart(2).unwrap();
+    let new = pb::Volume { id: OTHER, ..volume(3) };
+    let volumes = vec![new.clone()];
+    rig.cluster.engine(2).unwrap().apply(pb::Catalog { volumes, ..Default::default() }).unwrap();
+    rig.cluster.run_for(SECOND);
+    assert_eq!(rig.cluster.machines[2].catalog.set_aside, [OTHER]);
+    rig.api().catalog.volumes.push(new);
+    rig.cluster.run_for(SECOND);
+    assert!(rig.cluster.machines[2].catalog.set_aside.is_empty());
+}
