@@ -110,6 +110,7 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 	if pinned := volume.Spec.Pinned; pinned != nil && len(volume.Spec.Attachments) == 0 && (o.storeIsGone || !o.isUp(pinned.Node)) {
 		status.FencedGeneration = volume.Generation
 	}
+	status.IdleSince = idleSince(volume, &status)
 	// What is adopted was taken long ago, and nodes that have joined since then call it late.
 	status.Taken = status.Taken || taken || volume.Spec.Origin != nil && volume.Spec.BaseRevision > 0
 
