@@ -31,6 +31,7 @@ func (o *Observed) unhonoured() []Problem {
 			"StorageCluster %q was formed with replicationFactor %d and %d shards, which cannot change. Set those values.",
 			cluster.Name, m.Spec.ReplicationFactor, len(m.Spec.Shards)))
 	}
+	problems = append(problems, o.rollbackOutcomes()...)
 	// Left in place, the order would apply to a later outage.
 	for _, node := range cluster.Spec.AbandonNodesAcceptingDataLoss {
 		if o.Map == nil || !slices.ContainsFunc(o.Map.Spec.Members, func(m v1alpha1.Member) bool { return m.Node == node && o.abandoned(m) && counts(&o.Map.Spec, m.Store) }) {

@@ -45,7 +45,7 @@ func (o *Observed) NextMap() v1alpha1.ShardMapSpec {
 	slices.SortStableFunc(next.Members, func(a, b v1alpha1.Member) int { return cmp.Compare(a.Node, b.Node) })
 
 	plan := &next.Plan
-	plan.Abandoned = nil
+	plan.Abandoned, plan.Rollback = nil, o.rollbackOrder()
 	for _, member := range next.Members {
 		if o.abandoned(member) && counts(&next, member.Store) {
 			plan.Abandoned = append(plan.Abandoned, member.Store)
