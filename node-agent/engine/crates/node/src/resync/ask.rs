@@ -1,7 +1,7 @@
 //! The joining copy's side.
 
 use orlop_base::{
-    Answer, Ballot, Message, Miss, Position, Question, STRIPE_BLOCKS, ShardId, StoreId, Waiter,
+    Answer, Ballot, Message, Miss, Position, Question, Record, STRIPE_BLOCKS, ShardId, StoreId, Waiter,
 };
 use orlop_replication::Host;
 use orlop_store::{Listing, MapRow, StoreError};
@@ -150,7 +150,9 @@ impl Node {
         if !answer.wants_blocks {
             walk.at = self.local.first_of(shard, earlier(own_next, answer.next));
         }
-        for patch in answer.patches {
+        // The primary tells of every volume but those that it has set aside, whose rows could never be freed here.
+        let is_wanted = |patch: &Record| self.local.latest().volume(patch.head.lineage).is_some();
+        for patch in answer.patches.into_iter().filter(is_wanted).collect::<Vec<_>>() {
             self.resync.fetched_bytes += patch.bytes().len() as u64;
             self.local.backlog.push_patch(patch, self.local.log.durable());
             walk.patched_to = self.local.backlog.next_number();
