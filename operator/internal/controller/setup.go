@@ -74,6 +74,7 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 		setUpAttachments(ctx, mgr),
 		setUpFailover(ctx, mgr),
 		setUpShutdowns(mgr),
+		setUpRollbacks(mgr),
 		setUpProfiles(mgr),
 		setUpAutoscalers(mgr),
 		mgr.Add(snapshotClassDefaults{mgr.GetClient()}),
