@@ -248,6 +248,7 @@ impl Session {
 
     pub fn tick(&mut self) {
         self.engine.advance(crate::now());
+        self.engine.stalled(crate::stalls::take());
         self.engine.tick();
         let has_stopped = matches!(self.network, Network::Down(_));
         for index in self.drives.tick(|index| self.engine.uses(index), has_stopped) {
