@@ -140,7 +140,8 @@ impl Session {
             awake_until: Duration::ZERO,
             engine: Engine::open(config),
             hosts: Hosts::new(context.plan.host_bytes),
-            exports: Exports::new(context.reactor, request.node.clone()),
+            exports: Exports::new(context.reactor, request.node.clone())
+                .with_cluster_key(&request.cluster_key),
             network: Network::Waiting(peer_listener, nvme_address),
             actions: Vec::new(),
             completions: Vec::new(),
@@ -224,6 +225,7 @@ impl Session {
         for (index, drive) in status.drives.iter_mut().enumerate() {
             drive.smart_log = self.drives.smart_log(index).unwrap_or_default().to_vec();
         }
+        status.connections = self.exports.connections();
         (status.listeners, status.cards) = (self.listeners.open.clone(), self.cards.tried.clone());
         match &self.network {
             Network::Waiting(..) => status.set_state(pb::State::Opening),
