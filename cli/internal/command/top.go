@@ -74,7 +74,7 @@ func (p *plugin) showRates(cmd *cobra.Command, output *format, kind traffic.Kind
 		cmd.PrintErrln(plain(fmt.Sprintf("warning: node %q gave no figures: %v", node, now.Failures[node])))
 	}
 	if len(now.Failures) == nodes {
-		return errors.New("no agent has answered. You need the right to get pods/proxy in Orlop's namespace, and the API server must reach the agents' port")
+		return errors.New("no agent has answered. The warnings say why. You need the right to use pods/portforward in Orlop's namespace")
 	}
 	titles := map[traffic.Kind][]string{traffic.Volume: {"NAMESPACE", "PVC", "VOLUME"}, traffic.Node: {"NODE"}, traffic.Drive: {"NODE", "PATH"}}[kind]
 	rows := [][]string{append(titles, "READS/S", "WRITES/S", "READ", "WRITTEN", "READ LATENCY", "WRITE LATENCY")}
