@@ -86,6 +86,7 @@ func (o *observation) report(old *v1alpha1.StorageNodeStatus) v1alpha1.StorageNo
 	v1alpha1.SetCondition(&status.Conditions, 0, v1alpha1.ConditionReady, reason == v1alpha1.ReasonServing, reason, message)
 
 	status.Maps, status.Unreachable, status.Gateway = nil, nil, gatewayReport(o.engine)
+	status.Slow = o.engine.GetSlow()
 	if o.serving() {
 		status.Store = v1alpha1.NewID(o.engine.GetStore())
 		status.Pool, status.Maps, status.Unreachable = o.pool(), o.maps(), o.unreachable(old.Unreachable)
@@ -237,7 +238,8 @@ func (o *observation) volumeReports() (reports []v1alpha1.VolumeReport, orphans 
 		delete(known, volume.Spec.ID)
 	}
 	for id, held := range known {
-		if !held.GetPurged() {
+		// One that the engine has set aside has no revision, and is gone from the cluster.
+		if !held.GetPurged() && (held.GetRevision() > 0 || held.GetMappedBytes() > 0) {
 			orphans = append(orphans, id)
 		}
 	}

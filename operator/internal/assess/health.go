@@ -37,6 +37,9 @@ func (o *Observed) down(member v1alpha1.Member) *Problem {
 	if absence, held := o.absence(member.Store), mapReport(report, &o.Map.Spec).Version; absence != nil && held > 0 && held < absence.Version {
 		return new(Problemf(reasonNodeDown, "Node %q was evicted, and has not reported since. Bring it back.", node))
 	}
+	if !slices.Contains(o.Map.Spec.Active, member.Store) {
+		return o.slow(member)
+	}
 	return nil
 }
 
@@ -104,6 +107,7 @@ func (o *Observed) unwritable() []Problem {
 	if waiting == 0 {
 		return nil
 	}
+	problems = append(problems, o.lostShards()...)
 	if diverged > 0 {
 		problems = append(problems, Problemf("ShardsDiverged",
 			"StorageCluster %q: in %d %s the only in-sync copy has less than it once acknowledged, so they serve nothing. If a node's drives were restored from an old image, put the current ones back.",

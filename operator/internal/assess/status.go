@@ -41,6 +41,7 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 		if len(degraded) == 0 {
 			degraded = missing
 		}
+		degraded = slices.Concat(degraded, o.slowMembers())
 		// This field fixes the spec, so it waits until the spec is that of the map.
 		if o.specFits() {
 			status.ShardMap = o.Map.Name
@@ -149,6 +150,7 @@ func InactiveStatus(cluster, active *v1alpha1.StorageCluster) v1alpha1.StorageCl
 func (o *Observed) MapStatus() v1alpha1.ShardMapStatus {
 	old := o.Map.Status
 	status := v1alpha1.ShardMapStatus{ObservedGeneration: o.Map.Generation, Conditions: slices.Clone(old.Conditions), HandingOver: old.HandingOver}
+	status.LostAt, status.Reported = o.lostAt(), old.Reported
 	for _, member := range o.Map.Spec.Members {
 		if absence := o.absence(member.Store); absence != nil {
 			status.Absent = append(status.Absent, *absence)
