@@ -231,8 +231,12 @@ func TestARebuildStopsShortOfTheHostsRoom(t *testing.T) {
 	s.settle(t)
 	s.Now = s.Now.Add(time.Hour)
 	s.settle(t)
-	for _, node := range []string{"a", "b", "c"} {
-		require.InDelta(t, 0.895, s.fill(node), 0.006)
+	for range 30 {
+		for _, node := range []string{"a", "b", "c"} {
+			require.InDelta(t, 0.9, s.fill(node), 0.015)
+			s.rooms[node] = tib * (1 - s.random.Float64()/100)
+		}
+		s.settle(t)
 	}
 	apitest.HasCondition(t, s.Cluster.Status.Conditions, v1alpha1.ConditionHealthy, v1alpha1.ReasonEngineDown, "no room for all of its copies")
 

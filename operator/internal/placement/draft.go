@@ -19,6 +19,8 @@ const (
 type home struct {
 	Store
 	held []int
+	// The least room for each shard that it has had in this draft.
+	tightest float64
 }
 
 // each is the room for each shard, with some more of them. The pool is full when the shards outgrow the least.
@@ -48,7 +50,7 @@ func newDraft(shards []v1alpha1.PlannedShard, cluster Cluster, perZone int) *dra
 		if store.Room.Total == 0 {
 			store.Room = usual
 		}
-		d.stores[store.ID] = &home{Store: store}
+		d.stores[store.ID] = &home{Store: store, tightest: math.Inf(1)}
 		if store.State == Open {
 			d.open = append(d.open, d.stores[store.ID])
 		}
@@ -56,14 +58,14 @@ func newDraft(shards []v1alpha1.PlannedShard, cluster Cluster, perZone int) *dra
 	for number, shard := range shards {
 		for _, id := range shard.Homes {
 			if d.stores[id] == nil {
-				d.stores[id] = &home{Store: Store{ID: id, Domain: "store/" + string(id), Room: usual}}
+				d.stores[id] = &home{Store: Store{ID: id, Domain: "store/" + string(id), Room: usual}, tightest: math.Inf(1)}
 			}
 			d.stores[id].held = append(d.stores[id].held, number)
 		}
 		d.shards = append(d.shards, v1alpha1.PlannedShard{Homes: slices.Clone(shard.Homes)})
 	}
 	for _, store := range d.stores {
-		d.tightest = min(d.tightest, store.each(0))
+		d.note(store)
 	}
 	return d
 }
@@ -83,10 +85,11 @@ func (d *draft) fits(number int, from, to *home) bool {
 	return d.perZone == 0 || inZone < d.perZone
 }
 
-// hasRoom says whether a store can take another shard. It may cut into the hosts' room only where some other store is fuller.
-func (d *draft) hasRoom(to *home) bool {
+// hasRoom says whether a store can take another's shard. It may cut into the hosts' room only if it ends no fuller than
+// the giver was, or clearly less full than some other store. Else stores would follow each other's noise to the brim.
+func (d *draft) hasRoom(from, to *home) bool {
 	left := to.Room.ForShards - float64(len(to.held)+1)*d.shardBytes
-	return left >= to.Room.Total*hostsRoom || left >= 0 && to.each(1) >= d.tightest
+	return left >= to.Room.Total*hostsRoom || left >= 0 && to.each(1) >= min(from.tightest, d.tightest*worthMoving)
 }
 
 func (d *draft) move(number int, from, to *home) {
@@ -94,7 +97,12 @@ func (d *draft) move(number int, from, to *home) {
 	homes[slices.Index(homes, from.ID)] = to.ID
 	from.held = slices.DeleteFunc(from.held, func(n int) bool { return n == number })
 	to.held = append(to.held, number)
-	d.tightest = min(d.tightest, to.each(0))
+	d.note(to)
+}
+
+func (d *draft) note(store *home) {
+	store.tightest = min(store.tightest, store.each(0))
+	d.tightest = min(d.tightest, store.tightest)
 }
 
 // roomier puts first the store that would have the most room for each shard, with some more of them.
@@ -106,7 +114,7 @@ func roomier(more int) func(a, b *home) int {
 func (d *draft) giveAway(number int, from *home) bool {
 	var best *home
 	for _, to := range d.open {
-		if to != from && (best == nil || roomier(1)(to, best) < 0) && d.hasRoom(to) && d.fits(number, from, to) {
+		if to != from && (best == nil || roomier(1)(to, best) < 0) && d.hasRoom(from, to) && d.fits(number, from, to) {
 			best = to
 		}
 	}
@@ -121,7 +129,7 @@ func (d *draft) succeed() (moved bool) {
 	for number, shard := range d.shards {
 		for _, id := range shard.Homes {
 			from := d.stores[id]
-			if to := d.stores[from.Successor]; to != nil && !slices.Contains(shard.Homes, to.ID) && d.hasRoom(to) {
+			if to := d.stores[from.Successor]; to != nil && !slices.Contains(shard.Homes, to.ID) && d.hasRoom(from, to) {
 				d.move(number, from, to)
 				moved = true
 			}
@@ -165,7 +173,7 @@ func (d *draft) levelCopies(gain float64) bool {
 			if to.each(1) <= from.each(0)*gain {
 				break
 			}
-			if !d.hasRoom(to) {
+			if !d.hasRoom(from, to) {
 				continue
 			}
 			// Starting somewhere else each time spreads the new store's partners.
