@@ -142,6 +142,8 @@ func (c *cluster) testReserve(t *testing.T) {
 		must(t, write(kept, 0, data))
 		must(t, expect(0, data, kept))
 	}
+	c.writable(t)
+	c.refuses(t, []string{"snapshot", "kept", "of-kept"}, "its reserve needs that much room again")
 	if stripes < 100 {
 		t.Error("that is under 100")
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -22,9 +21,7 @@ func TestFaultDomains(t *testing.T) {
 	l := m.startLoad(t, everyday, host)
 
 	for i, rack := range []string{"a", "b", "c", "c", "c"} {
-		patch := fmt.Appendf(nil, `{"metadata": {"labels": {"rack": %q}}}`, rack)
-		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: nodeName(i + 1)}}
-		must(t, c.api(t).Patch(t.Context(), node, client.RawPatch(types.MergePatchType, patch)))
+		c.label(t, i+1, "rack", rack)
 	}
 	c.patchSpec(t, `{"failureDomain": "rack"}`)
 	eventually(t, func() error {
