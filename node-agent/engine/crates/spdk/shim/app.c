@@ -69,8 +69,6 @@ static int tune_sockets(const char *kind)
 	}
 	/* The kernel's zero-copy sends cost more than they save at these sizes. */
 	opts.enable_zerocopy_send_server = false;
-	/* Linux drops a connection on which a session ticket comes. */
-	opts.num_ssl_tickets = 0;
 	return spdk_sock_impl_set_opts(kind, &opts, size);
 }
 

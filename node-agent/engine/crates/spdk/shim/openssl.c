@@ -17,3 +17,15 @@
 
 WITH_NO_ERRORS(SSL_read, void *)
 WITH_NO_ERRORS(SSL_write, const void *)
+
+/* Linux drops a connection on which a session ticket comes. Only Ceph's copy of SPDK has an option for that. */
+SSL_CTX *SSL_CTX_new(const SSL_METHOD *method)
+{
+	SSL_CTX *(*real)(const SSL_METHOD *) = dlsym(RTLD_NEXT, "SSL_CTX_new");
+	SSL_CTX *context = real(method);
+
+	if (context != NULL) {
+		SSL_CTX_set_num_tickets(context, 0);
+	}
+	return context;
+}
