@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"syscall"
 	"testing"
@@ -25,6 +26,10 @@ type tunnel struct {
 func (t tunnel) Close() error { return errors.Join(t.client.Process.Kill(), t.Conn.Close()) }
 
 func (v target) dialTLS(_ context.Context, _, address string) (net.Conn, error) {
+	return v.openTunnel(address)
+}
+
+func (v target) openTunnel(address string, flags ...string) (net.Conn, error) {
 	identity := hostkey.Identity(v.HostNQN, v.NQN)
 	psk, err := hostkey.PSK(v.Key, identity)
 	if err != nil {
@@ -37,6 +42,7 @@ func (v target) dialTLS(_ context.Context, _, address string) (net.Conn, error) 
 	near, far := os.NewFile(uintptr(pair[0]), "near"), os.NewFile(uintptr(pair[1]), "far")
 	client := exec.Command("openssl", "s_client", "-quiet", "-no_ign_eof", "-nocommands", "-connect", address,
 		"-ciphersuites", "TLS_AES_128_GCM_SHA256", "-psk_identity", identity, "-psk", hex.EncodeToString(psk))
+	client.Args = append(client.Args, flags...)
 	client.Stdin, client.Stdout = far, far
 	conn, err := net.FileConn(near)
 	if err = errors.Join(err, client.Start(), near.Close(), far.Close()); err != nil {
@@ -67,7 +73,16 @@ func (c *cluster) testHostTLS(t *testing.T) {
 	options := v.options(1)
 	options.Dial = stolen.dialTLS
 	refused("another attachment's key as the PSK", options)
-	other.connect(t, 1).Close()
+	// Linux drops a connection on which a session ticket comes. OpenSSL would save it.
+	session, options := filepath.Join(t.TempDir(), "session"), other.options(1)
+	options.Dial = func(_ context.Context, _, address string) (net.Conn, error) {
+		return other.openTunnel(address, "-sess_out", session)
+	}
+	second, err := nvmehost.Connect(options)
+	must(t, err)
+	second.Close()
+	_, err = os.Stat(session)
+	must(t, unless(os.IsNotExist(err), "the gateway sent a session ticket"))
 	must(t, l.await(16*mib))
 
 	c.awaitNewSecrets(t, func() { must(t, c.api(t).Delete(t.Context(), c.secret(t, hostkey.SecretName))) })
