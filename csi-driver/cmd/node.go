@@ -57,6 +57,8 @@ func nodeCommand(flags *flag.FlagSet) func(context.Context) error {
 		initiator.ResumeHandshakes()
 		reporter := &node.HostReporter{NodeServer: service, Name: *name, API: api, Kernel: initiator, Addresses: node.InterfaceAddresses}
 		go reporter.Follow(ctx, 10*time.Second)
+		// Maps are kept until the process ends, which at the node's shutdown is some time after ctx does.
+		go initiator.KeepMaps(context.WithoutCancel(ctx))
 		go service.TendPaths(ctx)
 		go service.ReportShutdowns(ctx, 10*time.Second)
 		if *trimInterval > 0 {

@@ -26,6 +26,12 @@ func limitWaitsAtShutdown(ctx context.Context, initiator *nvme.Initiator) (err e
 			err = errors.Join(err, initiator.GiveUpAfter(controller, shutdownLossSeconds))
 		}
 	}
+	// This node's engine is handing over now, and a map may need the plugin to follow that.
+	for deadline := time.Now().Add(2 * shutdownLossSeconds * time.Second); time.Now().Before(deadline); time.Sleep(time.Second) {
+		if initiator.HasNativeMultipath() || len(initiator.Devices()) == 0 {
+			break
+		}
+	}
 	return err
 }
 

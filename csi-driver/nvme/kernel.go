@@ -20,9 +20,15 @@ func (i *Initiator) Prepare(ctx context.Context) error {
 		return fmt.Errorf("the kernel has no nvme-tcp driver (%w). Install the kernel's nvme-tcp module "+
 			"(on Ubuntu it is in linux-modules-extra), or run the pod on another node", err)
 	}
-	if !i.HasNativeMultipath() {
-		return errors.New("the kernel's native NVMe multipath is off. Boot the node with nvme_core.multipath=Y, or run the pod on another node")
+	if i.HasNativeMultipath() {
+		return nil
 	}
+	if err := i.load(ctx, "dm_multipath"); err != nil {
+		return fmt.Errorf("the kernel has neither native NVMe multipath nor dm-multipath (%w). Install its dm-multipath module, "+
+			"boot the node with nvme_core.multipath=Y, or run the pod on another node", err)
+	}
+	// It comes with dm-multipath. If it is built in, sysfs does not show it.
+	_ = i.load(ctx, "dm_round_robin")
 	return nil
 }
 

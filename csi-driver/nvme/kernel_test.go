@@ -32,7 +32,9 @@ func TestPrepare(t *testing.T) {
 		"missing":     {map[string]string{"bin/modprobe": fails, multipath: "Y\n"}, true, "has no nvme-tcp driver (Module nvme_tcp not found). Install"},
 		"no modprobe": {map[string]string{}, false, "executable file not found"},
 		"RHEL 10":     {map[string]string{tcp: "0", iopolicy: "numa\n"}, true, ""},
-		"no failover": {map[string]string{"bin/modprobe": fails, tcp: "0", multipath: "N\n", iopolicy: "numa\n"}, false, "nvme_core.multipath=Y"},
+		"turned off":  {map[string]string{"bin/modprobe": loads, tcp: "0", multipath: "N\n", iopolicy: "numa\n"}, false, ""},
+		"not built":   {map[string]string{"bin/modprobe": loads, tcp: "0"}, false, ""},
+		"no failover": {map[string]string{"bin/modprobe": fails, tcp: "0", multipath: "N\n", iopolicy: "numa\n"}, false, "nor dm-multipath (Module dm_multipath not found). Install"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			initiator := newInitiator(t, test.files)

@@ -2,6 +2,7 @@
 package nvme
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -26,6 +27,7 @@ type Initiator struct {
 		sync.Once
 		found bool
 	}
+	maps       mapState
 	handshakes sync.Once
 	// By subsystem, the key from which its PSK was last made.
 	pskKeys sync.Map
@@ -46,9 +48,11 @@ type Controller struct {
 	Key string
 	// Serving says that the path is connected, and is not ANA-inaccessible.
 	Serving bool
+	// Fault says why device-mapper cannot give its subsystem a device. It is usually empty.
+	Fault string
 }
 
-// Device is a namespace's multipath block device.
+// Device is a namespace's multipath block device: the kernel's own, or a device-mapper map.
 type Device struct {
 	Subsystem string
 	UUID      string
@@ -82,6 +86,10 @@ func (i *Initiator) Controllers() []Controller {
 			// Without ANA there is no such attribute, and every path serves.
 			return slices.Contains([]string{"optimized", "non-optimized", ""}, attribute(path, "ana_state"))
 		})
+		if len(namespaces) == 0 && ownDevice(dir) != "" {
+			controller.HasNamespace, controller.Serving = true, !i.servedAt(controller).IsZero()
+			controller.Fault = i.mapFault(controller.Subsystem)
+		}
 		controllers = append(controllers, controller)
 	}
 	return controllers
@@ -89,18 +97,23 @@ func (i *Initiator) Controllers() []Controller {
 
 // Devices lists the namespaces of all subsystems. It needs no udev.
 func (i *Initiator) Devices() []Device {
-	var devices []Device
+	devices := i.mappedDevices()
 	for _, dir := range glob(i.Sys, "class/nvme-subsystem/nvme-subsys*/nvme*n*") {
-		sectors, _ := strconv.ParseInt(attribute(dir, "size"), 10, 64)
-		devices = append(devices, Device{
-			Subsystem: attribute(filepath.Dir(dir), "subsysnqn"),
-			UUID:      attribute(dir, "uuid"),
-			Path:      filepath.Join(i.Dev, filepath.Base(dir)),
-			Number:    attribute(dir, "dev"),
-			Size:      sectors * 512,
-		})
+		devices = append(devices, i.describe(attribute(filepath.Dir(dir), "subsysnqn"), dir))
 	}
 	return devices
+}
+
+// describe takes a block device's folder.
+func (i *Initiator) describe(subsystem, dir string) Device {
+	sectors, _ := strconv.ParseInt(attribute(dir, "size"), 10, 64)
+	return Device{
+		Subsystem: subsystem,
+		UUID:      attribute(dir, "uuid"),
+		Path:      filepath.Join(i.Dev, filepath.Base(dir)),
+		Number:    attribute(dir, "dev"),
+		Size:      sectors * 512,
+	}
 }
 
 // Rescan has the kernel read the namespace's size again.
@@ -144,12 +157,16 @@ func (*Initiator) Protect(device Device) error {
 // Disconnect removes a path. When the last one goes, the I/O that waits for it fails.
 func (i *Initiator) Disconnect(controller Controller) error {
 	defer i.dropPSK(controller.Subsystem)
-	return i.order(controller, "delete_controller", 1)
+	if err := i.order(controller, "delete_controller", 1); err != nil {
+		return err
+	}
+	return i.retireIfPathless(controller.Subsystem)
 }
 
 // GiveUpAfter has the kernel remove a path once it has failed to reconnect for about that long.
+// It is for a node that is shutting down.
 func (i *Initiator) GiveUpAfter(controller Controller, seconds int) error {
-	return i.order(controller, "ctrl_loss_tmo", seconds)
+	return errors.Join(i.order(controller, "ctrl_loss_tmo", seconds), i.limitQueueing(controller.Subsystem, seconds))
 }
 
 func (i *Initiator) order(controller Controller, name string, value any) error {

@@ -43,6 +43,8 @@ func (s *Service) connect(ctx context.Context, volume *v1alpha1.Volume, attachme
 		found := slices.IndexFunc(devices, func(d nvme.Device) bool { return d.Subsystem == attachment.NQN && d.UUID == volume.Spec.UUID })
 		var lack error
 		switch {
+		case serving >= 0 && found < 0 && controllers[serving].Fault != "":
+			lack = errors.New(controllers[serving].Fault)
 		case serving < 0 || found < 0:
 			lack = errors.Join(append([]error{errUnserved}, failures...)...)
 			if len(controllers) == 0 || len(failures) > 0 && time.Until(deadline) < s.Patience*9/10 {
