@@ -1,4 +1,4 @@
-// Package inspect looks at a node for kubectl orlop check. It changes nothing, but that it loads nvme-tcp.
+// Package inspect looks at a node for kubectl orlop check. It changes nothing, but that it loads the modules that volumes need.
 package inspect
 
 import (
@@ -21,7 +21,9 @@ const patience = 5 * time.Second
 
 // Report is what a node is like. Each of its faults is empty if there is none.
 type Report struct {
-	NVMeFault       string  `json:"nvmeFault,omitempty"`
+	NVMeFault string `json:"nvmeFault,omitempty"`
+	// Native multipath is off, so failover goes through device-mapper.
+	DeviceMapper    bool    `json:"deviceMapper,omitempty"`
 	CanAuthenticate bool    `json:"canAuthenticate"`
 	CanEncrypt      bool    `json:"canEncrypt"`
 	FreeMemory      int64   `json:"freeMemoryBytes"`
@@ -51,6 +53,7 @@ type Drive struct {
 func Run(ctx context.Context, ports []int, peers []string) (Report, error) {
 	report, initiator := Report{Links: probeAll(peers, ports)}, &nvme.Initiator{Sys: "/sys", Dev: "/dev", Proc: "/proc"}
 	report.NVMeFault, report.CanAuthenticate, report.CanEncrypt = fault(initiator.Prepare(ctx)), initiator.CanAuthenticate(), initiator.CanEncrypt()
+	report.DeviceMapper = report.NVMeFault == "" && !initiator.HasNativeMultipath()
 	for _, port := range ports {
 		if listener, err := new(net.ListenConfig).Listen(ctx, "tcp", ":"+strconv.Itoa(port)); err != nil || listener.Close() != nil {
 			report.TakenPorts = append(report.TakenPorts, port)

@@ -98,7 +98,7 @@ func (e *errand) survey(cmd *cobra.Command, numbers []int) (cluster *preflight.C
 		return nil, err
 	}
 	for _, node := range nodes {
-		one := preflight.Node{Node: node, Fault: errors.New("it is not Ready, or not x86-64")}
+		one := preflight.Node{Node: node, Fault: errors.New("it is not Ready")}
 		if pods.Pods[node.Name] != nil {
 			one.Fault = pods.Result(ctx, node.Name, &one.Report)
 		}
@@ -110,7 +110,7 @@ func (e *errand) survey(cmd *cobra.Command, numbers []int) (cluster *preflight.C
 func inspectFlags(name string, nodes []corev1.Node, numbers []int) (flags []string) {
 	own := slices.IndexFunc(nodes, func(node corev1.Node) bool { return node.Name == name })
 	for _, peer := range slices.Concat(nodes[own+1:], nodes[:own]) {
-		if address := preflight.Address(&peer); address != "" && isReady(peer) && len(flags) < probedPeers {
+		if address := preflight.Address(&peer); address != "" && isReady(peer) && preflight.IsSupported(&peer) && len(flags) < probedPeers {
 			flags = append(flags, "--peers="+address)
 		}
 	}

@@ -20,6 +20,7 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/cli/internal/fleet"
+	"orlop.io/orlop/cli/internal/preflight"
 )
 
 // releaseImage is set by make release, for use before Orlop is installed.
@@ -84,7 +85,7 @@ func isReady(node corev1.Node) bool {
 // runnable names the nodes on which a pod of Orlop's image can run now.
 func runnable(nodes []corev1.Node) (names []string) {
 	for _, node := range nodes {
-		if isReady(node) && node.Status.NodeInfo.Architecture == "amd64" {
+		if isReady(node) && preflight.IsSupported(&node) {
 			names = append(names, node.Name)
 		}
 	}

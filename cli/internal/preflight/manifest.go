@@ -41,9 +41,6 @@ func (c *Cluster) Manifest() (*v1alpha1.StorageCluster, error) {
 	if cluster.Spec.ReplicationFactor = int32(min(3, len(cluster.Spec.NodeOverrides))); cluster.Spec.ReplicationFactor == 0 {
 		return nil, errors.New("no node has a blank drive of its own. With -o json, check shows what each drive holds. One that is NotNamed may be a pod's volume, so only you can select it")
 	}
-	if slices.ContainsFunc(c.Nodes, func(n Node) bool { return n.Fault == nil && n.Report.NVMeFault == "" && !n.Report.CanAuthenticate }) {
-		cluster.Spec.Security.HostAuthentication = new(false)
-	}
 	return cluster, nil
 }
 

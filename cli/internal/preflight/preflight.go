@@ -69,6 +69,9 @@ func Address(node *corev1.Node) string {
 	return ""
 }
 
+// IsSupported says whether Orlop's image is built for the node.
+func IsSupported(node *corev1.Node) bool { return node.Status.NodeInfo.Architecture == "amd64" }
+
 type findings struct {
 	list []Finding
 	node string
@@ -102,9 +105,17 @@ func (c *Cluster) Judge() []Finding {
 		f.unless(count >= 3, Warning, "copies", words.Counted(count, "node")+" have blank drives.",
 			"Blank drives are on %s, and three copies need three.", words.Counted(count, "node"))
 	}
+	if !slices.ContainsFunc(c.Nodes, func(node Node) bool { return IsSupported(&node.Node) }) {
+		f.unless(false, Failure, "architecture", "", "Orlop runs only on x86-64, and no node is that. Add such nodes.")
+	}
 	for i := range c.Nodes {
 		node := &c.Nodes[i]
-		if f.node = node.Name; node.Fault != nil {
+		if f.node = node.Name; !IsSupported(&node.Node) {
+			f.unless(false, Warning, "architecture", "", "It is %s, so Orlop leaves it alone and its pods cannot use volumes. "+
+				"Give pods with Orlop claims the nodeSelector %s: amd64.", node.Status.NodeInfo.Architecture, corev1.LabelArchStable)
+			continue
+		}
+		if node.Fault != nil {
 			f.unless(false, Failure, "node", "", "It was not checked, because %v.", node.Fault)
 			continue
 		}
@@ -118,17 +129,22 @@ func (c *Cluster) Judge() []Finding {
 func (c *Cluster) judgeKernel(f *findings, node *Node) {
 	kernel, report := node.Status.NodeInfo.KernelVersion, node.Report
 	f.unless(isAtLeast(kernel, "5.10"), Failure, "kernel", kernel, "Linux is %s. Use 5.10 or later.", kernel)
-	if f.unless(report.NVMeFault == "", Failure, "nvme", "nvme-tcp and native multipath are there.", "Its pods cannot use volumes: %s.", report.NVMeFault); report.NVMeFault != "" {
+	failover := "nvme-tcp and native multipath are there."
+	if report.DeviceMapper {
+		failover = "nvme-tcp is there. Native multipath is off, so volumes fail over through device-mapper."
+	}
+	if f.unless(report.NVMeFault == "", Failure, "nvme", failover, "Its pods cannot use volumes: %s.", report.NVMeFault); report.NVMeFault != "" {
 		return
 	}
-	if c.Orlop == nil || c.Orlop.Spec.Security.AuthenticatesHosts() {
-		level := map[bool]Level{true: Warning, false: Failure}[c.Orlop == nil]
-		f.unless(report.CanAuthenticate, level, "authentication", "The kernel has DH-HMAC-CHAP.",
-			"The kernel has no DH-HMAC-CHAP. Use one that has, or set spec.security.hostAuthentication to false.")
-	}
 	if c.Orlop != nil && c.Orlop.Spec.Security.HostTLS {
-		f.unless(report.CanEncrypt, Failure, "tls", "The kernel has TLS for NVMe.",
-			"The kernel has no TLS for NVMe. Use one that has, or set spec.security.hostTLS to false.")
+		f.unless(report.CanEncrypt && report.CanAuthenticate, Failure, "tls", "The kernel has TLS and DH-HMAC-CHAP for NVMe.",
+			"The kernel lacks TLS or DH-HMAC-CHAP for NVMe. Use one that has both, or set spec.security.hostTLS to false.")
+	} else if c.Orlop == nil || c.Orlop.Spec.Security.AuthenticatesHosts() {
+		proof := "The kernel has DH-HMAC-CHAP, so each attachment gets a key."
+		if !report.CanAuthenticate {
+			proof = "The kernel has no DH-HMAC-CHAP, so each attachment gets a secret host NQN that works only from the node's addresses."
+		}
+		f.unless(true, OK, "authentication", proof, "")
 	}
 }
 

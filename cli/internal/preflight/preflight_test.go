@@ -26,6 +26,7 @@ func fit() *Cluster {
 			Drives: []inspect.Drive{{Path: "/dev/sda", Serial: "boot", State: "InUse"}, {Path: "/dev/sda1", IsPartition: true, State: "Blank"}, {Path: "/dev/sdb", Serial: "1" + name, State: "Blank"}},
 		}}
 		node.Name, node.Status.NodeInfo.KernelVersion = name, "6.1.0-18-amd64"
+		node.Status.NodeInfo.Architecture = "amd64"
 		node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: fmt.Sprint("10.0.0.", i)}}
 		node.Status.Allocatable = corev1.ResourceList{"cpu": resource.MustParse("4"), "memory": resource.MustParse("16Gi")}
 		c.Nodes = append(c.Nodes, node)
@@ -44,23 +45,30 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 		"failure kubernetes  v1.29": func(c *Cluster, _ *Node) { c.Kubernetes = "v1.29.9-eks-1" },
 		"failure kernel a 5.4":      func(_ *Cluster, n *Node) { n.Status.NodeInfo.KernelVersion = "5.4.0-1" },
 		"failure nvme a multipath":  func(_ *Cluster, n *Node) { n.Report.NVMeFault = "no multipath" },
-		"warning authentication a hostAuthentication": func(_ *Cluster, n *Node) { n.Report.CanAuthenticate = false },
+		"warning architecture d arm64": func(c *Cluster, _ *Node) {
+			arm := Node{Fault: errors.New("it was left out")}
+			arm.Name, arm.Status.NodeInfo.Architecture = "d", "arm64"
+			c.Nodes = append(c.Nodes, arm)
+		},
 		"failure tls a hostTLS": func(c *Cluster, n *Node) {
 			installed(c, view.Healthy)
 			c.Orlop.Spec.Security.HostTLS, n.Report.CanEncrypt = true, false
 		},
-		"failure authentication a hostAuthentication": func(c *Cluster, n *Node) { installed(c, view.Healthy); n.Report.CanAuthenticate = false },
-		"failure ports a [4461]":                      func(_ *Cluster, n *Node) { n.Report.TakenPorts = []int{4461} },
-		"warning memory a 1.0 GiB":                    func(_ *Cluster, n *Node) { n.Report.FreeMemory = 1 << 30 },
-		"warning copies  2 nodes":                     func(_ *Cluster, n *Node) { n.Report.Drives[2].State = "HoldsData" },
-		"warning drives a wipe":                       func(_ *Cluster, n *Node) { n.Report.Drives[0].State = "Claimed" },
-		"warning clock a 1m0s":                        func(_ *Cluster, n *Node) { n.Report.ClockAhead = -time.Minute },
-		"warning dns a timeout":                       func(_ *Cluster, n *Node) { n.Report.DNSFault = "timeout" },
-		"failure network a reach b":                   func(_ *Cluster, n *Node) { n.Report.Links[0].SilentPorts = []int{4460} },
-		"failure mtu a 9000 bytes to b":               func(_ *Cluster, n *Node) { n.Report.Links[0].DropsLarge = true },
-		"warning network a not checked":               func(_ *Cluster, n *Node) { n.Report.Links[0].MTU = 0 },
-		"warning latency a 9.0 ms":                    func(_ *Cluster, n *Node) { n.Report.Links[0].Latency = 9 * time.Millisecond },
-		"failure node a no image":                     func(_ *Cluster, n *Node) { n.Fault = errors.New("no image") },
+		"failure tls a DH-HMAC-CHAP": func(c *Cluster, n *Node) {
+			installed(c, view.Healthy)
+			c.Orlop.Spec.Security.HostTLS, n.Report.CanAuthenticate = true, false
+		},
+		"failure ports a [4461]":        func(_ *Cluster, n *Node) { n.Report.TakenPorts = []int{4461} },
+		"warning memory a 1.0 GiB":      func(_ *Cluster, n *Node) { n.Report.FreeMemory = 1 << 30 },
+		"warning copies  2 nodes":       func(_ *Cluster, n *Node) { n.Report.Drives[2].State = "HoldsData" },
+		"warning drives a wipe":         func(_ *Cluster, n *Node) { n.Report.Drives[0].State = "Claimed" },
+		"warning clock a 1m0s":          func(_ *Cluster, n *Node) { n.Report.ClockAhead = -time.Minute },
+		"warning dns a timeout":         func(_ *Cluster, n *Node) { n.Report.DNSFault = "timeout" },
+		"failure network a reach b":     func(_ *Cluster, n *Node) { n.Report.Links[0].SilentPorts = []int{4460} },
+		"failure mtu a 9000 bytes to b": func(_ *Cluster, n *Node) { n.Report.Links[0].DropsLarge = true },
+		"warning network a not checked": func(_ *Cluster, n *Node) { n.Report.Links[0].MTU = 0 },
+		"warning latency a 9.0 ms":      func(_ *Cluster, n *Node) { n.Report.Links[0].Latency = 9 * time.Millisecond },
+		"failure node a no image":       func(_ *Cluster, n *Node) { n.Fault = errors.New("no image") },
 	} {
 		c := fit()
 		spoil(c, &c.Nodes[0])
@@ -76,6 +84,28 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 	}
 }
 
+func TestAStockKernelIsFit(t *testing.T) {
+	c := fit()
+	c.Nodes[0].Report.CanAuthenticate, c.Nodes[0].Report.CanEncrypt, c.Nodes[0].Report.DeviceMapper = false, false, true
+	for _, installed := range []*view.Cluster{nil, {}} {
+		c.Orlop, c.Status.State = installed, view.Healthy
+		said := ""
+		for _, finding := range c.Judge() {
+			require.Equal(t, OK, finding.Level, finding.Message)
+			said += finding.Message
+		}
+		require.Contains(t, said, "secret host NQN")
+		require.Contains(t, said, "device-mapper")
+	}
+}
+
+func TestAClusterWithNoX86NodeFails(t *testing.T) {
+	c := fit()
+	c.Nodes = c.Nodes[:1]
+	c.Nodes[0].Status.NodeInfo.Architecture = "arm64"
+	require.True(t, slices.ContainsFunc(c.Judge(), func(f Finding) bool { return f.Level == Failure && f.Check == "architecture" }))
+}
+
 func TestManifest(t *testing.T) {
 	c := fit()
 	c.Nodes[0].Report.Drives = append(c.Nodes[0].Report.Drives, inspect.Drive{Path: "/dev/sdc", Serial: "boot", StablePaths: []string{"/dev/disk/by-path/x"}, Rotational: true, State: "Blank"})
@@ -86,7 +116,6 @@ func TestManifest(t *testing.T) {
 	var want v1alpha1.StorageClusterSpec
 	require.NoError(t, yaml.UnmarshalStrict([]byte(`
 replicationFactor: 2
-security: {hostAuthentication: false}
 tolerations: [{key: storage, operator: Exists}]
 nodeOverrides:
   - {name: a, drives: {cache: [{serial: 1a}], capacity: [{path: /dev/disk/by-path/x}]}}
