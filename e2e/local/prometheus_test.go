@@ -49,9 +49,14 @@ func (c *cluster) metricsTargets(t *testing.T) []string {
 func (c *cluster) scrapeJobs(t *testing.T) (jobs []object) {
 	rendered, err := exec.Command(setUpTool("kube", "helm"), "template", inCheckout("charts/orlop"), "--set", "monitoring.prometheusOperator=true", "--show-only", "templates/prometheus.yaml").Output()
 	must(t, err)
+	c.metricsAccess(t) // The operator may still be making the Secret.
 	all := c.metricsTargets(t)
 	targets := map[string][]string{"metrics": all[:1], "query": all[1:]}
-	value := func(of corev1.SecretKeySelector) string { return string(c.secret(t, of.Name).Data[of.Key]) }
+	file := func(of corev1.SecretKeySelector) string {
+		path := filepath.Join(t.TempDir(), of.Key)
+		must(t, os.WriteFile(path, c.secret(t, of.Name).Data[of.Key], 0o600))
+		return path
+	}
 	for document := range strings.SplitSeq(string(rendered), "\n---\n") {
 		var monitor struct {
 			Spec struct {
@@ -69,8 +74,8 @@ func (c *cluster) scrapeJobs(t *testing.T) (jobs []object) {
 		for _, at := range monitor.Spec.PodMetricsEndpoints {
 			jobs = append(jobs, object{
 				"job_name": at.Port, "static_configs": []object{{"targets": targets[at.Port]}}, "scheme": at.Scheme,
-				"authorization": object{"credentials": value(at.Authorization.Credentials)},
-				"tls_config":    object{"server_name": at.TLSConfig.ServerName, "ca": value(at.TLSConfig.CA.Secret)},
+				"authorization": object{"credentials_file": file(at.Authorization.Credentials)},
+				"tls_config":    object{"server_name": at.TLSConfig.ServerName, "ca_file": file(at.TLSConfig.CA.Secret)},
 			})
 		}
 	}
