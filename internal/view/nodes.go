@@ -19,6 +19,7 @@ const (
 	Down      NodeState = "down"
 	Resyncing NodeState = "resyncing"
 	Unseen    NodeState = "unknown"
+	Filled    NodeState = "full"
 	Waiting   NodeState = "waiting"
 	Leaving   NodeState = "leaving"
 	Unused    NodeState = "stores nothing"
@@ -36,16 +37,20 @@ type Node struct {
 	Shards, InSync int
 }
 
+// Fill is from 0 to 1, for a node that has room.
+func (n Node) Fill() float64 { return float64(n.Used) / float64(n.Room) }
+
 // Lacking is true for a node that has shards to fetch.
 func (n Node) Lacking() bool { return n.InSync < n.Shards }
 
 // ListNodes sorts by name.
 func (c *Cluster) ListNodes(reports []v1alpha1.StorageNode) (list []Node) {
-	nodes, serving := map[string]Node{}, map[string]bool{}
+	nodes, serving, full := map[string]Node{}, map[string]bool{}, map[string]bool{}
 	for i := range reports {
 		node := Node{State: Unused}
 		if pool := reports[i].Status.Pool; pool != nil {
 			node.Used, node.Room = pool.StoredBytes+pool.KeptBytes, pool.StoredBytes+pool.AvailableBytes
+			full[reports[i].Name] = pool.Full
 		}
 		ready := meta.FindStatusCondition(reports[i].Status.Conditions, v1alpha1.ConditionReady)
 		if ready != nil && ready.Reason == v1alpha1.ReasonSilent {
@@ -65,6 +70,8 @@ func (c *Cluster) ListNodes(reports []v1alpha1.StorageNode) (list []Node) {
 			node.State = Unseen
 		case member.Leaving:
 			node.State = Leaving
+		case full[member.Name]:
+			node.State = Filled
 		case node.Lacking():
 			node.State = Resyncing
 		default:
@@ -82,7 +89,9 @@ func (c *Cluster) ListNodes(reports []v1alpha1.StorageNode) (list []Node) {
 
 // waitsToJoin is true for an evicted node that the operator finds no fault with.
 func (c *Cluster) waitsToJoin(node string) bool {
-	return !c.IsStale() && slices.ContainsFunc(c.Status.Problems, func(p v1alpha1.Problem) bool { return p.Node == node && p.Reason == "Resyncing" })
+	return !c.IsStale() && slices.ContainsFunc(c.Status.Problems, func(p v1alpha1.Problem) bool {
+		return p.Node == node && (p.Reason == "Resyncing" || p.Reason == "HandedOver")
+	})
 }
 
 func (c *Cluster) shardCounts() (planned, held map[string]int) {

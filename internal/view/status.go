@@ -22,7 +22,7 @@ const (
 	Healthy State = "healthy"
 	// Pending is only for a volume or a snapshot that is being made.
 	Pending State = "pending"
-	// Degraded means that copies or paths are missing, and I/O goes on.
+	// Degraded means that copies or paths are missing or a node is slow, and I/O goes on.
 	Degraded State = "degraded"
 	// Full means that writes fail for lack of room.
 	Full State = "full"
@@ -161,6 +161,8 @@ func (c *Cluster) reportedState() State {
 		return Unknown
 	case c.isFull():
 		return Full
+	case slices.ContainsFunc(c.Status.Problems, func(p v1alpha1.Problem) bool { return p.Reason == "NodeSlow" }):
+		return Degraded
 	}
 	return Healthy
 }
@@ -256,7 +258,7 @@ func (c *Cluster) space(nodes []v1alpha1.StorageNode) *Space {
 		WritableBytes: usage.WritableBytes, ReplicationFactor: int(c.Spec.ReplicationFactor),
 		Fullest: float64(usage.FullestPPM) / 1e6, StaleSince: c.staleSince(usage.StaleSince),
 	}
-	if space.StaleSince.IsZero() {
+	if space.StaleSince.IsZero() && !c.isFull() {
 		space.Forecast = c.Forecast(c.Now)
 	}
 	var mapped, stored int64

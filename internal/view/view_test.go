@@ -163,3 +163,9 @@ func TestAVolumesStateCountsItsPathsAndRefusedWrites(t *testing.T) {
 	paths[2].Down = true
 	expect(Unavailable, Unavailable, 0, "NoPath")
 }
+
+func TestASlowNodeDegradesTheCluster(t *testing.T) {
+	c := threeNodes()
+	c.Status.Problems = []v1alpha1.Problem{{Condition: v1alpha1.ConditionHealthy, Reason: "NodeSlow", Node: "a"}}
+	assert.Equal(t, Degraded, c.Sum(nil).State)
+}

@@ -158,7 +158,7 @@ func (s seen) nodes() (nodes []node) {
 		}
 	}
 	tones := map[view.NodeState]string{
-		view.Up: "good", view.Down: "bad", view.Resyncing: "warn", view.Waiting: "warn", view.Unseen: "warn", view.Leaving: "warn", view.Unused: "faint",
+		view.Up: "good", view.Down: "bad", view.Filled: "bad", view.Resyncing: "warn", view.Waiting: "warn", view.Unseen: "warn", view.Leaving: "warn", view.Unused: "faint",
 	}
 	for _, one := range s.objects.Cluster.ListNodes(s.objects.Nodes.Items) {
 		slices.SortFunc(drives[one.Name], func(a, b drive) int {
