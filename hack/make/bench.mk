@@ -4,7 +4,7 @@ bench-tools: build
 	CGO_ENABLED=0 go build -o bin/orlop-bench ./e2e/bench
 	@hack/setup/fio.sh >/dev/null
 
-# $(call bench-suite,NAME). docs/performance.md lists what BENCH_FLAGS takes.
+# $(call bench-suite,NAME). docs/contributing/benchmarks.md lists what BENCH_FLAGS takes.
 bench-suite = bin/orlop-bench -spdk "$$(hack/setup/spdk.sh)" -plugin "$$(hack/setup/fio.sh)" -suite $(1) $(BENCH_FLAGS)
 
 bench: bench-tools ## Compare Orlop with a plain SPDK mirror and Ceph, on two cores
