@@ -36,6 +36,7 @@ func TestInstalled(t *testing.T) {
 		t.Run("refusals", r.testRefusals)
 		t.Run("publish", r.testPublish)
 		t.Run("test host", r.testTestHost)
+		t.Run("a node's protection", r.testHostReport)
 		t.Run("readers", r.testReaders)
 		t.Run("delete", r.testDelete)
 		t.Run("shared", r.testShared)

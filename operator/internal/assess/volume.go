@@ -191,6 +191,12 @@ func (o *ObservedVolume) isUp(node string) bool {
 	return slices.ContainsFunc(o.Cluster.Status.Nodes, func(n v1alpha1.ClusterNode) bool { return n.Name == node && n.Up })
 }
 
+// servesPinned is true for a node that runs and has handed over, which takes it out of the shared maps alone.
+func (o *ObservedVolume) servesPinned(node string) bool {
+	report := o.Reports[node]
+	return o.Volume.Spec.Pinned != nil && slices.Contains(o.Map.Status.HandingOver, node) && report != nil && readiness(report).Reason == v1alpha1.ReasonServing
+}
+
 func (o *ObservedVolume) attachment(attachment v1alpha1.Attachment) v1alpha1.AttachmentStatus {
 	var old v1alpha1.AttachmentStatus
 	for _, candidate := range o.Volume.Status.Attachments {
@@ -225,7 +231,7 @@ func (o *ObservedVolume) attachment(attachment v1alpha1.Attachment) v1alpha1.Att
 					o.report(endpoint.Member).Generation == o.Volume.Generation
 			}
 		}
-		path.Down = !o.isUp(gateway)
+		path.Down = !o.isUp(gateway) && !o.servesPinned(gateway)
 		status.Paths = append(status.Paths, path)
 		served = served || path.Exported && !path.Down
 		// A host tries all its paths at once, so a gateway that is up is worth a moment's wait.

@@ -91,7 +91,8 @@ func setUpVolumes(ctx context.Context, mgr manager.Manager, kind v1alpha1.Stored
 			return a.Status.ID != b.Status.ID || !slices.Equal(a.Status.Nodes, b.Status.Nodes)
 		})).
 		Watches(&v1alpha1.ShardMap{}, all, onChange(func(a, b *v1alpha1.ShardMap) bool {
-			return !equality.Semantic.DeepEqual(a.Status.Endpoints, b.Status.Endpoints) || !slices.Equal(a.Spec.Members, b.Spec.Members)
+			return !equality.Semantic.DeepEqual(a.Status.Endpoints, b.Status.Endpoints) || !slices.Equal(a.Spec.Members, b.Spec.Members) ||
+				!slices.Equal(a.Status.HandingOver, b.Status.HandingOver)
 		})).
 		Watches(&v1alpha1.ShardMap{}, waiting, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&v1alpha1.StorageNode{}, waiting, onChange(func(a, b *v1alpha1.StorageNode) bool {
@@ -120,16 +121,19 @@ func (r *volumeReconciler) enqueueReported(ctx context.Context, before, after *v
 			changed.Insert(string(report.ID))
 		}
 	}
-	was, is := before.Status.Gateway, after.Status.Gateway
-	if was != nil && is != nil {
+	serves := func(node *v1alpha1.StorageNode) bool {
+		return meta.IsStatusConditionTrue(node.Status.Conditions, v1alpha1.ConditionReady)
+	}
+	switch was, is := before.Status.Gateway, after.Status.Gateway; {
+	case (was == nil) != (is == nil) || serves(before) != serves(after):
+		for _, request := range r.requests(ctx) {
+			queue.Add(request)
+		}
+	case is != nil:
 		for id := range sets.KeySet(was.Connected).Union(sets.KeySet(is.Connected)) {
 			if !slices.Equal(was.Connected[id], is.Connected[id]) {
 				changed.Insert(id)
 			}
-		}
-	} else if was != is {
-		for _, request := range r.requests(ctx) {
-			queue.Add(request)
 		}
 	}
 	for id := range changed {
