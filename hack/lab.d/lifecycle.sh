@@ -15,16 +15,16 @@ prepare() {
   } 7>"$ORLOP_CACHE/images.lock"
 }
 
-# Writes the StorageCluster, the chart's values and kubelet's further settings.
+# Writes the StorageCluster, the chart's values and kubelet's settings.
 write_settings() {
   local edits=
   ! has hardware || edits+="/^  nodeOverrides:/,\$d;"
   ! has defaults || edits+='/Emulated guests stall/d; /^  failureTimeout:/d;'
   sed "$edits" "$lab_source/storagecluster.yaml" >"$lab/storagecluster.yaml"
-  mkdir "$lab/share/kubelet"
+  cp "$lab_source/kubelet.yaml" "$lab/share/"
   if ! has defaults; then
     cp "$lab_source/relaxed/values.yaml" "$lab/"
-    cp "$lab_source/relaxed/kubelet.conf" "$lab/share/kubelet/"
+    cat "$lab_source/relaxed/kubelet.yaml" >>"$lab/share/kubelet.yaml"
   fi
 }
 

@@ -1,5 +1,3 @@
-apiVersion: kubelet.config.k8s.io/v1beta1
-kind: KubeletConfiguration
 # Emulation makes all work many times dearer, so a limit meant for real CPUs would starve a pod.
 cpuCFSQuota: false
 runtimeRequestTimeout: 10m
