@@ -18,7 +18,7 @@ func (o *Observed) slow(member v1alpha1.Member) *Problem {
 		outcome = "It slows all writes, and stays while a shard or a host cannot do without it."
 	}
 	return new(Problemf(reasonNodeSlow,
-		"Node %q is slow: its engine is stopped for much of the time, and most others are not. Check the node for stolen CPU time, swapping and frozen cgroups. %s",
+		"Node %q is slow: its engine is, or lately was, stopped for much of the time, unlike most others. Check the node for stolen CPU time, swapping and frozen cgroups. %s",
 		member.Node, outcome).on(member.Node))
 }
 
