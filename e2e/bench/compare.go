@@ -37,7 +37,7 @@ func (b *bench) compare(ctx context.Context) error {
 		}
 	}
 	if len(picked) == 0 || len(rows) == 0 {
-		return errors.New("-systems or -workloads picks nothing. docs/performance.md lists the ids")
+		return errors.New("-systems or -workloads picks nothing. docs/contributing/benchmarks.md lists the ids")
 	}
 	hasTail := slices.ContainsFunc(rows, func(r row) bool { return r.Metric == tailLatency })
 	if hasTail && (rows[0].ID != headline || picked[0].id != mirrorID) {

@@ -1,4 +1,4 @@
-// Bench measures Orlop on two cores, alone and against its peers. See docs/performance.md.
+// Bench measures Orlop on two cores, alone and against its peers. See docs/contributing/benchmarks.md.
 package main
 
 import (

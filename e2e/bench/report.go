@@ -55,7 +55,7 @@ func (r row) goal() string {
 	return fmt.Sprintf("≤ %g", r.Target)
 }
 
-// table is Markdown, as the manual has it.
+// table is Markdown. The manual has it without its last column.
 func table(picked []system, rows []row) string {
 	var text strings.Builder
 	line := func(cells ...string) { text.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
