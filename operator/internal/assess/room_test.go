@@ -82,7 +82,9 @@ func (s *site) fill(node string) float64 {
 	return (bytes + s.pinned[node]) * storedPerByte / s.rooms[node]
 }
 
-func (s *site) isAlive(node string) bool { return readiness(s.Reports[node]).Reason == v1alpha1.ReasonServing }
+func (s *site) isAlive(node string) bool {
+	return readiness(s.Reports[node]).Reason == v1alpha1.ReasonServing
+}
 
 func (s *site) kill(node string) {
 	s.says(node, v1alpha1.ReasonEngineDown)
