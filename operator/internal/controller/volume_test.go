@@ -43,12 +43,13 @@ func (s *suite) testVolumeLife(t *testing.T) {
 	s.awaitVolume(t, twin, "DuplicateID", `Volume "life"`)
 	require.NoError(t, s.Delete(ctx, twin))
 
-	require.NoError(t, s.Change(ctx, volume, func() { apitest.Attach(volume, "b", false, "b", "a") }))
+	require.NoError(t, s.Change(ctx, volume, func() { apitest.Attach(volume, "b", false, "b", "a", "c") }))
 	s.follow(t, volume, "a", "b", "c")
 	s.Await(t, volume, func(c *assert.CollectT) {
 		require.EqualValues(c, 2, volume.Status.FencedGeneration)
-		require.Equal(c, []v1alpha1.AttachmentStatus{{Epoch: 1, Host: "b", Ready: true, Paths: []v1alpha1.Path{
+		require.Equal(c, []v1alpha1.AttachmentStatus{{Epoch: 1, Host: "b", Protection: v1alpha1.ProtectionNone, Ready: true, Paths: []v1alpha1.Path{
 			{Node: "b", Address: "127.0.0.1", Port: 4098, Exported: true}, {Node: "a", Address: "127.0.0.1", Port: 4097, Exported: true},
+			{Node: "c", Address: "127.0.0.1", Port: 4099, Exported: true},
 		}}}, volume.Status.Attachments)
 	})
 
