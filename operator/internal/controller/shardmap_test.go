@@ -116,7 +116,18 @@ func (s *suite) testDrain(t *testing.T) {
 	require.Contains(t, s.cluster.Status.Nodes, v1alpha1.ClusterNode{Name: "d", Up: true, Leaving: true})
 	s.awaitMemberLabel(t, "d", s.cluster.Status.ID)
 
+	// It became a gateway while c was lost, and stays one until the host is known to have another.
 	s.swap(t, "a", "b", "c", "d")
+	volume := &v1alpha1.Volume{ObjectMeta: named("silent")}
+	s.Await(t, volume, func(c *assert.CollectT) { require.Subset(c, volume.Spec.Attachments[0].Gateways, []string{"c", "d"}) })
+	s.awaitCluster(t, v1alpha1.ConditionHealthy, "InSync")
+	s.awaitMemberLabel(t, "d", s.cluster.Status.ID)
+	s.report(t, "b", v1alpha1.ReasonServing, func(status *v1alpha1.StorageNodeStatus) {
+		status.Gateway = &v1alpha1.GatewayReport{Connected: map[string][]int64{string(volume.Spec.ID): {1}}}
+	})
+	s.Await(t, volume, func(c *assert.CollectT) {
+		require.ElementsMatch(c, []string{"a", "b", "c"}, volume.Spec.Attachments[0].GatewayNodes())
+	})
 	s.awaitMemberLabel(t, "d", "")
 	s.awaitGuards(t, "a", "b", "c")
 	s.swap(t, "a", "b", "c")
