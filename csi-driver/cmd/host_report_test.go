@@ -54,14 +54,16 @@ func (r rig) testHostReport(t *testing.T) {
 		registration.Spec.Drivers = []storagev1.CSINodeDriver{{Name: v1alpha1.CSIDriverName, NodeID: info.GetNodeId()}}
 	}))
 
-	old := &v1alpha1.StorageNode{ObjectMeta: metav1.ObjectMeta{Name: "b"}}
+	// This member is down.
+	old := &v1alpha1.StorageNode{ObjectMeta: metav1.ObjectMeta{Name: "c"}}
 	require.NoError(t, r.Create(t.Context(), old))
-	waits(t, `"stock": still waiting for the orlop-node-agent pod on node "b" to be upgraded`, r.publish("stock", "stock"))
+	waits(t, `"stock": still waiting for the orlop-node-agent pod on node "c" to be upgraded`, r.publish("stock", "stock"))
 	require.NoError(t, r.Delete(t.Context(), old))
 	r.during(t, "stock", 2, r.publish("stock", "stock"))
 	attachment := r.volume(t, "stock").Spec.Attachments[0]
 	require.Equal(t, v1alpha1.ProtectionSecretNQN, attachment.Protection())
 	require.Equal(t, []string{"10.0.0.7"}, attachment.HostAddresses)
+	require.NotContains(t, attachment.HostNQN, "stock")
 	r.during(t, "stock", 3, r.unpublish("stock", "stock"))
 
 	awaitReport := func(authenticates bool) {

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 
@@ -12,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/csi-driver/internal/nqn"
 	"orlop.io/orlop/internal/hostkey"
 	"orlop.io/orlop/internal/hostreport"
 )
@@ -40,6 +42,8 @@ func (s *Service) protect(ctx context.Context, attachment *v1alpha1.Attachment, 
 	if attachment.HostAddresses = report.HostAddresses(); len(attachment.HostAddresses) == 0 {
 		return fmt.Sprintf("the orlop-csi-node pod on node %q to report an IP address", host), nil
 	}
+	// Whatever goes by this name in place of the secret one must not admit a name that anyone can work out.
+	attachment.HostNQN = nqn.Host(rand.Text())
 	return s.awaitsAddressChecks(ctx, cluster)
 }
 
@@ -61,7 +65,8 @@ func (s *Service) hostReport(ctx context.Context, host string) (report *hostrepo
 	return report, "", nil
 }
 
-// awaitsAddressChecks holds an attachment back while a gateway would admit anyone to it, as one from before these checks does.
+// awaitsAddressChecks holds an attachment back while any member's engine is from before these checks. Such an engine
+// stores the attachment without its addresses and passes that on, also if it is down now and comes back later.
 func (s *Service) awaitsAddressChecks(ctx context.Context, cluster *v1alpha1.StorageCluster) (string, error) {
 	var nodes v1alpha1.StorageNodeList
 	if err := s.API.List(ctx, &nodes); err != nil {
@@ -69,8 +74,8 @@ func (s *Service) awaitsAddressChecks(ctx context.Context, cluster *v1alpha1.Sto
 	}
 	for i := range nodes.Items {
 		node := &nodes.Items[i]
-		if node.Status.Gateway == nil && slices.ContainsFunc(cluster.Status.Nodes, func(n v1alpha1.ClusterNode) bool { return n.Name == node.Name && n.Up }) {
-			return fmt.Sprintf("the orlop-node-agent pod on node %q to be upgraded", node.Name), nil
+		if node.Status.Gateway == nil && slices.ContainsFunc(cluster.Status.Nodes, func(n v1alpha1.ClusterNode) bool { return n.Name == node.Name }) {
+			return fmt.Sprintf("the orlop-node-agent pod on node %q to be upgraded, or that node to be removed", node.Name), nil
 		}
 	}
 	return "", nil
