@@ -45,7 +45,9 @@ impl Local {
     /// After a change to the catalog.
     pub fn list_reserves(&mut self) {
         let (mut reserves, mut shares) = (Reserves::default(), BTreeMap::new());
-        for volume in self.catalog.stored.volumes.iter().filter(|volume| volume.reserve) {
+        for volume in
+            self.catalog.stored.volumes.iter().filter(|one| one.reserve && self.catalog.is_live(one))
+        {
             let Some(map) = self.catalog.maps.0.get(&(volume.map as u16)) else { continue };
             let share = *shares.entry(volume.map).or_insert_with(|| {
                 let held =
