@@ -40,7 +40,8 @@ impl Node {
             + self.replicator.shard_count() * SHARD_BYTES
             + self.max_sweeping() * TRIM_BYTES
             + self.checkpoints.staged.volumes.len() * VOLUME_BYTES;
-        self.local.store.reserve_for_checkpoints(state + self.pace.shares as usize);
+        let carried = self.pace.shares + self.replicator.parked_bytes();
+        self.local.store.reserve_for_checkpoints(state + carried as usize);
     }
 
     fn wants_checkpoint(&self) -> bool {

@@ -76,9 +76,11 @@ impl Replicator {
         } else if new.epoch != old.epoch || !may_join(me) || !state.joining.is_under_way() {
             state.copy.proven_at = None;
             self.part(shard, host);
-            // Its last records may have been acknowledged, so a rollback would need them.
             if map.active.contains(&me) && map.active.contains(&new.primary) {
                 self.drop_uncommitted(shard, host);
+            } else {
+                // Its last records may have been acknowledged, so a rollback would need them.
+                self.park(shard);
             }
         }
         self.shards[shard].members = new.clone();

@@ -13,8 +13,8 @@ pub(crate) const MAX_PENDING: usize = 256;
 pub(crate) struct Pending {
     pub logged: Logged,
     pub origin: Option<Origin>,
-    /// The primary whose grant it came under.
-    payer: StoreId,
+    /// The primary whose grant it came under, until it is parked.
+    payer: Option<StoreId>,
 }
 
 pub(crate) struct Copy {
@@ -75,13 +75,13 @@ impl Copy {
     }
 }
 
-/// The only three changes to a copy's records, which keep the totals right.
+/// The only changes to a copy's records, which keep the totals right.
 impl Replicator {
     pub(crate) fn push(&mut self, shard: usize, logged: Logged, origin: Option<Origin>) {
         let primary = self.shards[shard].members.primary;
         self.account(primary).held += logged.record.cost;
         self.in_flight += usize::from(primary == self.me);
-        self.shards[shard].copy.pending.push_back(Pending { logged, origin, payer: primary });
+        self.shards[shard].copy.pending.push_back(Pending { logged, origin, payer: Some(primary) });
     }
 
     /// Commits the next record if it is at most `seq`.
@@ -102,8 +102,28 @@ impl Replicator {
         }
     }
 
+    /// Keeps the records of a copy that follows no one, and frees their grants for other shards.
+    pub(crate) fn park(&mut self, shard: usize) {
+        let mut records = std::mem::take(&mut self.shards[shard].copy.pending);
+        for pending in &mut records {
+            self.settle(pending);
+            pending.payer = None;
+            self.parked += pending.logged.record.cost.flow;
+        }
+        self.shards[shard].copy.pending = records;
+    }
+
+    /// What checkpoints may have to carry beyond the grants.
+    pub fn parked_bytes(&self) -> u64 {
+        self.parked
+    }
+
     fn settle(&mut self, pending: &Pending) {
-        self.account(pending.payer).held -= pending.logged.record.cost;
-        self.in_flight -= usize::from(pending.payer == self.me);
+        let cost = pending.logged.record.cost;
+        match pending.payer {
+            Some(payer) => self.account(payer).held -= cost,
+            None => self.parked -= cost.flow,
+        }
+        self.in_flight -= usize::from(pending.payer == Some(self.me));
     }
 }

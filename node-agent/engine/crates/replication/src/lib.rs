@@ -223,6 +223,8 @@ pub struct Replicator {
     starved: VecDeque<usize>,
     /// Records that were ordered here and are not committed yet.
     in_flight: usize,
+    /// The bytes of uncommitted records that no grant covers any more.
+    parked: u64,
     next_to_join: usize,
     /// A primary has taken this store on for another shard.
     pub joined: bool,
@@ -249,6 +251,7 @@ impl Replicator {
             unsynced: VecDeque::new(),
             starved: VecDeque::new(),
             in_flight: 0,
+            parked: 0,
             next_to_join: 0,
             joined: false,
             ticks: 0,

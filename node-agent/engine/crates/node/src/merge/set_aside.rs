@@ -2,7 +2,8 @@
 //!
 //! It may know volumes whose tombstones the others have forgotten, or that a rollback has undone. So they take no
 //! unknown volume from it, and tell it which those are. It sets them aside: it neither serves them nor tells of
-//! them. That frees nothing (promise P6), and ends when a store that counts or the agent has the volume too.
+//! them, until a store that counts or the agent has the volume too. That is no order to free them (promise P6).
+//! Their rows go only where resync makes a shard equal to its in-sync copies, which had that order.
 
 use orlop_base::{HashSet, StoreId, VolumeId};
 

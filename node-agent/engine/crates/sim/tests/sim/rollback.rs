@@ -3,7 +3,7 @@
 use orlop_node::{HostIo, HostOp, pb};
 use orlop_sim::{Cluster, MS, SECOND};
 
-use crate::rig::{Rig, VOLUME, shape, snapshot, unique};
+use crate::rig::{Rig, VOLUME, shape, snapshot, unique, volume};
 
 /// One block in each of so many stripes reaches most shards.
 const STRIPES: u64 = 400;
@@ -265,4 +265,25 @@ fn a_copy_that_was_rebuilt_elsewhere_is_kept_while_the_others_are_down() {
     rig.expect_waiting(2);
     rig.roll_back(&[2]);
     rig.expect(2, 0);
+}
+
+#[test]
+fn the_records_that_an_evicted_node_keeps_do_not_hold_up_its_pinned_volumes() {
+    let mut rig = Rig::new(shape(3));
+    let pinned = pb::Volume { id: 2000, map: orlop_base::PINNED_MAP.into(), ..volume(3) };
+    rig.start_api();
+    rig.api().catalog.volumes.push(pinned);
+    rig.cluster.run_for(SECOND);
+    let end = rig.cluster.now + 100 * SECOND;
+    rig.cluster.network.blocked.extend([(0, 1), (0, 2), (1, 0), (2, 0)].map(|pair| (pair, end)));
+    let write = |rig: &mut Rig, volume, stripe: u64| {
+        let op = HostOp::Write { data: unique(0..32, 0) };
+        rig.cluster.submit(0, HostIo { tag: stripe, volume, attach_epoch: 1, offset: stripe << 20, op });
+    };
+    (0..64).for_each(|stripe| write(&mut rig, VOLUME, stripe));
+    rig.cluster.run_for(30 * SECOND);
+    assert!(!rig.is_active(0) && rig.status(0).backlog_bytes > 0);
+    write(&mut rig, 2000, 64);
+    rig.cluster.run_for(SECOND);
+    assert_eq!(rig.cluster.done, [(64, Ok(Vec::new()))]);
 }
