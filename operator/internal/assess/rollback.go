@@ -58,12 +58,22 @@ func (o *Observed) outage() *v1alpha1.RollbackOrder {
 			order.Survivors = append(order.Survivors, member.Store)
 		}
 	}
-	if order.LostAt.IsZero() || order.Epochs == nil || order.Survivors == nil {
+	if order.LostAt.IsZero() || order.Epochs == nil || order.Survivors == nil || o.outdatedSurvivors() != nil {
 		return nil
 	}
 	facts := fmt.Append(nil, spec.ReplicationFactor, order.LostAt.Unix(), order.Epochs, order.Survivors)
 	order.Outage = v1alpha1.OutageID(fmt.Sprintf("outage-%08x", crc32.ChecksumIEEE(facts)))
 	return order
+}
+
+// outdatedSurvivors names the nodes whose release cannot roll back, and would be waited for. It reports no gateway.
+func (o *Observed) outdatedSurvivors() (nodes []string) {
+	for _, member := range o.Map.Spec.Members {
+		if o.survives(member) && o.Reports.of(member).Gateway == nil {
+			nodes = append(nodes, member.Node)
+		}
+	}
+	return nodes
 }
 
 // rollbackOrder is for the plan. An order that is under way keeps its id while its shards get fewer.
@@ -91,6 +101,11 @@ func (o *Observed) rollbackOrder() *v1alpha1.RollbackOrder {
 // lostShards offers the order, and says what it would do.
 func (o *Observed) lostShards() []Problem {
 	spec, order := &o.Map.Spec, o.outage()
+	if nodes := o.outdatedSurvivors(); nodes != nil && o.lostEpochs() != nil {
+		return []Problem{Problemf("LastCopyDown",
+			"StorageCluster %q: some shards are in sync only on nodes that are down. If that data is gone for good, delete the orlop-node-agent pod on %s %s, "+
+				"whose release cannot roll back, one at a time.", o.Cluster.Name, plural(len(nodes), "node"), someNames(nodes))}
+	}
 	if order == nil {
 		return nil
 	}

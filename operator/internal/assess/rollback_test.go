@@ -16,6 +16,9 @@ import (
 // lastCopyDown has every shard in sync only on node a, which is down. It returns the id that the status offers.
 func lastCopyDown(t *testing.T) (*Observed, v1alpha1.OutageID) {
 	o := formed(t)
+	for _, report := range o.Reports {
+		report.Gateway = &v1alpha1.GatewayReport{}
+	}
 	for i, node := range []string{"c", "b"} {
 		evict(o.Map, node)
 		o.Reports[node].Maps[0].Version = 3
@@ -78,6 +81,13 @@ func TestAnOrderDoesNotGoOnWithoutTheNewestCopy(t *testing.T) {
 	require.NotEqual(t, id, o.offered(t))
 	require.Nil(t, o.Map.Spec.Plan.Rollback)
 	apitest.HasCondition(t, o.pass(), v1alpha1.ConditionReady, v1alpha1.ReasonEngineDown, "go back to 1970-01-01T00:01:00Z")
+}
+
+func TestAnOrderWaitsForASurvivorOfAnEarlierRelease(t *testing.T) {
+	o, id := lastCopyDown(t)
+	o.Cluster.Spec.RollBackAcceptingDataLoss, o.Reports["c"].Gateway = []v1alpha1.OutageID{id}, nil
+	apitest.HasCondition(t, o.pass(), v1alpha1.ConditionReady, v1alpha1.ReasonEngineDown, `pod on node "c"`)
+	require.Nil(t, o.Map.Spec.Plan.Rollback)
 }
 
 func TestWhichVolumesARollbackMayHaveChanged(t *testing.T) {
