@@ -30,6 +30,7 @@ func TestNode(t *testing.T) {
 		"xfs":             (*rig).testXFS,
 		"raw":             (*rig).testRaw,
 		"keys":            (*rig).testKeys,
+		"secret-nqn":      (*rig).testSecretNQN,
 		"one-pod":         (*rig).testOnePod,
 		"resumed-format":  (*rig).testResumedFormat,
 		"restored-etcd":   (*rig).testRestoredEtcd,
