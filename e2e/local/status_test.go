@@ -180,7 +180,7 @@ func TestFaultStatusWithoutEvidence(t *testing.T) {
 			node := &v1alpha1.StorageNode{}
 			must(t, c.api(t).Get(t.Context(), client.ObjectKey{Name: "node-1"}, node))
 			wantEqual(t, "the node's state", meta.FindStatusCondition(node.Status.Conditions, v1alpha1.ConditionReady).Reason, "Silent")
-			c.awaitDrives(t, "Silent")
+			c.awaitDrives(t, "Unknown")
 			c.awaitRows(t, "volumes", `orders unknown \?/3 \?/3 .* ago\)`)
 			d.see(t, "unknown", "<b>unknown</b>", `node-1 <span class="state">unknown`, "read unknown", `class="faint">unknown</td>`)
 			c.each(t, "start", c.nodes()...)

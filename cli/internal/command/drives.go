@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/cli/internal/words"
@@ -20,7 +21,7 @@ type drive struct {
 	Serial    string        `json:"serial,omitempty"`
 	SizeBytes int64         `json:"sizeBytes"`
 	Role      v1alpha1.Role `json:"role,omitempty"`
-	// The reason and the message of its Usable condition, or of Drained while its data moves.
+	// The reason and the message of its Usable condition, or of Drained while its data moves. It is Unknown while its agent is silent.
 	State   string `json:"state"`
 	Message string `json:"message"`
 }
@@ -45,7 +46,9 @@ func (p *plugin) drivesCommand() *cobra.Command {
 		for i := range objects.Items {
 			s := &objects.Items[i].Status
 			if usable := meta.FindStatusCondition(s.Conditions, v1alpha1.ConditionUsable); usable != nil && (len(wanted) == 0 || slices.Contains(wanted, s.Node)) {
-				if drain := meta.FindStatusCondition(s.Conditions, v1alpha1.ConditionDrained); drain != nil && drain.Reason == v1alpha1.ReasonMoving {
+				if usable.Status == metav1.ConditionUnknown {
+					usable.Reason = string(metav1.ConditionUnknown)
+				} else if drain := meta.FindStatusCondition(s.Conditions, v1alpha1.ConditionDrained); drain != nil && drain.Reason == v1alpha1.ReasonMoving {
 					usable = drain
 				}
 				drives = append(drives, drive{objects.Items[i].Name, s.Node, s.Path, s.Model, s.Serial, s.Size.Value(), s.Role, usable.Reason, usable.Message})

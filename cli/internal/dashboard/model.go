@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/cli/internal/plot"
@@ -149,9 +150,9 @@ func (s seen) nodes() (nodes []node) {
 		usable := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionUsable)
 		if usable != nil && status.Role != "" && usable.Reason != v1alpha1.ReasonClaimed {
 			one.Fault = usable.Reason
-			if usable.Reason == v1alpha1.ReasonSilent {
-				one.Fault = words.Unknown
-			}
+		}
+		if usable != nil && usable.Status == metav1.ConditionUnknown {
+			one.Fault = words.Unknown
 		}
 		if status.Role != "" || status.Type != v1alpha1.DrivePartition {
 			drives[status.Node] = append(drives[status.Node], one)

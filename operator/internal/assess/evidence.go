@@ -34,9 +34,14 @@ func Ask(node *v1alpha1.StorageNode, now time.Time) (status v1alpha1.StorageNode
 // Withdraw makes unknown those of some conditions that a silent agent left true. It returns whether there were any.
 func Withdraw(conditions *[]metav1.Condition, node string, since metav1.Time, kinds ...string) (changed bool) {
 	for _, kind := range kinds {
-		if meta.IsStatusConditionTrue(*conditions, kind) {
+		if old := meta.FindStatusCondition(*conditions, kind); old != nil && old.Status == metav1.ConditionTrue {
+			reason := v1alpha1.ReasonSilent
+			// A drive stays its store's, and the node's pod must go on mounting it.
+			if old.Reason == v1alpha1.ReasonClaimed {
+				reason = old.Reason
+			}
 			changed = meta.SetStatusCondition(conditions, metav1.Condition{
-				Type: kind, Status: metav1.ConditionUnknown, Reason: v1alpha1.ReasonSilent, LastTransitionTime: since,
+				Type: kind, Status: metav1.ConditionUnknown, Reason: reason, LastTransitionTime: since,
 				Message: fmt.Sprintf("Node %q: its agent has not answered since %s. Check that the node has power, and that its orlop-node-agent pod runs.",
 					node, since.UTC().Format(time.RFC3339)),
 			})

@@ -44,6 +44,15 @@ func TestSilenceIsUnknownUnlessAPeerCanTell(t *testing.T) {
 	require.Equal(t, o.Cluster.Status, o.ClusterStatus())
 }
 
+func TestASilentNodesDriveStaysClaimed(t *testing.T) {
+	var conditions []metav1.Condition
+	v1alpha1.SetCondition(&conditions, 0, v1alpha1.ConditionUsable, true, v1alpha1.ReasonClaimed, "")
+	require.True(t, Withdraw(&conditions, "a", metav1.Unix(1, 0), v1alpha1.ConditionUsable, v1alpha1.ConditionHealthy))
+	require.Equal(t, metav1.ConditionUnknown, conditions[0].Status)
+	apitest.HasCondition(t, conditions, v1alpha1.ConditionUsable, v1alpha1.ReasonClaimed, "has not answered")
+	require.False(t, Withdraw(&conditions, "a", metav1.Unix(1, 0), v1alpha1.ConditionUsable))
+}
+
 func TestTheDeadDoNotAccuseTheLiving(t *testing.T) {
 	o := formed(t)
 	spec, isC := &o.Map.Spec, func(store v1alpha1.ID) bool { return store == storeOf("c") }
@@ -76,8 +85,8 @@ func TestAResyncThatStopsLosesItsEstimate(t *testing.T) {
 	for i := range whole {
 		o.Map.Spec.Shards[i].InSync = []v1alpha1.ID{storeOf("a"), storeOf("b")}
 	}
-	after := func(seconds time.Duration) string {
-		o.Now = o.Now.Add(seconds * time.Second)
+	after := func(seconds int) string {
+		o.Now = o.Now.Add(time.Duration(seconds) * time.Second)
 		o.Follow(o.Resyncs)
 		return o.degraded()[0].Message
 	}
