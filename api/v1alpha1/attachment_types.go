@@ -5,6 +5,9 @@ import "slices"
 const (
 	// MaxGateways is how many positions an attachment has for gateways.
 	MaxGateways = 64
+	// NoGateway holds a position that has no gateway. It is no node's name. After a rollback, an empty one would make the
+	// operator write a status that is refused.
+	NoGateway = "-"
 	// MaxHostAddresses is how many addresses of one host an attachment admits.
 	MaxHostAddresses = 64
 	// TestHost is the local cluster's host, which has a path through every storage node.
@@ -49,7 +52,7 @@ type Attachment struct {
 	NQN string `json:"nqn"`
 
 	// The storage nodes that export the subsystem. Earlier ones are preferred. A gateway's controller ids come from its
-	// position, so it keeps that, and one that was taken out leaves an empty name.
+	// position, so it keeps that, and one that was taken out leaves "-".
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=253
@@ -80,7 +83,7 @@ type Attachment struct {
 
 // GatewayNodes leaves out the empty positions.
 func (a *Attachment) GatewayNodes() []NodeName {
-	return slices.DeleteFunc(slices.Clone(a.Gateways), func(node NodeName) bool { return node == "" })
+	return slices.DeleteFunc(slices.Clone(a.Gateways), func(node NodeName) bool { return node == NoGateway })
 }
 
 // Protection is what keeps other hosts out of an attachment.

@@ -114,7 +114,7 @@ spec:
                     gateways:
                       description: |-
                         The storage nodes that export the subsystem. Earlier ones are preferred. A gateway's controller ids come from its
-                        position, so it keeps that, and one that was taken out leaves an empty name.
+                        position, so it keeps that, and one that was taken out leaves "-".
                       items:
                         maxLength: 253
                         type: string

@@ -143,7 +143,7 @@ func TestADeselectedNodeKeepsItsPodWhileItIsAGateway(t *testing.T) {
 	require.False(t, o.Map.Spec.IsHome(storeOf("d")))
 	apitest.HasCondition(t, o.pass(), v1alpha1.ConditionDrainable, v1alpha1.ReasonAwaitsHost, `Node "d" cannot leave yet`)
 	require.True(t, o.NeedsPod("d"))
-	o.Volumes[0].Spec.Attachments[0].Gateways = []string{"", "a"}
+	o.Volumes[0].Spec.Attachments[0].Gateways = []string{v1alpha1.NoGateway, "a"}
 	require.False(t, o.NeedsPod("d"))
 }
 

@@ -208,7 +208,7 @@ func (o *ObservedVolume) attachment(attachment v1alpha1.Attachment) v1alpha1.Att
 	status := v1alpha1.AttachmentStatus{Epoch: attachment.Epoch, Host: attachment.Host, Protection: attachment.Protection()}
 	var served, lagging bool
 	for position, gateway := range attachment.Gateways {
-		if gateway == "" {
+		if gateway == v1alpha1.NoGateway {
 			continue
 		}
 		path := v1alpha1.Path{Node: gateway, Connected: o.Reports.connected(gateway, o.Volume, &attachment)}

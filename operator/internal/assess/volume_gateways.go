@@ -80,7 +80,7 @@ func (o *ObservedGateways) Next(attachment *v1alpha1.Attachment) []string {
 		inUse := ptr.Deref(path.Connected, true) && o.isActive(path.Node)
 		if !slices.Contains(staying, path.Node) && (slices.ContainsFunc(others, isInUse) || !inUse && slices.ContainsFunc(others, isOpen)) {
 			if position := slices.Index(next, path.Node); position >= 0 {
-				next[position] = ""
+				next[position] = v1alpha1.NoGateway
 			}
 		}
 	}
@@ -111,7 +111,7 @@ func (o *ObservedGateways) withGateway(list []string, node string) []string {
 	}
 	// Starting further on with each change uses the positions in turn.
 	for i := range list {
-		if position := (int(o.Volume.Generation%v1alpha1.MaxGateways) + i) % len(list); list[position] == "" {
+		if position := (int(o.Volume.Generation%v1alpha1.MaxGateways) + i) % len(list); list[position] == v1alpha1.NoGateway {
 			list[position] = node
 			break
 		}

@@ -65,25 +65,25 @@ func TestGatewaysFollowTheCluster(t *testing.T) {
 		"one restarts":                     {w: w{nodes: "abcd", down: "a", connected: "bc"}, have: "a,b,c", want: "a,b,c"},
 		"two are down":                     {w: w{nodes: "abcd", down: "ab", connected: "c"}, have: "a,b,c", want: "a,b,c,d"},
 		"they are back":                    {w: w{nodes: "abcd", connected: "abcd"}, host: "d", have: "a,b,c,d", want: "3"},
-		"one is long dead":                 {w: w{nodes: "abcd", dead: "a", connected: "abc"}, have: "a,b,c", want: ",b,c,d"},
+		"one is long dead":                 {w: w{nodes: "abcd", dead: "a", connected: "abc"}, have: "a,b,c", want: "-,b,c,d"},
 		"and nothing replaces it":          {w: w{nodes: "abc", dead: "a", connected: "bc"}, have: "a,b,c", want: "a,b,c"},
-		"one is deleted":                   {w: w{nodes: "abcd", deleted: "b", connected: "abc"}, have: "a,b,c", want: "a,,c,d"},
-		"one is no member any more":        {w: w{nodes: "bcd", mute: "a"}, have: "a,b,c", want: ",b,c,d"},
-		"one leaves":                       {w: w{nodes: "abcd", leaving: "a", connected: "abc"}, have: "a,b,c", want: ",b,c,d"},
+		"one is deleted":                   {w: w{nodes: "abcd", deleted: "b", connected: "abc"}, have: "a,b,c", want: "a,-,c,d"},
+		"one is no member any more":        {w: w{nodes: "bcd", mute: "a"}, have: "a,b,c", want: "-,b,c,d"},
+		"one leaves":                       {w: w{nodes: "abcd", leaving: "a", connected: "abc"}, have: "a,b,c", want: "-,b,c,d"},
 		"the only one leaves":              {w: w{nodes: "ab", leaving: "a", connected: "a"}, have: "a", want: "a,b"},
 		"the new one has not stored it":    {w: w{nodes: "ab", leaving: "a", unexported: "b"}, have: "a,b", want: "a,b"},
 		"the host has not followed":        {w: w{nodes: "ab", leaving: "a", connected: "a"}, have: "a,b", want: "a,b"},
 		"the old one does not say":         {w: w{nodes: "ab", leaving: "a", mute: "a"}, have: "a,b", want: "a,b"},
 		"the host's other path has died":   {w: w{nodes: "ab", leaving: "a", down: "b", connected: "ab"}, have: "a,b", want: "a,b"},
-		"the host has followed":            {w: w{nodes: "ab", leaving: "a", connected: "ab"}, have: "a,b", want: ",b"},
-		"there is no host":                 {w: w{nodes: "ab", leaving: "a"}, have: "a,b", want: ",b"},
+		"the host has followed":            {w: w{nodes: "ab", leaving: "a", connected: "ab"}, have: "a,b", want: "-,b"},
+		"there is no host":                 {w: w{nodes: "ab", leaving: "a"}, have: "a,b", want: "-,b"},
 		"all leave":                        {w: w{nodes: "ab", leaving: "ab", connected: "ab"}, have: "a,b", want: "a,b"},
-		"an empty position is not reused":  {w: w{nodes: "abc", connected: "bc"}, have: ",b,c", want: ",b,c,a"},
+		"an empty position is not reused":  {w: w{nodes: "abc", connected: "bc"}, have: "-,b,c", want: "-,b,c,a"},
 		"the test host has all, dead ones": {w: w{nodes: "abcde", dead: "a"}, host: v1alpha1.TestHost, have: "a,b,c,d", want: "a,b,c,d,e"},
 	} {
 		next := c.observe(c.host, strings.Split(c.have, ",")).next()
 		if c.want == "3" {
-			require.Len(t, slices.DeleteFunc(next, func(node string) bool { return node == "" }), 3, name)
+			require.Len(t, slices.DeleteFunc(next, func(node string) bool { return node == v1alpha1.NoGateway }), 3, name)
 			require.Contains(t, next, c.host, name)
 		} else {
 			require.Equal(t, c.want, strings.Join(next, ","), name)
@@ -93,7 +93,7 @@ func TestGatewaysFollowTheCluster(t *testing.T) {
 }
 
 func TestAPositionIsReusedOnlyWhenEveryStoreKnowsThatItIsEmpty(t *testing.T) {
-	full := make([]string, v1alpha1.MaxGateways)
+	full := slices.Repeat([]string{v1alpha1.NoGateway}, v1alpha1.MaxGateways)
 	full[7] = "a"
 	o := gatewayWorld{nodes: "ab", connected: "a"}.observe("h", full)
 	o.Volume.Generation, o.Volume.Status.FencedGeneration = 71, 70
@@ -128,7 +128,7 @@ func TestGatewaysUnderRandomChanges(t *testing.T) {
 		const all = "abcdefgh"
 		w := gatewayWorld{nodes: all, leaving: some(all, 25), down: some(all, 15), dead: some(all, 10), connected: some(all, 50)}
 		works := func(node string) bool {
-			return node != "" && strings.Contains(w.connected, node) && !strings.Contains(w.down+w.dead, node)
+			return node != v1alpha1.NoGateway && strings.Contains(w.connected, node) && !strings.Contains(w.down+w.dead, node)
 		}
 		for step := 0; ; step++ {
 			o := w.observe("h", list)
@@ -140,12 +140,14 @@ func TestGatewaysUnderRandomChanges(t *testing.T) {
 			require.Less(t, step, 4, "it does not settle in %+v", w)
 			require.LessOrEqual(t, len(next), v1alpha1.MaxGateways)
 			for position, node := range list {
-				require.True(t, node == "" || next[position] == node || next[position] == "" && !slices.Contains(next, node), "%q moved: %q to %q", node, list, next)
+				require.True(t, node == v1alpha1.NoGateway || next[position] == node || next[position] == v1alpha1.NoGateway && !slices.Contains(next, node), "%q moved: %q to %q", node, list, next)
 			}
 			require.True(t, slices.ContainsFunc(next, works) || !slices.ContainsFunc(list, works), "the last path went in %+v: %q to %q", w, list, next)
 			list = next
 		}
-		usable := func(node string) bool { return node != "" && !strings.Contains(w.leaving+w.down+w.dead, node) }
+		usable := func(node string) bool {
+			return node != v1alpha1.NoGateway && !strings.Contains(w.leaving+w.down+w.dead, node)
+		}
 		count := func(nodes []string) int {
 			return len(slices.DeleteFunc(slices.Clone(nodes), func(n string) bool { return !usable(n) }))
 		}

@@ -238,7 +238,7 @@ mod tests {
             volume.attachments[0].host_addresses = vec![address.into()];
             super::wanted("b", &Tickets::default(), &[volume])
         };
-        let (before, after) = (with(&["a", "b"], "10.0.0.1"), with(&["", "b", "c"], "no address"));
+        let (before, after) = (with(&["a", "b"], "10.0.0.1"), with(&["-", "b", "c"], "no address"));
         assert_eq!(before.0, after.0);
         assert_eq!(after.1[NQN], Some(Vec::new()), "what is no address admits no one");
     }
