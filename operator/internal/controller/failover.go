@@ -123,7 +123,8 @@ func (r *failoverReconciler) gather(ctx context.Context, node *corev1.Node) (*fa
 	}
 	var nodes corev1.NodeList
 	var clusters v1alpha1.StorageClusterList
-	if err := errors.Join(r.List(ctx, &nodes, client.UnsafeDisableDeepCopy), r.List(ctx, &clusters)); err != nil {
+	var reports v1alpha1.StorageNodeList
+	if err := errors.Join(r.List(ctx, &nodes, client.UnsafeDisableDeepCopy), r.List(ctx, &reports, client.UnsafeDisableDeepCopy), r.List(ctx, &clusters)); err != nil {
 		return nil, err
 	}
 	i := slices.IndexFunc(clusters.Items, func(c v1alpha1.StorageCluster) bool { return c.Status.ShardMap != "" })
@@ -134,5 +135,7 @@ func (r *failoverReconciler) gather(ctx context.Context, node *corev1.Node) (*fa
 	if err != nil || shardMap == nil {
 		return nil, err
 	}
-	return &failover.Evidence{Node: node, Nodes: nodes.Items, Cluster: &clusters.Items[i], Map: &shardMap.Spec}, nil
+	return &failover.Evidence{
+		Node: node, Nodes: nodes.Items, Cluster: &clusters.Items[i], Map: &shardMap.Spec, HandingOver: shardMap.Status.HandingOver, StorageNodes: reports.Items,
+	}, nil
 }

@@ -27,6 +27,9 @@ type Evidence struct {
 	Nodes   []corev1.Node
 	Cluster *v1alpha1.StorageCluster
 	Map     *v1alpha1.ShardMapSpec
+	// As in the map's status.
+	HandingOver  []string
+	StorageNodes []v1alpha1.StorageNode
 }
 
 // SilentSince is false for a kubelet that reports, even that it is not ready: it can stop its own pods.
@@ -56,12 +59,30 @@ func (e *Evidence) DeadAt() (at time.Time, doubt string) {
 		return at, "its kubelet reports"
 	case active:
 		return at, "the other engines have not evicted it, so it may be running"
+	case member && e.hasSteppedAside() && !e.isUnreachable():
+		return at, "it was evicted for being cordoned or slow, and the other engines still reach it"
 	case inSync || !meta.IsStatusConditionTrue(e.Cluster.Status.Conditions, v1alpha1.ConditionReady):
 		return at, "the storage cluster is not ready without it"
 	case !member && e.mostAreSilent():
 		return at, "most nodes are silent, so the fault may be the control plane's"
 	}
 	return slices.MaxFunc([]time.Time{since.Add(settings.After.Duration), e.Noticed.Add(min(settings.After.Duration, settleTime))}, time.Time.Compare), ""
+}
+
+// hasSteppedAside is true for a node whose eviction was its own wish, and so no sign of death.
+func (e *Evidence) hasSteppedAside() bool {
+	return slices.Contains(e.HandingOver, e.Node.Name) ||
+		slices.ContainsFunc(e.StorageNodes, func(n v1alpha1.StorageNode) bool { return n.Name == e.Node.Name && n.Status.Slow })
+}
+
+// isUnreachable says whether an active store has lost its link to the node.
+func (e *Evidence) isUnreachable() bool {
+	isOwn := func(peer v1alpha1.UnreachablePeer) bool {
+		return slices.Contains(e.Map.Members, v1alpha1.Member{Store: peer.Store, Node: e.Node.Name})
+	}
+	return slices.ContainsFunc(e.StorageNodes, func(n v1alpha1.StorageNode) bool {
+		return slices.Contains(e.Map.Active, n.Status.Store) && slices.ContainsFunc(n.Status.Unreachable, isOwn)
+	})
 }
 
 func (e *Evidence) mostAreSilent() bool {

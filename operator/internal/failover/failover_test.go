@@ -31,7 +31,15 @@ func TestWhenANodeIsDead(t *testing.T) {
 		"no condition":           {change: func(e *Evidence) { e.Node.Status.Conditions = nil }, doubt: "kubelet reports"},
 		"its engine is heard":    {change: func(e *Evidence) { e.Map.Active = []v1alpha1.ID{"1"} }, doubt: "not evicted"},
 		"it has a last copy":     {change: func(e *Evidence) { e.Map.Shards = []v1alpha1.Shard{{InSync: []v1alpha1.ID{"1"}}} }, doubt: "not ready"},
-		"storage is down":        {change: func(e *Evidence) { e.Cluster.Status.Conditions = nil }, doubt: "not ready"},
+		"it has handed over":     {change: func(e *Evidence) { e.HandingOver = []string{"a"} }, doubt: "still reach it"},
+		"it is slow": {doubt: "still reach it", change: func(e *Evidence) {
+			e.StorageNodes = []v1alpha1.StorageNode{{ObjectMeta: e.Node.ObjectMeta, Status: v1alpha1.StorageNodeStatus{Slow: true}}}
+		}},
+		"it has handed over, and died": {at: 160, change: func(e *Evidence) {
+			e.HandingOver, e.Map.Active = []string{"a"}, []v1alpha1.ID{"2"}
+			e.StorageNodes = []v1alpha1.StorageNode{{Status: v1alpha1.StorageNodeStatus{Store: "2", Unreachable: []v1alpha1.UnreachablePeer{{Store: "1"}}}}}
+		}},
+		"storage is down": {change: func(e *Evidence) { e.Cluster.Status.Conditions = nil }, doubt: "not ready"},
 	} {
 		e := &Evidence{
 			Noticed: time.Unix(101, 0), Nodes: make([]corev1.Node, 2), Cluster: &v1alpha1.StorageCluster{},
