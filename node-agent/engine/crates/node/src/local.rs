@@ -104,6 +104,9 @@ impl Host for Local {
             return Err(Refusal::Fenced);
         }
         let (volume, _) = self.catalog.admit(id, attach_epoch)?;
+        if self.catalog.is_set_aside(id) {
+            return Err(Refusal::Unsure);
+        }
         match token.cmp(&held(&self.catalog)) {
             Ordering::Less => return Err(Refusal::Fenced),
             Ordering::Greater => return Err(Refusal::Unsure),
