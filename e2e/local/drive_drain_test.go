@@ -7,7 +7,20 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
 )
+
+// evictions goes by the events, since the map also changes when shards follow a node's room.
+func (c *cluster) evictions(t *testing.T) (count int) {
+	t.Helper()
+	var events corev1.EventList
+	must(t, c.api(t).List(t.Context(), &events))
+	for _, event := range events.Items {
+		count += strings.Count(event.Message, " is evicted")
+	}
+	return count
+}
 
 func (c *cluster) testDrainDrive(t *testing.T) {
 	const node = 1
@@ -26,12 +39,12 @@ func (c *cluster) testDrainDrive(t *testing.T) {
 	c.orlopRefuses(t, "drain node-1 /dev/sdz", "fits 0 drives")
 	c.orlopRefuses(t, drive(1)+" --undo", "not being drained")
 	c.orlopRefuses(t, drive(0), "write log", "whole node")
-	version := c.shardMap(t).Version
+	evictions := c.evictions(t)
 	c.underLoad(t, func(target, *load) { drain(1) })
 	c.orlopRefuses(t, drive(2), "last capacity drive")
 	c.awaitOutput(t, "drives node-1", "Drained")
 	c.awaitOutput(t, "status -o yaml", "state: healthy", "problems: []")
-	wantEqual(t, "the map's version, which an eviction raises", c.shardMap(t).Version, version)
+	wantEqual(t, "evictions", c.evictions(t), evictions)
 	wantEqual(t, "its engine's pid", c.pid(t, nodeName(node)+"/engine"), pid)
 	wantEqual(t, "its capacity", c.mustStatus(t, node).GetPool().GetCapacityBytes(), before.GetPool().GetCapacityBytes()/2)
 
@@ -58,11 +71,12 @@ func (c *cluster) testDrainDrive(t *testing.T) {
 	c.patchSpec(t, `{"nodeOverrides": %s}`, overrides)
 	c.awaitOutput(t, "drives node-1 -o json", "stands by")
 	c.underLoad(t, func(target, *load) { drain(0) })
-	wantEqual(t, "the map's version", c.shardMap(t).Version, version)
+	wantEqual(t, "evictions", c.evictions(t), evictions)
 	wantEqual(t, "its engine's pid", c.pid(t, nodeName(node)+"/engine"), pid)
 	c.overwrite(t, node, driveFiles[0], mib, 64*mib)
 
 	c.each(t, "kill", node)
+	eventually(t, func() error { return unless(c.evictions(t) > evictions, "no event tells of an eviction") })
 	c.each(t, "start", node)
 	c.awaitHealthy(t)
 	must(t, expect(0, data, pinned.connect(t, 1)))
