@@ -268,6 +268,18 @@ func TestShardsLeaveANodeThatFills(t *testing.T) {
 	require.Greater(t, s.shown(), 0.6*tib)
 }
 
+func TestANodeThatLosesDrivesDoesNotFillTheOthers(t *testing.T) {
+	s := newSite(t, 0, 3, equal("", "", "", "")...)
+	s.write(0.86 * tib * 4 / 3)
+	s.rooms["b"] /= 2
+	s.follow()
+	report := s.Reports["b"]
+	report.Pool = &v1alpha1.PoolReport{AvailableBytes: tib / 2}
+	report.Maps[0].MappedBytes, report.Maps[0].Resyncing = 0, 192
+	s.pass()
+	require.InDelta(t, 0.945, s.fill("a"), 0.006)
+}
+
 func TestNoiseInTheReportsMovesNothing(t *testing.T) {
 	s := newSite(t, 0, 3, equal("", "", "", "", "")...)
 	for range 20 {

@@ -88,8 +88,12 @@ func (d *draft) fits(number int, from, to *home) bool {
 // hasRoom says whether a store can take another's shard. It may cut into the hosts' room only if it ends no fuller than
 // the giver was, or clearly less full than some other store. Else stores would follow each other's noise to the brim.
 func (d *draft) hasRoom(from, to *home) bool {
-	left := to.Room.ForShards - float64(len(to.held)+1)*d.shardBytes
-	return left >= to.Room.Total*hostsRoom || left >= 0 && to.each(1) >= min(from.tightest, d.tightest*worthMoving)
+	least := min(from.tightest, d.tightest*worthMoving)
+	// A store that is past its room, as after the loss of a drive, is no measure for the others.
+	if least < d.shardBytes {
+		least = d.shardBytes / (1 - hostsRoom/2)
+	}
+	return to.Room.ForShards-float64(len(to.held)+1)*d.shardBytes >= to.Room.Total*hostsRoom || to.each(1) >= least
 }
 
 func (d *draft) move(number int, from, to *home) {
