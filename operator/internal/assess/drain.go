@@ -82,6 +82,10 @@ func (o *Observed) drainGuard(node *corev1.Node, away awayStores, passed bool) G
 	if !passed {
 		guard.Waits = cmp.Or(guard.Waits, o.hostWaits(node.Name, away))
 	}
+	// A hand-over costs a copy, so a node that is only cordoned makes none. An autoscaler's taint leaves no doubt.
+	if !passed && guard.Waits == "" && slices.Contains(o.Occupied, node.Name) && !isBeingDeleted(node) {
+		return Guard{Node: node.Name, Stands: true}
+	}
 	guard.Passed = passed || guard.Waits == ""
 	guard.HandsOver = guard.Waits == "" && o.mayHandOver(node.Name, away)
 	guard.Stands = guard.Waits != "" || guard.HandsOver && o.isCountedOn(node.Name)

@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/resources"
 )
 
 // A drained node may lose its power at any time, and the others would wait for it until they have evicted it.
@@ -20,6 +23,17 @@ func (o *Observed) HandingOver() (nodes []string) {
 		}
 	}
 	return nodes
+}
+
+// AwaitsEviction is true for a pod that a drain would take off its node for good, and has not begun to.
+func AwaitsEviction(pod *corev1.Pod) bool {
+	_, isMirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	_, isGuard := pod.Labels[resources.GuardLabel]
+	cordon := &corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
+	// A DaemonSet's pods are among those that tolerate a cordon.
+	mayReturn := slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), cordon, false) })
+	hasEnded := pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	return !isMirror && !isGuard && !mayReturn && !hasEnded
 }
 
 // mayHandOver also asks the maps that hold nothing, as the engine does. An agent that reports no gateway knows no hand-over.

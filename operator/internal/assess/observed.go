@@ -113,6 +113,8 @@ type Observed struct {
 	Resyncs Resyncs
 	// The nodes whose node pod is ending, which their reports show only later.
 	Restarting []string
+	// The cordoned nodes that still run pods which a drain would evict.
+	Occupied []string
 	// Set by PlaceGuards.
 	Guards []Guard
 	// What the node pods should have, and what PlanRollout has to say of those that do not.

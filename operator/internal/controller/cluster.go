@@ -41,7 +41,7 @@ import (
 const (
 	// Secrets and attachments are not watched, so changes to them are noticed at this pace.
 	recheckInterval = 30 * time.Second
-	// No event marks that a new pod has run for long enough.
+	// No event marks that a new pod has run for long enough, or that a cordoned node's pods have gone.
 	rolloutInterval = 3 * time.Second
 	// For this long after forming, engines that have not found each other are no cause for a warning.
 	linkingTime = 15 * time.Second
@@ -128,7 +128,7 @@ func (r *clusterReconciler) Reconcile(ctx context.Context, _ reconcile.Request) 
 		log.FromContext(ctx).Error(err, "Reconciling the StorageCluster failed")
 		return reconcile.Result{RequeueAfter: 2 * time.Second}, nil
 	}
-	if len(seen.Rollout) > 0 {
+	if len(seen.Rollout) > 0 || len(seen.Occupied) > 0 {
 		return reconcile.Result{RequeueAfter: seen.UntilRebuild(rolloutInterval)}, nil
 	}
 	return reconcile.Result{RequeueAfter: seen.UntilRebuild(seen.UntilRefresh(recheckInterval))}, nil

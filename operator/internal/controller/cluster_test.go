@@ -148,6 +148,10 @@ func (s *suite) testFullPool(t *testing.T) {
 }
 
 func (s *suite) testIdle(t *testing.T) {
+	// The status's time is renewed now and then, so this starts well before the next renewal.
+	s.Await(t, s.cluster, func(c *assert.CollectT) {
+		require.WithinDuration(c, time.Now(), s.cluster.Status.ObservedAt.Time, 8*time.Second)
+	})
 	before := s.writes.Load()
 	// One write that is due shows that the operator has started.
 	require.NoError(t, s.Delete(t.Context(), &storagev1.StorageClass{ObjectMeta: named("orlop")}))

@@ -54,6 +54,9 @@ func (r *clusterReconciler) ensureGuards(ctx context.Context, seen *assess.Obser
 		pods[podList.Items[i].Name] = &podList.Items[i]
 	}
 
+	if err := r.findOccupied(ctx, seen, passed); err != nil {
+		return err
+	}
 	seen.PlaceGuards(passed)
 	var failures error
 	isStored := true
@@ -78,6 +81,26 @@ func (r *clusterReconciler) ensureGuards(ctx context.Context, seen *assess.Obser
 		failures = errors.Join(failures, ignoreStale(r.Delete(ctx, pod)))
 	}
 	return failures
+}
+
+// findOccupied tells a cordon from a drain, of which Kubernetes keeps no other record than that the pods go.
+func (r *clusterReconciler) findOccupied(ctx context.Context, seen *assess.Observed, passed sets.Set[string]) error {
+	for i := range seen.Nodes {
+		node := &seen.Nodes[i]
+		if !node.Spec.Unschedulable || passed.Has(node.Name) || !seen.NeedsPod(node.Name) {
+			continue
+		}
+		// This is asked every few seconds, and the API server's cache has an index by node.
+		var pods corev1.PodList
+		cached := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
+		if err := r.live.List(ctx, &pods, cached, client.MatchingFields{"spec.nodeName": node.Name}); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return assess.AwaitsEviction(&pod) }) {
+			seen.Occupied = append(seen.Occupied, node.Name)
+		}
+	}
+	return nil
 }
 
 // orderHandOvers tells the agents, which watch the maps.

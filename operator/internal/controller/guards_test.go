@@ -3,6 +3,7 @@ package controller
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -54,7 +55,17 @@ func (s *suite) testGuards(t *testing.T) {
 	})
 	evict := func() error { return s.SubResource("eviction").Create(ctx, pod, &policyv1.Eviction{}) }
 
+	// A cordon alone lets no node go.
+	workload := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "on-a-cordoned-node"},
+		Spec:       corev1.PodSpec{NodeName: "c", Containers: []corev1.Container{{Name: "app", Image: "app"}}},
+	}
+	require.NoError(t, s.Create(ctx, workload))
 	s.cordon(t, "c", true)
+	require.Never(t, func() bool {
+		return apierrors.IsNotFound(s.Get(ctx, client.ObjectKey{Namespace: apitest.Namespace, Name: "orlop-guard-c"}, &corev1.Pod{}))
+	}, time.Second, 50*time.Millisecond)
+	require.NoError(t, s.DeleteAllOf(ctx, workload, client.InNamespace(workload.Namespace), client.GracePeriodSeconds(0)))
 	s.awaitGuards(t, "a", "b", "d")
 	s.cordon(t, "a", true)
 	s.awaitCluster(t, v1alpha1.ConditionDrainable, "DrainWaits", `Node "a" cannot be drained now`, `node "c" to be uncordoned`)
