@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -64,11 +65,13 @@ func (s *Service) startWatch(ctx context.Context, name string) (stop context.Can
 	return stop
 }
 
-// watch gives no resource version, so it starts with the volume as it is now, even after a restore of etcd.
+// watch starts with the volume as the API server's cache has it, and so never resumes across a restore of etcd.
+// With no version it would ask for the very latest, which is refused where an older etcd cannot vouch for the cache.
 func (s *Service) watch(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, wait.Jitter(watchLifetime, 1))
 	defer cancel()
-	events, err := s.Watcher.Watch(ctx, &v1alpha1.VolumeList{}, client.MatchingFields{"metadata.name": name})
+	events, err := s.Watcher.Watch(ctx, &v1alpha1.VolumeList{}, client.MatchingFields{"metadata.name": name},
+		&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"orlop.io/orlop/api/apitest"
 	"orlop.io/orlop/api/v1alpha1"
@@ -55,9 +57,10 @@ func (r *rig) testNewGateways() {
 	device := r.kernel.Devices()
 	// The real value, so that each step has ended before a periodic round could do its work.
 	r.service.Patience = time.Minute
-	r.background(r.service.TendPaths)
-
 	list(1, 2, 3, 4)
+	// As in any real cluster, etcd's last write is not a volume's when the watch starts.
+	require.NoError(r, r.cluster.Create(r.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n4"}}))
+	r.background(r.service.TendPaths)
 	await(1, 2, 3, 4)
 	list(2, 3, 4)
 	await(2, 3, 4)
