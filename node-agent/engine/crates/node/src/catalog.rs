@@ -188,11 +188,9 @@ impl Catalog {
     }
 
     /// The volume and the attachment, if that may use it. [`Refusal::Unsure`] means that
-    /// the attachment is newer than this catalog, or the volume is set aside.
+    /// the attachment is newer than this catalog.
     pub fn admit(&self, id: VolumeId, attach_epoch: u64) -> Result<(&pb::Volume, &pb::Attachment), Refusal> {
-        let volume = self.volume(id).filter(|volume| {
-            volume.deleted || (attach_epoch <= volume.attach_epoch && !self.is_set_aside(id))
-        });
+        let volume = self.volume(id).filter(|volume| volume.deleted || attach_epoch <= volume.attach_epoch);
         let volume = volume.ok_or(Refusal::Unsure)?;
         let attachment = volume.attachments.iter().find(|attachment| attachment.epoch == attach_epoch);
         Ok((volume, attachment.ok_or(Refusal::Fenced)?))

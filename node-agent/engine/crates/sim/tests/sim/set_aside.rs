@@ -1,6 +1,6 @@
 //! A node that returns with volumes whose deletes the others have forgotten.
 
-use orlop_node::{IoError, pb};
+use orlop_node::{HostIo, HostOp, pb};
 use orlop_sim::SECOND;
 
 use crate::rig::{Rig, VOLUME, shape, snapshot, unique, volume};
@@ -40,7 +40,10 @@ fn a_volume_stays_deleted_and_its_stale_copy_is_freed_only_on_an_order() {
     rig.api().catalog.volumes.push(pb::Volume { id: OTHER, ..volume(3) });
     rig.write(0, 0, unique(0..4, 0)).unwrap();
     missed(&mut rig, deleted(VOLUME));
-    assert_eq!(rig.read(2, 0..4), Err(IoError::Fenced));
+    let op = HostOp::Read { len: 4096 };
+    assert!(rig.cluster.submit(2, HostIo { tag: 0, volume: VOLUME, attach_epoch: 1, offset: 0, op }));
+    rig.cluster.run_for(SECOND);
+    assert!(rig.cluster.done.is_empty());
     assert!(rig.pool(2).stored_bytes >= 4 * 4096);
 
     // The stores still agree on what there is, which every delete waits for.
@@ -97,7 +100,11 @@ fn a_new_volume_that_an_evicted_node_hears_of_first_is_not_kept_aside() {
     rig.cluster.engine(2).unwrap().apply(pb::Catalog { volumes, ..Default::default() }).unwrap();
     rig.cluster.run_for(SECOND);
     assert_eq!(rig.cluster.machines[2].catalog.set_aside, [OTHER]);
+    let op = HostOp::Read { len: 4096 };
+    assert!(rig.cluster.submit(2, HostIo { tag: 0, volume: OTHER, attach_epoch: 1, offset: 0, op }));
+    rig.cluster.run_for(SECOND);
     rig.api().catalog.volumes.push(new);
     rig.cluster.run_for(SECOND);
+    assert_eq!(rig.cluster.done, [(0, Ok(vec![0; 4096]))]);
     assert!(rig.cluster.machines[2].catalog.set_aside.is_empty());
 }
