@@ -54,8 +54,10 @@ pub struct Supply {
     pub headroom: i64,
     /// The last of that, which no volume may grow into.
     pub for_overwrites: i64,
-    /// What `space` would be with the backlog gone, unless something under way may yet free more.
-    pub room: Option<i64>,
+    /// What `space` would be with the backlog gone.
+    pub room: i64,
+    /// A delete or a trim is under way.
+    pub will_free: bool,
     /// The most that one primary may have granted or uncommitted. At least twice `most`.
     pub share: u64,
     /// The cost of the largest write.
@@ -81,13 +83,15 @@ impl Supply {
     /// Whether a grant that leaves `space` cuts into what is kept back. If so, gives whether that is
     /// for good, and how far a volume may still grow through each primary.
     fn keeps_back(&self, space: i64, primaries: usize) -> Option<(bool, u64)> {
-        let (limit, headroom) = if self.kept > 0 && space < self.kept {
-            (self.kept, 0)
-        } else {
+        if self.kept > 0 && space < self.kept {
+            return Some((self.room <= self.kept && !self.will_free, 0));
+        }
+        let headroom = |space: i64| {
             let each = (space - self.kept - self.for_overwrites) / primaries as i64;
-            (self.kept + self.headroom, 1 << each.max(1).ilog2())
+            (space < self.kept + self.headroom).then(|| 1 << each.max(1).ilog2())
         };
-        (space < limit).then_some((self.room.is_some_and(|room| room <= limit), headroom))
+        // A write that waits holds up its shard, so none waits for a delete. It does wait for a burst of overwrites to be destaged.
+        headroom(space).map(|now| (headroom(self.room) == Some(now), now))
     }
 }
 
@@ -241,6 +245,8 @@ impl Replicator {
             });
             if barred >= Some(Level::Full) {
                 growth.refuse(volume, now);
+            } else if barred.is_some() && taken.headroom > 0 && growth.was_refused(volume) {
+                return Verdict::Full(store);
             }
             let level = taken.level;
             let is_short = cost.space > left.space || (cost.flow > left.flow && level == Level::Stalled);

@@ -133,8 +133,7 @@ struct Lead {
     sure: bool,
     /// Listed in `Replicator::starved`.
     starved: bool,
-    /// How many blocks of the next write have been looked up, and the space that they hold.
-    sizing: (usize, u64),
+    sizing: write::Sizing,
 }
 
 impl Lead {

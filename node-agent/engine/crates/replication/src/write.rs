@@ -12,6 +12,15 @@ use crate::copy::MAX_PENDING;
 use crate::credit::{Demand, Verdict};
 use crate::{Host, Lead, Logged, Origin, Replicator, Shard};
 
+/// How many blocks of a write have been looked up, and the space that they hold.
+#[derive(Default)]
+pub(crate) struct Sizing {
+    /// The request's id and offset.
+    of: (u64, u64),
+    done: usize,
+    sum: u64,
+}
+
 enum Stop {
     Later,
     Refused(Refusal),
@@ -163,7 +172,11 @@ impl Replicator {
         host: &mut impl Host,
     ) -> Result<u64, Miss> {
         // The sum so far outlasts a miss, since the cache may not hold all of the blocks' rows at once.
-        let (done, sum) = &mut self.lead(shard).sizing;
+        let sizing = &mut self.lead(shard).sizing;
+        if sizing.of != (request.id, request.offset) {
+            *sizing = Sizing { of: (request.id, request.offset), ..Sizing::default() };
+        }
+        let Sizing { done, sum, .. } = sizing;
         for block in request.blocks().skip(*done) {
             *sum += match host.freed_by(request.shard, request.volume, layer, block) {
                 Err(Miss::Wait) => return Err(Miss::Wait),
@@ -173,7 +186,7 @@ impl Replicator {
             };
             *done += 1;
         }
-        Ok(std::mem::take(&mut self.lead(shard).sizing).1)
+        Ok(std::mem::take(&mut self.lead(shard).sizing).sum)
     }
 
     /// Fills a request out to whole blocks. The shard issues nothing else meanwhile, so they cannot change.

@@ -39,6 +39,10 @@ impl Growth {
         self.of(volume, now).bytes += bytes;
     }
 
+    pub fn was_refused(&self, volume: VolumeId) -> bool {
+        self.0.get(&volume).is_some_and(|taken| taken.refused)
+    }
+
     pub fn refuse(&mut self, volume: VolumeId, now: Duration) {
         self.of(volume, now).refused = true;
     }

@@ -70,9 +70,19 @@ fn a_runaway_is_refused_while_overwrites_and_slow_growth_go_on() {
         for block in (version << 20..).step_by(256).take(8) {
             assert_eq!(rig.write(0, block, unique(block..block + 256, version)), Err(IoError::Full));
         }
+        // Growth in the middle of a burst of overwrites waits for it, and is not refused.
+        let burst = (0..32).map(|n| {
+            ((2 << 20) + n * 256, HostOp::Write { data: unique(n * 256..n * 256 + 256, 20 + version) })
+        });
+        for (tag, (block, op)) in (1..).zip(burst) {
+            rig.cluster.submit(0, HostIo { tag, volume: VOLUME, attach_epoch: 1, offset: block * 4096, op });
+        }
+        rig.cluster.run_until("the burst began", |cluster| cluster.done.len() >= 12).unwrap();
+        let (grown, op) = ((40 + version) << 20, HostOp::Write { data: unique(0..16, 30 + version) });
+        rig.cluster.submit(0, HostIo { tag: 0, volume: OTHER, attach_epoch: 1, offset: grown, op });
+        rig.cluster.run_until("the burst ended", |cluster| cluster.done.len() == 33).unwrap();
+        assert!(rig.cluster.done.drain(..).all(|(_, result)| result.is_ok()));
         rewrite(&mut rig, version);
-        let grown = (40 + version) * 256;
-        rig.write_to(OTHER, grown, unique(grown..grown + 8, version)).unwrap();
         let own = (2 << 20) + stripes / 2 * 256;
         rig.write(0, own, unique(own..own + 256, version)).unwrap();
     }
@@ -227,7 +237,7 @@ fn a_read_only_attachment_cannot_write_or_trim() {
 #[test]
 fn io_behind_trims_that_have_no_room_fails_until_a_delete_makes_some() {
     let mut rig = Rig::new(Shape { cache: vec![128 * MIB], capacity: vec![128 * MIB], ..shape(1) });
-    let stripes = || (0..1024 * 256).step_by(256);
+    let stripes = || (0..3072 * 256).step_by(256);
     stripes().for_each(|block| rig.write(0, block, vec![7; MIB]).unwrap());
     let snapshot = pb::Volume { map: volume(1).map, ..snapshot(OTHER, VOLUME, 0) };
     rig.add(snapshot.clone());
