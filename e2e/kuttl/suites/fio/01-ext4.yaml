@@ -20,7 +20,7 @@ spec:
       command: [sh, -ec]
       args:
         - |
-          grep -E '^/dev/(nvme|dm-).* /data ext4 ' /proc/mounts
+          grep -E '^/dev/(nvme|dm-|mapper/orlop-).* /data ext4 ' /proc/mounts
           fio /jobs/filesystem.fio
       volumeMounts: [{name: data, mountPath: /data}, {name: jobs, mountPath: /jobs}]
   volumes:

@@ -20,7 +20,7 @@ spec:
       command: [sh, -ec]
       args:
         - |
-          grep -E '^/dev/(nvme|dm-).* /data ext4 ' /proc/mounts
+          grep -E '^/dev/(nvme|dm-|mapper/orlop-).* /data ext4 ' /proc/mounts
           head -c 4M /dev/urandom >/data/random
           sha256sum /data/random >/data/sum
       volumeMounts: [{name: data, mountPath: /data}]

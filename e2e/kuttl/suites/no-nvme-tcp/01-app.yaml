@@ -20,6 +20,6 @@ spec:
       command: [sh, -ec]
       args:
         - |
-          grep -E '^/dev/(nvme|dm-).* /data ext4 ' /proc/mounts
+          grep -E '^/dev/(nvme|dm-|mapper/orlop-).* /data ext4 ' /proc/mounts
       volumeMounts: [{name: data, mountPath: /data}]
   volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
