@@ -32,6 +32,8 @@ type kernel struct {
 	shutDown, full bool
 	// duringMount runs at the start of each mount.
 	duringMount func()
+	// duringConnect runs at the start of the next connect.
+	duringConnect func()
 
 	protected   bool
 	made        int
@@ -48,6 +50,10 @@ func (k *kernel) Prepare(context.Context) error { return k.lacks }
 func (k *kernel) CanAuthenticate() bool { return !k.keyless }
 
 func (k *kernel) Connect(target nvme.Target) error {
+	if during := k.duringConnect; during != nil {
+		k.duringConnect = nil
+		during()
+	}
 	k.Lock()
 	defer k.Unlock()
 	if k.down[target.Address] || target.RDMA && k.down["rdma"] {

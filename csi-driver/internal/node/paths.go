@@ -11,6 +11,7 @@ import (
 	"github.com/go-logr/logr"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/csi-driver/internal/nqn"
 	"orlop.io/orlop/csi-driver/nvme"
 )
 
@@ -21,6 +22,7 @@ var (
 
 // connect leaves a volume connected through its present attachment alone, and returns its device.
 func (s *Service) connect(ctx context.Context, volume *v1alpha1.Volume, attachment *v1alpha1.Attachment, paths []v1alpha1.Path) (nvme.Device, error) {
+	s.released.Delete(volume.Name)
 	// A forced detach leaves the old attachment's paths. The kernel would refuse the new namespace
 	// beside them, because it has the same UUID.
 	stale := slices.DeleteFunc(s.controllersOf(volume.Name), func(c nvme.Controller) bool { return c.Subsystem == attachment.NQN })
@@ -83,7 +85,7 @@ func (s *Service) whileServed(ctx context.Context, volume string, work func() er
 			served = time.Now()
 		} else if len(controllers) > 0 && time.Since(served) > s.Patience {
 			cut = true
-			logr.FromContextOrDiscard(ctx).Info("No gateway serves the volume, so writes that were not synced are dropped", "failure", s.disconnect(controllers))
+			logr.FromContextOrDiscard(ctx).Info("No gateway serves the volume, so writes that were not synced are dropped", "failure", s.release(volume))
 		}
 	}
 }
@@ -131,6 +133,18 @@ func (s *Service) addPath(ctx context.Context, attachment *v1alpha1.Attachment, 
 		}
 	}
 	return failure
+}
+
+// release removes all of a volume's paths.
+func (s *Service) release(volume string) error {
+	s.released.Store(volume, true)
+	return s.disconnect(s.controllersOf(volume))
+}
+
+func (s *Service) isReleased(subsystem string) bool {
+	volume, _ := nqn.Volume(subsystem)
+	_, released := s.released.Load(volume)
+	return released
 }
 
 func (s *Service) disconnect(controllers []nvme.Controller) error {

@@ -45,6 +45,7 @@ func TestNode(t *testing.T) {
 		"other-ways":      (*rig).testOtherWays,
 		"new-gateways":    (*rig).testNewGateways,
 		"shut-down":       (*rig).testShutDown,
+		"mend-at-unstage": (*rig).testMendDuringUnstage,
 		"abandoned":       (*rig).testAbandoned,
 		"stage-in-vain":   (*rig).testGatewaysLostDuringStage,
 		"slow-unstage":    (*rig).testSlowUnstage,

@@ -68,6 +68,8 @@ type Service struct {
 	watches watches
 	// By volume, what stops its running trim.
 	trims sync.Map
+	// Has the volumes whose paths are being removed, or just were. They must not be mended.
+	released sync.Map
 }
 
 // NodeGetInfo gives the node's name as its id, and as its place for pinned volumes.

@@ -78,7 +78,7 @@ func (s *Service) stage(ctx context.Context, request *csi.NodeStageVolumeRequest
 	}
 	if status.Code(err) == codes.FailedPrecondition {
 		// Kubelet sends no unstage after a refusal.
-		if failure := s.disconnect(s.controllersOf(volume.Name)); failure != nil {
+		if failure := s.release(volume.Name); failure != nil {
 			return errors.Join(err, failure)
 		}
 	}

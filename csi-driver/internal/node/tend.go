@@ -86,8 +86,7 @@ func pathOf(controller nvme.Controller, paths []v1alpha1.Path) int {
 // tend makes one round. It takes and returns since when each subsystem has been both unserved and
 // unknown to the API. Unknown alone is no reason to disconnect: etcd may have been restored.
 //
-// It takes no lock, since a call that holds one may be waiting for this very I/O to fail. A path
-// that it adds just after an unstage is removed again after the detach.
+// It takes no lock, since a call that holds one may be waiting for this very I/O to fail.
 func (s *Service) tend(ctx context.Context, before map[string]time.Time) map[string]time.Time {
 	abandoned := map[string]time.Time{}
 	// A dead node holds up every connect on this one for seconds, so each is tried once a round.
@@ -131,10 +130,14 @@ func (s *Service) tend(ctx context.Context, before map[string]time.Time) map[str
 func (s *Service) mend(ctx context.Context, attachment *v1alpha1.Attachment, paths []v1alpha1.Path, controllers []nvme.Controller, unreachable map[string]bool) {
 	log := logr.FromContextOrDiscard(ctx)
 	add := func(path v1alpha1.Path, lost ...nvme.Controller) bool {
-		if unreachable[path.Node] {
+		if unreachable[path.Node] || s.isReleased(attachment.NQN) {
 			return false
 		}
 		err := s.addPath(ctx, attachment, path, lost...)
+		if err == nil && s.isReleased(attachment.NQN) {
+			log.Info("Removed a path that was connected during an unstage", "failure", s.disconnect(s.subsystems()[attachment.NQN]))
+			return false
+		}
 		if !errors.Is(err, errNoOtherWay) {
 			unreachable[path.Node] = err != nil
 			log.Info("Tried to add a missing path", "gateway", path.Node, "failure", err)

@@ -27,7 +27,7 @@ func (s *Service) unstage(ctx context.Context, volume, path string) error {
 	if _, err := s.whileServed(ctx, volume, func() error { return s.unmount(ctx, path) }); err != nil {
 		return err
 	}
-	if err := s.disconnect(s.controllersOf(volume)); err != nil {
+	if err := s.release(volume); err != nil {
 		return err
 	}
 	return s.dropTicket(volume)

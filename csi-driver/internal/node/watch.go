@@ -53,6 +53,11 @@ func (s *Service) renewWatches(ctx context.Context) {
 			delete(s.watches.stops, name)
 		}
 	}
+	for name := range s.released.Range {
+		if !connected[name.(string)] {
+			s.released.Delete(name)
+		}
+	}
 }
 
 func (s *Service) startWatch(ctx context.Context, name string) (stop context.CancelFunc) {

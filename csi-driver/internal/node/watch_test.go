@@ -79,3 +79,17 @@ func (r *rig) testNewGateways() {
 	await(5, 6)
 	require.Equal(r, device, r.kernel.Devices())
 }
+
+func (r *rig) testMendDuringUnstage() {
+	r.kernel.down = map[string]bool{"127.0.0.2": true, "127.0.0.3": true}
+	require.NoError(r, r.stage(csitest.Block()))
+	clear(r.kernel.down)
+	r.kernel.duringConnect = func() { require.NoError(r, r.unstage()) }
+	r.service.tend(r.Context(), nil)
+	require.Empty(r, r.kernel.Controllers())
+
+	require.NoError(r, r.stage(csitest.Block()))
+	require.NoError(r, r.kernel.Disconnect(r.kernel.Controllers()[2]))
+	r.service.tend(r.Context(), nil)
+	require.Len(r, r.kernel.Controllers(), 3, "a volume that is staged again is mended again")
+}
