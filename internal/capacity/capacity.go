@@ -37,7 +37,9 @@ func (p *Pool) reported(members []v1alpha1.Member) (homes []Home) {
 	return homes
 }
 
-func (h Home) room() float64 { return float64(h.report.Pool.AvailableBytes + h.report.Pool.StoredBytes) }
+func (h Home) room() float64 {
+	return float64(h.report.Pool.AvailableBytes + h.report.Pool.StoredBytes)
+}
 
 // Homes are those that the plan gives shards, and those that have none only because they are small or too many.
 func (p *Pool) Homes() []Home {
