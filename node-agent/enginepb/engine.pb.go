@@ -3363,7 +3363,7 @@ type Attachment struct {
 	Nqn     string `protobuf:"bytes,2,opt,name=nqn,proto3" json:"nqn,omitempty"`
 	HostNqn string `protobuf:"bytes,3,opt,name=host_nqn,json=hostNqn,proto3" json:"host_nqn,omitempty"`
 	// The nodes that export the subsystem. The position picks the range of controller ids and a token's low byte,
-	// so a node that leaves the list leaves an empty name behind.
+	// so a node that leaves the list leaves a placeholder behind.
 	Gateways []string `protobuf:"bytes,4,rep,name=gateways,proto3" json:"gateways,omitempty"`
 	// Every path serves I/O, and nothing orders writes on different ones. Otherwise only the
 	// controller with the token does, and the others are ANA-inaccessible.
