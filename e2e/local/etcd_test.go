@@ -65,6 +65,8 @@ func (e *etcdTest) testRestoredUnderLoad(t *testing.T) {
 
 // testRestoredWithTheStaleNodeFirst leaves a stale node alone with an API that calls it in sync.
 func (e *etcdTest) testRestoredWithTheStaleNodeFirst(t *testing.T) {
+	// A late eviction may have left primaries to move, which the Healthy condition does not wait for.
+	e.awaitHealthy(t)
 	early, old := e.volumes[0], e.shardMap(t)
 	backup, late := e.outgrowBackup(t, 2, "late-2")
 	e.each(t, "kill", 1, 3)
