@@ -2,6 +2,7 @@ package local_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -65,8 +66,12 @@ func (e *etcdTest) testRestoredUnderLoad(t *testing.T) {
 
 // testRestoredWithTheStaleNodeFirst leaves a stale node alone with an API that calls it in sync.
 func (e *etcdTest) testRestoredWithTheStaleNodeFirst(t *testing.T) {
-	// A late eviction may have left primaries to move, which the Healthy condition does not wait for.
-	e.awaitHealthy(t)
+	// A node that has only just started may yet be evicted and return, and the backup must have the last version.
+	eventually(t, func() error {
+		version := e.shardMap(t).Version
+		time.Sleep(3 * time.Second)
+		return errors.Join(e.healthy(t), unless(e.shardMap(t).Version == version, "the map has changed since version %d", version))
+	})
 	early, old := e.volumes[0], e.shardMap(t)
 	backup, late := e.outgrowBackup(t, 2, "late-2")
 	e.each(t, "kill", 1, 3)
