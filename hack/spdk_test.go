@@ -33,7 +33,7 @@ func TestATagOfSPDKMustMatchItsCommit(t *testing.T) {
 		git init -q spdk; cd spdk; git submodule -q add "file://$OLDPWD/dpdk"; git commit -qm first; git tag -am v1 v1; git rev-parse HEAD`)
 	source := local + `SPDK_SOURCE="file://$PWD/spdk#v1"`
 
-	require.Contains(t, fail(t, dir, source+fetchSPDK), "SPDK_HASH is not set")
+	require.Contains(t, fail(t, dir, source+fetchSPDK), "has the hash "+commit+", and not 2ef883ef")
 	fetch := source + " SPDK_HASH=" + commit + fetchSPDK
 	require.Equal(t, "25.11", succeed(t, dir, fetch+"; cat tree/dpdk/VERSION; rm -rf tree"))
 	require.Contains(t, fail(t, dir, "git -C spdk commit -qm moved --allow-empty; git -C spdk tag -f v1; "+fetch), "it was not built")

@@ -5,7 +5,7 @@
 #   SPDK_SOURCE              Is                                                SPDK_HASH
 #   empty                    The copy in Debian's source package of Ceph       The tree's; by default the one below
 #   A path or URL of a .tar  That package's tarball, as from Debian's archive  The same
-#   REPOSITORY#TAG           A git repository, with its submodules             The tag's commit
+#   REPOSITORY#TAG           A git repository, with its submodules             The tag's commit; by default v26.01's
 set -euo pipefail
 shopt -s inherit_errexit
 # shellcheck source=hack/setup/common.sh
@@ -13,6 +13,8 @@ shopt -s inherit_errexit
 
 # Of the tree in ceph_20.2.4+ds.orig.tar.xz. Built trees are not named after it: delete yours when you change it.
 tested=d3c13521e2b2d01bf54468f92d5ef354dd04b9162b76aacb3de107708524e4b8
+# Of the tag v26.01 in SPDK's own repository.
+upstream=2ef883ef96e79c3cc16da02f667a7a58c2453f2f
 
 dir=$1 source=${SPDK_SOURCE:-}
 work=$dir.download
@@ -43,10 +45,9 @@ case $source in
   from_ceph "$work/$source"
   ;;
 *'#'*)
-  [ -n "${SPDK_HASH:-}" ] || die "SPDK_SOURCE is $source, and SPDK_HASH is not set. Set it to the commit of that tag."
   apt_install git
   git -c advice.detachedHead=false clone --quiet --depth 1 --branch "${source##*#}" -- "${source%#*}" "$tree"
-  found=$(git -C "$tree" rev-parse HEAD) expected=$SPDK_HASH
+  found=$(git -C "$tree" rev-parse HEAD) expected=${SPDK_HASH:-$upstream}
   # The commit names those of its submodules.
   [ "$found" != "$expected" ] || git -C "$tree" submodule --quiet update --init --depth 1
   ;;

@@ -35,7 +35,9 @@ if [ -n "${SPDK_DIR:-}" ]; then
   exit
 fi
 
-dir=$ORLOP_CACHE/spdk-$release-$(cksum <<<"${flags[*]} $DPDKBUILD_FLAGS" | cut -d ' ' -f 1)${SPDK_HASH:+-${SPDK_HASH:0:12}}
+variant=${SPDK_HASH:-}
+[[ ${SPDK_SOURCE:-} != *'#'* ]] || variant=${variant:-upstream}
+dir=$ORLOP_CACHE/spdk-$release-$(cksum <<<"${flags[*]} $DPDKBUILD_FLAGS" | cut -d ' ' -f 1)${variant:+-${variant:0:12}}
 exec 8>"$dir.lock"
 flock 8
 if [ ! -e "$dir/.built" ]; then
