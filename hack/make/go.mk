@@ -46,7 +46,7 @@ lint-go: kube-tools
 .PHONY: test-devices
 test-devices: ## Wipe loop devices, which needs root or sudo
 	@source hack/setup/common.sh && apt_install util-linux mount e2fsprogs
-	PATH="$$PATH:/usr/sbin:/sbin" go test $(if $(filter 0,$(shell id -u)),,-exec sudo) -tags devices -run Device ./node-agent/internal/drives
+	PATH="$$PATH:/usr/sbin:/sbin" go test $(if $(filter 0,$(shell id -u)),,-exec sudo) -tags devices -run Device ./node-agent/internal/blockdev
 
 # The tests put real signatures on files, and run against the real API server.
 test-go: kube-tools ## Run the Go unit and envtest suites

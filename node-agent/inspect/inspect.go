@@ -14,7 +14,7 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/csi-driver/nvme"
-	"orlop.io/orlop/node-agent/internal/drives"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 )
 
 const patience = 5 * time.Second
@@ -112,11 +112,11 @@ func clockAhead() (time.Duration, error) {
 }
 
 func examine(ctx context.Context) (listed []Drive, err error) {
-	found, err := drives.Scan("/")
+	found, err := blockdev.Scan("/")
 	if err != nil {
 		return nil, fmt.Errorf("listing the drives: %w", err)
 	}
-	for i, reason := range drives.Reasons(ctx, found) {
+	for i, reason := range blockdev.Reasons(ctx, found) {
 		d := found[i]
 		listed = append(listed, Drive{d.Path, d.StablePaths, d.Model, d.Serial, d.SizeBytes, d.Type == v1alpha1.DrivePartition, d.Rotational, reason})
 	}

@@ -33,8 +33,8 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/engineclient"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 	"orlop.io/orlop/node-agent/internal/claim"
-	"orlop.io/orlop/node-agent/internal/drives"
 )
 
 // +kubebuilder:rbac:groups=orlop.io,resources=storageclusters;shardmaps;volumes;snapshots,verbs=list;watch
@@ -82,7 +82,7 @@ type agent struct {
 	binder      *binder
 	whereabouts atomic.Pointer[whereabouts]
 	// For the Accelerated condition. Nil where no card is asked for.
-	acceleration atomic.Pointer[drives.Verdict]
+	acceleration atomic.Pointer[blockdev.Verdict]
 	// The keeper's latest decision.
 	plan                                                                            atomic.Pointer[claim.Plan]
 	wakeKeeper, wakeReporter, wakeRestorer, wakeAdopter, wakeAddresser, wakeQueries waker

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 	"orlop.io/orlop/node-agent/internal/claim"
-	"orlop.io/orlop/node-agent/internal/drives"
 	"orlop.io/orlop/node-agent/internal/pci"
 )
 
@@ -37,7 +37,7 @@ type binder struct {
 type binding struct {
 	Address string `json:"address"`
 	// As it was found. Nil for a card.
-	Drive *drives.Drive `json:"drive,omitempty"`
+	Drive *blockdev.Drive `json:"drive,omitempty"`
 }
 
 func newBinder(o *Options) (*binder, error) {
@@ -79,7 +79,7 @@ func (b *binder) take(name string, one binding) error {
 }
 
 // settle gives back what the engine does not use, and returns the drives that it has. With no status, that is nothing.
-func (b *binder) settle(ctx context.Context, status *enginepb.Status) (lent []drives.Drive, err error) {
+func (b *binder) settle(ctx context.Context, status *enginepb.Status) (lent []blockdev.Drive, err error) {
 	b.Lock()
 	defer b.Unlock()
 	isUsed := func(name string) bool {
@@ -119,8 +119,8 @@ func (b *binder) giveBack(ctx context.Context, one binding) error {
 	}
 	// A timeout is no error: the survey then finds the drive missing.
 	_ = wait.PollUntilContextTimeout(ctx, startingInterval, returnPatience, true, func(context.Context) (bool, error) {
-		found, err := drives.Scan(b.DeviceRoot)
-		return one.Drive == nil || !b.bus().Has(one.Address) || slices.ContainsFunc(found, func(d drives.Drive) bool {
+		found, err := blockdev.Scan(b.DeviceRoot)
+		return one.Drive == nil || !b.bus().Has(one.Address) || slices.ContainsFunc(found, func(d blockdev.Drive) bool {
 			return d.Identity == one.Drive.Identity || d.PCI == one.Address
 		}), err
 	})

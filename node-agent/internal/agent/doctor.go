@@ -11,8 +11,8 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 	"orlop.io/orlop/node-agent/internal/claim"
-	"orlop.io/orlop/node-agent/internal/drives"
 )
 
 const (
@@ -47,7 +47,7 @@ func (d *doctor) readLogs(ctx context.Context, findings []claim.Finding, status 
 	for i := range findings {
 		drive := findings[i].Drive
 		for _, held := range status.GetDrives() {
-			if health := drives.ParseHealth(held.GetSmartLog()); health != nil && held.GetPath() == drive.EnginePath() {
+			if health := blockdev.ParseHealth(held.GetSmartLog()); health != nil && held.GetPath() == drive.EnginePath() {
 				d.logs.Store(drive.Identity, health)
 			}
 		}
@@ -82,7 +82,7 @@ func (d *doctor) judge(findings []claim.Finding, traffic *enginepb.Traffic, now 
 		if health, known := d.logs.Load(f.Identity); known {
 			f.Health = health.(*v1alpha1.DriveHealth)
 		}
-		if f.Ailment = drives.Ailment(f.Health); f.Ailment == "" && d.paces[f.Identity].slow >= slowWindows {
+		if f.Ailment = blockdev.Ailment(f.Health); f.Ailment == "" && d.paces[f.Identity].slow >= slowWindows {
 			f.Ailment = fmt.Sprintf("its reads have taken over %d times as long as those of the node's other drives", slowFactor)
 		}
 	}

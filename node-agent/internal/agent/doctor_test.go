@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 	"orlop.io/orlop/node-agent/internal/claim"
-	"orlop.io/orlop/node-agent/internal/drives"
 )
 
 func TestOnlyADriveThatStaysFarBehindItsPeersIsFailing(t *testing.T) {
@@ -44,7 +44,7 @@ func TestOnlyADriveThatStaysFarBehindItsPeersIsFailing(t *testing.T) {
 				counts[i].TotalNs += reads * uint64(latency)
 				traffic.Drives = append(traffic.Drives, &enginepb.DriveTraffic{Path: path, Flow: &enginepb.Flow{Reads: counts[i]}})
 				findings = append(findings, claim.Finding{
-					Drive: drives.Drive{Identity: path, LocalPath: path, Rotational: c.rotational && i == 0}, Label: &enginepb.DriveLabel{Role: enginepb.Role_ROLE_CAPACITY},
+					Drive: blockdev.Drive{Identity: path, LocalPath: path, Rotational: c.rotational && i == 0}, Label: &enginepb.DriveLabel{Role: enginepb.Role_ROLE_CAPACITY},
 				})
 			}
 			d.judge(findings, traffic, time.Unix(int64(minute)*60, 0))

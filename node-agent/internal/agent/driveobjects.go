@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 	"orlop.io/orlop/node-agent/internal/claim"
-	"orlop.io/orlop/node-agent/internal/drives"
 )
 
 // +kubebuilder:rbac:groups=orlop.io,resources=drives,verbs=get;list;create;delete
@@ -71,7 +71,7 @@ func driveStatus(plan *claim.Plan, f *claim.Finding, old *v1alpha1.Drive) v1alph
 		now.TemperatureCelsius = before.TemperatureCelsius
 	}
 	v1alpha1.SetCondition(&status.Conditions, old.Generation, v1alpha1.ConditionUsable, f.Usable(), f.Reason, f.Message)
-	set := func(kind string, verdict *drives.Verdict, truth string) {
+	set := func(kind string, verdict *blockdev.Verdict, truth string) {
 		if verdict == nil {
 			meta.RemoveStatusCondition(&status.Conditions, kind)
 		} else {
@@ -85,7 +85,7 @@ func driveStatus(plan *claim.Plan, f *claim.Finding, old *v1alpha1.Drive) v1alph
 }
 
 // health is nil where nothing is known.
-func health(f *claim.Finding) *drives.Verdict {
+func health(f *claim.Finding) *blockdev.Verdict {
 	switch {
 	case f.Ailment != "":
 		return new(f.Verdictf(v1alpha1.ReasonFailing, "is failing: %s.", f.Ailment))
@@ -95,7 +95,7 @@ func health(f *claim.Finding) *drives.Verdict {
 	return nil
 }
 
-func drainProgress(f *claim.Finding) *drives.Verdict {
+func drainProgress(f *claim.Finding) *blockdev.Verdict {
 	switch {
 	case f.Progress.Reason != "":
 		return &f.Progress
@@ -104,7 +104,7 @@ func drainProgress(f *claim.Finding) *drives.Verdict {
 	case f.Leaves() && f.Reason == v1alpha1.ReasonClaimed:
 		return new(f.Verdictf(v1alpha1.ReasonWaiting, "waits for the node's store to open."))
 	case f.Drain:
-		return &drives.Verdict{Reason: v1alpha1.ReasonRefused, Message: f.Message}
+		return &blockdev.Verdict{Reason: v1alpha1.ReasonRefused, Message: f.Message}
 	}
 	return nil
 }

@@ -8,8 +8,8 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/engineclient"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 	"orlop.io/orlop/node-agent/internal/claim"
-	"orlop.io/orlop/node-agent/internal/drives"
 )
 
 // A drive that takes longer to examine counts as unreadable.
@@ -25,7 +25,7 @@ type examiner struct {
 }
 
 // examine gives a drive its label or its verdict. It fails only when the engine is gone.
-func (e *examiner) examine(ctx context.Context, drive drives.Drive) (claim.Finding, error) {
+func (e *examiner) examine(ctx context.Context, drive blockdev.Drive) (claim.Finding, error) {
 	if drive.Barred != nil {
 		return claim.Finding{Drive: drive, Verdict: *drive.Barred}, nil
 	}
@@ -63,8 +63,8 @@ func (e *examiner) read(ctx context.Context, f *claim.Finding) error {
 		return err
 	}
 
-	var reuse drives.Reuse
-	var halfWiped *drives.Verdict
+	var reuse blockdev.Reuse
+	var halfWiped *blockdev.Verdict
 	if f.Label != nil {
 		// After an error the label stands: the engine finds out whether the drive can be read.
 		reuse, _ = f.Reuse(ctx)

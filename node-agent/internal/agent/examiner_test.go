@@ -14,7 +14,7 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/engineclient"
 	"orlop.io/orlop/node-agent/enginepb"
-	"orlop.io/orlop/node-agent/internal/drives"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 )
 
 func TestAHungDriveIsUnreadableAndIsWaitedForOnce(t *testing.T) {
@@ -25,7 +25,7 @@ func TestAHungDriveIsUnreadableAndIsWaitedForOnce(t *testing.T) {
 	// Opening a pipe blocks until it has a writer.
 	pipe := filepath.Join(dir, "sda")
 	require.NoError(t, syscall.Mkfifo(pipe, 0o600))
-	drive := drives.Drive{Type: v1alpha1.DriveDisk, Path: "/dev/sda", LocalPath: pipe, SizeBytes: drives.MinBytes}
+	drive := blockdev.Drive{Type: v1alpha1.DriveDisk, Path: "/dev/sda", LocalPath: pipe, SizeBytes: blockdev.MinBytes}
 
 	e := &examiner{engine: engineclient.New(engine.socket)}
 	for _, e.timeout = range []time.Duration{50 * time.Millisecond, time.Hour} {
@@ -36,7 +36,7 @@ func TestAHungDriveIsUnreadableAndIsWaitedForOnce(t *testing.T) {
 	}
 
 	require.NoError(t, os.Rename(pipe, pipe+".old"))
-	require.NoError(t, os.Rename(drives.File(dir, "new", drives.MinBytes).LocalPath, pipe))
+	require.NoError(t, os.Rename(blockdev.File(dir, "new", blockdev.MinBytes).LocalPath, pipe))
 	writer, err := os.OpenFile(pipe+".old", os.O_RDWR, 0)
 	require.NoError(t, err)
 	apitest.Eventually(t, func(c *assert.CollectT) {
@@ -50,6 +50,6 @@ func TestAHungDriveIsUnreadableAndIsWaitedForOnce(t *testing.T) {
 func TestNoDriveIsBlankWithoutTheEnginesProbe(t *testing.T) {
 	dir := t.TempDir()
 	e := &examiner{engine: engineclient.New(filepath.Join(dir, "none.sock")), timeout: time.Minute}
-	_, err := e.examine(t.Context(), drives.File(dir, "a.img", drives.MinBytes))
+	_, err := e.examine(t.Context(), blockdev.File(dir, "a.img", blockdev.MinBytes))
 	require.ErrorContains(t, err, "none.sock")
 }

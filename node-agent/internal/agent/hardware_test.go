@@ -13,8 +13,8 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 	"orlop.io/orlop/node-agent/internal/claim"
-	"orlop.io/orlop/node-agent/internal/drives"
 	"orlop.io/orlop/node-agent/internal/pci"
 )
 
@@ -58,7 +58,7 @@ func TestOnlyDrivesThatGoAloneAreTaken(t *testing.T) {
 		{"refused", "0000:05:00.0", "could not use it"}, {"behind", "10000:01:00.0", "vmd:0000:06:05.5/behind"},
 		{"data", "10001:01:00.0", "boot2 would be taken"}, {"boot2", "10001:02:00.0", "data is behind the same VMD"},
 	} {
-		findings = append(findings, claim.Finding{Drive: drives.Drive{Type: v1alpha1.DriveDisk, Identity: drive[0], Path: drive[0], Serial: drive[0], PCI: drive[1]}})
+		findings = append(findings, claim.Finding{Drive: blockdev.Drive{Type: v1alpha1.DriveDisk, Identity: drive[0], Path: drive[0], Serial: drive[0], PCI: drive[1]}})
 		want = append(want, drive[2])
 	}
 	b := &binder{Options: &Options{DeviceRoot: root, VFIO: true, VMD: true}}

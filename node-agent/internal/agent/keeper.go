@@ -14,8 +14,8 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/engineclient"
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 	"orlop.io/orlop/node-agent/internal/claim"
-	"orlop.io/orlop/node-agent/internal/drives"
 )
 
 const (
@@ -123,7 +123,7 @@ func (k *keeper) step(ctx context.Context) (time.Duration, error) {
 			k.surveyDue = time.Now().Add(busySurveyInterval)
 		}
 		if k.staleKey {
-			plan.Hold = drives.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf(
+			plan.Hold = blockdev.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf(
 				"Node %q: its engine still has the key from before the adoption. Delete its orlop-node-agent pod.", k.Node)}
 		}
 	}
@@ -188,7 +188,7 @@ func (k *keeper) target(ctx context.Context) (*claim.Target, error) {
 // open puts a refusal into the plan, where users see it.
 func (k *keeper) open(ctx context.Context, plan *claim.Plan) error {
 	hold := func(err error) error {
-		plan.Hold = drives.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf("Node %q cannot open its store: %v", k.Node, err)}
+		plan.Hold = blockdev.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf("Node %q cannot open its store: %v", k.Node, err)}
 		return err
 	}
 	key, _, err := k.key(ctx, &plan.Target)

@@ -3,21 +3,21 @@ package agent
 import (
 	"maps"
 
-	"orlop.io/orlop/node-agent/internal/drives"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 )
 
 const reasonLit = "Lit"
 
 // locator has the LEDs that this agent has lit, by their drives' identities. It leaves all others alone.
-type locator map[string]drives.LED
+type locator map[string]blockdev.LED
 
 // light turns on these drives' LEDs, and says how that went. It first turns off the others that it has lit, also where the drive has gone.
-func (l locator) light(root string, wanted map[string]drives.Drive) map[string]*drives.Verdict {
-	maps.DeleteFunc(l, func(identity string, led drives.LED) bool {
+func (l locator) light(root string, wanted map[string]blockdev.Drive) map[string]*blockdev.Verdict {
+	maps.DeleteFunc(l, func(identity string, led blockdev.LED) bool {
 		_, stays := wanted[identity]
 		return !stays && led.Set(false) == nil
 	})
-	verdicts := map[string]*drives.Verdict{}
+	verdicts := map[string]*blockdev.Verdict{}
 	for identity, drive := range wanted {
 		led, err := drive.LED(root)
 		if err == nil {

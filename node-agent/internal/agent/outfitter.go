@@ -14,7 +14,7 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
-	"orlop.io/orlop/node-agent/internal/drives"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 	"orlop.io/orlop/node-agent/internal/pci"
 )
 
@@ -57,7 +57,7 @@ func (o *outfitter) step(ctx context.Context) (time.Duration, error) {
 	}
 
 	statuses := []v1alpha1.AcceleratorStatus{}
-	verdict := drives.Verdict{Reason: v1alpha1.ReasonNoCard, Message: fmt.Sprintf(
+	verdict := blockdev.Verdict{Reason: v1alpha1.ReasonNoCard, Message: fmt.Sprintf(
 		"Node %q has no compression card that can be used, so its CPU compresses. \"kubectl get accelerators -o wide\" shows what was found.", o.Node)}
 	for _, card := range cards {
 		var obstacle error
@@ -65,7 +65,7 @@ func (o *outfitter) step(ctx context.Context) (time.Duration, error) {
 		one := o.describe(card, status, obstacle)
 		statuses = append(statuses, one)
 		if health := meta.FindStatusCondition(one.Conditions, v1alpha1.ConditionHealthy); health != nil && (health.Reason != reasonSound || verdict.Reason == v1alpha1.ReasonNoCard) {
-			verdict = drives.Verdict{Reason: health.Reason, Message: fmt.Sprintf("Node %q: %s", o.Node, health.Message)}
+			verdict = blockdev.Verdict{Reason: health.Reason, Message: fmt.Sprintf("Node %q: %s", o.Node, health.Message)}
 		}
 	}
 	if status.GetState() == enginepb.State_STATE_SERVING {

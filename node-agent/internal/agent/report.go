@@ -12,8 +12,8 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 	"orlop.io/orlop/node-agent/internal/claim"
-	"orlop.io/orlop/node-agent/internal/drives"
 )
 
 const maxOrphans = 100
@@ -34,7 +34,7 @@ type observation struct {
 	remakeWaits *string
 	at          whereabouts
 	// Nil until that is known, and where no card is asked for.
-	acceleration *drives.Verdict
+	acceleration *blockdev.Verdict
 	// The volumes whose writes have lately failed here.
 	refused []v1alpha1.ID
 }

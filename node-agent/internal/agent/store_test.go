@@ -15,7 +15,7 @@ import (
 	"orlop.io/orlop/api/apitest"
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
-	"orlop.io/orlop/node-agent/internal/drives"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 )
 
 func files(paths ...string) (selectors []v1alpha1.DriveSelector) {
@@ -50,7 +50,7 @@ func (s *suite) awaitDrives(t *testing.T, want map[string]string) {
 func (s *suite) testRefusals(t *testing.T) {
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonNoDrives, "no drives are selected")
 
-	file := func(path string) string { return drives.File(s.options.HostRoot, path, drives.MinBytes).LocalPath }
+	file := func(path string) string { return blockdev.File(s.options.HostRoot, path, blockdev.MinBytes).LocalPath }
 	require.NoError(t, exec.CommandContext(t.Context(), "mkfs.ext4", "-q", file("/d/ext4.img")).Run())
 	require.NoError(t, writeLabel(file("/d/theirs.img"), &enginepb.DriveLabel{FormatVersion: 1, Cluster: "theirs", Node: "n"}))
 	held, err := os.Open(file("/d/held.img"))
@@ -162,7 +162,7 @@ func (s *suite) testWiped(t *testing.T) {
 
 	require.NoError(t, os.RemoveAll(s.options.HostRoot))
 	for _, path := range []string{"/d/cache.img", "/d/a.img"} {
-		drives.File(s.options.HostRoot, path, drives.MinBytes)
+		blockdev.File(s.options.HostRoot, path, blockdev.MinBytes)
 	}
 	s.engine.start(t)
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonStoreMissing, "store 0000000000000abc", "Nothing was formatted")

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 	"orlop.io/orlop/node-agent/internal/claim"
-	"orlop.io/orlop/node-agent/internal/drives"
 )
 
 // survey finds the node's drives and what they hold.
@@ -20,7 +20,7 @@ func (k *keeper) survey(ctx context.Context, target *claim.Target, status *engin
 		if err != nil {
 			return nil, err
 		}
-		devices, err := drives.Scan(k.DeviceRoot)
+		devices, err := blockdev.Scan(k.DeviceRoot)
 		if err != nil {
 			return nil, fmt.Errorf("listing the node's devices: %w", err)
 		}
@@ -40,7 +40,7 @@ func (k *keeper) survey(ctx context.Context, target *claim.Target, status *engin
 		findings[i].Message = k.hostPaths(findings[i].Message)
 	}
 	k.route(findings, target, status)
-	sought := map[string]drives.Drive{}
+	sought := map[string]blockdev.Drive{}
 	for _, drive := range found {
 		if target.Orders[objectName(k.Node, drive.Identity)].Locate {
 			sought[drive.Identity] = drive
@@ -67,11 +67,11 @@ func (a *agent) traffic(ctx context.Context) *enginepb.Traffic {
 }
 
 // files are those that the spec names, and those of the store that it no longer names.
-func (k *keeper) files(target *claim.Target, status *enginepb.Status) []drives.Drive {
-	var files []drives.Drive
+func (k *keeper) files(target *claim.Target, status *enginepb.Status) []blockdev.Drive {
+	var files []blockdev.Drive
 	add := func(path string, sizeBytes int64) {
-		if !slices.ContainsFunc(files, func(d drives.Drive) bool { return d.Path == filepath.Clean(path) }) {
-			files = append(files, drives.File(k.HostRoot, path, sizeBytes))
+		if !slices.ContainsFunc(files, func(d blockdev.Drive) bool { return d.Path == filepath.Clean(path) }) {
+			files = append(files, blockdev.File(k.HostRoot, path, sizeBytes))
 		}
 	}
 	// While the node's copies count, a new file could hide that a mount is missing.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync"
 
-	"orlop.io/orlop/node-agent/internal/drives"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 )
 
 // Wipe zeroes the drives of one cluster, and then forgets that cluster. It touches none if one of them is in use.
@@ -18,19 +18,19 @@ func Wipe(ctx context.Context, cluster string, o Options) (wiped []string, err e
 	if err != nil {
 		return nil, err
 	}
-	var found, own []drives.Drive
+	var found, own []blockdev.Drive
 	if o.DeviceRoot != "" {
 		if binder, err := newBinder(&o); err != nil {
 			return nil, err
 		} else if err = binder.releaseIdle(ctx); err != nil {
 			return nil, err
 		}
-		if found, err = drives.Scan(o.DeviceRoot); err != nil {
+		if found, err = blockdev.Scan(o.DeviceRoot); err != nil {
 			return nil, err
 		}
 	}
 	for _, path := range slices.Concat(last.Files, last.FormerFiles) {
-		found = append(found, drives.File(o.HostRoot, path, 0))
+		found = append(found, blockdev.File(o.HostRoot, path, 0))
 	}
 	var unclear error
 	for _, drive := range found {
@@ -60,7 +60,7 @@ func Wipe(ctx context.Context, cluster string, o Options) (wiped []string, err e
 }
 
 // wipeAll takes the drives at once, since one that has to be written whole takes hours.
-func wipeAll(ctx context.Context, own []drives.Drive) (wiped []string, err error) {
+func wipeAll(ctx context.Context, own []blockdev.Drive) (wiped []string, err error) {
 	failures := make([]error, len(own))
 	var running sync.WaitGroup
 	for i := range own {

@@ -10,7 +10,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
-	"orlop.io/orlop/node-agent/internal/drives"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 )
 
 func TestWipeTakesOnlyIdleDrivesOfThatCluster(t *testing.T) {
@@ -20,14 +20,14 @@ func TestWipeTakesOnlyIdleDrivesOfThatCluster(t *testing.T) {
 	state := lastOpen{ClusterID: own}
 	for path, start := range starts {
 		require.NoError(t, os.WriteFile(dir+path, []byte(start), 0o600))
-		require.NoError(t, os.Truncate(dir+path, drives.MinBytes))
+		require.NoError(t, os.Truncate(dir+path, blockdev.MinBytes))
 		state.Files = append(state.Files, path)
 	}
 	require.NoError(t, state.save(dir))
 	partition := exec.Command("sfdisk", "-q", dir+"/reused")
 	partition.Stdin = strings.NewReader("label: dos\n,,\n")
 	require.NoError(t, partition.Run())
-	require.Equal(t, own, new(drives.File(dir, "/reused", 0)).Cluster())
+	require.Equal(t, own, new(blockdev.File(dir, "/reused", 0)).Cluster())
 	options := Options{HostRoot: dir, StateDir: dir}
 
 	held, err := os.Open(dir + "/b")
@@ -41,8 +41,8 @@ func TestWipeTakesOnlyIdleDrivesOfThatCluster(t *testing.T) {
 	require.NoError(t, err)
 	require.ElementsMatch(t, []string{"/a", "/b"}, wiped)
 	require.NoFileExists(t, filepath.Join(dir, stateFile))
-	require.Equal(t, "Blank", new(drives.File(dir, "/a", 0)).Examine(t.Context()).Reason)
-	require.Equal(t, other, new(drives.File(dir, "/theirs", 0)).Cluster())
+	require.Equal(t, "Blank", new(blockdev.File(dir, "/a", 0)).Examine(t.Context()).Reason)
+	require.Equal(t, other, new(blockdev.File(dir, "/theirs", 0)).Cluster())
 }
 
 func TestWipeTellsOfADriveThatItCannotBeSureOf(t *testing.T) {
@@ -53,7 +53,7 @@ func TestWipeTellsOfADriveThatItCannotBeSureOf(t *testing.T) {
 	for path, content := range map[string][]byte{"/drained": make([]byte, 64), "/unclear": withLUKS} {
 		copy(content, "ORLOPDRV.."+own)
 		require.NoError(t, os.WriteFile(dir+path, content, 0o600))
-		require.NoError(t, os.Truncate(dir+path, drives.MinBytes))
+		require.NoError(t, os.Truncate(dir+path, blockdev.MinBytes))
 	}
 	require.NoError(t, lastOpen{ClusterID: own, Files: []string{dir + "/unclear"}, FormerFiles: []string{dir + "/drained"}}.save(dir))
 	options := Options{HostRoot: "/", StateDir: dir}

@@ -12,13 +12,13 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
-	"orlop.io/orlop/node-agent/internal/drives"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 )
 
 // Finding is a drive, with either its Orlop label or a verdict on what else it holds.
 type Finding struct {
-	drives.Drive
-	drives.Verdict
+	blockdev.Drive
+	blockdev.Verdict
 	Label *enginepb.DriveLabel
 	// A signature on a labelled drive that may be newer than the label, or may be a volume's data.
 	Suspect string
@@ -31,7 +31,7 @@ type Finding struct {
 	// How it is failing, as the rest of a sentence. Such a drive is drained, and never added.
 	Ailment string
 	// Whether its LED is lit, where that was asked for.
-	Located *drives.Verdict
+	Located *blockdev.Verdict
 	// Why the serving store has not taken it, where that was tried.
 	NotAdded string
 	// Why it stays with the kernel's driver although SPDK's is asked for, as the rest of a sentence.
@@ -40,7 +40,7 @@ type Finding struct {
 	Role          v1alpha1.Role
 	PickedBecause string
 	// How that drain stands, once the engine has been told.
-	Progress     drives.Verdict
+	Progress     blockdev.Verdict
 	BytesToDrain int64
 
 	// Why only its name selects it.
@@ -64,9 +64,9 @@ type Plan struct {
 	Store v1alpha1.ID
 	// The drives to open. When there are none, Hold says why.
 	Open []*enginepb.DriveSpec
-	Hold drives.Verdict
+	Hold blockdev.Verdict
 	// Why selected drives are not used.
-	Refusals []drives.Verdict
+	Refusals []blockdev.Verdict
 	// The selectors that match nothing.
 	Unmatched []string
 	// The store has no cache drive that is to stay, so the write log should move to a blank one.
@@ -106,7 +106,7 @@ func Decide(target Target, findings []Finding) *Plan {
 			}
 		case f.Ailment != "" && (f.GivenUp || f.Reason == v1alpha1.ReasonBlank):
 			if f.Verdict = f.Verdictf(v1alpha1.ReasonDrained, "is failing: %s. It holds nothing that is needed. Replace it.", f.Ailment); f.Role != "" {
-				p.refuse(drives.Verdict{Reason: v1alpha1.ReasonFailing, Message: f.Message})
+				p.refuse(blockdev.Verdict{Reason: v1alpha1.ReasonFailing, Message: f.Message})
 			}
 		case f.Drain && (f.GivenUp || f.Reason == v1alpha1.ReasonBlank):
 			f.Verdict = f.Verdictf(v1alpha1.ReasonDrained, "holds nothing that is needed, and can be removed. To use it again, wipe it and unset its spec.drain.")
@@ -160,14 +160,14 @@ func (p *Plan) judgeLate(f *Finding) {
 		f.Verdict = f.Verdictf(f.Reason, "is blank, and stands by. The write log moves to it when the node's cache drives are drained or fail.")
 	case f.NotAdded != "":
 		f.Verdict = f.Verdictf(f.Reason, "is blank, and was not added to the node's store, because %s. To try again, delete the node's orlop-node-agent pod.", f.NotAdded)
-		p.refuse(drives.Verdict{Reason: "NotAdded", Message: f.Message})
+		p.refuse(blockdev.Verdict{Reason: "NotAdded", Message: f.Message})
 	}
 }
 
 // Postpone tells why a blank file is not added yet.
 func (p *Plan) Postpone(f *Finding) {
 	f.Verdict = f.Verdictf(f.Reason, "is blank, and is not added to the node's store while its filesystem is full. Free space there, or enlarge it.")
-	p.refuse(drives.Verdict{Reason: "NotAdded", Message: f.Message})
+	p.refuse(blockdev.Verdict{Reason: "NotAdded", Message: f.Message})
 }
 
 var engineRoles = map[v1alpha1.Role]enginepb.Role{
@@ -232,7 +232,7 @@ func (p *Plan) judgeLabels() v1alpha1.ID {
 	return store
 }
 
-func (p *Plan) refuse(verdict drives.Verdict) {
+func (p *Plan) refuse(verdict blockdev.Verdict) {
 	verdict.Message = fmt.Sprintf("Node %q: %s", p.Target.Node, verdict.Message)
 	p.Refusals = append(p.Refusals, verdict)
 }
@@ -246,7 +246,7 @@ func (p *Plan) hold(reason, format string, args ...any) {
 	if reason != v1alpha1.ReasonStoreMissing {
 		messages = append(messages, p.passedOver...)
 	}
-	p.Hold = drives.Verdict{Reason: reason, Message: v1alpha1.JoinMessages(messages)}
+	p.Hold = blockdev.Verdict{Reason: reason, Message: v1alpha1.JoinMessages(messages)}
 }
 
 func (p *Plan) holdWithoutDrives() {

@@ -10,7 +10,7 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
-	"orlop.io/orlop/node-agent/internal/drives"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 )
 
 // The selectors of these tests go by a drive's name: fast* for the cache, and big* for capacity.
@@ -21,7 +21,7 @@ func target() Target {
 }
 
 func found(name, reason string) Finding {
-	drive := drives.Drive{Type: v1alpha1.DriveDisk, Path: name, LocalPath: name, Model: name}
+	drive := blockdev.Drive{Type: v1alpha1.DriveDisk, Path: name, LocalPath: name, Model: name}
 	return Finding{Drive: drive, Verdict: drive.Verdictf(reason, "is %s.", reason)}
 }
 

@@ -4,12 +4,12 @@ import (
 	"slices"
 
 	"orlop.io/orlop/api/v1alpha1"
-	"orlop.io/orlop/node-agent/internal/drives"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 )
 
 // noteDoubts finds the drives that only their name selects. One with a label is Orlop's, however it was selected.
 func (p *Plan) noteDoubts() {
-	var others []drives.Drive
+	var others []blockdev.Drive
 	for _, f := range p.Findings {
 		if f.Label == nil && f.Reason != v1alpha1.ReasonBlank {
 			others = append(others, f.Drive)

@@ -1,4 +1,4 @@
-package drives
+package blockdev
 
 import (
 	"golang.org/x/sys/unix"

@@ -2,7 +2,7 @@
 
 // These tests need root, for loop devices and mounts: make test-devices
 
-package drives
+package blockdev
 
 import (
 	"os"

@@ -1,4 +1,4 @@
-package drives
+package blockdev
 
 import (
 	"encoding/binary"

@@ -1,5 +1,5 @@
-// Package drives finds a node's drives, and finds out whether they hold anyone's data.
-package drives
+// Package blockdev finds a node's disks, partitions and drive files, and finds out whether they hold anyone's data.
+package blockdev
 
 import (
 	"cmp"
