@@ -2210,7 +2210,7 @@ func (*GetCatalog) Descriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{27}
 }
 
-// Engines pass its maps, plans, volumes, tokens and generations on to each other.
+// Engines pass its maps, plans, volumes, tokens, generations and revocations on to each other.
 type Catalog struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Peers   []*Peer                `protobuf:"bytes,1,rep,name=peers,proto3" json:"peers,omitempty"`
@@ -2232,7 +2232,13 @@ type Catalog struct {
 	// itself, and serves them to no one. Only engines set these.
 	SetAside []uint64 `protobuf:"fixed64,10,rep,packed,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
 	// Only between engines, and never stored.
-	Notice        *Notice `protobuf:"bytes,11,opt,name=notice,proto3" json:"notice,omitempty"`
+	Notice *Notice `protobuf:"bytes,11,opt,name=notice,proto3" json:"notice,omitempty"`
+	// In the order of their volumes. Only engines set these.
+	Revocations []*Revocation `protobuf:"bytes,12,rep,name=revocations,proto3" json:"revocations,omitempty"`
+	// At least how many deletes the cluster had seen when this catalog was current. Only engines set it, and 0.1.0 does not.
+	Deletes *uint64 `protobuf:"varint,13,opt,name=deletes,proto3,oneof" json:"deletes,omitempty"`
+	// Only between engines: all of the sender's volumes are in this message and the next ones.
+	Whole         bool `protobuf:"varint,14,opt,name=whole,proto3" json:"whole,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2344,10 +2350,85 @@ func (x *Catalog) GetNotice() *Notice {
 	return nil
 }
 
+func (x *Catalog) GetRevocations() []*Revocation {
+	if x != nil {
+		return x.Revocations
+	}
+	return nil
+}
+
+func (x *Catalog) GetDeletes() uint64 {
+	if x != nil && x.Deletes != nil {
+		return *x.Deletes
+	}
+	return 0
+}
+
+func (x *Catalog) GetWhole() bool {
+	if x != nil {
+		return x.Whole
+	}
+	return false
+}
+
+// A rollback has changed a volume's blocks under its hosts, so their I/O fails.
+type Revocation struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Volume uint64                 `protobuf:"fixed64,1,opt,name=volume,proto3" json:"volume,omitempty"`
+	// The last attachment that it covers.
+	AttachEpoch   uint64 `protobuf:"varint,2,opt,name=attach_epoch,json=attachEpoch,proto3" json:"attach_epoch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Revocation) Reset() {
+	*x = Revocation{}
+	mi := &file_engine_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Revocation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Revocation) ProtoMessage() {}
+
+func (x *Revocation) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Revocation.ProtoReflect.Descriptor instead.
+func (*Revocation) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Revocation) GetVolume() uint64 {
+	if x != nil {
+		return x.Volume
+	}
+	return 0
+}
+
+func (x *Revocation) GetAttachEpoch() uint64 {
+	if x != nil {
+		return x.AttachEpoch
+	}
+	return 0
+}
+
 // What an engine tells its peers beside its catalog. One that does not know a field ignores it.
 type Notice struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The receiver told of these volumes while it was evicted, and the sender does not know them.
+	// The receiver told of these volumes while it was evicted or far behind, and the sender does not know them.
 	Unknown []uint64 `protobuf:"fixed64,1,rep,packed,name=unknown,proto3" json:"unknown,omitempty"`
 	// For how much of the last seconds the sender's process was kept from running.
 	StalledPercent *uint32 `protobuf:"varint,2,opt,name=stalled_percent,json=stalledPercent,proto3,oneof" json:"stalled_percent,omitempty"`
@@ -2359,7 +2440,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2371,7 +2452,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2384,7 +2465,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{29}
+	return file_engine_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Notice) GetUnknown() []uint64 {
@@ -2422,7 +2503,7 @@ type OlderCopy struct {
 
 func (x *OlderCopy) Reset() {
 	*x = OlderCopy{}
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2434,7 +2515,7 @@ func (x *OlderCopy) String() string {
 func (*OlderCopy) ProtoMessage() {}
 
 func (x *OlderCopy) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2447,7 +2528,7 @@ func (x *OlderCopy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OlderCopy.ProtoReflect.Descriptor instead.
 func (*OlderCopy) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{30}
+	return file_engine_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *OlderCopy) GetShard() uint32 {
@@ -2487,7 +2568,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2499,7 +2580,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2512,7 +2593,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{31}
+	return file_engine_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Generation) GetVolume() uint64 {
@@ -2560,7 +2641,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2572,7 +2653,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2585,7 +2666,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{32}
+	return file_engine_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Peer) GetStore() uint64 {
@@ -2641,7 +2722,7 @@ type ShardMap struct {
 
 func (x *ShardMap) Reset() {
 	*x = ShardMap{}
-	mi := &file_engine_proto_msgTypes[33]
+	mi := &file_engine_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2653,7 +2734,7 @@ func (x *ShardMap) String() string {
 func (*ShardMap) ProtoMessage() {}
 
 func (x *ShardMap) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[33]
+	mi := &file_engine_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2666,7 +2747,7 @@ func (x *ShardMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardMap.ProtoReflect.Descriptor instead.
 func (*ShardMap) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{33}
+	return file_engine_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ShardMap) GetId() uint32 {
@@ -2716,7 +2797,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_engine_proto_msgTypes[34]
+	mi := &file_engine_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2728,7 +2809,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[34]
+	mi := &file_engine_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2741,7 +2822,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{34}
+	return file_engine_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Shard) GetEpoch() uint32 {
@@ -2788,7 +2869,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_engine_proto_msgTypes[35]
+	mi := &file_engine_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2800,7 +2881,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[35]
+	mi := &file_engine_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2813,7 +2894,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{35}
+	return file_engine_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Plan) GetMap() uint32 {
@@ -2878,7 +2959,7 @@ type Rollback struct {
 
 func (x *Rollback) Reset() {
 	*x = Rollback{}
-	mi := &file_engine_proto_msgTypes[36]
+	mi := &file_engine_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2890,7 +2971,7 @@ func (x *Rollback) String() string {
 func (*Rollback) ProtoMessage() {}
 
 func (x *Rollback) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[36]
+	mi := &file_engine_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2903,7 +2984,7 @@ func (x *Rollback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollback.ProtoReflect.Descriptor instead.
 func (*Rollback) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{36}
+	return file_engine_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Rollback) GetEpochs() []uint32 {
@@ -2930,7 +3011,7 @@ type Homes struct {
 
 func (x *Homes) Reset() {
 	*x = Homes{}
-	mi := &file_engine_proto_msgTypes[37]
+	mi := &file_engine_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2942,7 +3023,7 @@ func (x *Homes) String() string {
 func (*Homes) ProtoMessage() {}
 
 func (x *Homes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[37]
+	mi := &file_engine_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2955,7 +3036,7 @@ func (x *Homes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Homes.ProtoReflect.Descriptor instead.
 func (*Homes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{37}
+	return file_engine_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Homes) GetStores() []uint64 {
@@ -2982,7 +3063,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_engine_proto_msgTypes[38]
+	mi := &file_engine_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2994,7 +3075,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[38]
+	mi := &file_engine_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3007,7 +3088,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{38}
+	return file_engine_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Token) GetVolume() uint64 {
@@ -3095,7 +3176,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_engine_proto_msgTypes[39]
+	mi := &file_engine_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3107,7 +3188,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[39]
+	mi := &file_engine_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3120,7 +3201,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{39}
+	return file_engine_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Volume) GetId() uint64 {
@@ -3306,7 +3387,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_engine_proto_msgTypes[40]
+	mi := &file_engine_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3318,7 +3399,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[40]
+	mi := &file_engine_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3331,7 +3412,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{40}
+	return file_engine_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Origin) GetVolume() uint64 {
@@ -3375,13 +3456,15 @@ type Attachment struct {
 	Tls bool `protobuf:"varint,8,opt,name=tls,proto3" json:"tls,omitempty"`
 	// With any, the host may connect only from these IP addresses.
 	HostAddresses []string `protobuf:"bytes,9,rep,name=host_addresses,json=hostAddresses,proto3" json:"host_addresses,omitempty"`
+	// Other hosts may be attached beside this one, so each read is confirmed with the other copies.
+	Shared        bool `protobuf:"varint,10,opt,name=shared,proto3" json:"shared,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_engine_proto_msgTypes[41]
+	mi := &file_engine_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3393,7 +3476,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[41]
+	mi := &file_engine_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3406,7 +3489,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{41}
+	return file_engine_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Attachment) GetEpoch() uint64 {
@@ -3472,6 +3555,13 @@ func (x *Attachment) GetHostAddresses() []string {
 	return nil
 }
 
+func (x *Attachment) GetShared() bool {
+	if x != nil {
+		return x.Shared
+	}
+	return false
+}
+
 type Status struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	State   State                  `protobuf:"varint,1,opt,name=state,proto3,enum=orlop.engine.v1.State" json:"state,omitempty"`
@@ -3507,7 +3597,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_engine_proto_msgTypes[42]
+	mi := &file_engine_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3519,7 +3609,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[42]
+	mi := &file_engine_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3532,7 +3622,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{42}
+	return file_engine_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Status) GetState() State {
@@ -3678,7 +3768,7 @@ type Connection struct {
 
 func (x *Connection) Reset() {
 	*x = Connection{}
-	mi := &file_engine_proto_msgTypes[43]
+	mi := &file_engine_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3690,7 +3780,7 @@ func (x *Connection) String() string {
 func (*Connection) ProtoMessage() {}
 
 func (x *Connection) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[43]
+	mi := &file_engine_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3703,7 +3793,7 @@ func (x *Connection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Connection.ProtoReflect.Descriptor instead.
 func (*Connection) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{43}
+	return file_engine_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Connection) GetVolume() uint64 {
@@ -3731,7 +3821,7 @@ type Listener struct {
 
 func (x *Listener) Reset() {
 	*x = Listener{}
-	mi := &file_engine_proto_msgTypes[44]
+	mi := &file_engine_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3743,7 +3833,7 @@ func (x *Listener) String() string {
 func (*Listener) ProtoMessage() {}
 
 func (x *Listener) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[44]
+	mi := &file_engine_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3756,7 +3846,7 @@ func (x *Listener) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Listener.ProtoReflect.Descriptor instead.
 func (*Listener) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{44}
+	return file_engine_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Listener) GetIp() string {
@@ -3789,7 +3879,7 @@ type CardStatus struct {
 
 func (x *CardStatus) Reset() {
 	*x = CardStatus{}
-	mi := &file_engine_proto_msgTypes[45]
+	mi := &file_engine_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3801,7 +3891,7 @@ func (x *CardStatus) String() string {
 func (*CardStatus) ProtoMessage() {}
 
 func (x *CardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[45]
+	mi := &file_engine_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3814,7 +3904,7 @@ func (x *CardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CardStatus.ProtoReflect.Descriptor instead.
 func (*CardStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{45}
+	return file_engine_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CardStatus) GetCard() *Card {
@@ -3865,7 +3955,7 @@ type ScrubStatus struct {
 
 func (x *ScrubStatus) Reset() {
 	*x = ScrubStatus{}
-	mi := &file_engine_proto_msgTypes[46]
+	mi := &file_engine_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3877,7 +3967,7 @@ func (x *ScrubStatus) String() string {
 func (*ScrubStatus) ProtoMessage() {}
 
 func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[46]
+	mi := &file_engine_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3890,7 +3980,7 @@ func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScrubStatus.ProtoReflect.Descriptor instead.
 func (*ScrubStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{46}
+	return file_engine_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ScrubStatus) GetNumber() uint64 {
@@ -3931,7 +4021,7 @@ type DriveStatus struct {
 
 func (x *DriveStatus) Reset() {
 	*x = DriveStatus{}
-	mi := &file_engine_proto_msgTypes[47]
+	mi := &file_engine_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3943,7 +4033,7 @@ func (x *DriveStatus) String() string {
 func (*DriveStatus) ProtoMessage() {}
 
 func (x *DriveStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[47]
+	mi := &file_engine_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3956,7 +4046,7 @@ func (x *DriveStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriveStatus.ProtoReflect.Descriptor instead.
 func (*DriveStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{47}
+	return file_engine_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *DriveStatus) GetPath() string {
@@ -4032,7 +4122,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_engine_proto_msgTypes[48]
+	mi := &file_engine_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4044,7 +4134,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[48]
+	mi := &file_engine_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4057,7 +4147,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{48}
+	return file_engine_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *PoolStatus) GetCapacityBytes() uint64 {
@@ -4169,7 +4259,7 @@ type MapStatus struct {
 
 func (x *MapStatus) Reset() {
 	*x = MapStatus{}
-	mi := &file_engine_proto_msgTypes[49]
+	mi := &file_engine_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4181,7 +4271,7 @@ func (x *MapStatus) String() string {
 func (*MapStatus) ProtoMessage() {}
 
 func (x *MapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[49]
+	mi := &file_engine_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4194,7 +4284,7 @@ func (x *MapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapStatus.ProtoReflect.Descriptor instead.
 func (*MapStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{49}
+	return file_engine_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *MapStatus) GetId() uint32 {
@@ -4305,7 +4395,7 @@ type VolumeStatus struct {
 
 func (x *VolumeStatus) Reset() {
 	*x = VolumeStatus{}
-	mi := &file_engine_proto_msgTypes[50]
+	mi := &file_engine_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4317,7 +4407,7 @@ func (x *VolumeStatus) String() string {
 func (*VolumeStatus) ProtoMessage() {}
 
 func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[50]
+	mi := &file_engine_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4330,7 +4420,7 @@ func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeStatus.ProtoReflect.Descriptor instead.
 func (*VolumeStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{50}
+	return file_engine_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *VolumeStatus) GetId() uint64 {
@@ -4455,7 +4545,7 @@ type Content struct {
 
 func (x *Content) Reset() {
 	*x = Content{}
-	mi := &file_engine_proto_msgTypes[51]
+	mi := &file_engine_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4467,7 +4557,7 @@ func (x *Content) String() string {
 func (*Content) ProtoMessage() {}
 
 func (x *Content) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[51]
+	mi := &file_engine_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4480,7 +4570,7 @@ func (x *Content) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Content.ProtoReflect.Descriptor instead.
 func (*Content) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{51}
+	return file_engine_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Content) GetDataBytes() uint64 {
@@ -4522,7 +4612,7 @@ type Flaws struct {
 
 func (x *Flaws) Reset() {
 	*x = Flaws{}
-	mi := &file_engine_proto_msgTypes[52]
+	mi := &file_engine_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4534,7 +4624,7 @@ func (x *Flaws) String() string {
 func (*Flaws) ProtoMessage() {}
 
 func (x *Flaws) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[52]
+	mi := &file_engine_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4547,7 +4637,7 @@ func (x *Flaws) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flaws.ProtoReflect.Descriptor instead.
 func (*Flaws) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{52}
+	return file_engine_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Flaws) GetCount() uint64 {
@@ -4578,7 +4668,7 @@ type PeerStatus struct {
 
 func (x *PeerStatus) Reset() {
 	*x = PeerStatus{}
-	mi := &file_engine_proto_msgTypes[53]
+	mi := &file_engine_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4590,7 +4680,7 @@ func (x *PeerStatus) String() string {
 func (*PeerStatus) ProtoMessage() {}
 
 func (x *PeerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[53]
+	mi := &file_engine_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4603,7 +4693,7 @@ func (x *PeerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeerStatus.ProtoReflect.Descriptor instead.
 func (*PeerStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{53}
+	return file_engine_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *PeerStatus) GetStore() uint64 {
@@ -4760,7 +4850,7 @@ const file_engine_proto_rawDesc = "" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\x04R\x06length\"\f\n" +
 	"\n" +
-	"GetCatalog\"\xc6\x03\n" +
+	"GetCatalog\"\xc6\x04\n" +
 	"\aCatalog\x12+\n" +
 	"\x05peers\x18\x01 \x03(\v2\x15.orlop.engine.v1.PeerR\x05peers\x12-\n" +
 	"\x04maps\x18\x02 \x03(\v2\x19.orlop.engine.v1.ShardMapR\x04maps\x121\n" +
@@ -4773,7 +4863,16 @@ const file_engine_proto_rawDesc = "" +
 	"\x04held\x18\t \x03(\x06R\x04held\x12\x1b\n" +
 	"\tset_aside\x18\n" +
 	" \x03(\x06R\bsetAside\x12/\n" +
-	"\x06notice\x18\v \x01(\v2\x17.orlop.engine.v1.NoticeR\x06notice\"\xa3\x01\n" +
+	"\x06notice\x18\v \x01(\v2\x17.orlop.engine.v1.NoticeR\x06notice\x12=\n" +
+	"\vrevocations\x18\f \x03(\v2\x1b.orlop.engine.v1.RevocationR\vrevocations\x12\x1d\n" +
+	"\adeletes\x18\r \x01(\x04H\x00R\adeletes\x88\x01\x01\x12\x14\n" +
+	"\x05whole\x18\x0e \x01(\bR\x05wholeB\n" +
+	"\n" +
+	"\b_deletes\"G\n" +
+	"\n" +
+	"Revocation\x12\x16\n" +
+	"\x06volume\x18\x01 \x01(\x06R\x06volume\x12!\n" +
+	"\fattach_epoch\x18\x02 \x01(\x04R\vattachEpoch\"\xa3\x01\n" +
 	"\x06Notice\x12\x18\n" +
 	"\aunknown\x18\x01 \x03(\x06R\aunknown\x12,\n" +
 	"\x0fstalled_percent\x18\x02 \x01(\rH\x00R\x0estalledPercent\x88\x01\x01\x12=\n" +
@@ -4863,7 +4962,7 @@ const file_engine_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x02 \x01(\rR\n" +
 	"generation\x12\x10\n" +
-	"\x03cut\x18\x03 \x01(\bR\x03cut\"\x80\x02\n" +
+	"\x03cut\x18\x03 \x01(\bR\x03cut\"\x98\x02\n" +
 	"\n" +
 	"Attachment\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\x04R\x05epoch\x12\x10\n" +
@@ -4874,7 +4973,9 @@ const file_engine_proto_rawDesc = "" +
 	"\tread_only\x18\x06 \x01(\bR\breadOnly\x12\"\n" +
 	"\fauthenticate\x18\a \x01(\bR\fauthenticate\x12\x10\n" +
 	"\x03tls\x18\b \x01(\bR\x03tls\x12%\n" +
-	"\x0ehost_addresses\x18\t \x03(\tR\rhostAddresses\"\xb2\x06\n" +
+	"\x0ehost_addresses\x18\t \x03(\tR\rhostAddresses\x12\x16\n" +
+	"\x06shared\x18\n" +
+	" \x01(\bR\x06shared\"\xb2\x06\n" +
 	"\x06Status\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.orlop.engine.v1.StateR\x05state\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x18\n" +
@@ -5027,7 +5128,7 @@ func file_engine_proto_rawDescGZIP() []byte {
 }
 
 var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_engine_proto_goTypes = []any{
 	(Role)(0),             // 0: orlop.engine.v1.Role
 	(Salvage)(0),          // 1: orlop.engine.v1.Salvage
@@ -5063,31 +5164,32 @@ var file_engine_proto_goTypes = []any{
 	(*Range)(nil),         // 31: orlop.engine.v1.Range
 	(*GetCatalog)(nil),    // 32: orlop.engine.v1.GetCatalog
 	(*Catalog)(nil),       // 33: orlop.engine.v1.Catalog
-	(*Notice)(nil),        // 34: orlop.engine.v1.Notice
-	(*OlderCopy)(nil),     // 35: orlop.engine.v1.OlderCopy
-	(*Generation)(nil),    // 36: orlop.engine.v1.Generation
-	(*Peer)(nil),          // 37: orlop.engine.v1.Peer
-	(*ShardMap)(nil),      // 38: orlop.engine.v1.ShardMap
-	(*Shard)(nil),         // 39: orlop.engine.v1.Shard
-	(*Plan)(nil),          // 40: orlop.engine.v1.Plan
-	(*Rollback)(nil),      // 41: orlop.engine.v1.Rollback
-	(*Homes)(nil),         // 42: orlop.engine.v1.Homes
-	(*Token)(nil),         // 43: orlop.engine.v1.Token
-	(*Volume)(nil),        // 44: orlop.engine.v1.Volume
-	(*Origin)(nil),        // 45: orlop.engine.v1.Origin
-	(*Attachment)(nil),    // 46: orlop.engine.v1.Attachment
-	(*Status)(nil),        // 47: orlop.engine.v1.Status
-	(*Connection)(nil),    // 48: orlop.engine.v1.Connection
-	(*Listener)(nil),      // 49: orlop.engine.v1.Listener
-	(*CardStatus)(nil),    // 50: orlop.engine.v1.CardStatus
-	(*ScrubStatus)(nil),   // 51: orlop.engine.v1.ScrubStatus
-	(*DriveStatus)(nil),   // 52: orlop.engine.v1.DriveStatus
-	(*PoolStatus)(nil),    // 53: orlop.engine.v1.PoolStatus
-	(*MapStatus)(nil),     // 54: orlop.engine.v1.MapStatus
-	(*VolumeStatus)(nil),  // 55: orlop.engine.v1.VolumeStatus
-	(*Content)(nil),       // 56: orlop.engine.v1.Content
-	(*Flaws)(nil),         // 57: orlop.engine.v1.Flaws
-	(*PeerStatus)(nil),    // 58: orlop.engine.v1.PeerStatus
+	(*Revocation)(nil),    // 34: orlop.engine.v1.Revocation
+	(*Notice)(nil),        // 35: orlop.engine.v1.Notice
+	(*OlderCopy)(nil),     // 36: orlop.engine.v1.OlderCopy
+	(*Generation)(nil),    // 37: orlop.engine.v1.Generation
+	(*Peer)(nil),          // 38: orlop.engine.v1.Peer
+	(*ShardMap)(nil),      // 39: orlop.engine.v1.ShardMap
+	(*Shard)(nil),         // 40: orlop.engine.v1.Shard
+	(*Plan)(nil),          // 41: orlop.engine.v1.Plan
+	(*Rollback)(nil),      // 42: orlop.engine.v1.Rollback
+	(*Homes)(nil),         // 43: orlop.engine.v1.Homes
+	(*Token)(nil),         // 44: orlop.engine.v1.Token
+	(*Volume)(nil),        // 45: orlop.engine.v1.Volume
+	(*Origin)(nil),        // 46: orlop.engine.v1.Origin
+	(*Attachment)(nil),    // 47: orlop.engine.v1.Attachment
+	(*Status)(nil),        // 48: orlop.engine.v1.Status
+	(*Connection)(nil),    // 49: orlop.engine.v1.Connection
+	(*Listener)(nil),      // 50: orlop.engine.v1.Listener
+	(*CardStatus)(nil),    // 51: orlop.engine.v1.CardStatus
+	(*ScrubStatus)(nil),   // 52: orlop.engine.v1.ScrubStatus
+	(*DriveStatus)(nil),   // 53: orlop.engine.v1.DriveStatus
+	(*PoolStatus)(nil),    // 54: orlop.engine.v1.PoolStatus
+	(*MapStatus)(nil),     // 55: orlop.engine.v1.MapStatus
+	(*VolumeStatus)(nil),  // 56: orlop.engine.v1.VolumeStatus
+	(*Content)(nil),       // 57: orlop.engine.v1.Content
+	(*Flaws)(nil),         // 58: orlop.engine.v1.Flaws
+	(*PeerStatus)(nil),    // 59: orlop.engine.v1.PeerStatus
 }
 var file_engine_proto_depIdxs = []int32{
 	7,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
@@ -5106,7 +5208,7 @@ var file_engine_proto_depIdxs = []int32{
 	12, // 13: orlop.engine.v1.Request.listen:type_name -> orlop.engine.v1.Listen
 	13, // 14: orlop.engine.v1.Request.card:type_name -> orlop.engine.v1.Card
 	8,  // 15: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
-	47, // 16: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
+	48, // 16: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
 	27, // 17: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
 	33, // 18: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
 	30, // 19: orlop.engine.v1.Response.changes:type_name -> orlop.engine.v1.Changes
@@ -5127,43 +5229,44 @@ var file_engine_proto_depIdxs = []int32{
 	21, // 34: orlop.engine.v1.Flow.writes:type_name -> orlop.engine.v1.Counts
 	21, // 35: orlop.engine.v1.Flow.others:type_name -> orlop.engine.v1.Counts
 	28, // 36: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
-	38, // 37: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
+	39, // 37: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
 	31, // 38: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
-	37, // 39: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
-	38, // 40: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
-	44, // 41: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
-	40, // 42: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
-	43, // 43: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
-	36, // 44: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
-	34, // 45: orlop.engine.v1.Catalog.notice:type_name -> orlop.engine.v1.Notice
-	35, // 46: orlop.engine.v1.Notice.older_copies:type_name -> orlop.engine.v1.OlderCopy
-	39, // 47: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
-	42, // 48: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
-	41, // 49: orlop.engine.v1.Plan.rollback:type_name -> orlop.engine.v1.Rollback
-	3,  // 50: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
-	46, // 51: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
-	45, // 52: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
-	4,  // 53: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
-	52, // 54: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
-	53, // 55: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
-	54, // 56: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
-	55, // 57: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
-	58, // 58: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
-	51, // 59: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
-	1,  // 60: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
-	49, // 61: orlop.engine.v1.Status.listeners:type_name -> orlop.engine.v1.Listener
-	50, // 62: orlop.engine.v1.Status.cards:type_name -> orlop.engine.v1.CardStatus
-	48, // 63: orlop.engine.v1.Status.connections:type_name -> orlop.engine.v1.Connection
-	13, // 64: orlop.engine.v1.CardStatus.card:type_name -> orlop.engine.v1.Card
-	0,  // 65: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
-	57, // 66: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
-	57, // 67: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
-	56, // 68: orlop.engine.v1.VolumeStatus.content:type_name -> orlop.engine.v1.Content
-	69, // [69:69] is the sub-list for method output_type
-	69, // [69:69] is the sub-list for method input_type
-	69, // [69:69] is the sub-list for extension type_name
-	69, // [69:69] is the sub-list for extension extendee
-	0,  // [0:69] is the sub-list for field type_name
+	38, // 39: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
+	39, // 40: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
+	45, // 41: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
+	41, // 42: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
+	44, // 43: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
+	37, // 44: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
+	35, // 45: orlop.engine.v1.Catalog.notice:type_name -> orlop.engine.v1.Notice
+	34, // 46: orlop.engine.v1.Catalog.revocations:type_name -> orlop.engine.v1.Revocation
+	36, // 47: orlop.engine.v1.Notice.older_copies:type_name -> orlop.engine.v1.OlderCopy
+	40, // 48: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
+	43, // 49: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
+	42, // 50: orlop.engine.v1.Plan.rollback:type_name -> orlop.engine.v1.Rollback
+	3,  // 51: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
+	47, // 52: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
+	46, // 53: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
+	4,  // 54: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
+	53, // 55: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
+	54, // 56: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
+	55, // 57: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
+	56, // 58: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
+	59, // 59: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
+	52, // 60: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
+	1,  // 61: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
+	50, // 62: orlop.engine.v1.Status.listeners:type_name -> orlop.engine.v1.Listener
+	51, // 63: orlop.engine.v1.Status.cards:type_name -> orlop.engine.v1.CardStatus
+	49, // 64: orlop.engine.v1.Status.connections:type_name -> orlop.engine.v1.Connection
+	13, // 65: orlop.engine.v1.CardStatus.card:type_name -> orlop.engine.v1.Card
+	0,  // 66: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
+	58, // 67: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
+	58, // 68: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
+	57, // 69: orlop.engine.v1.VolumeStatus.content:type_name -> orlop.engine.v1.Content
+	70, // [70:70] is the sub-list for method output_type
+	70, // [70:70] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_engine_proto_init() }
@@ -5197,15 +5300,16 @@ func file_engine_proto_init() {
 		(*Response_Changes)(nil),
 		(*Response_Traffic)(nil),
 	}
-	file_engine_proto_msgTypes[29].OneofWrappers = []any{}
-	file_engine_proto_msgTypes[47].OneofWrappers = []any{}
+	file_engine_proto_msgTypes[28].OneofWrappers = []any{}
+	file_engine_proto_msgTypes[30].OneofWrappers = []any{}
+	file_engine_proto_msgTypes[48].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_engine_proto_rawDesc), len(file_engine_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   54,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
