@@ -132,7 +132,7 @@ func engineVolume(volume *v1alpha1.Volume) *enginepb.Volume {
 	for _, a := range spec.Attachments {
 		converted.Attachments = append(converted.Attachments, &enginepb.Attachment{
 			Epoch: uint64(a.Epoch), Nqn: a.NQN, HostNqn: a.HostNQN, Gateways: a.Gateways, AnyPath: a.AnyPath, ReadOnly: a.ReadOnly,
-			Authenticate: a.Authenticate, Tls: a.TLS, HostAddresses: a.HostAddresses,
+			Authenticate: a.Authenticate, Tls: a.TLS, HostAddresses: a.HostAddresses, Shared: a.Shared,
 		})
 	}
 	return converted
