@@ -51,8 +51,10 @@ monitoring:
 # The storage nodes, and the CPU and memory of their engines, are set in the StorageCluster.
 operator:
   replicas: 1
+  # It is mostly idle. But a busy node shares its CPU by requests, and with much less a failover would wait for it.
+  # The same goes for the CSI controller and the node plugin.
   resources:
-    requests: {cpu: 10m, memory: 64Mi}
+    requests: {cpu: 100m, memory: 64Mi}
   nodeSelector: {}
   tolerations: []
 
@@ -60,7 +62,7 @@ csi:
   controller:
     replicas: 1
     resources:
-      requests: {cpu: 10m, memory: 48Mi}
+      requests: {cpu: 50m, memory: 48Mi}
     nodeSelector: {}
     tolerations: []
 
@@ -107,7 +109,7 @@ csi:
     trimInterval: 24h
     # A memory limit must leave room for e2fsck on the largest volume.
     resources:
-      requests: {cpu: 10m, memory: 48Mi}
+      requests: {cpu: 50m, memory: 48Mi}
     nodeSelector: {}
     tolerations:
       - operator: Exists
