@@ -96,7 +96,10 @@ func testChartPods(t *testing.T, cluster *csitest.Cluster) {
 		flags := flag.NewFlagSet("", flag.ContinueOnError)
 		commands[container.Command[1]](flags)
 		require.NoError(t, flags.Parse(container.Args))
+		// Under about 30m, a container has the least weight that a cgroup can have.
+		require.GreaterOrEqual(t, container.Resources.Requests.Cpu().MilliValue(), int64(50))
 	}
+	require.Subset(t, controller.Spec.Template.Spec.Containers[1].Args, []string{"--leader-election-renew-deadline=107s", "--feature-gates=ReleaseLeaderElectionOnExit=true"})
 
 	driver := &storagev1.CSIDriver{}
 	require.NoError(t, cluster.Get(t.Context(), client.ObjectKey{Name: v1alpha1.CSIDriverName}, driver))

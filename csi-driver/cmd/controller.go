@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -9,7 +10,6 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -17,23 +17,16 @@ import (
 	"orlop.io/orlop/csi-driver/internal/attacher"
 	"orlop.io/orlop/csi-driver/internal/controller"
 	"orlop.io/orlop/csi-driver/internal/server"
+	"orlop.io/orlop/internal/leader"
 )
 
 func controllerCommand(flags *flag.FlagSet) func(context.Context) error {
-	options := manager.Options{
-		Metrics:                       metrics.Options{BindAddress: "0"},
-		LeaderElectionID:              "orlop-csi-attacher",
-		LeaderElectionReleaseOnCancel: true,
-		// Twice the usual, so that a busy API server does not restart the process.
-		LeaseDuration: ptr.To(30 * time.Second),
-		RenewDeadline: ptr.To(20 * time.Second),
-		RetryPeriod:   ptr.To(5 * time.Second),
-	}
+	options := manager.Options{Metrics: metrics.Options{BindAddress: "0"}, LeaderElectionID: "orlop-csi-attacher"}
 	socket := flags.String("socket", "", "The path of the socket to serve CSI on. Required.")
 	namespace := flags.String("namespace", "orlop-system", "The operator's namespace.")
 	testHost := flags.String("test-host", "", "For the local cluster only: a node id that needs no Node, and that every storage node serves at once.")
 	flags.BoolVar(&options.LeaderElection, "leader-elect", true, "Reconcile VolumeAttachments only while holding a lease. CSI calls are always served.")
-	flags.StringVar(&options.LeaderElectionNamespace, "leader-election-namespace", "", "The lease's namespace. The default is the pod's.")
+	flags.StringVar(&options.LeaderElectionNamespace, "leader-election-namespace", "", "The lease's namespace. The default is that of --namespace.")
 	flags.StringVar(&options.HealthProbeBindAddress, "health-probe-bind-address", "0", "Where to serve /healthz and /readyz, or 0 for nowhere.")
 
 	return func(ctx context.Context) error {
@@ -44,18 +37,18 @@ func controllerCommand(flags *flag.FlagSet) func(context.Context) error {
 		if err != nil {
 			return err
 		}
-		options.Scheme = api.Scheme()
-		mgr, err := manager.New(cfg, options)
-		if err != nil {
-			return err
-		}
+		options.Scheme, options.LeaderElectionNamespace = api.Scheme(), cmp.Or(options.LeaderElectionNamespace, *namespace)
 		service := &controller.Service{API: api, Namespace: *namespace, TestHost: *testHost}
-		if err := errors.Join(
-			(&attacher.Attacher{API: api, Controller: service, Patience: 30 * time.Second}).SetupWithManager(mgr),
-			mgr.AddHealthzCheck("ping", healthz.Ping),
-			mgr.AddReadyzCheck("ping", healthz.Ping),
-		); err != nil {
-			return err
+		newManager := func(options manager.Options) (manager.Manager, error) {
+			mgr, err := manager.New(cfg, options)
+			if err != nil {
+				return nil, err
+			}
+			return mgr, errors.Join(
+				(&attacher.Attacher{API: api, Controller: service, Patience: 30 * time.Second}).SetupWithManager(mgr),
+				mgr.AddHealthzCheck("ping", healthz.Ping),
+				mgr.AddReadyzCheck("ping", healthz.Ping),
+			)
 		}
 		listener, err := server.Listen(ctx, *socket)
 		if err != nil {
@@ -63,7 +56,7 @@ func controllerCommand(flags *flag.FlagSet) func(context.Context) error {
 		}
 
 		group, ctx := errgroup.WithContext(ctx)
-		group.Go(func() error { return mgr.Start(ctx) })
+		group.Go(func() error { return leader.Run(ctx, cfg, options, newManager) })
 		group.Go(func() error {
 			return server.Serve(ctx, listener, func(s grpc.ServiceRegistrar) {
 				csi.RegisterIdentityServer(s, server.Identity{})

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 	registry "sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"orlop.io/orlop/internal/leader"
 	"orlop.io/orlop/internal/ports"
 	"orlop.io/orlop/internal/relist"
 	"orlop.io/orlop/operator/internal/controller"
@@ -69,10 +70,14 @@ func run() error {
 	}
 	restConfig.Wrap(relist.AfterBreak)
 	ctx := signals.SetupSignalHandler()
-	mgr, err := controller.NewManager(ctx, restConfig, options, install)
-	if err != nil {
-		return err
-	}
-	registry.Registry.MustRegister(metrics.Collector{API: mgr.GetClient(), Elected: mgr.Elected()})
-	return mgr.Start(ctx)
+	collector := &metrics.Collector{}
+	registry.Registry.MustRegister(collector)
+	options.LeaderElectionID, options.LeaderElectionNamespace = controller.LeaseName, install.Namespace
+	return leader.Run(ctx, restConfig, options, func(options manager.Options) (manager.Manager, error) {
+		mgr, err := controller.NewManager(ctx, restConfig, options, install)
+		if err == nil {
+			collector.Use(mgr.GetClient(), mgr.Elected())
+		}
+		return mgr, err
+	})
 }

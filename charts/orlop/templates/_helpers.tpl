@@ -128,8 +128,11 @@ livenessProbe:
     {{- /* What was asked for before the cluster had formed goes on soon after it has. */}}
     - --retry-interval-max=30s
     - --leader-election
-    - --leader-election-lease-duration=30s
-    - --leader-election-renew-deadline=20s
+    {{- /* They exit when they lose their lease, and no failover waits for them. So they get OpenShift's times, which outlast
+           a restart of the API server, and give the lease up when they are stopped. */}}
+    - --leader-election-lease-duration=137s
+    - --leader-election-renew-deadline=107s
+    - --feature-gates=ReleaseLeaderElectionOnExit=true
   resources: {{- $values.resources | default dict | toYaml | nindent 4 }}
   terminationMessagePolicy: FallbackToLogsOnError
   {{- include "orlop.unprivileged" . | nindent 2 }}

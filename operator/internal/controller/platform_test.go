@@ -23,7 +23,7 @@ func TestPlatforms(t *testing.T) {
 	log.SetLogger(logr.Discard())
 	s := &suite{Server: apitest.Start(t), cluster: &v1alpha1.StorageCluster{ObjectMeta: named("main")}}
 	s.config = s.As(t, "operator")
-	stop := s.startOperator(t, false)
+	stop := s.startOperator(t)
 	t.Run("autoscalers keep the nodes that hold copies", s.testAutoscalers)
 	stop()
 	t.Run("the driver has one default snapshot class", s.testDefaultSnapshotClass)
@@ -100,7 +100,7 @@ func (s *suite) testDefaultSnapshotClass(t *testing.T) {
 			return chart.GetAnnotations()[isDefault]
 		}
 
-		stop := s.startOperator(t, false)
+		stop := s.startOperator(t)
 		s.Await(t, chart, func(c *assert.CollectT) { require.Equal(c, "true", chart.GetAnnotations()[isDefault]) })
 		stop()
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -25,10 +24,12 @@ import (
 	"orlop.io/orlop/operator/internal/resources"
 )
 
-// For leader election, which records core events.
+// For leader election.
 // +kubebuilder:rbac:groups=coordination.k8s.io,namespace=orlop-system,resources=leases,verbs=create
 // +kubebuilder:rbac:groups=coordination.k8s.io,namespace=orlop-system,resources=leases,resourceNames=orlop-operator,verbs=get;update
-// +kubebuilder:rbac:groups="",namespace=orlop-system,resources=events,verbs=create;patch
+
+// LeaseName names the lease of the operator that acts.
+const LeaseName = "orlop-operator"
 
 // NewManager completes the options, and makes a manager that runs the reconcilers.
 func NewManager(ctx context.Context, config *rest.Config, options manager.Options, install resources.Install) (manager.Manager, error) {
@@ -36,11 +37,6 @@ func NewManager(ctx context.Context, config *rest.Config, options manager.Option
 	if err := errors.Join(clientgoscheme.AddToScheme(options.Scheme), v1alpha1.AddToScheme(options.Scheme)); err != nil {
 		return nil, err
 	}
-	options.LeaderElectionID = "orlop-operator"
-	options.LeaderElectionNamespace = install.Namespace
-	options.LeaderElectionReleaseOnCancel = true
-	// Twice the defaults, so that a stall of the node or the API server does not end the operator.
-	options.LeaseDuration, options.RenewDeadline, options.RetryPeriod = new(30*time.Second), new(20*time.Second), new(4*time.Second)
 	guards, err := labels.Parse(resources.GuardLabel)
 	if err != nil {
 		return nil, err

@@ -45,7 +45,7 @@ func TestOperator(t *testing.T) {
 		}
 	}
 
-	stop := s.startOperator(t, true)
+	stop := s.startOperator(t)
 	run("a cluster with no selectors runs agents", s.testBareCluster)
 	run("a second cluster does nothing", s.testSecondCluster)
 	run("the DaemonSet follows the spec", s.testDaemonSet)
@@ -58,8 +58,8 @@ func TestOperator(t *testing.T) {
 	run("each class gets capacities and a CDI profile", s.testClasses)
 	stop()
 
-	// Renewing a lease is a write too.
-	s.startOperator(t, false)
+	run("an operator that loses its lease gets it again", s.testLostLease)
+	s.startOperator(t)
 	run("a restarted, idle operator writes nothing", s.testIdle)
 	run("a late node joins", s.testJoin)
 	run("an evicted node blocks no detach, and is rebuilt", s.testRebuild)
@@ -80,8 +80,8 @@ var testInstall = resources.Install{
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
 
-func (s *suite) startOperator(t *testing.T, leaderElection bool) (stop func()) {
-	options := manager.Options{LeaderElection: leaderElection}
+func (s *suite) startOperator(t *testing.T) (stop func()) {
+	var options manager.Options
 	options.Metrics.BindAddress, options.Controller.SkipNameValidation = "0", new(true)
 	ctx, cancel := context.WithCancel(t.Context())
 	mgr, err := NewManager(ctx, s.config, options, testInstall)

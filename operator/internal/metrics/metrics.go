@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -16,19 +17,29 @@ import (
 )
 
 // Collector reads the operator's cache at each scrape.
-type Collector struct {
-	API client.Reader
-	// Elected is closed once this replica leads. The others show nothing, so that no series is there twice.
-	Elected <-chan struct{}
+type Collector struct{ source atomic.Pointer[source] }
+
+type source struct {
+	api     client.Reader
+	elected <-chan struct{}
+}
+
+// Use takes a new manager's cache. Nothing is shown until elected is closed, so that no series is there twice.
+func (c *Collector) Use(api client.Reader, elected <-chan struct{}) {
+	c.source.Store(&source{api, elected})
 }
 
 // Describe gives nothing, because which series there are follows the objects.
-func (Collector) Describe(chan<- *prometheus.Desc) {}
+func (*Collector) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector.
-func (c Collector) Collect(out chan<- prometheus.Metric) {
+func (c *Collector) Collect(out chan<- prometheus.Metric) {
+	from := c.source.Load()
+	if from == nil {
+		return
+	}
 	select {
-	case <-c.Elected:
+	case <-from.elected:
 	default:
 		return
 	}
@@ -37,7 +48,7 @@ func (c Collector) Collect(out chan<- prometheus.Metric) {
 	var clusters v1alpha1.StorageClusterList
 	var maps v1alpha1.ShardMapList
 	var volumes v1alpha1.VolumeList
-	if err := errors.Join(c.API.List(ctx, &clusters), c.API.List(ctx, &maps), c.API.List(ctx, &volumes, client.UnsafeDisableDeepCopy)); err != nil {
+	if err := errors.Join(from.api.List(ctx, &clusters), from.api.List(ctx, &maps), from.api.List(ctx, &volumes, client.UnsafeDisableDeepCopy)); err != nil {
 		out <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 	} else if active := clusters.Active(); active != nil {
 		cluster := view.NewCluster(active, maps.Items, volumes.Items)
