@@ -77,6 +77,18 @@ func (e *Endpoint) StorageAddresses() []StorageAddress {
 	return e.Storage
 }
 
+// MapReport is zero where the node, which may be nil, says nothing of the map for that replication factor.
+func (s *StorageNodeStatus) MapReport(replicationFactor int32) MapReport {
+	if s != nil {
+		for _, report := range s.Maps {
+			if report.ReplicationFactor == replicationFactor {
+				return report
+			}
+		}
+	}
+	return MapReport{}
+}
+
 // StorageNodeStatus is an agent's report. An idle agent does not rewrite it.
 type StorageNodeStatus struct {
 	// Ready, DrivesUsable, NetworkUsable, Accelerated and AwaitsNodes.
@@ -146,6 +158,12 @@ type StorageNodeStatus struct {
 	// +listType=atomic
 	// +optional
 	Volumes []VolumeReport `json:"volumes,omitempty"`
+
+	// Up to 100 volumes of which the engine has a later revision than their object, with nothing new but gateways and
+	// hosts' addresses. That follows a restore of etcd.
+	// +listType=atomic
+	// +optional
+	NewerGateways []NewerGateways `json:"newerGateways,omitempty"`
 
 	// The ids of up to 100 volumes whose writes through this gateway have lately failed for lack of room.
 	// +listType=atomic
@@ -265,6 +283,27 @@ type VolumeReport struct {
 	// Why the engine refuses the latest generation.
 	// +optional
 	Error string `json:"error,omitempty"`
+}
+
+// NewerGateways is what a Volume lacks of the revision that an engine has.
+type NewerGateways struct {
+	ID ID `json:"id"`
+	// The generation of the Volume that the engine's revision was compared with.
+	Generation int64 `json:"generation"`
+	// The engine's.
+	Revision int64 `json:"revision"`
+	// In the order of the Volume's.
+	// +listType=atomic
+	Attachments []AttachmentGateways `json:"attachments"`
+}
+
+// AttachmentGateways is the part of an attachment that follows the cluster.
+type AttachmentGateways struct {
+	// +listType=atomic
+	Gateways []string `json:"gateways"`
+	// +listType=atomic
+	// +optional
+	HostAddresses []string `json:"hostAddresses,omitempty"`
 }
 
 // StorageNode reports on the node of the same name. Its agent makes it.

@@ -35,7 +35,8 @@ const (
 	MaxLimit = 1 << 40
 )
 
-// VolumeSpec is written by the CSI controller. Engines know baseRevision plus metadata.generation as its revision.
+// VolumeSpec is written by the CSI controller. Engines know the sum of baseRevision, skippedRevisions and
+// metadata.generation as its revision.
 //
 // +kubebuilder:validation:XValidation:rule="!has(oldSelf.deleteData) || !oldSelf.deleteData || (has(self.deleteData) && self.deleteData)",message="deleteData cannot be taken back"
 // +kubebuilder:validation:XValidation:rule="!has(self.deleteData) || !self.deleteData || !has(self.attachments) || size(self.attachments) == 0",message="a volume with deleteData cannot have attachments; detach it first"
@@ -43,6 +44,7 @@ const (
 // +kubebuilder:validation:XValidation:rule="!has(self.attachments) || self.attachments.all(a, a.epoch > oldSelf.attachEpoch || (has(oldSelf.attachments) && oldSelf.attachments.exists(b, b.epoch == a.epoch)))",message="an epoch is never used twice; give a new attachment one above the old attachEpoch"
 // +kubebuilder:validation:XValidation:rule="has(self.origin) ? has(oldSelf.origin) && self.origin == oldSelf.origin : !has(oldSelf.origin)",message="origin cannot change"
 // +kubebuilder:validation:XValidation:rule="has(self.pinned) ? has(oldSelf.pinned) && self.pinned == oldSelf.pinned : !has(oldSelf.pinned)",message="pinned cannot change"
+// +kubebuilder:validation:XValidation:rule="self.?skippedRevisions.orValue(0) >= oldSelf.?skippedRevisions.orValue(0)",message="skippedRevisions cannot fall"
 // +kubebuilder:validation:XValidation:rule="!has(self.pinned) || self.replicationFactor == 1",message="a pinned volume has replicationFactor 1"
 // +kubebuilder:validation:XValidation:rule="!has(self.reserve) || !self.reserve || !self.dedupe",message="a volume with a reserve needs dedupe: false"
 type VolumeSpec struct {
@@ -130,6 +132,12 @@ type VolumeSpec struct {
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="baseRevision cannot change"
 	// +optional
 	BaseRevision int64 `json:"baseRevision,omitempty"`
+
+	// How many changes of gateways a restore of etcd took from this object. The operator sets it as it puts those back.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2305843009213693952
+	// +optional
+	SkippedRevisions int64 `json:"skippedRevisions,omitempty"`
 
 	// The highest epoch that any attachment has had. One up to this that is not listed is fenced.
 	// +kubebuilder:default=0
@@ -305,11 +313,13 @@ func (v *Volume) Title() string { return fmt.Sprintf("%s %q", cmp.Or(v.Kind, Kin
 func (v *Volume) AwaitsCut() bool { return v.Spec.Origin != nil && !v.Status.Taken }
 
 // Revision is the engines' number for this generation.
-func (v *Volume) Revision() uint64 { return uint64(v.Spec.BaseRevision + v.Generation) }
+func (v *Volume) Revision() uint64 {
+	return uint64(v.Spec.BaseRevision + v.Spec.SkippedRevisions + v.Generation)
+}
 
 // GenerationAt is the generation that a revision stands for, or zero for one from before this object.
 func (v *Volume) GenerationAt(revision uint64) int64 {
-	return max(0, int64(revision)-v.Spec.BaseRevision)
+	return max(0, int64(revision)-v.Spec.BaseRevision-v.Spec.SkippedRevisions)
 }
 
 // Precedes says which of two objects with one id stands for the data: the one in use, then the older.

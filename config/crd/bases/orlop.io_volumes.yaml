@@ -75,8 +75,9 @@ spec:
           metadata:
             type: object
           spec:
-            description: VolumeSpec is written by the CSI controller. Engines know
-              baseRevision plus metadata.generation as its revision.
+            description: |-
+              VolumeSpec is written by the CSI controller. Engines know the sum of baseRevision, skippedRevisions and
+              metadata.generation as its revision.
             properties:
               attachEpoch:
                 default: 0
@@ -363,6 +364,16 @@ spec:
                   rule: self >= oldSelf
                 - message: write a whole number
                   rule: self <= 9223372036854775807
+              skippedRevisions:
+                description: How many changes of gateways a restore of etcd took from
+                  this object. The operator sets it as it puts those back.
+                format: int64
+                maximum: 2305843009213694000
+                minimum: 0
+                type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               uuid:
                 description: The NVMe namespace's UUID, by which a host finds the
                   device.
@@ -401,6 +412,8 @@ spec:
             - message: pinned cannot change
               rule: 'has(self.pinned) ? has(oldSelf.pinned) && self.pinned == oldSelf.pinned
                 : !has(oldSelf.pinned)'
+            - message: skippedRevisions cannot fall
+              rule: self.?skippedRevisions.orValue(0) >= oldSelf.?skippedRevisions.orValue(0)
             - message: a pinned volume has replicationFactor 1
               rule: '!has(self.pinned) || self.replicationFactor == 1'
             - message: 'a volume with a reserve needs dedupe: false'

@@ -54,6 +54,7 @@ func TestOperator(t *testing.T) {
 	run("a map that the cache has yet to see is not called lost", s.testLaggingMap)
 	run("a volume is attached, detached and deleted", s.testVolumeLife)
 	run("a silent gateway does not stop an attach", s.testSilentGateway)
+	run("a volume from a backup gets its later gateways", s.testRestoredGateways)
 	run("a full pool is an event", s.testFullPool)
 	run("each class gets capacities and a CDI profile", s.testClasses)
 	stop()

@@ -70,6 +70,9 @@ func setUpAttachments(ctx context.Context, mgr manager.Manager) error {
 		})).
 		Watches(&corev1.Node{}, named, onChange(func(_, _ *corev1.Node) bool { return false })).
 		Watches(&storagev1.CSINode{}, named).
+		Watches(&v1alpha1.StorageNode{}, all, onChange(func(a, b *v1alpha1.StorageNode) bool {
+			return !equality.Semantic.DeepEqual(a.Status.NewerGateways, b.Status.NewerGateways)
+		})).
 		Complete(r)
 }
 
@@ -79,8 +82,11 @@ func (r *attachmentReconciler) Reconcile(ctx context.Context, request reconcile.
 		return reconcile.Result{}, err
 	}
 	seen, err := r.observe(ctx, volume)
-	if seen == nil || !seen.MayChange() {
+	if seen == nil {
 		return reconcile.Result{}, err
+	}
+	if !seen.MayChange() {
+		return reconcile.Result{}, r.catchUp(ctx, seen)
 	}
 	next := volume.DeepCopy()
 	var notes []string
@@ -102,6 +108,23 @@ func (r *attachmentReconciler) Reconcile(ctx context.Context, request reconcile.
 		r.events.Eventf(next, nil, corev1.EventTypeNormal, "GatewaysChanged", "FollowCluster", "%s", v1alpha1.EventNote(v1alpha1.JoinMessages(notes)))
 	}
 	return reconcile.Result{}, nil
+}
+
+// catchUp gives a volume the gateways that a restore of etcd took from it.
+func (r *attachmentReconciler) catchUp(ctx context.Context, seen *assess.ObservedGateways) error {
+	var nodes v1alpha1.StorageNodeList
+	if err := r.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+		return err
+	}
+	next := seen.CaughtUp(assess.NewReports(nodes.Items, seen.Cluster.Status.ID))
+	if next == nil {
+		return nil
+	}
+	err := r.Update(ctx, next)
+	if err == nil {
+		r.events.Eventf(next, nil, corev1.EventTypeNormal, "GatewaysRestored", "FollowCluster", "It has the gateways again that it got after etcd's backup was taken.")
+	}
+	return ignoreStale(err)
 }
 
 // observe gives nil for a volume that has no cluster or map.

@@ -331,6 +331,64 @@ spec:
                 x-kubernetes-list-map-keys:
                 - replicationFactor
                 x-kubernetes-list-type: map
+              newerGateways:
+                description: |-
+                  Up to 100 volumes of which the engine has a later revision than their object, with nothing new but gateways and
+                  hosts' addresses. That follows a restore of etcd.
+                items:
+                  description: NewerGateways is what a Volume lacks of the revision
+                    that an engine has.
+                  properties:
+                    attachments:
+                      description: In the order of the Volume's.
+                      items:
+                        description: AttachmentGateways is the part of an attachment
+                          that follows the cluster.
+                        properties:
+                          gateways:
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          hostAddresses:
+                            items:
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - gateways
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    generation:
+                      description: The generation of the Volume that the engine's
+                        revision was compared with.
+                      format: int64
+                      type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
+                    id:
+                      description: ID is a store's or a volume's 64-bit id, as 16
+                        hex digits.
+                      maxLength: 16
+                      pattern: ^[0-9a-f]{16}$
+                      type: string
+                    revision:
+                      description: The engine's.
+                      format: int64
+                      type: integer
+                      x-kubernetes-validations:
+                      - message: write a whole number
+                        rule: self <= 9223372036854775807
+                  required:
+                  - attachments
+                  - generation
+                  - id
+                  - revision
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               observedGeneration:
                 description: The generation of the StorageCluster by which the drives
                   were last selected.
