@@ -32,9 +32,11 @@ type host struct {
 	// A frozen controller answers nothing until this is closed.
 	frozen map[string]chan struct{}
 
-	name           string
-	live, loaded   devmapper.Table
-	paths, failed  []string
+	name         string
+	live, loaded devmapper.Table
+	// By group.
+	paths          []string
+	failed         []bool
 	group          int
 	queues, doomed bool
 	afterLoad      func()
@@ -109,7 +111,11 @@ func (h *host) await(current string, others ...string) {
 		defer h.Unlock()
 		require.NotEmpty(c, h.paths)
 		assert.Equal(c, current, h.paths[h.group-1])
-		assert.ElementsMatch(c, append(others, current), slices.DeleteFunc(slices.Clone(h.paths), func(p string) bool { return slices.Contains(h.failed, p) }))
+		ready := append(others, current)
+		assert.Subset(c, h.paths, ready)
+		for group, path := range h.paths {
+			assert.Equal(c, slices.Contains(ready, path), !h.failed[group], path)
+		}
 		assert.True(c, h.queues)
 	}, 20*time.Second, 10*time.Millisecond)
 }
@@ -137,8 +143,8 @@ func (h *host) Status(name string) (table devmapper.Table, err error) {
 	err = h.on(name, func() {
 		table = h.live
 		table.Text = fmt.Sprintf("2 0 0 0 %d %d ", len(h.paths), h.group)
-		for _, path := range h.paths {
-			table.Text += fmt.Sprintf("E 0 1 0 %s %s 0 ", path, map[bool]string{true: "F", false: "A"}[slices.Contains(h.failed, path)])
+		for group, path := range h.paths {
+			table.Text += fmt.Sprintf("E 0 1 0 %s %s 0 ", path, map[bool]string{true: "F", false: "A"}[h.failed[group]])
 		}
 	})
 	return table, err
@@ -156,7 +162,9 @@ func (h *host) Clear(name string) error { return h.on(name, func() { h.loaded = 
 
 func (h *host) Resume(name string) error {
 	return h.on(name, func() {
-		h.live, h.failed, h.paths = h.loaded, nil, regexp.MustCompile(`\d+:\d+`).FindAllString(h.loaded.Text, -1)
+		h.live, h.paths = h.loaded, regexp.MustCompile(`\d+:\d+`).FindAllString(h.loaded.Text, -1)
+		h.failed = make([]bool, len(h.paths))
+		assert.Equal(h, strconv.Itoa(len(h.paths)), strings.Fields(h.live.Text)[3])
 		h.queues = strings.Contains(h.live.Text, "queue_if_no_path")
 		h.group, _ = strconv.Atoi(strings.Fields(h.live.Text)[4])
 		h.write("block/dm-0/size", fmt.Sprint(h.live.Size/512))
@@ -166,10 +174,12 @@ func (h *host) Resume(name string) error {
 func (h *host) Message(name, message string) error {
 	return h.on(name, func() {
 		switch order, argument, _ := strings.Cut(message, " "); order {
-		case "reinstate_path":
-			h.failed = slices.DeleteFunc(h.failed, func(path string) bool { return path == argument })
-		case "fail_path":
-			h.failed = append(h.failed, argument)
+		case "reinstate_path", "fail_path":
+			for group, path := range h.paths {
+				if path == argument {
+					h.failed[group] = order == "fail_path"
+				}
+			}
 		case "switch_group":
 			h.group, _ = strconv.Atoi(argument)
 		default:
@@ -198,7 +208,7 @@ func TestAMapFollowsThePathThatServes(t *testing.T) {
 	stop()
 	h.change(func() {
 		h.write("class/nvme/nvme2/state", "connecting")
-		h.serving, h.failed = "nvme3", slices.Clone(h.paths)
+		h.serving, h.failed = "nvme3", slices.Repeat([]bool{true}, len(h.paths))
 	})
 	h.start()
 	h.await("259:3", "259:1")
@@ -210,6 +220,36 @@ func TestAMapFollowsThePathThatServes(t *testing.T) {
 
 	h.change(func() { h.connect(4); h.drop("nvme2") })
 	h.await("259:1", "259:3", "259:4")
+}
+
+// submit does as choose_pgpath and multipath_end_io in Linux's dm-mpath.c. It is false for I/O that stays queued.
+func (h *host) submit(serving string) bool {
+	h.Lock()
+	defer h.Unlock()
+	for h.failed[h.group-1] || h.paths[h.group-1] != serving {
+		h.failed[h.group-1] = true
+		next := slices.Index(h.failed, false)
+		if next < 0 {
+			return false
+		}
+		h.group = next + 1
+	}
+	return true
+}
+
+func TestTheKernelFailsOverAgainAndAgainWithNoPlugin(t *testing.T) {
+	h := newHost(t)
+	plugin, name := h.plugin(), mapName(subsystem)
+	for range 2 {
+		require.EventuallyWithT(t, func(c *assert.CollectT) {
+			require.NoError(c, plugin.updateMap(name, plugin.pathsByMap()[name]))
+			require.NotEmpty(c, h.paths)
+			require.NotContains(c, h.failed, true)
+		}, 20*time.Second, 10*time.Millisecond)
+		for _, serving := range []string{"259:1", "259:3", "259:2", "259:1", "259:3", "259:2", "259:1"} {
+			require.True(t, h.submit(serving))
+		}
+	}
 }
 
 func TestAMapGrowsWithThePathThatServes(t *testing.T) {
