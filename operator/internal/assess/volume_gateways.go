@@ -48,12 +48,22 @@ func (o *ObservedGateways) Next(attachment *v1alpha1.Attachment) []string {
 	ranked := gateways.Rank(o.Cluster.Status.Nodes, o.Volume.Spec.ID, attachment.Host)
 	ranked = slices.DeleteFunc(ranked, func(node v1alpha1.ClusterNode) bool { return node.Leaving || o.Deleted.Has(node.Name) })
 
+	paths := pathsOf(o.Volume, attachment)
+	awaitsOwn := false
+	if len(ranked) > 0 && ranked[0].Name == attachment.Host && ranked[0].Up && slices.Contains(next, attachment.Host) {
+		awaitsOwn = !slices.ContainsFunc(paths, func(path v1alpha1.Path) bool { return path.Node == attachment.Host && isInUse(path) })
+		// Of the others, the earliest is likely to have the token. If that is the one too many, the own node gets it.
+		slices.SortStableFunc(ranked[1:], func(a, b v1alpha1.ClusterNode) int {
+			return slices.Index(next, b.Name) - slices.Index(next, a.Name)
+		})
+	}
+
 	var staying, dead []string
 	up := 0
 	for _, node := range ranked {
 		switch at, absent := o.givenUpAt(node.Name); {
 		case !slices.Contains(next, node.Name):
-		case node.Up && up == wanted:
+		case node.Up && up == wanted && !awaitsOwn:
 			// One too many, now that those which were down are back.
 		case node.Up:
 			staying, up = append(staying, node.Name), up+1
@@ -64,8 +74,10 @@ func (o *ObservedGateways) Next(attachment *v1alpha1.Attachment) []string {
 		}
 	}
 	for _, node := range ranked {
-		if node.Up && !slices.Contains(next, node.Name) && (len(staying) < wanted || up < leastGatewaysUp) {
-			if next = o.withGateway(next, node.Name); slices.Contains(next, node.Name) {
+		// The host's own node comes back even to a full list, and a later round takes another out.
+		isOwn := node.Name == attachment.Host && o.isFenced()
+		if node.Up && !slices.Contains(next, node.Name) && (len(staying) < wanted || up < leastGatewaysUp || isOwn) {
+			if next = o.withGateway(next, node.Name, isOwn); slices.Contains(next, node.Name) {
 				staying, up = append(staying, node.Name), up+1
 			}
 		}
@@ -73,7 +85,6 @@ func (o *ObservedGateways) Next(attachment *v1alpha1.Attachment) []string {
 	// One that nothing replaces serves again as soon as it is back.
 	staying = append(staying, dead[:min(len(dead), max(0, wanted-len(staying)))]...)
 
-	paths := pathsOf(o.Volume, attachment)
 	others := slices.DeleteFunc(slices.Clone(paths), func(path v1alpha1.Path) bool { return !slices.Contains(staying, path.Node) })
 	for _, path := range paths {
 		// A store that is not active holds no token, whatever it last reported.
@@ -101,12 +112,17 @@ func (o *ObservedGateways) UntilNext() (soonest time.Duration) {
 
 // withGateway gives a node a position that no gateway has had, for as long as there is one: Linux refuses a controller
 // that has the id of another, even of one that is lost. It adds nothing while no position may be used.
-func (o *ObservedGateways) withGateway(list []string, node string) []string {
+//
+// The host's own node takes the earliest empty one, as a rule its old one, because engines prefer earlier gateways.
+func (o *ObservedGateways) withGateway(list []string, node string, isOwn bool) []string {
+	if position := slices.Index(list, v1alpha1.NoGateway); isOwn && position >= 0 {
+		list[position] = node
+		return list
+	}
 	if len(list) < v1alpha1.MaxGateways {
 		return append(list, node)
 	}
-	// Two gateways at one position could claim the same token, so every store must know that it is empty.
-	if o.Volume.Status.FencedGeneration < o.Volume.Generation {
+	if !o.isFenced() {
 		return list
 	}
 	// Starting further on with each change uses the positions in turn.
@@ -117,6 +133,11 @@ func (o *ObservedGateways) withGateway(list []string, node string) []string {
 		}
 	}
 	return list
+}
+
+// isFenced says whether every store knows which positions are empty. Two gateways at one could claim the same token.
+func (o *ObservedGateways) isFenced() bool {
+	return o.Volume.Status.FencedGeneration >= o.Volume.Generation
 }
 
 func (o *ObservedGateways) isActive(node string) bool {

@@ -78,6 +78,11 @@ func TestGatewaysFollowTheCluster(t *testing.T) {
 		"the host has followed":            {w: w{nodes: "ab", leaving: "a", connected: "ab"}, have: "a,b", want: "-,b"},
 		"there is no host":                 {w: w{nodes: "ab", leaving: "a"}, have: "a,b", want: "-,b"},
 		"all leave":                        {w: w{nodes: "ab", leaving: "ab", connected: "ab"}, have: "a,b", want: "a,b"},
+		"the own node is back":             {w: w{nodes: "abcd", connected: "bcd"}, host: "a", have: "-,b,c,d", want: "a,b,c,d"},
+		"the host has yet to reach it":     {w: w{nodes: "abcd", connected: "bcd"}, host: "a", have: "a,b,c,d", want: "a,b,c,d"},
+		"it takes the first one's place":   {w: w{nodes: "abcd", connected: "abcd"}, host: "a", have: "a,b,c,d", want: "a,-,c,d"},
+		"the own node has got drives":      {w: w{nodes: "abcd", connected: "abc"}, host: "d", have: "a,b,c", want: "a,b,c,d"},
+		"the own node is leaving":          {w: w{nodes: "abcd", leaving: "a", connected: "bcd"}, host: "a", have: "-,b,c,d", want: "-,b,c,d"},
 		"an empty position is not reused":  {w: w{nodes: "abc", connected: "bc"}, have: "-,b,c", want: "-,b,c,a"},
 		"the test host has all, dead ones": {w: w{nodes: "abcde", dead: "a"}, host: v1alpha1.TestHost, have: "a,b,c,d", want: "a,b,c,d,e"},
 	} {
@@ -102,6 +107,12 @@ func TestAPositionIsReusedOnlyWhenEveryStoreKnowsThatItIsEmpty(t *testing.T) {
 	require.Equal(t, []string{"a", "b"}, o.next()[7:9])
 }
 
+func TestTheOwnNodeWaitsUntilItsPositionIsKnownToBeEmpty(t *testing.T) {
+	o := gatewayWorld{nodes: "abcd", connected: "bcd"}.observe("a", []string{"-", "b", "c", "d"})
+	o.Volume.Generation = o.Volume.Status.FencedGeneration + 1
+	require.Equal(t, []string{"-", "b", "c", "d"}, o.next())
+}
+
 func TestGatewaysDoNotChangeUnderAnOldSpec(t *testing.T) {
 	o := gatewayWorld{nodes: "ab"}.observe("h", []string{"a"})
 	v1alpha1.SetCondition(&o.Volume.Status.Conditions, 0, v1alpha1.ConditionReady, true, "Stored", "")
@@ -123,6 +134,8 @@ func TestGatewaysUnderRandomChanges(t *testing.T) {
 		}
 		return picked
 	}
+	// It has drives, so it returns to the list again and again.
+	const host = "h"
 	list := []string{"a", "b", "c"}
 	for round := range 3000 {
 		const all = "abcdefgh"
@@ -131,7 +144,7 @@ func TestGatewaysUnderRandomChanges(t *testing.T) {
 			return node != v1alpha1.NoGateway && strings.Contains(w.connected, node) && !strings.Contains(w.down+w.dead, node)
 		}
 		for step := 0; ; step++ {
-			o := w.observe("h", list)
+			o := w.observe(host, list)
 			o.Volume.Generation, o.Volume.Status.FencedGeneration = int64(round), int64(round)
 			next := o.next()
 			if slices.Equal(next, list) {
