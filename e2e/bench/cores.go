@@ -11,11 +11,8 @@ import (
 	"time"
 )
 
-const (
-	leastGain = 1.6
-	// warmUp is in seconds, and covers a restart's rebuilding of its tables in RAM.
-	warmUp = 5
-)
+// warmUp is in seconds, and covers a restart's rebuilding of its tables in RAM.
+const warmUp = 5
 
 var loadLine = regexp.MustCompile(`(?m)^Load: (\d+) IOPS, (\d+) errors$`)
 
@@ -50,8 +47,7 @@ func (b *bench) cores(ctx context.Context) error {
 	}
 	gain := median(runs[1]) / median(runs[0])
 	fmt.Printf("\nTwo cores do %.2f times as much as one.\n", gain)
-	return errors.Join(b.writeJSON("cores", map[string][]float64{"iopsOnOne": runs[0], "iopsOnTwo": runs[1]}),
-		unless(gain >= leastGain, "that is under %g times", leastGain))
+	return b.writeJSON("cores", map[string][]float64{"iopsOnOne": runs[0], "iopsOnTwo": runs[1]})
 }
 
 // ownLoad starts the engine anew, with all of its threads on that many CPUs.

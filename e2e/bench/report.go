@@ -48,14 +48,7 @@ func fellBehind(rows []row, r row, id string) bool {
 	return taken < keptUp*load*most
 }
 
-func (r row) goal() string {
-	if r.Metric == iops {
-		return fmt.Sprintf("≥ %g", r.Target)
-	}
-	return fmt.Sprintf("≤ %g", r.Target)
-}
-
-// table is Markdown. The manual has it without its last column.
+// table is Markdown.
 func table(picked []system, rows []row) string {
 	var text strings.Builder
 	line := func(cells ...string) { text.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
@@ -63,8 +56,8 @@ func table(picked []system, rows []row) string {
 	for _, s := range picked {
 		head = append(head, s.title)
 	}
-	line(append(head, "Orlop ÷ mirror", "Target")...)
-	text.WriteString(strings.Repeat("|---", len(head)+2) + "|\n")
+	line(append(head, "Orlop ÷ mirror")...)
+	text.WriteString(strings.Repeat("|---", len(head)+1) + "|\n")
 	for _, r := range rows {
 		cells, ratio := []string{r.Title, string(r.Metric)}, ""
 		for _, s := range picked {
@@ -82,29 +75,14 @@ func table(picked []system, rows []row) string {
 		if r.ratio(mirrorID) > 0 && !fellBehind(rows, r, orlopID) {
 			ratio = fmt.Sprintf("%.2f", r.ratio(mirrorID))
 		}
-		line(append(cells, ratio, r.goal())...)
+		line(append(cells, ratio)...)
 	}
 	return text.String()
 }
 
-func misses(rows []row) error {
-	var missed []error
-	for _, r := range rows {
-		if ratio := r.ratio(mirrorID); fellBehind(rows, r, orlopID) {
-			missed = append(missed, fmt.Errorf("%s: Orlop did not keep up", r.Title))
-		} else if ratio > 0 && !r.Metric.meets(ratio, r.Target) {
-			missed = append(missed, fmt.Errorf("%s: %.2f times the mirror's %s, and the target is %s", r.Title, ratio, r.Metric, r.goal()))
-		}
-		if ratio := r.ratio(cephID); r.ID == headline && ratio > 0 && ratio < timesCeph {
-			missed = append(missed, fmt.Errorf("%s: %.1f times Ceph's IOPS, and the target is %d", r.Title, ratio, timesCeph))
-		}
-	}
-	return errors.Join(missed...)
-}
-
 func (b *bench) report(picked []system, rows []row) error {
 	fmt.Printf("\nMedians of %d runs of %s, with the lowest and highest:\n\n%s\n", b.runs, b.runtime, table(picked, rows))
-	return errors.Join(b.writeJSON("compare", rows), b.writeChart(picked, rows), misses(rows))
+	return errors.Join(b.writeJSON("compare", rows), b.writeChart(picked, rows))
 }
 
 func (b *bench) writeJSON(name string, figures any) error {

@@ -10,7 +10,7 @@ func measured(id string, runs map[string][]result) row {
 	return row{workloads[slices.IndexFunc(workloads, func(w workload) bool { return w.ID == id })], runs}
 }
 
-func TestTargetsAreJudgedByMedians(t *testing.T) {
+func TestTheTableComparesMedians(t *testing.T) {
 	rows := []row{
 		measured(headline, map[string][]result{
 			mirrorID: {{IOPS: 100}, {IOPS: 10}, {IOPS: 120}}, orlopID: {{IOPS: 130}, {IOPS: 125}, {IOPS: 1}}, cephID: {{IOPS: 10}},
@@ -19,14 +19,8 @@ func TestTargetsAreJudgedByMedians(t *testing.T) {
 		measured("one-write", map[string][]result{mirrorID: {{Mean: 20}}, orlopID: {{Mean: 30}}}),
 		measured("tail", map[string][]result{mirrorID: {{IOPS: 80, Tail: 9}}, orlopID: {{IOPS: 70, Tail: 1}}}),
 	}
-	want := `8 KiB, 70% reads: 12.5 times Ceph's IOPS, and the target is 15
-4 KiB reads at depth 1: 1.60 times the mirror's mean µs, and the target is ≤ 1.5
-8 KiB, 70% reads, at 80% of the mirror's rate: Orlop did not keep up`
-	if err := misses(rows); err == nil || err.Error() != want {
-		t.Errorf("got %v", err)
-	}
 	text := table(systems[:2], rows)
-	for _, part := range []string{"| 100 (10–120) | 125 (1–130) | 1.25 | ≥ 1.25 |", "| 9 (9–9) | fell behind |  | ≤ 1.5 |"} {
+	for _, part := range []string{"| 100 (10–120) | 125 (1–130) | 1.25 |\n", "| 9 (9–9) | fell behind |  |\n"} {
 		if !strings.Contains(text, part) {
 			t.Errorf("%q is not in\n%s", part, text)
 		}

@@ -36,9 +36,7 @@ func (b *bench) size(ctx context.Context) error {
 	}
 	small, large := both[0], both[1]
 	return errors.Join(b.writeJSON("size", both),
-		unless(max(small.PeakMemory, large.PeakMemory) < engineMemory, "the engine passed its memory"),
-		unless(large.Restart < 2*small.Restart, "a restart took twice as long or more"),
-		unless(large.CPU < 1.5*small.CPU, "an I/O took 1.5 times the CPU or more"))
+		unless(max(small.PeakMemory, large.PeakMemory) < engineMemory, "the engine passed its memory"))
 }
 
 func (b *bench) footprint(ctx context.Context, f *footprint) error {

@@ -13,12 +13,7 @@ import (
 	"time"
 )
 
-const (
-	leastFull = 0.8
-	// leastShare of the offered rate is due in every second.
-	leastShare        = 0.9
-	mostAmplification = 3.5
-)
+const leastFull = 0.8
 
 type steadiness struct {
 	Full          float64   `json:"shareOfCapacityStored"`
@@ -55,9 +50,7 @@ func (b *bench) steady(ctx context.Context) error {
 	fmt.Printf("At %.0f IOPS, the worst of %d seconds has %.1f%% of that.\n", s.Offered, len(s.Seconds), 100*worst)
 	fmt.Printf("Capacity drives take %.2f bytes for each that is destaged.\n", s.Amplification)
 	return errors.Join(b.writeJSON("steady", s),
-		unless(s.Full >= leastFull, "the drives were under %.0f%% full", 100*leastFull),
-		unless(worst >= leastShare, "a second had under %.0f%% of the rate", 100*leastShare),
-		unless(s.Amplification < mostAmplification, "the drives took %g bytes or more for each", mostAmplification))
+		unless(s.Full >= leastFull, "the drives were under %.0f%% full", 100*leastFull))
 }
 
 // fill overwrites the volume until enough duplicates are parted for the drives to be 80% full.

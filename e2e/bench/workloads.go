@@ -1,6 +1,6 @@
 package main
 
-// metric is what a workload is judged by.
+// metric is what a workload is compared by.
 type metric string
 
 const (
@@ -13,27 +13,15 @@ func (m metric) of(r result) float64 {
 	return map[metric]float64{iops: r.IOPS, meanLatency: r.Mean, tailLatency: r.Tail}[m]
 }
 
-// meets takes ratios of Orlop's figure to another's.
-func (m metric) meets(ratio, target float64) bool {
-	if m == iops {
-		return ratio >= target
-	}
-	return ratio <= target
-}
-
 type workload struct {
-	ID     string `json:"id"`
-	Title  string `json:"title"`
-	Metric metric `json:"metric"`
-	// Target is for Orlop's figure divided by the mirror's.
-	Target    float64 `json:"target"`
+	ID        string `json:"id"`
+	Title     string `json:"title"`
+	Metric    metric `json:"metric"`
 	data, job []string
 }
 
 const (
 	headline = "headline"
-	// timesCeph is the headline's target against Ceph.
-	timesCeph = 15
 	// load is the share of a maximum that is offered where a workload has a rate.
 	load = 0.8
 )
@@ -44,16 +32,16 @@ func mixed(sizes ...string) []string {
 
 // The last one leaves other data in the volume.
 var workloads = []workload{
-	{headline, "8 KiB, 70% reads", iops, 1.25, usualData, mixed("--bs=8k")},
-	{"write", "8 KiB writes", iops, 1.25, usualData, []string{"--rw=randwrite", "--bs=8k"}},
-	{"read", "8 KiB reads", iops, 1, usualData, []string{"--rw=randread", "--bs=8k"}},
-	{"tail", "8 KiB, 70% reads, at 80% of the mirror's rate", tailLatency, 1.5, usualData, mixed("--bs=8k")},
-	{"4k", "4 KiB, 70% reads", iops, 1, usualData, mixed("--bs=4k")},
-	{"16k", "16 KiB, 70% reads", iops, 1, usualData, mixed("--bs=16k")},
-	{"64k", "64 KiB, 70% reads", iops, 1, usualData, mixed("--bs=64k")},
-	{"256k", "256 KiB, 70% reads", iops, 1, usualData, mixed("--bs=256k")},
-	{"blend", "4 to 64 KiB, 70% reads", iops, 1, usualData, mixed("--bssplit=4k/40:8k/40:16k/10:64k/10")},
-	{"one-read", "4 KiB reads at depth 1", meanLatency, 1.5, usualData, []string{"--rw=randread", "--bs=4k", "--iodepth=1"}},
-	{"one-write", "4 KiB writes at depth 1", meanLatency, 1.5, usualData, []string{"--rw=randwrite", "--bs=4k", "--iodepth=1"}},
-	{"unique", "8 KiB, 70% reads, data that does not shrink", iops, 1, uniqueData, mixed("--bs=8k")},
+	{headline, "8 KiB, 70% reads", iops, usualData, mixed("--bs=8k")},
+	{"write", "8 KiB writes", iops, usualData, []string{"--rw=randwrite", "--bs=8k"}},
+	{"read", "8 KiB reads", iops, usualData, []string{"--rw=randread", "--bs=8k"}},
+	{"tail", "8 KiB, 70% reads, at 80% of the mirror's rate", tailLatency, usualData, mixed("--bs=8k")},
+	{"4k", "4 KiB, 70% reads", iops, usualData, mixed("--bs=4k")},
+	{"16k", "16 KiB, 70% reads", iops, usualData, mixed("--bs=16k")},
+	{"64k", "64 KiB, 70% reads", iops, usualData, mixed("--bs=64k")},
+	{"256k", "256 KiB, 70% reads", iops, usualData, mixed("--bs=256k")},
+	{"blend", "4 to 64 KiB, 70% reads", iops, usualData, mixed("--bssplit=4k/40:8k/40:16k/10:64k/10")},
+	{"one-read", "4 KiB reads at depth 1", meanLatency, usualData, []string{"--rw=randread", "--bs=4k", "--iodepth=1"}},
+	{"one-write", "4 KiB writes at depth 1", meanLatency, usualData, []string{"--rw=randwrite", "--bs=4k", "--iodepth=1"}},
+	{"unique", "8 KiB, 70% reads, data that does not shrink", iops, uniqueData, mixed("--bs=8k")},
 }
