@@ -19,25 +19,18 @@ import (
 )
 
 func (p *plugin) snapshotsCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "snapshots", Aliases: []string{"snapshot"}, Args: cobra.NoArgs, PreRunE: p.connect,
-		Short: "List snapshots with their sources and data, in all namespaces or in that of -n",
-		Long:  "List snapshots with their sources and data, in all namespaces or in that of -n.\n\n" + contentHelp,
-	}
-	output := addFormat(cmd)
-	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "Ignore -n")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	return p.listCommand("snapshot", "their sources and data", func(ctx context.Context, namespace string) (any, [][]string, error) {
 		objects, persistent := &v1alpha1.SnapshotList{}, &corev1.PersistentVolumeList{}
-		cluster, err := p.cluster(cmd.Context(), objects, persistent)
+		cluster, err := p.cluster(ctx, objects, persistent)
 		if err != nil {
-			return err
+			return nil, nil, err
 		}
-		owners, err := p.volumeSnapshots(cmd.Context())
+		owners, err := p.volumeSnapshots(ctx)
 		if err != nil {
-			return err
+			return nil, nil, err
 		}
 		snapshots := slices.DeleteFunc(cluster.ListSnapshots(objects.Items, owners, persistent.Items), func(s view.Snapshot) bool {
-			return !*everywhere && *p.flags.Namespace != "" && s.Namespace != *p.flags.Namespace
+			return namespace != "" && s.Namespace != namespace
 		})
 		rows := [][]string{{"NAMESPACE", "VOLUMESNAPSHOT", "SOURCE", "STATE", "SIZE", "DATA", "FREES", "AGE", "SNAPSHOT"}}
 		for _, s := range snapshots {
@@ -51,9 +44,8 @@ func (p *plugin) snapshotsCommand() *cobra.Command {
 				duration.HumanDuration(max(0, cluster.Now.Sub(s.Created))), s.Name,
 			})
 		}
-		return output.print(cmd.OutOrStdout(), snapshots, rows)
-	}
-	return cmd
+		return snapshots, rows, nil
+	})
 }
 
 // volumeSnapshots names the VolumeSnapshot of each Snapshot that has one. A cluster may lack that API.

@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -16,11 +17,12 @@ const contentHelp = `DATA is all that it reads, with what it has from a snapshot
 FREES is the part that nothing else reads, which deleting it would free.
 Both count one copy, before compression and dedupe. A ~ marks an estimate.`
 
-func (p *plugin) volumesCommand() *cobra.Command {
+// listCommand prints what list gives for one namespace, or for all if that is empty.
+func (p *plugin) listCommand(noun, details string, list func(ctx context.Context, namespace string) (items any, rows [][]string, err error)) *cobra.Command {
+	short := fmt.Sprintf("List %ss with %s, in all namespaces or in that of -n", noun, details)
 	cmd := &cobra.Command{
-		Use: "volumes", Aliases: []string{"volume"}, Args: cobra.NoArgs, PreRunE: p.connect,
-		Short: "List volumes with their claims and pods, in all namespaces or in that of -n",
-		Long:  "List volumes with their claims and pods, in all namespaces or in that of -n.\n\n" + contentHelp,
+		Use: noun + "s", Aliases: []string{noun}, Args: cobra.NoArgs, PreRunE: p.connect,
+		Short: short, Long: short + ".\n\n" + contentHelp,
 	}
 	output := addFormat(cmd)
 	everywhere := cmd.Flags().BoolP("all-namespaces", "A", false, "Ignore -n")
@@ -29,9 +31,20 @@ func (p *plugin) volumesCommand() *cobra.Command {
 		if *everywhere {
 			namespace = ""
 		}
-		cluster, volumes, err := p.volumesIn(cmd.Context(), namespace)
+		items, rows, err := list(cmd.Context(), namespace)
 		if err != nil {
 			return err
+		}
+		return output.print(cmd.OutOrStdout(), items, rows)
+	}
+	return cmd
+}
+
+func (p *plugin) volumesCommand() *cobra.Command {
+	return p.listCommand("volume", "their claims and pods", func(ctx context.Context, namespace string) (any, [][]string, error) {
+		cluster, volumes, err := p.volumesIn(ctx, namespace)
+		if err != nil {
+			return nil, nil, err
 		}
 		volumes = slices.DeleteFunc(volumes, func(v view.Volume) bool { return namespace != "" && v.Namespace != namespace })
 		rows := [][]string{{"NAMESPACE", "PVC", "STATE", "COPIES", "PATHS", "SIZE", "DATA", "FREES", "NODES", "PODS", "VOLUME"}}
@@ -42,9 +55,8 @@ func (p *plugin) volumesCommand() *cobra.Command {
 				orNone(v.Nodes...), orNone(v.Pods...), v.Name,
 			})
 		}
-		return output.print(cmd.OutOrStdout(), volumes, rows)
-	}
-	return cmd
+		return volumes, rows, nil
+	})
 }
 
 // volumesIn lists all volumes, with the pods of one namespace or of all.
