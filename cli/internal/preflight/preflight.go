@@ -2,6 +2,7 @@
 package preflight
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -70,7 +71,11 @@ func Address(node *corev1.Node) string {
 }
 
 // IsSupported says whether Orlop's image is built for the node.
-func IsSupported(node *corev1.Node) bool { return node.Status.NodeInfo.Architecture == "amd64" }
+func IsSupported(node *corev1.Node) bool { return platform(node) == "linux/amd64" }
+
+func platform(node *corev1.Node) string {
+	return cmp.Or(node.Status.NodeInfo.OperatingSystem, "linux") + "/" + node.Status.NodeInfo.Architecture
+}
 
 type findings struct {
 	list []Finding
@@ -106,13 +111,13 @@ func (c *Cluster) Judge() []Finding {
 			"Blank drives are on %s, and three copies need three.", words.Counted(count, "node"))
 	}
 	if !slices.ContainsFunc(c.Nodes, func(node Node) bool { return IsSupported(&node.Node) }) {
-		f.unless(false, Failure, "architecture", "", "Orlop runs only on x86-64, and no node is that. Add such nodes.")
+		f.unless(false, Failure, "architecture", "", "Orlop runs only on x86-64 Linux, and no node is that. Add such nodes.")
 	}
 	for i := range c.Nodes {
 		node := &c.Nodes[i]
 		if f.node = node.Name; !IsSupported(&node.Node) {
 			f.unless(false, Warning, "architecture", "", "It is %s, so Orlop leaves it alone and its pods cannot use volumes. "+
-				"Give pods with Orlop claims the nodeSelector %s: amd64.", node.Status.NodeInfo.Architecture, corev1.LabelArchStable)
+				"Give pods with Orlop claims the nodeSelector %s: amd64 and %s: linux.", platform(&node.Node), corev1.LabelArchStable, corev1.LabelOSStable)
 			continue
 		}
 		if node.Fault != nil {

@@ -50,6 +50,11 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 			arm.Name, arm.Status.NodeInfo.Architecture = "d", "arm64"
 			c.Nodes = append(c.Nodes, arm)
 		},
+		"warning architecture d windows": func(c *Cluster, _ *Node) {
+			windows := Node{Fault: errors.New("it was left out")}
+			windows.Name, windows.Status.NodeInfo = "d", corev1.NodeSystemInfo{OperatingSystem: "windows", Architecture: "amd64"}
+			c.Nodes = append(c.Nodes, windows)
+		},
 		"failure tls a hostTLS": func(c *Cluster, n *Node) {
 			installed(c, view.Healthy)
 			c.Orlop.Spec.Security.HostTLS, n.Report.CanEncrypt = true, false
