@@ -206,7 +206,7 @@ func RollbackNote(volume *v1alpha1.Volume, shards *v1alpha1.ShardMapSpec, rollba
 	isEarlier := func(at metav1.Time) bool { return rollback.Undated == 0 && !at.IsZero() && at.Before(&rollback.To) }
 	ready := meta.FindStatusCondition(volume.Status.Conditions, v1alpha1.ConditionReady)
 	wasThere := ready != nil && ready.Status == metav1.ConditionTrue && isEarlier(ready.LastTransitionTime)
-	remedy := "Restart any pod that had it mounted, and check its data or restore it from a backup."
+	remedy := "Pods that had it attached get I/O errors. Stop them, wait until it is detached, and start them again. Check its data, or restore it from a backup."
 	switch {
 	case wasThere && (volume.IsSnapshot() || isEarlier(volume.Status.IdleSince)):
 		return ""
