@@ -16,14 +16,22 @@ import (
 
 const maxMessageBytes = 16 << 20
 
+// Timeout is how long to wait for an engine. It is long, because one that stalls under load is not down.
+const Timeout = 15 * time.Second
+
 // Client is safe for concurrent use. Each call has its own connection, so a slow call delays no
 // other and an engine's restart needs no handling.
 type Client struct {
 	socket string
+	// Zero leaves the limit to the caller's context.
+	timeout time.Duration
 }
 
 // New returns a client for the engine at this socket, which need not run yet.
 func New(socket string) *Client { return &Client{socket: socket} }
+
+// WithTimeout returns a client that gives up each call after Timeout.
+func (c *Client) WithTimeout() *Client { return &Client{socket: c.socket, timeout: Timeout} }
 
 // RefusedError is an engine's answer that it will not do what was asked. Any other error from a
 // Client means that no answer came.
@@ -130,6 +138,11 @@ func (c *Client) status(ctx context.Context, request *enginepb.Request) (*engine
 
 // Call sends any request.
 func (c *Client) Call(ctx context.Context, request *enginepb.Request) (*enginepb.Response, error) {
+	if c.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.timeout)
+		defer cancel()
+	}
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.socket)
 	if err != nil {
 		return nil, err
