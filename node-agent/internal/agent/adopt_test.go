@@ -14,6 +14,8 @@ import (
 	"orlop.io/orlop/api/apitest"
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/enginetest"
+	"orlop.io/orlop/node-agent/internal/statedir"
 )
 
 func (s *suite) testAdoption(t *testing.T) {
@@ -24,7 +26,7 @@ func (s *suite) testAdoption(t *testing.T) {
 	s.awaitFollowed(t, volume)
 	before, lost := s.held(330), s.shardMap(t)
 
-	s.engine.with(func() { s.engine.status.Peers = []*enginepb.PeerStatus{{Store: otherStore}} })
+	s.engine.With(func() { s.engine.Status.Peers = []*enginepb.PeerStatus{{Store: enginetest.OtherStore}} })
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: apitest.Namespace, Name: v1alpha1.SecretName("main")}}
 	for _, object := range []client.Object{s.cluster, secret, lost, s.node} {
 		require.NoError(t, s.Delete(ctx, object))
@@ -41,13 +43,13 @@ func (s *suite) testAdoption(t *testing.T) {
 
 	// The other node has a new address, and the two link once the engine knows it.
 	s.cluster.Status.Endpoints = []v1alpha1.MemberEndpoint{{
-		Member: v1alpha1.Member{Store: v1alpha1.NewID(otherStore), Node: "has-no-endpoint"}, Endpoint: v1alpha1.Endpoint{Address: "127.0.0.9", PeerPort: 9},
+		Member: v1alpha1.Member{Store: v1alpha1.NewID(enginetest.OtherStore), Node: "has-no-endpoint"}, Endpoint: v1alpha1.Endpoint{Address: "127.0.0.9", PeerPort: 9},
 	}}
 	require.NoError(t, s.Status().Update(ctx, s.cluster))
 	apitest.Eventually(t, func(c *assert.CollectT) {
-		s.engine.with(func() {
-			require.True(c, slices.ContainsFunc(s.engine.peers, func(p *enginepb.Peer) bool { return p.GetAddress() == "127.0.0.9:9" }))
-			s.engine.status.Peers[0].Linked = true
+		s.engine.With(func() {
+			require.True(c, slices.ContainsFunc(s.engine.Peers, func(p *enginepb.Peer) bool { return p.GetAddress() == "127.0.0.9:9" }))
+			s.engine.Status.Peers[0].Linked = true
 		})
 	})
 
@@ -72,19 +74,8 @@ func (s *suite) testMissedAdoption(t *testing.T) {
 	require.NoError(t, s.Change(t.Context(), secret, func() { secret.Data[v1alpha1.SecretKeyField] = []byte(s.key) }))
 	s.testEngineRestart(t)
 	apitest.Eventually(t, func(c *assert.CollectT) {
-		last, err := loadLastOpen(s.options.StateDir)
+		last, err := statedir.LoadLastOpen(s.cfg.StateDir)
 		require.NoError(c, err)
 		require.Equal(c, s.key, last.Key)
 	})
-}
-
-func TestOnlyACurrentStoreAdopts(t *testing.T) {
-	status := &enginepb.Status{Store: mockStore, Maps: []*enginepb.MapStatus{{Id: 3, Version: 7}}}
-	current := func(version int64, active uint64) bool {
-		return isCurrent(status, []v1alpha1.ShardMap{{Spec: v1alpha1.ShardMapSpec{ReplicationFactor: 3, Version: version, Active: apiIDs([]uint64{active})}}})
-	}
-	require.True(t, current(7, mockStore))
-	require.False(t, current(8, mockStore))
-	require.False(t, current(7, otherStore))
-	require.False(t, isCurrent(status, nil))
 }

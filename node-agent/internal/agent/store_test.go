@@ -16,6 +16,8 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
 	"orlop.io/orlop/node-agent/internal/blockdev"
+	"orlop.io/orlop/node-agent/internal/enginetest"
+	"orlop.io/orlop/node-agent/internal/statedir"
 )
 
 func files(paths ...string) (selectors []v1alpha1.DriveSelector) {
@@ -50,9 +52,9 @@ func (s *suite) awaitDrives(t *testing.T, want map[string]string) {
 func (s *suite) testRefusals(t *testing.T) {
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonNoDrives, "no drives are selected")
 
-	file := func(path string) string { return blockdev.File(s.options.HostRoot, path, blockdev.MinBytes).LocalPath }
+	file := func(path string) string { return blockdev.File(s.cfg.HostRoot, path, blockdev.MinBytes).LocalPath }
 	require.NoError(t, exec.CommandContext(t.Context(), "mkfs.ext4", "-q", file("/d/ext4.img")).Run())
-	require.NoError(t, writeLabel(file("/d/theirs.img"), &enginepb.DriveLabel{FormatVersion: 1, Cluster: "theirs", Node: "n"}))
+	require.NoError(t, enginetest.WriteLabel(file("/d/theirs.img"), &enginepb.DriveLabel{FormatVersion: 1, Cluster: "theirs", Node: "n"}))
 	held, err := os.Open(file("/d/held.img"))
 	require.NoError(t, err)
 
@@ -70,29 +72,29 @@ func (s *suite) testRefusals(t *testing.T) {
 }
 
 func (s *suite) testFirstOpen(t *testing.T) {
-	s.engine.with(func() { s.engine.openError = "The drive " + s.options.HostRoot + "/d/a.img is slow." })
+	s.engine.With(func() { s.engine.OpenError = "The drive " + s.cfg.HostRoot + "/d/a.img is slow." })
 	s.selectDrives(t, files("/d/a.img"))
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonEngineFailed, `Node "n": The drive /d/a.img is slow.`)
 
-	s.engine.with(func() { s.engine.openError = "" })
+	s.engine.With(func() { s.engine.OpenError = "" })
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonServing)
 	s.awaitDrives(t, map[string]string{"/d/cache.img": "cache Claimed", "/d/a.img": "capacity Claimed"})
-	require.Equal(t, v1alpha1.NewID(mockStore), s.node.Status.Store)
+	require.Equal(t, v1alpha1.NewID(enginetest.Store), s.node.Status.Store)
 	require.Less(t, len(s.opens()), 5, "a failure is not tried again at once")
 
 	open := s.opens()[0]
 	require.Equal(t, []string{clusterID, clusterKey, "[::1]:4000", "[::1]:4001"},
 		[]string{open.GetCluster(), string(open.GetClusterKey()), open.GetNvmeListen(), open.GetPeerListen()})
-	info, err := os.Stat(filepath.Join(s.options.StateDir, stateFile))
+	info, err := os.Stat(filepath.Join(s.cfg.StateDir, statedir.OpenFile))
 	require.NoError(t, err)
 	require.EqualValues(t, 0o600, info.Mode().Perm())
 }
 
 func (s *suite) testShardMap(t *testing.T) {
-	member := v1alpha1.Member{Store: v1alpha1.NewID(mockStore), Node: "n"}
+	member := v1alpha1.Member{Store: v1alpha1.NewID(enginetest.Store), Node: "n"}
 	shardMap := &v1alpha1.ShardMap{ObjectMeta: metav1.ObjectMeta{Name: "main-rf1"}, Spec: v1alpha1.ShardMapSpec{
 		Cluster: "main", ClusterID: clusterID, ReplicationFactor: 1, Version: 1, Active: []v1alpha1.ID{member.Store},
-		Members: []v1alpha1.Member{member, {Store: v1alpha1.NewID(otherStore), Node: "has-no-endpoint"}},
+		Members: []v1alpha1.Member{member, {Store: v1alpha1.NewID(enginetest.OtherStore), Node: "has-no-endpoint"}},
 		Plan: v1alpha1.Plan{
 			Version: 4, MinCopies: 1, FailureTimeout: metav1.Duration{Duration: 1500 * time.Millisecond},
 			Shards: []v1alpha1.PlannedShard{{Homes: []v1alpha1.ID{member.Store}}},
@@ -107,18 +109,18 @@ func (s *suite) testShardMap(t *testing.T) {
 		require.Equal(c, []v1alpha1.MapReport{{ReplicationFactor: 1, Version: 1, Plan: 4, Led: 1, Writable: 1}}, s.node.Status.Maps)
 	})
 	apitest.Eventually(t, func(c *assert.CollectT) {
-		s.engine.with(func() {
-			require.Len(c, s.engine.peers, 1)
-			require.Equal(c, "[::1]:4001", s.engine.peers[0].GetAddress())
-			require.EqualValues(c, 1500, s.engine.plan.GetFailureTimeoutMs())
-			require.Equal(c, []uint64{mockStore}, s.engine.plan.GetShards()[0].GetStores())
+		s.engine.With(func() {
+			require.Len(c, s.engine.Peers, 1)
+			require.Equal(c, "[::1]:4001", s.engine.Peers[0].GetAddress())
+			require.EqualValues(c, 1500, s.engine.Plan.GetFailureTimeoutMs())
+			require.Equal(c, []uint64{enginetest.Store}, s.engine.Plan.GetShards()[0].GetStores())
 		})
 	})
 }
 
 func (s *suite) testEngineRestart(t *testing.T) {
 	before := len(s.opens())
-	s.engine.with(func() { s.engine.status.State = enginepb.State_STATE_CLOSED })
+	s.engine.With(func() { s.engine.Status.State = enginepb.State_STATE_CLOSED })
 	apitest.Eventually(t, func(c *assert.CollectT) { require.Len(c, s.opens(), before+1) })
 	open := s.opens()[before]
 	require.Equal(t, s.key, string(open.GetClusterKey()))
@@ -131,7 +133,7 @@ func (s *suite) testEngineRestart(t *testing.T) {
 
 func (s *suite) testIdle(t *testing.T) {
 	applies := func() (count int) {
-		s.engine.with(func() { count = s.engine.applies })
+		s.engine.With(func() { count = s.engine.Applies })
 		return count
 	}
 	opens, started := len(s.opens()), applies()
@@ -147,24 +149,24 @@ func (s *suite) testIdle(t *testing.T) {
 
 func (s *suite) testUnconfirmedMap(t *testing.T) {
 	var before int
-	s.engine.with(func() { before, s.engine.status.Maps[0].Writable = s.engine.applies, 0 })
+	s.engine.With(func() { before, s.engine.Status.Maps[0].Writable = s.engine.Applies, 0 })
 	apitest.Eventually(t, func(c *assert.CollectT) {
-		s.engine.with(func() { assert.Greater(c, s.engine.applies, before) })
+		s.engine.With(func() { assert.Greater(c, s.engine.Applies, before) })
 	})
-	s.engine.with(func() { s.engine.status.Maps[0].Writable = s.engine.status.Maps[0].GetLed() })
+	s.engine.With(func() { s.engine.Status.Maps[0].Writable = s.engine.Status.Maps[0].GetLed() })
 }
 
 func (s *suite) testWiped(t *testing.T) {
 	opens := len(s.opens())
-	s.engine.stop()
+	s.engine.Stop()
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonEngineDown)
 	require.NotEmpty(t, s.node.Status.Volumes, "what it stored is still known")
 
-	require.NoError(t, os.RemoveAll(s.options.HostRoot))
+	require.NoError(t, os.RemoveAll(s.cfg.HostRoot))
 	for _, path := range []string{"/d/cache.img", "/d/a.img"} {
-		blockdev.File(s.options.HostRoot, path, blockdev.MinBytes)
+		blockdev.File(s.cfg.HostRoot, path, blockdev.MinBytes)
 	}
-	s.engine.start(t)
+	s.engine.Start(t)
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonStoreMissing, "store 0000000000000abc", "Nothing was formatted")
 	require.Len(t, s.opens(), opens)
 }
@@ -173,15 +175,15 @@ func (s *suite) testReplaced(t *testing.T) {
 	opens, m := len(s.opens()), s.shardMap(t)
 	require.NoError(t, s.Change(t.Context(), m, func() {
 		m.Spec.Version++
-		m.Spec.Shards[0].InSync = append(m.Spec.Shards[0].InSync, v1alpha1.NewID(otherStore))
+		m.Spec.Shards[0].InSync = append(m.Spec.Shards[0].InSync, v1alpha1.NewID(enginetest.OtherStore))
 	}))
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonServing)
 	require.True(t, s.opens()[opens].GetDrives()[0].GetBlank())
 
-	s.engine.stop()
-	require.NoError(t, os.RemoveAll(s.options.HostRoot))
+	s.engine.Stop()
+	require.NoError(t, os.RemoveAll(s.cfg.HostRoot))
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonEngineDown)
-	s.engine.start(t)
+	s.engine.Start(t)
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonNoDrives, "cannot be found")
 }
 
@@ -192,10 +194,8 @@ func (s *suite) testLaterCluster(t *testing.T) {
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonEngineFailed, "restore the right one")
 	require.Empty(t, s.node.Status.Store)
 
-	restarted := newKeeper(t.Context(), &agent{Options: s.options})
-	restarted.started = time.Time{}
-	target, err := restarted.target(t.Context())
+	last, err := statedir.LoadLastOpen(s.cfg.StateDir)
 	require.NoError(t, err)
-	require.Nil(t, target)
-	require.Equal(t, s.key, restarted.last.Key, "the key is kept")
+	require.True(t, last.Superseded)
+	require.Equal(t, s.key, last.Key, "the key is kept")
 }

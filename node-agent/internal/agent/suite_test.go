@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
@@ -19,18 +20,26 @@ import (
 	"orlop.io/orlop/api/apitest"
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/config"
+	"orlop.io/orlop/node-agent/internal/enginetest"
 )
 
 const (
 	clusterID  = "6f1c1c1e-58a4-4d0b-9d5e-0d6f3a1b2c3d"
 	clusterKey = "sixteen bytes or more"
+
+	// The controllers' timings, by which the tests wait.
+	idleInterval     = time.Second
+	resendInterval   = 2 * time.Second
+	proposalInterval = 100 * time.Millisecond
+	loneWait         = 5 * time.Second
 )
 
 // suite plays the operator and the engine around an agent that has only its generated roles.
 type suite struct {
 	*apitest.Server
-	options Options
-	engine  *mockEngine
+	cfg     config.Config
+	engine  *enginetest.Engine
 	writes  *atomic.Int64
 	key     string
 	cluster *v1alpha1.StorageCluster
@@ -43,16 +52,16 @@ func TestAgent(t *testing.T) {
 	dir := t.TempDir()
 	s := &suite{
 		Server: apitest.Start(t),
-		options: Options{
+		cfg: config.Config{
 			Cluster: "main", Namespace: apitest.Namespace, Node: "n", Endpoint: v1alpha1.Endpoint{Address: "::1", NVMePort: 4000, PeerPort: 4001},
 			EngineSocket: filepath.Join(dir, "e.sock"), StateDir: filepath.Join(dir, "state"), HostRoot: filepath.Join(dir, "host"),
 		},
 		cluster: &v1alpha1.StorageCluster{ObjectMeta: metav1.ObjectMeta{Name: "main"}},
 		node:    &v1alpha1.StorageNode{ObjectMeta: metav1.ObjectMeta{Name: "n"}},
 	}
-	s.engine = &mockEngine{socket: s.options.EngineSocket, status: &enginepb.Status{}, volumes: map[uint64]*enginepb.Volume{}}
-	config := s.As(t, "agent")
-	s.writes = apitest.CountWrites(config)
+	s.engine = enginetest.New(s.cfg.EngineSocket)
+	restConfig := s.As(t, "agent")
+	s.writes = apitest.CountWrites(restConfig)
 	s.createCluster(t, clusterKey)
 	run := func(name string, step func(*testing.T)) {
 		if !t.Run(name, step) {
@@ -60,10 +69,10 @@ func TestAgent(t *testing.T) {
 		}
 	}
 
-	stop := s.startAgent(t, config)
+	stop := s.startAgent(t, restConfig)
 	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonEngineDown)
-	s.engine.start(t)
-	t.Cleanup(s.engine.stop)
+	s.engine.Start(t)
+	t.Cleanup(s.engine.Stop)
 	run("drives with data are refused", s.testRefusals)
 	run("a failure to open is reported and tried again", s.testFirstOpen)
 	run("the shard map reaches the engine", s.testShardMap)
@@ -81,9 +90,9 @@ func TestAgent(t *testing.T) {
 	run("a restarted engine is reopened", s.testEngineRestart)
 	stop()
 
-	run("a swap goes round a frozen API server", func(t *testing.T) { s.testFrozenServer(t, config) })
+	run("a swap goes round a frozen API server", func(t *testing.T) { s.testFrozenServer(t, restConfig) })
 
-	stop = s.startAgent(t, config)
+	stop = s.startAgent(t, restConfig)
 	run("a restarted, idle agent disturbs nothing", s.testIdle)
 	run("the map is sent again while shards take no writes", s.testUnconfirmedMap)
 	run("after etcd is wiped, adoption brings back the map and the volumes", s.testAdoption)
@@ -97,8 +106,9 @@ func TestAgent(t *testing.T) {
 	run("the store opens without the API", s.testEngineRestart)
 	stop()
 	require.NoError(t, frozen.Close())
+	run("an agent that started in an outage reports when that ends", func(t *testing.T) { s.testOutageEnds(t, restConfig) })
 
-	s.startAgent(t, config)
+	s.startAgent(t, restConfig)
 	run("a wiped node with the only copy is not formatted", s.testWiped)
 	run("with a copy elsewhere it is, unless its files are missing", s.testReplaced)
 	run("a later cluster retires the saved state", s.testLaterCluster)
@@ -115,10 +125,10 @@ func (s *suite) createCluster(t *testing.T, key string) {
 	require.NoError(t, s.Status().Update(t.Context(), s.cluster))
 }
 
-func (s *suite) startAgent(t *testing.T, config *rest.Config) (stop func()) {
+func (s *suite) startAgent(t *testing.T, restConfig *rest.Config) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { assert.NoError(t, Run(ctx, config, s.options)) })
+	running.Go(func() { assert.NoError(t, Run(ctx, restConfig, s.cfg)) })
 	stop = func() { cancel(); running.Wait() }
 	t.Cleanup(stop)
 	return stop
@@ -130,6 +140,6 @@ func (s *suite) awaitNode(t *testing.T, kind, reason string, phrases ...string) 
 }
 
 func (s *suite) opens() (opens []*enginepb.Open) {
-	s.engine.with(func() { opens = s.engine.opens })
+	s.engine.With(func() { opens = s.engine.Opens })
 	return opens
 }

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"net"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -23,6 +24,9 @@ import (
 	"orlop.io/orlop/api/apitest"
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/convert"
+	"orlop.io/orlop/node-agent/internal/enginetest"
+	"orlop.io/orlop/node-agent/internal/kube"
 )
 
 func (s *suite) shardMap(t require.TestingT) *v1alpha1.ShardMap {
@@ -33,23 +37,23 @@ func (s *suite) shardMap(t require.TestingT) *v1alpha1.ShardMap {
 
 // successor follows the engine's map.
 func (s *suite) successor(stamp uint64) (next *enginepb.ShardMap) {
-	s.engine.with(func() { next = proto.CloneOf(s.engine.shardMap) })
+	s.engine.With(func() { next = proto.CloneOf(s.engine.ShardMap) })
 	next.Version, next.Lineage = next.GetVersion()+1, append([]uint64{stamp}, next.GetLineage()...)
 	next.Shards[0].Epoch++
 	return next
 }
 
 func (s *suite) propose(m *enginepb.ShardMap, lone bool) {
-	s.engine.with(func() { s.engine.proposal = &enginepb.Proposal{Map: m, Lone: lone, Reason: "A reason."} })
+	s.engine.With(func() { s.engine.Proposal = &enginepb.Proposal{Map: m, Lone: lone, Reason: "A reason."} })
 }
 
 // awaitMap waits until the API and the engine both have this map.
 func (s *suite) awaitMap(t *testing.T, want *enginepb.ShardMap) {
 	t.Helper()
 	apitest.Eventually(t, func(c *assert.CollectT) {
-		stored := addMap(&enginepb.Catalog{}, &s.shardMap(c).Spec).GetMaps()[0]
+		stored := convert.AddMap(&enginepb.Catalog{}, &s.shardMap(c).Spec).GetMaps()[0]
 		require.True(c, proto.Equal(want, stored), "the API has %v", stored)
-		s.engine.with(func() { require.True(c, proto.Equal(want, s.engine.shardMap), "the engine has %v", s.engine.shardMap) })
+		s.engine.With(func() { require.True(c, proto.Equal(want, s.engine.ShardMap), "the engine has %v", s.engine.ShardMap) })
 	})
 }
 
@@ -64,7 +68,7 @@ func (s *suite) awaitEvent(t *testing.T, reason, phrase string) {
 
 func (s *suite) testSwap(t *testing.T) {
 	before, next := s.shardMap(t).Spec, s.successor(0x22)
-	next.Active = append(next.Active, otherStore)
+	next.Active = append(next.Active, enginetest.OtherStore)
 	s.propose(next, false)
 	s.awaitMap(t, next)
 	s.awaitEvent(t, "MapChanged", "A reason.")
@@ -74,9 +78,9 @@ func (s *suite) testSwap(t *testing.T) {
 
 func (s *suite) testLostSwap(t *testing.T) {
 	winner, loser := s.successor(0x33), s.successor(0x34)
-	s.engine.with(func() {
-		require.NoError(t, s.Update(t.Context(), withEngineMap(s.shardMap(t), winner)))
-		s.engine.proposal = &enginepb.Proposal{Map: loser}
+	s.engine.With(func() {
+		require.NoError(t, s.Update(t.Context(), convert.WithEngineMap(s.shardMap(t), winner)))
+		s.engine.Proposal = &enginepb.Proposal{Map: loser}
 	})
 	s.awaitMap(t, winner)
 }
@@ -100,32 +104,32 @@ func (s *suite) testForkedRestore(t *testing.T) {
 	before, fork := s.shardMap(t).Spec, s.successor(0x54)
 	fork.Lineage[1] = 0x44
 	var own *enginepb.ShardMap
-	s.engine.with(func() { own = s.engine.shardMap; s.engine.adopt(fork) })
+	s.engine.With(func() { own = s.engine.ShardMap; s.engine.SetMap(fork) })
 	time.Sleep(3 * idleInterval)
 	require.Equal(t, before, s.shardMap(t).Spec)
-	s.engine.with(func() { s.engine.shardMap = nil; s.engine.adopt(own) })
+	s.engine.With(func() { s.engine.ShardMap = nil; s.engine.SetMap(own) })
 }
 
 // An engine that is two versions ahead is what a restore of etcd leaves.
 func (s *suite) testRestore(t *testing.T) {
 	held := s.successor(0x55)
 	held.Version, held.Lineage = held.GetVersion()+1, append([]uint64{0x66}, held.GetLineage()...)
-	s.engine.with(func() { s.engine.adopt(held) })
+	s.engine.With(func() { s.engine.SetMap(held) })
 	s.awaitMap(t, held)
 	s.awaitEvent(t, "MapRestored", "put version 6 back")
 }
 
 func (s *suite) testLostMap(t *testing.T) {
 	lost := s.shardMap(t)
-	s.engine.with(func() {
-		s.engine.peers = append(s.engine.peers, &enginepb.Peer{Store: otherStore, Node: "has-no-endpoint"})
+	s.engine.With(func() {
+		s.engine.Peers = append(s.engine.Peers, &enginepb.Peer{Store: enginetest.OtherStore, Node: "has-no-endpoint"})
 		require.NoError(t, s.Delete(t.Context(), lost))
 	})
 	time.Sleep(idleInterval)
 	require.True(t, apierrors.IsNotFound(s.Get(t.Context(), client.ObjectKeyFromObject(lost), &v1alpha1.ShardMap{})), "it hears only one of two")
 	s.awaitNode(t, v1alpha1.ConditionAwaitsNodes, "ShardMapMissing", `["has-no-endpoint"]`)
 
-	s.engine.with(func() { s.engine.status.Peers = []*enginepb.PeerStatus{{Store: otherStore, Linked: true}} })
+	s.engine.With(func() { s.engine.Status.Peers = []*enginepb.PeerStatus{{Store: enginetest.OtherStore, Linked: true}} })
 	s.awaitEvent(t, "MapRestored", "made it again, at version 6")
 	require.Equal(t, lost.Spec, s.shardMap(t).Spec)
 }
@@ -144,20 +148,20 @@ func (f freezer) Write(data []byte) (int, error) {
 }
 
 // An EndpointSlice admits no loopback address, so the dialer takes made-up ones to the one real server.
-func (s *suite) testFrozenServer(t *testing.T, config *rest.Config) {
+func (s *suite) testFrozenServer(t *testing.T, restConfig *rest.Config) {
 	const service, first, second = "192.0.2.1", "192.0.2.2", "192.0.2.3"
 	require.NoError(t, s.Create(t.Context(), &discoveryv1.EndpointSlice{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes"}, AddressType: discoveryv1.AddressTypeIPv4,
 		Endpoints: []discoveryv1.Endpoint{{Addresses: []string{first}}, {Addresses: []string{second}}},
 		Ports:     []discoveryv1.EndpointPort{{Port: new(int32(443))}},
 	}))
-	server, err := url.Parse(config.Host)
+	server, err := url.Parse(restConfig.Host)
 	require.NoError(t, err)
 	var frozen atomic.Bool
-	config = rest.CopyConfig(config)
-	config.Host, config.ServerName = "https://"+service, server.Hostname()
-	config.Proxy = noProxy
-	config.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+	restConfig = rest.CopyConfig(restConfig)
+	restConfig.Host, restConfig.ServerName = "https://"+service, server.Hostname()
+	restConfig.Proxy = func(*http.Request) (*url.URL, error) { return nil, nil }
+	restConfig.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, server.Host)
 		if err != nil || address == second+":443" {
 			return conn, err
@@ -165,7 +169,7 @@ func (s *suite) testFrozenServer(t *testing.T, config *rest.Config) {
 		context.AfterFunc(t.Context(), func() { _ = conn.Close() })
 		return freezer{conn, &frozen}, nil
 	}
-	s.startAgent(t, config)
+	s.startAgent(t, restConfig)
 	swap := func(stamp uint64) time.Duration {
 		next, started := s.successor(stamp), time.Now()
 		s.propose(next, false)
@@ -175,32 +179,6 @@ func (s *suite) testFrozenServer(t *testing.T, config *rest.Config) {
 	swap(0x77)
 	frozen.Store(true)
 	took := swap(0x88)
-	require.Less(t, took, apiTimeout/2)
+	require.Less(t, took, kube.Timeout/2)
 	t.Logf("the first swap took %v, and the next %v", took, swap(0x99))
-}
-
-func TestALoneProposalWaitsAfreshAfterASilence(t *testing.T) {
-	var v vigil
-	now := time.Now()
-	answers := func(version uint64, count int) bool {
-		for range count {
-			now = now.Add(time.Second)
-			v = v.hear(version, now)
-		}
-		return v.over()
-	}
-	require.False(t, answers(2, 5))
-	now = now.Add(loneGap)
-	require.False(t, answers(2, 5))
-	require.True(t, answers(2, 1))
-	require.False(t, answers(3, 1))
-}
-
-func TestResyncFiguresAreNotUrgent(t *testing.T) {
-	report := func(m v1alpha1.MapReport) *v1alpha1.StorageNodeStatus {
-		return &v1alpha1.StorageNodeStatus{Maps: []v1alpha1.MapReport{m}}
-	}
-	old := report(v1alpha1.MapReport{Version: 1})
-	require.False(t, urgent(old, report(v1alpha1.MapReport{Version: 1, Resyncing: 1, FetchedBytes: 2, Shedding: 3})))
-	require.True(t, urgent(old, report(v1alpha1.MapReport{Version: 2})))
 }

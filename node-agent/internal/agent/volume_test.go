@@ -12,6 +12,7 @@ import (
 	"orlop.io/orlop/api/apitest"
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/convert"
 )
 
 func (s *suite) awaitReport(t *testing.T, want v1alpha1.VolumeReport) {
@@ -25,7 +26,7 @@ func (s *suite) awaitFollowed(t *testing.T, v *v1alpha1.Volume) {
 }
 
 func (s *suite) held(id uint64) (volume *enginepb.Volume) {
-	s.engine.with(func() { volume = s.engine.volumes[id] })
+	s.engine.With(func() { volume = s.engine.Volumes[id] })
 	return volume
 }
 
@@ -80,22 +81,22 @@ func (s *suite) testOrphan(t *testing.T) {
 func (s *suite) testRefusedVolume(t *testing.T) {
 	bad, good := apitest.Volume("bad", 320, 1), apitest.Volume("good", 321, 1)
 	// While the engine is held, the two gather into one request.
-	s.engine.with(func() {
-		s.engine.refusedName = "bad"
+	s.engine.With(func() {
+		s.engine.RefusedName = "bad"
 		require.NoError(t, s.Create(t.Context(), bad))
 		require.NoError(t, s.Create(t.Context(), good))
 	})
 	s.awaitFollowed(t, good)
 	s.awaitReport(t, v1alpha1.VolumeReport{ID: bad.Spec.ID, Error: "there are too many volumes"})
 
-	s.engine.with(func() { s.engine.refusedName = "" })
+	s.engine.With(func() { s.engine.RefusedName = "" })
 	s.awaitFollowed(t, bad)
 }
 
 func (s *suite) testFullPool(t *testing.T) {
-	s.engine.with(func() {
-		s.engine.status.Pool = &enginepb.PoolStatus{Full: true}
-		volumeStatuses(s.engine.status)[v1alpha1.NewID(321)].RefusedWrites = 17
+	s.engine.With(func() {
+		s.engine.Status.Pool = &enginepb.PoolStatus{Full: true}
+		convert.VolumesByID(s.engine.Status)[v1alpha1.NewID(321)].RefusedWrites = 17
 	})
 	s.Await(t, s.node, func(c *assert.CollectT) { require.True(c, s.node.Status.Pool.Full) })
 	apitest.Eventually(t, func(c *assert.CollectT) {

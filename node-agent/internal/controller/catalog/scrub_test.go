@@ -1,0 +1,46 @@
+package catalog
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/node-agent/enginepb"
+)
+
+func TestWhenAScrubBegins(t *testing.T) {
+	const rate, hour = 1000, 3600_000
+	for name, c := range map[string]struct {
+		off bool
+		// In hours. It is now 100, and the interval is 10.
+		at, began     uint64
+		percent       uint32
+		rate          uint64
+		begins, sends bool
+		wantRate      uint64
+	}{
+		"a new store":                    {percent: 100, begins: true, sends: true, wantRate: rate},
+		"not due":                        {began: 91, percent: 100, rate: rate},
+		"due":                            {began: 90, percent: 100, rate: rate, begins: true, sends: true, wantRate: rate},
+		"due, but the last is under way": {began: 50, percent: 99, rate: rate},
+		"a restarted engine":             {began: 95, percent: 40, sends: true, wantRate: rate},
+		"turned off half way":            {off: true, began: 95, percent: 40, rate: rate, sends: true},
+		"off":                            {off: true, percent: 100},
+		"asked for, though off":          {off: true, at: 99, began: 95, percent: 100, begins: true, sends: true, wantRate: rate},
+		"that one goes on":               {off: true, at: 99, began: 99, percent: 40, rate: rate},
+		"asked for later":                {at: 101, began: 95, percent: 100, rate: rate},
+	} {
+		spec := &v1alpha1.Scrub{Enabled: new(!c.off), Interval: &metav1.Duration{Duration: 10 * time.Hour}, Rate: resource.NewQuantity(rate, resource.DecimalSI)}
+		if c.at > 0 {
+			spec.At = new(metav1.NewTime(time.UnixMilli(int64(c.at * hour))))
+		}
+		order := scrubOrder(spec, &enginepb.ScrubStatus{Number: c.began * hour, Percent: c.percent, BytesPerSecond: c.rate}, time.UnixMilli(100*hour))
+		require.Equal(t, c.sends, order != nil, name)
+		require.Equal(t, c.begins, order.GetNumber() == 100*hour, name)
+		require.Equal(t, c.wantRate, order.GetBytesPerSecond(), name)
+	}
+}
