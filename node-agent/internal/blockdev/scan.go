@@ -120,7 +120,7 @@ func (s sysfs) disk(root string) Drive {
 		PCI:        s.pciAddress(),
 		Held:       s.isHeld(),
 	}
-	disk.Identity, disk.VolumeKind = cmp.Or(disk.WWID, disk.Serial, path), s.volumeKind(&disk)
+	disk.Identity, disk.VolumeKind = cmp.Or(disk.WWID, disk.Serial, path), s.volumeKind(root, &disk)
 	switch {
 	// An NVMe drive is local only on evidence, because one that lost its network has no controller to ask.
 	case disk.Transport == v1alpha1.TransportNVMe && disk.PCI == "" || remoteSCSI.MatchString(string(s)):

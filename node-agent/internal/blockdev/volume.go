@@ -1,6 +1,7 @@
 package blockdev
 
 import (
+	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -12,7 +13,7 @@ import (
 
 // The patterns are for a disk's vendor and model, with a space between. NVMe has no vendor.
 var (
-	// Compute Engine's local SSD on SCSI. The clouds' local NVMe drives have models that no other pattern matches.
+	// Compute Engine's local SSD on SCSI.
 	localModel = regexp.MustCompile(`^Google EphemeralDisk$`)
 
 	volumeModels = []struct {
@@ -40,8 +41,31 @@ var (
 	azureTemporary = regexp.MustCompile(`/00000000-0001-[0-9a-f-]+/host|/f8b3781a-1e82-4818-a1c3-63d806ec15bb/.*:1/block/`)
 )
 
+// A cloud can give its NVMe volumes any model. So in a virtual machine, an NVMe drive is local only on evidence.
+var (
+	// The local drives of EC2, Compute Engine and Azure, and QEMU's drive, which Cinder and KubeVirt mark by its serial number.
+	localNVMe = regexp.MustCompile(`^(Amazon EC2 NVMe Instance Storage|nvme_card\d*$|Microsoft NVMe Direct Disk|QEMU NVMe Ctrl)`)
+	// The PCI vendors of drives that are passed through: Solidigm, Toshiba, Micron, Samsung, SanDisk, Western Digital,
+	// Seagate, HGST, SK hynix, Kioxia and Intel.
+	driveMaker = regexp.MustCompile(`^0x(025e|1179|1344|144d|15b7|1b96|1bb1|1c58|1c5c|1e0f|8086)$`)
+	// Those whose cards present volumes also to a bare machine: Microsoft, Mellanox, Google, Amazon and Alibaba.
+	cardMaker = regexp.MustCompile(`^0x(1414|15b3|1ae0|1d0f|1ded)$`)
+)
+
+// The number of X86_FEATURE_HYPERVISOR in the CPU's list of features.
+const hypervisorFeature = ",009F"
+
+func isUnknownNVMe(root string, disk *Drive) bool {
+	sys := sysfs(filepath.Join(root, "sys"))
+	vendor := sys.text("bus/pci/devices/" + disk.PCI + "/vendor")
+	if disk.PCI == "" || localNVMe.MatchString(disk.Model) || driveMaker.MatchString(vendor) {
+		return false
+	}
+	return cardMaker.MatchString(vendor) || strings.Contains(sys.text("devices/system/cpu/modalias"), hypervisorFeature)
+}
+
 // volumeKind says what kind of volume the disk may be, and is empty for a local one.
-func (s sysfs) volumeKind(disk *Drive) string {
+func (s sysfs) volumeKind(root string, disk *Drive) string {
 	name := strings.TrimSpace(s.text("device/vendor") + " " + disk.Model)
 	if localModel.MatchString(name) || azureTemporary.MatchString(string(s)) {
 		return ""
@@ -55,7 +79,7 @@ func (s sysfs) volumeKind(disk *Drive) string {
 	if inquiry := s.bytes("device/inquiry"); len(inquiry) > 5 && inquiry[5]&0x30 != 0 {
 		return "a storage array's volume"
 	}
-	if virtualBus.MatchString(string(s)) || volumeSerial.MatchString(disk.Serial) {
+	if virtualBus.MatchString(string(s)) || volumeSerial.MatchString(disk.Serial) || isUnknownNVMe(root, disk) {
 		return "a virtual disk"
 	}
 	return ""

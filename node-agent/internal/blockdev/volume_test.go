@@ -79,6 +79,35 @@ func TestVolumesAreToldFromLocalDrives(t *testing.T) {
 	}
 }
 
+func TestAnUnknownNVMeDriveIsLocalOnlyOnEvidence(t *testing.T) {
+	for name, c := range map[string]struct {
+		model, vendor      string
+		isVirtual, isLocal bool
+	}{
+		"an unknown cloud's volume":    {model: "Acme Disk", vendor: "0xabcd", isVirtual: true},
+		"a card's, on a bare machine":  {model: "Acme Disk", vendor: "0x15b3"},
+		"a small maker's drive":        {model: "Acme Disk", vendor: "0xabcd", isLocal: true},
+		"a drive that is passed on":    {model: "MZWLJ7T6HALA", vendor: "0x144d", isVirtual: true, isLocal: true},
+		"EC2's instance storage":       {model: "Amazon EC2 NVMe Instance Storage", vendor: "0x1d0f", isVirtual: true, isLocal: true},
+		"Google's SSD":                 {model: "nvme_card3", vendor: "0x1ae0", isVirtual: true, isLocal: true},
+		"another of Google's products": {model: "nvme_card-new", vendor: "0x1ae0", isVirtual: true},
+		"Azure's local NVMe":           {model: "Microsoft NVMe Direct Disk v2", vendor: "0x1414", isVirtual: true, isLocal: true},
+		"the lab's drives":             {model: "QEMU NVMe Ctrl", vendor: "0x1b36", isVirtual: true, isLocal: true},
+	} {
+		root, disk, _ := fakeRoot(t)
+		disk(nvmeDisk, nvme(c.model, "S1")...)
+		features := map[bool]string{false: ",009E,00C0", true: ",009E,009F,00C0"}[c.isVirtual]
+		for path, text := range map[string]string{"bus/pci/devices/0000:00:04.0/vendor": c.vendor, "devices/system/cpu/modalias": "cpu:type:x86,ven0000fam0006mod008F:feature:" + features} {
+			path = filepath.Join(root, "sys", path)
+			require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
+			require.NoError(t, os.WriteFile(path, []byte(text+"\n"), 0o600))
+		}
+		found, err := Scan(root)
+		require.NoError(t, err)
+		require.Equal(t, c.isLocal, found[0].Doubt(nil) == "", name)
+	}
+}
+
 func TestOnlyWhatTheNextVolumeCannotHaveIsAName(t *testing.T) {
 	root, disk, link := fakeRoot(t)
 	disk(nvmeDisk, nvme(ebsModel, "vol01", "wwid=nvme.1d0f-766f6c-00000001\n", "nvme1n1p1/partition=1\n", "nvme1n1p1/size=2000000\n")...)
