@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// These are the engine's, in node/src/label.rs.
+// These must match the engine's, in its label.rs.
 const (
 	labelMagic  = "ORLOPDRV"
 	pageBytes   = 4096

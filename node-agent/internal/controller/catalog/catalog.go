@@ -83,7 +83,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		if seen.Engine, news, failure = r.feeder.feed(ctx, seen.Engine, shardMaps, seen.Volumes); news {
 			r.fed = time.Now()
 		}
-		failure = errors.Join(failure, r.scrub(ctx, cluster, seen.Engine))
+		seen.NewerGateways, err = newerGateways(ctx, r.engine, seen.Volumes)
+		failure = errors.Join(failure, err, r.scrub(ctx, cluster, seen.Engine))
 	}
 	seen.MapRefusal, seen.VolumeRefusals = r.feeder.refusals()
 	seen.MapMissing = len(shardMaps) < max(1, len(seen.Engine.GetMaps()))

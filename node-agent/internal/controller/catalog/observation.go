@@ -23,6 +23,8 @@ type Observation struct {
 	MapRefusal string
 	// VolumeRefusals are the same for each volume.
 	VolumeRefusals map[v1alpha1.ID]string
+	// NewerGateways are for the Volumes whose gateways are older than the engine's.
+	NewerGateways []v1alpha1.NewerGateways
 }
 
 // Serving is true if the engine serves this cluster, and not an earlier one.

@@ -45,7 +45,7 @@ func (f *facts) report(old *v1alpha1.StorageNodeStatus) v1alpha1.StorageNodeStat
 		status = *old.DeepCopy()
 	}
 	status.ClusterID, status.Endpoint, status.PodRevision, status.Secrets = f.Cluster.Status.ID, f.network.Endpoint, f.cfg.PodRevision, f.secrets
-	status.AskedAt, status.RefusedVolumes = metav1.Time{}, f.refused
+	status.AskedAt, status.RefusedVolumes, status.NewerGateways = metav1.Time{}, f.refused, f.NewerGateways
 
 	if f.plan != nil {
 		status.ObservedGeneration, status.UnmatchedSelectors = f.plan.Target.Generation, f.plan.Unmatched
