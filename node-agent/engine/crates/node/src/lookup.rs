@@ -19,16 +19,21 @@ pub(crate) struct Found {
     pub hash: u64,
 }
 
-/// With the generation that wrote the block, where that matters.
 enum Source {
-    Zeros,
-    Logged(u32, Slot),
-    Stored(u32, Mapping),
+    Logged(Slot),
+    Stored(Mapping),
 }
 
 impl Local {
-    /// Finds the last committed version of a block that a view has.
-    fn find(&mut self, shard: ShardId, sight: &Sight, block: u64, waiter: Waiter) -> Result<Source, Miss> {
+    /// Finds the last committed version of a block that a view has, with the generation that wrote it.
+    /// `None` stands for zeros.
+    fn find(
+        &mut self,
+        shard: ShardId,
+        sight: &Sight,
+        block: u64,
+        waiter: Waiter,
+    ) -> Result<Option<(u32, Source)>, Miss> {
         let horizon = self.backlog.trims.horizon((shard, sight.lineage, block), |layer| sight.sees(layer));
         let writes = self.backlog.writes(sight.lineage, block).filter(|(_, layer, _)| sight.sees(*layer));
         let logged =
@@ -39,10 +44,10 @@ impl Local {
             && logged.is_none_or(|((logged, _), _)| logged < generation)
         {
             let has_data = mapping.has_data() && (generation, mapping.seq) > horizon;
-            return Ok(if has_data { Source::Stored(generation, mapping) } else { Source::Zeros });
+            return Ok(has_data.then_some((generation, Source::Stored(mapping))));
         }
         let live = logged.filter(|(age, _)| *age > horizon);
-        Ok(live.map_or(Source::Zeros, |((generation, _), slot)| Source::Logged(generation, slot)))
+        Ok(live.map(|((generation, _), slot)| (generation, Source::Logged(slot))))
     }
 
     /// The space of a view's block, if `layer` wrote it and nothing shares it.
@@ -55,8 +60,8 @@ impl Local {
     ) -> Result<u64, Miss> {
         let waiter = Waiter::Shard(shard);
         let len = match self.find(shard, sight, block, waiter)? {
-            Source::Logged(generation, slot) if generation == layer.generation => slot.info.len,
-            Source::Stored(generation, mapping) if generation == layer.generation => {
+            Some((generation, Source::Logged(slot))) if generation == layer.generation => slot.info.len,
+            Some((generation, Source::Stored(mapping))) if generation == layer.generation => {
                 self.store.unshared_len(mapping, waiter)?
             }
             _ => 0,
@@ -71,14 +76,12 @@ impl Local {
         block: u64,
         hash: u64,
         waiter: Waiter,
-    ) -> Result<Source, Miss> {
+    ) -> Result<Option<Source>, Miss> {
         if let Some(&slot) = self.backlog.slots(lineage, block).iter().find(|slot| slot.info.hash == hash) {
-            return Ok(Source::Logged(0, slot));
+            return Ok(Some(Source::Logged(slot)));
         }
         let mut mappings = self.store.rows(lineage, block, waiter)?.into_iter().map(|row| row.mapping);
-        Ok(mappings
-            .find(|mapping| mapping.has_data() && mapping.hash == hash)
-            .map_or(Source::Zeros, |mapping| Source::Stored(0, mapping)))
+        Ok(mappings.find(|mapping| mapping.has_data() && mapping.hash == hash).map(Source::Stored))
     }
 
     /// Calls `take` with a block's payload. `found` saves a second look-up after a miss.
@@ -96,17 +99,17 @@ impl Local {
         }
         *found = Found::default();
         let source = match *wanted {
-            Wanted::Seen(ref sight) => self.find(shard, sight, block, waiter)?,
+            Wanted::Seen(ref sight) => self.find(shard, sight, block, waiter)?.map(|(_, source)| source),
             Wanted::Hashed(lineage, hash) => self.find_by_hash(lineage, block, hash, waiter)?,
         };
         match source {
-            Source::Zeros => take(&mut self.coder, BlockInfo::ZERO, &[]),
-            Source::Logged(_, slot) => {
+            None => take(&mut self.coder, BlockInfo::ZERO, &[]),
+            Some(Source::Logged(slot)) => {
                 found.hash = slot.info.hash;
                 let take = |_: &mut Store, payload: &[u8]| take(&mut self.coder, slot.info, payload);
                 self.backlog.with_payload(slot, (&mut self.store, self.log.layout()), waiter, take)?
             }
-            Source::Stored(_, mapping) => {
+            Some(Source::Stored(mapping)) => {
                 *found = Found { mapping: Some(mapping), hash: mapping.hash };
                 let stored = self.store.load(mapping, waiter)?.ok_or(Miss::Damaged)?;
                 take(&mut self.coder, stored.info, &stored.payload)
