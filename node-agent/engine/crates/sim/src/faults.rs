@@ -34,7 +34,7 @@ impl Run {
     pub fn fault(&mut self) -> Result<(), String> {
         let (nodes, rng) = (self.nodes(), &mut self.cluster.rng);
         let (a, b, volume) = (rng.random_range(nodes.clone()), rng.random_range(nodes), self.writable());
-        match self.cluster.rng.random_range(0..36) {
+        match self.cluster.rng.random_range(0..38) {
             0..3 => self.crash(a),
             3 => [a, b].into_iter().for_each(|node| self.crash(node)),
             4 => self.crash_all(),
@@ -72,6 +72,8 @@ impl Run {
                 self.detach(volume);
             }
             31 | 32 if !self.plan.may_fill => self.move_primaries_and_back(a, b),
+            36 if !self.plan.may_fill => self.delay_writes_past_a_round_trip_of_primaries(volume)?,
+            37 if !self.plan.may_fill && a != b => self.strand_a_copy_and_a_gateway(volume, a, b)?,
             21 | 22 => {
                 let (delay, writer) = (self.end_of_fault() - self.cluster.now, self.writer());
                 self.hosts.drop_path(&mut self.cluster, (volume, writer), delay);
@@ -156,6 +158,73 @@ impl Run {
         self.stall(from, to);
         self.api().reverse_homes();
         self.move_back_at = Some(self.cluster.now + 2 * SECOND / 3);
+    }
+
+    /// Writes stay in the link to their primary while another takes them and later ones, and gives the shard back.
+    fn delay_writes_past_a_round_trip_of_primaries(&mut self, volume: usize) -> Result<(), String> {
+        let Some(gateway) = self.hosts.gateway(&mut self.cluster, volume) else { return Ok(()) };
+        let pb::Catalog { plans, peers, .. } = &self.api().catalog;
+        // Neither of the two primaries may be the gateway's node.
+        let primary = plans[0].shards.iter().find_map(|homes| match homes.stores[..] {
+            [first, .., last] if ![first, last].contains(&peers[gateway].store) => {
+                peers.iter().position(|peer| peer.store == first)
+            }
+            _ => None,
+        });
+        let Some(primary) = primary else { return Ok(()) };
+        let (began, version) = (self.cluster.now, self.api().map().version);
+        self.cluster.network.blocked.insert((gateway, primary), began + 2 * SECOND);
+        self.calm_at = self.calm_at.max(began + 4 * SECOND);
+        (0..2).for_each(|_| self.hosts.write_each_stripe(&mut self.cluster, volume));
+
+        // The primary's agent has the API to itself, so that the shards move before anyone is evicted.
+        for node in self.nodes().filter(|&node| node != primary) {
+            self.api().agents[node].down_until = began + SECOND;
+        }
+        self.api().reverse_homes();
+        while self.api().map().version == version && self.cluster.now < began + SECOND {
+            self.pause(20 * MS)?;
+        }
+        // From here on, those two would evict each other.
+        [gateway, primary]
+            .into_iter()
+            .for_each(|node| self.api().agents[node].down_until = began + 4 * SECOND);
+        self.api().reverse_homes();
+        self.pause(began + 3 * SECOND + SECOND / 2 - self.cluster.now)?;
+        self.hosts.read_each_stripe(&mut self.cluster, volume, gateway);
+        self.cluster.coverage.add("writes delayed while their primary changed", 1);
+        Ok(())
+    }
+
+    /// Two nodes are cut off together, and miss writes. One then reaches the others, but cannot store their map. So it
+    /// asks for leases under its old one, by which the other node still sends it reads.
+    fn strand_a_copy_and_a_gateway(
+        &mut self,
+        volume: usize,
+        copy: usize,
+        gateway: usize,
+    ) -> Result<(), String> {
+        let others: Vec<usize> = self.nodes().filter(|node| ![copy, gateway].contains(node)).collect();
+        if others.len() < 2 {
+            return Ok(());
+        }
+        let evicted_by = self.cluster.now + 3 * SECOND;
+        let (linked_at, end) = (evicted_by + SECOND / 2, evicted_by + 2 * SECOND);
+        for (node, until) in [(copy, linked_at), (gateway, end)] {
+            self.api().agents[node].down_until = end;
+            for &other in &others {
+                self.cluster.cut(node, other, 20 * MS);
+                self.cluster.network.blocked.extend([((node, other), until), ((other, node), until)]);
+            }
+        }
+        self.calm_at = self.calm_at.max(end);
+        self.pause(evicted_by - self.cluster.now)?;
+        self.hosts.write_each_stripe(&mut self.cluster, volume);
+        self.cluster.machines[copy].drives_hang_until = end;
+        self.pause(SECOND)?;
+        self.hosts.read_each_stripe(&mut self.cluster, volume, gateway);
+        self.cluster.coverage.add("copies stranded with a gateway", 1);
+        Ok(())
     }
 
     /// Between two nodes or around one, in one direction or both.

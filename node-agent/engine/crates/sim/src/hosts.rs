@@ -122,6 +122,13 @@ impl Volume {
         epochs.ne(volume.attachments[1..].iter().map(|writer| writer.epoch))
     }
 
+    /// None once it is deleted.
+    fn block_in_each_stripe(&self) -> Vec<Range<u64>> {
+        let zones = self.zones.iter().filter(|_| self.stage == Stage::Ready);
+        let starts = zones.flat_map(|zone| [zone.start, zone.end - BLOCK_SECTORS]);
+        starts.map(|start| start..start + BLOCK_SECTORS).collect()
+    }
+
     /// Who may write there. Nothing orders the writes of two hosts, so neither may while both have some open.
     fn writer_for(&mut self, sectors: Range<u64>, rng: &mut Rng) -> Option<usize> {
         if self.writers.len() < 2 {
@@ -295,6 +302,26 @@ impl Hosts {
             }
             _ => self.write(cluster, volume, sectors, Some(|block| unique + block as Pattern % 16)),
         }
+    }
+
+    /// Writes one block in each stripe that is in use.
+    pub fn write_each_stripe(&mut self, cluster: &mut Cluster, volume: usize) {
+        for sectors in self.volumes[volume].block_in_each_stripe() {
+            let unique = self.next_tag as Pattern * 16;
+            self.write(cluster, volume, sectors, Some(|_| unique));
+        }
+    }
+
+    /// Reads those blocks one by one, so that a shard which waits holds up no other's answer.
+    pub fn read_each_stripe(&mut self, cluster: &mut Cluster, volume: usize, gateway: usize) {
+        for sectors in self.volumes[volume].block_in_each_stripe() {
+            self.read(cluster, volume, gateway, sectors);
+        }
+    }
+
+    /// The gateway through which a volume's first host writes.
+    pub fn gateway(&self, cluster: &mut Cluster, volume: usize) -> Option<usize> {
+        self.volumes[volume].writers[0].choose(cluster).map(|(gateway, _)| gateway)
     }
 
     pub fn trim_everything(&mut self, cluster: &mut Cluster) {

@@ -33,6 +33,8 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
         "writes refused by a full pool",
         "blocks repaired",
         "copies found to lack records",
+        "copies stranded with a gateway",
+        "writes delayed while their primary changed",
         "direct reads that failed",
         "drains taken back",
         "drives added while serving",
