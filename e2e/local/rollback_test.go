@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -81,6 +82,16 @@ func TestFaultLastCopyLost(t *testing.T) {
 	must(t, c.api(t).Get(t.Context(), client.ObjectKey{Name: "early"}, &early))
 	wantEqual(t, "an earlier snapshot is said to be rolled back", meta.IsStatusConditionTrue(early.Status.Conditions, v1alpha1.ConditionRolledBack), false)
 
+	t.Log("the host that was attached gets errors, and a new attachment works")
+	host = v.connect(t, 2)
+	if host.Read(0, make([]byte, blockSize)) == nil || host.Write(0, newer[:blockSize]) == nil {
+		t.Fatal("an attachment from before the rollback still serves")
+	}
+	host.Close()
+	_, err := csi.NewControllerClient(c.csi(t)).ControllerUnpublishVolume(t.Context(),
+		&csi.ControllerUnpublishVolumeRequest{VolumeId: "data", NodeId: v1alpha1.TestHost})
+	must(t, err)
+	v = c.anyPathVolume(t, "data", "16Mi")
 	host = v.connect(t, 2)
 	must(t, expect(0, older, host))
 	must(t, write(host, 0, newer[:8*mib]))

@@ -2235,7 +2235,7 @@ type Catalog struct {
 	Notice *Notice `protobuf:"bytes,11,opt,name=notice,proto3" json:"notice,omitempty"`
 	// In the order of their volumes. Only engines set these.
 	Revocations []*Revocation `protobuf:"bytes,12,rep,name=revocations,proto3" json:"revocations,omitempty"`
-	// At least how many deletes the cluster had seen when this catalog was current. Only engines set it, and 0.1.0 does not.
+	// Roughly how many deletes the cluster had seen when this catalog was current. Only engines set it, and 0.1.0 does not.
 	Deletes *uint64 `protobuf:"varint,13,opt,name=deletes,proto3,oneof" json:"deletes,omitempty"`
 	// Only between engines: all of the sender's volumes are in this message and the next ones.
 	Whole         bool `protobuf:"varint,14,opt,name=whole,proto3" json:"whole,omitempty"`

@@ -59,7 +59,7 @@ pub enum IoError {
     Damaged,
     /// This path serves the host no more.
     Fenced,
-    /// The range is not within the volume, or the host may not write.
+    /// The range is not within the volume, the host may not write, or it was attached before a rollback.
     Invalid,
 }
 

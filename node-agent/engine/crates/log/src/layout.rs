@@ -15,17 +15,34 @@ impl Ring {
 
 #[derive(Debug, Clone)]
 pub struct Layout {
-    pub ring: Ring,
+    pub(crate) ring: Ring,
     /// The ring that the log is moving to.
-    pub next: Option<Ring>,
+    pub(crate) next: Option<Ring>,
     /// The first position in that one, once a batch has said so.
-    pub moved_at: Option<u64>,
-    pub max_batch: usize,
+    pub(crate) moved_at: Option<u64>,
+    pub(crate) max_batch: usize,
     /// Secret to the store, so that neither users' data nor an earlier store's can pass for a batch.
-    pub salt: u64,
+    pub(crate) salt: u64,
 }
 
 impl Layout {
+    pub fn new(ring: Ring, next: Option<Ring>, max_batch: usize, salt: u64) -> Self {
+        Layout { ring, next, moved_at: None, max_batch, salt }
+    }
+
+    pub fn ring(&self) -> &Ring {
+        &self.ring
+    }
+
+    pub fn next_ring(&self) -> Option<&Ring> {
+        self.next.as_ref()
+    }
+
+    /// Whether new batches go to the next ring, while the old one is still needed.
+    pub fn has_moved(&self) -> bool {
+        self.moved_at.is_some()
+    }
+
     pub(crate) fn ring_of(&self, position: u64) -> &Ring {
         self.next.as_ref().filter(|_| self.has_moved_by(position)).unwrap_or(&self.ring)
     }

@@ -176,11 +176,18 @@ impl Catalog {
         !volume.deleted && !self.is_set_aside(VolumeId(volume.id))
     }
 
-    /// Whether a host with a token shares its volume with another that may write.
-    pub fn has_other_writers(&self, id: VolumeId, attach_epoch: u64) -> bool {
+    /// Whether another host may write to an attachment's volume, even one that this catalog does not list yet.
+    pub fn may_have_other_writers(&self, id: VolumeId, attach_epoch: u64) -> bool {
         let attachments = self.volume(id).map_or(&[][..], |volume| &volume.attachments);
-        attachments.iter().any(|other| other.epoch != attach_epoch && !other.read_only)
-            && attachments.iter().any(|own| own.epoch == attach_epoch && !own.any_path)
+        let Some(own) = attachments.iter().find(|own| own.epoch == attach_epoch) else { return false };
+        let is_other_writer = |other: &pb::Attachment| other.epoch != attach_epoch && !other.read_only;
+        own.shared || (!own.any_path && attachments.iter().any(is_other_writer))
+    }
+
+    /// Whether an attachment is from before a rollback.
+    pub fn is_revoked(&self, id: VolumeId, attach_epoch: u64) -> bool {
+        let all = &self.stored.revocations;
+        all.binary_search_by_key(&id.0, |one| one.volume).is_ok_and(|n| attach_epoch <= all[n].attach_epoch)
     }
 
     pub fn token(&self, id: VolumeId, attach_epoch: u64) -> Option<&pb::Token> {

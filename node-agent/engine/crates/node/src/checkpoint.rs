@@ -9,6 +9,7 @@ use prost::Message;
 
 use crate::catalog::Catalog;
 use crate::local::Local;
+use crate::merge::revoke_attachments;
 use crate::node::Node;
 use crate::pb;
 use crate::saved::{NodeState, ShardState, TrimState};
@@ -78,7 +79,10 @@ impl Node {
             }
             return true;
         }
-        if self.replicator.begin_eras(&mut self.local) {
+        let rolled_back = self.replicator.begin_eras(&mut self.local);
+        if !rolled_back.is_empty() {
+            // In the checkpoint that lets those shards serve, so no host that was attached sees their older blocks.
+            revoke_attachments(&mut self.checkpoints.staged, &rolled_back);
             self.restage();
         }
         let wanted = self.wants_checkpoint();

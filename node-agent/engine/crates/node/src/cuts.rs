@@ -173,7 +173,7 @@ impl Node {
         own: Stance,
         part: fn(&Stance) -> T,
     ) -> bool {
-        if stores.is_empty() && !self.replicator.confirmed.contains(&(own.map as u16)) {
+        if stores.is_empty() && !self.replicator.is_confirmed(own.map as u16) {
             self.cuts.unconfirmed = true;
             return false;
         }

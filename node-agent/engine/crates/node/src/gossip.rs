@@ -8,7 +8,7 @@ use orlop_replication::Host;
 use prost::Message as _;
 
 use crate::catalog::{Catalog, ancestors_first};
-use crate::merge::{screen, set_aside};
+use crate::merge::{missed_volumes, screen, set_aside};
 use crate::node::Node;
 use crate::{pb, pinned};
 
@@ -17,10 +17,13 @@ const FULL_MESSAGE: usize = 128 << 10;
 
 /// What `new` has that `old` lacks.
 fn news(old: &Catalog, new: &Catalog) -> pb::Catalog {
-    let pb::Catalog { maps, volumes, plans, tokens, generations, .. } = &new.stored;
+    let pb::Catalog { maps, volumes, plans, tokens, generations, revocations, deletes, .. } = &new.stored;
     let told = |id| old.volume(VolumeId(id)).filter(|_| !old.is_set_aside(VolumeId(id)));
     let is_raised = |entry: &&pb::Generation| {
         told(entry.volume).is_none_or(|volume| old.generation(volume).raised < entry.raised)
+    };
+    let is_newly_revoked = |one: &&pb::Revocation| {
+        told(one.volume).is_none() || !old.is_revoked(VolumeId(one.volume), one.attach_epoch)
     };
     let is_known = |token: &pb::Token| old.token(VolumeId(token.volume), token.attach_epoch) == Some(token);
     pb::Catalog {
@@ -29,6 +32,8 @@ fn news(old: &Catalog, new: &Catalog) -> pb::Catalog {
         volumes: volumes.iter().filter(|volume| told(volume.id) != Some(volume)).cloned().collect(),
         tokens: tokens.iter().filter(|token| !is_known(token)).copied().collect(),
         generations: generations.iter().filter(is_raised).copied().collect(),
+        revocations: revocations.iter().filter(is_newly_revoked).copied().collect(),
+        deletes: *deletes,
         ..Default::default()
     }
 }
@@ -53,10 +58,14 @@ impl Node {
         }
     }
 
-    fn on_notice(&mut self, from: StoreId, notice: pb::Notice) {
-        if !notice.unknown.is_empty() && set_aside(&mut self.checkpoints.staged, &notice.unknown) {
+    fn set_aside(&mut self, volumes: &[u64]) {
+        if !volumes.is_empty() && set_aside(&mut self.checkpoints.staged, volumes) {
             self.restage();
         }
+    }
+
+    fn on_notice(&mut self, from: StoreId, notice: pb::Notice) {
+        self.set_aside(&notice.unknown);
         notice.stalled_percent.into_iter().for_each(|percent| self.replicator.on_stalls(from, percent));
         for pb::OlderCopy { shard, epoch, rank } in notice.older_copies {
             self.replicator.on_older_copy(from, ShardId(shard), epoch, rank);
@@ -70,6 +79,7 @@ impl Node {
         catalog.volumes.sort_by_key(ancestors_first);
         let groups = catalog.volumes.chunk_by(|a, b| a.group != 0 && a.group == b.group);
         let generations = Some(catalog.generations).filter(|all| !all.is_empty());
+        let revocations = Some(catalog.revocations).filter(|all| !all.is_empty());
         // Encoded catalogs can be joined end to end. Each kind comes after those that it refers to.
         let items = (catalog
             .plans
@@ -78,6 +88,7 @@ impl Node {
         .chain(catalog.maps.into_iter().map(|map| pb::Catalog { maps: vec![map], ..Default::default() }))
         .chain(groups.map(|group| pb::Catalog { volumes: group.to_vec(), ..Default::default() }))
         .chain(generations.map(|generations| pb::Catalog { generations, ..Default::default() }))
+        .chain(revocations.map(|revocations| pb::Catalog { revocations, ..Default::default() }))
         .chain(
             catalog.tokens.into_iter().map(|token| pb::Catalog { tokens: vec![token], ..Default::default() }),
         );
@@ -85,6 +96,9 @@ impl Node {
         while let Some(item) = items.next() {
             bytes.extend(item.encode_to_vec());
             if bytes.len() >= FULL_MESSAGE || items.peek().is_none() {
+                let (deletes, whole) =
+                    (Some(catalog.deletes.unwrap_or(0)), std::mem::take(&mut catalog.whole));
+                bytes.extend(pb::Catalog { deletes, whole, ..Default::default() }.encode_to_vec());
                 let message = Message::Catalog { stored, bytes: std::mem::take(&mut bytes) };
                 stores.iter().for_each(|&store| self.local.send(store, message.clone()));
             }
@@ -110,7 +124,9 @@ impl Node {
         if !plans.is_empty() || !maps.is_empty() {
             let _ = self.stage(pb::Catalog { plans, maps, ..Default::default() });
         }
-        let unknown = screen(self.local.latest(), (self.local.links.me, from), &mut update);
+        let (stores, deletes) = ((self.local.links.me, from), self.checkpoints.staged.deletes());
+        self.set_aside(&missed_volumes(self.local.latest(), deletes, stores, &update));
+        let unknown = screen(self.local.latest(), deletes, stores, &mut update);
         if !unknown.is_empty() {
             self.notify(&[from], pb::Notice { unknown, ..Default::default() });
         }

@@ -234,14 +234,14 @@ impl Engine {
     pub fn advance(&mut self, now: Duration) {
         match &mut self.stage {
             Stage::Opening(opener) => opener.now = now,
-            Stage::Serving(node) => node.replicator.leases.advance(now),
+            Stage::Serving(node) => node.replicator.advance_clock(now),
             Stage::Failed(_) => {}
         }
     }
 
     /// Gives time in which the process was kept from running.
     pub fn stalled(&mut self, time: Duration) {
-        self.with_node(|node| node.replicator.stalls.add(time));
+        self.with_node(|node| node.replicator.add_stall(time));
     }
 
     /// A host has connected to an attachment that has tokens. Its state is [`PathState::Undecided`].
@@ -327,7 +327,7 @@ impl Engine {
     pub fn tick(&mut self) {
         if let Stage::Serving(node) = &mut self.stage {
             let hung = self.watchdog.tick(2 * node.local.catalog.maps.failure_timeout());
-            node.replicator.leases.leaving = self.stopping || hung;
+            node.replicator.set_leaving(self.stopping || hung);
             node.tick();
         }
         self.let_drained_drives_go();

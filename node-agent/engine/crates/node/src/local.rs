@@ -104,6 +104,10 @@ impl Host for Local {
             return Err(Refusal::Fenced);
         }
         let (volume, _) = self.catalog.admit(id, attach_epoch)?;
+        // A host would send a fenced command again, and its application would see no error.
+        if self.latest().is_revoked(id, attach_epoch) {
+            return Err(Refusal::Invalid);
+        }
         if self.catalog.is_set_aside(id) {
             return Err(Refusal::Unsure);
         }

@@ -19,13 +19,13 @@ impl Node {
 impl Engine {
     pub(crate) fn is_log_moving(&self) -> bool {
         self.additions.iter().any(|addition| addition.label.own_ring)
-            || self.node().is_some_and(|node| node.local.log.layout().next.is_some())
+            || self.node().is_some_and(|node| node.local.log.layout().next_ring().is_some())
     }
 
     /// Whether this is a cache drive that will be given up when the log has moved.
     pub(crate) fn log_is_leaving(&self, index: usize) -> bool {
         let holds_it = |node: &Node| {
-            node.local.log.layout().ring.extents.iter().any(|at| self.order[at.drive()] == Some(index))
+            node.local.log.layout().ring().extents.iter().any(|at| self.order[at.drive()] == Some(index))
         };
         self.config.drives[index].role == pb::Role::Cache
             && self.is_log_moving()

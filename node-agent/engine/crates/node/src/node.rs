@@ -86,8 +86,9 @@ impl Node {
         pinned::add_map(&mut update, self.local.links.me);
         let limited = limit(self.local.latest(), &mut update.volumes);
         self.defer_cuts(&mut update.volumes);
+        let pb::Catalog { peers, maps, volumes, plans, .. } = update;
         let outcome =
-            limited.and(self.stage(pb::Catalog { tokens: Vec::new(), generations: Vec::new(), ..update }).1);
+            limited.and(self.stage(pb::Catalog { peers, maps, volumes, plans, ..Default::default() }).1);
         if self.local.latest().maps.view() != view {
             let maps = self.checkpoints.staged.maps.clone();
             self.tell(&self.local.links.peers(), pb::Catalog { maps, ..Default::default() }, false);
@@ -243,7 +244,7 @@ impl Node {
     pub fn link_up(&mut self, peer: StoreId) {
         self.link_down(peer);
         self.local.links.up(peer);
-        self.tell(&[peer], self.local.catalog.stored.clone(), true);
+        self.tell(&[peer], pb::Catalog { whole: true, ..self.local.catalog.stored.clone() }, true);
         self.tell_stances(peer);
         self.replicator.link_up(peer, &mut self.local);
         self.gateway.link_up(peer);
@@ -278,7 +279,7 @@ impl Node {
 
     pub fn tick(&mut self) {
         (self.ticked, self.paths.due, self.resync.due) = (true, true, true);
-        self.resync.ticked_at = self.replicator.leases.now;
+        self.resync.ticked_at = self.replicator.leases().now();
         self.resync.served = [false, self.resync.served[0]];
         self.local.repairs.tick();
         self.tick_pace();
@@ -286,7 +287,7 @@ impl Node {
         self.census.tick(&mut self.local);
         self.gateway.tick();
         if self.local.latest().maps.view() == self.local.catalog.maps.view() {
-            self.replicator.confirmed.append(&mut self.sent_maps);
+            self.replicator.confirm_maps(&mut self.sent_maps);
         }
         self.cuts.tick();
         self.tick_membership();

@@ -105,7 +105,7 @@ impl Node {
             || log.head() - oldest.spot.position > log.layout().least_bytes() / 3
             || room < (backlog.cost.space + 2 * self.pace.shares) as i64 + self.pace.kept + self.headroom();
         let wanted = backlog.is_hurried()
-            || log.layout().moved_at.is_some()
+            || log.layout().has_moved()
             || self.is_idle()
             || backlog.trims.any_in_backlog()
             || backlog.ram_bytes > self.tuning.backlog_ram / 2;

@@ -73,7 +73,7 @@ impl Node {
     /// It takes the place of any earlier controller here.
     pub fn path_up(&mut self, attachment: Attachment) {
         self.path_down(attachment);
-        let since = self.replicator.leases.now;
+        let since = self.replicator.leases().now();
         self.paths
             .paths
             .insert(attachment, Path { state: PathState::Undecided, since, claim: None, rival: 0 });
@@ -130,14 +130,14 @@ impl Node {
         path: &mut Path,
         claims: &mut Vec<pb::Token>,
     ) -> PathState {
-        let (local, leases, me) = (&self.local, &self.replicator.leases, self.local.links.me);
+        let (local, leases, me) = (&self.local, self.replicator.leases(), self.local.links.me);
         let found = local.catalog.admit(id, epoch).ok().and_then(|(volume, attachment)| {
             Some((volume, attachment.gateways.iter().position(|gateway| *gateway == self.name)? as u32))
         });
         let Some((volume, position)) = found else { return PathState::Lost };
         let map = &local.catalog.maps.0[&(volume.map as u16)];
         let token = local.latest().token(id, epoch).copied().unwrap_or_default();
-        let may_serve = map.active.contains(&me) && !leases.leaving;
+        let may_serve = map.active.contains(&me) && !leases.is_leaving();
 
         if let Some((number, stores)) = &path.claim {
             // An evicted store that has a shard's last copies may not know it, and go on under the old token.
@@ -159,16 +159,16 @@ impl Node {
         let holder = StoreId(token.store);
         if holder != me
             && std::mem::replace(&mut path.rival, token.number) < token.number
-            && leases.now >= path.since + GRACE
+            && leases.now() >= path.since + GRACE
         {
             self.paths.due = true;
             return PathState::Standby;
         }
         if holder != me && !token.released && map.active.contains(&holder) {
-            let is_sure = leases.hears(holder) && leases.now >= path.since + GRACE;
+            let is_sure = leases.hears(holder) && leases.now() >= path.since + GRACE;
             return if is_sure { PathState::Standby } else { PathState::Undecided };
         }
-        if may_serve && leases.now >= path.since + (DEFERENCE * position).min(GRACE) {
+        if may_serve && leases.now() >= path.since + (DEFERENCE * position).min(GRACE) {
             let number = (token.number / GATEWAYS + 2) * GATEWAYS - 1 - u64::from(position);
             claims.push(pb::Token {
                 volume: id.0,

@@ -93,13 +93,8 @@ impl Plan {
 
     pub fn log_layout(&self) -> Layout {
         let mut rings = self.rings().into_iter();
-        Layout {
-            ring: rings.next().expect("a store has a log"),
-            next: rings.next(),
-            moved_at: None,
-            max_batch: self.label().max_batch as usize,
-            salt: self.label().salt,
-        }
+        let ring = rings.next().expect("a store has a log");
+        Layout::new(ring, rings.next(), self.label().max_batch as usize, self.label().salt)
     }
 }
 

@@ -20,7 +20,7 @@ impl Node {
         if self.replicator.review_stalls() {
             let older = self.replicator.older_copies();
             let notice = pb::Notice {
-                stalled_percent: Some(self.replicator.stalls.percent()).filter(|&percent| percent > 0),
+                stalled_percent: Some(self.replicator.stalled_percent()).filter(|&percent| percent > 0),
                 older_copies: older
                     .map(|(shard, epoch, rank)| pb::OlderCopy { shard: shard.0, epoch, rank })
                     .collect(),
@@ -30,7 +30,7 @@ impl Node {
                 self.notify(&self.local.links.peers(), notice);
             }
         }
-        self.replicator.leases.stands_aside = self.stands_aside();
+        self.replicator.set_stands_aside(self.stands_aside());
     }
 
     /// Whether this store is slow or is told to hand over, and neither a shard nor a host needs it.
@@ -45,7 +45,7 @@ impl Node {
                     let stores = peers.iter().filter(|peer| peer.node == *name && *name != self.name);
                     stores
                         .map(|peer| StoreId(peer.store))
-                        .any(|store| map.active.contains(&store) && !replicator.leases.has_failed(store))
+                        .any(|store| map.active.contains(&store) && !replicator.leases().has_failed(store))
                 };
                 let live =
                     || volumes.iter().filter(|volume| volume.map == u32::from(id) && catalog.is_live(volume));

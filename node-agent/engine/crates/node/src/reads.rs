@@ -63,8 +63,8 @@ impl Reads {
         replicator: &mut Replicator,
         local: &mut Local,
     ) {
-        let now = replicator.leases.now;
-        if local.latest().has_other_writers(request.volume, request.attach_epoch)
+        let now = replicator.leases().now();
+        if local.latest().may_have_other_writers(request.volume, request.attach_epoch)
             && !replicator.confirm(request.shard, now, local)
         {
             self.unconfirmed.push((now, origin, request));

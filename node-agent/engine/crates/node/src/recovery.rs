@@ -111,7 +111,7 @@ impl Recovery {
             coder: Default::default(),
             damaged_blocks: 0,
         };
-        self.replicator.leases.advance(now);
+        self.replicator.advance_clock(now);
         let mut node = Node::new(name, local, self.replicator, self.catalog, self.tuning);
         node.resume_scrub(self.scrub);
         Ok(node)

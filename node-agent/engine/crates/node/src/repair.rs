@@ -144,7 +144,9 @@ impl Node {
             self.scrub.mend.note_loss(mapping.id);
             return Ok(true);
         }
-        let Some(store) = untried.find(|&store| self.replicator.leases.hears(store)) else { return Ok(true) };
+        let Some(store) = untried.find(|&store| self.replicator.leases().hears(store)) else {
+            return Ok(true);
+        };
         repairs.requests += 1;
         let (id, offset, len) = (FIRST_ID + repairs.requests, block * BLOCK as u64, BLOCK as u64);
         job.tried.push(store);

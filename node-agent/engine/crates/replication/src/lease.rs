@@ -34,22 +34,30 @@ struct Peer {
 
 #[derive(Default)]
 pub struct Leases {
-    pub now: Duration,
+    pub(crate) now: Duration,
     /// How long a peer may be silent before it has failed.
     pub(crate) timeout: Duration,
     /// Stands for the versions of this store's maps.
     pub(crate) view: u64,
     /// This store asks to be evicted.
-    pub leaving: bool,
+    pub(crate) leaving: bool,
     /// It asks the same, but serves on until then, and keeps its pinned volumes after that.
-    pub stands_aside: bool,
+    pub(crate) stands_aside: bool,
     /// It held a lease from every active store, and has run without a stall ever since.
     pub(crate) witness: bool,
     peers: BTreeMap<StoreId, Peer>,
 }
 
 impl Leases {
-    pub fn advance(&mut self, now: Duration) {
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.leaving
+    }
+
+    pub(crate) fn advance(&mut self, now: Duration) {
         let gap = now - std::mem::replace(&mut self.now, now);
         if gap > self.timeout / 3 {
             for peer in self.peers.values_mut() {

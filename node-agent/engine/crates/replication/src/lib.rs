@@ -206,12 +206,12 @@ pub struct Replicator {
     maps: Rc<ShardMaps>,
     adopted_at: Duration,
     /// The maps that the API, or every store in them, has shown to be no older than its own since the start.
-    pub confirmed: BTreeSet<u16>,
+    confirmed: BTreeSet<u16>,
     evictions: Evictions,
     /// Since when some active store has failed.
     failure_seen_at: Option<Duration>,
-    pub leases: Leases,
-    pub stalls: Stalls,
+    leases: Leases,
+    stalls: Stalls,
     rollbacks: Rollbacks,
     shards: Vec<Shard>,
     index: HashMap<ShardId, usize>,
@@ -226,10 +226,10 @@ pub struct Replicator {
     parked: u64,
     next_to_join: usize,
     /// A primary has taken this store on for another shard.
-    pub joined: bool,
+    joined: bool,
     ticks: u64,
     builder: RecordBuilder,
-    pub stats: Stats,
+    stats: Stats,
 }
 
 impl Replicator {
@@ -257,6 +257,51 @@ impl Replicator {
             builder: RecordBuilder::default(),
             stats: Stats::default(),
         }
+    }
+
+    pub fn leases(&self) -> &Leases {
+        &self.leases
+    }
+
+    pub fn stats(&self) -> &Stats {
+        &self.stats
+    }
+
+    pub fn advance_clock(&mut self, now: Duration) {
+        self.leases.advance(now);
+    }
+
+    /// A store that is leaving asks its peers to evict it, and joins no shard.
+    pub fn set_leaving(&mut self, leaving: bool) {
+        self.leases.leaving = leaving;
+    }
+
+    /// A store that stands aside also asks to be evicted, but serves until it is.
+    pub fn set_stands_aside(&mut self, stands_aside: bool) {
+        self.leases.stands_aside = stands_aside;
+    }
+
+    /// Takes the ids of maps of which the API has no later version than this store.
+    pub fn confirm_maps(&mut self, maps: &mut BTreeSet<u16>) {
+        self.confirmed.append(maps);
+    }
+
+    pub fn is_confirmed(&self, map: u16) -> bool {
+        self.confirmed.contains(&map)
+    }
+
+    /// Whether a primary has accepted this store for another shard since the last call.
+    pub fn take_joined(&mut self) -> bool {
+        std::mem::take(&mut self.joined)
+    }
+
+    /// Counts time in which the process was kept from running.
+    pub fn add_stall(&mut self, time: Duration) {
+        self.stalls.add(time);
+    }
+
+    pub fn stalled_percent(&self) -> u32 {
+        self.stalls.percent()
     }
 
     fn account(&mut self, store: StoreId) -> &mut Account {

@@ -7,7 +7,7 @@
 //! So a lost copy that returns is behind, never ahead. It is emptied before it joins, since resync cannot undo a write.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use orlop_base::{Ballot, Members, ShardId, ShardMap, StoreId, Version};
 
@@ -109,10 +109,10 @@ impl Replicator {
         (best == self.me).then(|| Members { epoch, primary: best, copies: vec![best], homes: homes.clone() })
     }
 
-    /// Returns whether any era began. Only a checkpoint makes that durable, so those shards serve from the next
-    /// [`Replicator::adopt`], which must follow one that has yet to begin.
-    pub fn begin_eras(&mut self, host: &mut impl Host) -> bool {
-        let mut began = false;
+    /// Returns the maps in which an era began. Only a checkpoint makes that durable, so those shards serve from the
+    /// next [`Replicator::adopt`], which must follow one that has yet to begin.
+    pub fn begin_eras(&mut self, host: &mut impl Host) -> BTreeSet<u16> {
+        let mut began = BTreeSet::new();
         for shard in std::mem::take(&mut self.rollbacks.inherited) {
             // Its last records may have been acknowledged just before it was evicted.
             self.commit(shard, u64::MAX, host);
@@ -124,7 +124,7 @@ impl Replicator {
             let start = state.start_of_era();
             (state.copy.whole, state.copy.committed, state.copy.restarted_at) = (true, start, durable);
             host.rebase(state.id, start);
-            began = true;
+            began.insert(state.id.map());
         }
         began
     }

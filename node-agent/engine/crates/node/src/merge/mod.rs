@@ -3,13 +3,15 @@
 //! An update only adds: nothing is forgotten or freed because an update leaves it out.
 
 mod origins;
+mod revocations;
 mod set_aside;
 mod volumes;
 
 use orlop_base::{HashSet, VolumeId};
 
 use crate::pb;
-pub(crate) use set_aside::{screen, set_aside};
+pub(crate) use revocations::revoke_attachments;
+pub(crate) use set_aside::{missed_volumes, screen, set_aside};
 pub(crate) use volumes::limit;
 
 const MAX_SHARDS: usize = 4096;
@@ -50,10 +52,16 @@ pub(crate) fn merge(
     let (taken_back, refusal) = set_aside::take_back(catalog, &mut update.volumes);
     note(Ok(taken_back));
     note(refusal.map(|()| false));
+    let deletes = catalog.deletes;
     let (volumes_changed, refusal) =
         volumes::merge(catalog, update.volumes, (update.tokens, update.generations), is_purged);
     note(Ok(volumes_changed));
     note(refusal.map(|()| false));
+    note(Ok(revocations::merge(catalog, update.revocations)));
+    // A peer's count already includes the deletes that it tells of. It is saved with the next change.
+    if update.deletes.is_some() {
+        catalog.deletes = deletes.max(update.deletes);
+    }
     (changed, outcome)
 }
 

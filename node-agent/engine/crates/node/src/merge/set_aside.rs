@@ -1,31 +1,64 @@
-//! Keeps an evicted store from bringing volumes back.
+//! Keeps a store that was evicted, or has started from an old image of its drives, from bringing volumes back.
 //!
 //! It may know volumes whose tombstones the others have forgotten, or that a rollback has undone. So they take no
 //! unknown volume from it, and tell it which those are. It sets them aside: it neither serves them nor tells of
 //! them, until a store that counts or the agent has the volume too. That is no order to free them (promise P6).
 //! Their rows go only where resync makes a shard equal to its in-sync copies, which had that order.
+//!
+//! The map does not show an old image, so catalogs count deletes, and a store with far fewer than a peer is *behind*.
 
-use orlop_base::{HashSet, StoreId, VolumeId};
+use orlop_base::{HashSet, ShardMap, StoreId, VolumeId};
 
 use super::CatalogError;
 use super::origins::NOT_HELD;
+use super::volumes::TOMBSTONES;
 use crate::catalog::Catalog;
 use crate::pb;
+
+/// Well under what is remembered, since a store's agent may raise its count before it meets a peer.
+const MOST_MISSED_DELETES: u64 = TOMBSTONES as u64 / 4;
+
+fn is_behind(deletes: u64, other: u64) -> bool {
+    other.saturating_sub(deletes) > MOST_MISSED_DELETES
+}
+
+/// What a store that finds itself behind sets aside as a link comes up: every volume, until the peer's catalog has
+/// it too. It takes over the peer's count, so it could not wait for a notice that a lost link might never bring.
+pub(crate) fn missed_volumes(
+    catalog: &Catalog,
+    deletes: u64,
+    (me, from): (StoreId, StoreId),
+    update: &pb::Catalog,
+) -> Vec<u64> {
+    if !update.whole || !is_behind(deletes, update.deletes()) {
+        return Vec::new();
+    }
+    let maps = catalog.maps.shared().filter(|(_, map)| map.counts(me) && is_judge(map, from));
+    let maps: Vec<u32> = maps.map(|(&id, _)| id.into()).collect();
+    let volumes = catalog.stored.volumes.iter().filter(|one| !one.deleted && maps.contains(&one.map));
+    volumes.map(|volume| volume.id).collect()
+}
+
+/// Whether a store knows every volume. One that is active and has no copy in sync may have been evicted for long.
+fn is_judge(map: &ShardMap, store: StoreId) -> bool {
+    map.active.contains(&store) && map.is_in_sync(store)
+}
 
 /// Takes out of a peer's update what it has no say in. Returns the volumes that it is to set aside.
 pub(crate) fn screen(
     catalog: &Catalog,
+    deletes: u64,
     (me, from): (StoreId, StoreId),
     update: &mut pb::Catalog,
 ) -> Vec<u64> {
     let maps = || catalog.maps.shared().map(|(&id, map)| (u32::from(id), map));
-    let barred: Vec<u32> = maps().filter(|(_, map)| !map.counts(from)).map(|(id, _)| id).collect();
+    let lags = update.deletes.is_some_and(|theirs| is_behind(theirs, deletes));
+    let is_barred = |map: &ShardMap| !map.counts(from) || (lags && is_judge(map, me));
+    let barred: Vec<u32> = maps().filter(|(_, map)| is_barred(map)).map(|(id, _)| id).collect();
     if barred.is_empty() {
         return Vec::new();
     }
-    // A store that is active and has no copy in sync may have been evicted for long too.
-    let judged: Vec<u32> =
-        maps().filter(|(_, map)| map.active.contains(&me) && map.is_in_sync(me)).map(|(id, _)| id).collect();
+    let judged: Vec<u32> = maps().filter(|(_, map)| is_judge(map, me)).map(|(id, _)| id).collect();
     let known = |id| catalog.volume(VolumeId(id)).filter(|_| !catalog.is_set_aside(VolumeId(id)));
     // A cut that came before its snapshot would make that late.
     update.generations.retain(|entry| known(entry.volume).is_none_or(|volume| !barred.contains(&volume.map)));

@@ -10,7 +10,7 @@ use crate::pinned::shared_maps;
 /// And as many snapshots.
 const MAX_VOLUMES: usize = 10_000;
 /// Deleted volumes are remembered for a while, so that a late update does not bring one back.
-const TOMBSTONES: usize = 1024;
+pub(super) const TOMBSTONES: usize = 1024;
 /// A store that is away learns of deletes only by these. What it misses beyond them, it sets aside.
 const TOMBSTONES_WHILE_AWAY: usize = 16_384;
 
@@ -51,6 +51,7 @@ pub(super) fn merge(
     }
     changed |= merge_tokens(catalog, &index, tokens) | origins::merge(catalog, &index, &added, generations);
     if !deleted.is_empty() {
+        catalog.deletes = Some(catalog.deletes().saturating_add(deleted.len() as u64));
         // The list keeps tombstones in the order of their deletion.
         catalog.volumes.sort_by_key(|volume| deleted.contains(&volume.id));
         forget_tombstones(catalog, is_purged);

@@ -53,7 +53,7 @@ impl Node {
         walks.retain(|walk| {
             replicator.following_to_resync(walk.shard).is_some_and(|now| now.attempt == walk.attempt)
         });
-        self.resync.due |= std::mem::take(&mut replicator.joined) || walks.len() < before;
+        self.resync.due |= replicator.take_joined() || walks.len() < before;
         if !std::mem::take(&mut self.resync.due) {
             return;
         }
@@ -83,7 +83,7 @@ impl Node {
         for n in 0..self.resync.walks.len() {
             let supply = self.supply(room);
             let yields =
-                self.resync.must_yield(self.resync.walks[n].primary_busy, self.replicator.leases.now);
+                self.resync.must_yield(self.resync.walks[n].primary_busy, self.replicator.leases().now());
             let (walk, local) = (&mut self.resync.walks[n], &mut self.local);
             let Some(following) = self.replicator.following_to_resync(walk.shard) else { continue };
             if std::mem::replace(&mut walk.ballot, following.ballot) != following.ballot {
@@ -150,8 +150,9 @@ impl Node {
         if !answer.wants_blocks {
             walk.at = self.local.first_of(shard, earlier(own_next, answer.next));
         }
-        // The primary tells of every volume but those that it has set aside, whose rows could never be freed here.
-        let is_wanted = |patch: &Record| self.local.latest().volume(patch.head.lineage).is_some();
+        // The primary tells of every volume and clone but those that it has set aside, whose rows could never be
+        // freed here.
+        let is_wanted = |patch: &Record| self.local.latest().volume(patch.head.volume()).is_some();
         for patch in answer.patches.into_iter().filter(is_wanted).collect::<Vec<_>>() {
             self.resync.fetched_bytes += patch.bytes().len() as u64;
             self.local.backlog.push_patch(patch, self.local.log.durable());

@@ -101,7 +101,7 @@ impl Node {
     /// Returns whether it got on.
     pub fn scrub(&mut self) -> Result<bool, StoreError> {
         let mut worked = self.answer_checks()?;
-        if self.resync.must_yield(false, self.replicator.leases.now) {
+        if self.resync.must_yield(false, self.replicator.leases().now()) {
             return Ok(worked);
         }
         worked |= self.mend()?;

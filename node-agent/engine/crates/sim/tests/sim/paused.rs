@@ -1,7 +1,7 @@
 //! A virtual machine that is paused until it is evicted. Its clock stood still, so its leases seem valid when it goes on.
 
-use orlop_node::{HostIo, HostOp, IoError};
-use orlop_sim::{Command, MS, SECOND, Time};
+use orlop_node::{HostIo, HostOp, IoError, pb};
+use orlop_sim::{Command, MS, SECOND, Time, node_name};
 
 use crate::rig::{Rig, VOLUME, shape, unique};
 
@@ -76,6 +76,31 @@ fn its_host_does_not_miss_what_another_host_wrote_meanwhile() {
     rig.cluster.network.blocked.extend([0, 1].map(|node| ((node, PAUSED), end + SECOND)));
     rig.api().agents[PAUSED].down_until = end + SECOND;
     rig.cluster.run_for(5 * SECOND);
+    rig.put((0, 3), offset, 1);
+    rig.cluster.run_for(SECOND);
+    let answer = rig.get((PAUSED, 2), offset, 15 * SECOND).unwrap();
+    assert!(answer == Err(IoError::Fenced) || answer == Ok(unique(0..1, 1)));
+}
+
+#[test]
+fn its_host_does_not_miss_the_writes_of_a_host_that_was_attached_during_the_pause() {
+    let (mut rig, offset) = attached(&[&[PAUSED]]);
+    let volume = &mut rig.api().catalog.volumes[0];
+    (volume.revision, volume.attachments[0].shared) = (3, true);
+    rig.cluster.run_for(SECOND);
+    let end = rig.cluster.now + 7 * SECOND;
+    rig.cluster.pause(PAUSED, end);
+    rig.cluster.network.blocked.extend([0, 1].map(|node| ((node, PAUSED), end + SECOND)));
+    rig.api().agents[PAUSED].down_until = end + SECOND;
+
+    let volume = &mut rig.api().catalog.volumes[0];
+    let second =
+        pb::Attachment { epoch: 3, gateways: vec![node_name(0)], shared: true, ..Default::default() };
+    volume.attachments.push(second);
+    (volume.revision, volume.attach_epoch) = (4, 3);
+    rig.cluster.run_for(5 * SECOND);
+    rig.cluster.command(0, Some(((VOLUME, 3), 3)), Command::Connect, 0);
+    rig.cluster.run_for(SECOND);
     rig.put((0, 3), offset, 1);
     rig.cluster.run_for(SECOND);
     let answer = rig.get((PAUSED, 2), offset, 15 * SECOND).unwrap();

@@ -57,6 +57,8 @@ pub fn snapshot(id: u64, copies: usize, generation: u32) -> pb::Volume {
 
 pub struct Rig {
     pub cluster: Cluster,
+    /// Of the attachment through which [`Rig::run`] goes.
+    pub attach_epoch: u64,
 }
 
 impl Rig {
@@ -73,7 +75,7 @@ impl Rig {
     }
 
     pub fn start_with(copies: usize, cluster: Cluster, change: impl FnOnce(&mut pb::Catalog)) -> Rig {
-        let mut rig = Rig { cluster };
+        let mut rig = Rig { cluster, attach_epoch: 1 };
         rig.cluster.start_all().unwrap();
         let mut catalog = pb::Catalog { volumes: vec![volume(copies)], ..rig.cluster.catalog(copies, 256) };
         change(&mut catalog);
@@ -163,7 +165,13 @@ impl Rig {
         for (block, op) in ios {
             assert!(self.cluster.submit(
                 node,
-                HostIo { tag: count, volume: VOLUME, attach_epoch: 1, offset: block * 4096, op }
+                HostIo {
+                    tag: count,
+                    volume: VOLUME,
+                    attach_epoch: self.attach_epoch,
+                    offset: block * 4096,
+                    op
+                }
             ));
             count += 1;
         }

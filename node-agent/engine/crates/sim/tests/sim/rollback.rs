@@ -1,6 +1,6 @@
 //! The order to go on from an older copy when every in-sync one is lost.
 
-use orlop_node::{HostIo, HostOp, pb};
+use orlop_node::{HostIo, HostOp, IoError, pb};
 use orlop_sim::{Cluster, MS, SECOND};
 
 use crate::rig::{Rig, VOLUME, shape, snapshot, unique, volume};
@@ -42,8 +42,29 @@ impl Rig {
         (plans[0].version, plans[0].min_copies) = (plans[0].version + 1, 1);
     }
 
-    /// Gives the order, and takes it back when it is carried out.
+    /// Gives the volume a new attachment in place of its old one.
+    fn reattach(&mut self) {
+        self.attach_epoch += 1;
+        let (epoch, volume) = (self.attach_epoch, &mut self.api().catalog.volumes[0]);
+        (volume.revision, volume.attach_epoch, volume.attachments[0].epoch) = (epoch, epoch, epoch);
+        self.cluster.run_for(SECOND / 4);
+    }
+
+    #[track_caller]
+    fn expect_errors(&mut self, node: usize) {
+        let reads = (0..STRIPES).map(|n| (n * 256, HostOp::Read { len: 4096 }));
+        let writes = (0..STRIPES).map(|n| (n * 256, HostOp::Write { data: unique(n..n + 1, 9) }));
+        assert!(self.run(node, reads.chain(writes)).iter().all(|result| *result == Err(IoError::Invalid)));
+    }
+
     fn roll_back(&mut self, survivors: &[usize]) {
+        self.roll_back_under_the_host(survivors);
+        self.cluster.run_for(SECOND);
+        self.reattach();
+    }
+
+    /// Gives the order, and takes it back when it is carried out.
+    fn roll_back_under_the_host(&mut self, survivors: &[usize]) {
         self.order_rollback(survivors);
         let is_done = |cluster: &mut Cluster| {
             let pb::Catalog { maps, plans, .. } = &cluster.api.as_ref().unwrap().catalog;
@@ -59,8 +80,8 @@ impl Rig {
     #[track_caller]
     fn expect_waiting(&mut self, node: usize) {
         let before = self.api().map().shards.clone();
-        let io =
-            HostIo { tag: 0, volume: VOLUME, attach_epoch: 1, offset: 0, op: HostOp::Read { len: 4096 } };
+        let op = HostOp::Read { len: 4096 };
+        let io = HostIo { tag: 0, volume: VOLUME, attach_epoch: self.attach_epoch, offset: 0, op };
         self.cluster.run_for(SECOND);
         assert!(self.cluster.submit(node, io));
         self.cluster.run_for(40 * SECOND);
@@ -100,6 +121,27 @@ fn only_the_order_brings_the_older_copy_back_and_that_has_all_it_acknowledged() 
 }
 
 #[test]
+fn a_host_that_was_attached_gets_errors_on_every_node_until_it_is_attached_again() {
+    let mut rig = last_copy_lost();
+    rig.cluster.run_for(SECOND);
+    let op = HostOp::Read { len: 4096 };
+    assert!(rig.cluster.submit(1, HostIo { tag: 0, volume: VOLUME, attach_epoch: 1, offset: 0, op }));
+    rig.roll_back_under_the_host(&[1]);
+    rig.cluster.run_for(SECOND);
+    assert!(rig.cluster.done.pop() == Some((0, Err(IoError::Invalid))), "the read that waited");
+    rig.expect_errors(1);
+
+    // The lost node never saw the rollback, and leads half of the shards again.
+    rig.heal();
+    rig.restart(1).unwrap();
+    rig.heal();
+    (0..2).for_each(|node| rig.expect_errors(node));
+    rig.reattach();
+    rig.expect(0, 0);
+    rig.write_stripes(1, 2);
+}
+
+#[test]
 fn a_crash_at_any_step_of_a_rollback_loses_nothing_more() {
     for delay in (0..12).map(|step| step * step * 100) {
         let mut rig = last_copy_lost();
@@ -113,6 +155,8 @@ fn a_crash_at_any_step_of_a_rollback_loses_nothing_more() {
         rig.cluster.crash(1);
         rig.cluster.start(1);
         rig.cluster.run_for(SECOND);
+        rig.expect_errors(1);
+        rig.reattach();
         rig.expect(1, 0);
     }
 }
@@ -151,6 +195,8 @@ fn an_order_that_is_left_in_place_does_nothing_in_the_next_outage() {
     let mut rig = last_copy_lost();
     rig.order_rollback(&[1]);
     rig.cluster.run_for(SECOND);
+    rig.expect_errors(1);
+    rig.reattach();
     rig.expect(1, 0);
     rig.heal();
     rig.evict(1);
