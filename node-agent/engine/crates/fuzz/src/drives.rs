@@ -1,8 +1,8 @@
 //! Opens a small store whose drives the input has changed: labels, roots, the manifest, pages and the log.
 
-use orlop_base::{BLOCK, PAGE};
 use orlop_node::{Action, Config, DriveInfo, DriveOp, Engine, HostIo, HostOp, Tuning, pb};
 use orlop_sim::{Cluster, SECOND, Shape, node_name};
+use orlop_types::{BLOCK, PAGE};
 
 const KIB: usize = 1 << 10;
 const VOLUME: u64 = 1000;

@@ -1,7 +1,7 @@
 //! The messages of a frame, with the catalogs, records and blocks in them.
 
-use orlop_base::{BLOCK, BlockInfo, Coder, Message, Record};
 use orlop_node::pb;
+use orlop_types::{BLOCK, BlockInfo, Coder, Message, Record};
 use prost::Message as _;
 
 /// Returns how many messages came before the first that is malformed.
@@ -32,7 +32,7 @@ fn unpack(record: &Record) {
 
 #[cfg(test)]
 mod tests {
-    use orlop_base::{Ballot, Codec, Head, RecordBuilder, ShardId, VolumeId};
+    use orlop_types::{Ballot, Codec, Head, RecordBuilder, ShardId, VolumeId};
 
     use super::*;
 

@@ -2,7 +2,7 @@
 //!
 //! The drive belongs to the store once a root lists it. After a crash before that, the next start adds it.
 
-use orlop_base::{DriveIo, Owner, Place};
+use orlop_types::{DriveAddress, DriveIo, Owner};
 
 use crate::format::added_label;
 use crate::label::{Found, LABEL_OFFSETS, Label};
@@ -41,7 +41,7 @@ impl Engine {
     /// One label at a time, because the second alone would look like someone else's data.
     fn go_on_adding(&mut self, addition: Addition) {
         if let Some(&offset) = LABEL_OFFSETS.get(addition.written) {
-            let (at, page) = (Place::new(0, offset as u64), addition.label.to_page());
+            let (at, page) = (DriveAddress::new(0, offset as u64), addition.label.to_page());
             let io = DriveIo::write(Owner::Opener.tag(0), at, page.into(), true);
             self.actions.push(Action::Drive(DriveIo { drive: addition.index, ..io }));
         }

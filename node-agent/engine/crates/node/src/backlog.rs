@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 
-use orlop_base::{
+use orlop_replication::{Logged, Replicator};
+use orlop_store::Store;
+use orlop_types::{
     BlockInfo, Codec, Cost, HashMap, Head, Kind, Layer, Miss, Position, Record, ShardId, Version, VolumeId,
     Waiter,
 };
-use orlop_log::{Cursor, Layout, Spot};
-use orlop_replication::{Logged, Replicator};
-use orlop_store::Store;
+use orlop_wal::{Cursor, Layout, LogPosition};
 use smallvec::SmallVec;
 
 use crate::local::Block;
@@ -19,7 +19,7 @@ use crate::trims::{Trim, Trims};
 pub(crate) struct Queued {
     pub head: Head,
     cost: Cost,
-    pub spot: Spot,
+    pub at: LogPosition,
     /// `None` when only the log has it.
     pub record: Option<Record>,
     /// A write's blocks that destage has not got past yet.
@@ -77,9 +77,9 @@ impl Backlog {
         }
     }
 
-    /// Whether checkpoints, and not the log, keep the record at `spot`.
-    pub fn is_carried(&self, spot: Spot) -> bool {
-        spot.position < self.replay_from.position
+    /// Whether checkpoints, and not the log, keep the record at `at`.
+    pub fn is_carried(&self, at: LogPosition) -> bool {
+        at.position < self.replay_from.position
     }
 
     pub fn next_number(&self) -> u64 {
@@ -103,17 +103,17 @@ impl Backlog {
         !self.trims.of(shard).is_empty() || self.queue.iter().any(|queued| queued.head.shard == shard)
     }
 
-    pub fn push(&mut self, Logged { record, spot }: Logged) {
-        self.add(record, spot, false);
+    pub fn push(&mut self, Logged { record, at }: Logged) {
+        self.add(record, at, false);
     }
 
     pub fn push_patch(&mut self, record: Record, durable: Cursor) {
         self.patch_bytes += record.cost.flow;
-        self.add(record, Spot { batch: durable, position: durable.position }, true);
+        self.add(record, LogPosition { batch: durable, position: durable.position }, true);
         self.hurry();
     }
 
-    fn add(&mut self, record: Record, spot: Spot, is_patch: bool) {
+    fn add(&mut self, record: Record, at: LogPosition, is_patch: bool) {
         let (head, cost, number) = (record.head, record.cost, self.next_number());
         for (block, (info, payload)) in head.range().zip(record.blocks()) {
             let slots = self.index.entry((head.lineage, block)).or_default();
@@ -131,11 +131,11 @@ impl Backlog {
             );
         }
         let record =
-            Some(record).filter(|_| is_patch || self.ram_bytes < self.max_ram_bytes || self.is_carried(spot));
+            Some(record).filter(|_| is_patch || self.ram_bytes < self.max_ram_bytes || self.is_carried(at));
         self.ram_bytes += record.as_ref().map_or(0, |record| record.bytes().len());
         self.cost += cost;
         let left = if head.kind == Kind::Write { head.range() } else { 0..0 };
-        self.queue.push_back(Queued { head, cost, spot, record, left, is_patch });
+        self.queue.push_back(Queued { head, cost, at, record, left, is_patch });
     }
 
     /// Drops the records at the front that are wholly destaged, and returns how many entries they had.
@@ -211,8 +211,8 @@ impl Backlog {
         if let Some(record) = &queued.record {
             return Ok(take(store, &record.bytes()[slot.offset as usize..][..usize::from(slot.info.len)]));
         }
-        let position = queued.spot.position + u64::from(slot.offset);
-        let stored = store.load_logged(position, log.place(position), slot.info, waiter)?;
+        let position = queued.at.position + u64::from(slot.offset);
+        let stored = store.load_logged(position, log.address(position), slot.info, waiter)?;
         self.read_back += 1;
         Ok(take(store, &stored.payload))
     }

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use orlop_base::{
-    Codec, Family, HashMap, HashSet, Member, Members, Refusal, ShardMap, ShardMaps, Sight, Standing, StoreId,
-    VolumeId,
+use orlop_types::{
+    Codec, HashMap, HashSet, Member, Members, ReadView, Refusal, ShardMap, ShardMaps, SnapshotTree, StoreId,
+    ViewState, VolumeId,
 };
 
 use crate::paths::Attachment;
@@ -24,7 +24,7 @@ pub(crate) struct Catalog {
     /// Of the volumes that have an origin.
     lineages: HashMap<VolumeId, VolumeId>,
     /// A lineage with just its first volume, live and never cut, has none.
-    families: HashMap<VolumeId, Rc<Family>>,
+    families: HashMap<VolumeId, Rc<SnapshotTree>>,
     held: HashSet<u64>,
     set_aside: HashSet<u64>,
 }
@@ -53,7 +53,7 @@ fn shard_map(map: &pb::ShardMap, plan: &pb::Plan) -> ShardMap {
         epoch: shard.epoch,
         primary: StoreId(shard.primary),
         copies: stores(&shard.in_sync),
-        homes: stores(&homes.stores),
+        placement: stores(&homes.stores),
     };
     let rollback = plan.rollback.clone().unwrap_or_default();
     ShardMap {
@@ -103,37 +103,36 @@ impl Catalog {
         let mut members: HashMap<VolumeId, Vec<Member>> = HashMap::default();
         for volume in &self.stored.volumes {
             let id = VolumeId(volume.id);
-            let (standing, settled) = match (volume.deleted, self.held.contains(&volume.id)) {
+            let (state, settled) = match (volume.deleted, self.held.contains(&volume.id)) {
                 (false, _) if unread.contains(&volume.id) => {
-                    (Standing::Held, self.generation(volume).settled)
+                    (ViewState::Held, self.generation(volume).settled)
                 }
-                (false, _) => (Standing::Live, self.generation(volume).settled),
-                (true, true) => (Standing::Held, first_generation(volume)),
-                (true, false) => (Standing::Released, u32::MAX),
+                (false, _) => (ViewState::Live, self.generation(volume).settled),
+                (true, true) => (ViewState::Held, first_generation(volume)),
+                (true, false) => (ViewState::Released, u32::MAX),
             };
             let origin = volume.origin.map(|origin| (VolumeId(origin.volume), origin.generation));
-            members.entry(self.lineage(id)).or_default().push(Member { id, origin, standing, settled });
+            members.entry(self.lineage(id)).or_default().push(Member { id, origin, state, settled });
         }
         members.retain(|lineage, members| {
-            members.len() > 1
-                || members[0].standing != Standing::Live
-                || self.generations.contains_key(lineage)
+            members.len() > 1 || members[0].state != ViewState::Live || self.generations.contains_key(lineage)
         });
         self.families =
-            members.into_iter().map(|(id, members)| (id, Rc::new(Family::new(id, members)))).collect();
+            members.into_iter().map(|(id, members)| (id, Rc::new(SnapshotTree::new(id, members)))).collect();
     }
 
     pub fn lineage(&self, id: VolumeId) -> VolumeId {
         self.lineages.get(&id).copied().unwrap_or(id)
     }
 
-    pub fn family(&self, lineage: VolumeId) -> Option<&Rc<Family>> {
+    pub fn snapshot_tree(&self, lineage: VolumeId) -> Option<&Rc<SnapshotTree>> {
         self.families.get(&lineage)
     }
 
     /// Whether anything may still read a lineage's blocks. `None` for one that is not known.
     pub fn has_views(&self, lineage: VolumeId) -> Option<bool> {
-        self.volume(lineage).map(|_| self.family(lineage).is_none_or(|family| family.has_views()))
+        self.volume(lineage)
+            .map(|_| self.snapshot_tree(lineage).is_none_or(|snapshot_tree| snapshot_tree.has_views()))
     }
 
     pub fn generation(&self, volume: &pb::Volume) -> pb::Generation {
@@ -143,15 +142,15 @@ impl Catalog {
     }
 
     /// For a volume that is known.
-    pub fn sight(&self, view: VolumeId) -> Sight {
+    pub fn read_view(&self, view: VolumeId) -> ReadView {
         let lineage = self.lineage(view);
-        let Some((family, volume)) =
-            self.family(lineage).and_then(|family| Some((family, self.volume(view)?)))
+        let Some((snapshot_tree, volume)) =
+            self.snapshot_tree(lineage).and_then(|snapshot_tree| Some((snapshot_tree, self.volume(view)?)))
         else {
-            return Sight::plain(view);
+            return ReadView::plain(view);
         };
         let generation = self.generation(volume).raised - u32::from(volume.snapshot);
-        Sight { view, lineage, generation, family: Some(family.clone()) }
+        ReadView { volume: view, lineage, generation, snapshot_tree: Some(snapshot_tree.clone()) }
     }
 
     /// Deleted, with nothing to wait for before its blocks are freed.

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use orlop_base::{
+use orlop_types::{
     BLOCK, HashMap, MAX_VOLUME_BLOCKS, Miss, Position, STRIPE_BLOCKS, Tally, VolumeId, Waiter, checksum,
 };
 
@@ -23,7 +23,7 @@ const REST: u64 = 10;
 
 #[derive(Default)]
 struct Lineage {
-    /// Of its family, which tells when a view has come or gone.
+    /// Of its snapshot tree, which tells when a view has come or gone.
     weight: u64,
     /// The tick of the first change that `views` lack, and of the first that no walk has begun on.
     behind_since: Option<u64>,
@@ -49,7 +49,7 @@ pub(crate) struct Census {
     ticks: u64,
     /// The rows that it may still read in this tick.
     allowance: u64,
-    /// Those that have a family. For any other, the ledger says it all.
+    /// Those that have a snapshot tree. For any other, the ledger says it all.
     lineages: BTreeMap<VolumeId, Lineage>,
     walk: Option<Walk>,
 }
@@ -70,11 +70,17 @@ impl Census {
             return;
         }
         let (catalog, revised) = (&local.catalog, std::mem::take(&mut local.store.revised));
-        self.lineages.retain(|&id, _| catalog.family(id).is_some_and(|family| family.has_views()));
+        self.lineages.retain(|&id, _| {
+            catalog.snapshot_tree(id).is_some_and(|snapshot_tree| snapshot_tree.has_views())
+        });
         for id in catalog.stored.volumes.iter().map(|volume| VolumeId(volume.id)) {
-            let Some(family) = catalog.family(id).filter(|family| family.has_views()) else { continue };
+            let Some(snapshot_tree) =
+                catalog.snapshot_tree(id).filter(|snapshot_tree| snapshot_tree.has_views())
+            else {
+                continue;
+            };
             let lineage = self.lineages.entry(id).or_default();
-            if std::mem::replace(&mut lineage.weight, family.weight()) != family.weight()
+            if std::mem::replace(&mut lineage.weight, snapshot_tree.weight()) != snapshot_tree.weight()
                 || revised.contains(&id)
             {
                 lineage.due_since.get_or_insert(self.ticks);
@@ -98,7 +104,7 @@ impl Census {
         let rows: u64 =
             volumes.filter(|&id| catalog.lineage(id) == lineage).map(|id| local.mapped_blocks(id)).sum();
         let (tally, stride) =
-            (Tally::new(catalog.family(lineage)?.clone()), rows.div_ceil(ROWS_IN_A_WALK).max(1));
+            (Tally::new(catalog.snapshot_tree(lineage)?.clone()), rows.div_ceil(ROWS_IN_A_WALK).max(1));
         Some(Walk { lineage, began: self.ticks, tally, stride, next: next_sampled(0, stride), rows, seen: 0 })
     }
 
@@ -164,7 +170,7 @@ impl Census {
     pub fn content(&self, view: &pb::Volume, local: &Local) -> Option<pb::Content> {
         let (id, mut content) = (VolumeId(view.id), pb::Content::default());
         let first = local.catalog.lineage(id);
-        if local.catalog.family(first).is_some() {
+        if local.catalog.snapshot_tree(first).is_some() {
             let lineage = self.lineages.get(&first)?;
             content = *lineage.views.get(&id)?;
             content.lag_seconds =

@@ -1,7 +1,7 @@
 //! Lists the blocks in which two snapshots differ, or that one has, for the shards that are current here.
 
-use orlop_base::{BLOCK, Miss, Position, STRIPE_BLOCKS, ShardId, Sight, VolumeId, Waiter, shard_index};
 use orlop_store::MapRow;
+use orlop_types::{BLOCK, Miss, Position, ReadView, STRIPE_BLOCKS, ShardId, VolumeId, Waiter, shard_index};
 
 use crate::node::Node;
 use crate::pb;
@@ -10,20 +10,20 @@ use crate::pb;
 const LISTINGS_IN_A_CALL: usize = 32;
 
 /// The stored block that a view reads, or `None` for zeros.
-fn block_of(sight: &Sight, rows: &[MapRow]) -> Option<u64> {
-    let mapping = rows.iter().rfind(|row| sight.sees(row.at.layer))?.mapping;
+fn block_of(read_view: &ReadView, rows: &[MapRow]) -> Option<u64> {
+    let mapping = rows.iter().rfind(|row| read_view.sees(row.at.layer))?.mapping;
     mapping.has_data().then_some(mapping.id)
 }
 
 impl Node {
     /// `None` unless it is a snapshot whose generations this store writes no more.
-    fn ended(&self, id: u64) -> Option<(&pb::Volume, Sight)> {
+    fn ended(&self, id: u64) -> Option<(&pb::Volume, ReadView)> {
         let catalog = self.local.latest();
         let volume = catalog.volume(VolumeId(id)).filter(|volume| volume.snapshot && !volume.deleted)?;
         let origin = volume.origin?;
         // No write to a deleted volume is ordered.
         let has_ended = self.has_ended(origin) || catalog.is_deleted(VolumeId(origin.volume));
-        (has_ended && !catalog.stored.late.contains(&id)).then(|| (volume, catalog.sight(VolumeId(id))))
+        (has_ended && !catalog.stored.late.contains(&id)).then(|| (volume, catalog.read_view(VolumeId(id))))
     }
 
     pub fn changes(&mut self, query: pb::GetChanges) -> Result<pb::Changes, &'static str> {
@@ -31,7 +31,7 @@ impl Node {
         let (volume, target) = self.ended(query.snapshot).ok_or(UNKNOWN)?;
         let (map, size, lineage) = (volume.map as u16, volume.size_bytes, target.lineage);
         let base = (query.base != 0)
-            .then(|| self.ended(query.base).map(|(_, sight)| sight).ok_or(UNKNOWN))
+            .then(|| self.ended(query.base).map(|(_, read_view)| read_view).ok_or(UNKNOWN))
             .transpose()?;
         if base.as_ref().is_some_and(|base| base.lineage != lineage) {
             return Err("The two snapshots do not descend from one volume.");
@@ -44,7 +44,7 @@ impl Node {
         // Once destage has caught up with the snapshots, the store's rows are the whole truth.
         let backlog = &mut self.local.backlog;
         let is_seen =
-            |of, layer| of == lineage && base.iter().chain([&target]).any(|sight| sight.sees(layer));
+            |of, layer| of == lineage && base.iter().chain([&target]).any(|read_view| read_view.sees(layer));
         let queued = backlog.queue.iter().map(|queued| queued.head);
         let waiting = queued.chain(self.replicator.uncommitted().map(|logged| logged.record.head));
         let waiting = waiting.filter(|head| self.replicator.is_current(head.shard));

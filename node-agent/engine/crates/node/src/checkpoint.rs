@@ -3,8 +3,8 @@
 //! Replay starts at the oldest committed record that is not destaged. Uncommitted records before
 //! that are carried in the checkpoint, so a shard that is stuck cannot pin the log.
 
-use orlop_base::{HashMap, ShardId};
 use orlop_replication::SavedShard;
+use orlop_types::{HashMap, ShardId};
 use prost::Message;
 
 use crate::catalog::Catalog;
@@ -47,14 +47,14 @@ impl Node {
 
     fn wants_checkpoint(&self) -> bool {
         let Local { backlog, log, store, .. } = &self.local;
-        let unneeded = backlog.queue.front().map_or(log.durable(), |oldest| oldest.spot.batch).position;
+        let unneeded = backlog.queue.front().map_or(log.durable(), |oldest| oldest.at.batch).position;
         let entries = self.checkpoints.entries_since;
         let frees_log = unneeded > log.released() + log.layout().least_bytes() / 8 * 3
             || log.layout().has_moved_by(unneeded);
         store.generation() == 0
             || self.checkpoints.restaged
             || store.wants_checkpoint()
-            || entries > self.tuning.backlog_entries / 2
+            || entries > self.tuning.dirty_entries / 2
             || (self.is_idle()
                 && backlog.queue.is_empty()
                 && !self.local.will_free()
@@ -95,7 +95,7 @@ impl Node {
     fn begin_checkpoint(&mut self) {
         let backlog = &mut self.local.backlog;
         // While carried records wait for destage the start stays put, which bounds what is carried.
-        let oldest = backlog.queue.iter().map(|queued| queued.spot.batch).min_by_key(|batch| batch.position);
+        let oldest = backlog.queue.iter().map(|queued| queued.at.batch).min_by_key(|batch| batch.position);
         let start = oldest.unwrap_or(self.local.log.durable());
         if start.position > backlog.replay_from.position {
             backlog.replay_from = start;
@@ -105,8 +105,8 @@ impl Node {
             self.local.store.drop_log(&drives);
         }
         self.checkpoints.lists_next_ring = self.local.log.layout().is_to_move();
-        let queued = backlog.queue.iter().filter(|queued| backlog.is_carried(queued.spot));
-        let uncommitted = self.replicator.uncommitted().filter(|logged| backlog.is_carried(logged.spot));
+        let queued = backlog.queue.iter().filter(|queued| backlog.is_carried(queued.at));
+        let uncommitted = self.replicator.uncommitted().filter(|logged| backlog.is_carried(logged.at));
         let records = queued.map(|queued| queued.record.as_ref().expect("a carried record stays in RAM"));
         let mut carried: HashMap<ShardId, Vec<Vec<u8>>> = HashMap::default();
         for record in records.chain(uncommitted.map(|logged| &logged.record)) {

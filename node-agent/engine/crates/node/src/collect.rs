@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use orlop_base::{HashSet, MAX_VOLUME_BLOCKS, STRIPE_BLOCKS, ShardId, VolumeId, Waiter, shard_index};
 use orlop_store::{MapRow, Rules, Store, StoreError};
+use orlop_types::{HashSet, MAX_VOLUME_BLOCKS, STRIPE_BLOCKS, ShardId, VolumeId, Waiter, shard_index};
 
 use crate::catalog::Catalog;
 use crate::destage::progress;
@@ -100,7 +100,7 @@ impl Node {
             let keep_holes = local.backlog.needs_holes(&self.replicator, (shard, lineage, block), 0);
             store.prune(
                 rows,
-                Rules { family: catalog.family(lineage).map(Rc::as_ref), keep_holes },
+                Rules { snapshot_tree: catalog.snapshot_tree(lineage).map(Rc::as_ref), keep_holes },
                 Waiter::Purge,
             )
         };

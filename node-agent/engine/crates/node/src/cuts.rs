@@ -9,8 +9,8 @@
 
 use std::collections::BTreeMap;
 
-use orlop_base::{HashSet, Message, PINNED_MAP, Stance, StoreId, VolumeId, checksum};
-use orlop_replication::Host;
+use orlop_replication::Environment;
+use orlop_types::{BarrierPhase, HashSet, Message, PINNED_MAP, StoreId, VolumeId, checksum};
 
 use crate::catalog::Catalog;
 use crate::node::Node;
@@ -20,17 +20,17 @@ type Generations = Vec<(VolumeId, u32)>;
 
 #[derive(Default)]
 struct Own {
-    stance: Stance,
-    told: Stance,
+    stance: BarrierPhase,
+    told: BarrierPhase,
     stored: Generations,
-    switched: Generations,
+    halted: Generations,
 }
 
 #[derive(Default)]
 pub(crate) struct Cuts {
     /// By map.
     own: BTreeMap<u32, Own>,
-    heard: BTreeMap<(u32, StoreId), Stance>,
+    heard: BTreeMap<(u32, StoreId), BarrierPhase>,
     /// Cuts from the agent, by id, that wait for those under way.
     deferred: BTreeMap<u64, pb::Volume>,
     pub due: bool,
@@ -59,7 +59,7 @@ impl Cuts {
             let live =
                 catalog.stored.volumes.iter().filter(|volume| volume.map == map && catalog.is_live(volume));
             own.stored = generations(catalog, map);
-            own.stance = Stance {
+            own.stance = BarrierPhase {
                 map,
                 maps: catalog.maps.view(),
                 views: digest(live.map(|volume| (volume.id, 0))),
@@ -118,10 +118,10 @@ impl Node {
 
     /// On a new link, this comes before any answer to a takeover.
     pub fn tell_stances(&mut self, peer: StoreId) {
-        self.cuts.own.values().for_each(|own| self.local.send(peer, Message::Stance(own.told)));
+        self.cuts.own.values().for_each(|own| self.local.send(peer, Message::BarrierPhase(own.told)));
     }
 
-    pub fn on_stance(&mut self, from: StoreId, stance: Stance) {
+    pub fn on_stance(&mut self, from: StoreId, stance: BarrierPhase) {
         if stance.open {
             self.gateway.retry();
         }
@@ -129,7 +129,7 @@ impl Node {
             return;
         }
         // The peer has sent what it halted for. This store may since have become a primary in its place.
-        if self.cuts.own.get(&stance.map).is_none_or(|own| own.stance.switched != stance.switched) {
+        if self.cuts.own.get(&stance.map).is_none_or(|own| own.stance.halted != stance.halted) {
             self.halt(&generations(self.local.latest(), stance.map));
         }
         if self.local.latest().maps.shard_count(stance.map as u16).is_some() {
@@ -147,7 +147,7 @@ impl Node {
             changed |= self.review_map(&mut own);
             if std::mem::replace(&mut own.told, own.stance) != own.stance {
                 for store in self.local.links.peers().into_iter().chain([self.local.links.me]) {
-                    self.local.send(store, Message::Stance(own.stance));
+                    self.local.send(store, Message::BarrierPhase(own.stance));
                 }
             }
             self.cuts.own.insert(map, own);
@@ -170,8 +170,8 @@ impl Node {
     fn all_share<T: PartialEq>(
         &mut self,
         stores: &HashSet<StoreId>,
-        own: Stance,
-        part: fn(&Stance) -> T,
+        own: BarrierPhase,
+        part: fn(&BarrierPhase) -> T,
     ) -> bool {
         if stores.is_empty() && !self.replicator.is_confirmed(own.map as u16) {
             self.cuts.unconfirmed = true;
@@ -196,10 +196,10 @@ impl Node {
         }
         let is_halted = |(id, raised): &(VolumeId, u32)| self.local.halted.get(id) >= Some(raised);
         if own.stored.iter().all(is_halted) {
-            (own.stance.switched, own.switched) = (own.stance.stored, own.stored.clone());
+            (own.stance.halted, own.halted) = (own.stance.stored, own.stored.clone());
         }
-        own.stance.open = self.all_share(&witnesses, own.stance, |stance| stance.switched);
-        let opened = if own.stance.open { self.raise(&own.switched, |entry| &mut entry.opened) } else { 0 };
+        own.stance.open = self.all_share(&witnesses, own.stance, |stance| stance.halted);
+        let opened = if own.stance.open { self.raise(&own.halted, |entry| &mut entry.opened) } else { 0 };
         self.cuts.opened += opened;
         let is_agreed = self.all_share(&active, own.stance, |stance| (stance.views, stance.stored));
         (is_agreed && self.release(own)) || opened > 0

@@ -1,7 +1,7 @@
-//! Moves the backlog into the store.
+//! Moves the dirty data into the store.
 
-use orlop_base::{BLOCK, Head, Layer, Miss, Position, Waiter};
 use orlop_store::{Rules, Store, StoreError};
+use orlop_types::{BLOCK, Head, Layer, Miss, Position, Waiter};
 
 use crate::node::Node;
 
@@ -76,15 +76,17 @@ impl Node {
         let (local, Head { lineage, layer, shard, .. }) = (&mut self.local, *head);
         let slots = local.backlog.slots(lineage, block);
         let Some(&slot) = slots.iter().find(|slot| slot.number == number) else { return Ok(()) };
-        let family = local.latest().family(lineage).cloned();
-        if family.as_ref().is_none_or(|family| !family.is_abandoned(layer)) {
+        let snapshot_tree = local.latest().snapshot_tree(lineage).cloned();
+        if snapshot_tree.as_ref().is_none_or(|snapshot_tree| !snapshot_tree.is_abandoned(layer)) {
             let dedupe = local.catalog.volume(head.volume()).is_none_or(|volume| !volume.no_dedupe);
-            let is_layered = family.is_some() || layer != Layer::BASE;
+            let is_layered = snapshot_tree.is_some() || layer != Layer::BASE;
             let keep_holes =
                 is_layered && local.backlog.needs_holes(&self.replicator, (shard, lineage, block), 1);
             let put = |store: &mut Store, payload: &[u8]| {
-                let (row, rules) =
-                    (Position { lineage, block, layer }, Rules { family: family.as_deref(), keep_holes });
+                let (row, rules) = (
+                    Position { lineage, block, layer },
+                    Rules { snapshot_tree: snapshot_tree.as_deref(), keep_holes },
+                );
                 store.put((row, head.version.seq), (slot.info, payload, dedupe), rules, Waiter::Destage)
             };
             match local.backlog.with_payload(

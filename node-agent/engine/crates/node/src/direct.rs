@@ -1,9 +1,11 @@
 //! The short way of a read: from the drives' buffers straight into the answer, past the caches.
 //! A read with a block that is neither at a known place nor in RAM is left to [`crate::reads`], as is one that fails here.
 
-use orlop_base::{BLOCK, DriveIo, HashMap, Miss, Op, Owner, Place, Request, Sight, Unpack, Waiter};
-use orlop_replication::{Host, Origin};
+use orlop_replication::{Environment, Origin};
 use orlop_store::Extent;
+use orlop_types::{
+    BLOCK, DriveAddress, DriveIo, HashMap, Miss, Op, Owner, ReadView, Request, Unpack, Waiter,
+};
 
 use crate::local::Local;
 use crate::lookup::{Found, Wanted};
@@ -33,13 +35,13 @@ pub(crate) struct DirectReads {
     pub failures: u64,
 }
 
-fn extent(request: &Request, sight: &Sight, block: u64, local: &mut Local) -> Option<Extent> {
+fn extent(request: &Request, read_view: &ReadView, block: u64, local: &mut Local) -> Option<Extent> {
     let Request { shard, lineage, len, .. } = *request;
     if !local.backlog.slots(lineage, block).is_empty() {
         return None;
     }
-    let horizon = local.backlog.trims.horizon((shard, lineage, block), |layer| sight.sees(layer));
-    let extent = local.store.uncached_extent(sight, block, len <= MOST_CACHED);
+    let horizon = local.backlog.trims.horizon((shard, lineage, block), |layer| read_view.sees(layer));
+    let extent = local.store.uncached_extent(read_view, block, len <= MOST_CACHED);
     extent.filter(|Extent { seen, .. }| (seen.generation, seen.mapping.seq) > horizon)
 }
 
@@ -59,13 +61,13 @@ impl DirectReads {
         if request.op != Op::Read || !self.has_room() {
             return Some(request);
         }
-        let sight = local.latest().sight(request.volume);
+        let read_view = local.latest().read_view(request.volume);
         self.extents.clear();
-        self.extents.extend(request.blocks().map(|block| extent(&request, &sight, block, local)));
+        self.extents.extend(request.blocks().map(|block| extent(&request, &read_view, block, local)));
         let data = match self.extents.iter().filter(|extent| extent.is_none()).count() {
             0 => Some(Vec::new()),
             count if is_retry || count == self.extents.len() => None,
-            _ => self.fill_from_ram(&request, &Wanted::Seen(sight), local),
+            _ => self.fill_from_ram(&request, &Wanted::Seen(read_view), local),
         };
         let Some(data) = data else { return Some(request) };
         self.next += 1;
@@ -91,7 +93,7 @@ impl DirectReads {
 
     /// Neighbours on a drive share a read, whose tag says which block is its first. Returns how many there are.
     fn ask_drives(&mut self, local: &mut Local) -> u8 {
-        let (mut count, mut span) = (0, None::<(usize, Place, Place)>);
+        let (mut count, mut span) = (0, None::<(usize, DriveAddress, DriveAddress)>);
         for (n, extent) in self.extents.iter().chain([&None]).enumerate() {
             let own = extent.map(|extent| local.store.read_past_cache(extent));
             let ends = |(_, start, end): &mut _| own.is_none_or(|own| !(*start..=*end).contains(&own.0));
@@ -124,7 +126,7 @@ impl DirectReads {
         let Read { origin, request, data, failed, .. } = self.reads.remove(&id)?;
         if failed {
             self.failures += 1;
-            request.blocks().for_each(|block| local.store.forget_shortcut(request.lineage, block));
+            request.blocks().for_each(|block| local.store.forget_extent(request.lineage, block));
             return Some((origin, request));
         }
         local.reply(origin, Ok(cut_to_request(data, &request)));

@@ -1,7 +1,7 @@
 //! Lays out the drives of a new store, and one that is added to a store.
 
-use orlop_base::{PAGE, checksum};
 use orlop_store::DriveGeometry;
+use orlop_types::{PAGE, checksum};
 
 use crate::label::{LABEL_AREA, Label};
 use crate::open::OpenError;

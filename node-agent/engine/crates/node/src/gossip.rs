@@ -3,8 +3,8 @@
 //! A link carries the whole catalog before anything else, and each change as it takes effect. So a
 //! store that has answered a takeover has also told the new primary of every fence that it knows.
 
-use orlop_base::{HashSet, Malformed, Message, ShardId, StoreId, VolumeId};
-use orlop_replication::Host;
+use orlop_replication::Environment;
+use orlop_types::{HashSet, Malformed, Message, ShardId, StoreId, VolumeId};
 use prost::Message as _;
 
 use crate::catalog::{Catalog, ancestors_first};

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use orlop_base::{IoBuf, PAGE, Place};
-use orlop_log::Ring;
 use orlop_store::{DriveGeometry, seal, unseal};
+use orlop_types::{DriveAddress, IoBuf, PAGE};
+use orlop_wal::Ring;
 
 use crate::format::is_possible_label;
 use crate::{Config, pb};
@@ -71,9 +71,9 @@ impl Label {
     }
 
     /// Its copies, on the drive with this number.
-    pub fn pages(&self, drive: usize) -> impl Iterator<Item = (Place, Arc<IoBuf>)> {
+    pub fn pages(&self, drive: usize) -> impl Iterator<Item = (DriveAddress, Arc<IoBuf>)> {
         let page = Arc::new(self.to_page());
-        LABEL_OFFSETS.into_iter().map(move |at| (Place::new(drive, at as u64), page.clone()))
+        LABEL_OFFSETS.into_iter().map(move |at| (DriveAddress::new(drive, at as u64), page.clone()))
     }
 
     pub fn geometry(&self, sector: u32) -> DriveGeometry {
@@ -82,15 +82,15 @@ impl Label {
     }
 
     pub fn ring(&self, drive: usize) -> Ring {
-        Ring { extents: vec![Place::new(drive, self.log_offset)], extent_bytes: self.log_bytes }
+        Ring { extents: vec![DriveAddress::new(drive, self.log_offset)], extent_bytes: self.log_bytes }
     }
 
     /// What the log leaves of a cache drive, where that is to be a read cache.
-    pub fn read_cache(&self, drive: usize, config: &Config, index: usize) -> Option<(Place, u64)> {
+    pub fn read_cache(&self, drive: usize, config: &Config, index: usize) -> Option<(DriveAddress, u64)> {
         let info = &config.drives[index];
         let limit = if self.unused_from > 0 { self.unused_from.min(info.size) } else { info.size };
         (self.role() == pb::Role::Cache && config.may_cache_reads(info))
-            .then(|| (Place::new(drive, self.end()), limit.saturating_sub(self.end())))
+            .then(|| (DriveAddress::new(drive, self.end()), limit.saturating_sub(self.end())))
     }
 
     pub fn end(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! One node's whole logic, with no I/O, clock or threads: events go in and actions come out.
 //!
-//! The SPDK daemon and the simulator both drive an [`Engine`].
+//! The SPDK runtime and the simulator both drive an [`Engine`].
 #![forbid(unsafe_code)]
 
 mod add;
@@ -45,11 +45,11 @@ mod watchdog;
 
 use std::time::Duration;
 
-pub use orlop_base::{BLOCK, Coder, DriveIo, DriveOp, IoBuf, Pack, StoreId, is_zero};
-use orlop_base::{Owner, VolumeId};
-pub use orlop_gateway::{HostIo, HostOp, IoError};
+pub use orlop_frontend::{HostIo, HostOp, IoError};
 pub use orlop_proto as pb;
 use orlop_store::StoreError;
+pub use orlop_types::{BLOCK, Coder, DriveIo, DriveOp, IoBuf, Pack, StoreId, is_zero};
+use orlop_types::{Owner, VolumeId};
 
 pub use label::{FORMAT_VERSION, LABEL_AREA, probe};
 pub use links::{MAX_FRAME, PeerError};
@@ -271,8 +271,8 @@ impl Engine {
     }
 
     /// With one, every dense write of whole blocks comes out as [`Action::Pack`].
-    pub fn set_has_card(&mut self, has_card: bool) {
-        self.with_node(|node| node.gateway.has_card = has_card);
+    pub fn set_has_accelerator(&mut self, has_accelerator: bool) {
+        self.with_node(|node| node.gateway.has_accelerator = has_accelerator);
     }
 
     pub fn packed(&mut self, pack: Pack) {

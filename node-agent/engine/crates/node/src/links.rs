@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 
-use orlop_base::{HashMap, Malformed, Message, Op, Record, Request, StoreId, checksum};
+use orlop_types::{HashMap, Malformed, Message, Op, Record, Request, StoreId, checksum};
 
 use crate::Action;
 

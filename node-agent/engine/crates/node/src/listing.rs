@@ -1,7 +1,7 @@
 //! Goes through what the store has of a shard, a stripe at a time, for resync and scrub.
 
-use orlop_base::{MAX_VOLUME_BLOCKS, Miss, Position, STRIPE_BLOCKS, ShardId, VolumeId, Waiter, shard_index};
 use orlop_store::{Listing, StoreError};
+use orlop_types::{MAX_VOLUME_BLOCKS, Miss, Position, STRIPE_BLOCKS, ShardId, VolumeId, Waiter, shard_index};
 
 use crate::local::Local;
 

@@ -2,13 +2,13 @@
 
 use std::cmp::Ordering;
 
-use orlop_base::{
+use orlop_replication::{Environment, Logged, Origin};
+use orlop_store::Store;
+use orlop_types::{
     Codec, Coder, HashMap, Head, Layer, Message, Miss, Op, Record, Refusal, Request, ShardId, StoreId,
     Version, VolumeId, Waiter,
 };
-use orlop_log::Log;
-use orlop_replication::{Host, Logged, Origin};
-use orlop_store::Store;
+use orlop_wal::Log;
 
 use crate::backlog::Backlog;
 use crate::catalog::{Catalog, codec};
@@ -56,7 +56,7 @@ impl Local {
     }
 }
 
-impl Host for Local {
+impl Environment for Local {
     fn log(&mut self) -> &mut Log {
         &mut self.log
     }
@@ -134,11 +134,11 @@ impl Host for Local {
     }
 
     fn freed_by(&mut self, shard: ShardId, volume: VolumeId, layer: Layer, block: u64) -> Result<u64, Miss> {
-        self.own_space(shard, &self.latest().sight(volume), layer, block)
+        self.own_space(shard, &self.latest().read_view(volume), layer, block)
     }
 
     fn sees(&self, volume: VolumeId, layer: Layer) -> bool {
-        self.latest().sight(volume).sees(layer)
+        self.latest().read_view(volume).sees(layer)
     }
 
     fn drain(&mut self, shard: ShardId) -> bool {
@@ -160,10 +160,10 @@ impl Host for Local {
         block: u64,
         out: &mut [u8],
     ) -> Result<(), Miss> {
-        let (sight, mut found) = (self.latest().sight(volume), Found::default());
-        let at = (shard, sight.lineage, block);
+        let (read_view, mut found) = (self.latest().read_view(volume), Found::default());
+        let at = (shard, read_view.lineage, block);
         let outcome = self.with_block(
-            (shard, &Wanted::Seen(sight), block),
+            (shard, &Wanted::Seen(read_view), block),
             &mut found,
             Waiter::Shard(shard),
             |coder, info, payload| coder.decode(info, payload, out).map_err(|_| Miss::Damaged),

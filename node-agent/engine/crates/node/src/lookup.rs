@@ -1,13 +1,13 @@
-//! Finds a block's bytes, in the backlog or in the store.
+//! Finds a block's bytes, in the dirty data or in the store.
 
-use orlop_base::{BlockInfo, Coder, Cost, Layer, Miss, ShardId, Sight, VolumeId, Waiter};
 use orlop_store::{Mapping, Seen, Store};
+use orlop_types::{BlockInfo, Coder, Cost, Layer, Miss, ReadView, ShardId, VolumeId, Waiter};
 
 use crate::backlog::Slot;
 use crate::local::Local;
 
 pub(crate) enum Wanted {
-    Seen(Sight),
+    Seen(ReadView),
     /// In a lineage.
     Hashed(VolumeId, u64),
 }
@@ -30,17 +30,19 @@ impl Local {
     fn find(
         &mut self,
         shard: ShardId,
-        sight: &Sight,
+        read_view: &ReadView,
         block: u64,
         waiter: Waiter,
     ) -> Result<Option<(u32, Source)>, Miss> {
-        let horizon = self.backlog.trims.horizon((shard, sight.lineage, block), |layer| sight.sees(layer));
-        let writes = self.backlog.writes(sight.lineage, block).filter(|(_, layer, _)| sight.sees(*layer));
+        let horizon =
+            self.backlog.trims.horizon((shard, read_view.lineage, block), |layer| read_view.sees(layer));
+        let writes =
+            self.backlog.writes(read_view.lineage, block).filter(|(_, layer, _)| read_view.sees(*layer));
         let logged =
             writes.map(|(slot, layer, seq)| ((layer.generation, seq), slot)).max_by_key(|(age, _)| *age);
         // Layers are not destaged in order.
-        if logged.is_none_or(|((generation, _), _)| generation < sight.generation)
-            && let Some(Seen { generation, mapping }) = self.store.seen(sight, block, waiter)?
+        if logged.is_none_or(|((generation, _), _)| generation < read_view.generation)
+            && let Some(Seen { generation, mapping }) = self.store.seen(read_view, block, waiter)?
             && logged.is_none_or(|((logged, _), _)| logged < generation)
         {
             let has_data = mapping.has_data() && (generation, mapping.seq) > horizon;
@@ -54,12 +56,12 @@ impl Local {
     pub fn own_space(
         &mut self,
         shard: ShardId,
-        sight: &Sight,
+        read_view: &ReadView,
         layer: Layer,
         block: u64,
     ) -> Result<u64, Miss> {
         let waiter = Waiter::Shard(shard);
-        let len = match self.find(shard, sight, block, waiter)? {
+        let len = match self.find(shard, read_view, block, waiter)? {
             Some((generation, Source::Logged(slot))) if generation == layer.generation => slot.info.len,
             Some((generation, Source::Stored(mapping))) if generation == layer.generation => {
                 self.store.unshared_len(mapping, waiter)?
@@ -99,7 +101,9 @@ impl Local {
         }
         *found = Found::default();
         let source = match *wanted {
-            Wanted::Seen(ref sight) => self.find(shard, sight, block, waiter)?.map(|(_, source)| source),
+            Wanted::Seen(ref read_view) => {
+                self.find(shard, read_view, block, waiter)?.map(|(_, source)| source)
+            }
             Wanted::Hashed(lineage, hash) => self.find_by_hash(lineage, block, hash, waiter)?,
         };
         match source {

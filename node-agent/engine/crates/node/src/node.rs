@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use orlop_base::{
+use orlop_frontend::{Frontend, HostIo, HostOp, IoError, Output};
+use orlop_replication::{Environment, Origin, Replicator};
+use orlop_store::StoreError;
+use orlop_types::{
     DriveIo, HashMap, Malformed, Message, Op, Owner, Refusal, Request, StoreId, VolumeId, Waiter,
 };
-use orlop_gateway::{Gateway, HostIo, HostOp, IoError, Output};
-use orlop_replication::{Host, Origin, Replicator};
-use orlop_store::StoreError;
 
 use crate::catalog::{Catalog, codec};
 use crate::census::Census;
@@ -28,7 +28,7 @@ pub(crate) struct Node {
     pub name: String,
     pub local: Local,
     pub replicator: Replicator,
-    pub gateway: Gateway,
+    pub gateway: Frontend,
     pub paths: Paths,
     pub cuts: Cuts,
     pub reads: Reads,
@@ -50,7 +50,7 @@ impl Node {
     pub fn new(name: String, local: Local, replicator: Replicator, catalog: Catalog, tuning: Tuning) -> Self {
         let mut node = Node {
             name,
-            gateway: Gateway::new(
+            gateway: Frontend::new(
                 local.links.me,
                 tuning.piece,
                 tuning.gateway_window,
@@ -145,7 +145,7 @@ impl Node {
             .fold(|id, ended| is_unheard_of(id, *ended.end()) || catalog.ends.any(id, ended));
         self.local.catalog = catalog;
         self.local.list_reserves();
-        self.replicator.adopt(self.local.catalog.maps.clone(), &mut self.local);
+        self.replicator.set_maps(self.local.catalog.maps.clone(), &mut self.local);
         self.replicator.fence(&mut self.local);
         self.fences.adopt(&self.local.catalog, self.local.log.head());
         self.cuts.adopt(&self.local.catalog);
@@ -215,10 +215,14 @@ impl Node {
                 self.deliver(from, session, Message::Append { ballot: version.ballot, record })?
             }
             Message::Catalog { stored, bytes } => self.on_catalog(from, stored, &bytes)?,
-            Message::Question { shard, ballot, question } => self.on_question(from, shard, ballot, question),
-            Message::Answer { shard, ballot, answer } => self.on_answer(from, shard, ballot, answer),
+            Message::ResyncRequest { shard, ballot, request: question } => {
+                self.on_question(from, shard, ballot, question)
+            }
+            Message::ResyncReply { shard, ballot, reply: answer } => {
+                self.on_answer(from, shard, ballot, answer)
+            }
             Message::Check { shard, from: position, end } => self.on_check(from, shard, position, end),
-            Message::Stance(stance) => self.on_stance(from, stance),
+            Message::BarrierPhase(stance) => self.on_stance(from, stance),
             Message::Digest { shard, from, end, digest } => self.on_digest(shard, (from, end), digest),
             message => {
                 if self.replicator.receive(from, message, &mut self.local) {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use orlop_base::{DriveIo, IoBuf, Malformed, Owner, PAGE, Place, StoreId, checksum};
-use orlop_log::Replay;
 use orlop_store::{ManifestReader, ROOT_OFFSETS, Root, StoreError};
+use orlop_types::{DriveAddress, DriveIo, IoBuf, Malformed, Owner, PAGE, StoreId, checksum};
+use orlop_wal::Replay;
 
 use crate::label::{FORMAT_VERSION, LABEL_AREA, LABEL_OFFSETS, Label};
 use crate::node::Node;
@@ -79,7 +79,7 @@ macro_rules! damage_from {
         }
     )*};
 }
-damage_from!(StoreError, Malformed, orlop_log::ReplayError, orlop_replication::ReplayError);
+damage_from!(StoreError, Malformed, orlop_wal::ReplayError, orlop_replication::ReplayError);
 
 enum Step {
     Labels,
@@ -114,8 +114,8 @@ impl Opener {
         if !(1..=MAX_DRIVES).contains(&count) {
             return Err(OpenError::DriveCount(count));
         }
-        let ready =
-            (0..count).map(|n| DriveIo::read(Owner::Opener.tag(n as u64), Place::new(n, 0), LABEL_AREA));
+        let ready = (0..count)
+            .map(|n| DriveIo::read(Owner::Opener.tag(n as u64), DriveAddress::new(n, 0), LABEL_AREA));
         Ok(Opener {
             now: Duration::ZERO,
             step: Step::Labels,
@@ -243,7 +243,7 @@ impl Opener {
                     &bytes.ok_or(OpenError::Damaged("the write log cannot be read".into()))?,
                     &mut entries,
                 )?;
-                entries.into_iter().try_for_each(|(entry, spot)| recovery.replay(entry, spot))?;
+                entries.into_iter().try_for_each(|(entry, at)| recovery.replay(entry, at))?;
                 if let Some(io) = replay.next_read() {
                     self.ready.push(io);
                     return Ok(Step::Log(recovery, replay));
@@ -264,7 +264,7 @@ impl Opener {
         for (drive, label) in plan.labels().filter(|(drive, _)| *drive >= plan.root.drives.len()) {
             let page = Arc::new(page(label));
             let write = |&at: &usize| {
-                DriveIo::write(Owner::Opener.tag(0), Place::new(drive, at as u64), page.clone(), true)
+                DriveIo::write(Owner::Opener.tag(0), DriveAddress::new(drive, at as u64), page.clone(), true)
             };
             self.ready.extend(offsets.iter().map(write));
         }

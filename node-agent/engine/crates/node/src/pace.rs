@@ -1,7 +1,7 @@
 //! When to destage, and how much writers may be granted.
 
-use orlop_base::{BLOCK, Cost, Layer};
 use orlop_replication::Supply;
+use orlop_types::{BLOCK, Cost, Layer};
 
 use crate::local::Local;
 use crate::node::Node;
@@ -16,7 +16,7 @@ pub(crate) struct Pace {
     /// The most that a primary may have granted or uncommitted, and the sum of that over all primaries.
     share: u64,
     pub shares: u64,
-    /// How large the backlog may grow.
+    /// How large the dirty data may grow.
     window: u64,
     /// The space that volumes without a reserve must leave.
     pub kept: i64,
@@ -74,7 +74,7 @@ impl Node {
     /// `room` is the store's.
     pub fn supply(&self, room: i64) -> Supply {
         let Local { backlog, store, .. } = &self.local;
-        let entries_left = self.tuning.backlog_entries as i64 - backlog.entries() as i64;
+        let entries_left = self.tuning.dirty_entries as i64 - backlog.entries() as i64;
         // No record costs less than this for each entry that it adds.
         let by_entries = entries_left * Cost::PER_BLOCK as i64 / 2 + self.pace.shares as i64;
         // Trims may then be waiting for room themselves.
@@ -101,14 +101,14 @@ impl Node {
         let Local { backlog, log, store, .. } = &self.local;
         let Some(oldest) = backlog.queue.front() else { return false };
         let pressed = backlog.cost.flow > self.pace.window / 4
-            || backlog.entries() > self.tuning.backlog_entries / 2
-            || log.head() - oldest.spot.position > log.layout().least_bytes() / 3
+            || backlog.entries() > self.tuning.dirty_entries / 2
+            || log.head() - oldest.at.position > log.layout().least_bytes() / 3
             || room < (backlog.cost.space + 2 * self.pace.shares) as i64 + self.pace.kept + self.headroom();
         let wanted = backlog.is_hurried()
             || log.layout().has_moved()
             || self.is_idle()
             || backlog.trims.any_in_backlog()
-            || backlog.ram_bytes > self.tuning.backlog_ram / 2;
+            || backlog.ram_bytes > self.tuning.dirty_ram / 2;
         pressed || (wanted && store.is_warm())
     }
 }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use orlop_base::{StoreId, VolumeId};
+use orlop_types::{StoreId, VolumeId};
 
 use crate::node::Node;
 use crate::{Action, pb};

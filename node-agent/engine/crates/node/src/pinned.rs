@@ -3,7 +3,7 @@
 //! The engine makes that map itself, and neither peers nor the agent ever hear of it. So these volumes
 //! need no other node, and this node's loss holds up nothing of the others'.
 
-use orlop_base::{HashSet, PINNED_MAP, StoreId};
+use orlop_types::{HashSet, PINNED_MAP, StoreId};
 
 use crate::pb;
 

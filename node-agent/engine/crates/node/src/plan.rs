@@ -1,8 +1,8 @@
 //! Decides from the drives' labels whether to open a store, make one, or refuse.
 
-use orlop_base::PAGE;
-use orlop_log::{Layout, Ring};
 use orlop_store::{DriveGeometry, Geometry, ROOT_OFFSETS, Root};
+use orlop_types::PAGE;
+use orlop_wal::{Layout, Ring};
 
 use crate::format::{added_label, is_possible, new_labels};
 use crate::label::{FORMAT_VERSION, Found, Label};

@@ -1,6 +1,6 @@
 //! Gives replication what it needs to know for its proposals, and puts those into the agent's terms.
 
-use orlop_base::{Members, StoreId, checksum};
+use orlop_types::{Members, StoreId, checksum};
 use prost::Message as _;
 
 use crate::merge::MAX_LINEAGE;

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use orlop_base::{BLOCK, DriveIo, HashMap, Miss, Op, Refusal, Request, Waiter};
-use orlop_replication::{Host, Origin, Replicator};
+use orlop_replication::{Environment, Origin, Replicator};
+use orlop_types::{BLOCK, DriveIo, HashMap, Miss, Op, Refusal, Request, Waiter};
 
 use crate::direct::DirectReads;
 use crate::local::Local;
@@ -167,7 +167,7 @@ impl Reads {
         let Request { shard, lineage, volume, .. } = read.request;
         let wanted = match read.request.op {
             Op::Fetch(hash) => Wanted::Hashed(lineage, hash),
-            _ => Wanted::Seen(local.latest().sight(volume)),
+            _ => Wanted::Seen(local.latest().read_view(volume)),
         };
         let Range { start, end } = read.request.blocks();
         for (block, mut found) in blocks {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use orlop_base::{Ballot, HashMap, Layer, Malformed, Record, ShardId, StoreId, Version, VolumeId};
-use orlop_log::{Cursor, Entry, Layout, Log, Spot};
 use orlop_replication::{ReplayError, Replicator, SavedShard};
 use orlop_store::Store;
+use orlop_types::{Ballot, HashMap, Layer, Malformed, Record, ShardId, StoreId, Version, VolumeId};
+use orlop_wal::{Cursor, Entry, Layout, Log, LogPosition};
 use prost::Message;
 
 use crate::Tuning;
@@ -45,11 +45,11 @@ impl Recovery {
         let mut replicator = Replicator::new(me);
         replicator.add_shards(&catalog.maps);
         let mut backlog =
-            Backlog::new(Cursor { position: state.log_position, boot: state.log_boot }, tuning.backlog_ram);
+            Backlog::new(Cursor { position: state.log_position, boot: state.log_boot }, tuning.dirty_ram);
         let mut commits = Vec::new();
         for mut shard in state.shards {
             // Nothing could make the pinned volumes' copy whole again.
-            shard.partial |= lost_drive && ShardId(shard.id).map() != orlop_base::PINNED_MAP;
+            shard.partial |= lost_drive && ShardId(shard.id).map() != orlop_types::PINNED_MAP;
             if shard.partial {
                 let ShardState { id, promised_epoch, promised_term, partial, .. } = shard;
                 shard = ShardState { id, promised_epoch, promised_term, partial, ..ShardState::default() };
@@ -77,8 +77,8 @@ impl Recovery {
         Ok(Box::new(Recovery { me, store, backlog, replicator, catalog, commits, collector, scrub, tuning }))
     }
 
-    pub fn replay(&mut self, entry: Entry, spot: Spot) -> Result<(), ReplayError> {
-        self.replicator.replay(entry, spot, |logged| self.backlog.push(logged))
+    pub fn replay(&mut self, entry: Entry, at: LogPosition) -> Result<(), ReplayError> {
+        self.replicator.replay(entry, at, |logged| self.backlog.push(logged))
     }
 
     pub fn finish(
@@ -90,7 +90,7 @@ impl Recovery {
     ) -> Result<Node, ReplayError> {
         std::mem::take(&mut self.commits)
             .into_iter()
-            .try_for_each(|commit| self.replay(commit, Spot::default()))?;
+            .try_for_each(|commit| self.replay(commit, LogPosition::default()))?;
         let mut log = Log::new(layout, self.backlog.replay_from.position, end, boot);
         // Marks that never reached the log go in now, so that a later replay need not hold those records.
         self.replicator

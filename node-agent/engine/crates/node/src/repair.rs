@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use orlop_base::{BLOCK, Message, Miss, Op, Refusal, Request, StoreId, Waiter};
-use orlop_replication::Host;
+use orlop_replication::Environment;
 use orlop_store::StoreError;
+use orlop_types::{BLOCK, Message, Miss, Op, Refusal, Request, StoreId, Waiter};
 
 use crate::local::Block;
 use crate::node::Node;

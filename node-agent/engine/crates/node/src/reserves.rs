@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use orlop_base::{BLOCK, Cost, HashMap, STRIPE_BLOCKS, VolumeId};
+use orlop_types::{BLOCK, Cost, HashMap, STRIPE_BLOCKS, VolumeId};
 
 use crate::local::Local;
 

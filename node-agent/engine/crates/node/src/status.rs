@@ -1,7 +1,7 @@
 //! What the engine reports to its agent.
 
-use orlop_base::{BLOCK, Cost, HashMap, HashSet, StoreId, VolumeId};
 use orlop_replication::Counts;
+use orlop_types::{BLOCK, Cost, HashMap, HashSet, StoreId, VolumeId};
 
 use crate::catalog::Catalog;
 use crate::node::Node;
@@ -38,7 +38,7 @@ pub type Stats = Vec<(&'static str, u64)>;
 impl Node {
     fn volumes(&self) -> Vec<pb::VolumeStatus> {
         let unfenced: HashSet<VolumeId> = (self.replicator.uncommitted())
-            .map(|logged| (logged.record.head.volume(), logged.spot.position))
+            .map(|logged| (logged.record.head.volume(), logged.at.position))
             .filter(|(volume, position)| {
                 self.fences.volumes.get(volume).is_some_and(|(_, head)| position <= head)
             })
@@ -170,7 +170,7 @@ impl Engine {
         let Node { local, replicator, checkpoints, cuts, paths, reads, scrub, .. } = self.node()?;
         Some(vec![
             ("records logged", replicator.stats().logged_records),
-            ("records taken from a longer log", replicator.stats().adopted_records),
+            ("records taken from a longer log", replicator.stats().taken_records),
             ("waits for a lease to run out", replicator.stats().lease_waits),
             ("primaries found to lack records", replicator.stats().lacking_primaries),
             ("copies found to lack records", replicator.stats().lacking_copies),

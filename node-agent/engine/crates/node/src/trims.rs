@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
-use orlop_base::{HashMap, Layer, Miss, ShardId, VolumeId, Waiter, shard_index};
 use orlop_store::{MapRow, Rules, Store, StoreError};
+use orlop_types::{HashMap, Layer, Miss, ShardId, VolumeId, Waiter, shard_index};
 
 use crate::destage::progress;
 use crate::local::Block;
@@ -25,9 +25,9 @@ pub(crate) struct Trim {
 
 #[derive(Default)]
 pub(crate) struct Trims {
-    /// Oldest first, whether still in the backlog or being swept.
+    /// Oldest first, whether still in the dirty data or being swept.
     by_shard: HashMap<ShardId, Vec<Trim>>,
-    /// Those that have left the backlog, so that every older write is in the store. They take turns.
+    /// Those that have left the dirty data, so that every older write is in the store. They take turns.
     sweeping: VecDeque<(ShardId, u64)>,
     count: usize,
 }
@@ -98,13 +98,13 @@ impl Node {
         let Trim { lineage, layer, mut left, .. } = trims.of(shard)[n].clone();
         let shards = catalog.maps.shard_count(shard.map()).expect("the node has a copy of the shard");
         let ours = |stripe| shard_index(lineage, stripe, shards) == shard.index();
-        let family = catalog.family(lineage).map(Rc::as_ref);
+        let snapshot_tree = catalog.snapshot_tree(lineage).map(Rc::as_ref);
         let trim = |store: &mut Store, rows: &[MapRow]| -> Result<(), Miss> {
             let keep_holes =
                 local.backlog.needs_holes(&self.replicator, (shard, lineage, rows[0].at.block), 0);
-            store.trim(rows, (layer, seq), Rules { family, keep_holes }, Waiter::Trim)
+            store.trim(rows, (layer, seq), Rules { snapshot_tree, keep_holes }, Waiter::Trim)
         };
-        if family.is_some_and(|family| family.is_abandoned(layer)) {
+        if snapshot_tree.is_some_and(|snapshot_tree| snapshot_tree.is_abandoned(layer)) {
             left.start = left.end;
         }
         let outcome = local.store.revise((lineage, &mut left), ours, Waiter::Trim, trim);

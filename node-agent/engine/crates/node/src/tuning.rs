@@ -1,14 +1,14 @@
-use orlop_base::MAX_PIECE;
 pub use orlop_store::Budget;
+use orlop_types::MAX_PIECE;
 
 /// Every size that bounds an engine. The simulator shrinks them, so that short runs reach each bound.
 #[derive(Debug, Clone, Copy)]
 pub struct Tuning {
     pub store: Budget,
     /// Payloads past this are destaged from the log's drive, not from RAM.
-    pub backlog_ram: usize,
+    pub dirty_ram: usize,
     /// Blocks and records that may wait for destage.
-    pub backlog_entries: usize,
+    pub dirty_entries: usize,
     /// Bytes of records that may be uncommitted.
     pub uncommitted: usize,
     pub gateway_window: usize,
@@ -29,15 +29,15 @@ impl Tuning {
         Tuning {
             store: Budget {
                 block_cache: percent(7),
-                shortcuts: percent(10),
+                extent_cache: percent(10),
                 // A page finds hundreds of blocks, and hosts have caches of their own for data.
                 page_cache: percent(18),
                 index: percent(10),
                 // Twice over during a checkpoint, at about 80 bytes each.
                 changes: percent(6) / 160,
             },
-            backlog_ram: percent(12),
-            backlog_entries: percent(8) / 200,
+            dirty_ram: percent(12),
+            dirty_entries: percent(8) / 200,
             uncommitted: percent(3),
             gateway_window: percent(1),
             pack_apart_from: usize::MAX,

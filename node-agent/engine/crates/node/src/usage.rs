@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use orlop_base::VolumeId;
 use orlop_store::{Ledger, Usage};
+use orlop_types::VolumeId;
 
 use crate::local::Local;
 use crate::pb;

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use orlop_base::DriveIo;
+use orlop_types::DriveIo;
 
 use crate::TICK;
 

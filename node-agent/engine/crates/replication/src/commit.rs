@@ -1,9 +1,9 @@
 //! Copies log and acknowledge records, and the primary commits what all of them have.
 
-use orlop_base::{Ballot, Message, Record, ShardId, StoreId};
+use orlop_types::{Ballot, Message, Record, ShardId, StoreId};
 
 use crate::copy::MAX_PENDING;
-use crate::{Host, Phase, Replicator, Shard};
+use crate::{Environment, Phase, Replicator, Shard};
 
 impl Replicator {
     /// The shard, if `from` is its primary under the ballot that this copy has promised.
@@ -18,7 +18,13 @@ impl Replicator {
         self.following(self.me, shard, ballot)
     }
 
-    pub(crate) fn on_append(&mut self, from: StoreId, ballot: Ballot, record: Record, host: &mut impl Host) {
+    pub(crate) fn on_append(
+        &mut self,
+        from: StoreId,
+        ballot: Ballot,
+        record: Record,
+        env: &mut impl Environment,
+    ) {
         // A takeover sends older records again, and they were paid for then.
         if record.head.version.ballot == ballot {
             self.account(from).received += record.cost;
@@ -28,7 +34,7 @@ impl Replicator {
             (Some(shard), _) if self.shards[shard].copy.synced => shard,
             // A copy's log is longer than this primary's, which may have lost its end.
             (_, Some(shard)) if self.shards[shard].follower(from).is_some_and(|one| one.ack.is_none()) => {
-                self.stats.adopted_records += 1;
+                self.stats.taken_records += 1;
                 shard
             }
             _ => return,
@@ -36,21 +42,21 @@ impl Replicator {
         let copy = &self.shards[shard].copy;
         // A primary that has lost commit marks has more uncommitted than it would order.
         if record.head.version.seq == copy.last() + 1 && copy.pending.len() < 2 * MAX_PENDING {
-            self.log_record(shard, record, None, host);
+            self.log_record(shard, record, None, env);
         }
     }
 
     /// Goes on with whatever waited for the log.
-    pub fn log_advanced(&mut self, host: &mut impl Host) {
-        let durable = host.log().durable().position;
+    pub fn log_advanced(&mut self, env: &mut impl Environment) {
+        let durable = env.log().durable().position;
         while let Some((_, shard)) = self.unsynced.pop_front_if(|(position, _)| *position < durable) {
             let Shard { id, members, copy, lead, .. } = &mut self.shards[shard];
             let Some(seq) = copy.durable(durable) else { continue };
             if let Some(lead) = lead {
                 if lead.phase == Phase::Promising {
-                    self.send_syncs(shard, host);
+                    self.send_syncs(shard, env);
                 }
-                self.advance(shard, host);
+                self.advance(shard, env);
             } else if copy.synced && copy.owed.is_none_or(|owed| seq >= owed) {
                 if copy.owed.take().is_some()
                     && copy.promised.epoch == members.epoch
@@ -58,7 +64,7 @@ impl Replicator {
                 {
                     copy.proven_at.get_or_insert(self.leases.now);
                 }
-                host.send(members.primary, Message::Ack { shard: *id, ballot: copy.promised, seq });
+                env.send(members.primary, Message::Ack { shard: *id, ballot: copy.promised, seq });
             }
         }
     }
@@ -69,7 +75,7 @@ impl Replicator {
         shard: ShardId,
         ballot: Ballot,
         seq: u64,
-        host: &mut impl Host,
+        env: &mut impl Environment,
     ) {
         let Some(shard) = self.leading(shard, ballot) else { return };
         let state = &mut self.shards[shard];
@@ -80,11 +86,11 @@ impl Replicator {
         {
             self.shards[shard].copy.proven_at.get_or_insert(self.leases.now);
         }
-        self.advance(shard, host);
+        self.advance(shard, env);
     }
 
     /// Commits what every copy has, and ends a takeover that has nothing left to commit.
-    pub(crate) fn advance(&mut self, shard: usize, host: &mut impl Host) {
+    pub(crate) fn advance(&mut self, shard: usize, env: &mut impl Environment) {
         let Shard { id, members, open, copy, lead: Some(lead), .. } = &mut self.shards[shard] else { return };
         if !matches!(lead.phase, Phase::Syncing | Phase::Active) {
             return;
@@ -94,7 +100,7 @@ impl Replicator {
             copy.proven_at.get_or_insert(self.leases.now);
         }
         // `None` is the least, so a copy that has not answered holds everything back.
-        let own = copy.durable(host.log().durable().position).filter(|_| *open);
+        let own = copy.durable(env.log().durable().position).filter(|_| *open);
         let Some(seq) = lead.followers.iter().map(|follower| follower.ack).fold(own, Option::min) else {
             return;
         };
@@ -104,20 +110,17 @@ impl Replicator {
             self.stats.lease_waits += 1;
             return;
         }
-        if self.commit(shard, seq, host) {
+        if self.commit(shard, seq, env) {
             let state = &self.shards[shard];
             for store in state.followers() {
-                host.send_lazily(
-                    store,
-                    Message::Commit { shard: state.id, ballot: state.copy.promised, seq },
-                );
+                env.send_lazily(store, Message::Commit { shard: state.id, ballot: state.copy.promised, seq });
             }
         }
         if self.shards[shard].copy.pending.is_empty() && self.lead(shard).phase == Phase::Syncing {
             self.lead(shard).phase = Phase::Active;
             self.lead(shard).sure = true;
         }
-        self.pump(shard, host);
+        self.pump(shard, env);
     }
 
     pub(crate) fn on_commit(
@@ -126,28 +129,28 @@ impl Replicator {
         shard: ShardId,
         ballot: Ballot,
         seq: u64,
-        host: &mut impl Host,
+        env: &mut impl Environment,
     ) {
         if let Some(shard) =
             self.following(from, shard, ballot).filter(|&shard| self.shards[shard].copy.synced)
         {
-            self.commit(shard, seq, host);
+            self.commit(shard, seq, env);
         }
     }
 
     /// Returns whether anything was committed.
-    pub(crate) fn commit(&mut self, shard: usize, seq: u64, host: &mut impl Host) -> bool {
+    pub(crate) fn commit(&mut self, shard: usize, seq: u64, env: &mut impl Environment) -> bool {
         let before = self.shards[shard].copy.committed.seq;
         while let Some(pending) = self.commit_next(shard, seq) {
-            host.apply(pending.logged);
+            env.apply(pending.logged);
             if let Some(origin) = pending.origin {
-                host.reply(origin, Ok(Vec::new()));
+                env.reply(origin, Ok(Vec::new()));
             }
         }
         let state = &self.shards[shard];
         let advanced = state.copy.committed.seq > before;
         if advanced {
-            host.log().mark_committed(state.id, state.copy.committed.seq);
+            env.log().mark_committed(state.id, state.copy.committed.seq);
         }
         advanced
     }

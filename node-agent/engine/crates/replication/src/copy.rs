@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use orlop_base::{Ballot, StoreId, Version};
+use orlop_types::{Ballot, StoreId, Version};
 
 use crate::{Logged, Origin, Replicator};
 
@@ -70,7 +70,7 @@ impl Copy {
 
     /// The last record that is on the drive, if the promise is too.
     pub fn durable(&self, position: u64) -> Option<u64> {
-        let count = self.pending.partition_point(|pending| pending.logged.spot.position < position);
+        let count = self.pending.partition_point(|pending| pending.logged.at.position < position);
         (self.promised_at < position).then_some(self.committed.seq + count as u64)
     }
 }

@@ -5,9 +5,9 @@
 
 mod growth;
 
-use orlop_base::{Cost, Grant, Level, Message, StoreId, VolumeId};
+use orlop_types::{Cost, Grant, Level, Message, StoreId, VolumeId};
 
-use crate::{Host, Replicator};
+use crate::{Environment, Replicator};
 use growth::Growth;
 
 /// Both directions of one link, or of this store with itself.
@@ -54,7 +54,7 @@ pub struct Supply {
     pub headroom: i64,
     /// The last of that, which no volume may grow into.
     pub for_overwrites: i64,
-    /// What `space` would be with the backlog gone.
+    /// What `space` would be with the dirty data gone.
     pub room: i64,
     /// A delete or a trim is under way.
     pub will_free: bool,
@@ -66,7 +66,7 @@ pub struct Supply {
     pub settled: bool,
     /// The reserve for trims is gone too.
     pub exhausted: bool,
-    /// The backlog waits behind trims that have no room for their holes.
+    /// The dirty data waits behind trims that have no room for their holes.
     pub stalled: bool,
 }
 
@@ -144,16 +144,16 @@ impl Replicator {
     }
 
     /// Takes back what stores cannot spend any more. They would need a takeover first, which comes after this.
-    pub(crate) fn revoke_grants(&mut self, host: &mut impl Host) {
+    pub(crate) fn revoke_grants(&mut self, env: &mut impl Environment) {
         for (&store, account) in &mut self.accounts {
             if !account.may_lead && account.unspent() != Cost::default() {
                 account.given.total = account.received;
-                host.send(store, Message::Grant(account.given));
+                env.send(store, Message::Grant(account.given));
             }
         }
     }
 
-    pub fn grant(&mut self, supply: Supply, host: &mut impl Host) {
+    pub fn grant(&mut self, supply: Supply, env: &mut impl Environment) {
         let (owed, primaries) = (self.owed(), self.primaries());
         let (mut flow, mut space) = (supply.flow - owed.flow as i64, supply.space - owed.space as i64);
         let settled = supply.settled && self.accounts.values().all(|account| account.held.flow == 0);
@@ -192,24 +192,24 @@ impl Replicator {
             if more != Cost::default() || (level, kept, headroom) != (given.level, given.kept, given.headroom)
             {
                 account.given = Grant { total: account.received + unspent, level, kept, headroom };
-                host.send(store, Message::Grant(account.given));
+                env.send(store, Message::Grant(account.given));
             }
         }
     }
 
-    pub(crate) fn on_grant(&mut self, from: StoreId, grant: Grant, host: &mut impl Host) {
+    pub(crate) fn on_grant(&mut self, from: StoreId, grant: Grant, env: &mut impl Environment) {
         let account = self.account(from);
         if account.taken.kept.is_some() && grant.kept.is_none() {
             account.growth = Growth::default();
         }
         account.taken = grant;
-        self.wake_starved(host);
+        self.wake_starved(env);
     }
 
-    pub(crate) fn wake_starved(&mut self, host: &mut impl Host) {
+    pub(crate) fn wake_starved(&mut self, env: &mut impl Environment) {
         for shard in std::mem::take(&mut self.starved) {
             self.lead(shard).starved = false;
-            self.pump(shard, host);
+            self.pump(shard, env);
         }
     }
 

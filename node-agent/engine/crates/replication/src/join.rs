@@ -7,10 +7,10 @@
 
 use std::time::Duration;
 
-use orlop_base::{Ballot, Members, Message, ShardId, StoreId, Version};
-use orlop_log::Entry;
+use orlop_types::{Ballot, Members, Message, ShardId, StoreId, Version};
+use orlop_wal::Entry;
 
-use crate::{Follower, Host, Phase, Replicator, Shard};
+use crate::{Environment, Follower, Phase, Replicator, Shard};
 
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -49,13 +49,13 @@ pub struct Following {
 
 impl Shard {
     pub(crate) fn is_to_join(&self, me: StoreId) -> bool {
-        self.members.homes.contains(&me) && !self.members.copies.contains(&me)
+        self.members.placement.contains(&me) && !self.members.copies.contains(&me)
     }
 
     /// The shard has all of its copies elsewhere or was rolled back, and this store may still hold some of its blocks.
     pub(crate) fn is_to_shed(&self, me: StoreId) -> bool {
-        let Members { copies, homes, .. } = &self.members;
-        let has_moved = copies.len() >= homes.len() && !homes.contains(&me);
+        let Members { copies, placement, .. } = &self.members;
+        let has_moved = copies.len() >= placement.len() && !placement.contains(&me);
         (has_moved || self.is_of_an_earlier_era())
             && !copies.contains(&me)
             && (!self.copy.whole || self.copy.committed.seq > 0)
@@ -65,11 +65,11 @@ impl Shard {
 /// The side of the store that joins.
 impl Replicator {
     /// Asks for more shards, in turn, until `most` wait for an answer.
-    pub fn ask_to_join(&mut self, most: usize, host: &mut impl Host) {
+    pub fn ask_to_join(&mut self, most: usize, env: &mut impl Environment) {
         let (now, count) = (self.leases.now, self.shards.len());
         let is_asking = |shard: &Shard| matches!(shard.joining, Joining::AskedAt(at) if now < at + RETRY);
         let mut asking = self.shards.iter().filter(|shard| is_asking(shard)).count();
-        // Looking through the backlog is not free.
+        // Looking through the dirty data is not free.
         let mut looks = 4 * most;
         for shard in (self.next_to_join..count).chain(0..self.next_to_join) {
             let state = &mut self.shards[shard];
@@ -90,9 +90,9 @@ impl Replicator {
                 && self.leases.shares_view(primary)
             {
                 (self.next_to_join, looks) = (shard + 1, looks - 1);
-                if host.drain(state.id) {
+                if env.drain(state.id) {
                     state.joining = Joining::AskedAt(now);
-                    host.send(primary, Message::Join { shard: state.id, epoch: state.members.epoch });
+                    env.send(primary, Message::Join { shard: state.id, epoch: state.members.epoch });
                     asking += 1;
                 }
             }
@@ -100,12 +100,12 @@ impl Replicator {
     }
 
     /// From here on, replay ignores the shard until a checkpoint calls it whole again.
-    pub(crate) fn restart_log(&mut self, shard: usize, base: Version, host: &mut impl Host) {
+    pub(crate) fn restart_log(&mut self, shard: usize, base: Version, env: &mut impl Environment) {
         self.drop_after(shard, 0);
         let state = &mut self.shards[shard];
-        state.copy.restarted_at = host.log().append(Entry::Restart { shard: state.id }).position;
+        state.copy.restarted_at = env.log().append(Entry::Restart { shard: state.id }).position;
         (state.copy.whole, state.copy.committed) = (false, base);
-        host.rebase(state.id, base);
+        env.rebase(state.id, base);
     }
 
     pub fn following_to_resync(&self, shard: ShardId) -> Option<Following> {
@@ -128,39 +128,39 @@ impl Replicator {
         following.filter(|shard| !shard.copy.whole).map(|shard| (shard.id, shard.copy.restarted_at))
     }
 
-    /// Every block that differed is in the store. The checkpoint that adopts the swap makes that durable.
-    pub fn finish_resync(&mut self, shard: ShardId, host: &mut impl Host) {
+    /// Every block that differed is in the store. The checkpoint that stores the swap makes that durable.
+    pub fn finish_resync(&mut self, shard: ShardId, env: &mut impl Environment) {
         let state = &mut self.shards[self.index[&shard]];
         state.copy.whole = true;
-        host.send(state.members.primary, Message::Ready { shard });
+        env.send(state.members.primary, Message::Ready { shard });
         self.stats.resyncs += 1;
     }
 
-    pub fn give_up_resync(&mut self, shard: ShardId, host: &mut impl Host) {
-        self.stop_following(self.index[&shard], host);
+    pub fn give_up_resync(&mut self, shard: ShardId, env: &mut impl Environment) {
+        self.stop_following(self.index[&shard], env);
     }
 
-    fn stop_following(&mut self, shard: usize, host: &mut impl Host) {
-        self.part(shard, host);
-        self.drop_uncommitted(shard, host);
+    fn stop_following(&mut self, shard: usize, env: &mut impl Environment) {
+        self.part(shard, env);
+        self.drop_uncommitted(shard, env);
     }
 
     /// For a copy that is not in sync.
-    pub(crate) fn part(&mut self, shard: usize, host: &mut impl Host) {
+    pub(crate) fn part(&mut self, shard: usize, env: &mut impl Environment) {
         let state = &mut self.shards[shard];
         if state.joining.is_under_way() {
-            host.send(state.members.primary, Message::Part { shard: state.id });
+            env.send(state.members.primary, Message::Part { shard: state.id });
             state.joining = Joining::NotBefore(self.leases.now + RETRY);
         }
         state.copy.synced = false;
     }
 
     /// On a copy that follows no one, they would only tie up grants.
-    pub(crate) fn drop_uncommitted(&mut self, shard: usize, host: &mut impl Host) {
+    pub(crate) fn drop_uncommitted(&mut self, shard: usize, env: &mut impl Environment) {
         let state = &self.shards[shard];
         if !state.copy.pending.is_empty() {
             let (ballot, keep) = (state.copy.promised, state.copy.committed.seq);
-            self.promise(shard, ballot, keep, host);
+            self.promise(shard, ballot, keep, env);
         }
     }
 
@@ -174,19 +174,19 @@ impl Replicator {
         self.shards[self.index[&id]].is_to_shed(self.me)
     }
 
-    pub fn begin_shedding(&mut self, host: &mut impl Host) -> Option<ShardId> {
+    pub fn begin_shedding(&mut self, env: &mut impl Environment) -> Option<ShardId> {
         // If the other copies are lost, a rollback needs this one.
         let is_due = |shard: &Shard| shard.is_to_shed(self.me) && self.leases.hears(shard.members.primary);
         let shard = self.shards.iter().position(is_due)?;
-        host.drain(self.shards[shard].id).then(|| {
-            self.restart_log(shard, Version::default(), host);
+        env.drain(self.shards[shard].id).then(|| {
+            self.restart_log(shard, Version::default(), env);
             self.shards[shard].id
         })
     }
 
     /// Whether the log says by now that the copy is given up.
-    pub fn may_shed(&self, id: ShardId, host: &mut impl Host) -> bool {
-        self.is_to_shed(id) && self.shards[self.index[&id]].copy.restarted_at < host.log().durable().position
+    pub fn may_shed(&self, id: ShardId, env: &mut impl Environment) -> bool {
+        self.is_to_shed(id) && self.shards[self.index[&id]].copy.restarted_at < env.log().durable().position
     }
 
     pub fn finish_shedding(&mut self, id: ShardId) {
@@ -197,7 +197,7 @@ impl Replicator {
 
 /// The primary's side.
 impl Replicator {
-    pub(crate) fn on_join(&mut self, from: StoreId, id: ShardId, epoch: u32, host: &mut impl Host) {
+    pub(crate) fn on_join(&mut self, from: StoreId, id: ShardId, epoch: u32, env: &mut impl Environment) {
         let Some(&shard) = self.index.get(&id) else { return };
         let state = &mut self.shards[shard];
         let welcome = state.members.epoch == epoch
@@ -206,7 +206,7 @@ impl Replicator {
         if let Some(lead) = state.lead.as_mut().filter(|lead| welcome && lead.phase != Phase::Diverged) {
             lead.followers.retain(|follower| follower.store != from);
             lead.followers.push(Follower::new(from));
-            self.take_over(shard, host);
+            self.take_over(shard, env);
         }
     }
 
@@ -217,21 +217,21 @@ impl Replicator {
     }
 
     /// Either side may end it.
-    pub(crate) fn on_part(&mut self, from: StoreId, id: ShardId, host: &mut impl Host) {
+    pub(crate) fn on_part(&mut self, from: StoreId, id: ShardId, env: &mut impl Environment) {
         let Some(&shard) = self.index.get(&id) else { return };
         let state = &mut self.shards[shard];
         if state.members.primary == from && state.joining.is_under_way() {
-            self.stop_following(shard, host);
+            self.stop_following(shard, env);
         } else if state.follower(from).is_some() && !state.members.copies.contains(&from) {
             self.lead(shard).followers.retain(|follower| follower.store != from);
-            self.advance(shard, host);
+            self.advance(shard, env);
         }
     }
 
     /// The caller then advances the shard.
-    pub(crate) fn dismiss(&mut self, shard: usize, store: StoreId, host: &mut impl Host) {
+    pub(crate) fn dismiss(&mut self, shard: usize, store: StoreId, env: &mut impl Environment) {
         self.lead(shard).followers.retain(|follower| follower.store != store);
-        host.send(store, Message::Part { shard: self.shards[shard].id });
+        env.send(store, Message::Part { shard: self.shards[shard].id });
         self.stats.dismissals += 1;
     }
 

@@ -7,9 +7,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use orlop_base::{Message, StoreId};
+use orlop_types::{Message, StoreId};
 
-use crate::Host;
+use crate::Environment;
 
 const LEASE: Duration = Duration::from_millis(1000);
 /// How long the granter keeps to it, so that clocks may differ by a fifth.
@@ -95,17 +95,17 @@ impl Leases {
         Message::Ping { at: self.now.as_micros() as u64, view: self.view, leaving: self.wants_out() }
     }
 
-    pub fn ping(&self, host: &mut impl Host) {
-        self.peers.keys().for_each(|&store| host.send(store, self.next_ping()));
+    pub fn ping(&self, env: &mut impl Environment) {
+        self.peers.keys().for_each(|&store| env.send(store, self.next_ping()));
     }
 
     /// Whether it holds a lease for which it asked no earlier than `since`. If not, it asks, once for all such reads.
-    pub(crate) fn renew(&mut self, store: StoreId, since: Duration, host: &mut impl Host) -> bool {
+    pub(crate) fn renew(&mut self, store: StoreId, since: Duration, env: &mut impl Environment) -> bool {
         let (now, ping, peer) = (self.now, self.next_ping(), self.peer(store));
         let is_renewed = peer.held_until.as_micros() >= (since + LEASE).as_micros();
         if !is_renewed && peer.asked_at < since {
             peer.asked_at = now;
-            host.send(store, ping);
+            env.send(store, ping);
         }
         is_renewed
     }
@@ -115,14 +115,14 @@ impl Leases {
         &mut self,
         from: StoreId,
         (at, view, leaving): (u64, u64, bool),
-        host: &mut impl Host,
+        env: &mut impl Environment,
     ) -> bool {
         let (now, granted, peer) = (self.now, view == self.view, self.peer(from));
         if granted {
             peer.granted_until = now + LEASE_KEPT;
         }
         peer.leaving = leaving;
-        host.send(from, Message::Pong { at, granted });
+        env.send(from, Message::Pong { at, granted });
         std::mem::replace(&mut peer.view, view) != view
     }
 

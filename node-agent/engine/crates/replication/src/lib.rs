@@ -9,12 +9,12 @@
 //! - A copy that is not in sync takes the place of those that are only on an order to roll back.
 #![forbid(unsafe_code)]
 
-mod adopt;
 mod commit;
 mod copy;
 mod credit;
 mod join;
 mod lease;
+mod maps;
 mod propose;
 mod read;
 mod recovery;
@@ -27,11 +27,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use orlop_base::{
+use orlop_types::{
     Codec, HashMap, Layer, Members, Message, Miss, Record, RecordBuilder, Refusal, Request, ShardId,
     ShardMaps, StoreId, Version, VolumeId,
 };
-use orlop_log::{Log, Spot};
+use orlop_wal::{Log, LogPosition};
 
 use copy::Copy;
 use credit::Account;
@@ -47,7 +47,7 @@ use stalls::Stalls;
 use takeover::Offer;
 
 /// What replication needs from the rest of its node.
-pub trait Host {
+pub trait Environment {
     fn log(&mut self) -> &mut Log;
     fn send(&mut self, to: StoreId, message: Message);
     /// Keeps its place in the link's order, but waits for a message that is worth a send.
@@ -60,15 +60,15 @@ pub trait Host {
     /// Checks a write's attachment and range, and says how to compress it and which layer it goes to.
     fn admit(&self, request: &Request) -> Result<(Codec, Layer), Refusal>;
     fn has_reserve(&self, volume: VolumeId) -> bool;
-    /// The space that a write to this block would give back. After [`Miss::Wait`], the host resumes the shard.
+    /// The space that a write to this block would give back. After [`Miss::Wait`], the node resumes the shard.
     fn freed_by(&mut self, shard: ShardId, volume: VolumeId, layer: Layer, block: u64) -> Result<u64, Miss>;
     /// Whether an admitted volume has this layer.
     fn sees(&self, volume: VolumeId, layer: Layer) -> bool;
-    /// Whether all of the shard's committed records are wholly in the store. If not, the host hurries.
+    /// Whether all of the shard's committed records are wholly in the store. If not, the node hurries.
     fn drain(&mut self, shard: ShardId) -> bool;
     /// A drained shard's next record follows `base`.
     fn rebase(&mut self, shard: ShardId, base: Version);
-    /// After [`Miss::Wait`], the host calls [`Replicator::resume`]. [`Miss::Busy`] means a repair.
+    /// After [`Miss::Wait`], the node calls [`Replicator::resume`]. [`Miss::Busy`] means a repair.
     fn read_committed(
         &mut self,
         shard: ShardId,
@@ -89,7 +89,7 @@ pub struct Origin {
 #[derive(Debug, Clone)]
 pub struct Logged {
     pub record: Record,
-    pub spot: Spot,
+    pub at: LogPosition,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -191,7 +191,7 @@ pub struct Stats {
     pub dropped_records: u64,
     pub fillers: u64,
     pub resent_records: u64,
-    pub adopted_records: u64,
+    pub taken_records: u64,
     pub merged_blocks: u64,
     pub lease_waits: u64,
     pub lacking_primaries: u64,
@@ -204,7 +204,7 @@ pub struct Stats {
 pub struct Replicator {
     me: StoreId,
     maps: Rc<ShardMaps>,
-    adopted_at: Duration,
+    maps_set_at: Duration,
     /// The maps that the API, or every store in them, has shown to be no older than its own since the start.
     confirmed: BTreeSet<u16>,
     evictions: Evictions,
@@ -237,8 +237,8 @@ impl Replicator {
         Replicator {
             me,
             maps: Rc::default(),
-            adopted_at: Duration::ZERO,
-            confirmed: BTreeSet::from([orlop_base::PINNED_MAP]),
+            maps_set_at: Duration::ZERO,
+            confirmed: BTreeSet::from([orlop_types::PINNED_MAP]),
             evictions: Evictions::default(),
             failure_seen_at: None,
             leases: Leases::default(),
@@ -309,29 +309,29 @@ impl Replicator {
     }
 
     /// Returns whether a peer has new maps, so that what it refused is worth another try.
-    pub fn receive(&mut self, from: StoreId, message: Message, host: &mut impl Host) -> bool {
+    pub fn receive(&mut self, from: StoreId, message: Message, env: &mut impl Environment) -> bool {
         match message {
             Message::Sync { shard, ballot, committed, tail, proven } => {
-                self.on_sync(from, shard, Offer { ballot, committed, tail, proven }, host)
+                self.on_sync(from, shard, Offer { ballot, committed, tail, proven }, env)
             }
             Message::SyncRefused { shard, ballot, why } => {
-                self.on_sync_refused(from, (shard, ballot), why, host)
+                self.on_sync_refused(from, (shard, ballot), why, env)
             }
-            Message::Append { ballot, record } => self.on_append(from, ballot, record, host),
-            Message::Ack { shard, ballot, seq } => self.on_ack(from, shard, ballot, seq, host),
-            Message::Commit { shard, ballot, seq } => self.on_commit(from, shard, ballot, seq, host),
-            Message::Dropped { shard, after } => self.on_dropped(shard, after, host),
-            Message::Grant(grant) => self.on_grant(from, grant, host),
+            Message::Append { ballot, record } => self.on_append(from, ballot, record, env),
+            Message::Ack { shard, ballot, seq } => self.on_ack(from, shard, ballot, seq, env),
+            Message::Commit { shard, ballot, seq } => self.on_commit(from, shard, ballot, seq, env),
+            Message::Dropped { shard, after } => self.on_dropped(shard, after, env),
+            Message::Grant(grant) => self.on_grant(from, grant, env),
             Message::Ping { at, view, leaving } => {
-                if self.leases.on_ping(from, (at, view, leaving), host) {
-                    self.retry(true, host);
+                if self.leases.on_ping(from, (at, view, leaving), env) {
+                    self.retry(true, env);
                     return true;
                 }
             }
             Message::Pong { at, granted } => self.leases.on_pong(from, at, granted),
-            Message::Join { shard, epoch } => self.on_join(from, shard, epoch, host),
+            Message::Join { shard, epoch } => self.on_join(from, shard, epoch, env),
             Message::Ready { shard } => self.on_ready(from, shard),
-            Message::Part { shard } => self.on_part(from, shard, host),
+            Message::Part { shard } => self.on_part(from, shard, env),
             _ => unreachable!("the node routes the others"),
         }
         false

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use orlop_base::{Members, ShardId, ShardMap, StoreId};
+use orlop_types::{Members, ShardId, ShardMap, StoreId};
 
 use crate::rollback::next_epoch;
 use crate::{Phase, Replicator, Shard};
@@ -75,10 +75,10 @@ impl Replicator {
 
     /// The usual case, which is asked about with every tick: no one has failed, and the plan is met.
     fn is_at_rest(&self, id: u16, map: &ShardMap) -> bool {
-        let is_placed = |Shard { members: Members { primary, copies, homes, .. }, lead, .. }: &Shard| {
-            *primary == homes[0]
-                && copies.len() == homes.len()
-                && copies.iter().all(|store| homes.contains(store) && map.active.contains(store))
+        let is_placed = |Shard { members: Members { primary, copies, placement, .. }, lead, .. }: &Shard| {
+            *primary == placement[0]
+                && copies.len() == placement.len()
+                && copies.iter().all(|store| placement.contains(store) && map.active.contains(store))
                 && lead.as_ref().is_none_or(|lead| lead.lacking.is_empty())
         };
         map.active.contains(&self.me)
@@ -142,7 +142,8 @@ impl Replicator {
             return old.clone();
         }
         if !new.copies.contains(&new.primary) {
-            new.primary = *new.homes.iter().find(|home| new.copies.contains(home)).unwrap_or(&new.copies[0]);
+            new.primary =
+                *new.placement.iter().find(|planned| new.copies.contains(planned)).unwrap_or(&new.copies[0]);
         }
         Members { epoch: next_epoch(old.epoch), ..new }
     }
@@ -150,7 +151,7 @@ impl Replicator {
     /// One step at a time, each by a primary that all copies have answered. So an untried copy is
     /// always beside one that has every committed record.
     fn approach_plan(&self, shard: &Shard, new: &mut Members) {
-        let Some(lead) = shard.lead.as_ref().filter(|_| self.leases.now >= self.adopted_at + CALM) else {
+        let Some(lead) = shard.lead.as_ref().filter(|_| self.leases.now >= self.maps_set_at + CALM) else {
             return;
         };
         if lead.followers.iter().any(|follower| follower.ack.is_none()) || lead.phase == Phase::Diverged {
@@ -158,18 +159,18 @@ impl Replicator {
         }
         let joined =
             lead.followers.iter().find(|follower| follower.ready && !new.copies.contains(&follower.store));
-        if let Some(follower) = joined.filter(|_| new.copies.len() <= new.homes.len()) {
+        if let Some(follower) = joined.filter(|_| new.copies.len() <= new.placement.len()) {
             new.copies.push(follower.store);
         } else if lead.phase == Phase::Active {
-            if new.copies.len() > new.homes.len()
-                && let Some(surplus) = new.copies.iter().position(|store| !new.homes.contains(store))
+            if new.copies.len() > new.placement.len()
+                && let Some(surplus) = new.copies.iter().position(|store| !new.placement.contains(store))
             {
                 new.copies.remove(surplus);
             }
-            if new.copies.contains(&new.homes[0])
-                && (new.homes[0] == self.me || self.leases.is_fit(new.homes[0]))
+            if new.copies.contains(&new.placement[0])
+                && (new.placement[0] == self.me || self.leases.is_fit(new.placement[0]))
             {
-                new.primary = new.homes[0];
+                new.primary = new.placement[0];
             }
         }
     }

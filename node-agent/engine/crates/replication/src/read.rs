@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use orlop_base::{Request, ShardId};
+use orlop_types::{Request, ShardId};
 
-use crate::{Host, Replicator, Shard};
+use crate::{Environment, Replicator, Shard};
 
 impl Replicator {
     /// The sequence that this store's blocks of a shard are as of, if it has a whole copy that is in sync.
@@ -25,9 +25,9 @@ impl Replicator {
 
     /// Whether every other copy has had this store's maps at some time after `since`, which rests on no clock's pace.
     /// Those that have not said so yet are asked.
-    pub fn confirm(&mut self, id: ShardId, since: Duration, host: &mut impl Host) -> bool {
+    pub fn confirm(&mut self, id: ShardId, since: Duration, env: &mut impl Environment) -> bool {
         let others = self.shards[self.index[&id]].members.copies.iter().filter(|&&store| store != self.me);
-        others.filter(|&&store| !self.leases.renew(store, since, host)).count() == 0
+        others.filter(|&&store| !self.leases.renew(store, since, env)).count() == 0
     }
 
     /// Whether what is committed here is the latest for these blocks. It is not where a record for them is

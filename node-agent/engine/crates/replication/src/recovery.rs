@@ -1,7 +1,7 @@
 //! What a checkpoint keeps of each shard, and how the log is replayed on top of it.
 
-use orlop_base::{Ballot, Record, ShardId, Version};
-use orlop_log::{Entry, Spot};
+use orlop_types::{Ballot, Record, ShardId, Version};
+use orlop_wal::{Entry, LogPosition};
 
 use crate::{Logged, Replicator};
 
@@ -50,25 +50,27 @@ impl Replicator {
         let copy = &mut self.shards[shard].copy;
         (copy.promised, copy.committed) = (saved.promised, destaged);
         (copy.whole, copy.restarted_at) = (saved.whole, saved.restarted_at);
-        carried.into_iter().try_for_each(|record| self.replay(Entry::Record(record), Spot::default(), |_| {}))
+        carried
+            .into_iter()
+            .try_for_each(|record| self.replay(Entry::Record(record), LogPosition::default(), |_| {}))
     }
 
-    /// What comes from the checkpoint has the default spot.
+    /// What comes from the checkpoint has the default position.
     pub fn replay(
         &mut self,
         entry: Entry,
-        spot: Spot,
+        at: LogPosition,
         mut apply: impl FnMut(Logged),
     ) -> Result<(), ReplayError> {
         let shard = self.find(entry.shard())?;
         let copy = &mut self.shards[shard].copy;
-        if !copy.whole || (1..=copy.restarted_at).contains(&spot.position) {
+        if !copy.whole || (1..=copy.restarted_at).contains(&at.position) {
             return Ok(());
         }
         match entry {
             // An earlier one is in the store. One after a gap was dropped before the checkpoint.
             Entry::Record(record) if record.head.version.seq != copy.last() + 1 => {}
-            Entry::Record(record) => self.push(shard, Logged { record, spot }, None),
+            Entry::Record(record) => self.push(shard, Logged { record, at }, None),
             Entry::Commit { shard, seq } if seq > copy.last() => {
                 return Err(ReplayError::MissingRecords(shard));
             }
@@ -80,7 +82,7 @@ impl Replicator {
                 self.drop_after(shard, keep);
             }
             Entry::Restart { .. } => {
-                (copy.whole, copy.restarted_at) = (false, spot.position);
+                (copy.whole, copy.restarted_at) = (false, at.position);
                 self.drop_after(shard, 0);
             }
         }

@@ -9,9 +9,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use orlop_base::{Ballot, Members, ShardId, ShardMap, StoreId, Version};
+use orlop_types::{Ballot, Members, ShardId, ShardMap, StoreId, Version};
 
-use crate::{Host, Replicator, Shard};
+use crate::{Environment, Replicator, Shard};
 
 const EPOCHS_IN_AN_ERA: u32 = 1 << 20;
 const SEQUENCES_IN_AN_ERA: u64 = 1 << 48;
@@ -88,7 +88,7 @@ impl Replicator {
 
     /// The shard's next members, if the order gives it to this store.
     pub(crate) fn inherit(&self, shard: &Shard, map: &ShardMap) -> Option<Members> {
-        let (leases, Members { epoch, copies, homes, .. }) = (&self.leases, &shard.members);
+        let (leases, Members { epoch, copies, placement, .. }) = (&self.leases, &shard.members);
         // Like any store that is admitted, it must have the catalogs of the active ones.
         let is_ready = shard.is_ordered_back(map)
             && copies.iter().all(|&store| leases.has_failed(store) && !leases.hears(store))
@@ -102,28 +102,37 @@ impl Replicator {
         let claim = |&store: &StoreId| {
             let told = self.rollbacks.ranks.get(&(shard.id, store)).filter(|(at, _)| at == epoch);
             let rank = if store == self.me { shard.rank() } else { told?.1.clone() };
-            Some((rank, Reverse(homes.iter().position(|&home| home == store).unwrap_or(usize::MAX)), store))
+            Some((
+                rank,
+                Reverse(placement.iter().position(|&planned| planned == store).unwrap_or(usize::MAX)),
+                store,
+            ))
         };
         let (.., best) = map.survivors.iter().map(claim).collect::<Option<Vec<_>>>()?.into_iter().max()?;
         let epoch = (era(*epoch) + 1).checked_mul(EPOCHS_IN_AN_ERA)?;
-        (best == self.me).then(|| Members { epoch, primary: best, copies: vec![best], homes: homes.clone() })
+        (best == self.me).then(|| Members {
+            epoch,
+            primary: best,
+            copies: vec![best],
+            placement: placement.clone(),
+        })
     }
 
     /// Returns the maps in which an era began. Only a checkpoint makes that durable, so those shards serve from the
-    /// next [`Replicator::adopt`], which must follow one that has yet to begin.
-    pub fn begin_eras(&mut self, host: &mut impl Host) -> BTreeSet<u16> {
+    /// next [`Replicator::set_maps`], which must follow one that has yet to begin.
+    pub fn begin_eras(&mut self, env: &mut impl Environment) -> BTreeSet<u16> {
         let mut began = BTreeSet::new();
         for shard in std::mem::take(&mut self.rollbacks.inherited) {
             // Its last records may have been acknowledged just before it was evicted.
-            self.commit(shard, u64::MAX, host);
-            let (state, durable) = (&mut self.shards[shard], host.log().durable().position);
-            if state.copy.restarted_at > durable || !host.drain(state.id) {
+            self.commit(shard, u64::MAX, env);
+            let (state, durable) = (&mut self.shards[shard], env.log().durable().position);
+            if state.copy.restarted_at > durable || !env.drain(state.id) {
                 self.rollbacks.inherited.push(shard);
                 continue;
             }
             let start = state.start_of_era();
             (state.copy.whole, state.copy.committed, state.copy.restarted_at) = (true, start, durable);
-            host.rebase(state.id, start);
+            env.rebase(state.id, start);
             began.insert(state.id.map());
         }
         began

@@ -1,12 +1,12 @@
 //! Finds that this store is slow: its process is stopped again and again, though never for long enough to fail.
 //!
-//! The host measures the time in which the process could not run, so neither load nor a slow link counts.
+//! The runtime measures the time in which the process could not run, so neither load nor a slow link counts.
 //! Stores tell each other their shares of such time, and none is slow unless most others run well.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use orlop_base::StoreId;
+use orlop_types::StoreId;
 
 use crate::{Replicator, Shard};
 

@@ -7,12 +7,12 @@
 //! | Lacks a committed record | `Behind`, or a new log if it is joining |
 //! | Has a committed record or a ballot that the primary lacks | `Ahead` |
 
-use orlop_base::{Ballot, Message, ShardId, StoreId, SyncRefusal, Version};
-use orlop_log::Entry;
+use orlop_types::{Ballot, Message, ShardId, StoreId, SyncRefusal, Version};
+use orlop_wal::Entry;
 
 use crate::copy::Copy;
 use crate::join::Joining;
-use crate::{Host, Phase, Replicator};
+use crate::{Environment, Phase, Replicator};
 
 const RETRY_TICKS: u64 = 5;
 
@@ -41,20 +41,20 @@ impl Offer {
 }
 
 impl Replicator {
-    pub(crate) fn take_over(&mut self, shard: usize, host: &mut impl Host) {
+    pub(crate) fn take_over(&mut self, shard: usize, env: &mut impl Environment) {
         let state = &self.shards[shard];
         let ballot = Ballot { epoch: state.members.epoch, term: state.copy.promised.term + 1 };
-        self.promise(shard, ballot, state.copy.last(), host);
+        self.promise(shard, ballot, state.copy.last(), env);
         let lead = self.lead(shard);
         lead.phase = Phase::Promising;
         lead.followers.iter_mut().for_each(|follower| follower.ack = None);
     }
 
-    pub(crate) fn promise(&mut self, shard: usize, ballot: Ballot, keep: u64, host: &mut impl Host) {
+    pub(crate) fn promise(&mut self, shard: usize, ballot: Ballot, keep: u64, env: &mut impl Environment) {
         self.drop_after(shard, keep);
         let state = &mut self.shards[shard];
         state.copy.promised = ballot;
-        state.copy.promised_at = host.log().append(Entry::Promise { shard: state.id, ballot, keep }).position;
+        state.copy.promised_at = env.log().append(Entry::Promise { shard: state.id, ballot, keep }).position;
         self.unsynced.push_back((state.copy.promised_at, shard));
     }
 
@@ -66,20 +66,20 @@ impl Replicator {
         self.stats.lacking_primaries += 1;
     }
 
-    pub fn link_up(&mut self, peer: StoreId, host: &mut impl Host) {
+    pub fn link_up(&mut self, peer: StoreId, env: &mut impl Environment) {
         self.account(peer).reset(true);
         self.leases.watch(peer);
-        self.leases.ping(host);
+        self.leases.ping(env);
         for shard in 0..self.shards.len() {
             if self.shards[shard].follower(peer).is_some()
                 && !matches!(self.lead(shard).phase, Phase::Promising | Phase::Diverged)
             {
-                self.take_over(shard, host);
+                self.take_over(shard, env);
             }
         }
     }
 
-    pub fn link_down(&mut self, peer: StoreId, host: &mut impl Host) {
+    pub fn link_down(&mut self, peer: StoreId, env: &mut impl Environment) {
         self.account(peer).reset(false);
         self.leases.link_down(peer);
         for shard in 0..self.shards.len() {
@@ -90,7 +90,7 @@ impl Replicator {
             }
             if !state.members.copies.contains(&peer) || state.joining.is_under_way() {
                 let id = state.id;
-                self.on_part(peer, id, host);
+                self.on_part(peer, id, env);
             } else if let Some(follower) = state.follower(peer) {
                 follower.ack = None;
                 if self.lead(shard).phase == Phase::Active {
@@ -100,9 +100,9 @@ impl Replicator {
         }
     }
 
-    pub fn tick(&mut self, host: &mut impl Host) {
+    pub fn tick(&mut self, env: &mut impl Environment) {
         self.ticks += 1;
-        self.leases.ping(host);
+        self.leases.ping(env);
         let active = || self.maps.shared().flat_map(|(_, map)| &map.active);
         self.leases.witness |=
             active().next().is_some() && active().all(|&store| store == self.me || self.leases.holds(store));
@@ -116,12 +116,12 @@ impl Replicator {
             }
         }
         // The copy that one waits for may have been dropped.
-        self.wake_starved(host);
-        self.retry(self.ticks.is_multiple_of(RETRY_TICKS), host);
+        self.wake_starved(env);
+        self.retry(self.ticks.is_multiple_of(RETRY_TICKS), env);
     }
 
     /// Goes on with the shards that wait for a lease, for a joining copy or, with `early`, for a copy's map.
-    pub(crate) fn retry(&mut self, early: bool, host: &mut impl Host) {
+    pub(crate) fn retry(&mut self, early: bool, env: &mut impl Environment) {
         for shard in 0..self.shards.len() {
             let state = &self.shards[shard];
             let Some(lead) = &state.lead else { continue };
@@ -129,46 +129,46 @@ impl Replicator {
             if let Some(silent) =
                 followers.find(|&store| !state.members.copies.contains(&store) && !self.leases.is_fit(store))
             {
-                self.dismiss(shard, silent, host);
+                self.dismiss(shard, silent, env);
             }
             match self.lead(shard).phase {
-                Phase::Early if early => self.take_over(shard, host),
-                _ => self.advance(shard, host),
+                Phase::Early if early => self.take_over(shard, env),
+                _ => self.advance(shard, env),
             }
         }
     }
 
-    pub(crate) fn send_syncs(&mut self, shard: usize, host: &mut impl Host) {
+    pub(crate) fn send_syncs(&mut self, shard: usize, env: &mut impl Environment) {
         self.lead(shard).phase = Phase::Syncing;
         let state = &self.shards[shard];
         let Copy { promised: ballot, committed, proven_at, .. } = state.copy;
         let records = || state.copy.pending.iter().map(|pending| &pending.logged.record);
         for store in state.followers().filter(|store| self.accounts[store].linked) {
             let tail = records().map(|record| record.head.version.ballot).collect();
-            host.send(
+            env.send(
                 store,
                 Message::Sync { shard: state.id, ballot, committed, tail, proven: proven_at.is_some() },
             );
-            records().for_each(|record| host.send(store, Message::Append { ballot, record: record.clone() }));
+            records().for_each(|record| env.send(store, Message::Append { ballot, record: record.clone() }));
             self.stats.resent_records += state.copy.pending.len() as u64;
         }
     }
 
-    pub(crate) fn on_sync(&mut self, from: StoreId, id: ShardId, offer: Offer, host: &mut impl Host) {
+    pub(crate) fn on_sync(&mut self, from: StoreId, id: ShardId, offer: Offer, env: &mut impl Environment) {
         let named = |shard: &usize| {
             let members = &self.shards[*shard].members;
             members.primary == from && members.epoch == offer.ballot.epoch
         };
         let outcome = match self.index.get(&id).copied().filter(named) {
-            Some(shard) => self.follow(shard, &offer, host),
+            Some(shard) => self.follow(shard, &offer, env),
             None => Err(SyncRefusal::NoMap),
         };
         if let Err(why) = outcome {
-            host.send(from, Message::SyncRefused { shard: id, ballot: offer.ballot, why });
+            env.send(from, Message::SyncRefused { shard: id, ballot: offer.ballot, why });
         }
     }
 
-    fn follow(&mut self, shard: usize, offer: &Offer, host: &mut impl Host) -> Result<(), SyncRefusal> {
+    fn follow(&mut self, shard: usize, offer: &Offer, env: &mut impl Environment) -> Result<(), SyncRefusal> {
         let state = &mut self.shards[shard];
         let (id, primary, in_sync) =
             (state.id, state.members.primary, state.members.copies.contains(&self.me));
@@ -185,7 +185,7 @@ impl Replicator {
         let keep = match keep {
             Some(keep) if in_sync && !offer.proven && keep == offer.last() && keep < copy.last() => {
                 for pending in copy.pending.iter().filter(|one| one.logged.record.head.version.seq > keep) {
-                    host.send(
+                    env.send(
                         primary,
                         Message::Append { ballot: offer.ballot, record: pending.logged.record.clone() },
                     );
@@ -193,8 +193,8 @@ impl Replicator {
                 return Err(SyncRefusal::Longer);
             }
             Some(keep) if in_sync || joining.is_under_way() => keep,
-            None if matches!(joining, Joining::AskedAt(_)) && host.drain(id) => {
-                self.restart_log(shard, offer.committed, host);
+            None if matches!(joining, Joining::AskedAt(_)) && env.drain(id) => {
+                self.restart_log(shard, offer.committed, env);
                 offer.committed.seq
             }
             _ => {
@@ -208,21 +208,21 @@ impl Replicator {
             (state.joining, self.joined) = (Joining::Following(offer.committed.seq), true);
         }
         if !in_sync && state.copy.whole {
-            host.send(primary, Message::Ready { shard: id });
+            env.send(primary, Message::Ready { shard: id });
         }
-        self.promise(shard, offer.ballot, keep, host);
-        self.commit(shard, offer.committed.seq, host);
+        self.promise(shard, offer.ballot, keep, env);
+        self.commit(shard, offer.committed.seq, env);
         if let Some(after) = self.shards[shard].copy.dropped_after.filter(|&after| after >= offer.last()) {
-            host.send(primary, Message::Dropped { shard: id, after });
+            env.send(primary, Message::Dropped { shard: id, after });
         }
         Ok(())
     }
 
-    pub(crate) fn on_dropped(&mut self, id: ShardId, after: u64, host: &mut impl Host) {
+    pub(crate) fn on_dropped(&mut self, id: ShardId, after: u64, env: &mut impl Environment) {
         if let Some(&shard) = self.index.get(&id).filter(|&&shard| self.shards[shard].lead.is_some()) {
             let dropped_after = &mut self.shards[shard].copy.dropped_after;
             *dropped_after = (*dropped_after).max(Some(after));
-            self.pump(shard, host);
+            self.pump(shard, env);
         }
     }
 
@@ -231,7 +231,7 @@ impl Replicator {
         from: StoreId,
         (id, ballot): (ShardId, Ballot),
         why: SyncRefusal,
-        host: &mut impl Host,
+        env: &mut impl Environment,
     ) {
         let Some(&shard) = self.index.get(&id) else { return };
         let state = &mut self.shards[shard];
@@ -245,11 +245,11 @@ impl Replicator {
             SyncRefusal::Ahead => self.diverge(shard),
             _ if ballot != promised || !matches!(phase, Phase::Syncing | Phase::Early) => {}
             _ if !in_sync => {
-                self.dismiss(shard, from, host);
-                self.advance(shard, host);
+                self.dismiss(shard, from, env);
+                self.advance(shard, env);
             }
             SyncRefusal::NoMap => lead.phase = Phase::Early,
-            SyncRefusal::Longer => self.take_over(shard, host),
+            SyncRefusal::Longer => self.take_over(shard, env),
             SyncRefusal::Behind if lead.lacking.contains(&from) => {}
             SyncRefusal::Behind => {
                 lead.lacking.push(from);

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use orlop_base::{
+use orlop_types::{
     BLOCK, Codec, Cost, Head, Kind, Layer, Message, Miss, Op, Record, Refusal, Request, ShardId, Version,
     VolumeId, is_zero,
 };
-use orlop_log::Entry;
+use orlop_wal::Entry;
 
 use crate::copy::MAX_PENDING;
 use crate::credit::{Demand, Verdict};
-use crate::{Host, Lead, Logged, Origin, Replicator, Shard};
+use crate::{Environment, Lead, Logged, Origin, Replicator, Shard};
 
 /// How many blocks of a write have been looked up, and the space that they hold.
 #[derive(Default)]
@@ -50,49 +50,49 @@ impl Replicator {
         self.shards[shard].lead.as_mut().expect("the shard is led here")
     }
 
-    pub fn write(&mut self, origin: Origin, request: Request, host: &mut impl Host) {
+    pub fn write(&mut self, origin: Origin, request: Request, env: &mut impl Environment) {
         let leads = |&&shard: &&usize| {
             // A write that waited here for more copies would keep its gateway from sending others.
             let Shard { open, lead, .. } = &self.shards[shard];
             *open && lead.as_ref().is_some_and(|lead| request.epoch >= lead.since)
         };
         let Some(&shard) = self.index.get(&request.shard).filter(leads) else {
-            return host.reply(origin, Err(Refusal::Unsure));
+            return env.reply(origin, Err(Refusal::Unsure));
         };
         self.lead(shard).queue.push_back((origin, request));
-        self.pump(shard, host);
+        self.pump(shard, env);
     }
 
-    pub fn resume(&mut self, shard: ShardId, host: &mut impl Host) {
-        self.pump(self.index[&shard], host);
+    pub fn resume(&mut self, shard: ShardId, env: &mut impl Environment) {
+        self.pump(self.index[&shard], env);
     }
 
     /// Refuses waiting writes that the host no longer admits, even where the shard cannot go on.
-    pub fn fence(&mut self, host: &mut impl Host) {
+    pub fn fence(&mut self, env: &mut impl Environment) {
         for lead in self.shards.iter_mut().filter_map(|shard| shard.lead.as_mut()) {
             lead.queue.retain(|(origin, request)| {
-                host.admit(request).inspect_err(|refusal| host.reply(*origin, Err(*refusal))).is_ok()
+                env.admit(request).inspect_err(|refusal| env.reply(*origin, Err(*refusal))).is_ok()
             });
         }
     }
 
-    pub(crate) fn pump(&mut self, shard: usize, host: &mut impl Host) {
-        self.fill_gap(shard, host);
+    pub(crate) fn pump(&mut self, shard: usize, env: &mut impl Environment) {
+        self.fill_gap(shard, env);
         while self.shards[shard].is_writable()
             && !self.lead(shard).starved
             && self.shards[shard].copy.pending.len() < MAX_PENDING
             && let Some((origin, request)) = self.lead(shard).queue.pop_front()
         {
-            match self.prepare(shard, &request, host) {
-                Ok(record) => self.issue(shard, record, Some((origin, &request.op)), host),
-                Err(Stop::Refused(refusal)) => host.reply(origin, Err(refusal)),
+            match self.prepare(shard, &request, env) {
+                Ok(record) => self.issue(shard, record, Some((origin, &request.op)), env),
+                Err(Stop::Refused(refusal)) => env.reply(origin, Err(refusal)),
                 Err(Stop::Later) => return self.lead(shard).queue.push_front((origin, request)),
             }
         }
     }
 
     /// Gives a dropped record's place to an empty one, so that a log which still has it shows as behind.
-    fn fill_gap(&mut self, shard: usize, host: &mut impl Host) {
+    fn fill_gap(&mut self, shard: usize, env: &mut impl Environment) {
         let state = &mut self.shards[shard];
         if state.is_writable()
             && state.copy.dropped_after.take().is_some_and(|after| after >= state.copy.last())
@@ -103,12 +103,17 @@ impl Replicator {
                 Head { kind: Kind::Write, shard: state.id, version, lineage, layer, first: 0, count: 0 };
             let record = self.builder.build(head, Codec::Zero, &[]);
             self.stats.fillers += 1;
-            self.issue(shard, record, None, host);
+            self.issue(shard, record, None, env);
         }
     }
 
-    fn prepare(&mut self, shard: usize, request: &Request, host: &mut impl Host) -> Result<Record, Stop> {
-        let (codec, layer) = host.admit(request).map_err(Stop::Refused)?;
+    fn prepare(
+        &mut self,
+        shard: usize,
+        request: &Request,
+        env: &mut impl Environment,
+    ) -> Result<Record, Stop> {
+        let (codec, layer) = env.admit(request).map_err(Stop::Refused)?;
         let (blocks, partial) = (request.blocks(), partial_blocks(request).count() as u64);
         let count = blocks.end - blocks.start;
         let cost = match &request.op {
@@ -118,10 +123,10 @@ impl Replicator {
             _ => Cost::at_most(layer, count, partial),
         };
         let (volume, is_trim) = (request.volume, request.op == Op::Zero);
-        let mut demand = Demand { volume, cost, frees: 0, is_trim, has_reserve: host.has_reserve(volume) };
+        let mut demand = Demand { volume, cost, frees: 0, is_trim, has_reserve: env.has_reserve(volume) };
         let is_counted = demand.may_be_barred() && self.is_in_headroom(shard);
         if is_counted {
-            demand.frees = self.freed_by(shard, request, layer, host)?;
+            demand.frees = self.freed_by(shard, request, layer, env)?;
         }
         match self.afford(shard, &demand) {
             Verdict::Go => {}
@@ -129,8 +134,8 @@ impl Replicator {
                 return Err(Stop::Refused(Refusal::Full));
             }
             Verdict::Full(joining) => {
-                self.dismiss(shard, joining, host);
-                return self.prepare(shard, request, host);
+                self.dismiss(shard, joining, env);
+                return self.prepare(shard, request, env);
             }
             Verdict::Wait => {
                 self.lead(shard).starved = true;
@@ -152,7 +157,7 @@ impl Replicator {
             Op::Trim => self.builder.build(head, Codec::Zero, &[]),
             Op::Put(record) => record.ordered(head.version, layer),
             _ => {
-                let data = self.merge(shard, request, host)?;
+                let data = self.merge(shard, request, env)?;
                 self.stats.merged_blocks += partial;
                 self.builder.build(head, codec, &data)
             }
@@ -169,7 +174,7 @@ impl Replicator {
         shard: usize,
         request: &Request,
         layer: Layer,
-        host: &mut impl Host,
+        env: &mut impl Environment,
     ) -> Result<u64, Miss> {
         // The sum so far outlasts a miss, since the cache may not hold all of the blocks' rows at once.
         let sizing = &mut self.lead(shard).sizing;
@@ -178,7 +183,7 @@ impl Replicator {
         }
         let Sizing { done, sum, .. } = sizing;
         for block in request.blocks().skip(*done) {
-            *sum += match host.freed_by(request.shard, request.volume, layer, block) {
+            *sum += match env.freed_by(request.shard, request.volume, layer, block) {
                 Err(Miss::Wait) => return Err(Miss::Wait),
                 // What is not compressed yet is costed as if it would not shrink.
                 Ok(1..) if matches!(request.op, Op::Write(_)) => Cost::at_most(layer, 1, 1).space,
@@ -190,12 +195,17 @@ impl Replicator {
     }
 
     /// Fills a request out to whole blocks. The shard issues nothing else meanwhile, so they cannot change.
-    fn merge(&mut self, shard: usize, request: &Request, host: &mut impl Host) -> Result<Vec<u8>, Miss> {
+    fn merge(
+        &mut self,
+        shard: usize,
+        request: &Request,
+        env: &mut impl Environment,
+    ) -> Result<Vec<u8>, Miss> {
         let blocks = request.blocks();
         let mut data = vec![0; (blocks.end - blocks.start) as usize * BLOCK];
         for block in partial_blocks(request) {
             let out = &mut data[(block - blocks.start) as usize * BLOCK..][..BLOCK];
-            self.read_latest(shard, request, block, out, host)?;
+            self.read_latest(shard, request, block, out, env)?;
         }
         let part = &mut data[request.offset as usize % BLOCK..][..request.len as usize];
         match &request.op {
@@ -212,14 +222,14 @@ impl Replicator {
         &Request { lineage, volume, .. }: &Request,
         block: u64,
         out: &mut [u8],
-        host: &mut impl Host,
+        env: &mut impl Environment,
     ) -> Result<(), Miss> {
         let shard = &self.shards[shard];
         let mut records = shard.copy.pending.iter().rev().map(|pending| &pending.logged.record);
         let is_seen =
-            |head: &Head| head.touches(lineage, &(block..block + 1)) && host.sees(volume, head.layer);
+            |head: &Head| head.touches(lineage, &(block..block + 1)) && env.sees(volume, head.layer);
         let Some(record) = records.find(|record| is_seen(&record.head)) else {
-            return host.read_committed(shard.id, volume, block, out);
+            return env.read_committed(shard.id, volume, block, out);
         };
         // A trim lists no blocks.
         let Some((info, payload)) = record.blocks().nth((block - record.head.first) as usize) else {
@@ -228,18 +238,24 @@ impl Replicator {
         self.builder.coder.decode(info, &record.bytes()[payload], out).map_err(|_| Miss::Damaged)
     }
 
-    fn issue(&mut self, shard: usize, record: Record, asked: Option<(Origin, &Op)>, host: &mut impl Host) {
+    fn issue(
+        &mut self,
+        shard: usize,
+        record: Record,
+        asked: Option<(Origin, &Op)>,
+        env: &mut impl Environment,
+    ) {
         let ballot = record.head.version.ballot;
         for store in self.shards[shard].followers().chain([self.me]) {
             self.accounts.get_mut(&store).expect("every copy has an account").spent += record.cost;
             match asked {
                 _ if store == self.me => {}
-                Some((origin, Op::Put(_))) if origin.gateway == store => host.send_ordered(origin, &record),
-                _ => host.send(store, Message::Append { ballot, record: record.clone() }),
+                Some((origin, Op::Put(_))) if origin.gateway == store => env.send_ordered(origin, &record),
+                _ => env.send(store, Message::Append { ballot, record: record.clone() }),
             }
         }
         self.account(self.me).received += record.cost;
-        self.log_record(shard, record, asked.map(|(origin, _)| origin), host);
+        self.log_record(shard, record, asked.map(|(origin, _)| origin), env);
     }
 
     pub(crate) fn log_record(
@@ -247,11 +263,11 @@ impl Replicator {
         shard: usize,
         record: Record,
         origin: Option<Origin>,
-        host: &mut impl Host,
+        env: &mut impl Environment,
     ) {
-        let spot = host.log().append(Entry::Record(record.clone()));
+        let at = env.log().append(Entry::Record(record.clone()));
         self.stats.logged_records += 1;
-        self.unsynced.push_back((spot.position, shard));
-        self.push(shard, Logged { record, spot }, origin);
+        self.unsynced.push_back((at.position, shard));
+        self.push(shard, Logged { record, at }, origin);
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use orlop_base::PINNED_MAP;
 use orlop_node::pb;
+use orlop_types::PINNED_MAP;
 use rand::Rng as _;
 
 use crate::event::Event;

@@ -1,7 +1,7 @@
 //! Checks the engines' lists of changed blocks against what hosts have read of the snapshots.
 
-use orlop_base::{BLOCK, STRIPE_BLOCKS, VolumeId, shard_index};
 use orlop_node::pb;
+use orlop_types::{BLOCK, STRIPE_BLOCKS, VolumeId, shard_index};
 
 use crate::MS;
 use crate::hosts::Stage;

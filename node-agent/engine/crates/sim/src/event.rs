@@ -94,7 +94,7 @@ impl Cluster {
     fn thaw(&mut self, node: usize, stalled: Time) {
         let (mut events, salt) = (self.machines[node].frozen.take().unwrap_or_default(), self.rng.random());
         self.running(node).stalled(Duration::from_micros(stalled));
-        events.sort_by_key(|event| orlop_base::checksum(salt, &event.source().to_le_bytes()));
+        events.sort_by_key(|event| orlop_types::checksum(salt, &event.source().to_le_bytes()));
         for event in events {
             self.handle(node, event);
             self.poll(node);
@@ -122,7 +122,7 @@ impl Cluster {
         self.running(node).drive_done(io, ok);
     }
 
-    /// As in the daemon, only an attachment's latest controller is heard.
+    /// As in the runtime, only an attachment's latest controller is heard.
     fn obey(&mut self, node: usize, controller: Option<(Attachment, u64)>, command: Command) {
         let controllers = &mut self.machines[node].controllers;
         let latest = controller.and_then(|(attachment, _)| controllers.get(&attachment).copied());

@@ -1,7 +1,7 @@
 //! What a run does to its cluster. Every fault ends by itself.
 
-use orlop_base::PINNED_MAP;
 use orlop_node::pb;
+use orlop_types::PINNED_MAP;
 use rand::Rng as _;
 use rand::seq::{IndexedMutRandom, IndexedRandom, SliceRandom};
 

@@ -78,7 +78,7 @@ impl Machine {
             sector: drive.sector,
             role: *role,
             rotational: shape.rotating && *role == pb::Role::Capacity,
-            blank: orlop_base::is_zero(&drive.medium[..LABEL_AREA]),
+            blank: orlop_types::is_zero(&drive.medium[..LABEL_AREA]),
         }
     }
 

@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use orlop_base::checksum;
+use orlop_types::checksum;
 
 use crate::Time;
 

@@ -1,7 +1,7 @@
 //! What a seed decides before its run: small drives and bounds, so that every one of them is reached.
 
-use orlop_base::PINNED_MAP;
 use orlop_node::{Budget, Tuning};
+use orlop_types::PINNED_MAP;
 use rand::seq::IndexedRandom;
 use rand::{Rng as _, SeedableRng};
 
@@ -60,11 +60,11 @@ impl Plan {
                 block_cache: pick(rng, &[64 * KIB, 1024 * KIB]),
                 page_cache: pick(rng, &[80 * KIB, 1024 * KIB]),
                 index: pick(rng, &[64, 64 * KIB]),
-                shortcuts: pick(rng, &[KIB, 256 * KIB]),
+                extent_cache: pick(rng, &[KIB, 256 * KIB]),
                 changes: pick(rng, &[64, 1000]),
             },
-            backlog_ram: pick(rng, &[0, 32 * KIB, 1024 * KIB]),
-            backlog_entries: pick(rng, &[50, 1000]),
+            dirty_ram: pick(rng, &[0, 32 * KIB, 1024 * KIB]),
+            dirty_entries: pick(rng, &[50, 1000]),
             uncommitted: 128 * KIB,
             gateway_window: pick(rng, &[16 * KIB, 1024 * KIB]),
             pack_apart_from: pick(rng, &[0, 2, usize::MAX]),

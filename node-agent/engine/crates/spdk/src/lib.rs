@@ -4,7 +4,7 @@
 //! ever re-enters the handler. Only devices are `Send`, and all else needs a [`Reactor`] to be made:
 //! that is what keeps its calls on SPDK's thread.
 
-mod card;
+mod accelerator;
 mod command;
 mod export;
 mod hosts;
@@ -18,7 +18,7 @@ mod sys {
     include!(concat!(env!("OUT_DIR"), "/sys.rs"));
 }
 
-pub use card::{CARD_SLOTS, Card, CardKind, MAX_CARDS};
+pub use accelerator::{ACCELERATOR_SLOTS, Accelerator, AcceleratorKind, MAX_ACCELERATORS};
 pub use command::{Arrival, Command, Failure, Kind, Loan, Owner};
 pub use export::{Export, ExportSpec, ExportState};
 pub use hosts::Admissions;

@@ -26,7 +26,7 @@ pub const CONNECTION_BYTES: usize = CONNECTION_POOL_BYTES + (140 << 10);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hardware {
     pub drives: bool,
-    pub cards: bool,
+    pub accelerators: bool,
     pub rdma: bool,
     pub hugepages: bool,
 }
@@ -34,7 +34,8 @@ pub struct Hardware {
 impl Hardware {
     /// What SPDK's pool needs for these. The operator adds the same to the container's limit.
     pub fn bytes(self) -> usize {
-        (usize::from(self.drives) * 72 + usize::from(self.cards) * 16 + usize::from(self.rdma) * 64) << 20
+        (usize::from(self.drives) * 72 + usize::from(self.accelerators) * 16 + usize::from(self.rdma) * 64)
+            << 20
     }
 }
 
@@ -128,7 +129,7 @@ pub fn run(settings: Settings, start: impl FnOnce(Reactor) -> Box<dyn Handler> +
     let app = sys::orlop_app {
         lcore_map: lcore_map.as_ptr(),
         pool_mib: (settings.pool_bytes() >> 20) as u32,
-        pci: settings.hardware.drives || settings.hardware.cards,
+        pci: settings.hardware.drives || settings.hardware.accelerators,
         hugepages: settings.hardware.hugepages,
         rdma: settings.hardware.rdma,
         connections: settings.connections as u32,

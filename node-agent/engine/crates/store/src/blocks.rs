@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use orlop_base::{BlockInfo, Miss, Place, Waiter};
+use orlop_types::{BlockInfo, DriveAddress, Miss, Waiter};
 
 use crate::Store;
 use crate::cache::BlockKey;
@@ -41,7 +41,7 @@ impl Store {
     pub fn load_logged(
         &mut self,
         position: u64,
-        at: Place,
+        at: DriveAddress,
         info: BlockInfo,
         waiter: Waiter,
     ) -> Result<Stored, Miss> {
@@ -54,7 +54,7 @@ impl Store {
     }
 
     /// Bytes that a drive read could not see yet.
-    pub(crate) fn unwritten(&self, at: Place, len: usize) -> Option<&[u8]> {
+    pub(crate) fn unwritten(&self, at: DriveAddress, len: usize) -> Option<&[u8]> {
         let packed = self.fresh.unwritten(at, len).or_else(|| self.moved.unwritten(at, len));
         packed.or_else(|| self.pool.writer.unwritten(at, len))
     }
@@ -105,7 +105,7 @@ impl Store {
         Ok(shared)
     }
 
-    pub(crate) fn pack_fresh(&mut self, id: u64, info: Brief, payload: &[u8]) -> Result<Place, Miss> {
+    pub(crate) fn pack_fresh(&mut self, id: u64, info: Brief, payload: &[u8]) -> Result<DriveAddress, Miss> {
         // It is too costly to work out for each block.
         let floor = if self.fresh.takes(payload) { 0 } else { self.destage_floor() };
         let at =

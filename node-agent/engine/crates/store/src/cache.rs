@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use lru::LruCache;
-use orlop_base::{HashMap, Hasher, PAGE, Place};
+use orlop_types::{DriveAddress, HashMap, Hasher, PAGE};
 
 use crate::blocks::Stored;
 use crate::page::Page;
@@ -62,7 +62,7 @@ pub(crate) enum BlockKey {
     /// A payload in the write log, by its position.
     Logged(u64),
     /// A block that is read to see whether its place holds it. It does not stay.
-    Placed(u64, Place),
+    Placed(u64, DriveAddress),
 }
 
 /// Keeps a block only when it is read a second time, so that a scan pushes nothing out.

@@ -10,7 +10,7 @@ use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
-use orlop_base::Hasher;
+use orlop_types::Hasher;
 
 use crate::page::{Key, Row, Value};
 use crate::tables::stem;
@@ -129,7 +129,7 @@ impl Sorter {
 mod tests {
     use std::collections::BTreeMap;
 
-    use orlop_base::checksum;
+    use orlop_types::checksum;
 
     use super::*;
     use crate::tables::{BLOCKS, key};

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use orlop_base::{IoBuf, PAGE, Place, checksum};
+use orlop_types::{DriveAddress, IoBuf, PAGE, checksum};
 use prost::Message;
 
 use crate::changes::Sorter;
@@ -23,7 +23,7 @@ pub(crate) struct Checkpoint {
     sorter: Sorter,
     run: RunBuilder,
     root: Root,
-    frees: Vec<Place>,
+    frees: Vec<DriveAddress>,
     phase: Phase,
     /// The phase starts when the drives have finished these requests.
     after: u64,
@@ -66,7 +66,7 @@ impl Store {
             self.tree.set(key(SEGMENTS, at.0), if live == 0 { DELETED } else { [live.into(), 0, 0] });
         }
         std::mem::swap(&mut self.tree.frozen, &mut self.tree.changes);
-        self.root.places().for_each(|at| pool.segments.give_up(at));
+        self.root.addresses().for_each(|at| pool.segments.give_up(at));
         self.checkpoint = Some(Checkpoint {
             manifest: Manifest {
                 next_block: self.next_block,
@@ -164,7 +164,7 @@ impl Store {
             return Err(StoreError::NoRoom);
         }
         for drive in (0..geometry.drives.len()).filter(|&drive| !geometry.drives[drive].lost) {
-            let at = Place::new(drive, ROOT_OFFSETS[root.generation as usize % 2]);
+            let at = DriveAddress::new(drive, ROOT_OFFSETS[root.generation as usize % 2]);
             self.pool.writer.write(at, page.clone(), true);
         }
         Ok(())

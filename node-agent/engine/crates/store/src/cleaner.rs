@@ -1,6 +1,6 @@
 //! Frees segments by moving their live blocks. Only the block table changes: maps name blocks by id.
 
-use orlop_base::{BLOCK, DriveIo, IoBuf, Miss, Owner, PAGE, Place, Waiter};
+use orlop_types::{BLOCK, DriveAddress, DriveIo, IoBuf, Miss, Owner, PAGE, Waiter};
 
 use crate::packer::{HEADER_BYTES, parse_header};
 use crate::page::Key;
@@ -16,12 +16,12 @@ const SHELF_TICKS: u64 = 100;
 
 #[derive(Default)]
 pub(crate) struct Cleaner {
-    job: Option<(Place, Phase)>,
-    victims: Vec<Place>,
+    job: Option<(DriveAddress, Phase)>,
+    victims: Vec<DriveAddress>,
     /// No segment was worth cleaning when this many bytes were live and segments free.
     gave_up_at: Option<(u64, usize)>,
     /// Segments that gave a read error. Their blocks may be whole, so they are left for a while.
-    shelved: Vec<Place>,
+    shelved: Vec<DriveAddress>,
     ticks: u64,
     pub ready: Option<DriveIo>,
 }
@@ -118,7 +118,7 @@ impl Store {
         true
     }
 
-    fn emptiest_victim(&mut self) -> Option<Place> {
+    fn emptiest_victim(&mut self) -> Option<DriveAddress> {
         let segments = &self.pool.segments;
         let now = (segments.live_bytes, segments.free_count);
         if !self.wants_cleaning() || self.cleaner.gave_up_at == Some(now) {
@@ -126,17 +126,17 @@ impl Store {
         }
         let limit = (self.usable_segment_bytes() - self.usable_segment_bytes() / 64) as u32;
         let worth_it =
-            |at: &Place| segments.get(*at).state == State::Sealed && segments.get(*at).live < limit;
+            |at: &DriveAddress| segments.get(*at).state == State::Sealed && segments.get(*at).live < limit;
         self.cleaner.victims.retain(worth_it);
         if self.cleaner.victims.is_empty() {
             self.cleaner.victims = segments.emptiest(VICTIMS, limit);
         }
         self.cleaner.gave_up_at = self.cleaner.victims.is_empty().then_some(now);
-        let written = |at: &mut Place| !self.pool.writer.is_writing_to(*at..at.plus(segments.size()));
+        let written = |at: &mut DriveAddress| !self.pool.writer.is_writing_to(*at..at.plus(segments.size()));
         self.cleaner.victims.pop_if(written)
     }
 
-    fn read_window(&mut self, segment: Place, next: usize) -> Phase {
+    fn read_window(&mut self, segment: DriveAddress, next: usize) -> Phase {
         let base = next / PAGE * PAGE;
         let len = WINDOW_BYTES.min(self.pool.segments.size() - base);
         self.cleaner.ready = Some(DriveIo::read(Owner::Cleaner.tag(0), segment.plus(base), len));
@@ -146,7 +146,7 @@ impl Store {
     /// Returns the next phase once the window is used up.
     fn move_window(
         &mut self,
-        segment: Place,
+        segment: DriveAddress,
         window: &[u8],
         base: usize,
         next: &mut usize,
@@ -177,7 +177,7 @@ impl Store {
         })
     }
 
-    fn sweep(&mut self, segment: Place, from: &mut Key) -> Result<(), Miss> {
+    fn sweep(&mut self, segment: DriveAddress, from: &mut Key) -> Result<(), Miss> {
         let end = key(BLOCKS + 1, 0);
         if *from >= end {
             // The segment's live bytes disagree with the block table.

@@ -1,7 +1,7 @@
 //! Finds a block that may have a given hash. It lives in RAM alone and forgets when it is full:
 //! a wrong or missing answer costs only a duplicate.
 
-use orlop_base::{Miss, Waiter};
+use orlop_types::{Miss, Waiter};
 
 use crate::page::Key;
 use crate::tables::{BLOCKS, key};

@@ -4,7 +4,7 @@
 //! fast as the cleaner makes up for them, so no floor of free segments is ever broken. Nothing of a drain is
 //! stored before its end: after a restart it is ordered again.
 
-use orlop_base::Place;
+use orlop_types::DriveAddress;
 
 use crate::Store;
 use crate::segments::State;
@@ -86,7 +86,7 @@ impl Store {
     }
 
     /// The next segment for the cleaner to empty. The drive is gone through once in a tick.
-    pub(crate) fn next_to_drain(&mut self) -> Option<Place> {
+    pub(crate) fn next_to_drain(&mut self) -> Option<DriveAddress> {
         let (drive, segments) = (self.spare_for_drain()?, &self.pool.segments);
         while let Some(segment) = segments.of(drive).get(self.drained_to) {
             let at = segments.geometry.start(drive, self.drained_to);
@@ -101,7 +101,7 @@ impl Store {
 
     pub(crate) fn tick_drain(&mut self) {
         let Some(drive) = self.pool.segments.draining else { return };
-        let is_on_it = |at: Place| at.drive() == drive;
+        let is_on_it = |at: DriveAddress| at.drive() == drive;
         self.drained_to = 0;
         // Otherwise they would open new ones there, and waste two in each tick.
         if self.spare_for_drain().is_some() && self.pool.segments.emptiest_drive(None) != Some(drive) {
@@ -109,7 +109,7 @@ impl Store {
                 packer.close(drive, &mut self.pool.segments, &mut self.pool.writer);
             }
         }
-        for run in self.tree.runs.iter().filter(|run| run.places().any(is_on_it)) {
+        for run in self.tree.runs.iter().filter(|run| run.addresses().any(is_on_it)) {
             self.runs_changed |= self.unsound.insert(run.id);
         }
         if self.is_checkpointing() {
@@ -125,7 +125,7 @@ impl Store {
                 self.stats.drained_drives += 1;
                 self.ask_for_checkpoint();
             }
-        } else if self.root.places().any(is_on_it)
+        } else if self.root.addresses().any(is_on_it)
             || (!self.cleaner.is_active() && states.any(|state| state == State::GivenUp))
         {
             self.ask_for_checkpoint();

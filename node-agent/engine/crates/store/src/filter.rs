@@ -4,7 +4,7 @@
 
 use std::hash::BuildHasher;
 
-use orlop_base::{Hasher, Layer};
+use orlop_types::{Hasher, Layer};
 
 use crate::page::Key;
 use crate::tables::stem;
@@ -61,7 +61,7 @@ impl Filter {
 
 #[cfg(test)]
 mod tests {
-    use orlop_base::{Position, VolumeId};
+    use orlop_types::{Position, VolumeId};
 
     use super::*;
     use crate::tables::map_key;

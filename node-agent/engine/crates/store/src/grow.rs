@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use orlop_base::{IoBuf, Place};
+use orlop_types::{DriveAddress, IoBuf};
 
+use crate::extent_cache::ExtentCache;
 use crate::read_cache::ReadCache;
-use crate::shortcuts::Shortcuts;
 use crate::{DriveGeometry, Store};
 
 impl Store {
@@ -23,8 +23,8 @@ impl Store {
     pub fn grow(
         &mut self,
         drive: DriveGeometry,
-        labels: impl Iterator<Item = (Place, Arc<IoBuf>)>,
-        read_cache: Option<(Place, u64)>,
+        labels: impl Iterator<Item = (DriveAddress, Arc<IoBuf>)>,
+        read_cache: Option<(DriveAddress, u64)>,
     ) {
         assert!(self.can_grow(drive.segments));
         self.pool.segments.grow(drive);
@@ -52,14 +52,14 @@ impl Store {
         self.stats.moved_logs += 1;
     }
 
-    /// Makes an empty read cache, or else shortcuts. A rotating drive's wait dwarfs the look-up that those spare.
+    /// Makes an empty read cache, or else an extent cache. A rotating drive's wait dwarfs the look-up that it spares.
     pub(crate) fn start_caches(&mut self) {
         let cache = &mut self.pool.reader.cache;
         // The memory allows only one at a time.
-        (*cache, self.shortcuts) = (None, Shortcuts::new(0));
+        (*cache, self.extent_cache) = (None, ExtentCache::new(0));
         *cache = ReadCache::new(&self.pool.segments.geometry.read_cache, self.lookup_bytes);
         if cache.is_none() {
-            self.shortcuts = Shortcuts::new(self.lookup_bytes);
+            self.extent_cache = ExtentCache::new(self.lookup_bytes);
         }
     }
 }

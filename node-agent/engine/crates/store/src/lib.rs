@@ -3,7 +3,7 @@
 //! - Nothing that a checkpoint needs is overwritten, but for the older root and a damaged label.
 //! - Every pointer carries its target's checksum.
 //! - After a crash the store is exactly its last checkpoint. The write log has the rest.
-//! - A call that needs something from a drive starts the read and returns [`orlop_base::Miss::Wait`].
+//! - A call that needs something from a drive starts the read and returns [`orlop_types::Miss::Wait`].
 #![forbid(unsafe_code)]
 
 mod blocks;
@@ -13,6 +13,7 @@ mod checkpoint;
 mod cleaner;
 mod dedupe;
 mod drain;
+mod extent_cache;
 mod filter;
 mod grow;
 mod listing;
@@ -27,7 +28,6 @@ mod root;
 mod run;
 mod scrub;
 mod segments;
-mod shortcuts;
 mod space;
 mod tables;
 mod tree;
@@ -36,17 +36,17 @@ mod writer;
 
 use std::collections::BTreeSet;
 
-use orlop_base::{DriveIo, Owner, Place, VolumeId, Waiter};
+use orlop_types::{DriveAddress, DriveIo, Owner, VolumeId, Waiter};
 
 pub use blocks::Stored;
 pub use drain::DrainError;
+pub use extent_cache::Extent;
 pub use listing::Listing;
 pub use load::ManifestReader;
 pub use maps::{NewBlock, Rules, Seen};
 pub use root::{ROOT_OFFSETS, Root, seal, unseal};
 pub use scrub::Scrubbed;
 pub use segments::{DriveGeometry, Geometry};
-pub use shortcuts::Extent;
 pub use tables::{MapRow, Mapping};
 pub use usage::{Ledger, Usage};
 
@@ -66,7 +66,7 @@ pub struct Budget {
     pub block_cache: usize,
     pub page_cache: usize,
     pub index: usize,
-    pub shortcuts: usize,
+    pub extent_cache: usize,
     /// Rows that may change between two checkpoints.
     pub changes: usize,
 }
@@ -97,7 +97,7 @@ struct Pool {
 
 impl Pool {
     fn retire(&mut self, run: &run::Run) {
-        run.places().for_each(|at| self.segments.give_up(at));
+        run.addresses().for_each(|at| self.segments.give_up(at));
         self.reader.pages.forget(run.id, run.pages);
     }
 }
@@ -106,8 +106,8 @@ pub struct Store {
     pool: Pool,
     tree: tree::Tree,
     index: dedupe::Index,
-    shortcuts: shortcuts::Shortcuts,
-    /// For the read cache's index, or else for shortcuts.
+    extent_cache: extent_cache::ExtentCache,
+    /// For the read cache's index, or else for the extent cache.
     lookup_bytes: usize,
     /// Packs what destage brings.
     fresh: packer::Packer,
@@ -207,7 +207,7 @@ impl Store {
     }
 
     /// Whether a place is on a drive that has been given up.
-    fn is_lost(&self, at: Place) -> bool {
+    fn is_lost(&self, at: DriveAddress) -> bool {
         self.pool.segments.geometry.is_lost(at)
     }
 
@@ -226,6 +226,6 @@ impl Store {
     }
 
     pub fn metadata_bytes(&self) -> u64 {
-        ((self.tree.segments + self.root.places().count()) * self.pool.segments.size()) as u64
+        ((self.tree.segments + self.root.addresses().count()) * self.pool.segments.size()) as u64
     }
 }

@@ -1,6 +1,6 @@
 //! What resync, scrub and repair need beyond reads and writes.
 
-use orlop_base::{BlockInfo, Miss, Position, STRIPE_BLOCKS, Waiter};
+use orlop_types::{BlockInfo, Miss, Position, STRIPE_BLOCKS, Waiter};
 
 use crate::Store;
 use crate::cache::BlockKey;

@@ -1,15 +1,15 @@
 //! Opens a store from its newest root: the manifest first, then the segment table.
 
-use orlop_base::{DriveIo, Miss, Owner, PAGE, Place, Waiter, is_intact};
+use orlop_types::{DriveAddress, DriveIo, Miss, Owner, PAGE, Waiter, is_intact};
 use prost::Message;
 
 use crate::dedupe::Index;
+use crate::extent_cache::ExtentCache;
 use crate::packer::Packer;
 use crate::page::Key;
 use crate::reader::Reader;
 use crate::root::{Manifest, Root};
 use crate::segments::{Geometry, Segments, State};
-use crate::shortcuts::Shortcuts;
 use crate::space::ROWS_IN_A_STEP;
 use crate::tables::{SEGMENTS, key};
 use crate::tree::Tree;
@@ -29,11 +29,11 @@ impl ManifestReader {
     pub fn new(geometry: Geometry, mut root: Root) -> Result<Self, StoreError> {
         let segments = root.manifest_len.div_ceil(geometry.segment_bytes.into()) as usize;
         let whole = root.segments.len() == segments && [0, segments].contains(&root.mirrors.len());
-        if !whole || !root.places().all(|at| geometry.is_segment(at)) {
+        if !whole || !root.addresses().all(|at| geometry.is_segment(at)) {
             return Err(StoreError::DamagedMetadata);
         }
         for (first, mirror) in root.segments.iter_mut().zip(&mut root.mirrors) {
-            if geometry.is_lost(Place(*first)) {
+            if geometry.is_lost(DriveAddress(*first)) {
                 std::mem::swap(first, mirror);
             }
         }
@@ -48,7 +48,7 @@ impl ManifestReader {
         (len > 0).then(|| {
             DriveIo::read(
                 Owner::Opener.tag(0),
-                Place(segments[done / size]).plus(done % size),
+                DriveAddress(segments[done / size]).plus(done % size),
                 len.next_multiple_of(PAGE),
             )
         })
@@ -75,7 +75,7 @@ impl ManifestReader {
         let ManifestReader { geometry, root, bytes, .. } = self;
         let manifest = Manifest::decode(&bytes[..]).map_err(|_| StoreError::DamagedMetadata)?;
         let mut segments = Segments::new(geometry.clone());
-        let loaded = (manifest.runs.iter().flat_map(|run| run.places()).chain(root.places()))
+        let loaded = (manifest.runs.iter().flat_map(|run| run.addresses()).chain(root.addresses()))
             .all(|at| segments.load(at, State::Metadata, 0));
         if !loaded || !manifest.runs.iter().all(|run| run.fits(segments.size())) {
             return Err(StoreError::DamagedMetadata);
@@ -101,8 +101,8 @@ impl ManifestReader {
                 next_block,
                 manifest.stored_blocks,
             ),
-            shortcuts: Shortcuts::new(0),
-            lookup_bytes: budget.shortcuts,
+            extent_cache: ExtentCache::new(0),
+            lookup_bytes: budget.extent_cache,
             fresh: Packer::new(geometry.drives.len()),
             moved: Packer::new(geometry.drives.len()),
             cleaner: Default::default(),
@@ -145,10 +145,9 @@ impl Store {
             // What was open is not appended to again: writes since the checkpoint may have torn it.
             let segments = &mut self.pool.segments;
             if slice.next.is_some_and(|next| next <= from)
-                || !slice
-                    .rows
-                    .iter()
-                    .all(|(at, [live, ..])| segments.load(Place(at.within), State::Sealed, *live as u32))
+                || !slice.rows.iter().all(|(at, [live, ..])| {
+                    segments.load(DriveAddress(at.within), State::Sealed, *live as u32)
+                })
             {
                 return Err(StoreError::DamagedMetadata);
             }

@@ -5,7 +5,9 @@
 
 use std::ops::Range;
 
-use orlop_base::{BlockInfo, Codec, Family, Layer, Miss, Position, STRIPE_BLOCKS, Sight, VolumeId, Waiter};
+use orlop_types::{
+    BlockInfo, Codec, Layer, Miss, Position, ReadView, STRIPE_BLOCKS, SnapshotTree, VolumeId, Waiter,
+};
 
 use crate::Store;
 use crate::page::DELETED;
@@ -25,7 +27,7 @@ pub type NewBlock<'a> = (BlockInfo, &'a [u8], bool);
 #[derive(Clone, Copy)]
 pub struct Rules<'a> {
     /// With none, all of them.
-    pub family: Option<&'a Family>,
+    pub snapshot_tree: Option<&'a SnapshotTree>,
     /// An earlier layer's row may be yet to come, here or on a copy that is filled from here.
     pub keep_holes: bool,
 }
@@ -38,7 +40,9 @@ fn has_data_beneath(rows: &[MapRow], layer: Layer) -> bool {
 fn frees_data(rows: &[MapRow], at: Position, rules: Rules) -> bool {
     let mut layers: Vec<_> = rows.iter().map(|row| (row.at.layer, row.mapping.has_data())).collect();
     layers.insert(rows.partition_point(|row| map_key(row.at) < map_key(at)), (at.layer, false));
-    rules.family.is_some_and(|family| family.garbage(&layers, rules.keep_holes).iter().any(|&n| layers[n].1))
+    rules.snapshot_tree.is_some_and(|snapshot_tree| {
+        snapshot_tree.garbage(&layers, rules.keep_holes).iter().any(|&n| layers[n].1)
+    })
 }
 
 impl Store {
@@ -49,16 +53,22 @@ impl Store {
     }
 
     /// `None` means zeros, as a hole does.
-    pub fn seen(&mut self, sight: &Sight, block: u64, waiter: Waiter) -> Result<Option<Seen>, Miss> {
-        if let Some(seen) = self.shortcuts.seen(sight, block) {
+    pub fn seen(&mut self, read_view: &ReadView, block: u64, waiter: Waiter) -> Result<Option<Seen>, Miss> {
+        if let Some(seen) = self.extent_cache.seen(read_view, block) {
             return Ok(Some(seen));
         }
-        if sight.family.is_none() {
-            let value =
-                self.tree.get(map_key(Position::new(sight.lineage, block)), &mut self.pool.reader, waiter)?;
+        if read_view.snapshot_tree.is_none() {
+            let value = self.tree.get(
+                map_key(Position::new(read_view.lineage, block)),
+                &mut self.pool.reader,
+                waiter,
+            )?;
             return Ok(value.map(|value| Seen { generation: 0, mapping: Mapping::parse(value) }));
         }
-        let row = self.rows(sight.lineage, block, waiter)?.into_iter().rfind(|row| sight.sees(row.at.layer));
+        let row = self
+            .rows(read_view.lineage, block, waiter)?
+            .into_iter()
+            .rfind(|row| read_view.sees(row.at.layer));
         Ok(row.map(|MapRow { at, mapping }| Seen { generation: at.layer.generation, mapping }))
     }
 
@@ -71,14 +81,14 @@ impl Store {
         waiter: Waiter,
     ) -> Result<(), Miss> {
         let is_zero = info.codec == Codec::Zero;
-        if at.layer == Layer::BASE && rules.family.is_none() {
-            let sight = Sight::plain(at.lineage);
-            let old = self.seen(&sight, at.block, waiter)?.map(|seen| seen.mapping);
+        if at.layer == Layer::BASE && rules.snapshot_tree.is_none() {
+            let read_view = ReadView::plain(at.lineage);
+            let old = self.seen(&read_view, at.block, waiter)?.map(|seen| seen.mapping);
             if is_zero {
                 return self.clear_row(at, old, None, waiter);
             }
             let (mapping, row) = self.fill_row((at, seq), old, new, waiter)?;
-            self.note_shortcut(&sight, at.block, Seen { generation: 0, mapping }, row);
+            self.cache_extent(&read_view, at.block, Seen { generation: 0, mapping }, row);
             return Ok(());
         }
         let rows = self.rows(at.lineage, at.block, waiter)?;
@@ -122,7 +132,7 @@ impl Store {
         let (id, row) = self.share_or_add(info, payload, dedupe, waiter)?;
         let mapping = Mapping { id, hash: info.hash, seq };
         self.tree.set(map_key(at), mapping.value());
-        self.forget_shortcut(at.lineage, at.block);
+        self.forget_extent(at.lineage, at.block);
         self.ledger.change(at, old.map(|(_, old)| old.info.len), Some(info.len));
         match old {
             Some((old_id, _)) if old_id == id => return Ok((mapping, row)),
@@ -150,7 +160,7 @@ impl Store {
             self.ledger.change(at, Some(row.info.len), None);
         }
         self.tree.set(map_key(at), new.map_or(DELETED, Mapping::value));
-        self.forget_shortcut(at.lineage, at.block);
+        self.forget_extent(at.lineage, at.block);
         Ok(())
     }
 
@@ -162,11 +172,13 @@ impl Store {
 
     /// Frees those of one block's rows that no view needs.
     pub fn prune(&mut self, rows: &[MapRow], rules: Rules, waiter: Waiter) -> Result<(), Miss> {
-        let is_settled = |row: &&MapRow| rules.family.is_some_and(|family| family.is_settled(row.at.layer));
+        let is_settled = |row: &&MapRow| {
+            rules.snapshot_tree.is_some_and(|snapshot_tree| snapshot_tree.is_settled(row.at.layer))
+        };
         self.unsettled.extend(rows.iter().find(|row| !is_settled(row)).map(|row| row.at.lineage));
-        let Some(family) = rules.family else { return Ok(()) };
+        let Some(snapshot_tree) = rules.snapshot_tree else { return Ok(()) };
         let layers: Vec<_> = rows.iter().map(|row| (row.at.layer, row.mapping.has_data())).collect();
-        for n in family.garbage(&layers, rules.keep_holes) {
+        for n in snapshot_tree.garbage(&layers, rules.keep_holes) {
             self.free(&rows[n..=n], waiter)?;
             self.stats.pruned_rows += 1;
         }
@@ -200,7 +212,7 @@ impl Store {
             }
             self.clear_row(at, old, hole, waiter)?;
         }
-        if layer == Layer::BASE && rules.family.is_none() {
+        if layer == Layer::BASE && rules.snapshot_tree.is_none() {
             Ok(())
         } else {
             self.prune_anew(at, rules, waiter)

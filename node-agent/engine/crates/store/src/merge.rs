@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use orlop_base::{Miss, Place, Waiter};
+use orlop_types::{DriveAddress, Miss, Waiter};
 
 use crate::page::{DELETED, Key};
 use crate::run::{NoSegment, Run, RunBuilder};
@@ -54,13 +54,13 @@ enum Phase {
 }
 
 impl Merge {
-    fn uninstalled(&self) -> impl Iterator<Item = Place> {
+    fn uninstalled(&self) -> impl Iterator<Item = DriveAddress> {
         let Run { segments, mirrors, .. } = &self.output.run;
         [segments, mirrors]
             .into_iter()
             .flat_map(|places| places.iter().skip(self.installed))
             .copied()
-            .map(Place)
+            .map(DriveAddress)
     }
 
     /// Returns the next phase.
@@ -101,9 +101,9 @@ impl Store {
         let geometry = &self.pool.segments.geometry;
         let unsound = self.tree.runs.iter().filter(|run| {
             let mut pairs = run.segments.iter().zip(&run.mirrors);
-            let is_apart =
-                !run.mirrors.is_empty() && pairs.all(|(a, b)| Place(*a).drive() != Place(*b).drive());
-            run.places().any(|at| geometry.is_lost(at)) || (!is_apart && geometry.mirrors() > 1)
+            let is_apart = !run.mirrors.is_empty()
+                && pairs.all(|(a, b)| DriveAddress(*a).drive() != DriveAddress(*b).drive());
+            run.addresses().any(|at| geometry.is_lost(at)) || (!is_apart && geometry.mirrors() > 1)
         });
         self.unsound.extend(unsound.map(|run| run.id));
         self.runs_changed = true;
@@ -139,15 +139,15 @@ impl Store {
         let gathers = |run: &Run| may_gather && self.tree.filters.contains_key(&run.id);
         (0..runs.len()).filter(|&first| idle(&runs[first])).find_map(|first| {
             let (mut end, mut rows, mut segments) =
-                (first + 1, runs[first].rows, runs[first].places().count());
+                (first + 1, runs[first].rows, runs[first].addresses().count());
             let is_due = |run: &Run, rows: u64| {
                 if gathers(run) { 3 * rows >= 2 * run.rows } else { is_urgent || rows * RATIO >= run.rows }
             };
             while let Some(run) = runs.get(end).filter(|run| idle(run) && is_due(run, rows)) {
-                if !fits(segments + run.places().count(), end + 1 - first) || rows + run.rows > most_rows {
+                if !fits(segments + run.addresses().count(), end + 1 - first) || rows + run.rows > most_rows {
                     break;
                 }
-                segments += run.places().count();
+                segments += run.addresses().count();
                 rows += run.rows;
                 end += 1;
             }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use orlop_base::{BLOCK, IoBuf, Place};
+use orlop_types::{BLOCK, DriveAddress, IoBuf};
 
 use crate::segments::{Segments, State};
 use crate::tables::Brief;
@@ -23,12 +23,12 @@ pub(crate) fn parse_header(header: &[u8; HEADER_BYTES]) -> (u64, usize) {
 }
 
 struct OpenSegment {
-    start: Place,
+    start: DriveAddress,
     used: usize,
 }
 
 struct Chunk {
-    start: Place,
+    start: DriveAddress,
     buf: IoBuf,
     most: usize,
 }
@@ -64,7 +64,7 @@ impl Packer {
         floor: usize,
         segments: &mut Segments,
         writer: &mut Writer,
-    ) -> Option<Place> {
+    ) -> Option<DriveAddress> {
         if !self.takes(payload) {
             self.seal(segments, writer);
             self.chunk = self.new_chunk(floor, segments);
@@ -121,7 +121,7 @@ impl Packer {
         }
     }
 
-    pub fn unwritten(&self, at: Place, len: usize) -> Option<&[u8]> {
+    pub fn unwritten(&self, at: DriveAddress, len: usize) -> Option<&[u8]> {
         self.chunk.as_ref().and_then(|chunk| slice_at(chunk.start, &chunk.buf, at, len))
     }
 }

@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 
-use orlop_base::PAGE;
+use orlop_types::PAGE;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Message)]
 pub(crate) struct Key {
@@ -242,7 +242,7 @@ impl PageBuilder {
 
 #[cfg(test)]
 mod tests {
-    use orlop_base::checksum;
+    use orlop_types::checksum;
 
     use super::*;
 

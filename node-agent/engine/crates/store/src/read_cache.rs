@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use orlop_base::{DriveIo, IoBuf, Owner, PAGE, Place};
+use orlop_types::{DriveAddress, DriveIo, IoBuf, Owner, PAGE};
 
 /// Entries start at multiples of this.
 const UNIT: u64 = 64;
@@ -24,12 +24,12 @@ const MAX_WRITES: usize = 8;
 
 pub(crate) enum Copy<'a> {
     Unwritten(&'a [u8]),
-    At(Place),
+    At(DriveAddress),
 }
 
 pub(crate) struct ReadCache {
     /// Chunks go to these in turn.
-    extents: Vec<Place>,
+    extents: Vec<DriveAddress>,
     chunk_bytes: u64,
     ring_bytes: u64,
     index: Vec<[u64; WAYS]>,
@@ -43,7 +43,7 @@ pub(crate) struct ReadCache {
 
 impl ReadCache {
     /// `None` if the extents, each with its length, are too small to be of use.
-    pub fn new(extents: &[(Place, u64)], index_bytes: usize) -> Option<Self> {
+    pub fn new(extents: &[(DriveAddress, u64)], index_bytes: usize) -> Option<Self> {
         let each = extents.iter().map(|(_, bytes)| *bytes).min()?.min(MAX_BYTES / extents.len() as u64);
         let chunk_bytes = (each / LEAST_CHUNKS).min(MAX_CHUNK) / PAGE as u64 * PAGE as u64;
         let ring_bytes = each.checked_div(chunk_bytes)? * chunk_bytes * extents.len() as u64;
@@ -83,7 +83,7 @@ impl ReadCache {
         self.way(key).map(|(bucket, way)| self.age(self.index[bucket][way]))
     }
 
-    fn place(&self, position: u64) -> Place {
+    fn address(&self, position: u64) -> DriveAddress {
         let (chunk, count) = (position % self.ring_bytes / self.chunk_bytes, self.extents.len() as u64);
         let offset = chunk / count * self.chunk_bytes + position % self.chunk_bytes;
         self.extents[(chunk % count) as usize].plus(offset as usize)
@@ -96,7 +96,7 @@ impl ReadCache {
         Some(match self.writing.iter().find(|(number, _)| *number == chunk) {
             Some((_, buf)) => Copy::Unwritten(&buf[bytes]),
             None if chunk == self.head / self.chunk_bytes => Copy::Unwritten(&self.open[bytes]),
-            None => Copy::At(self.place(position)),
+            None => Copy::At(self.address(position)),
         })
     }
 
@@ -132,7 +132,7 @@ impl ReadCache {
     fn seal(&mut self) {
         let number = self.head / self.chunk_bytes;
         let buf = Arc::new(std::mem::replace(&mut self.open, IoBuf::zeroed(self.chunk_bytes as usize)));
-        let at = self.place(number * self.chunk_bytes);
+        let at = self.address(number * self.chunk_bytes);
         self.ready.push(DriveIo::write(Owner::ReadCache.tag(number), at, buf.clone(), false));
         self.writing.push_back((number, buf));
         self.head = (number + 1) * self.chunk_bytes;
@@ -145,7 +145,7 @@ impl ReadCache {
 
 #[cfg(test)]
 mod tests {
-    use orlop_base::{DriveOp, checksum};
+    use orlop_types::{DriveOp, checksum};
 
     use super::*;
 
@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn it_has_the_latest_and_the_used_entries_and_never_points_at_other_bytes() {
-        let extents = [0, 1].map(|drive| (Place::new(drive, PAGE as u64), EXTENT));
+        let extents = [0, 1].map(|drive| (DriveAddress::new(drive, PAGE as u64), EXTENT));
         let mut cache = ReadCache::new(&extents, 4096).unwrap();
         let mut drives = [0, 1].map(|_| vec![0; PAGE + EXTENT as usize]);
         for newest in 1..2000 {
@@ -184,7 +184,7 @@ mod tests {
 
     #[test]
     fn a_drive_that_hangs_is_given_only_a_few_writes() {
-        let mut cache = ReadCache::new(&[(Place(0), EXTENT)], 4096).unwrap();
+        let mut cache = ReadCache::new(&[(DriveAddress(0), EXTENT)], 4096).unwrap();
         (0..1000).for_each(|key| cache.keep(key, &[1; PAGE]));
         assert_eq!(cache.ready.len(), MAX_WRITES);
     }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use orlop_base::{DriveIo, HashMap, Miss, Owner, PAGE, Place, Waiter, is_intact};
+use orlop_types::{DriveAddress, DriveIo, HashMap, Miss, Owner, PAGE, Waiter, is_intact};
 
 use crate::blocks::Stored;
 use crate::cache::{BlockCache, BlockKey, PageCache, PageId};
@@ -48,15 +48,15 @@ impl Check {
 
 struct Fetch {
     /// In the read cache, and tried first.
-    cached: Option<Place>,
-    at: Place,
-    mirror: Option<Place>,
+    cached: Option<DriveAddress>,
+    at: DriveAddress,
+    mirror: Option<DriveAddress>,
     check: Check,
     waiters: Vec<Waiter>,
 }
 
 impl Fetch {
-    fn place(&self) -> Place {
+    fn address(&self) -> DriveAddress {
         self.cached.unwrap_or(self.at)
     }
 }
@@ -70,10 +70,10 @@ pub(crate) struct Reader {
     pub max_ahead: usize,
     fetches: HashMap<Item, Fetch>,
     queue: VecDeque<Item>,
-    reads: HashMap<u64, (Place, Vec<Item>)>,
+    reads: HashMap<u64, (DriveAddress, Vec<Item>)>,
     next_read: u64,
     /// With the place, since a read can also fail because the cleaner has moved its block.
-    failed: HashMap<(Item, Place), Miss>,
+    failed: HashMap<(Item, DriveAddress), Miss>,
     waits: HashMap<Waiter, u32>,
     pub woken: Vec<Waiter>,
 }
@@ -110,7 +110,7 @@ impl Reader {
     pub fn page(
         &mut self,
         (id, sum): (PageId, u64),
-        places: impl FnOnce() -> (Option<Place>, Option<Place>),
+        places: impl FnOnce() -> (Option<DriveAddress>, Option<DriveAddress>),
         waiter: Waiter,
     ) -> Result<Rc<Page>, Miss> {
         if let Some(page) = self.pages.get(id) {
@@ -125,7 +125,13 @@ impl Reader {
         }
     }
 
-    pub fn block(&mut self, key: BlockKey, at: Place, info: Brief, waiter: Waiter) -> Result<Stored, Miss> {
+    pub fn block(
+        &mut self,
+        key: BlockKey,
+        at: DriveAddress,
+        info: Brief,
+        waiter: Waiter,
+    ) -> Result<Stored, Miss> {
         if let Some(stored) = self.blocks.get(key) {
             return Ok(stored);
         }
@@ -140,7 +146,7 @@ impl Reader {
     pub fn cached_block(
         &mut self,
         id: u64,
-        at: Place,
+        at: DriveAddress,
         info: Brief,
         waiter: Waiter,
     ) -> Result<Option<Stored>, Miss> {
@@ -162,7 +168,7 @@ impl Reader {
     fn fetch(
         &mut self,
         item: Item,
-        (at, mirror): (Place, Option<Place>),
+        (at, mirror): (DriveAddress, Option<DriveAddress>),
         check: Check,
         waiter: Waiter,
     ) -> Result<(), Miss> {
@@ -189,14 +195,14 @@ impl Reader {
     }
 
     /// The start and the end of the sectors that hold these bytes.
-    pub fn sectors_of(&self, at: Place, len: usize) -> (Place, Place) {
+    pub fn sectors_of(&self, at: DriveAddress, len: usize) -> (DriveAddress, DriveAddress) {
         let sector = u64::from(self.sectors[at.drive()]);
-        (Place(at.0 / sector * sector), Place(at.plus(len).0.next_multiple_of(sector)))
+        (DriveAddress(at.0 / sector * sector), DriveAddress(at.plus(len).0.next_multiple_of(sector)))
     }
 
     fn span(&self, item: &Item) -> (u64, u64) {
         let fetch = &self.fetches[item];
-        let (start, end) = self.sectors_of(fetch.place(), fetch.check.len());
+        let (start, end) = self.sectors_of(fetch.address(), fetch.check.len());
         (start.0, end.0)
     }
 
@@ -216,8 +222,8 @@ impl Reader {
         }
         self.next_read += 1;
         let tag = Owner::Reader.tag(self.next_read);
-        self.reads.insert(tag, (Place(start), items));
-        Some(DriveIo::read(tag, Place(start), (end - start) as usize))
+        self.reads.insert(tag, (DriveAddress(start), items));
+        Some(DriveIo::read(tag, DriveAddress(start), (end - start) as usize))
     }
 
     pub fn done(&mut self, io: DriveIo, ok: bool) {
@@ -225,8 +231,9 @@ impl Reader {
         let data = io.into_data(ok);
         for item in items {
             let mut fetch = self.fetches.remove(&item).expect("it was being read");
-            let bytes =
-                data.as_ref().map(|data| &data[(fetch.place().0 - start.0) as usize..][..fetch.check.len()]);
+            let bytes = data
+                .as_ref()
+                .map(|data| &data[(fetch.address().0 - start.0) as usize..][..fetch.check.len()]);
             let whole = bytes.filter(|bytes| self.admit(fetch.check, bytes));
             self.tell_cache(&fetch, whole);
             if whole.is_none() {

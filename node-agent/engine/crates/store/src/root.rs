@@ -1,6 +1,6 @@
 //! What a checkpoint leaves on the drives: a root on each, which points to the manifest.
 
-use orlop_base::{IoBuf, PAGE, Place, checksum, is_intact};
+use orlop_types::{DriveAddress, IoBuf, PAGE, checksum, is_intact};
 use prost::Message;
 
 use crate::run::Run;
@@ -29,8 +29,8 @@ pub struct Root {
 }
 
 impl Root {
-    pub(crate) fn places(&self) -> impl Iterator<Item = Place> {
-        self.segments.iter().chain(&self.mirrors).copied().map(Place)
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = DriveAddress> {
+        self.segments.iter().chain(&self.mirrors).copied().map(DriveAddress)
     }
 
     pub fn to_page(&self, salt: u64) -> IoBuf {
@@ -50,7 +50,7 @@ pub fn seal(salt: u64, message: &impl Message) -> Vec<u8> {
 
 pub fn unseal<M: Message + Default>(salt: u64, bytes: &[u8]) -> Option<M> {
     let (sum, mut rest) = bytes.split_first_chunk()?;
-    let body = orlop_base::take_sized(&mut rest)
+    let body = orlop_types::take_sized(&mut rest)
         .ok()
         .filter(|body| is_intact(salt, body, u64::from_le_bytes(*sum)))?;
     M::decode(body).ok()

@@ -5,7 +5,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use orlop_base::{IoBuf, Miss, PAGE, Place, Waiter, checksum};
+use orlop_types::{DriveAddress, IoBuf, Miss, PAGE, Waiter, checksum};
 
 use crate::Pool;
 use crate::filter::Filter;
@@ -53,14 +53,14 @@ pub(crate) struct Leaf {
 }
 
 impl Run {
-    pub fn places(&self) -> impl Iterator<Item = Place> {
-        self.segments.iter().chain(&self.mirrors).copied().map(Place)
+    pub fn addresses(&self) -> impl Iterator<Item = DriveAddress> {
+        self.segments.iter().chain(&self.mirrors).copied().map(DriveAddress)
     }
 
     /// Whether its root is in its segments, which have this size.
     pub fn fits(&self, segment_bytes: usize) -> bool {
         self.pages_per_segment as usize == segment_bytes / PAGE
-            && self.pages.checked_sub(1).is_some_and(|root| self.place(&self.segments, root).is_some())
+            && self.pages.checked_sub(1).is_some_and(|root| self.address(&self.segments, root).is_some())
     }
 
     pub fn first_page(&self) -> u32 {
@@ -73,26 +73,26 @@ impl Run {
     }
 
     /// Hides the rows below `from`, which is in the page `leaf` or after it. Returns the segments that this frees.
-    pub fn cut(&mut self, from: Key, leaf: u32) -> Vec<Place> {
+    pub fn cut(&mut self, from: Key, leaf: u32) -> Vec<DriveAddress> {
         let count = self.segments_before(leaf);
         self.rows -= self.rows / self.segments.len() as u64 * count as u64;
         (self.from, self.dropped) = (self.from.max(from), self.dropped + count as u32);
         let mirrors = self.mirrors.drain(..count.min(self.mirrors.len()));
-        self.segments.drain(..count).chain(mirrors).map(Place).collect()
+        self.segments.drain(..count).chain(mirrors).map(DriveAddress).collect()
     }
 
-    fn place(&self, segments: &[u64], page: u32) -> Option<Place> {
+    fn address(&self, segments: &[u64], page: u32) -> Option<DriveAddress> {
         let start =
             segments.get(page.checked_div(self.pages_per_segment)?.checked_sub(self.dropped)? as usize)?;
-        Some(Place(*start).plus((page % self.pages_per_segment) as usize * PAGE))
+        Some(DriveAddress(*start).plus((page % self.pages_per_segment) as usize * PAGE))
     }
 
-    pub fn copies_of(&self, page: u32) -> impl Iterator<Item = Place> {
-        [&self.segments, &self.mirrors].into_iter().filter_map(move |segments| self.place(segments, page))
+    pub fn copies_of(&self, page: u32) -> impl Iterator<Item = DriveAddress> {
+        [&self.segments, &self.mirrors].into_iter().filter_map(move |segments| self.address(segments, page))
     }
 
     fn page(&self, page: u32, sum: u64, reader: &mut Reader, waiter: Waiter) -> Result<Rc<Page>, Miss> {
-        let places = || (self.place(&self.segments, page), self.place(&self.mirrors, page));
+        let places = || (self.address(&self.segments, page), self.address(&self.mirrors, page));
         reader.page(((self.id, page), sum), places, waiter)
     }
 

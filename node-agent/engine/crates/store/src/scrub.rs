@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use orlop_base::{DriveIo, IoBuf, Miss, Owner, PAGE, Place, Waiter};
+use orlop_types::{DriveAddress, DriveIo, IoBuf, Miss, Owner, PAGE, Waiter};
 
 use crate::tables::{BLOCKS, BlockRow, key};
 use crate::{Store, StoreError};
@@ -20,7 +20,7 @@ pub(crate) struct Scrub {
     blocks: Range<u64>,
     batch: Option<Batch>,
     /// `None` for a read that has failed or not ended.
-    reads: Vec<(Place, Option<IoBuf>)>,
+    reads: Vec<(DriveAddress, Option<IoBuf>)>,
     in_flight: usize,
     pub ready: Vec<DriveIo>,
 }
@@ -57,7 +57,7 @@ pub struct Scrubbed {
 }
 
 impl Scrub {
-    fn read(&mut self, at: Place, len: usize) -> u64 {
+    fn read(&mut self, at: DriveAddress, len: usize) -> u64 {
         self.ready.push(DriveIo::read(Owner::Scrub.tag(self.reads.len() as u64), at, len));
         self.reads.push((at, None));
         self.in_flight += 1;
@@ -147,7 +147,7 @@ impl Store {
         let slice =
             self.tree.scan(key(BLOCKS, scrub.blocks.start), end, &mut self.pool.reader, Waiter::Scrub)?;
         let mut next = slice.next.map_or(end, |next| next.min(end)).within;
-        let (mut rows, mut spans) = (Vec::new(), Vec::<(Place, Place)>::new());
+        let (mut rows, mut spans) = (Vec::new(), Vec::<(DriveAddress, DriveAddress)>::new());
         for (id, value) in slice.rows {
             let (id, row) = (id.within, BlockRow::parse(value)?);
             if self.unwritten(row.at, row.info.len.into()).is_some() || self.is_lost(row.at) {

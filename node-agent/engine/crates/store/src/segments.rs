@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
-use orlop_base::{IoBuf, Place};
+use orlop_types::{DriveAddress, IoBuf};
 
 /// Where a store's segments lie.
 #[derive(Debug, Clone)]
@@ -17,9 +17,9 @@ pub struct Geometry {
     /// Seeds the checksum of roots.
     pub salt: u64,
     /// Pages that never change, for scrub to compare.
-    pub labels: Vec<(Place, Arc<IoBuf>)>,
+    pub labels: Vec<(DriveAddress, Arc<IoBuf>)>,
     /// The extents for a read cache, each with its length.
-    pub read_cache: Vec<(Place, u64)>,
+    pub read_cache: Vec<(DriveAddress, u64)>,
 }
 
 /// Roots store these, so that a store knows what a missing drive was.
@@ -56,7 +56,7 @@ impl Geometry {
         (0..self.drives.len()).filter(|&drive| self.drives[drive].segments > 0 && !self.drives[drive].lost)
     }
 
-    pub(crate) fn is_lost(&self, at: Place) -> bool {
+    pub(crate) fn is_lost(&self, at: DriveAddress) -> bool {
         self.drives[at.drive()].lost
     }
 
@@ -65,17 +65,20 @@ impl Geometry {
         self.capacity_drives().count().min(2)
     }
 
-    pub(crate) fn start(&self, drive: usize, number: usize) -> Place {
-        Place::new(drive, self.drives[drive].first_segment + number as u64 * u64::from(self.segment_bytes))
+    pub(crate) fn start(&self, drive: usize, number: usize) -> DriveAddress {
+        DriveAddress::new(
+            drive,
+            self.drives[drive].first_segment + number as u64 * u64::from(self.segment_bytes),
+        )
     }
 
-    fn number(&self, at: Place) -> Option<usize> {
+    fn number(&self, at: DriveAddress) -> Option<usize> {
         let drive = self.drives.get(at.drive())?;
         let number = at.offset().checked_sub(drive.first_segment)? / u64::from(self.segment_bytes);
         (number < u64::from(drive.segments)).then_some(number as usize)
     }
 
-    pub(crate) fn is_segment(&self, at: Place) -> bool {
+    pub(crate) fn is_segment(&self, at: DriveAddress) -> bool {
         self.number(at).is_some_and(|number| self.start(at.drive(), number) == at)
     }
 }
@@ -116,8 +119,8 @@ pub(crate) struct Segments {
     pub live_bytes: u64,
     /// The part of those that is on lost drives.
     pub lost_bytes: u64,
-    changed: Vec<Place>,
-    given_up: Vec<Place>,
+    changed: Vec<DriveAddress>,
+    given_up: Vec<DriveAddress>,
     /// Given up and not yet free, whether or not a checkpoint has taken them.
     pub soon_free: usize,
     /// This drive's segments are taken only when no other has one.
@@ -146,7 +149,7 @@ impl Segments {
     }
 
     /// Returns false if `at` is no segment, or was loaded before.
-    pub fn load(&mut self, at: Place, state: State, live: u32) -> bool {
+    pub fn load(&mut self, at: DriveAddress, state: State, live: u32) -> bool {
         let valid = self.geometry.is_segment(at) && self.get(at).state == State::Free;
         if valid {
             let state = if self.geometry.is_lost(at) { State::Lost } else { state };
@@ -176,11 +179,11 @@ impl Segments {
         self.geometry.segment_bytes as usize
     }
 
-    pub fn get(&self, at: Place) -> Segment {
+    pub fn get(&self, at: DriveAddress) -> Segment {
         self.table[at.drive()][self.geometry.number(at).expect("it is in the pool")]
     }
 
-    fn get_mut(&mut self, at: Place) -> &mut Segment {
+    fn get_mut(&mut self, at: DriveAddress) -> &mut Segment {
         &mut self.table[at.drive()][self.geometry.number(at).expect("it is in the pool")]
     }
 
@@ -194,7 +197,7 @@ impl Segments {
             .max_by_key(|&drive| (stays(drive), (self.free[drive].len() << 32) / self.table[drive].len()))
     }
 
-    pub fn allocate(&mut self, drive: usize, state: State) -> Option<Place> {
+    pub fn allocate(&mut self, drive: usize, state: State) -> Option<DriveAddress> {
         let Reverse(number) = self.free[drive].pop()?;
         self.free_count -= 1;
         self.table[drive][number as usize].state = state;
@@ -202,11 +205,11 @@ impl Segments {
     }
 
     /// One metadata segment for each mirror, on different drives while two have any free.
-    pub fn allocate_mirrored(&mut self) -> Option<Vec<Place>> {
+    pub fn allocate_mirrored(&mut self) -> Option<Vec<DriveAddress>> {
         if self.free_count < self.geometry.mirrors() {
             return None;
         }
-        let mut places: Vec<Place> = Vec::new();
+        let mut places: Vec<DriveAddress> = Vec::new();
         for _ in 0..self.geometry.mirrors() {
             let drive =
                 self.emptiest_drive(places.first().map(|at| at.drive())).or(self.emptiest_drive(None))?;
@@ -216,7 +219,7 @@ impl Segments {
     }
 
     /// Counts a block at `at` in or out.
-    pub fn add_live(&mut self, at: Place, bytes: i32) {
+    pub fn add_live(&mut self, at: DriveAddress, bytes: i32) {
         let number = self.geometry.number(at).expect("it is in the pool");
         let segment = &mut self.table[at.drive()][number];
         segment.live = segment.live.strict_add_signed(bytes);
@@ -233,14 +236,14 @@ impl Segments {
         }
     }
 
-    pub fn seal(&mut self, at: Place) {
+    pub fn seal(&mut self, at: DriveAddress) {
         match self.get_mut(at) {
             Segment { live: 0, .. } => self.give_up(at),
             segment => segment.state = State::Sealed,
         }
     }
 
-    pub fn give_up(&mut self, at: Place) {
+    pub fn give_up(&mut self, at: DriveAddress) {
         if self.geometry.is_lost(at) {
             return;
         }
@@ -249,11 +252,11 @@ impl Segments {
         self.soon_free += 1;
     }
 
-    pub fn take_given_up(&mut self) -> Vec<Place> {
+    pub fn take_given_up(&mut self) -> Vec<DriveAddress> {
         std::mem::take(&mut self.given_up)
     }
 
-    pub fn release(&mut self, at: Place) {
+    pub fn release(&mut self, at: DriveAddress) {
         let number = self.geometry.number(at).expect("it is in the pool");
         let segment = &mut self.table[at.drive()][number];
         (segment.state, segment.reuses) = (State::Free, segment.reuses.wrapping_add(1));
@@ -282,7 +285,7 @@ impl Segments {
     }
 
     /// The live bytes of each segment whose count has changed since the last call.
-    pub fn take_changed(&mut self) -> Vec<(Place, u32)> {
+    pub fn take_changed(&mut self) -> Vec<(DriveAddress, u32)> {
         let changed = std::mem::take(&mut self.changed).into_iter();
         changed
             .map(|at| {
@@ -294,7 +297,7 @@ impl Segments {
     }
 
     /// Up to `count` sealed segments with the least live data, each with under `limit` bytes, the emptiest last.
-    pub fn emptiest(&self, count: usize, limit: u32) -> Vec<Place> {
+    pub fn emptiest(&self, count: usize, limit: u32) -> Vec<DriveAddress> {
         let mut best = BTreeSet::new();
         let mut limit = limit;
         for (drive, segments) in self.table.iter().enumerate() {
@@ -310,7 +313,7 @@ impl Segments {
         best.into_iter().rev().map(|(_, at)| at).collect()
     }
 
-    pub fn start_cleaning(&mut self, at: Place) {
+    pub fn start_cleaning(&mut self, at: DriveAddress) {
         self.get_mut(at).state = State::Cleaning;
     }
 }

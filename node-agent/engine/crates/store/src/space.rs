@@ -3,7 +3,7 @@
 //! Checkpoints come first, since they free what the others give up. Merges come next, then the
 //! cleaner, and destage last. Copies grant only what [`Store::room`] has, so destage never stops for good.
 
-use orlop_base::{Miss, PAGE};
+use orlop_types::{Miss, PAGE};
 
 use crate::Store;
 use crate::merge::SLICES;

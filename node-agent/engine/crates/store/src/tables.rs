@@ -6,7 +6,7 @@
 //! | 2, blocks | block id | place, half of the hash, references with codec and length |
 //! | a lineage's id | block number, 24 bits of generation, branch | block id, hash, sequence |
 
-use orlop_base::{BLOCK, BlockInfo, Codec, Layer, Miss, Place, Position, VolumeId};
+use orlop_types::{BLOCK, BlockInfo, Codec, DriveAddress, Layer, Miss, Position, VolumeId};
 
 use crate::page::{Key, Row, Value};
 
@@ -108,7 +108,7 @@ impl Brief {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct BlockRow {
     /// Of the payload.
-    pub at: Place,
+    pub at: DriveAddress,
     pub info: Brief,
     pub references: u64,
 }
@@ -117,7 +117,7 @@ impl BlockRow {
     pub fn parse([at, sum, packed]: Value) -> Result<Self, Miss> {
         let codec = ((packed >> LEN_BITS) as u8 % (1 << CODEC_BITS)).try_into().map_err(|_| Miss::Damaged)?;
         let row = BlockRow {
-            at: Place(at.rotate_right(8)),
+            at: DriveAddress(at.rotate_right(8)),
             info: Brief { sum: sum as u32, len: packed as u16 % (1 << LEN_BITS), codec },
             references: packed >> (CODEC_BITS + LEN_BITS),
         };

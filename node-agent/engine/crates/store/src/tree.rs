@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use orlop_base::{HashMap, Miss, Waiter};
+use orlop_types::{HashMap, Miss, Waiter};
 
 use crate::changes::Changes;
 use crate::filter::{Filter, Probe};
@@ -120,7 +120,7 @@ impl Tree {
 }
 
 fn segments_of(runs: &[Run]) -> usize {
-    runs.iter().map(|run| run.places().count()).sum()
+    runs.iter().map(|run| run.addresses().count()).sum()
 }
 
 /// Merges the sources, newest first, as far as one leaf of each run reaches. `tables` start at `from`.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use orlop_base::{Layer, Position, VolumeId};
+use orlop_types::{Layer, Position, VolumeId};
 
 /// Rows with data, and their payloads' bytes. A block that is shared counts for each of its rows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -78,13 +78,13 @@ impl Ledger {
         })
     }
 
-    /// Joins neighbours unless `is_cut` says that one of some generations ends a view. That bounds the
+    /// Joins neighbours unless `ends_a_view` says that one of some generations ends a view. That bounds the
     /// spans by the views.
-    pub fn fold(&mut self, is_cut: impl Fn(VolumeId, RangeInclusive<u32>) -> bool) {
+    pub fn fold(&mut self, ends_a_view: impl Fn(VolumeId, RangeInclusive<u32>) -> bool) {
         let mut spans: Vec<Span> = self.spans().collect();
         spans.dedup_by(|next, span| {
             let joins =
-                next.volume == span.volume && !is_cut(VolumeId(span.volume), span.last..=next.first - 1);
+                next.volume == span.volume && !ends_a_view(VolumeId(span.volume), span.last..=next.first - 1);
             if joins {
                 (span.last, span.blocks, span.bytes) =
                     (next.last, span.blocks + next.blocks, span.bytes + next.bytes);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use orlop_base::{DriveIo, DriveOp, IoBuf, Owner, Place};
+use orlop_types::{DriveAddress, DriveIo, DriveOp, IoBuf, Owner};
 
 /// Background work pauses while this many writes are under way.
 const BUSY: usize = 16;
@@ -12,13 +12,13 @@ const BUSY: usize = 16;
 #[derive(Default)]
 pub(crate) struct Writer {
     next: u64,
-    in_flight: BTreeMap<u64, Option<(Place, Arc<IoBuf>)>>,
+    in_flight: BTreeMap<u64, Option<(DriveAddress, Arc<IoBuf>)>>,
     pub ready: Vec<DriveIo>,
     pub written_bytes: u64,
 }
 
 impl Writer {
-    pub fn write(&mut self, at: Place, buf: Arc<IoBuf>, durable: bool) {
+    pub fn write(&mut self, at: DriveAddress, buf: Arc<IoBuf>, durable: bool) {
         self.written_bytes += buf.len() as u64;
         let tag = self.start(Some((at, buf.clone())));
         self.ready.push(DriveIo::write(tag, at, buf, durable));
@@ -29,7 +29,7 @@ impl Writer {
         self.ready.push(DriveIo::new(tag, drive, DriveOp::Flush));
     }
 
-    fn start(&mut self, write: Option<(Place, Arc<IoBuf>)>) -> u64 {
+    fn start(&mut self, write: Option<(DriveAddress, Arc<IoBuf>)>) -> u64 {
         let tag = self.mark();
         self.next += 1;
         self.in_flight.insert(tag, write);
@@ -53,17 +53,17 @@ impl Writer {
         self.in_flight.first_key_value().is_none_or(|(&tag, _)| tag >= mark)
     }
 
-    pub fn is_writing_to(&self, places: Range<Place>) -> bool {
+    pub fn is_writing_to(&self, places: Range<DriveAddress>) -> bool {
         self.in_flight.values().flatten().any(|(start, _)| places.contains(start))
     }
 
     /// Bytes that a drive read could not see yet.
-    pub fn unwritten(&self, at: Place, len: usize) -> Option<&[u8]> {
+    pub fn unwritten(&self, at: DriveAddress, len: usize) -> Option<&[u8]> {
         self.in_flight.values().flatten().find_map(|(start, buf)| slice_at(*start, buf, at, len))
     }
 }
 
 /// The `len` bytes at `at`, if they are within `bytes`, which lie at `start`.
-pub(crate) fn slice_at(start: Place, bytes: &[u8], at: Place, len: usize) -> Option<&[u8]> {
+pub(crate) fn slice_at(start: DriveAddress, bytes: &[u8], at: DriveAddress, len: usize) -> Option<&[u8]> {
     bytes.get(at.0.checked_sub(start.0)? as usize..)?.get(..len)
 }

@@ -1,7 +1,7 @@
 //! Random overwrites of a store that is nearly full: they go on, and what they cost its drives.
 
-use orlop_base::{BlockInfo, Codec, DriveIo, DriveOp, Miss, Position, Sight, VolumeId, Waiter, checksum};
 use orlop_store::{Budget, DriveGeometry, Geometry, ManifestReader, ROOT_OFFSETS, Root, Rules, Store};
+use orlop_types::{BlockInfo, Codec, DriveIo, DriveOp, Miss, Position, ReadView, VolumeId, Waiter, checksum};
 
 const MIB: usize = 1 << 20;
 /// A block that compresses 1.4:1.
@@ -52,7 +52,7 @@ fn open(geometry: &Geometry, drives: &mut [Vec<u8>; 2]) -> Store {
         block_cache: 30 * MIB,
         page_cache: drives[0].len() / 16,
         index: 42 * MIB,
-        shortcuts: drives[0].len() / 32,
+        extent_cache: drives[0].len() / 32,
         changes: 158_000,
     };
     let (mut store, _) = reader.into_store(budget).unwrap();
@@ -88,10 +88,10 @@ impl Rig {
     fn crash(&mut self) {
         self.store = open(&self.geometry, &mut self.drives);
         self.contents = [(); 3].map(|()| self.contents[2].clone());
-        let sight = Sight::plain(VolumeId::FIRST);
+        let read_view = ReadView::plain(VolumeId::FIRST);
         for block in 0..self.contents[0].len() as u64 {
             let stored = loop {
-                let seen = self.store.seen(&sight, block, Waiter::Read(0));
+                let seen = self.store.seen(&read_view, block, Waiter::Read(0));
                 match seen.and_then(|seen| self.store.load(seen.unwrap().mapping, Waiter::Read(0))) {
                     Err(Miss::Wait) => assert!(serve(&mut self.store, &mut self.drives)),
                     stored => break stored.unwrap().unwrap(),
@@ -126,7 +126,7 @@ impl Rig {
             payload[..8].copy_from_slice(&(2 * self.content + half).to_le_bytes());
             let (at, info) =
                 (Position::new(VolumeId::FIRST, 2 * pair + half), BlockInfo::of(Codec::Lz4, &payload));
-            let rules = Rules { family: None, keep_holes: false };
+            let rules = Rules { snapshot_tree: None, keep_holes: false };
             while let Err(miss) =
                 self.store.put((at, self.writes / 256), (info, &payload, true), rules, Waiter::Destage)
             {

@@ -7,7 +7,7 @@ mod revocations;
 mod set_aside;
 mod volumes;
 
-use orlop_base::{HashSet, VolumeId};
+use orlop_types::{HashSet, VolumeId};
 
 use crate::pb;
 pub(crate) use revocations::revoke_attachments;

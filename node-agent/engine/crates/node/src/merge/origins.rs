@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use orlop_base::{HashMap, HashSet, Layer};
+use orlop_types::{HashMap, HashSet, Layer};
 
 use super::require;
 use super::volumes::Index;

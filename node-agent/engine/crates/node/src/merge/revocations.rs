@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use orlop_base::HashSet;
+use orlop_types::HashSet;
 
 use crate::pb;
 

@@ -7,7 +7,7 @@
 //!
 //! The map does not show an old image, so catalogs count deletes, and a store with far fewer than a peer is *behind*.
 
-use orlop_base::{HashSet, ShardMap, StoreId, VolumeId};
+use orlop_types::{HashSet, ShardMap, StoreId, VolumeId};
 
 use super::CatalogError;
 use super::origins::NOT_HELD;

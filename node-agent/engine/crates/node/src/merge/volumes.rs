@@ -1,6 +1,6 @@
 //! Merges volumes and their tokens.
 
-use orlop_base::{BLOCK, HashMap, HashSet, MAX_VOLUME_BYTES, VolumeId};
+use orlop_types::{BLOCK, HashMap, HashSet, MAX_VOLUME_BYTES, VolumeId};
 
 use super::{CatalogError, origins, require};
 use crate::catalog::{Catalog, ancestors_first};

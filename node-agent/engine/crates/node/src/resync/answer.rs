@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use orlop_base::{
-    Answer, BLOCK, Ballot, BlockInfo, Head, Kind, Message, Miss, Position, Question, RecordBuilder,
+use orlop_replication::Environment;
+use orlop_store::{MapRow, Mapping, StoreError, Stored};
+use orlop_types::{
+    BLOCK, Ballot, BlockInfo, Head, Kind, Message, Miss, Position, RecordBuilder, ResyncReply, ResyncRequest,
     STRIPE_BLOCKS, ShardId, StoreId, Version, Waiter,
 };
-use orlop_replication::Host;
-use orlop_store::{MapRow, Mapping, StoreError, Stored};
 
 use super::{block_digest, stripe_digest};
 use crate::listing::{is_range, ready};
@@ -22,13 +22,13 @@ pub(super) struct Job {
     from: StoreId,
     shard: ShardId,
     ballot: Ballot,
-    question: Question,
+    question: ResyncRequest,
     /// Kept between attempts, since the cache may not keep them.
     loaded: Vec<(Mapping, Stored)>,
 }
 
 impl Node {
-    pub fn on_question(&mut self, from: StoreId, shard: ShardId, ballot: Ballot, question: Question) {
+    pub fn on_question(&mut self, from: StoreId, shard: ShardId, ballot: Ballot, question: ResyncRequest) {
         if is_range(question.from, question.end) {
             self.resync.questions.retain(|job| (job.from, job.shard) != (from, shard));
             self.resync.questions.push_back(Job { from, shard, ballot, question, loaded: Vec::new() });
@@ -51,7 +51,8 @@ impl Node {
                 continue;
             };
             (answer.committed, answer.busy) = (committed, self.resync.served.contains(&true));
-            self.local.send(job.from, Message::Answer { shard: job.shard, ballot: job.ballot, answer });
+            self.local
+                .send(job.from, Message::ResyncReply { shard: job.shard, ballot: job.ballot, reply: answer });
             worked = true;
         }
         Ok(worked)
@@ -60,9 +61,9 @@ impl Node {
 
 impl Local {
     /// Gives up to `most` blocks with data.
-    fn compare(&mut self, job: &mut Job, most: usize) -> Result<Answer, Miss> {
-        let Question { base, from, end, has_room, digest, .. } = job.question;
-        // Then whatever is still in the backlog has gone to the joining copy as a record.
+    fn compare(&mut self, job: &mut Job, most: usize) -> Result<ResyncReply, Miss> {
+        let ResyncRequest { base, from, end, has_room, digest, .. } = job.question;
+        // Then whatever is still in the dirty data has gone to the joining copy as a record.
         if self.backlog.destaged.get(&job.shard).map_or(0, |version| version.seq) < base {
             self.backlog.hurry();
             return Err(Miss::Busy);
@@ -74,7 +75,7 @@ impl Local {
             return Err(Miss::Busy);
         }
         let (lineage, listing) = (from.lineage, self.list(job.shard, from, end, Waiter::Resync)?);
-        let mut answer = Answer {
+        let mut answer = ResyncReply {
             committed: 0,
             wants_blocks: false,
             skipped: false,
@@ -85,7 +86,9 @@ impl Local {
         if listing.end == end && stripe_digest(&listing.rows) == digest {
             return Ok(answer);
         }
-        let Some(theirs) = &job.question.blocks else { return Ok(Answer { wants_blocks: true, ..answer }) };
+        let Some(theirs) = &job.question.blocks else {
+            return Ok(ResyncReply { wants_blocks: true, ..answer });
+        };
 
         // A row that only the joining copy has is patched with zeros.
         let start = from.block / STRIPE_BLOCKS * STRIPE_BLOCKS;

@@ -1,10 +1,11 @@
 //! The joining copy's side.
 
-use orlop_base::{
-    Answer, Ballot, Message, Miss, Position, Question, Record, STRIPE_BLOCKS, ShardId, StoreId, Waiter,
-};
-use orlop_replication::Host;
+use orlop_replication::Environment;
 use orlop_store::{Listing, MapRow, StoreError};
+use orlop_types::{
+    Ballot, Message, Miss, Position, Record, ResyncReply, ResyncRequest, STRIPE_BLOCKS, ShardId, StoreId,
+    Waiter,
+};
 
 use super::{block_digest, stripe_digest};
 use crate::listing::{START, earlier, ready};
@@ -27,7 +28,7 @@ pub(super) struct Walk {
     send_blocks: bool,
     skipped: bool,
     primary_busy: bool,
-    /// The backlog's number after its last patch.
+    /// The dirty data's number after its last patch.
     patched_to: u64,
 }
 
@@ -122,16 +123,16 @@ impl Node {
             self.resync.lacks_room &= !has_room;
             walk.asked = Some((following.ballot, listing.next));
             let question =
-                Question { base: following.base, from, end: listing.end, has_room, digest, blocks };
+                ResyncRequest { base: following.base, from, end: listing.end, has_room, digest, blocks };
             local.send(
                 following.primary,
-                Message::Question { shard: walk.shard, ballot: following.ballot, question },
+                Message::ResyncRequest { shard: walk.shard, ballot: following.ballot, request: question },
             );
         }
         Ok(worked)
     }
 
-    pub fn on_answer(&mut self, from: StoreId, shard: ShardId, ballot: Ballot, answer: Answer) {
+    pub fn on_answer(&mut self, from: StoreId, shard: ShardId, ballot: Ballot, answer: ResyncReply) {
         let Some(following) = self.replicator.following_to_resync(shard) else { return };
         let is_open =
             |walk: &&mut Walk| walk.shard == shard && walk.asked.is_some_and(|(asked, _)| asked == ballot);

@@ -11,8 +11,8 @@ mod shed;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use orlop_base::{Position, ShardId, Waiter, checksum};
 use orlop_store::{MapRow, Mapping, StoreError};
+use orlop_types::{Position, ShardId, Waiter, checksum};
 
 use crate::TICK;
 use crate::node::Node;

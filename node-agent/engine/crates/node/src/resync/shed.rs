@@ -1,7 +1,7 @@
 //! Frees the blocks of a shard that neither the map nor the plan has here any more.
 
-use orlop_base::Waiter;
 use orlop_store::StoreError;
+use orlop_types::Waiter;
 
 use crate::listing::{START, ready};
 use crate::node::Node;

@@ -4,9 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use orlop_base::{Codec, Digest, Layer, Message, Miss, Position, ShardId, StoreId, Waiter, checksum};
-use orlop_replication::Host;
+use orlop_replication::Environment;
 use orlop_store::{MapRow, StoreError};
+use orlop_types::{Codec, Digest, Layer, Message, Miss, Position, ShardId, StoreId, Waiter, checksum};
 
 use super::Flaws;
 use crate::listing::{START, earlier, is_range, ready};
@@ -61,7 +61,8 @@ impl Local {
             listing.rows.extend(rest.rows);
             (listing.end, listing.next) = (rest.end, rest.next);
         }
-        let (family, mut stored) = (self.latest().family(lineage), listing.rows.iter().peekable());
+        let (snapshot_tree, mut stored) =
+            (self.latest().snapshot_tree(lineage), listing.rows.iter().peekable());
         let mut digest = 0_u64;
         for block in from.block..end {
             // Each layer's sequence and hash.
@@ -76,8 +77,9 @@ impl Local {
                 let row = layers.entry(trim.layer).or_default();
                 *row = (*row).max((trim.seq, None));
             }
-            let family = family.filter(|_| !layers.is_empty());
-            let mut weights = family.map(|family| family.weights(layers.keys().copied()));
+            let snapshot_tree = snapshot_tree.filter(|_| !layers.is_empty());
+            let mut weights =
+                snapshot_tree.map(|snapshot_tree| snapshot_tree.weights(layers.keys().copied()));
             for (_, hash) in layers.values() {
                 let weight = weights.as_mut().and_then(Iterator::next).unwrap_or(1);
                 let term = hash.map_or(0, |hash| checksum(block, &hash.to_le_bytes()).wrapping_mul(weight));
@@ -86,7 +88,7 @@ impl Local {
         }
         Ok(Digest {
             committed,
-            views: family.map_or(1, |family| family.weight()),
+            views: snapshot_tree.map_or(1, |snapshot_tree| snapshot_tree.weight()),
             blocks: Some(digest),
             next: listing.next,
         })

@@ -4,8 +4,8 @@
 
 use std::collections::BTreeSet;
 
-use orlop_base::{Miss, Position, STRIPE_BLOCKS, ShardId, Waiter, shard_index};
 use orlop_store::{MapRow, StoreError};
+use orlop_types::{Miss, Position, STRIPE_BLOCKS, ShardId, Waiter, shard_index};
 
 use super::Flaws;
 use crate::listing::{START, ready};
@@ -146,7 +146,10 @@ impl Node {
             .chain(local.backlog.writes(lineage, block).map(|(_, other, _)| other))
             .chain(local.backlog.trims.over(shard, lineage, block).map(|trim| trim.layer));
         let layers = std::iter::once(layer).chain(others.filter(|other| other.generation > layer.generation));
-        let readers = local.latest().family(lineage).map_or(vec![lineage], |family| family.readers(layers));
+        let readers = local
+            .latest()
+            .snapshot_tree(lineage)
+            .map_or(vec![lineage], |snapshot_tree| snapshot_tree.readers(layers));
         // No one reads it any more. It is freed before the scrub ends, or the next would count it again.
         if readers.is_empty() || local.backlog.covers(row.at) || local.backlog.trims.hides(shard, &row) {
             local.backlog.hurry();

@@ -6,8 +6,8 @@ mod mend;
 
 use std::collections::BTreeMap;
 
-use orlop_base::{BLOCK, VolumeId};
 use orlop_store::StoreError;
+use orlop_types::{BLOCK, VolumeId};
 
 use crate::node::Node;
 use crate::{TICK, pb};

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use orlop_base::{HashMap, VolumeId};
+use orlop_types::{HashMap, VolumeId};
 
 const HALF_LIFE: Duration = Duration::from_secs(600);
 

@@ -99,7 +99,7 @@ fn a_node_that_was_away_for_thousands_of_deletes_frees_the_volume_and_does_not_b
 }
 
 #[test]
-fn a_deleted_volume_is_remembered_while_the_backlog_has_its_writes() {
+fn a_deleted_volume_is_remembered_while_its_writes_are_dirty() {
     let mut rig = Rig::new(shape(1));
     rig.write(0, 0, unique(0..4, 0)).unwrap();
     for ids in [VOLUME..VOLUME + 1, 2000..4000] {

@@ -117,7 +117,7 @@ fn frames_of_noise_from_a_peer_are_refused_without_a_panic() {
             .collect();
         body[0] = rng.random_range(0..10);
         let frame =
-            [&(body.len() as u32).to_le_bytes()[..], &orlop_base::checksum(0, &body).to_le_bytes(), &body]
+            [&(body.len() as u32).to_le_bytes()[..], &orlop_types::checksum(0, &body).to_le_bytes(), &body]
                 .concat();
         refused += usize::from(engine.receive(peer, &frame).is_err());
         engine.poll(&mut Vec::new());

@@ -133,5 +133,5 @@ fn an_old_image_does_not_bring_back_a_write_that_was_dropped() {
     }
     rig.cluster.start_all().unwrap();
     heal(&mut rig);
-    assert!(orlop_base::is_zero(&rig.read(1, 0..16 * 256).unwrap()));
+    assert!(orlop_types::is_zero(&rig.read(1, 0..16 * 256).unwrap()));
 }

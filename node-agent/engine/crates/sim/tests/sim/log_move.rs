@@ -128,7 +128,7 @@ fn the_old_drive_shows_as_draining_and_a_second_move_waits() {
     // One that was never added only stands by.
     rig.restart(0).unwrap();
     assert_eq!(unused_drives(&mut rig.cluster), 2);
-    assert!(orlop_base::is_zero(&rig.medium(0, 0)[..MIB]));
+    assert!(orlop_types::is_zero(&rig.medium(0, 0)[..MIB]));
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn damage_to_the_old_rings_last_batch_does_not_pass_for_the_end_of_the_log() {
     rig.write(0, 0, unique(0..8192, 0)).unwrap();
     plug(&mut rig).unwrap();
     let mut block = 8192;
-    while orlop_base::is_zero(&rig.medium(0, 0)[MIB..]) {
+    while orlop_types::is_zero(&rig.medium(0, 0)[MIB..]) {
         write(&mut rig, block);
         block += 1;
     }

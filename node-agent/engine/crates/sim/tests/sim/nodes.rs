@@ -33,7 +33,7 @@ fn spread(catalog: &mut pb::Catalog) {
 
 fn measure(nodes: usize) -> Costs {
     let mut shape = shape(nodes);
-    (shape.tuning.store.shortcuts, shape.tuning.store.index) = (MIB, MIB);
+    (shape.tuning.store.extent_cache, shape.tuning.store.index) = (MIB, MIB);
     let mut rig = Rig::start_with(3, Cluster::new(1, shape), spread);
     let counts = |rig: &Rig| -> Vec<[u64; 2]> {
         (0..nodes).map(|n| [rig.stat(n, "records logged"), rig.cluster.machines[n].sent_bytes]).collect()

@@ -39,7 +39,8 @@ impl Rig {
     /// Of a stripe whose primary is the first node.
     fn offset(&mut self) -> u64 {
         let (store, shards) = (self.store(0), self.api().map().shards.clone());
-        let shard = |stripe| usize::from(orlop_base::shard_index(orlop_base::VolumeId(VOLUME), stripe, 256));
+        let shard =
+            |stripe| usize::from(orlop_types::shard_index(orlop_types::VolumeId(VOLUME), stripe, 256));
         (0..).find(|&stripe| shards[shard(stripe)].primary == store).unwrap() << 20
     }
 }

@@ -1,6 +1,6 @@
-use orlop_base::PINNED_MAP;
 use orlop_node::{HostIo, HostOp, IoError, pb};
 use orlop_sim::{SECOND, Shape};
+use orlop_types::PINNED_MAP;
 
 use crate::rig::{MIB, Rig, VOLUME, shape, unique, volume};
 

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use orlop_base::checksum;
 use orlop_node::{HostIo, HostOp, IoError, Tuning, pb};
 use orlop_sim::{Api, Cluster, Command, SECOND, Shape, Time, node_name};
+use orlop_types::checksum;
 
 pub const MIB: usize = 1 << 20;
 pub const VOLUME: u64 = 1000;

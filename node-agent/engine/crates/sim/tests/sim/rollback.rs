@@ -19,7 +19,7 @@ impl Rig {
         let blocks = self.run(node, (0..STRIPES).map(|n| (n * 256, HostOp::Read { len: 4096 })));
         let version = |(n, block): (u64, Vec<u8>)| {
             let version = (0..10).find(|&version| block == unique(n..n + 1, version));
-            assert!(version.is_some() || orlop_base::is_zero(&block));
+            assert!(version.is_some() || orlop_types::is_zero(&block));
             version
         };
         (0..).zip(blocks.into_iter().map(Result::unwrap)).map(version).collect()
@@ -283,7 +283,8 @@ fn shards_with_no_copy_left_go_on_empty_and_the_others_lose_nothing() {
     let lost = [0, 1].map(|node| rig.store(node));
     let shards = rig.api().map().shards.clone();
     let is_left = |stripe| {
-        let shard = &shards[usize::from(orlop_base::shard_index(orlop_base::VolumeId(VOLUME), stripe, 256))];
+        let shard =
+            &shards[usize::from(orlop_types::shard_index(orlop_types::VolumeId(VOLUME), stripe, 256))];
         shard.in_sync.iter().any(|store| !lost.contains(store))
     };
     (0..2).for_each(|node| rig.cluster.crash(node));
@@ -316,7 +317,7 @@ fn a_copy_that_was_rebuilt_elsewhere_is_kept_while_the_others_are_down() {
 #[test]
 fn the_records_that_an_evicted_node_keeps_do_not_hold_up_its_pinned_volumes() {
     let mut rig = Rig::new(shape(3));
-    let pinned = pb::Volume { id: 2000, map: orlop_base::PINNED_MAP.into(), ..volume(3) };
+    let pinned = pb::Volume { id: 2000, map: orlop_types::PINNED_MAP.into(), ..volume(3) };
     rig.start_api();
     rig.api().catalog.volumes.push(pinned);
     rig.cluster.run_for(SECOND);

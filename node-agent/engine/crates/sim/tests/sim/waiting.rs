@@ -1,8 +1,8 @@
 //! I/O that has to wait must not hold up I/O that need not.
 
-use orlop_base::{VolumeId, shard_index};
 use orlop_node::{HostIo, HostOp, pb};
 use orlop_sim::{Cluster, SECOND, Shape};
+use orlop_types::{VolumeId, shard_index};
 
 use crate::rig::{MIB, Rig, VOLUME, shape, unique, volume};
 
@@ -91,7 +91,7 @@ fn writes_to_shards_with_too_few_copies_hold_up_no_others() {
 }
 
 #[test]
-fn more_trims_than_can_be_swept_wait_outside_the_backlog() {
+fn more_trims_than_can_be_swept_wait_outside_the_dirty_data() {
     let mut rig = Rig::new(shape(1));
     (0..256).for_each(|n| rig.write(0, n * 1024, unique(0..1024, 0)).unwrap());
     rig.settle();

@@ -1,0 +1,60 @@
+//! Whatever may block runs on a thread of its own, and reports to the reactor through here.
+
+use std::io;
+use std::sync::{Arc, mpsc};
+
+use orlop_proto as pb;
+
+use crate::accelerators::Attached;
+use crate::drives::Taken;
+use crate::open::{OpenError, Opened};
+use crate::poller::{Bell, Poller, Source};
+
+/// Each thread waits for its answer or ends, so the threads' number bounds the queue.
+pub enum Message {
+    Call(pb::request::Call, mpsc::Sender<pb::response::Result>),
+    Add(Taken, mpsc::Sender<pb::response::Result>),
+    Accelerator(Attached, mpsc::Sender<pb::response::Result>),
+    Opened(Result<Opened, OpenError>),
+}
+
+pub struct Mailbox {
+    messages: mpsc::Receiver<Message>,
+    sender: Sender,
+}
+
+#[derive(Clone)]
+pub struct Sender {
+    messages: mpsc::Sender<Message>,
+    bell: Arc<Bell>,
+}
+
+impl Mailbox {
+    pub fn new(poller: &Poller) -> io::Result<Mailbox> {
+        let (sender, messages) = mpsc::channel();
+        let bell = Arc::new(Bell::new(poller, Source::Mailbox)?);
+        Ok(Mailbox { messages, sender: Sender { messages: sender, bell } })
+    }
+
+    pub fn sender(&self) -> Sender {
+        self.sender.clone()
+    }
+
+    pub fn take(&self) -> Vec<Message> {
+        self.sender.bell.take();
+        self.messages.try_iter().collect()
+    }
+}
+
+impl Sender {
+    pub fn send(&self, message: Message) {
+        if self.messages.send(message).is_ok() {
+            self.bell.ring();
+        }
+    }
+}
+
+/// The stack is small because it is locked in memory.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    std::thread::Builder::new().name(name.into()).stack_size(256 << 10).spawn(work).map(drop)
+}

@@ -1,0 +1,62 @@
+//! What every logic crate shares: ids, blocks, records, peer messages and drive requests.
+#![forbid(unsafe_code)]
+
+mod block;
+mod buffer;
+mod drive;
+mod ids;
+mod message;
+mod placement;
+mod record;
+mod snapshot_tree;
+mod wire;
+mod work;
+
+pub use block::{BLOCK, BlockInfo, Codec, Coder, is_zero};
+pub use buffer::IoBuf;
+pub use drive::{DriveAddress, DriveIo, DriveOp, Miss, Owner, PAGE, Waiter};
+pub use ids::{Ballot, Layer, Position, ShardId, StoreId, Version, VolumeId};
+pub use message::{
+    BarrierPhase, Digest, Grant, Level, Message, Op, Refusal, Request, ResyncReply, ResyncRequest,
+    SyncRefusal,
+};
+pub use placement::{Members, PINNED_MAP, STRIPE_BLOCKS, ShardMap, ShardMaps, shard_index};
+pub use record::{Cost, Head, Kind, MAX_PIECE, Record, RecordBuilder};
+pub use snapshot_tree::{Member, ReadView, SnapshotTree, Tally, ViewState};
+pub use work::{Pack, Unpack};
+
+/// Volumes are no larger, so that a block number takes 38 bits.
+pub const MAX_VOLUME_BYTES: u64 = 1 << 50;
+pub const MAX_VOLUME_BLOCKS: u64 = MAX_VOLUME_BYTES / BLOCK as u64;
+
+/// Has no random state, so that a simulation replays from its seed.
+pub type Hasher = foldhash::fast::FixedState;
+pub type HashMap<K, V> = std::collections::HashMap<K, V, Hasher>;
+pub type HashSet<K> = std::collections::HashSet<K, Hasher>;
+
+/// The checksum of everything on drives and links: XXH3, which picks vector instructions at run time.
+pub fn checksum(seed: u64, bytes: &[u8]) -> u64 {
+    twox_hash::XxHash3_64::oneshot_with_seed(seed, bytes)
+}
+
+/// A fuzzer cannot guess a checksum, so its builds let it past them to the parsers.
+pub fn is_intact(seed: u64, bytes: &[u8], sum: u64) -> bool {
+    cfg!(fuzzing) || checksum(seed, bytes) == sum
+}
+
+/// Bytes from a drive or a peer that do not parse.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("malformed {0}")]
+pub struct Malformed(pub &'static str);
+
+impl From<bytes::TryGetError> for Malformed {
+    fn from(_: bytes::TryGetError) -> Self {
+        Malformed("bytes: they end early")
+    }
+}
+
+/// Takes a slice that is preceded by its length as a `u32`.
+pub fn take_sized<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
+    let len = bytes::Buf::try_get_u32_le(input)? as usize;
+    input.split_off(..len).ok_or(Malformed("length"))
+}

@@ -1,0 +1,136 @@
+//! The bytes of a batch.
+
+use bytes::{Buf, BufMut};
+use orlop_types::{Ballot, IoBuf, Malformed, PAGE, Record, ShardId, checksum, is_intact, take_sized};
+
+use crate::Cursor;
+
+pub(crate) const HEADER_BYTES: usize = 44;
+/// A record's bytes follow its entry's kind and length.
+pub(crate) const RECORD_OFFSET: usize = 5;
+/// The kind of a batch's last entry, when the next batch is in the next ring.
+pub(crate) const MOVE: u8 = 5;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Entry {
+    Record(Record),
+    /// The shard's records up to `seq` are on every copy.
+    Commit {
+        shard: ShardId,
+        seq: u64,
+    },
+    /// The shard refuses lower ballots from here on, and drops its records after `keep`.
+    Promise {
+        shard: ShardId,
+        ballot: Ballot,
+        keep: u64,
+    },
+    /// The shard's copy is no longer whole, and later records do not follow from earlier ones.
+    Restart {
+        shard: ShardId,
+    },
+}
+
+impl Entry {
+    pub fn shard(&self) -> ShardId {
+        match self {
+            Entry::Record(record) => record.head.shard,
+            Entry::Commit { shard, .. } | Entry::Promise { shard, .. } | Entry::Restart { shard } => *shard,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Entry::Record(record) => RECORD_OFFSET + record.bytes().len(),
+            Entry::Commit { .. } => 13,
+            Entry::Promise { .. } => 21,
+            Entry::Restart { .. } => 5,
+        }
+    }
+
+    fn put(&self, out: &mut Vec<u8>) {
+        match self {
+            Entry::Record(record) => {
+                out.put_u8(1);
+                out.put_u32_le(record.bytes().len() as u32);
+                out.put_slice(record.bytes());
+            }
+            Entry::Commit { shard, seq } => {
+                out.put_u8(2);
+                out.put_u32_le(shard.0);
+                out.put_u64_le(*seq);
+            }
+            Entry::Promise { shard, ballot, keep } => {
+                out.put_u8(3);
+                out.put_u32_le(shard.0);
+                ballot.put(out);
+                out.put_u64_le(*keep);
+            }
+            Entry::Restart { shard } => {
+                out.put_u8(4);
+                out.put_u32_le(shard.0);
+            }
+        }
+    }
+
+    pub(crate) fn take(input: &mut &[u8]) -> Result<Entry, Malformed> {
+        Ok(match input.try_get_u8()? {
+            1 => Entry::Record(Record::parse(take_sized(input)?)?),
+            2 => Entry::Commit { shard: ShardId(input.try_get_u32_le()?), seq: input.try_get_u64_le()? },
+            3 => Entry::Promise {
+                shard: ShardId(input.try_get_u32_le()?),
+                ballot: Ballot::take(input)?,
+                keep: input.try_get_u64_le()?,
+            },
+            4 => Entry::Restart { shard: ShardId(input.try_get_u32_le()?) },
+            _ => return Err(Malformed("log entry")),
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Header {
+    /// Naming the predecessor's boot keeps out whole batches that an earlier run left after a torn one.
+    pub start: Cursor,
+    pub boot: u64,
+    /// What was durable when this was written. It tells damage from a torn tail.
+    pub durable: u64,
+    /// With the header, and without the padding.
+    pub len: usize,
+}
+
+impl Header {
+    pub fn padded_len(&self) -> u64 {
+        self.len.next_multiple_of(PAGE) as u64
+    }
+
+    pub fn encode(&self, entries: &[Entry], moves: bool, salt: u64) -> IoBuf {
+        let mut buf = IoBuf::with_capacity(self.padded_len() as usize);
+        buf.append(|out| {
+            for word in [0, self.start.position, self.start.boot, self.boot, self.durable] {
+                out.put_u64_le(word);
+            }
+            out.put_u32_le(self.len as u32);
+            entries.iter().for_each(|entry| entry.put(out));
+            out.extend(moves.then_some(MOVE));
+        });
+        buf.pad();
+        let sum = checksum(salt, &buf[8..self.len]);
+        buf[..8].copy_from_slice(&sum.to_le_bytes());
+        buf
+    }
+
+    /// The header of the whole batch that `bytes` starts with, if its position is `wanted`.
+    pub fn decode(bytes: &[u8], salt: u64, wanted: impl Fn(u64) -> bool) -> Option<Header> {
+        let mut input = bytes.get(..HEADER_BYTES)?;
+        let sum = input.get_u64_le();
+        let header = Header {
+            start: Cursor { position: input.get_u64_le(), boot: input.get_u64_le() },
+            boot: input.get_u64_le(),
+            durable: input.get_u64_le(),
+            len: input.get_u32_le() as usize,
+        };
+        let plausible = header.len >= HEADER_BYTES && wanted(header.start.position);
+        (plausible && is_intact(salt, bytes.get(8..header.len)?, sum)).then_some(header)
+    }
+}
