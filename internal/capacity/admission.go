@@ -6,8 +6,12 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 )
 
-// CrowdedPPM is how full a node may be before the rest of its room is left to the volumes that it has.
-const CrowdedPPM = 950_000
+const (
+	// FillingPPM is how full a node may be before the status warns of it, and each new volume is checked against the room.
+	FillingPPM = 750_000
+	// CrowdedPPM is how full a node may be before the rest of its room is left to the volumes that it has.
+	CrowdedPPM = 950_000
+)
 
 // Crowded names the nodes that are too full for a new volume like this one.
 func (p *Pool) Crowded(like *v1alpha1.VolumeSpec) (nodes []string) {

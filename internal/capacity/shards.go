@@ -35,10 +35,7 @@ func planned(spec *v1alpha1.ShardMapSpec) map[v1alpha1.ID]int {
 }
 
 func (l *load) report(home Home) v1alpha1.MapReport {
-	if i := slices.IndexFunc(home.report.Maps, func(m v1alpha1.MapReport) bool { return m.ReplicationFactor == l.spec.ReplicationFactor }); i >= 0 {
-		return home.report.Maps[i]
-	}
-	return v1alpha1.MapReport{}
+	return home.report.MapReport(l.spec.ReplicationFactor)
 }
 
 // held is what a home's copies would take if they shrank as the others' do.

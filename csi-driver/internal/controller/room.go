@@ -101,7 +101,7 @@ func (s *Service) admit(ctx context.Context, cluster *v1alpha1.StorageCluster, v
 	spec, usage, isNew := &volume.Spec, cluster.Status.Usage, volume.UID == ""
 	isClone := isNew && spec.Origin != nil && spec.Origin.Kind == v1alpha1.KindVolume
 	// Far from full, a thin volume needs no look at the others.
-	if !spec.Reserve && !isClone && cluster.Spec.OvercommitPercent == nil && (!isNew || usage == nil || usage.FullestPPM < 750_000) {
+	if !spec.Reserve && !isClone && cluster.Spec.OvercommitPercent == nil && (!isNew || usage == nil || usage.FullestPPM < capacity.FillingPPM) {
 		return store()
 	}
 	return s.withRoom(ctx, cluster, func(pool *capacity.Pool) error {

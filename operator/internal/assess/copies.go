@@ -52,7 +52,7 @@ func (o *Observed) Follow(before Resyncs) {
 		if count == 0 || !slices.Contains(o.Map.Spec.Active, store) {
 			continue
 		}
-		r, fetched := before[store], mapReport(o.Reports.of(member), &o.Map.Spec).FetchedBytes
+		r, fetched := before[store], o.Reports.of(member).MapReport(o.Map.Spec.ReplicationFactor).FetchedBytes
 		if count > r.lacking {
 			r = resync{started: o.Now, total: count}
 		} else if count < r.lacking {

@@ -34,7 +34,7 @@ func (o *Observed) down(member v1alpha1.Member) *Problem {
 		return &Problem{Reason: reasonNodeDown, Message: readiness(report).Message}
 	}
 	// A store that is new has no map yet, and one that died has an old one.
-	if absence, held := o.absence(member.Store), mapReport(report, &o.Map.Spec).Version; absence != nil && held > 0 && held < absence.Version {
+	if absence, held := o.absence(member.Store), report.MapReport(o.Map.Spec.ReplicationFactor).Version; absence != nil && held > 0 && held < absence.Version {
 		return new(Problemf(reasonNodeDown, "Node %q was evicted, and has not reported since. Bring it back.", node))
 	}
 	if !slices.Contains(o.Map.Spec.Active, member.Store) {
@@ -97,7 +97,7 @@ func (o *Observed) unwritable() []Problem {
 			if spec.IsHome(member.Store) || spec.IsInSync(member.Store) {
 				problems = append(problems, problem.on(member.Node))
 			}
-		} else if report := mapReport(o.Reports.of(member), spec); report.Version > 0 {
+		} else if report := o.Reports.of(member).MapReport(spec.ReplicationFactor); report.Version > 0 {
 			// The report may be of the version before, so only what it says is stuck counts.
 			stuck := max(0, int(report.Led-report.Writable)-short[member.Store])
 			waiting -= max(0, led[member.Store]-stuck)

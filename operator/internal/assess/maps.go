@@ -31,7 +31,7 @@ func (o *Observed) UseMaps(shardMaps []v1alpha1.ShardMap) {
 func (o *Observed) Maps() []*Observed {
 	for _, other := range o.Others {
 		other.Cluster, other.ClusterID, other.Namespace, other.Now = o.Cluster, o.ClusterID, o.Namespace, o.Now
-		other.Nodes, other.Reports, other.Volumes = o.Nodes, o.Reports, o.Volumes
+		other.Nodes, other.Reports, other.Volumes, other.Undrained = o.Nodes, o.Reports, o.Volumes, o.Undrained
 	}
 	return append([]*Observed{o}, o.Others...)
 }
@@ -76,7 +76,7 @@ func (o *Observed) mapsInUse() []*Observed {
 			return false
 		}
 		for _, report := range o.Reports {
-			if mapReport(report, &m.Map.Spec).MappedBytes > 0 {
+			if report.MapReport(m.Map.Spec.ReplicationFactor).MappedBytes > 0 {
 				return false
 			}
 		}

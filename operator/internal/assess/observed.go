@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/placement"
 	"orlop.io/orlop/operator/internal/resources"
 )
 
@@ -70,18 +71,6 @@ func (r Reports) of(member v1alpha1.Member) *v1alpha1.StorageNodeStatus {
 	return nil
 }
 
-// mapReport is zero where the node says nothing of this map.
-func mapReport(report *v1alpha1.StorageNodeStatus, spec *v1alpha1.ShardMapSpec) v1alpha1.MapReport {
-	if report != nil {
-		for _, m := range report.Maps {
-			if m.ReplicationFactor == spec.ReplicationFactor {
-				return m
-			}
-		}
-	}
-	return v1alpha1.MapReport{}
-}
-
 func readiness(report *v1alpha1.StorageNodeStatus) Problem {
 	if ready := meta.FindStatusCondition(report.Conditions, v1alpha1.ConditionReady); ready != nil {
 		return Problem{Reason: ready.Reason, Message: ready.Message}
@@ -109,11 +98,15 @@ type Observed struct {
 	// Sorted by name, and to be read only.
 	Volumes []v1alpha1.Volume
 	Now     time.Time
+	// Kept while one status is worked out.
+	placed *placement.Cluster
 	// Set by Follow.
 	Resyncs Resyncs
 	// The nodes whose node pod is ending, which their reports show only later.
 	Restarting []string
-	// The cordoned nodes that still run pods which a drain would evict.
+	// The cordoned nodes whose canary pod no drain has evicted.
+	Undrained []string
+	// The nodes that are being drained, and still run pods which that would evict.
 	Occupied []string
 	// Set by PlaceGuards.
 	Guards []Guard

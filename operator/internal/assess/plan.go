@@ -57,7 +57,7 @@ func (o *Observed) NextMap() v1alpha1.ShardMapSpec {
 	// After a restore of etcd, engines have later plans than this one, and would ignore it.
 	highest := plan.Version
 	for _, report := range o.Reports {
-		highest = max(highest, mapReport(report, old).Plan)
+		highest = max(highest, report.MapReport(old.ReplicationFactor).Plan)
 	}
 	if highest > plan.Version || !equality.Semantic.DeepEqual(*plan, old.Plan) {
 		plan.Version = highest + 1
@@ -117,6 +117,29 @@ func (o *Observed) candidates(members []v1alpha1.Member, copies int32, state fun
 // placement is where this map's shards can go.
 func (o *Observed) placement(members []v1alpha1.Member) placement.Cluster {
 	return o.candidates(members, o.Map.Spec.ReplicationFactor, func(member v1alpha1.Member) placement.Store { return o.state(member, members) })
+}
+
+// presentPlacement is that of the map's own members. It must not be changed.
+func (o *Observed) presentPlacement() placement.Cluster {
+	if o.placed != nil {
+		return *o.placed
+	}
+	return o.placement(o.Map.Spec.Members)
+}
+
+// keepPlacements works each map's out once, for as long as nothing that was observed changes.
+func (o *Observed) keepPlacements() (release func()) {
+	views := o.Maps()
+	for _, view := range views {
+		if view.Map != nil {
+			view.placed = new(view.placement(view.Map.Spec.Members))
+		}
+	}
+	return func() {
+		for _, view := range views {
+			view.placed = nil
+		}
+	}
 }
 
 func (o *Observed) state(member v1alpha1.Member, members []v1alpha1.Member) placement.Store {

@@ -13,7 +13,7 @@ import (
 )
 
 // The warning is given again at each of these percentages.
-var fillingSteps = []int64{95, 85, 75}
+var fillingSteps = []int64{capacity.CrowdedPPM / 10_000, 85, capacity.FillingPPM / 10_000}
 
 // Pool is the model of the cluster's room.
 func (o *Observed) Pool() *capacity.Pool {
@@ -68,7 +68,7 @@ func (o *Observed) usage() *v1alpha1.ClusterUsage {
 	for _, m := range o.Maps() {
 		var mapped, copies int64
 		for _, report := range reports {
-			mapped += mapReport(report, &m.Map.Spec).MappedBytes
+			mapped += report.MapReport(m.Map.Spec.ReplicationFactor).MappedBytes
 		}
 		for _, shard := range m.Map.Spec.Shards {
 			copies += int64(len(shard.InSync))

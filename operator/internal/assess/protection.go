@@ -18,7 +18,7 @@ import (
 func rebuilder(views ...*Observed) (obstacle func(v1alpha1.ID) string) {
 	var clusters []placement.Cluster
 	for _, view := range views {
-		clusters = append(clusters, view.placement(view.Map.Spec.Members))
+		clusters = append(clusters, view.presentPlacement())
 	}
 	return func(lost v1alpha1.ID) (reason string) {
 		used := map[v1alpha1.ID]float64{}
@@ -78,7 +78,7 @@ func (o *Observed) setProtection(status *v1alpha1.StorageClusterStatus) {
 	listProblems(status, v1alpha1.ConditionRebuildable, slices.DeleteFunc(unrebuildable, func(p Problem) bool { return p.Reason != v1alpha1.ReasonNoRoom }))
 
 	copies := int(o.Map.Spec.ReplicationFactor)
-	if o.placement(o.Map.Spec.Members).PerZone(copies) == copies {
+	if o.presentPlacement().PerZone(copies) == copies {
 		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionZonesSpread)
 		return
 	}
@@ -112,7 +112,7 @@ func (o *Observed) unrebuildable() (problems []Problem) {
 
 func (o *Observed) crowdedZones() []Problem {
 	spec := &o.Map.Spec
-	cluster := o.placement(spec.Members)
+	cluster := o.presentPlacement()
 	perZone := cluster.PerZone(int(spec.ReplicationFactor))
 	crowded := cluster.Crowded(spec.Plan.Shards, perZone)
 	if crowded == 0 {

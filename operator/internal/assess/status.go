@@ -18,6 +18,7 @@ const ReasonNotFormed = "NotFormed"
 
 // ClusterStatus is the active cluster's next status.
 func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
+	defer o.keepPlacements()()
 	status := *o.Cluster.Status.DeepCopy()
 	generation := o.Cluster.Generation
 	status.ObservedGeneration, status.ID = generation, o.ClusterID

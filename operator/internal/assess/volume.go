@@ -99,7 +99,7 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 			unpurged = append(unpurged, member.Node)
 		}
 		// Words from different versions do not add up: a shard may have moved between them.
-		if held := mapReport(o.Reports.of(member), &o.Map.Spec); held.Version != o.Map.Spec.Version || held.Stamp != o.Map.Spec.Stamp() {
+		if held := o.Reports.of(member).MapReport(o.Map.Spec.ReplicationFactor); held.Version != o.Map.Spec.Version || held.Stamp != o.Map.Spec.Stamp() {
 			report.Fenced, report.Taken = 0, false
 		}
 		taken, late = taken && report.Taken, late || report.Late
