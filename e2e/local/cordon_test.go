@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -34,6 +35,8 @@ func (c *cluster) kubectlDrain(t *testing.T, node int) {
 	t.Helper()
 	c.awaitGuardPod(t, node, true)
 	c.setCordon(t, node, true)
+	canary := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "orlop-system", Name: "orlop-canary-" + nodeName(node)}}
+	must(t, c.api(t).SubResource("eviction").Create(t.Context(), canary, &policyv1.Eviction{}))
 	c.awaitGuardPod(t, node, false)
 }
 
@@ -58,11 +61,18 @@ func TestFaultPowerOffAfterDrain(t *testing.T) {
 	}
 
 	inTurn(t, []subtest{
+		{"OnlyCordoned", func(t *testing.T) {
+			version := c.shardMap(t).Version
+			c.setCordon(t, 1, true)
+			must(t, l.await(8*mib))
+			time.Sleep(2 * time.Second)
+			wantEqual(t, "the map's version", c.shardMap(t).Version, version)
+		}},
 		{"HandsOver", func(t *testing.T) {
 			c.kubectlDrain(t, 1)
 			must(t, pinned.Write(0, data))
 			powerOff(t, 1)
-			awaitCondition(t, c.api(t), v1alpha1.ConditionHealthy, metav1.ConditionFalse, `"node-1" is cordoned`)
+			awaitCondition(t, c.api(t), v1alpha1.ConditionHealthy, metav1.ConditionFalse, `"node-1" is drained`)
 		}},
 		{"ComesBackWhenNeeded", func(t *testing.T) {
 			restore := c.stopEngine(t, 2)

@@ -40,7 +40,12 @@ func (o *Observed) isDraining(name string) bool {
 	return node != nil && IsDraining(node)
 }
 
-// PlaceGuards lets each cordoned node go that the shards can do without, given those that were let go before.
+// isDrained is false for a node that is only cordoned. An autoscaler's taint leaves no doubt.
+func (o *Observed) isDrained(name string) bool {
+	return o.isDraining(name) && (!slices.Contains(o.Undrained, name) || isBeingDeleted(o.node(name)))
+}
+
+// PlaceGuards lets each drained node go that the shards can do without, given those that were let go before.
 func (o *Observed) PlaceGuards(passed sets.Set[string]) {
 	away, members := awayStores{}, sets.New[string]()
 	letGo := func(node string) {
@@ -82,9 +87,10 @@ func (o *Observed) drainGuard(node *corev1.Node, away awayStores, passed bool) G
 	if !passed {
 		guard.Waits = cmp.Or(guard.Waits, o.hostWaits(node.Name, away))
 	}
-	// A hand-over costs a copy, so a node that is only cordoned makes none. An autoscaler's taint leaves no doubt.
-	if !passed && guard.Waits == "" && slices.Contains(o.Occupied, node.Name) && !isBeingDeleted(node) {
-		return Guard{Node: node.Name, Stands: true}
+	// A hand-over costs a copy, so it is the last step of a drain.
+	isEarly := !o.isDrained(node.Name) || !passed && slices.Contains(o.Occupied, node.Name) && !isBeingDeleted(node)
+	if isEarly && guard.Waits == "" && o.NeedsPod(node.Name) {
+		return Guard{Node: node.Name, Stands: true, Passed: passed}
 	}
 	guard.Passed = passed || guard.Waits == ""
 	guard.HandsOver = guard.Waits == "" && o.mayHandOver(node.Name, away)
@@ -128,6 +134,11 @@ func (o *Observed) drainWaits(node string, away awayStores) (waits, stalls strin
 		for store, remedy := range away {
 			if nodes[store] != node && o.wanted(nodes[store]) {
 				awaited.Insert(remedy)
+			}
+		}
+		if vacating := o.vacating(); !slices.Contains(vacating, node) {
+			for _, other := range vacating {
+				awaited.Insert(fmt.Sprintf("node %q to be uncordoned", other))
 			}
 		}
 		if joining := o.joiningNode(); joining != "" {

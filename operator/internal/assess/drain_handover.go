@@ -49,15 +49,48 @@ func (o *Observed) hasHandedOver(member v1alpha1.Member) bool {
 
 // handedOver is why such a member lacks its copies.
 func (o *Observed) handedOver(member v1alpha1.Member) Problem {
-	return Problemf("HandedOver", "Node %q is cordoned and has handed over, so that it can stop at any time. Uncordon it.%s", member.Node, o.rebuildOutlook(member))
+	return Problemf("HandedOver", "Node %q is drained and has handed over, so that it can stop at any time. Uncordon it.%s", member.Node, o.rebuildOutlook(member))
 }
 
-// vacates says whether a cordoned member's copies go to other nodes, as far as those can take them. That is so at once
+// vacates says whether a drained member's copies go to other nodes, as far as those can take them. That is so at once
 // where the shards can spare no copy, and otherwise when it has been out for as long as a dead node may be.
 func (o *Observed) vacates(member v1alpha1.Member) bool {
-	copies := o.Map.Spec.ReplicationFactor
 	at, absent := o.rebuildAt(member)
-	return o.isDraining(member.Node) && (o.Cluster.Spec.CopiesNeeded(copies) >= copies || absent && !o.Now.Before(at))
+	return o.isDrained(member.Node) && (absent && !o.Now.Before(at) || slices.Contains(o.vacating(), member.Node))
+}
+
+// vacating names the drained nodes that are emptied because the shards can spare no copy. They are no more than the
+// others can replace: if two shared one spare node, each would keep some copies, and writes would wait for both.
+func (o *Observed) vacating() (nodes []string) {
+	spec := &o.Map.Spec
+	if o.Cluster.Spec.CopiesNeeded(spec.ReplicationFactor) < spec.ReplicationFactor {
+		return nil
+	}
+	staying, emptied, others := map[string]int{}, []string{}, []string{}
+	for _, member := range o.presentMembers() {
+		if !o.wanted(member.Node) {
+			continue
+		}
+		switch staying[o.domain(member.Node)]++; {
+		case !o.isDrained(member.Node):
+		case spec.IsHome(member.Store):
+			others = append(others, member.Node)
+		default:
+			emptied = append(emptied, member.Node)
+		}
+	}
+	// One that has had its turn keeps it.
+	for _, node := range append(emptied, others...) {
+		domain := o.domain(node)
+		if staying[domain] == 1 && len(staying) <= int(spec.ReplicationFactor) {
+			continue
+		}
+		if staying[domain]--; staying[domain] == 0 {
+			delete(staying, domain)
+		}
+		nodes = append(nodes, node)
+	}
+	return nodes
 }
 
 func (o *Observed) runs(node string) bool {

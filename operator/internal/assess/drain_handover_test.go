@@ -19,7 +19,7 @@ func withGatewayReports(o *Observed) *Observed {
 	return o
 }
 
-// drainPass cordons a node, and makes one pass of the operator's.
+// drainPass drains a node, and makes one pass of the operator's.
 func (o *Observed) drainPass(node string) Guard {
 	o.node(node).Spec.Unschedulable = true
 	passed := sets.New[string]()
@@ -53,7 +53,7 @@ func TestAGuardStandsUntilItsNodeHasHandedOver(t *testing.T) {
 
 	evict(o.Map, "a")
 	require.Equal(t, Guard{Node: "a", Passed: true, HandsOver: true}, o.drainPass("a"))
-	apitest.HasCondition(t, o.pass(), v1alpha1.ConditionHealthy, "HandedOver", `Node "a" is cordoned`, "Uncordon it")
+	apitest.HasCondition(t, o.pass(), v1alpha1.ConditionHealthy, "HandedOver", `Node "a" is drained`, "Uncordon it")
 
 	o.says("c", v1alpha1.ReasonEngineDown)
 	needed := o.drainPass("a")
@@ -66,7 +66,7 @@ func TestAGuardStandsUntilItsNodeHasHandedOver(t *testing.T) {
 	require.Empty(t, o.HandingOver())
 }
 
-func TestALongCordonIsRebuiltAndStaysSo(t *testing.T) {
+func TestALongDrainIsRebuiltAndStaysSo(t *testing.T) {
 	o := withGatewayReports(formed(t, "d"))
 	o.drainPass("a")
 	evict(o.Map, "a")

@@ -34,7 +34,8 @@ func isBeingReplaced(node *corev1.Node) bool {
 }
 
 // isRetiring says whether a node that the spec selects must hand its copies on all the same.
-// A cordon may yet be lifted, so it counts only where enough other nodes stay.
+// A cordon may yet be lifted, so it counts only where enough other nodes stay. EKS, and GKE in a blue-green upgrade,
+// cordon all old nodes first. Those then stay until their own drain, for a node whose drain has begun.
 func (o *Observed) isRetiring(node *corev1.Node) bool {
 	if isBeingDeleted(node) {
 		return true
@@ -42,10 +43,11 @@ func (o *Observed) isRetiring(node *corev1.Node) bool {
 	if !isBeingReplaced(node) {
 		return false
 	}
-	staying := int32(0)
+	staying, isDrained := int32(0), o.isDrained(node.Name)
 	for i := range o.Nodes {
 		other := &o.Nodes[i]
-		if report := o.Reports[other.Name]; report != nil && report.Store != "" && !IsDraining(other) && o.wanted(other.Name) {
+		stays := !IsDraining(other) || isDrained && !o.isDrained(other.Name)
+		if report := o.Reports[other.Name]; report != nil && report.Store != "" && stays && o.wanted(other.Name) {
 			staying++
 		}
 	}

@@ -91,6 +91,16 @@ func TestAManagedPoolWaitsForItsNewNode(t *testing.T) {
 	require.Contains(t, o.removalOf("a"), "still moving")
 }
 
+func TestAPoolThatCordonsAllOldNodesEmptiesEachInTurn(t *testing.T) {
+	o := formed(t, "d")
+	for _, node := range []string{"a", "b", "c"} {
+		removals["EKS"](o.node(node))
+	}
+	o.Undrained = []string{"b", "c"}
+	require.Contains(t, o.removalOf("a"), "still moving")
+	require.False(t, o.Map.Spec.IsHome(storeOf("a")))
+}
+
 func TestPinnedVolumesHoldARemoval(t *testing.T) {
 	for name, remove := range removals {
 		o := formed(t)

@@ -41,7 +41,7 @@ import (
 const (
 	// Secrets and attachments are not watched, so changes to them are noticed at this pace.
 	recheckInterval = 30 * time.Second
-	// No event marks that a new pod has run for long enough, or that a cordoned node's pods have gone.
+	// No event marks that a new pod has run for long enough, or that a drained node's pods have gone.
 	rolloutInterval = 3 * time.Second
 	// For this long after forming, engines that have not found each other are no cause for a warning.
 	linkingTime = 15 * time.Second
@@ -183,6 +183,10 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Ob
 			try("its ShardMap", err)
 		}
 	} else {
+		guards, err := r.observeDrains(ctx, seen)
+		if err != nil {
+			return errors.Join(failures, err)
+		}
 		for _, view := range seen.Maps() {
 			err := r.replan(ctx, view)
 			if apierrors.IsConflict(err) {
@@ -195,7 +199,7 @@ func (r *clusterReconciler) reconcileActive(ctx context.Context, seen *assess.Ob
 		}
 		try("its CSIStorageCapacity objects", r.publishCapacity(ctx, seen.Pool()))
 		try("its nodes' labels", r.labelMembers(ctx, seen))
-		try("its guard pods", r.ensureGuards(ctx, seen))
+		try("its guard pods", r.ensureGuards(ctx, seen, guards))
 	}
 	try("a node pod restart", r.rollOut(ctx, seen, set))
 	linking := seen.Map != nil && time.Since(seen.Map.CreationTimestamp.Time) < linkingTime

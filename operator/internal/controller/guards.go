@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -27,46 +28,69 @@ const (
 	waitsAnnotation = "orlop.io/drain-waits"
 )
 
-// ensureGuards gives each node with copies a budget, and a pod unless it is cordoned and may be drained.
-func (r *clusterReconciler) ensureGuards(ctx context.Context, seen *assess.Observed) error {
+// guardObjects are the budgets, and the guard and canary pods, by name.
+type guardObjects struct {
+	budgets map[string]*policyv1.PodDisruptionBudget
+	pods    map[string]*corev1.Pod
+	passed  sets.Set[string]
+}
+
+// observeDrains notes how far each cordoned node's drain has come. The plan depends on that.
+func (r *clusterReconciler) observeDrains(ctx context.Context, seen *assess.Observed) (*guardObjects, error) {
+	have := &guardObjects{budgets: map[string]*policyv1.PodDisruptionBudget{}, pods: map[string]*corev1.Pod{}, passed: sets.New[string]()}
 	// A cache could hide the last pass's decision, and two drains would pass.
 	var reader client.Reader = r
 	if seen.Cordoned() {
 		reader = r.live
 	}
-	var budgetList policyv1.PodDisruptionBudgetList
-	var podList, nodePods corev1.PodList
+	var budgets policyv1.PodDisruptionBudgetList
+	var pods, nodePods corev1.PodList
 	guards := []client.ListOption{client.InNamespace(r.install.Namespace), client.HasLabels{resources.GuardLabel}}
-	if err := errors.Join(reader.List(ctx, &budgetList, guards...), r.List(ctx, &podList, guards...), reader.List(ctx, &nodePods, r.nodePods()...)); err != nil {
-		return err
+	if err := errors.Join(reader.List(ctx, &budgets, guards...), reader.List(ctx, &pods, guards...), reader.List(ctx, &nodePods, r.nodePods()...)); err != nil {
+		return nil, err
 	}
 	for i := range nodePods.Items {
 		if pod := &nodePods.Items[i]; pod.DeletionTimestamp != nil {
 			seen.Restarting = append(seen.Restarting, pod.Spec.NodeName)
 		}
 	}
-	budgets, pods, passed := map[string]*policyv1.PodDisruptionBudget{}, map[string]*corev1.Pod{}, sets.New[string]()
-	for i := range budgetList.Items {
-		budgets[budgetList.Items[i].Name] = &budgetList.Items[i]
-		passed.Insert(budgetList.Items[i].Annotations[passedAnnotation])
+	for i := range budgets.Items {
+		have.budgets[budgets.Items[i].Name] = &budgets.Items[i]
+		have.passed.Insert(budgets.Items[i].Annotations[passedAnnotation])
 	}
-	for i := range podList.Items {
-		pods[podList.Items[i].Name] = &podList.Items[i]
+	for i := range pods.Items {
+		have.pods[pods.Items[i].Name] = &pods.Items[i]
 	}
+	for i := range seen.Nodes {
+		if node := &seen.Nodes[i]; node.Spec.Unschedulable && !have.hasLostCanary(node.Name) {
+			seen.Undrained = append(seen.Undrained, node.Name)
+		}
+	}
+	return have, nil
+}
 
-	if err := r.findOccupied(ctx, seen, passed); err != nil {
+// ensureGuards gives each node with copies a budget, a canary pod, and a guard pod unless its drain may end.
+func (r *clusterReconciler) ensureGuards(ctx context.Context, seen *assess.Observed, have *guardObjects) error {
+	if err := r.findOccupied(ctx, seen, have.passed); err != nil {
 		return err
 	}
-	seen.PlaceGuards(passed)
+	seen.PlaceGuards(have.passed)
+	budgets, pods := maps.Clone(have.budgets), maps.Clone(have.pods)
 	var failures error
 	isStored := true
 	for _, guard := range seen.Guards {
 		name := resources.GuardName(guard.Node)
-		err := r.ensureBudget(ctx, seen.Cluster, guard, budgets[name], pods[name])
+		// The canary comes first, or a drain could find the guard alone and wait for ever.
+		isPlaced, errCanary := r.placeCanary(ctx, seen, guard.Node, have)
+		err := r.ensureBudget(ctx, seen.Cluster, guard, isPlaced, budgets[name], pods[name])
 		if isStored = isStored && (err == nil || !guard.HandsOver); err == nil {
 			err = r.ensureGuardPod(ctx, seen.Cluster, guard, pods[name])
 		}
-		failures = errors.Join(failures, ignoreStale(err))
+		// One that is to be replaced goes below, once the budget says that this is no drain.
+		if isPlaced || err != nil {
+			delete(pods, resources.CanaryName(guard.Node))
+		}
+		failures = errors.Join(failures, errCanary, ignoreStale(err))
 		delete(budgets, name)
 		delete(pods, name)
 	}
@@ -78,16 +102,16 @@ func (r *clusterReconciler) ensureGuards(ctx context.Context, seen *assess.Obser
 		failures = errors.Join(failures, ignoreStale(r.Delete(ctx, budget)))
 	}
 	for _, pod := range pods {
-		failures = errors.Join(failures, ignoreStale(r.Delete(ctx, pod)))
+		failures = errors.Join(failures, ignoreStale(r.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})))
 	}
 	return failures
 }
 
-// findOccupied tells a cordon from a drain, of which Kubernetes keeps no other record than that the pods go.
+// findOccupied notes the drains that have yet to evict other pods.
 func (r *clusterReconciler) findOccupied(ctx context.Context, seen *assess.Observed, passed sets.Set[string]) error {
 	for i := range seen.Nodes {
 		node := &seen.Nodes[i]
-		if !node.Spec.Unschedulable || passed.Has(node.Name) || !seen.NeedsPod(node.Name) {
+		if !node.Spec.Unschedulable || slices.Contains(seen.Undrained, node.Name) || passed.Has(node.Name) || !seen.NeedsPod(node.Name) {
 			continue
 		}
 		// This is asked every few seconds, and the API server's cache has an index by node.
@@ -115,24 +139,28 @@ func (r *clusterReconciler) orderHandOvers(ctx context.Context, seen *assess.Obs
 	return failures
 }
 
-func (r *clusterReconciler) ensureBudget(ctx context.Context, cluster *v1alpha1.StorageCluster, guard assess.Guard, have *policyv1.PodDisruptionBudget, pod *corev1.Pod) error {
-	budget, passed := have, ""
+func (r *clusterReconciler) ensureBudget(ctx context.Context, cluster *v1alpha1.StorageCluster, guard assess.Guard, hasCanary bool, have *policyv1.PodDisruptionBudget, pod *corev1.Pod) error {
+	budget, passed, canary := have, "", ""
 	if have == nil {
 		budget = resources.GuardBudget(cluster, guard.Node, r.install)
 	}
 	if guard.Passed {
 		passed = guard.Node
 	}
-	if have != nil && have.Annotations[passedAnnotation] == passed && have.Annotations[waitsAnnotation] == guard.Waits {
+	if hasCanary {
+		canary = resources.CanaryName(guard.Node)
+	}
+	before := maps.Clone(budget.Annotations)
+	for key, value := range map[string]string{passedAnnotation: passed, waitsAnnotation: guard.Waits, canaryAnnotation: canary} {
+		if delete(budget.Annotations, key); value != "" {
+			metav1.SetMetaDataAnnotation(&budget.ObjectMeta, key, value)
+		}
+	}
+	if have != nil && maps.Equal(before, budget.Annotations) {
 		return nil
 	}
 	if guard.Waits == "" && guard.Stalls != "" {
 		r.events.Eventf(cluster, budget, corev1.EventTypeWarning, "DrainStallsWrites", "Guard", "%s", v1alpha1.EventNote(guard.Stalls))
-	}
-	for key, value := range map[string]string{passedAnnotation: passed, waitsAnnotation: guard.Waits} {
-		if delete(budget.Annotations, key); value != "" {
-			metav1.SetMetaDataAnnotation(&budget.ObjectMeta, key, value)
-		}
 	}
 	if have == nil {
 		return r.Create(ctx, budget)
@@ -152,13 +180,19 @@ func (r *clusterReconciler) ensureGuardPod(ctx context.Context, cluster *v1alpha
 		}
 		return r.Create(ctx, resources.GuardPod(cluster, guard.Node, r.install))
 	}
-	// A node that is shutting down fails each new pod at once. A running pod keeps its old image.
-	broken := have.Status.Phase == corev1.PodFailed || have.Status.Phase == corev1.PodSucceeded
-	outdated := have.Status.Phase == corev1.PodPending && have.Spec.Containers[0].Image != r.install.Image
 	// A drain could slip past while the pod is replaced.
-	outdated = outdated || !resources.HoldsAutoscalers(have) && guard.Waits == ""
-	if !guard.Stands || (broken || outdated) && time.Since(have.CreationTimestamp.Time) > recheckInterval {
+	outdated := !resources.HoldsAutoscalers(have) && guard.Waits == ""
+	if !guard.Stands || (r.isBroken(have) || outdated) && isSettled(have) {
 		return r.Delete(ctx, have, client.Preconditions{UID: &have.UID})
 	}
 	return nil
 }
+
+// isBroken is true for an idle pod that will not run. One that runs keeps its old image.
+func (r *clusterReconciler) isBroken(pod *corev1.Pod) bool {
+	phase := pod.Status.Phase
+	return phase == corev1.PodFailed || phase == corev1.PodSucceeded || phase == corev1.PodPending && pod.Spec.Containers[0].Image != r.install.Image
+}
+
+// isSettled paces replacements, since a node that is shutting down fails each new pod at once.
+func isSettled(pod *corev1.Pod) bool { return time.Since(pod.CreationTimestamp.Time) > recheckInterval }

@@ -15,6 +15,7 @@ import (
 
 	"orlop.io/orlop/api/apitest"
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/operator/internal/resources"
 )
 
 func (s *suite) awaitGuards(t *testing.T, want ...string) {
@@ -24,7 +25,9 @@ func (s *suite) awaitGuards(t *testing.T, want ...string) {
 		require.NoError(c, s.List(t.Context(), &pods, client.InNamespace(apitest.Namespace)))
 		var nodes []string
 		for _, pod := range pods.Items {
-			nodes = append(nodes, pod.Spec.NodeName)
+			if pod.Name == resources.GuardName(pod.Spec.NodeName) {
+				nodes = append(nodes, pod.Spec.NodeName)
+			}
 		}
 		require.Equal(c, want, nodes)
 	})
@@ -33,6 +36,22 @@ func (s *suite) awaitGuards(t *testing.T, want ...string) {
 func (s *suite) cordon(t *testing.T, name string, on bool) {
 	node := &corev1.Node{ObjectMeta: named(name)}
 	require.NoError(t, s.Change(t.Context(), node, func() { node.Spec.Unschedulable = on }))
+}
+
+func canaryOn(node string) *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: apitest.Namespace, Name: resources.CanaryName(node)}}
+}
+
+// evictCanary is what a drain does after its cordon.
+func (s *suite) evictCanary(t *testing.T, node string) {
+	require.NoError(t, s.SubResource("eviction").Create(t.Context(), canaryOn(node), &policyv1.Eviction{}))
+}
+
+func (s *suite) requireGuardStays(t *testing.T, node string) {
+	t.Helper()
+	require.Never(t, func() bool {
+		return apierrors.IsNotFound(s.Get(t.Context(), client.ObjectKey{Namespace: apitest.Namespace, Name: resources.GuardName(node)}, &corev1.Pod{}))
+	}, time.Second, 50*time.Millisecond)
 }
 
 func (s *suite) testGuards(t *testing.T) {
@@ -55,19 +74,24 @@ func (s *suite) testGuards(t *testing.T) {
 	})
 	evict := func() error { return s.SubResource("eviction").Create(ctx, pod, &policyv1.Eviction{}) }
 
-	// A cordon alone lets no node go.
+	// An eviction with no cordon is no drain, and neither is a later cordon of a node that has no pods.
+	s.evictCanary(t, "c")
+	s.Await(t, canaryOn("c"), func(*assert.CollectT) {})
+	s.cordon(t, "c", true)
+	s.requireGuardStays(t, "c")
+
+	// A drain lets its node go only when the other pods have gone.
 	workload := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "on-a-cordoned-node"},
 		Spec:       corev1.PodSpec{NodeName: "c", Containers: []corev1.Container{{Name: "app", Image: "app"}}},
 	}
 	require.NoError(t, s.Create(ctx, workload))
-	s.cordon(t, "c", true)
-	require.Never(t, func() bool {
-		return apierrors.IsNotFound(s.Get(ctx, client.ObjectKey{Namespace: apitest.Namespace, Name: "orlop-guard-c"}, &corev1.Pod{}))
-	}, time.Second, 50*time.Millisecond)
+	s.evictCanary(t, "c")
+	s.requireGuardStays(t, "c")
 	require.NoError(t, s.DeleteAllOf(ctx, workload, client.InNamespace(workload.Namespace), client.GracePeriodSeconds(0)))
 	s.awaitGuards(t, "a", "b", "d")
 	s.cordon(t, "a", true)
+	s.evictCanary(t, "a")
 	s.awaitCluster(t, v1alpha1.ConditionDrainable, "DrainWaits", `Node "a" cannot be drained now`, `node "c" to be uncordoned`)
 	s.awaitWarningOn(t, pod.Name, "DrainWaits", `node "c" to be uncordoned`)
 	require.True(t, apierrors.IsTooManyRequests(evict()))
@@ -89,4 +113,5 @@ func (s *suite) testGuards(t *testing.T) {
 
 	s.cordon(t, "a", false)
 	s.awaitGuards(t, "a", "b", "c", "d")
+	s.Await(t, canaryOn("a"), func(*assert.CollectT) {})
 }

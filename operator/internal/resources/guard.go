@@ -14,12 +14,18 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 )
 
-// GuardLabel holds, on a guard pod and its budget, the name of both.
+// GuardLabel holds, on a guard pod and its budget, the name of both. A canary pod has its own name there.
 const GuardLabel = "orlop.io/guard"
 
-// GuardName also fits in a label.
-func GuardName(node string) string {
-	name := "orlop-guard-" + node
+// GuardName names a node's guard pod and its budget.
+func GuardName(node string) string { return labelName("orlop-guard-", node) }
+
+// CanaryName sorts before the guard's, for tools that evict one pod after another.
+func CanaryName(node string) string { return labelName("orlop-canary-", node) }
+
+// labelName also fits in a label.
+func labelName(prefix, node string) string {
+	name := prefix + node
 	if len(name) <= validation.LabelValueMaxLength {
 		return name
 	}
@@ -27,17 +33,26 @@ func GuardName(node string) string {
 }
 
 // The owner also lets kubectl drain evict the pod without --force.
-func guardMeta(cluster *v1alpha1.StorageCluster, node string, install Install) metav1.ObjectMeta {
-	meta := metav1.ObjectMeta{Name: GuardName(node), Namespace: install.Namespace, Labels: Labels(), OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster)}
+func guardMeta(cluster *v1alpha1.StorageCluster, name string, install Install) metav1.ObjectMeta {
+	meta := metav1.ObjectMeta{Name: name, Namespace: install.Namespace, Labels: Labels(), OwnerReferences: v1alpha1.OwnedBy("StorageCluster", cluster)}
 	meta.Labels[GuardLabel] = meta.Name
 	return meta
 }
 
 // GuardPod does nothing. It stands for the node pod, which a drain ignores because it is a DaemonSet's.
 func GuardPod(cluster *v1alpha1.StorageCluster, node string, install Install) *corev1.Pod {
-	meta := guardMeta(cluster, node, install)
+	meta := guardMeta(cluster, GuardName(node), install)
 	// Karpenter waits for such a pod even while it is pending, and no budget holds it.
 	meta.Annotations = map[string]string{karpenterKeeps: "true"}
+	return idlePod(meta, node, install)
+}
+
+// CanaryPod has no budget, so a drain evicts it at once. Kubernetes keeps no other record that tells a drain from a cordon.
+func CanaryPod(cluster *v1alpha1.StorageCluster, node string, install Install) *corev1.Pod {
+	return idlePod(guardMeta(cluster, CanaryName(node), install), node, install)
+}
+
+func idlePod(meta metav1.ObjectMeta, node string, install Install) *corev1.Pod {
 	return &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
 		NodeName: node,
 		Containers: []corev1.Container{{
@@ -68,7 +83,7 @@ func HoldsAutoscalers(guard *corev1.Pod) bool { return guard.Annotations[karpent
 
 // GuardBudget never allows an eviction. To let a drain pass, the operator deletes the pod.
 func GuardBudget(cluster *v1alpha1.StorageCluster, node string, install Install) *policyv1.PodDisruptionBudget {
-	return &policyv1.PodDisruptionBudget{ObjectMeta: guardMeta(cluster, node, install), Spec: policyv1.PodDisruptionBudgetSpec{
+	return &policyv1.PodDisruptionBudget{ObjectMeta: guardMeta(cluster, GuardName(node), install), Spec: policyv1.PodDisruptionBudgetSpec{
 		MinAvailable: new(intstr.FromInt32(1)),
 		Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{GuardLabel: GuardName(node)}},
 	}}
