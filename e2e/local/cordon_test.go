@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -35,8 +34,9 @@ func (c *cluster) kubectlDrain(t *testing.T, node int) {
 	t.Helper()
 	c.awaitGuardPod(t, node, true)
 	c.setCordon(t, node, true)
+	// The canary has no budget, so its eviction is a delete.
 	canary := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "orlop-system", Name: "orlop-canary-" + nodeName(node)}}
-	must(t, c.api(t).SubResource("eviction").Create(t.Context(), canary, &policyv1.Eviction{}))
+	must(t, c.api(t).Delete(t.Context(), canary))
 	c.awaitGuardPod(t, node, false)
 }
 

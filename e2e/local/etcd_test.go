@@ -201,8 +201,7 @@ func (v *claimed) refill(t *testing.T) {
 	must(t, v.fill(host))
 }
 
-// outgrowBackup takes a backup. It then evicts a node, overwrites every block without it, and makes a volume.
-func (e *etcdTest) outgrowBackup(t *testing.T, stale int, name string) (backup string, late *claimed) {
+func (e *etcdTest) backUp(t *testing.T) (backup string) {
 	t.Helper()
 	var state struct{ Kubernetes struct{ Etcd int } }
 	text, err := os.ReadFile(e.path("cluster.json"))
@@ -210,7 +209,13 @@ func (e *etcdTest) outgrowBackup(t *testing.T, stale int, name string) (backup s
 	must(t, json.Unmarshal(text, &state))
 	backup = filepath.Join(t.TempDir(), "backup.db")
 	tool(t, "", kubeTool(t, "etcdctl"), fmt.Sprintf("--endpoints=127.0.0.1:%d", state.Kubernetes.Etcd), "snapshot", "save", backup)
+	return backup
+}
 
+// outgrowBackup takes a backup. It then evicts a node, overwrites every block without it, and makes a volume.
+func (e *etcdTest) outgrowBackup(t *testing.T, stale int, name string) (backup string, late *claimed) {
+	t.Helper()
+	backup = e.backUp(t)
 	e.each(t, "kill", stale)
 	e.awaitEvicted(t, stale)
 	for _, v := range e.volumes {

@@ -176,11 +176,15 @@ func (o *ObservedVolume) witnesses() []v1alpha1.Member {
 	return witnesses
 }
 
-// report is zero where the member has not reported the volume.
 func (o *ObservedVolume) report(member v1alpha1.Member) v1alpha1.VolumeReport {
-	if node := o.Reports.of(member); node != nil {
+	return o.Reports.volume(member, o.Volume.Spec.ID)
+}
+
+// volume is zero where the member has not reported the volume.
+func (r Reports) volume(member v1alpha1.Member, id v1alpha1.ID) v1alpha1.VolumeReport {
+	if node := r.of(member); node != nil {
 		byID := func(r v1alpha1.VolumeReport, id v1alpha1.ID) int { return cmp.Compare(r.ID, id) }
-		if i, found := slices.BinarySearchFunc(node.Volumes, o.Volume.Spec.ID, byID); found {
+		if i, found := slices.BinarySearchFunc(node.Volumes, id, byID); found {
 			return node.Volumes[i]
 		}
 	}

@@ -24,14 +24,21 @@ type ObservedGateways struct {
 	Volume  *v1alpha1.Volume
 	Cluster *v1alpha1.StorageCluster
 	// The map for the volume's replication factor.
-	Map *v1alpha1.ShardMap
-	// The gateways that are not in Kubernetes.
+	Map     *v1alpha1.ShardMap
+	Reports Reports
+	// The storage nodes that are not in Kubernetes.
 	Deleted sets.Set[string]
 	Now     time.Time
 }
 
 // MayChange is false while the volume's status is behind its spec, or the spec behind what the engines hold.
 func (o *ObservedGateways) MayChange() bool {
+	// After a restore of etcd, a node's report shows that before the status does. A change would overtake what it holds.
+	for _, member := range o.Map.Spec.Members {
+		if o.Reports.volume(member, o.Volume.Spec.ID).Generation > o.Volume.Generation {
+			return false
+		}
+	}
 	status := &o.Volume.Status
 	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.ConditionReady)
 	return status.ObservedGeneration == o.Volume.Generation && status.ClusterID == o.Cluster.Status.ID &&

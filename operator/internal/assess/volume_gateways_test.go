@@ -117,6 +117,9 @@ func TestGatewaysDoNotChangeUnderAnOldSpec(t *testing.T) {
 	o := gatewayWorld{nodes: "ab"}.observe("h", []string{"a"})
 	v1alpha1.SetCondition(&o.Volume.Status.Conditions, 0, v1alpha1.ConditionReady, true, "Stored", "")
 	require.True(t, o.MayChange())
+	o.Reports = Reports{"b": {Store: storeOf("b"), Volumes: []v1alpha1.VolumeReport{{ID: o.Volume.Spec.ID, Generation: o.Volume.Generation + 1}}}}
+	require.False(t, o.MayChange())
+	o.Reports = nil
 	o.Volume.Generation++
 	require.False(t, o.MayChange())
 	o.Volume.Status.ObservedGeneration++

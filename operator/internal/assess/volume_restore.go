@@ -11,10 +11,10 @@ import (
 //
 // Once stored, it has the very revision that they hold, and no higher. So it can never outrank a later change that
 // some node has yet to report.
-func (o *ObservedGateways) CaughtUp(reports Reports) *v1alpha1.Volume {
+func (o *ObservedGateways) CaughtUp() *v1alpha1.Volume {
 	var newest v1alpha1.NewerGateways
 	for _, member := range o.Map.Spec.Members {
-		report := reports.of(member)
+		report := o.Reports.of(member)
 		if report == nil {
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
@@ -112,11 +113,7 @@ func (r *attachmentReconciler) Reconcile(ctx context.Context, request reconcile.
 
 // catchUp gives a volume the gateways that a restore of etcd took from it.
 func (r *attachmentReconciler) catchUp(ctx context.Context, seen *assess.ObservedGateways) error {
-	var nodes v1alpha1.StorageNodeList
-	if err := r.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
-		return err
-	}
-	next := seen.CaughtUp(assess.NewReports(nodes.Items, seen.Cluster.Status.ID))
+	next := seen.CaughtUp()
 	if next == nil {
 		return nil
 	}
@@ -134,12 +131,15 @@ func (r *attachmentReconciler) observe(ctx context.Context, volume *v1alpha1.Vol
 		return nil, err
 	}
 	seen := &assess.ObservedGateways{Volume: volume, Cluster: cluster, Map: shardMap, Deleted: sets.New[string](), Now: time.Now()}
-	for i := range volume.Spec.Attachments {
-		for _, name := range volume.Spec.Attachments[i].GatewayNodes() {
-			node, errNode := getOrNil[corev1.Node](ctx, r, name)
-			if err = errors.Join(err, errNode); node == nil {
-				seen.Deleted.Insert(name)
-			}
+	var reports v1alpha1.StorageNodeList
+	err = r.List(ctx, &reports, client.UnsafeDisableDeepCopy)
+	seen.Reports = assess.NewReports(reports.Items, cluster.Status.ID)
+	// While the cluster's status lags, a deleted node would otherwise be added and taken out in turn.
+	for _, node := range cluster.Status.Nodes {
+		if errNode := r.Get(ctx, client.ObjectKey{Name: node.Name}, &corev1.Node{}, client.UnsafeDisableDeepCopy); apierrors.IsNotFound(errNode) {
+			seen.Deleted.Insert(node.Name)
+		} else {
+			err = errors.Join(err, errNode)
 		}
 	}
 	if err != nil {
