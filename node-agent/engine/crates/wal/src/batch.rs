@@ -1,9 +1,9 @@
-//! The bytes of a batch.
+//! How a batch is laid out on the drive: a header, entries, and padding up to a whole page.
 
 use bytes::{Buf, BufMut};
 use orlop_types::{Ballot, IoBuf, Malformed, PAGE, Record, ShardId, checksum, is_intact, take_sized};
 
-use crate::Cursor;
+use crate::position::Cursor;
 
 pub(crate) const HEADER_BYTES: usize = 44;
 /// A record's bytes follow its entry's kind and length.
@@ -25,7 +25,7 @@ pub enum Entry {
         ballot: Ballot,
         keep: u64,
     },
-    /// The shard's copy is no longer whole, and later records do not follow from earlier ones.
+    /// The shard's copy is incomplete from here on, because resync is filling it or it is being freed.
     Restart {
         shard: ShardId,
     },
@@ -90,10 +90,11 @@ impl Entry {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Header {
-    /// Naming the predecessor's boot keeps out whole batches that an earlier run left after a torn one.
+    /// A crash can tear one batch and leave later ones intact. The next run overwrites the torn one, and the boot
+    /// in here keeps a replay from going on into those leftovers.
     pub start: Cursor,
     pub boot: u64,
-    /// What was durable when this was written. It tells damage from a torn tail.
+    /// The durable position when this batch was written. A broken batch before that is damaged, not merely torn.
     pub durable: u64,
     /// With the header, and without the padding.
     pub len: usize,
@@ -104,6 +105,7 @@ impl Header {
         self.len.next_multiple_of(PAGE) as u64
     }
 
+    /// With `moves`, the batch is the last in its ring.
     pub fn encode(&self, entries: &[Entry], moves: bool, salt: u64) -> IoBuf {
         let mut buf = IoBuf::with_capacity(self.padded_len() as usize);
         buf.append(|out| {
@@ -120,7 +122,7 @@ impl Header {
         buf
     }
 
-    /// The header of the whole batch that `bytes` starts with, if its position is `wanted`.
+    /// The header that `bytes` starts with, if its batch is intact and its position is `wanted`.
     pub fn decode(bytes: &[u8], salt: u64, wanted: impl Fn(u64) -> bool) -> Option<Header> {
         let mut input = bytes.get(..HEADER_BYTES)?;
         let sum = input.get_u64_le();

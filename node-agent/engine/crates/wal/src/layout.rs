@@ -1,6 +1,8 @@
+//! Maps log positions to drive addresses, also while the log moves from one ring to another.
+
 use orlop_types::DriveAddress;
 
-/// An equal extent of each of some drives.
+/// One extent on each of some drives. All have the same size, and the log fills them in turn.
 #[derive(Debug, Clone)]
 pub struct Ring {
     pub extents: Vec<DriveAddress>,
@@ -15,14 +17,14 @@ impl Ring {
 
 #[derive(Debug, Clone)]
 pub struct Layout {
-    pub(crate) ring: Ring,
+    ring: Ring,
     /// The ring that the log is moving to.
-    pub(crate) next: Option<Ring>,
-    /// The first position in that one, once a batch has said so.
-    pub(crate) moved_at: Option<u64>,
-    pub(crate) max_batch: usize,
-    /// Secret to the store, so that neither users' data nor an earlier store's can pass for a batch.
-    pub(crate) salt: u64,
+    next: Option<Ring>,
+    /// The first position in the next ring. It is set once a batch has ended the old ring.
+    moved_at: Option<u64>,
+    max_batch: usize,
+    /// Seeds the checksums. It is secret, so that neither users' data nor an earlier store's can pass for a batch.
+    salt: u64,
 }
 
 impl Layout {
@@ -43,6 +45,34 @@ impl Layout {
         self.moved_at.is_some()
     }
 
+    pub(crate) fn max_batch(&self) -> usize {
+        self.max_batch
+    }
+
+    pub(crate) fn salt(&self) -> u64 {
+        self.salt
+    }
+
+    pub(crate) fn set_next_ring(&mut self, ring: Ring) {
+        assert!(self.next.replace(ring).is_none(), "the log makes one move at a time");
+    }
+
+    /// Puts all positions from this one on in the next ring.
+    pub(crate) fn move_at(&mut self, position: u64) {
+        assert!(self.is_to_move(), "a move needs a next ring, and happens once");
+        self.moved_at = Some(position);
+    }
+
+    pub(crate) fn undo_move(&mut self) {
+        self.moved_at = None;
+    }
+
+    /// Takes the old ring out, if everything from `position` on is in the next one.
+    pub(crate) fn take_old_ring(&mut self, position: u64) -> Option<Ring> {
+        self.moved_at.take_if(|at| *at <= position)?;
+        Some(std::mem::replace(&mut self.ring, self.next.take()?))
+    }
+
     pub(crate) fn ring_of(&self, position: u64) -> &Ring {
         self.next.as_ref().filter(|_| self.has_moved_by(position)).unwrap_or(&self.ring)
     }
@@ -56,12 +86,12 @@ impl Layout {
         self.next.is_some() && self.moved_at.is_none()
     }
 
-    /// Of the ring that takes new batches.
+    /// The size of the ring that takes new batches.
     pub fn bytes(&self) -> u64 {
         self.ring_of(u64::MAX).bytes()
     }
 
-    /// The old ring must take the batch that ends it, so during a move its size counts too.
+    /// The size of the smaller ring in use. The old ring still has to take the batch that ends it.
     pub fn least_bytes(&self) -> u64 {
         self.ring.bytes().min(self.bytes())
     }

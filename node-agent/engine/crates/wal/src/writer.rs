@@ -1,22 +1,26 @@
+//! Gathers entries into batches, and tracks which batches are durable.
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use orlop_types::{DriveIo, Owner, ShardId};
 
 use crate::batch::{Entry, HEADER_BYTES, Header, RECORD_OFFSET};
-use crate::{Cursor, Layout, LogPosition, Ring};
+use crate::layout::{Layout, Ring};
+use crate::position::{Cursor, LogPosition};
 
 pub(crate) const MAX_IN_FLIGHT: usize = 4;
 
 struct Batch {
     header: Header,
     entries: Vec<Entry>,
-    /// It is its ring's last.
+    /// This is the last batch in its ring.
     moves: bool,
     /// Where the next batch starts, once this one is sealed.
     end: Option<Cursor>,
 }
 
+/// A drive write that is under way, or that has ended before an earlier one.
 struct Flight {
     end: Cursor,
     done: bool,
@@ -29,10 +33,11 @@ pub struct Log {
     /// Full batches that wait for a drive write, or for room in the ring.
     sealed: VecDeque<Batch>,
     in_flight: VecDeque<Flight>,
+    /// How many batches have become durable. It numbers the drive writes.
     finished: u64,
     durable: Cursor,
     released: u64,
-    /// Commit marks ride with the next entry or tick, since nothing waits for them.
+    /// Nothing waits for a commit mark, so these are written only with the next entry or tick.
     marks: BTreeMap<ShardId, u64>,
 }
 
@@ -54,6 +59,7 @@ impl Batch {
 impl Log {
     /// `released` and `end` are where replay started and ended. `boot` is new for each run.
     pub fn new(layout: Layout, released: u64, end: Cursor, boot: u64) -> Self {
+        assert!(released <= end.position, "a replay does not end before its start");
         Log {
             layout,
             open: Batch::new(end, boot),
@@ -86,7 +92,10 @@ impl Log {
 
     /// Lets the ring reuse what is before `position`, which a durable checkpoint now covers.
     pub fn release(&mut self, position: u64) {
-        assert!((self.released..=self.durable.position).contains(&position));
+        assert!(
+            (self.released..=self.durable.position).contains(&position),
+            "only durable batches are released, in order"
+        );
         self.released = position;
     }
 
@@ -94,7 +103,7 @@ impl Log {
         self.marks.insert(shard, seq);
     }
 
-    /// A later batch also shows that the one before it was whole, should that be damaged afterwards.
+    /// Their batch also records that the earlier ones were durable, so a replay can tell if those get damaged.
     pub fn write_marks(&mut self) {
         while let Some((shard, seq)) = self.marks.pop_first() {
             self.push(Entry::Commit { shard, seq });
@@ -107,8 +116,8 @@ impl Log {
     }
 
     fn push(&mut self, entry: Entry) -> LogPosition {
-        assert!(HEADER_BYTES + entry.len() <= self.layout.max_batch);
-        if self.open.header.len + entry.len() > self.layout.max_batch {
+        assert!(HEADER_BYTES + entry.len() <= self.layout.max_batch(), "an entry fits in one batch");
+        if self.open.header.len + entry.len() > self.layout.max_batch() {
             self.seal();
         }
         let at = LogPosition { batch: self.open.header.start, position: self.head() + RECORD_OFFSET as u64 };
@@ -125,24 +134,22 @@ impl Log {
 
     /// Gives the log a ring to move to.
     pub fn offer(&mut self, ring: Ring) {
-        assert!(self.layout.next.replace(ring).is_none());
+        self.layout.set_next_ring(ring);
     }
 
-    /// Ends the old ring. A replay must be sure to know of the next one by now.
+    /// Ends the old ring. A durable checkpoint must list the next ring first, so that a replay finds it.
     pub fn move_on(&mut self) {
-        assert!(self.layout.is_to_move());
-        if self.open.header.len == self.layout.max_batch {
+        if self.open.header.len == self.layout.max_batch() {
             self.seal();
         }
         (self.open.moves, self.open.header.len) = (true, self.open.header.len + 1);
-        self.layout.moved_at = Some(self.open.header.start.position + self.open.header.padded_len());
+        self.layout.move_at(self.open.header.start.position + self.open.header.padded_len());
         self.seal();
     }
 
     /// Forgets the old ring if a replay from `position` would not need it, and returns its drives.
     pub fn leave_behind(&mut self, position: u64) -> Option<Vec<usize>> {
-        self.layout.moved_at.take_if(|at| *at <= position)?;
-        let old = std::mem::replace(&mut self.layout.ring, self.layout.next.take()?);
+        let old = self.layout.take_old_ring(position)?;
         Some(old.extents.iter().map(|at| at.drive()).collect())
     }
 
@@ -158,16 +165,28 @@ impl Log {
             self.seal();
         }
         let Batch { header, entries, moves, .. } = self.sealed.pop_front()?;
+        assert!(
+            header.padded_len() <= self.layout.left_in_extent(header.start.position),
+            "a batch lies within one extent"
+        );
+        debug_assert_eq!(
+            header.start,
+            self.in_flight.back().map_or(self.durable, |flight| flight.end),
+            "batches leave no gap"
+        );
         let buf =
-            Header { durable: self.durable.position, ..header }.encode(&entries, moves, self.layout.salt);
+            Header { durable: self.durable.position, ..header }.encode(&entries, moves, self.layout.salt());
         let tag = Owner::Log.tag(self.finished + self.in_flight.len() as u64);
         self.in_flight.push_back(Flight { end, done: false });
         Some(DriveIo::write(tag, self.layout.address(header.start.position), Arc::new(buf), true))
     }
 
+    /// Takes the end of a drive write. They may end in any order.
     pub fn written(&mut self, tag: u64) {
-        self.in_flight[(tag - Owner::Log.tag(self.finished)) as usize].done = true;
+        let flight = &mut self.in_flight[(tag - Owner::Log.tag(self.finished)) as usize];
+        assert!(!std::mem::replace(&mut flight.done, true), "a drive write ends once");
         while let Some(flight) = self.in_flight.pop_front_if(|flight| flight.done) {
+            assert!(flight.end.position > self.durable.position, "the durable position only rises");
             self.durable = flight.end;
             self.finished += 1;
         }
