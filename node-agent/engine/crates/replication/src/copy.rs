@@ -1,129 +1,248 @@
-//! One store's copy of one shard: the committed version, and the records after it.
+//! One store's copy of one shard: the last committed version, and the records after it.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use orlop_types::{Ballot, StoreId, Version};
+use orlop_types::{Ballot, Cost, Record, StoreId, Version};
 
-use crate::{Logged, Origin, Replicator};
+use crate::environment::{Logged, Origin};
 
 /// A shard takes no more writes while this many are uncommitted.
 pub(crate) const MAX_PENDING: usize = 256;
 
+/// A record that is not known to be committed.
 pub(crate) struct Pending {
     pub logged: Logged,
+    /// Who waits for its commit. Only a primary has one.
     pub origin: Option<Origin>,
-    /// The primary whose grant it came under, until it is parked.
-    payer: Option<StoreId>,
+    /// The primary whose grant covers it. A parked record has none.
+    pub payer: Option<StoreId>,
 }
 
-pub(crate) struct Copy {
-    pub promised: Ballot,
-    /// The promise's position in the log.
-    pub promised_at: u64,
-    pub committed: Version,
-    /// With no gaps, from the one after `committed`.
-    pub pending: VecDeque<Pending>,
-    /// With the log, the store has every block as of `committed`.
-    pub whole: bool,
-    /// The log's entries up to this position are from before the copy last stopped being whole.
-    pub restarted_at: u64,
-    /// When, in sync and since the start, it first had all of a log that another copy agreed with.
-    pub proven_at: Option<Duration>,
-    /// It accepted the primary's last sync, and so takes its records.
-    pub synced: bool,
-    /// That sync's last record, until it is durable here.
-    pub owed: Option<u64>,
-    /// Records after this one were dropped. An old image of the drives would bring them back while no other has their place.
-    pub dropped_after: Option<u64>,
-}
-
-impl Default for Copy {
-    fn default() -> Self {
-        Copy {
-            promised: Ballot::default(),
-            promised_at: 0,
-            committed: Version::default(),
-            pending: VecDeque::new(),
-            whole: true,
-            restarted_at: 0,
-            proven_at: None,
-            synced: false,
-            owed: None,
-            dropped_after: None,
-        }
+impl Pending {
+    fn version(&self) -> Version {
+        self.logged.record.head.version
     }
 }
 
-impl Copy {
+#[derive(Default)]
+pub(crate) struct ShardCopy {
+    /// It takes nothing under a lower ballot.
+    promised: Ballot,
+    /// The promise's position in the log.
+    promised_at: u64,
+    committed: Version,
+    /// They follow `committed` with no gap.
+    pending: VecDeque<Pending>,
+    /// Some blocks as of `committed` are in neither the store nor the log.
+    partial: bool,
+    /// The log's entries up to this position are from before the copy last became partial. A replay skips them.
+    restarted_at: u64,
+    /// When another in-sync copy first agreed with this one's log, in this run. Until then, the drives may be an old image.
+    proven_at: Option<Duration>,
+    /// It accepted the primary's last sync, and so takes its records.
+    synced: bool,
+    /// The last record of that sync. The copy acknowledges nothing until this one is durable.
+    owed: Option<u64>,
+    /// Records after this sequence were dropped, and no new record has taken their place yet.
+    dropped_after: Option<u64>,
+}
+
+impl ShardCopy {
+    pub fn promised(&self) -> Ballot {
+        self.promised
+    }
+
+    pub fn committed(&self) -> Version {
+        self.committed
+    }
+
+    /// Whether the store and the log together have every block as of the last commit.
+    pub fn is_whole(&self) -> bool {
+        !self.partial
+    }
+
+    pub fn restarted_at(&self) -> u64 {
+        self.restarted_at
+    }
+
+    pub fn proven_at(&self) -> Option<Duration> {
+        self.proven_at
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    pub fn owed(&self) -> Option<u64> {
+        self.owed
+    }
+
+    pub fn dropped_after(&self) -> Option<u64> {
+        self.dropped_after
+    }
+
+    pub fn pending(&self) -> &VecDeque<Pending> {
+        &self.pending
+    }
+
+    /// The uncommitted records, oldest first.
+    pub fn records(&self) -> impl DoubleEndedIterator<Item = &Record> {
+        self.pending.iter().map(|pending| &pending.logged.record)
+    }
+
+    /// The sequence of the last record, committed or not.
     pub fn last(&self) -> u64 {
         self.committed.seq + self.pending.len() as u64
     }
 
-    /// `None` for a record before `committed` or after the last.
+    /// The version that a primary gives its next record.
+    pub fn next_version(&self) -> Version {
+        Version { ballot: self.promised, seq: self.last() + 1 }
+    }
+
+    /// `None` for a record before the last committed one, or after the last.
     pub fn version(&self, seq: u64) -> Option<Version> {
         match seq.checked_sub(self.committed.seq)? {
             0 => Some(self.committed),
-            after => self.pending.get(after as usize - 1).map(|pending| pending.logged.record.head.version),
+            after => self.pending.get(after as usize - 1).map(Pending::version),
         }
     }
 
-    /// The last record that is on the drive, if the promise is too.
+    /// The last record before the log's durable position. `None` while the promise is not durable.
     pub fn durable(&self, position: u64) -> Option<u64> {
         let count = self.pending.partition_point(|pending| pending.logged.at.position < position);
         (self.promised_at < position).then_some(self.committed.seq + count as u64)
     }
-}
 
-/// The only changes to a copy's records, which keep the totals right.
-impl Replicator {
-    pub(crate) fn push(&mut self, shard: usize, logged: Logged, origin: Option<Origin>) {
-        let primary = self.shards[shard].members.primary;
-        self.account(primary).held += logged.record.cost;
-        self.in_flight += usize::from(primary == self.me);
-        self.shards[shard].copy.pending.push_back(Pending { logged, origin, payer: Some(primary) });
+    pub fn push(&mut self, pending: Pending) {
+        assert_eq!(pending.version().seq, self.last() + 1, "a copy's records have no gaps");
+        self.pending.push_back(pending);
     }
 
-    /// Commits the next record if it is at most `seq`.
-    pub(crate) fn commit_next(&mut self, shard: usize, seq: u64) -> Option<Pending> {
-        let copy = &mut self.shards[shard].copy;
-        let pending = copy.pending.pop_front_if(|pending| pending.logged.record.head.version.seq <= seq)?;
-        copy.committed = pending.logged.record.head.version;
-        self.settle(&pending);
+    /// Commits the oldest uncommitted record, if its sequence is at most `seq`.
+    pub fn commit_next(&mut self, seq: u64) -> Option<Pending> {
+        let pending = self.pending.pop_front_if(|pending| pending.version().seq <= seq)?;
+        assert_eq!(pending.version().seq, self.committed.seq + 1, "records commit in order");
+        self.committed = pending.version();
         Some(pending)
     }
 
-    pub(crate) fn drop_after(&mut self, shard: usize, keep: u64) {
-        let after = |pending: &mut Pending| pending.logged.record.head.version.seq > keep;
-        while let Some(pending) = self.shards[shard].copy.pending.pop_back_if(after) {
-            self.settle(&pending);
-            self.shards[shard].copy.dropped_after = Some(keep);
-            self.stats.dropped_records += 1;
-        }
+    /// Drops the newest uncommitted record, if its sequence is above `keep`.
+    pub fn drop_last(&mut self, keep: u64) -> Option<Pending> {
+        let pending = self.pending.pop_back_if(|pending| pending.version().seq > keep)?;
+        self.dropped_after = Some(keep);
+        Some(pending)
     }
 
-    /// Keeps the records of a copy that follows no one, and frees their grants for other shards.
-    pub(crate) fn park(&mut self, shard: usize) {
-        let mut records = std::mem::take(&mut self.shards[shard].copy.pending);
-        for pending in &mut records {
-            self.settle(pending);
-            pending.payer = None;
-            self.parked += pending.logged.record.cost.flow;
-        }
-        self.shards[shard].copy.pending = records;
+    /// For a primary that hears of a copy's dropped records.
+    pub fn note_dropped(&mut self, after: u64) {
+        self.dropped_after = self.dropped_after.max(Some(after));
     }
 
-    /// What checkpoints may have to carry beyond the grants.
-    pub fn parked_bytes(&self) -> u64 {
-        self.parked
+    /// Whether the next sequence is that of a dropped record. It says so once.
+    pub fn take_gap(&mut self) -> bool {
+        self.dropped_after.take().is_some_and(|after| after >= self.last())
     }
 
-    fn settle(&mut self, pending: &Pending) {
-        let cost = pending.logged.record.cost;
-        match pending.payer {
-            Some(payer) => self.account(payer).held -= cost,
-            None => self.parked -= cost.flow,
-        }
-        self.in_flight -= usize::from(pending.payer == Some(self.me));
+    /// Takes the records off their grants. Gives each one's last payer and its cost.
+    pub fn take_payers(&mut self) -> impl Iterator<Item = (Option<StoreId>, Cost)> {
+        self.pending.iter_mut().map(|pending| (pending.payer.take(), pending.logged.record.cost))
+    }
+
+    /// Takes out those who wait for a commit, oldest first.
+    pub fn take_origins(&mut self) -> impl Iterator<Item = Origin> {
+        self.pending.iter_mut().filter_map(|pending| pending.origin.take())
+    }
+
+    /// `position` is where the log has the promise.
+    pub fn promise(&mut self, ballot: Ballot, position: u64) {
+        // A damaged log could hold any ballot, so this is neither for released engines nor for the fuzzers.
+        debug_assert!(cfg!(fuzzing) || ballot >= self.promised, "a copy's ballot never falls");
+        (self.promised, self.promised_at) = (ballot, position);
+    }
+
+    /// The checkpoint may have a later promise than the log's first ones.
+    pub fn replay_promise(&mut self, ballot: Ballot) {
+        self.promised = self.promised.max(ballot);
+    }
+
+    pub fn prove(&mut self, now: Duration) {
+        self.proven_at.get_or_insert(now);
+    }
+
+    pub fn forget_proof(&mut self) {
+        self.proven_at = None;
+    }
+
+    /// `last` is the primary's last record.
+    pub fn accept_sync(&mut self, last: u64) {
+        (self.synced, self.owed) = (true, Some(last));
+    }
+
+    /// Returns whether this ends a sync.
+    pub fn acknowledge(&mut self) -> bool {
+        self.owed.take().is_some()
+    }
+
+    pub fn unsync(&mut self) {
+        self.synced = false;
+    }
+
+    /// Starts the copy's history anew after `base`. The log's entries up to `position` no longer count.
+    pub fn restart(&mut self, base: Version, position: u64) {
+        assert!(self.pending.is_empty(), "uncommitted records are dropped or committed before a restart");
+        (self.partial, self.committed, self.restarted_at) = (true, base, position);
+    }
+
+    pub fn make_whole(&mut self) {
+        self.partial = false;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{ballot, copy_of, pending};
+
+    #[test]
+    #[should_panic(expected = "no gaps")]
+    fn a_record_cannot_skip_a_sequence() {
+        copy_of(0, &[1]).push(pending(1, 3));
+    }
+
+    #[test]
+    fn a_drop_never_reaches_a_committed_record() {
+        let mut copy = copy_of(2, &[1, 1, 1, 1]);
+        assert_eq!(std::iter::from_fn(|| copy.drop_last(0)).count(), 2);
+        assert_eq!((copy.committed().seq, copy.last()), (2, 2));
+    }
+
+    #[test]
+    fn a_commit_stops_at_the_last_record() {
+        let mut copy = copy_of(0, &[1, 2]);
+        assert_eq!(std::iter::from_fn(|| copy.commit_next(9)).count(), 2);
+        assert_eq!(copy.committed(), Version { ballot: ballot(2), seq: 2 });
+    }
+
+    #[test]
+    fn nothing_is_durable_before_the_promise_is() {
+        // The records are at 100, 200 and 300.
+        let mut copy = copy_of(0, &[1, 1, 1]);
+        copy.promise(ballot(2), 250);
+        assert_eq!(
+            [250, 251, 300, 301].map(|position| copy.durable(position)),
+            [None, Some(2), Some(2), Some(3)]
+        );
+    }
+
+    #[test]
+    fn a_gap_is_reported_once_and_only_while_no_record_fills_it() {
+        let mut copy = copy_of(0, &[1, 1]);
+        copy.drop_last(1);
+        assert!(copy.take_gap() && !copy.take_gap());
+        copy.note_dropped(1);
+        copy.push(pending(2, 2));
+        assert!(!copy.take_gap());
     }
 }

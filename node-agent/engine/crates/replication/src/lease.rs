@@ -1,18 +1,18 @@
-//! Who is heard, and the leases that let a copy answer reads.
+//! Tracks which peers answer, and the leases that let a copy serve reads.
 //!
-//! A lease is a store's word that, for a while, it commits nothing without the holder. It is granted
-//! only to a store with the same maps. The holder counts it from before it asked, on its own clock.
-//! That clock stands still in a paused virtual machine, so some reads also wait for a lease that is newer than they are.
+//! A lease is a peer's promise to commit nothing without this store for a while. Each ping asks for one, and a peer
+//! grants it only if both have the same maps. The holder counts the lease from when it sent the ping, on its own clock.
+//! That clock stands still in a paused virtual machine, so some reads also wait for a lease that is newer than the read.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use orlop_types::{Message, StoreId};
 
-use crate::Environment;
+use crate::environment::Environment;
 
 const LEASE: Duration = Duration::from_millis(1000);
-/// How long the granter keeps to it, so that clocks may differ by a fifth.
+/// The granter honours a lease for longer, so that the two clocks' rates may differ by a fifth.
 const LEASE_KEPT: Duration = Duration::from_millis(1200);
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ struct Peer {
     link_lost_at: Option<Duration>,
     heard_since: Duration,
     held_until: Duration,
-    /// When a read last had it pinged.
+    /// When it was last pinged for the sake of a read.
     asked_at: Duration,
     granted_until: Duration,
     view: u64,
@@ -34,17 +34,18 @@ struct Peer {
 
 #[derive(Default)]
 pub struct Leases {
-    pub(crate) now: Duration,
+    now: Duration,
     /// How long a peer may be silent before it has failed.
-    pub(crate) timeout: Duration,
-    /// Stands for the versions of this store's maps.
-    pub(crate) view: u64,
+    timeout: Duration,
+    /// A digest of the versions of this store's maps.
+    view: u64,
     /// This store asks to be evicted.
-    pub(crate) leaving: bool,
-    /// It asks the same, but serves on until then, and keeps its pinned volumes after that.
-    pub(crate) stands_aside: bool,
-    /// It held a lease from every active store, and has run without a stall ever since.
-    pub(crate) witness: bool,
+    leaving: bool,
+    /// It asks to be evicted too, but serves until it is, and its pinned volumes even after that.
+    stands_aside: bool,
+    /// It once held a lease from every active store, and has not stalled since. So if it now hears no one, that is
+    /// not because its map is out of date.
+    witness: bool,
     peers: BTreeMap<StoreId, Peer>,
 }
 
@@ -57,6 +58,33 @@ impl Leases {
         self.leaving
     }
 
+    pub(crate) fn set_leaving(&mut self, leaving: bool) {
+        self.leaving = leaving;
+    }
+
+    pub(crate) fn set_stands_aside(&mut self, stands_aside: bool) {
+        self.stands_aside = stands_aside;
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    /// Returns whether the maps' versions have changed.
+    pub(crate) fn set_maps(&mut self, view: u64, timeout: Duration) -> bool {
+        self.timeout = timeout;
+        std::mem::replace(&mut self.view, view) != view
+    }
+
+    pub(crate) fn is_witness(&self) -> bool {
+        self.witness
+    }
+
+    pub(crate) fn become_witness(&mut self) {
+        self.witness = true;
+    }
+
+    /// A long gap means that this process was stopped, so it does not count as the peers' silence.
     pub(crate) fn advance(&mut self, now: Duration) {
         let gap = now - std::mem::replace(&mut self.now, now);
         if gap > self.timeout / 3 {
@@ -99,7 +127,7 @@ impl Leases {
         self.peers.keys().for_each(|&store| env.send(store, self.next_ping()));
     }
 
-    /// Whether it holds a lease for which it asked no earlier than `since`. If not, it asks, once for all such reads.
+    /// Whether this store holds a lease that it asked for at `since` or later. If not, it pings, unless it has already.
     pub(crate) fn renew(&mut self, store: StoreId, since: Duration, env: &mut impl Environment) -> bool {
         let (now, ping, peer) = (self.now, self.next_ping(), self.peer(store));
         let is_renewed = peer.held_until.as_micros() >= (since + LEASE).as_micros();
@@ -161,7 +189,8 @@ impl Leases {
         self.is(store, |peer| self.now < peer.held_until)
     }
 
-    /// A closed link tells of a dead process sooner than silence does. Nodes that start together get longer.
+    /// Whether a peer should be evicted. A closed link counts sooner than silence. A peer that has never answered gets
+    /// longer, since it may still be starting.
     pub fn has_failed(&self, store: StoreId) -> bool {
         self.is(store, |peer| {
             let patience = if peer.ever_answered { self.timeout } else { 3 * self.timeout };
@@ -171,13 +200,114 @@ impl Leases {
         })
     }
 
-    /// Whether no store outside `copies` can still take itself for in sync.
+    /// Whether every store outside `copies` has stopped serving reads: it has this store's maps, or its leases are over.
     ///
-    /// One that knows of this copy needs this store's lease. One that does not lost its own primary's
-    /// by `proven_at`. That time also comes after whatever was granted before a restart.
+    /// A store whose map lists this copy needs a lease from here. One with an even older map needs leases from other
+    /// stores, which stopped granting them before `proven_at`. So did this store's previous run.
     pub(crate) fn outlived(&self, copies: &[StoreId], proven_at: Duration) -> bool {
         self.peers.iter().filter(|(store, _)| !copies.contains(store)).all(|(_, peer)| {
             peer.view == self.view || self.now >= peer.granted_until.max(proven_at + LEASE_KEPT)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{A, B, TestEnvironment, ms};
+
+    const VIEW: u64 = 5;
+
+    fn leases() -> Leases {
+        let mut leases = Leases::default();
+        leases.set_maps(VIEW, ms(3000));
+        leases.watch(B);
+        leases
+    }
+
+    /// In steps that are too short to count as a stall.
+    fn run_to(leases: &mut Leases, millis: u64) {
+        while leases.now() < ms(millis) {
+            leases.advance(ms(millis).min(leases.now() + ms(100)));
+        }
+    }
+
+    #[test]
+    fn a_lease_counts_from_the_ping_and_not_from_its_answer() {
+        let mut leases = leases();
+        run_to(&mut leases, 900);
+        leases.on_pong(B, 100_000, false);
+        assert!(leases.hears(B) && !leases.holds(B));
+        leases.on_pong(B, 100_000, true);
+        run_to(&mut leases, 1099);
+        assert!(leases.holds(B));
+        run_to(&mut leases, 1100);
+        assert!(!leases.holds(B));
+    }
+
+    #[test]
+    fn only_a_store_with_the_same_maps_is_granted_one() {
+        let (mut leases, mut env) = (leases(), TestEnvironment::default());
+        leases.on_ping(B, (1, VIEW, false), &mut env);
+        leases.on_ping(B, (2, VIEW + 1, false), &mut env);
+        assert_eq!(
+            env.sent,
+            [(B, Message::Pong { at: 1, granted: true }), (B, Message::Pong { at: 2, granted: false })]
+        );
+    }
+
+    #[test]
+    fn a_dropped_copy_is_waited_for_until_its_lease_ends_or_it_has_the_new_map() {
+        for tells_new_map in [false, true] {
+            let (mut leases, mut env) = (leases(), TestEnvironment::default());
+            run_to(&mut leases, 5000);
+            leases.on_ping(B, (0, VIEW, false), &mut env);
+            leases.set_maps(VIEW + 1, ms(3000));
+            run_to(&mut leases, 6199);
+            assert!(!leases.outlived(&[A], Duration::ZERO));
+            if tells_new_map {
+                leases.on_ping(B, (0, VIEW + 1, false), &mut env);
+            } else {
+                run_to(&mut leases, 6200);
+            }
+            assert!(leases.outlived(&[A], Duration::ZERO));
+        }
+    }
+
+    #[test]
+    fn reads_that_need_a_fresh_lease_share_one_ping() {
+        let (mut leases, mut env) = (leases(), TestEnvironment::default());
+        leases.on_pong(B, 0, true);
+        run_to(&mut leases, 10);
+        assert!(!leases.renew(B, ms(10), &mut env) && !leases.renew(B, ms(10), &mut env));
+        assert_eq!(env.sent.len(), 1);
+        leases.on_pong(B, 10_000, true);
+        assert!(leases.renew(B, ms(10), &mut env));
+    }
+
+    #[test]
+    fn a_peer_fails_soonest_by_a_closed_link_and_last_if_it_never_answered() {
+        for (answers, closes, millis) in [(true, true, 500), (true, false, 3000), (false, false, 9000)] {
+            let mut leases = leases();
+            if answers {
+                leases.on_pong(B, 0, true);
+            }
+            if closes {
+                leases.link_down(B);
+            }
+            run_to(&mut leases, millis - 1);
+            assert!(!leases.has_failed(B));
+            run_to(&mut leases, millis);
+            assert!(leases.has_failed(B));
+        }
+    }
+
+    #[test]
+    fn a_stall_of_this_store_ends_its_leases_and_fails_no_peer() {
+        let mut leases = leases();
+        leases.on_pong(B, 0, true);
+        leases.become_witness();
+        leases.advance(ms(60_000));
+        assert!(!leases.holds(B) && !leases.has_failed(B) && !leases.is_witness());
     }
 }

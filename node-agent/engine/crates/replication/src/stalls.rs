@@ -1,4 +1,4 @@
-//! Finds that this store is slow: its process is stopped again and again, though never for long enough to fail.
+//! Detects that this store is *slow*: its process is stopped again and again, but never for long enough to be evicted.
 //!
 //! The runtime measures the time in which the process could not run, so neither load nor a slow link counts.
 //! Stores tell each other their shares of such time, and none is slow unless most others run well.
@@ -8,23 +8,21 @@ use std::time::Duration;
 
 use orlop_types::StoreId;
 
-use crate::{Replicator, Shard};
-
 const PERIOD: Duration = Duration::from_secs(1);
-/// The share is a moving average over about this many periods. One stall is one period, however long it is.
+/// The share is a moving average over about this many periods. A single long stall fills only one of them.
 const PERIODS: u32 = 8;
 const SLOW_PERCENT: u32 = 40;
 const CALM_PERCENT: u32 = 15;
-/// A peer tells its share only while that is above 0.
+/// A peer reports its share only while that is above 0, so a report expires.
 const TOLD_FOR: Duration = Duration::from_secs(10);
-/// How long a slow store must be calm to be slow no more. It doubles with each relapse.
+/// How long a slow store must run well to recover. It doubles with each relapse.
 const RECOVERY: Duration = Duration::from_secs(15);
 const MOST_RELAPSES: u32 = 7;
 /// A store that is slow again within this time has relapsed.
 const RELAPSE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
-pub struct Stalls {
+pub(crate) struct Stalls {
     period_began: Duration,
     stalled: Duration,
     percent: u32,
@@ -42,73 +40,70 @@ impl Stalls {
     pub fn percent(&self) -> u32 {
         self.percent
     }
-}
 
-impl Replicator {
-    pub fn on_stalls(&mut self, from: StoreId, percent: u32) {
-        self.stalls.told.insert(from, (percent, self.leases.now));
+    pub fn note_peer(&mut self, peer: StoreId, percent: u32, now: Duration) {
+        self.told.insert(peer, (percent, now));
     }
 
-    /// Whether a peer has lately told of many stalls.
-    pub fn is_stalling(&self, store: StoreId) -> bool {
-        let told = self.stalls.told.get(&store);
-        told.is_some_and(|&(percent, at)| percent >= CALM_PERCENT && self.leases.now < at + TOLD_FOR)
+    /// Whether a peer has lately reported many stalls.
+    pub fn is_stalling(&self, peer: StoreId, now: Duration) -> bool {
+        self.told.get(&peer).is_some_and(|&(percent, at)| percent >= CALM_PERCENT && now < at + TOLD_FOR)
     }
 
-    pub fn is_slow(&self) -> bool {
-        self.stalls.slow_until.is_some_and(|until| self.leases.now < until)
+    pub fn is_slow(&self, now: Duration) -> bool {
+        self.slow_until.is_some_and(|until| now < until)
     }
 
-    /// Returns whether a period has ended.
-    pub fn review_stalls(&mut self) -> bool {
-        let (now, stalls) = (self.leases.now, &mut self.stalls);
-        let period = now - stalls.period_began;
+    /// Updates the share if a period has ended, and returns whether one has.
+    pub fn end_period(&mut self, now: Duration) -> bool {
+        let period = now - self.period_began;
         if period < PERIOD {
             return false;
         }
-        let share = 100 * std::mem::take(&mut stalls.stalled).min(period).as_micros() / period.as_micros();
-        (stalls.period_began, stalls.percent) =
-            (now, (stalls.percent * (PERIODS - 1) + share as u32) / PERIODS);
-
-        let was_slow = self.is_slow();
-        if self.stalls.percent >= if was_slow { CALM_PERCENT } else { SLOW_PERCENT } && self.are_others_calm()
-        {
-            let stalls = &mut self.stalls;
-            if !was_slow {
-                let has_relapsed = stalls.slow_until.is_some_and(|until| now < until + RELAPSE);
-                stalls.relapses = if has_relapsed { (stalls.relapses + 1).min(MOST_RELAPSES) } else { 0 };
-            }
-            stalls.slow_until = Some(now + RECOVERY * 2_u32.pow(stalls.relapses));
-        }
+        let share = 100 * std::mem::take(&mut self.stalled).min(period).as_micros() / period.as_micros();
+        (self.period_began, self.percent) = (now, (self.percent * (PERIODS - 1) + share as u32) / PERIODS);
         true
     }
 
-    /// At least half of the other active stores, and one.
-    fn are_others_calm(&self) -> bool {
-        let others =
-            || self.maps.shared().flat_map(|(_, map)| &map.active).filter(|&&store| store != self.me);
-        let calm =
-            others().filter(|&&store| !self.leases.has_failed(store) && !self.is_stalling(store)).count();
-        calm > 0 && 2 * calm >= others().count()
+    /// Marks this store as slow if its share is high. It is called only while most other stores run well.
+    pub fn judge(&mut self, now: Duration) {
+        let was_slow = self.is_slow(now);
+        if self.percent < if was_slow { CALM_PERCENT } else { SLOW_PERCENT } {
+            return;
+        }
+        if !was_slow {
+            let has_relapsed = self.slow_until.is_some_and(|until| now < until + RELAPSE);
+            self.relapses = if has_relapsed { (self.relapses + 1).min(MOST_RELAPSES) } else { 0 };
+        }
+        self.slow_until = Some(now + RECOVERY * 2_u32.pow(self.relapses));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs one period, of which `stalled` is lost, and returns whether the store is slow after it.
+    fn run(stalls: &mut Stalls, length: Duration, stalled: Duration) -> bool {
+        let now = stalls.period_began + length;
+        stalls.add(stalled);
+        assert!(stalls.end_period(now));
+        stalls.judge(now);
+        stalls.is_slow(now)
     }
 
-    /// Whether each shard of a map keeps its least number of copies without this store, and at least `least`.
-    ///
-    /// It takes more to leave than to stay out, so that a peer's hiccup does not bring this store back.
-    pub fn can_be_spared(&self, id: u16, least: usize) -> bool {
-        let map = &self.maps.0[&id];
-        let is_out = !map.active.contains(&self.me);
-        let stands_in = |&&store: &&StoreId| {
-            store != self.me
-                && map.active.contains(&store)
-                && !self.leases.has_failed(store)
-                && (is_out || (self.leases.is_fit(store) && !(self.is_slow() && self.is_stalling(store))))
-        };
-        let is_covered = |Shard { members, .. }: &Shard| {
-            members.stores().all(|store| store != self.me)
-                || members.copies.iter().filter(stands_in).count() >= map.min_copies.max(least)
-        };
-        // A rollback may need its older copies.
-        map.survivors.is_empty() && self.shards.iter().filter(|shard| shard.id.map() == id).all(is_covered)
+    #[test]
+    fn one_long_stall_does_not_make_a_store_slow() {
+        assert!(!run(&mut Stalls::default(), 60 * PERIOD, 60 * PERIOD));
+    }
+
+    #[test]
+    fn repeated_stalls_do_and_recovery_takes_longer_after_a_relapse() {
+        let mut stalls = Stalls::default();
+        let [first, second] = [(); 2].map(|()| {
+            assert!((0..10).any(|_| run(&mut stalls, PERIOD, PERIOD * 3 / 4)));
+            (0..1000).take_while(|_| run(&mut stalls, PERIOD, Duration::ZERO)).count()
+        });
+        assert!((15..30).contains(&first) && (30..45).contains(&second), "{first} s, and then {second} s");
     }
 }

@@ -1,18 +1,16 @@
-//! The next shard map, as this store would have it. The API decides among proposals.
+//! Works out the next shard map that this store wants. A compare-and-swap in the API decides among proposals.
 
 use std::time::Duration;
 
 use orlop_types::{Members, ShardId, ShardMap, StoreId};
 
-use crate::rollback::next_epoch;
-use crate::{Phase, Replicator, Shard};
+use super::Replicator;
+use super::shard::{Phase, Shard};
+use crate::era::next_epoch;
 
 /// Changes that can wait are gathered for this long, since each map costs every node a checkpoint.
 const CALM: Duration = Duration::from_millis(300);
-/// How long an evicted store must hear all the others. It doubles with each eviction of a series.
-const PROBATION: Duration = Duration::from_millis(200);
-const SERIES: Duration = Duration::from_secs(300);
-/// So many stores propose an eviction at once. Each later round has as many as all before it.
+/// This many stores propose an eviction at once. Each later round doubles the number.
 const FIRST_ROUND: usize = 3;
 /// All rounds end well before a planned stop gives up, and before a minority may swap.
 const LONGEST_ROUND: Duration = Duration::from_millis(500);
@@ -25,22 +23,8 @@ pub struct Proposal {
     pub lone: bool,
 }
 
-/// This store's own evictions.
-#[derive(Default)]
-pub(crate) struct Evictions {
-    series: u32,
-    last: Duration,
-}
-
-impl Evictions {
-    pub fn note(&mut self, now: Duration) {
-        self.series = if now < self.last + SERIES { (self.series + 1).min(8) } else { 1 };
-        self.last = now;
-    }
-}
-
 impl Replicator {
-    /// `replaced` stores will never return.
+    /// The next version of a map, if this store wants one. `replaced` lists stores that will never return.
     pub fn propose(&self, id: u16, replaced: &[StoreId]) -> Option<Proposal> {
         let map = self.maps.0.get(&id).filter(|_| !self.leases.wants_out())?;
         if self.is_at_rest(id, map) {
@@ -65,12 +49,12 @@ impl Replicator {
         (active != map.active || shards != map.shards).then_some(Proposal { active, shards, lone })
     }
 
-    /// Every store sees a failure, and all of their agents would race for one swap.
+    /// Whether this store may propose an eviction yet. All stores see a failure at once, and would flood the API.
     fn has_turn(&self, survivors: &[StoreId]) -> bool {
         let rank = survivors.iter().position(|&store| store == self.me).unwrap_or(0);
         let Some(round) = (rank / FIRST_ROUND).checked_ilog2() else { return true };
-        let wait = (self.leases.timeout / 6).min(LONGEST_ROUND) * (round + 1);
-        self.failure_seen_at.is_some_and(|at| self.leases.now >= at + wait)
+        let wait = (self.leases.timeout() / 6).min(LONGEST_ROUND) * (round + 1);
+        self.failure_seen_at.is_some_and(|at| self.leases.now() >= at + wait)
     }
 
     /// The usual case, which is asked about with every tick: no one has failed, and the plan is met.
@@ -86,7 +70,7 @@ impl Replicator {
             && self.shards.iter().filter(|shard| shard.id.map() == id).all(is_placed)
     }
 
-    /// No copy and no gateway that is heard still counts on this store.
+    /// Whether this store can stop without a pause: no map makes a running peer wait for it.
     pub fn has_handed_over(&self) -> bool {
         let is_needed_by = |stores: &[StoreId]| {
             stores.contains(&self.me) && stores.iter().any(|&store| self.leases.is_fit(store))
@@ -100,14 +84,14 @@ impl Replicator {
         let leases = &self.leases;
         let mut left = map.active.clone();
         left.retain(|&store| !leases.has_failed(store));
-        let probation = PROBATION * 2_u32.pow(self.evictions.series);
+        let probation = self.probation.length();
         let stores = map.stores();
         let heard = stores.iter().filter(|&&store| leases.hears(store)).count();
         if map.active.contains(&self.me) {
             // A store that hears no one may have an old map, which a restored API could have too.
             let is_ordered =
                 map.active.iter().all(|store| *store == self.me || map.abandoned.contains(store));
-            if heard > 0 || leases.witness || is_ordered {
+            if heard > 0 || leases.is_witness() || is_ordered {
                 return left;
             }
         } else if map.active.iter().all(|&store| leases.has_heard_for(store, probation)) {
@@ -128,12 +112,12 @@ impl Replicator {
                 true
             }
             [] => false,
-            // Nothing will check the last copy, so it must have been checked already,
-            // unless no other could ever be better.
+            // No other copy will be left to check this one against. So it must have been checked already,
+            // unless none of the dropped ones could be better.
             [last] if last == self.me => {
                 let is_no_better =
                     |store: &StoreId| *store == last || lacking.contains(store) || replaced.contains(store);
-                shard.copy.proven_at.is_some() || old.copies.iter().all(is_no_better)
+                shard.copy.proven_at().is_some() || old.copies.iter().all(is_no_better)
             }
             [_] => lacking.contains(&self.me),
             _ => true,
@@ -148,10 +132,10 @@ impl Replicator {
         Members { epoch: next_epoch(old.epoch), ..new }
     }
 
-    /// One step at a time, each by a primary that all copies have answered. So an untried copy is
-    /// always beside one that has every committed record.
+    /// Moves the members one step towards the plan. Only a primary that all copies have answered does that, so a new
+    /// copy always has one beside it with every committed record.
     fn approach_plan(&self, shard: &Shard, new: &mut Members) {
-        let Some(lead) = shard.lead.as_ref().filter(|_| self.leases.now >= self.maps_set_at + CALM) else {
+        let Some(lead) = shard.lead.as_ref().filter(|_| self.leases.now() >= self.maps_set_at + CALM) else {
             return;
         };
         if lead.followers.iter().any(|follower| follower.ack.is_none()) || lead.phase == Phase::Diverged {

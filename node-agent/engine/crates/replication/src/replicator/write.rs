@@ -3,24 +3,18 @@
 use std::ops::Range;
 
 use orlop_types::{
-    BLOCK, Codec, Cost, Head, Kind, Layer, Message, Miss, Op, Record, Refusal, Request, ShardId, Version,
-    VolumeId, is_zero,
+    BLOCK, Codec, Cost, Head, Kind, Layer, Message, Miss, Op, Record, Refusal, Request, ShardId, VolumeId,
+    is_zero,
 };
 use orlop_wal::Entry;
 
+use super::Replicator;
+use super::shard::{Shard, Sizing};
 use crate::copy::MAX_PENDING;
 use crate::credit::{Demand, Verdict};
-use crate::{Environment, Lead, Logged, Origin, Replicator, Shard};
+use crate::environment::{Environment, Logged, Origin};
 
-/// How many blocks of a write have been looked up, and the space that they hold.
-#[derive(Default)]
-pub(crate) struct Sizing {
-    /// The request's id and offset.
-    of: (u64, u64),
-    done: usize,
-    sum: u64,
-}
-
+/// Why a write has no record yet.
 enum Stop {
     Later,
     Refused(Refusal),
@@ -46,13 +40,13 @@ fn partial_blocks(request: &Request) -> impl Iterator<Item = u64> {
 }
 
 impl Replicator {
-    pub(crate) fn lead(&mut self, shard: usize) -> &mut Lead {
-        self.shards[shard].lead.as_mut().expect("the shard is led here")
-    }
-
+    /// Queues a write, if this store leads its shard.
+    ///
+    /// It refuses one from before it last became the primary. The gateway may since have sent that write, and later
+    /// ones to the same blocks, to another primary.
     pub fn write(&mut self, origin: Origin, request: Request, env: &mut impl Environment) {
         let leads = |&&shard: &&usize| {
-            // A write that waited here for more copies would keep its gateway from sending others.
+            // A shard with too few copies queues nothing, since that would use up the gateway's window.
             let Shard { open, lead, .. } = &self.shards[shard];
             *open && lead.as_ref().is_some_and(|lead| request.epoch >= lead.since)
         };
@@ -76,11 +70,19 @@ impl Replicator {
         }
     }
 
-    pub(crate) fn pump(&mut self, shard: usize, env: &mut impl Environment) {
+    pub(super) fn wake_starved(&mut self, env: &mut impl Environment) {
+        for shard in std::mem::take(&mut self.starved) {
+            self.lead(shard).starved = false;
+            self.pump(shard, env);
+        }
+    }
+
+    /// Turns queued writes into records, until one has to wait.
+    pub(super) fn pump(&mut self, shard: usize, env: &mut impl Environment) {
         self.fill_gap(shard, env);
         while self.shards[shard].is_writable()
             && !self.lead(shard).starved
-            && self.shards[shard].copy.pending.len() < MAX_PENDING
+            && self.shards[shard].copy.pending().len() < MAX_PENDING
             && let Some((origin, request)) = self.lead(shard).queue.pop_front()
         {
             match self.prepare(shard, &request, env) {
@@ -91,13 +93,12 @@ impl Replicator {
         }
     }
 
-    /// Gives a dropped record's place to an empty one, so that a log which still has it shows as behind.
+    /// Writes an empty record in place of a dropped one. An old image of the drives may still have the dropped record,
+    /// and this makes that image show as behind.
     fn fill_gap(&mut self, shard: usize, env: &mut impl Environment) {
         let state = &mut self.shards[shard];
-        if state.is_writable()
-            && state.copy.dropped_after.take().is_some_and(|after| after >= state.copy.last())
-        {
-            let version = Version { ballot: state.copy.promised, seq: state.copy.last() + 1 };
+        if state.is_writable() && state.copy.take_gap() {
+            let version = state.copy.next_version();
             let (lineage, layer) = (VolumeId::FIRST, Layer::BASE);
             let head =
                 Head { kind: Kind::Write, shard: state.id, version, lineage, layer, first: 0, count: 0 };
@@ -124,11 +125,12 @@ impl Replicator {
         };
         let (volume, is_trim) = (request.volume, request.op == Op::Zero);
         let mut demand = Demand { volume, cost, frees: 0, is_trim, has_reserve: env.has_reserve(volume) };
-        let is_counted = demand.may_be_barred() && self.is_in_headroom(shard);
+        let is_counted = demand.may_be_barred() && self.credit.is_in_headroom(self.shards[shard].followers());
         if is_counted {
             demand.frees = self.freed_by(shard, request, layer, env)?;
         }
-        match self.afford(shard, &demand) {
+        let (state, now) = (&self.shards[shard], self.leases.now());
+        match self.credit.afford(state.followers(), &state.members.copies, &demand, now) {
             Verdict::Go => {}
             Verdict::Full(store) if self.shards[shard].members.copies.contains(&store) => {
                 return Err(Stop::Refused(Refusal::Full));
@@ -147,7 +149,7 @@ impl Replicator {
         let head = Head {
             kind: if request.op == Op::Trim { Kind::Trim } else { Kind::Write },
             shard: request.shard,
-            version: Version { ballot: copy.promised, seq: copy.last() + 1 },
+            version: copy.next_version(),
             lineage: request.lineage,
             layer,
             first: blocks.start,
@@ -163,7 +165,7 @@ impl Replicator {
             }
         };
         if is_counted {
-            self.note_growth(shard, &demand);
+            self.credit.note_growth(self.shards[shard].followers(), &demand, now);
         }
         Ok(record)
     }
@@ -176,7 +178,7 @@ impl Replicator {
         layer: Layer,
         env: &mut impl Environment,
     ) -> Result<u64, Miss> {
-        // The sum so far outlasts a miss, since the cache may not hold all of the blocks' rows at once.
+        // The sum so far is kept across a miss, since the cache may not hold all of the blocks' rows at once.
         let sizing = &mut self.lead(shard).sizing;
         if sizing.of != (request.id, request.offset) {
             *sizing = Sizing { of: (request.id, request.offset), ..Sizing::default() };
@@ -225,7 +227,7 @@ impl Replicator {
         env: &mut impl Environment,
     ) -> Result<(), Miss> {
         let shard = &self.shards[shard];
-        let mut records = shard.copy.pending.iter().rev().map(|pending| &pending.logged.record);
+        let mut records = shard.copy.records().rev();
         let is_seen =
             |head: &Head| head.touches(lineage, &(block..block + 1)) && env.sees(volume, head.layer);
         let Some(record) = records.find(|record| is_seen(&record.head)) else {
@@ -245,20 +247,21 @@ impl Replicator {
         asked: Option<(Origin, &Op)>,
         env: &mut impl Environment,
     ) {
+        assert!(self.shards[shard].is_writable(), "a primary orders writes only after its takeover");
         let ballot = record.head.version.ballot;
         for store in self.shards[shard].followers().chain([self.me]) {
-            self.accounts.get_mut(&store).expect("every copy has an account").spent += record.cost;
+            self.credit.spend(store, record.cost);
             match asked {
                 _ if store == self.me => {}
                 Some((origin, Op::Put(_))) if origin.gateway == store => env.send_ordered(origin, &record),
                 _ => env.send(store, Message::Append { ballot, record: record.clone() }),
             }
         }
-        self.account(self.me).received += record.cost;
+        self.credit.receive(self.me, record.cost);
         self.log_record(shard, record, asked.map(|(origin, _)| origin), env);
     }
 
-    pub(crate) fn log_record(
+    pub(super) fn log_record(
         &mut self,
         shard: usize,
         record: Record,

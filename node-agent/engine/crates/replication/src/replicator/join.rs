@@ -1,38 +1,22 @@
-//! A store that the plan names, and the map does not, follows the primary until it can be swapped in.
+//! Brings a shard to a store that the plan names and the map does not, and frees a shard that has moved away.
 //!
-//! - If its log fits the primary's, it only takes the rest.
-//! - If not, it starts a new log at the primary's committed version, and is not whole until its host
-//!   has fetched the blocks that differ.
-//! - Commits wait for it, but its primary may dismiss it without a swap.
+//! The joining store follows the primary until a new map can list it as in sync.
+//!
+//! - If its log matches the primary's, it takes only the records that it lacks.
+//! - If not, it starts a new log at the primary's committed version. It is not whole until resync has fetched the
+//!   blocks that differ.
+//! - Commits wait for it, but its primary may dismiss it without a new map.
 
 use std::time::Duration;
 
-use orlop_types::{Ballot, Members, Message, ShardId, StoreId, Version};
+use orlop_types::{Ballot, Message, ShardId, StoreId, Version};
 use orlop_wal::Entry;
 
-use crate::{Environment, Follower, Phase, Replicator, Shard};
+use super::Replicator;
+use super::shard::{Follower, Joining, Phase, Shard};
+use crate::environment::Environment;
 
 const RETRY: Duration = Duration::from_millis(500);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Joining {
-    NotBefore(Duration),
-    AskedAt(Duration),
-    /// With the sequence at which its log starts.
-    Following(u64),
-}
-
-impl Default for Joining {
-    fn default() -> Self {
-        Joining::NotBefore(Duration::ZERO)
-    }
-}
-
-impl Joining {
-    pub fn is_under_way(self) -> bool {
-        !matches!(self, Joining::NotBefore(_))
-    }
-}
 
 /// How far a copy that is not whole has come with its new log.
 #[derive(Debug, Clone, Copy)]
@@ -47,26 +31,11 @@ pub struct Following {
     pub acknowledged: bool,
 }
 
-impl Shard {
-    pub(crate) fn is_to_join(&self, me: StoreId) -> bool {
-        self.members.placement.contains(&me) && !self.members.copies.contains(&me)
-    }
-
-    /// The shard has all of its copies elsewhere or was rolled back, and this store may still hold some of its blocks.
-    pub(crate) fn is_to_shed(&self, me: StoreId) -> bool {
-        let Members { copies, placement, .. } = &self.members;
-        let has_moved = copies.len() >= placement.len() && !placement.contains(&me);
-        (has_moved || self.is_of_an_earlier_era())
-            && !copies.contains(&me)
-            && (!self.copy.whole || self.copy.committed.seq > 0)
-    }
-}
-
 /// The side of the store that joins.
 impl Replicator {
     /// Asks for more shards, in turn, until `most` wait for an answer.
     pub fn ask_to_join(&mut self, most: usize, env: &mut impl Environment) {
-        let (now, count) = (self.leases.now, self.shards.len());
+        let (now, count) = (self.leases.now(), self.shards.len());
         let is_asking = |shard: &Shard| matches!(shard.joining, Joining::AskedAt(at) if now < at + RETRY);
         let mut asking = self.shards.iter().filter(|shard| is_asking(shard)).count();
         // Looking through the dirty data is not free.
@@ -79,7 +48,7 @@ impl Replicator {
                 Joining::AskedAt(_) => !is_asking(state),
                 Joining::Following(_) => false,
             };
-            if asking >= most || looks == 0 || self.leases.leaving {
+            if asking >= most || looks == 0 || self.leases.is_leaving() {
                 return;
             }
             if due
@@ -100,22 +69,22 @@ impl Replicator {
     }
 
     /// From here on, replay ignores the shard until a checkpoint calls it whole again.
-    pub(crate) fn restart_log(&mut self, shard: usize, base: Version, env: &mut impl Environment) {
+    pub(super) fn restart_log(&mut self, shard: usize, base: Version, env: &mut impl Environment) {
         self.drop_after(shard, 0);
         let state = &mut self.shards[shard];
-        state.copy.restarted_at = env.log().append(Entry::Restart { shard: state.id }).position;
-        (state.copy.whole, state.copy.committed) = (false, base);
+        state.copy.restart(base, env.log().append(Entry::Restart { shard: state.id }).position);
         env.rebase(state.id, base);
     }
 
     pub fn following_to_resync(&self, shard: ShardId) -> Option<Following> {
         let Shard { members, copy, joining, .. } = &self.shards[*self.index.get(&shard)?];
         let Joining::Following(base) = *joining else { return None };
-        let (ballot, committed, acknowledged) = (copy.promised, copy.committed.seq, copy.owed.is_none());
-        (!copy.whole).then_some(Following {
+        let (ballot, committed, acknowledged) =
+            (copy.promised(), copy.committed().seq, copy.owed().is_none());
+        (!copy.is_whole()).then_some(Following {
             primary: members.primary,
             ballot,
-            attempt: copy.restarted_at,
+            attempt: copy.restarted_at(),
             base,
             committed,
             acknowledged,
@@ -125,13 +94,13 @@ impl Replicator {
     /// The shards that follow a primary and are not whole, each with its attempt.
     pub fn resyncing(&self) -> impl Iterator<Item = (ShardId, u64)> {
         let following = self.shards.iter().filter(|shard| matches!(shard.joining, Joining::Following(_)));
-        following.filter(|shard| !shard.copy.whole).map(|shard| (shard.id, shard.copy.restarted_at))
+        following.filter(|shard| !shard.copy.is_whole()).map(|shard| (shard.id, shard.copy.restarted_at()))
     }
 
     /// Every block that differed is in the store. The checkpoint that stores the swap makes that durable.
     pub fn finish_resync(&mut self, shard: ShardId, env: &mut impl Environment) {
         let state = &mut self.shards[self.index[&shard]];
-        state.copy.whole = true;
+        state.copy.make_whole();
         env.send(state.members.primary, Message::Ready { shard });
         self.stats.resyncs += 1;
     }
@@ -145,21 +114,21 @@ impl Replicator {
         self.drop_uncommitted(shard, env);
     }
 
-    /// For a copy that is not in sync.
-    pub(crate) fn part(&mut self, shard: usize, env: &mut impl Environment) {
+    /// Stops a copy that is not in sync from following its primary.
+    pub(super) fn part(&mut self, shard: usize, env: &mut impl Environment) {
         let state = &mut self.shards[shard];
         if state.joining.is_under_way() {
             env.send(state.members.primary, Message::Part { shard: state.id });
-            state.joining = Joining::NotBefore(self.leases.now + RETRY);
+            state.joining = Joining::NotBefore(self.leases.now() + RETRY);
         }
-        state.copy.synced = false;
+        state.copy.unsync();
     }
 
-    /// On a copy that follows no one, they would only tie up grants.
-    pub(crate) fn drop_uncommitted(&mut self, shard: usize, env: &mut impl Environment) {
+    /// For a copy that follows no one, whose uncommitted records would only tie up grants.
+    pub(super) fn drop_uncommitted(&mut self, shard: usize, env: &mut impl Environment) {
         let state = &self.shards[shard];
-        if !state.copy.pending.is_empty() {
-            let (ballot, keep) = (state.copy.promised, state.copy.committed.seq);
+        if !state.copy.pending().is_empty() {
+            let (ballot, keep) = (state.copy.promised(), state.copy.committed().seq);
             self.promise(shard, ballot, keep, env);
         }
     }
@@ -167,7 +136,7 @@ impl Replicator {
     /// Whether this copy is being filled, or is the one from which another is.
     pub fn is_in_resync(&self, id: ShardId) -> bool {
         let shard = &self.shards[self.index[&id]];
-        !shard.copy.whole || shard.followers().any(|store| !shard.members.copies.contains(&store))
+        !shard.copy.is_whole() || shard.followers().any(|store| !shard.members.copies.contains(&store))
     }
 
     pub fn is_to_shed(&self, id: ShardId) -> bool {
@@ -184,20 +153,20 @@ impl Replicator {
         })
     }
 
-    /// Whether the log says by now that the copy is given up.
+    /// Whether the log durably says that the copy is given up, so that its blocks may be freed.
     pub fn may_shed(&self, id: ShardId, env: &mut impl Environment) -> bool {
-        self.is_to_shed(id) && self.shards[self.index[&id]].copy.restarted_at < env.log().durable().position
+        self.is_to_shed(id) && self.shards[self.index[&id]].copy.restarted_at() < env.log().durable().position
     }
 
     pub fn finish_shedding(&mut self, id: ShardId) {
-        self.shards[self.index[&id]].copy.whole = true;
+        self.shards[self.index[&id]].copy.make_whole();
         self.stats.sheds += 1;
     }
 }
 
 /// The primary's side.
 impl Replicator {
-    pub(crate) fn on_join(&mut self, from: StoreId, id: ShardId, epoch: u32, env: &mut impl Environment) {
+    pub(super) fn on_join(&mut self, from: StoreId, id: ShardId, epoch: u32, env: &mut impl Environment) {
         let Some(&shard) = self.index.get(&id) else { return };
         let state = &mut self.shards[shard];
         let welcome = state.members.epoch == epoch
@@ -210,14 +179,14 @@ impl Replicator {
         }
     }
 
-    pub(crate) fn on_ready(&mut self, from: StoreId, id: ShardId) {
+    pub(super) fn on_ready(&mut self, from: StoreId, id: ShardId) {
         if let Some(follower) = self.index.get(&id).and_then(|&shard| self.shards[shard].follower(from)) {
             follower.ready = true;
         }
     }
 
-    /// Either side may end it.
-    pub(crate) fn on_part(&mut self, from: StoreId, id: ShardId, env: &mut impl Environment) {
+    /// Either the primary or the joining store may end the joining.
+    pub(super) fn on_part(&mut self, from: StoreId, id: ShardId, env: &mut impl Environment) {
         let Some(&shard) = self.index.get(&id) else { return };
         let state = &mut self.shards[shard];
         if state.members.primary == from && state.joining.is_under_way() {
@@ -228,8 +197,8 @@ impl Replicator {
         }
     }
 
-    /// The caller then advances the shard.
-    pub(crate) fn dismiss(&mut self, shard: usize, store: StoreId, env: &mut impl Environment) {
+    /// Stops waiting for a joining store. The caller must then advance the shard.
+    pub(super) fn dismiss(&mut self, shard: usize, store: StoreId, env: &mut impl Environment) {
         self.lead(shard).followers.retain(|follower| follower.store != store);
         env.send(store, Message::Part { shard: self.shards[shard].id });
         self.stats.dismissals += 1;
@@ -239,6 +208,6 @@ impl Replicator {
     pub fn committed_for(&self, store: StoreId, id: ShardId, ballot: Ballot) -> Option<u64> {
         let state = &self.shards[self.leading(id, ballot)?];
         let mut followers = state.lead.as_ref()?.followers.iter();
-        followers.any(|one| one.store == store && one.ack.is_some()).then_some(state.copy.committed.seq)
+        followers.any(|one| one.store == store && one.ack.is_some()).then_some(state.copy.committed().seq)
     }
 }

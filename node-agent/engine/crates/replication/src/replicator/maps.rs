@@ -1,12 +1,12 @@
-//! What a new shard map or plan changes for each copy.
+//! Applies a new shard map or plan to each copy.
 
 use std::rc::Rc;
 
 use orlop_types::{Members, Refusal, ShardMaps};
 
-use crate::copy::Copy;
-use crate::join::Joining;
-use crate::{Environment, Follower, Lead, Phase, Replicator, Shard};
+use super::Replicator;
+use super::shard::{Follower, Joining, Lead, Phase, Shard};
+use crate::environment::Environment;
 
 impl Replicator {
     /// A store has an entry for every shard. An empty copy is whole, and merely behind.
@@ -14,15 +14,7 @@ impl Replicator {
         for (id, members) in maps.iter() {
             if !self.index.contains_key(&id) {
                 self.index.insert(id, self.shards.len());
-                let (members, copy) = (members.clone(), Copy::default());
-                self.shards.push(Shard {
-                    id,
-                    members,
-                    open: false,
-                    copy,
-                    lead: None,
-                    joining: Joining::default(),
-                });
+                self.shards.push(Shard::new(id, members.clone()));
             }
         }
     }
@@ -30,15 +22,14 @@ impl Replicator {
     /// The maps must be on the drives, so that this store never goes back on them.
     pub fn set_maps(&mut self, maps: Rc<ShardMaps>, env: &mut impl Environment) {
         self.add_shards(&maps);
-        let (me, now) = (self.me, self.leases.now);
+        let (me, now) = (self.me, self.leases.now());
         let is_out = |maps: &ShardMaps| maps.0.values().any(|map| !map.active.contains(&me));
         if !self.maps.0.is_empty() && !is_out(&self.maps) && is_out(&maps) {
-            self.evictions.note(now);
+            self.probation.note_eviction(now);
         }
-        if maps.view() != self.leases.view {
-            (self.leases.view, self.maps_set_at) = (maps.view(), now);
+        if self.leases.set_maps(maps.view(), maps.failure_timeout()) {
+            self.maps_set_at = now;
         }
-        self.leases.timeout = maps.failure_timeout();
         for store in maps.0.values().flat_map(|map| map.stores()).filter(|&store| store != me) {
             self.leases.watch(store);
         }
@@ -47,14 +38,14 @@ impl Replicator {
         self.forget_finished_rollbacks();
 
         // Grants go to every store that may come to lead a shard here, so a failover changes no share.
-        self.accounts.values_mut().for_each(|account| account.may_lead = false);
+        self.credit.clear_primaries();
         for (id, members) in maps.iter() {
             if members.stores().any(|store| store == me) {
-                members.stores().for_each(|store| self.account(store).may_lead = true);
+                members.stores().for_each(|store| self.credit.add_primary(store));
             }
             self.set_members(self.index[&id], members, env);
         }
-        self.revoke_grants(env);
+        self.credit.revoke_unusable(env);
     }
 
     fn set_members(&mut self, shard: usize, new: &Members, env: &mut impl Environment) {
@@ -74,7 +65,7 @@ impl Replicator {
         if new.copies.contains(&me) {
             state.joining = Joining::default();
         } else if new.epoch != old.epoch || !may_join(me) || !state.joining.is_under_way() {
-            state.copy.proven_at = None;
+            state.copy.forget_proof();
             self.part(shard, env);
             if map.active.contains(&me) && map.active.contains(&new.primary) {
                 self.drop_uncommitted(shard, env);
@@ -88,12 +79,12 @@ impl Replicator {
             return;
         }
         if self.shards[shard].awaits_era() {
-            return self.rollbacks.inherited.push(shard);
+            return self.inherited.push(shard);
         }
 
         let state = &mut self.shards[shard];
         let is_new = state.lead.is_none() || new.epoch != old.epoch;
-        state.copy.synced = false;
+        state.copy.unsync();
         let lead = state.lead.get_or_insert_with(|| Lead::new(new.epoch));
         if !state.open {
             lead.queue.drain(..).for_each(|(origin, _)| env.reply(origin, Err(Refusal::Unsure)));
@@ -111,18 +102,18 @@ impl Replicator {
         lead.followers =
             new.copies.iter().filter(|&&store| store != me).map(|&store| Follower::new(store)).collect();
         lead.lacking.retain(|store| new.copies.contains(store));
-        if lead.phase == Phase::Diverged || !self.shards[shard].copy.whole {
+        if lead.phase == Phase::Diverged || !self.shards[shard].copy.is_whole() {
             self.diverge(shard);
         } else {
             self.take_over(shard, env);
         }
     }
 
-    /// Gateways send the writes again, to the new primary.
+    /// Refuses every write that waits here, so that its gateway sends it to the new primary.
     fn step_down(&mut self, shard: usize, env: &mut impl Environment) {
         let state = &mut self.shards[shard];
         let queued = state.lead.take().into_iter().flat_map(|lead| lead.queue).map(|(origin, _)| origin);
-        let ordered = state.copy.pending.iter_mut().filter_map(|pending| pending.origin.take());
+        let ordered = state.copy.take_origins();
         ordered.chain(queued).for_each(|origin| env.reply(origin, Err(Refusal::Unsure)));
         self.starved.retain(|&other| other != shard);
     }

@@ -3,7 +3,8 @@
 use orlop_types::{Ballot, Record, ShardId, Version};
 use orlop_wal::{Entry, LogPosition};
 
-use crate::{Logged, Replicator};
+use super::Replicator;
+use crate::environment::Logged;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReplayError {
@@ -26,10 +27,10 @@ impl Replicator {
     pub fn save(&self) -> impl Iterator<Item = SavedShard> {
         self.shards.iter().map(|shard| SavedShard {
             id: shard.id,
-            promised: shard.copy.promised,
-            committed: shard.copy.committed.seq,
-            whole: shard.copy.whole,
-            restarted_at: shard.copy.restarted_at,
+            promised: shard.copy.promised(),
+            committed: shard.copy.committed().seq,
+            whole: shard.copy.is_whole(),
+            restarted_at: shard.copy.restarted_at(),
         })
     }
 
@@ -47,15 +48,20 @@ impl Replicator {
         carried: Vec<Record>,
     ) -> Result<(), ReplayError> {
         let shard = self.find(saved.id)?;
+        // A damaged checkpoint could list a shard twice.
+        self.drop_after(shard, 0);
         let copy = &mut self.shards[shard].copy;
-        (copy.promised, copy.committed) = (saved.promised, destaged);
-        (copy.whole, copy.restarted_at) = (saved.whole, saved.restarted_at);
+        copy.replay_promise(saved.promised);
+        copy.restart(destaged, saved.restarted_at);
+        if saved.whole {
+            copy.make_whole();
+        }
         carried
             .into_iter()
             .try_for_each(|record| self.replay(Entry::Record(record), LogPosition::default(), |_| {}))
     }
 
-    /// What comes from the checkpoint has the default position.
+    /// Takes the log's entries in order. Those that come from the checkpoint have the default position.
     pub fn replay(
         &mut self,
         entry: Entry,
@@ -64,11 +70,11 @@ impl Replicator {
     ) -> Result<(), ReplayError> {
         let shard = self.find(entry.shard())?;
         let copy = &mut self.shards[shard].copy;
-        if !copy.whole || (1..=copy.restarted_at).contains(&at.position) {
+        if !copy.is_whole() || (1..=copy.restarted_at()).contains(&at.position) {
             return Ok(());
         }
         match entry {
-            // An earlier one is in the store. One after a gap was dropped before the checkpoint.
+            // An earlier record is in the store already. One that follows a gap was dropped before the checkpoint.
             Entry::Record(record) if record.head.version.seq != copy.last() + 1 => {}
             Entry::Record(record) => self.push(shard, Logged { record, at }, None),
             Entry::Commit { shard, seq } if seq > copy.last() => {
@@ -78,12 +84,13 @@ impl Replicator {
                 std::iter::from_fn(|| self.commit_next(shard, seq)).for_each(|pending| apply(pending.logged));
             }
             Entry::Promise { ballot, keep, .. } => {
-                copy.promised = copy.promised.max(ballot);
+                copy.replay_promise(ballot);
                 self.drop_after(shard, keep);
             }
             Entry::Restart { .. } => {
-                (copy.whole, copy.restarted_at) = (false, at.position);
+                let base = copy.committed();
                 self.drop_after(shard, 0);
+                self.shards[shard].copy.restart(base, at.position);
             }
         }
         Ok(())

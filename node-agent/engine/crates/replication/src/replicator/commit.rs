@@ -2,23 +2,25 @@
 
 use orlop_types::{Ballot, Message, Record, ShardId, StoreId};
 
+use super::Replicator;
+use super::shard::{Phase, Shard};
 use crate::copy::MAX_PENDING;
-use crate::{Environment, Phase, Replicator, Shard};
+use crate::environment::Environment;
 
 impl Replicator {
     /// The shard, if `from` is its primary under the ballot that this copy has promised.
     fn following(&self, from: StoreId, shard: ShardId, ballot: Ballot) -> Option<usize> {
         self.index.get(&shard).copied().filter(|&shard| {
-            self.shards[shard].members.primary == from && self.shards[shard].copy.promised == ballot
+            self.shards[shard].members.primary == from && self.shards[shard].copy.promised() == ballot
         })
     }
 
     /// The shard, if it is led here under this ballot.
-    pub(crate) fn leading(&self, shard: ShardId, ballot: Ballot) -> Option<usize> {
+    pub(super) fn leading(&self, shard: ShardId, ballot: Ballot) -> Option<usize> {
         self.following(self.me, shard, ballot)
     }
 
-    pub(crate) fn on_append(
+    pub(super) fn on_append(
         &mut self,
         from: StoreId,
         ballot: Ballot,
@@ -27,12 +29,12 @@ impl Replicator {
     ) {
         // A takeover sends older records again, and they were paid for then.
         if record.head.version.ballot == ballot {
-            self.account(from).received += record.cost;
+            self.credit.receive(from, record.cost);
         }
         let id = record.head.shard;
         let shard = match (self.following(from, id, ballot), self.leading(id, ballot)) {
-            (Some(shard), _) if self.shards[shard].copy.synced => shard,
-            // A copy's log is longer than this primary's, which may have lost its end.
+            (Some(shard), _) if self.shards[shard].copy.is_synced() => shard,
+            // A copy sends the records that this primary lacks, which may have restarted from an old image.
             (_, Some(shard)) if self.shards[shard].follower(from).is_some_and(|one| one.ack.is_none()) => {
                 self.stats.taken_records += 1;
                 shard
@@ -40,8 +42,8 @@ impl Replicator {
             _ => return,
         };
         let copy = &self.shards[shard].copy;
-        // A primary that has lost commit marks has more uncommitted than it would order.
-        if record.head.version.seq == copy.last() + 1 && copy.pending.len() < 2 * MAX_PENDING {
+        // After a crash that lost its commit marks, a primary can send more than `MAX_PENDING`.
+        if record.head.version.seq == copy.last() + 1 && copy.pending().len() < 2 * MAX_PENDING {
             self.log_record(shard, record, None, env);
         }
     }
@@ -57,19 +59,19 @@ impl Replicator {
                     self.send_syncs(shard, env);
                 }
                 self.advance(shard, env);
-            } else if copy.synced && copy.owed.is_none_or(|owed| seq >= owed) {
-                if copy.owed.take().is_some()
-                    && copy.promised.epoch == members.epoch
+            } else if copy.is_synced() && copy.owed().is_none_or(|owed| seq >= owed) {
+                if copy.acknowledge()
+                    && copy.promised().epoch == members.epoch
                     && members.copies.contains(&self.me)
                 {
-                    copy.proven_at.get_or_insert(self.leases.now);
+                    copy.prove(self.leases.now());
                 }
-                env.send(members.primary, Message::Ack { shard: *id, ballot: copy.promised, seq });
+                env.send(members.primary, Message::Ack { shard: *id, ballot: copy.promised(), seq });
             }
         }
     }
 
-    pub(crate) fn on_ack(
+    pub(super) fn on_ack(
         &mut self,
         from: StoreId,
         shard: ShardId,
@@ -84,28 +86,28 @@ impl Replicator {
             && state.members.copies.contains(&from)
             && self.lead(shard).phase != Phase::Diverged
         {
-            self.shards[shard].copy.proven_at.get_or_insert(self.leases.now);
+            self.shards[shard].copy.prove(self.leases.now());
         }
         self.advance(shard, env);
     }
 
     /// Commits what every copy has, and ends a takeover that has nothing left to commit.
-    pub(crate) fn advance(&mut self, shard: usize, env: &mut impl Environment) {
+    pub(super) fn advance(&mut self, shard: usize, env: &mut impl Environment) {
         let Shard { id, members, open, copy, lead: Some(lead), .. } = &mut self.shards[shard] else { return };
         if !matches!(lead.phase, Phase::Syncing | Phase::Active) {
             return;
         }
-        // On an old image of the drives, the map is old too.
+        // No other copy can check the only one. But an old image of the drives would have an old map too.
         if members.copies.len() == 1 && self.confirmed.contains(&id.map()) {
-            copy.proven_at.get_or_insert(self.leases.now);
+            copy.prove(self.leases.now());
         }
-        // `None` is the least, so a copy that has not answered holds everything back.
+        // `None` is less than any sequence, so a copy that has not answered holds everything back.
         let own = copy.durable(env.log().durable().position).filter(|_| *open);
         let Some(seq) = lead.followers.iter().map(|follower| follower.ack).fold(own, Option::min) else {
             return;
         };
         if lead.phase == Phase::Syncing
-            && !copy.proven_at.is_some_and(|at| self.leases.outlived(&members.copies, at))
+            && !copy.proven_at().is_some_and(|at| self.leases.outlived(&members.copies, at))
         {
             self.stats.lease_waits += 1;
             return;
@@ -113,17 +115,20 @@ impl Replicator {
         if self.commit(shard, seq, env) {
             let state = &self.shards[shard];
             for store in state.followers() {
-                env.send_lazily(store, Message::Commit { shard: state.id, ballot: state.copy.promised, seq });
+                env.send_lazily(
+                    store,
+                    Message::Commit { shard: state.id, ballot: state.copy.promised(), seq },
+                );
             }
         }
-        if self.shards[shard].copy.pending.is_empty() && self.lead(shard).phase == Phase::Syncing {
+        if self.shards[shard].copy.pending().is_empty() && self.lead(shard).phase == Phase::Syncing {
             self.lead(shard).phase = Phase::Active;
             self.lead(shard).sure = true;
         }
         self.pump(shard, env);
     }
 
-    pub(crate) fn on_commit(
+    pub(super) fn on_commit(
         &mut self,
         from: StoreId,
         shard: ShardId,
@@ -132,15 +137,15 @@ impl Replicator {
         env: &mut impl Environment,
     ) {
         if let Some(shard) =
-            self.following(from, shard, ballot).filter(|&shard| self.shards[shard].copy.synced)
+            self.following(from, shard, ballot).filter(|&shard| self.shards[shard].copy.is_synced())
         {
             self.commit(shard, seq, env);
         }
     }
 
     /// Returns whether anything was committed.
-    pub(crate) fn commit(&mut self, shard: usize, seq: u64, env: &mut impl Environment) -> bool {
-        let before = self.shards[shard].copy.committed.seq;
+    pub(super) fn commit(&mut self, shard: usize, seq: u64, env: &mut impl Environment) -> bool {
+        let before = self.shards[shard].copy.committed().seq;
         while let Some(pending) = self.commit_next(shard, seq) {
             env.apply(pending.logged);
             if let Some(origin) = pending.origin {
@@ -148,9 +153,9 @@ impl Replicator {
             }
         }
         let state = &self.shards[shard];
-        let advanced = state.copy.committed.seq > before;
+        let advanced = state.copy.committed().seq > before;
         if advanced {
-            env.log().mark_committed(state.id, state.copy.committed.seq);
+            env.log().mark_committed(state.id, state.copy.committed().seq);
         }
         advanced
     }
