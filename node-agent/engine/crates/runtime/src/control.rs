@@ -12,8 +12,8 @@ use orlop_proto::{self as pb, request::Call, response::Result as Answer};
 use prost::Message as _;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::mailbox::{self, Message, Sender};
-use crate::open::while_busy;
+use crate::blocking::{self, while_busy};
+use crate::mailbox::{Message, Sender};
 use crate::{Options, accelerators, drives};
 
 const MAX_MESSAGE: usize = 16 << 20;
@@ -34,7 +34,7 @@ pub fn listen(path: &Path, reactor: Sender, options: Options) -> io::Result<impl
                 Ok(stream) if Arc::strong_count(&open) <= MAX_CONNECTIONS => {
                     let (counted, reactor) = (open.clone(), reactor.clone());
                     // If no thread can start, the connection closes and the agent tries again.
-                    let _ = mailbox::spawn("control", move || {
+                    let _ = blocking::spawn("control", move || {
                         let _counted = counted;
                         let _ = converse(&stream, &reactor, options);
                     });
@@ -47,7 +47,7 @@ pub fn listen(path: &Path, reactor: Sender, options: Options) -> io::Result<impl
             }
         }
     };
-    Ok(move || mailbox::spawn("control", serve).expect("a thread can start"))
+    Ok(move || blocking::spawn("control", serve).expect("a thread can start"))
 }
 
 fn bind(path: &Path) -> io::Result<UnixListener> {

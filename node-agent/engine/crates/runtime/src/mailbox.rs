@@ -53,8 +53,3 @@ impl Sender {
         }
     }
 }
-
-/// The stack is small because it is locked in memory.
-pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    std::thread::Builder::new().name(name.into()).stack_size(256 << 10).spawn(work).map(drop)
-}

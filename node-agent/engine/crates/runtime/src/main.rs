@@ -9,6 +9,7 @@ macro_rules! log {
 }
 
 mod accelerators;
+mod blocking;
 mod control;
 mod cpus;
 mod credentials;

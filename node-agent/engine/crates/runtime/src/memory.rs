@@ -113,7 +113,7 @@ pub fn lock(areas: [Range<usize>; 2]) {
     }
     // In steps, since each call keeps other threads from mapping memory.
     const STEP: usize = 2 * MIB;
-    let spawned = crate::mailbox::spawn("populate", move || {
+    let spawned = crate::blocking::spawn("populate", move || {
         for area in areas {
             for start in area.clone().step_by(STEP) {
                 let (at, len) = (std::ptr::without_provenance_mut(start), STEP.min(area.end - start));

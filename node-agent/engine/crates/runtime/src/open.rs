@@ -1,15 +1,12 @@
 //! The blocking half of Open: it checks the request, and takes the drives and the ports.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::{SocketAddr, TcpListener};
-use std::time::{Duration, Instant};
 
 use orlop_proto as pb;
 
+use crate::blocking::while_busy;
 use crate::drives::{self, DriveError, Taken};
-
-/// How long a killed predecessor may take to let go of its drives and sockets.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -55,21 +52,4 @@ pub fn open(request: pb::Open, options: crate::Options, ours: &[SocketAddr]) -> 
         drop(listen(nvme_address)?);
     }
     Ok(Opened { request, drives, peer_listener, nvme_address })
-}
-
-/// Retries for a while what another process stands in the way of.
-pub fn while_busy<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        match attempt() {
-            Err(error) if is_busy(&error) && Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(20));
-            }
-            result => return result,
-        }
-    }
-}
-
-pub fn is_busy(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ResourceBusy | ErrorKind::AddrInUse)
 }

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use orlop_proto::{self as pb, request::Call, response::Result as Answer};
 use orlop_spdk::Handler;
 
+use crate::blocking;
 use crate::credentials::Credentials;
 use crate::drives::{self, DriveError};
-use crate::mailbox::{self, Mailbox, Message};
+use crate::mailbox::{Mailbox, Message};
 use crate::open::{self, OpenError, Opened};
 use crate::poller::Source;
 use crate::session::{Context, Lasting, Session};
@@ -157,7 +158,7 @@ impl Runtime {
         let (reactor, options) = (self.mailbox.sender(), self.context.options);
         let ours: Vec<_> = self.lasting.for_hosts.keys().copied().collect();
         let open = move || reactor.send(Message::Opened(open::open(request, options, &ours)));
-        if let Err(error) = mailbox::spawn("open", open) {
+        if let Err(error) = blocking::spawn("open", open) {
             self.opened(Err(error.into()));
         }
     }

@@ -23,13 +23,11 @@ use crate::open::Opened;
 use crate::peers::{Identity, Peers};
 use crate::poller::{Poller, Source};
 use crate::traffic::Traffic;
-use crate::workers::{Job, Workers};
+use crate::workers::{Job, LINGER, Workers};
 
 /// A fast drive completes while it is being submitted to. Following that up at once, a few times,
 /// lets one turn take a read or a copy's write from arrival to answer.
 const ROUNDS: usize = 3;
-/// How long a core looks for more before it sleeps. Waking it takes longer than a read.
-pub const LINGER: Duration = Duration::from_micros(50);
 /// With fewer requests than this under way, a hop to another core costs more than it saves.
 const SHARE_FROM: usize = 4;
 

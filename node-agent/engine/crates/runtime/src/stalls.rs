@@ -11,7 +11,7 @@ const LEAST_STALL: Duration = Duration::from_millis(100);
 static STALLED_MICROS: AtomicU64 = AtomicU64::new(0);
 
 pub fn watch() -> io::Result<()> {
-    crate::mailbox::spawn("stalls", || {
+    crate::blocking::spawn("stalls", || {
         let mut woke = Instant::now();
         loop {
             std::thread::sleep(NAP);

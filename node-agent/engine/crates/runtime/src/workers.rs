@@ -6,7 +6,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use orlop_node::{Coder, DriveIo, Pack};
 use rtrb::{Consumer, Producer, RingBuffer};
@@ -14,8 +14,9 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::drives::{Backend, Drives, Table};
 use crate::poller::{Bell, Poller, Source};
-use crate::session::LINGER;
 
+/// How long a core looks for more before it sleeps. Waking it takes longer than a read.
+pub const LINGER: Duration = Duration::from_micros(50);
 /// The most that a worker holds.
 const MAX_JOBS: usize = 256;
 /// With this many waiting at each worker, the reactor does a job itself.
@@ -93,7 +94,7 @@ impl Workers {
             let (alarm, drives) = (Alarm::new(&poller)?, Backend::Aio.start(drives.clone(), &poller, cpus)?);
             let end = End { out: their_results, back: their_jobs, alarm: workers.alarm.clone() };
             let worker = Worker { end, alarm: alarm.clone(), poller, drives, coder: Coder::default() };
-            crate::mailbox::spawn("worker", move || worker.run(cpus, polling))?;
+            crate::blocking::spawn("worker", move || worker.run(cpus, polling))?;
             workers.handles.push(Handle {
                 end: End { out: jobs, back: results, alarm },
                 jobs: 0,

@@ -11,7 +11,7 @@ use orlop_node::{DriveInfo, IoBuf, LABEL_AREA};
 use orlop_proto as pb;
 use rustix::fs::{AtFlags, OFlags, StatxFlags};
 
-use crate::open::{is_busy, while_busy};
+use crate::blocking::{is_busy, while_busy};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DriveError {

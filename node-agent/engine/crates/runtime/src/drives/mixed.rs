@@ -44,7 +44,7 @@ pub fn take(spec: &pb::DriveSpec, options: Options) -> Result<Taken, DriveError>
 /// A controller takes seconds to shut down, which the reactor must not wait for.
 pub fn let_go(nvme: Nvme) {
     // If no thread can start, it is dropped here.
-    let _ = crate::mailbox::spawn("detach", move || drop(nvme));
+    let _ = crate::blocking::spawn("detach", move || drop(nvme));
 }
 
 /// Whether a drive can be read and has no Orlop label. It blocks.

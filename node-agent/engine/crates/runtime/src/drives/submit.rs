@@ -58,7 +58,7 @@ impl Submitter {
         let ((background, batches), (refused, refusals)) = (mpsc::channel::<(Vec<_>, _)>(), mpsc::channel());
         let kernel = Kernel { context, refusals: refused, bell };
         let (theirs, (running, ended)) = (kernel.clone(), mpsc::channel());
-        crate::mailbox::spawn("submit", move || {
+        crate::blocking::spawn("submit", move || {
             let (_running, mut avoided) = (running, None);
             for (mut requests, cpu) in batches {
                 if avoided.replace(cpu) != Some(cpu) {

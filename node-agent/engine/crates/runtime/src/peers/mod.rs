@@ -2,6 +2,7 @@
 
 mod bond;
 mod handshake;
+mod nonblocking;
 mod peer;
 mod stream;
 mod tls;

@@ -1,12 +1,13 @@
 //! A TCP connection to a peer that never blocks, with its unread and unsent bytes.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, IoSlice, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
+use super::nonblocking::so_far;
 use super::tls::Secured;
 use crate::poller::{Poller, Source};
 
@@ -129,14 +130,5 @@ impl Stream {
             poller.watch_writable(&self.socket, self.source, self.blocked)?;
         }
         Ok(())
-    }
-}
-
-/// Makes 0 mean "later", and the end of the stream an error.
-pub fn so_far(moved: io::Result<usize>) -> io::Result<usize> {
-    match moved {
-        Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
-        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(0),
-        other => other,
     }
 }

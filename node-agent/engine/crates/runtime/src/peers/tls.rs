@@ -13,7 +13,7 @@ use rustls::server::{ParsedCertificate, VerifierBuilderError, WebPkiClientVerifi
 use rustls::version::TLS13;
 use rustls::{ClientConfig, ClientConnection, Connection, RootCertStore, ServerConfig, ServerConnection};
 
-use super::stream::so_far;
+use super::nonblocking::so_far;
 
 const NAME: &str = "engine.orlop.internal";
 /// The first byte of a TLS handshake. Orlop's own starts with a letter.
