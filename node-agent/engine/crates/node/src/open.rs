@@ -3,83 +3,28 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use orlop_catalog::Catalogs;
+use orlop_control::Control;
+use orlop_partition::{Recovery, SavedState};
 use orlop_store::{ManifestReader, ROOT_OFFSETS, Root, StoreError};
-use orlop_types::{DriveAddress, DriveIo, IoBuf, Malformed, Owner, PAGE, StoreId, checksum};
+use orlop_types::{DriveAddress, DriveIo, IoBuf, Owner, PAGE, StoreId, checksum};
 use orlop_wal::Replay;
 
-use crate::label::{FORMAT_VERSION, LABEL_AREA, LABEL_OFFSETS, Label};
+use crate::action::Action;
+use crate::config::{Config, MAX_DRIVES};
+use crate::drives::label::{LABEL_AREA, LABEL_OFFSETS, Label};
+use crate::drives::plan::{Plan, plan};
+use crate::drives::set::DriveSet;
+use crate::failure::OpenError;
 use crate::node::Node;
-use crate::plan::{MAX_DRIVES, Plan, plan};
-use crate::recovery::Recovery;
-use crate::{Action, Config, Failure, pb};
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum OpenError {
-    #[error(
-        "A node can have from 1 to {MAX_DRIVES} drives, and this one has {0}. Change the drive selectors."
-    )]
-    DriveCount(usize),
-    #[error("The node has no capacity drive. Select at least one.")]
-    NoCapacityDrive,
-    #[error("{path} has {size} bytes, and a drive must have from {least} to {most}. Select another drive.")]
-    BadSize { path: String, size: u64, least: u64, most: u64 },
-    #[error("{path} is not known to be blank, so it was not formatted. Wipe it, or select another drive.")]
-    NotBlank { path: String },
-    #[error("{path} cannot be read. Check the drive.")]
-    Unreadable { path: String },
-    #[error("{path} has a damaged Orlop label. Check the drive; nothing was changed.")]
-    DamagedLabel { path: String },
-    #[error(
-        "{path} has drive format {version}, and this engine knows {FORMAT_VERSION}. Run the Orlop that wrote it."
-    )]
-    OtherFormat { path: String, version: u32 },
-    #[error("{path} holds data of Orlop cluster {cluster}. Wipe it, or select another drive.")]
-    OtherCluster { path: String, cluster: String },
-    #[error("{path} holds data of node {node:?}. If it was moved, put it back. If it is a clone, wipe it.")]
-    OtherNode { path: String, node: String },
-    #[error("{first} and {second} are not two drives of one store. Remove the one that does not belong.")]
-    Mixed { first: String, second: String },
-    #[error(
-        "The node's store has {needed} drives, and only {found} of them were found. Bring the others back."
-    )]
-    MissingDrives { found: usize, needed: usize, can_go_on: bool },
-    #[error("{path} has shrunk below the {needed} bytes that it was formatted with. Restore its size.")]
-    Shrunk { path: String, needed: u64 },
-    #[error(
-        "The store does not open, because no drive has a whole checkpoint. Nothing was changed; check the drives."
-    )]
-    NoRoot,
-    #[error("The store does not open, because {0}. Nothing was changed; check the drives.")]
-    Damaged(String),
+/// What the checkpoint has given, while the log is yet to be replayed.
+struct Loaded {
+    me: StoreId,
+    catalogs: Catalogs,
+    recovery: Recovery,
+    replay: Replay,
 }
-
-impl From<OpenError> for Failure {
-    fn from(error: OpenError) -> Self {
-        let mut failure = Failure { message: error.to_string(), ..Failure::default() };
-        match error {
-            OpenError::Unreadable { path } => failure.drive = path,
-            OpenError::MissingDrives { can_go_on: true, .. } => {
-                failure.salvage = pb::Salvage::WithoutMissingDrives
-            }
-            OpenError::MissingDrives { .. } | OpenError::NoRoot | OpenError::Damaged(_) => {
-                failure.salvage = pb::Salvage::StartAfresh;
-            }
-            _ => {}
-        }
-        failure
-    }
-}
-
-macro_rules! damage_from {
-    ($($error:ty),*) => {$(
-        impl From<$error> for OpenError {
-            fn from(error: $error) -> Self {
-                OpenError::Damaged(error.to_string())
-            }
-        }
-    )*};
-}
-damage_from!(StoreError, Malformed, orlop_wal::ReplayError, orlop_replication::ReplayError);
 
 enum Step {
     Labels,
@@ -91,8 +36,8 @@ enum Step {
     FormatLabels(Plan),
     Root(Plan),
     Manifest(Plan, Box<ManifestReader>),
-    Segments(Box<Recovery>, Replay),
-    Log(Box<Recovery>, Replay),
+    Segments(Box<Loaded>),
+    Log(Box<Loaded>),
     /// A new store's first checkpoint.
     Sealing(Box<Node>),
     /// Stands in while a step runs.
@@ -100,7 +45,7 @@ enum Step {
 }
 
 pub(crate) struct Opener {
-    pub now: Duration,
+    now: Duration,
     step: Step,
     ready: Vec<DriveIo>,
     in_flight: usize,
@@ -125,10 +70,14 @@ impl Opener {
         })
     }
 
+    pub fn advance_clock(&mut self, now: Duration) {
+        self.now = now;
+    }
+
     pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
         match &mut self.step {
             Step::Sealing(node) => return node.drive_done(io, ok),
-            Step::Segments(recovery, _) => recovery.store.drive_done(io, ok),
+            Step::Segments(loaded) => loaded.recovery.store_mut().drive_done(io, ok),
             _ => self.read.push((io.tag, io.into_data(ok))),
         }
         self.in_flight -= 1;
@@ -137,22 +86,21 @@ impl Opener {
     /// Each step starts when the requests of the one before have all ended.
     pub fn poll(
         &mut self,
-        config: &Config,
-        order: &mut Vec<Option<usize>>,
+        drives: &mut DriveSet,
         out: &mut Vec<Action>,
     ) -> Result<Option<Box<Node>>, OpenError> {
         while self.in_flight == 0 && self.ready.is_empty() {
             self.step = match std::mem::replace(&mut self.step, Step::Moving) {
-                Step::Sealing(node) if node.local.store.generation() > 0 => return Ok(Some(node)),
+                Step::Sealing(node) if node.partition().store().generation() > 0 => return Ok(Some(node)),
                 Step::Sealing(mut node) => {
                     while node.poll(out)? {}
-                    if node.local.store.generation() > 0 {
+                    if node.partition().store().generation() > 0 {
                         return Ok(Some(node));
                     }
                     self.step = Step::Sealing(node);
                     return Ok(None);
                 }
-                step => self.advance(step, config, order)?,
+                step => self.advance(step, drives)?,
             };
         }
         self.in_flight += self.ready.len();
@@ -160,13 +108,8 @@ impl Opener {
         Ok(None)
     }
 
-    fn advance(
-        &mut self,
-        step: Step,
-        config: &Config,
-        order: &mut Vec<Option<usize>>,
-    ) -> Result<Step, OpenError> {
-        let mut read = std::mem::take(&mut self.read);
+    fn advance(&mut self, step: Step, drives: &mut DriveSet) -> Result<Step, OpenError> {
+        let (mut read, config) = (std::mem::take(&mut self.read), drives.config());
         Ok(match step {
             Step::Labels => {
                 read.sort_by_key(|(tag, _)| *tag);
@@ -174,7 +117,7 @@ impl Opener {
                     area.as_deref().ok_or_else(|| OpenError::Unreadable { path: drive.path.clone() })
                 });
                 let plan = plan(config, &areas.collect::<Result<Vec<_>, _>>()?)?;
-                *order = plan.order();
+                drives.renumber(plan.order());
                 if !plan.discards {
                     return Ok(Step::Claim(plan));
                 }
@@ -221,39 +164,37 @@ impl Opener {
                 }
                 let (store, saved) = reader.into_store(config.tuning.store)?;
                 let me = StoreId(plan.label().store);
-                let saved = (&saved[..], plan.gives_up_a_drive());
-                let recovery = Recovery::new(me, store, saved, config.tuning)?;
-                let replay = Replay::new(plan.log_layout(), recovery.backlog.replay_from);
-                Step::Segments(recovery, replay)
+                let (saved, store) = (SavedState::parse(&saved)?, (store, plan.gives_up_a_drive()));
+                let catalogs = Catalogs::load(saved.catalog())?;
+                let recovery = Recovery::new(me, store, saved, catalogs.stored(), config.tuning.limits())?;
+                let replay = Replay::new(plan.log_layout(), recovery.replay_from());
+                Step::Segments(Box::new(Loaded { me, catalogs, recovery, replay }))
             }
-            Step::Segments(mut recovery, replay) => {
-                let loaded = recovery.store.load_segments()?;
+            Step::Segments(mut loaded) => {
+                let store = loaded.recovery.store_mut();
+                let has_segments = store.load_segments()?;
                 // Reads ahead must end too, while completions still go to the store.
-                recovery.store.drain_io(|io| self.ready.push(io));
-                if !loaded || !self.ready.is_empty() {
-                    return Ok(Step::Segments(recovery, replay));
+                store.drain_io(|io| self.ready.push(io));
+                if !has_segments || !self.ready.is_empty() {
+                    return Ok(Step::Segments(loaded));
                 }
-                self.ready.extend(replay.next_read());
-                Step::Log(recovery, replay)
+                self.ready.extend(loaded.replay.next_read());
+                Step::Log(loaded)
             }
-            Step::Log(mut recovery, mut replay) => {
+            Step::Log(mut loaded) => {
                 let bytes = read.pop().and_then(|(_, bytes)| bytes);
+                let bytes = bytes.ok_or(OpenError::Damaged("the write log cannot be read".into()))?;
                 let mut entries = Vec::new();
-                replay.feed(
-                    &bytes.ok_or(OpenError::Damaged("the write log cannot be read".into()))?,
-                    &mut entries,
-                )?;
-                entries.into_iter().try_for_each(|(entry, at)| recovery.replay(entry, at))?;
-                if let Some(io) = replay.next_read() {
+                loaded.replay.feed(&bytes, &mut entries)?;
+                entries.into_iter().try_for_each(|(entry, at)| loaded.recovery.replay(entry, at))?;
+                if let Some(io) = loaded.replay.next_read() {
                     self.ready.push(io);
-                    return Ok(Step::Log(recovery, replay));
+                    return Ok(Step::Log(loaded));
                 }
-                Step::Sealing(Box::new(recovery.finish(
-                    replay.finish(),
-                    checksum(config.seed, b"boot"),
-                    config.node.clone(),
-                    self.now,
-                )?))
+                let Loaded { me, catalogs, recovery, replay } = *loaded;
+                let partition = recovery.finish(replay.finish(), checksum(config.seed, b"boot"), self.now)?;
+                let control = Control::new(me, &config.node, catalogs);
+                Step::Sealing(Box::new(Node::new(me, control, partition, &config.tuning)))
             }
             Step::Sealing(_) | Step::Moving => unreachable!("poll deals with these"),
         })

@@ -1,3 +1,4 @@
+use orlop_partition::Limits;
 pub use orlop_store::Budget;
 use orlop_types::MAX_PIECE;
 
@@ -12,7 +13,7 @@ pub struct Tuning {
     /// Bytes of records that may be uncommitted.
     pub uncommitted: usize,
     pub gateway_window: usize,
-    /// With this many pieces of hosts' I/O under way, compression is left to the host.
+    /// With this many pieces of hosts' I/O under way, compression is left to the runtime.
     pub pack_apart_from: usize,
     /// Must be the same on every node.
     pub piece: usize,
@@ -46,5 +47,10 @@ impl Tuning {
             least_segment: 256 << 10,
             least_drive: 128 << 20,
         }
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        let Tuning { dirty_ram, dirty_entries, uncommitted, piece, .. } = *self;
+        Limits { dirty_ram, dirty_entries, uncommitted, piece }
     }
 }

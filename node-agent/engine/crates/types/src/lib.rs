@@ -25,6 +25,9 @@ pub use record::{Cost, Head, Kind, MAX_PIECE, Record, RecordBuilder};
 pub use snapshot_tree::{Member, ReadView, SnapshotTree, Tally, ViewState};
 pub use work::{Pack, Unpack};
 
+/// How often the runtime gives an engine a tick. Background jobs count their time in ticks.
+pub const TICK: std::time::Duration = std::time::Duration::from_millis(100);
+
 /// Volumes are no larger, so that a block number takes 38 bits.
 pub const MAX_VOLUME_BYTES: u64 = 1 << 50;
 pub const MAX_VOLUME_BLOCKS: u64 = MAX_VOLUME_BYTES / BLOCK as u64;

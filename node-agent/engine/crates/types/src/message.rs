@@ -159,17 +159,19 @@ pub struct Digest {
     pub next: Option<Position>,
 }
 
-/// Digests of how far a store has come with the volumes of one shard map.
+/// How far a store has come with the snapshot barriers of one shard map. Stores only compare these digests.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct BarrierPhase {
     pub map: u32,
-    /// Its maps, its volumes and snapshots, and their generations, all as they are on its drives.
+    /// A digest of the shard maps on its drives.
     pub maps: u64,
+    /// A digest of the map's live volumes and snapshots on its drives.
     pub views: u64,
+    /// A digest of their raised generations on its drives.
     pub stored: u64,
-    /// The generations before which it orders no more writes.
+    /// The last value of `stored` that it has halted for. It orders no writes under earlier generations.
     pub halted: u64,
-    /// It orders writes under those.
+    /// It orders writes under the generations that `halted` stands for.
     pub open: bool,
 }
 

@@ -12,8 +12,10 @@ use crate::{HashMap, Layer, VolumeId, checksum};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ViewState {
     Live,
-    /// Deleted, but a view that this node has yet to hear of may need what it sees. Or late, and so never to be read.
+    /// No one reads it, but its rows stay. It is late or set aside, or it is deleted and a clone that this node has
+    /// yet to hear of may need them.
     Held,
+    /// It is deleted, and the rows that only it reads may be freed.
     Released,
 }
 
@@ -219,7 +221,7 @@ impl Tally {
     }
 }
 
-/// How one view reads.
+/// Which layers one volume or snapshot reads.
 #[derive(Clone)]
 pub struct ReadView {
     pub volume: VolumeId,

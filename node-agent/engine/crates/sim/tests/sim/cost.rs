@@ -55,7 +55,7 @@ fn a_read_and_a_write_keep_to_their_instructions() {
     let folder = tempfile::tempdir().unwrap();
     let output = Command::new("valgrind")
         .args(["--tool=callgrind", "--callgrind-out-file=counts", "--dump-before=sim::cost::mark*"])
-        .args(ENTRIES.map(|entry| format!("--toggle-collect=orlop_node::Engine::{entry}")))
+        .args(ENTRIES.map(|entry| format!("--toggle-collect=orlop_node::engine::Engine::{entry}")))
         .arg(std::env::current_exe().unwrap())
         .args(["--exact", "cost::a_read_and_a_write_keep_to_their_instructions"])
         .env(CHILD, "1")

@@ -1,0 +1,93 @@
+//! Keeps a store that was evicted, or has started from an old image of its drives, from bringing deleted
+//! volumes back.
+//!
+//! Such a store may know volumes whose tombstones the others have forgotten, or that a rollback has undone.
+//! So the others take no unknown volume from it, and tell it which those are. It *sets them aside*: it neither
+//! serves them nor tells of them, until the agent or a store that counts has the volume too.
+//!
+//! That is no order to free them (P6). Their rows go only where resync makes a shard equal to its in-sync
+//! copies, which did get that order.
+//!
+//! The map does not show an old image. So catalogs count deletes, and a store with far fewer than a peer is *behind*.
+
+use orlop_types::{HashSet, ShardMap, StoreId, VolumeId};
+
+use super::error::{CatalogError, NOT_HELD};
+use super::volumes::TOMBSTONES;
+use crate::catalog::Catalog;
+use crate::model::{Entries, MapId, Update, Volume};
+
+/// Well under what is remembered, since a store's agent may raise its count before it meets a peer.
+const MOST_MISSED_DELETES: u64 = TOMBSTONES as u64 / 4;
+
+fn is_behind(deletes: u64, other: u64) -> bool {
+    other.saturating_sub(deletes) > MOST_MISSED_DELETES
+}
+
+/// Whether a store knows every volume. One that is active but has no copy in sync may have been evicted for long.
+fn is_judge(map: &ShardMap, store: StoreId) -> bool {
+    map.active.contains(&store) && map.is_in_sync(store)
+}
+
+/// What a store sets aside when a new link shows that it is behind: every volume, until the peer's catalog has it
+/// too. It takes over the peer's count of deletes, so it cannot wait for a notice that a lost link might never bring.
+pub(crate) fn missed_volumes(
+    catalog: &Catalog,
+    deletes: u64,
+    (me, from): (StoreId, StoreId),
+    update: &Update,
+) -> Vec<VolumeId> {
+    if !update.whole || !is_behind(deletes, update.deletes.unwrap_or(0)) {
+        return Vec::new();
+    }
+    let maps = catalog.shard_maps().shared().filter(|(_, map)| map.counts(me) && is_judge(map, from));
+    let maps: Vec<MapId> = maps.map(|(&id, _)| id.into()).collect();
+    catalog.volumes().filter(|one| !one.deleted && maps.contains(&one.map)).map(|one| one.id).collect()
+}
+
+/// Takes out of a peer's update what that peer has no say in. Returns the volumes that it should set aside.
+pub(crate) fn screen(
+    catalog: &Catalog,
+    deletes: u64,
+    (me, from): (StoreId, StoreId),
+    update: &mut Update,
+) -> Vec<VolumeId> {
+    let maps = || catalog.shard_maps().shared().map(|(&id, map)| (MapId::from(id), map));
+    let lags = update.deletes.is_some_and(|theirs| is_behind(theirs, deletes));
+    let is_barred = |map: &ShardMap| !map.counts(from) || (lags && is_judge(map, me));
+    let barred: Vec<MapId> = maps().filter(|(_, map)| is_barred(map)).map(|(id, _)| id).collect();
+    if barred.is_empty() {
+        return Vec::new();
+    }
+    let judged: Vec<MapId> = maps().filter(|(_, map)| is_judge(map, me)).map(|(id, _)| id).collect();
+    let known = |id| catalog.published_volume(id);
+    // A generation that was raised before its snapshot arrived would make that snapshot late.
+    update.generations.retain(|entry| known(entry.volume).is_none_or(|volume| !barred.contains(&volume.map)));
+    let unknown = update.volumes.extract_if(.., |one| barred.contains(&one.map) && known(one.id).is_none());
+    unknown.filter(|volume| judged.contains(&volume.map)).map(|volume| volume.id).collect()
+}
+
+/// Returns whether any of them was not set aside before.
+pub(crate) fn set_aside(catalog: &mut Entries, unknown: &[VolumeId]) -> bool {
+    let mut new: HashSet<VolumeId> = unknown.iter().copied().collect();
+    catalog.set_aside.iter().for_each(|id| _ = new.remove(id));
+    let before = catalog.set_aside.len();
+    catalog.set_aside.extend(catalog.volumes.iter().map(|volume| volume.id).filter(|id| new.contains(id)));
+    catalog.set_aside.len() > before
+}
+
+/// Takes back the volumes that an update has. Returns whether there were any, and the first refusal.
+pub(super) fn take_back(catalog: &mut Entries, update: &mut Vec<Volume>) -> (bool, Result<(), CatalogError>) {
+    if catalog.set_aside.is_empty() {
+        return (false, Ok(()));
+    }
+    let aside: HashSet<VolumeId> = catalog.set_aside.iter().copied().collect();
+    // The other stores would take such a snapshot anew, with what its origin holds now.
+    let refused: Vec<_> =
+        update.extract_if(.., |one| one.taken && !one.deleted && aside.contains(&one.id)).collect();
+    let ids: HashSet<VolumeId> = update.iter().map(|volume| volume.id).collect();
+    catalog.set_aside.retain(|id| !ids.contains(id));
+    let refusal =
+        refused.into_iter().next().map(|volume| CatalogError::Volume { name: volume.name, why: NOT_HELD });
+    (catalog.set_aside.len() < aside.len(), refusal.map_or(Ok(()), Err))
+}

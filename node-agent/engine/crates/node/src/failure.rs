@@ -1,0 +1,97 @@
+//! Why a store does not open or has stopped, and what would get past that.
+
+use orlop_partition::RecoveryError;
+use orlop_proto as pb;
+use orlop_store::StoreError;
+use orlop_types::Malformed;
+
+use crate::config::MAX_DRIVES;
+use crate::drives::label::FORMAT_VERSION;
+
+#[derive(Default)]
+pub(crate) struct Failure {
+    pub message: String,
+    pub salvage: pb::Salvage,
+    /// The path of the drive that gave an error, if one did.
+    pub drive: String,
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        let salvage = match error {
+            StoreError::DamagedMetadata => pb::Salvage::StartAfresh,
+            StoreError::NoRoom | StoreError::UnreadableLog => pb::Salvage::None,
+        };
+        let message =
+            format!("The store has stopped, because {error}. Other nodes' copies are not affected.");
+        Failure { message, salvage, ..Failure::default() }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum OpenError {
+    #[error(
+        "A node can have from 1 to {MAX_DRIVES} drives, and this one has {0}. Change the drive selectors."
+    )]
+    DriveCount(usize),
+    #[error("The node has no capacity drive. Select at least one.")]
+    NoCapacityDrive,
+    #[error("{path} has {size} bytes, and a drive must have from {least} to {most}. Select another drive.")]
+    BadSize { path: String, size: u64, least: u64, most: u64 },
+    #[error("{path} is not known to be blank, so it was not formatted. Wipe it, or select another drive.")]
+    NotBlank { path: String },
+    #[error("{path} cannot be read. Check the drive.")]
+    Unreadable { path: String },
+    #[error("{path} has a damaged Orlop label. Check the drive; nothing was changed.")]
+    DamagedLabel { path: String },
+    #[error(
+        "{path} has drive format {version}, and this engine knows {FORMAT_VERSION}. Run the Orlop that wrote it."
+    )]
+    OtherFormat { path: String, version: u32 },
+    #[error("{path} holds data of Orlop cluster {cluster}. Wipe it, or select another drive.")]
+    OtherCluster { path: String, cluster: String },
+    #[error("{path} holds data of node {node:?}. If it was moved, put it back. If it is a clone, wipe it.")]
+    OtherNode { path: String, node: String },
+    #[error("{first} and {second} are not two drives of one store. Remove the one that does not belong.")]
+    Mixed { first: String, second: String },
+    #[error(
+        "The node's store has {needed} drives, and only {found} of them were found. Bring the others back."
+    )]
+    MissingDrives { found: usize, needed: usize, can_go_on: bool },
+    #[error("{path} has shrunk below the {needed} bytes that it was formatted with. Restore its size.")]
+    Shrunk { path: String, needed: u64 },
+    #[error(
+        "The store does not open, because no drive has a whole checkpoint. Nothing was changed; check the drives."
+    )]
+    NoRoot,
+    #[error("The store does not open, because {0}. Nothing was changed; check the drives.")]
+    Damaged(String),
+}
+
+impl From<OpenError> for Failure {
+    fn from(error: OpenError) -> Self {
+        let mut failure = Failure { message: error.to_string(), ..Failure::default() };
+        match error {
+            OpenError::Unreadable { path } => failure.drive = path,
+            OpenError::MissingDrives { can_go_on: true, .. } => {
+                failure.salvage = pb::Salvage::WithoutMissingDrives
+            }
+            OpenError::MissingDrives { .. } | OpenError::NoRoot | OpenError::Damaged(_) => {
+                failure.salvage = pb::Salvage::StartAfresh;
+            }
+            _ => {}
+        }
+        failure
+    }
+}
+
+macro_rules! damage_from {
+    ($($error:ty),*) => {$(
+        impl From<$error> for OpenError {
+            fn from(error: $error) -> Self {
+                OpenError::Damaged(error.to_string())
+            }
+        }
+    )*};
+}
+damage_from!(StoreError, Malformed, orlop_wal::ReplayError, RecoveryError);

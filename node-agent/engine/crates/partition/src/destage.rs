@@ -1,0 +1,167 @@
+//! Moves dirty data into the store: it stores the blocks of writes, and sweeps trims.
+
+use std::rc::Rc;
+
+use orlop_catalog::Catalog;
+use orlop_replication::Replicator;
+use orlop_store::{MapRow, Rules, Store, StoreError};
+use orlop_types::{BLOCK, Head, Layer, Miss, Position, Waiter, shard_index};
+
+use crate::context::Context;
+use crate::data::Data;
+use crate::dirty::DirtyData;
+use crate::outcome::progress;
+use crate::pace::Pace;
+use crate::trims::Trim;
+
+const BLOCKS_IN_A_STEP: u64 = 64;
+/// Destage looks this many records ahead, so that one that waits for the drives does not stop it.
+const LOOK_AHEAD: usize = 256;
+/// After this many ticks without a commit, everything is destaged.
+const IDLE_TICKS: u32 = 10;
+
+#[derive(Default)]
+pub(crate) struct Destage {
+    idle_ticks: u32,
+    /// How many records had been committed at the last tick.
+    commits_seen: u64,
+}
+
+impl Destage {
+    pub fn tick(&mut self, dirty: &DirtyData) {
+        let commits = dirty.next_number();
+        let idle = std::mem::replace(&mut self.commits_seen, commits) == commits;
+        self.idle_ticks = if idle { self.idle_ticks.saturating_add(1) } else { 0 };
+    }
+
+    /// Whether nothing has been committed for a while.
+    pub fn is_idle(&self, dirty: &DirtyData) -> bool {
+        self.idle_ticks >= IDLE_TICKS && self.commits_seen == dirty.next_number()
+    }
+
+    /// Records wait a little, since a block that is overwritten meanwhile never has to be destaged.
+    fn is_due(&self, data: &Data, pace: &Pace, room: i64) -> bool {
+        let Data { dirty, log, store, .. } = data;
+        let Some(oldest) = dirty.records().front() else { return false };
+        let pressed =
+            pace.is_pressed(data, room) || log.head() - oldest.at.position > log.layout().least_bytes() / 3;
+        let wanted = dirty.is_hurried()
+            || log.layout().has_moved()
+            || self.is_idle(dirty)
+            || dirty.trims().any_wait_for_destage()
+            || dirty.ram_bytes() > pace.limits().dirty_ram / 2;
+        pressed || (wanted && store.is_warm())
+    }
+
+    /// Stores some blocks. Returns whether it got on, and how many entries have left the dirty data.
+    pub fn step(
+        &self,
+        room: i64,
+        pace: &Pace,
+        replicator: &Replicator,
+        cx: &mut Context,
+    ) -> Result<(bool, usize), StoreError> {
+        if !self.is_due(cx.data, pace, room) || cx.data.store.is_waiting(Waiter::Destage) {
+            return Ok((false, 0));
+        }
+        let worked = store_writes(replicator, cx)?;
+        let entries = cx.data.dirty.pop_destaged(cx.data.max_sweeping());
+        Ok((worked || entries > 0, entries))
+    }
+}
+
+/// Only a layer's newest write of a block is stored, so the writes need no order among themselves.
+fn store_writes(replicator: &Replicator, cx: &mut Context) -> Result<bool, StoreError> {
+    prefetch(cx.data);
+    let (mut worked, mut attempts) = (false, 0);
+    for n in 0..cx.data.dirty.records().len().min(LOOK_AHEAD) {
+        let record = &cx.data.dirty.records()[n];
+        let (head, left) = (record.head, record.left.clone());
+        if attempts >= BLOCKS_IN_A_STEP {
+            break;
+        }
+        for block in left {
+            attempts += 1;
+            let outcome = store_block(cx.data.dirty.first_number() + n as u64, &head, block, replicator, cx);
+            if outcome == Err(Miss::Busy) {
+                return Ok(worked);
+            }
+            worked |= progress(outcome)? && cx.data.dirty.pass_block(n, block);
+            if !cx.data.store.may_wait_more(Waiter::Destage) {
+                return Ok(worked);
+            }
+        }
+    }
+    Ok(worked)
+}
+
+/// Tells the store of the next blocks, so that its cache misses for them overlap.
+fn prefetch(Data { dirty, store, .. }: &mut Data) {
+    let records = dirty.records().iter().take(LOOK_AHEAD).filter_map(|dirty| {
+        let blocks = dirty.head.range().zip(dirty.record.as_ref()?.blocks());
+        let left = blocks.filter(|(block, _)| dirty.left.contains(block));
+        Some(left.map(|(block, (info, _))| (dirty.head.lineage, block, info.hash)))
+    });
+    store.anticipate(&records.flatten().take(BLOCKS_IN_A_STEP as usize).collect::<Vec<_>>());
+}
+
+/// Stores one block of the record with this number, unless a later record has overwritten it.
+fn store_block(
+    number: u64,
+    head: &Head,
+    block: u64,
+    replicator: &Replicator,
+    cx: &mut Context,
+) -> Result<(), Miss> {
+    let (data, Head { lineage, layer, shard, .. }) = (&mut *cx.data, *head);
+    let slots = data.dirty.slots(lineage, block);
+    let Some(&slot) = slots.iter().find(|slot| slot.number == number) else { return Ok(()) };
+    let snapshot_tree = cx.catalog.latest().snapshot_tree(lineage).map(Rc::as_ref);
+    if snapshot_tree.is_none_or(|tree| !tree.is_abandoned(layer)) {
+        let dedupe = cx.catalog.stored().volume(head.volume()).is_none_or(|volume| !volume.no_dedupe);
+        let is_layered = snapshot_tree.is_some() || layer != Layer::BASE;
+        let keep_holes = is_layered && data.dirty.needs_holes(replicator, (shard, lineage, block), 1);
+        let put = |store: &mut Store, payload: &[u8]| {
+            let (row, rules) = (Position { lineage, block, layer }, Rules { snapshot_tree, keep_holes });
+            store.put((row, head.version.seq), (slot.info, payload, dedupe), rules, Waiter::Destage)
+        };
+        match data.dirty.with_payload(slot, (&mut data.store, data.log.layout()), Waiter::Destage, put) {
+            // The log has lost the payload. A block that fails its checksum sends readers to another copy.
+            Err(Miss::Damaged) => {
+                put(&mut data.store, &[0; BLOCK][..usize::from(slot.info.len)])?;
+                data.count_damage(1);
+                cx.repairs.want(((shard, lineage, block), slot.info.hash));
+            }
+            outcome => outcome??,
+        }
+    }
+    data.dirty.remove(lineage, block, slot);
+    Ok(())
+}
+
+/// Frees up to a stripe for one trim, and returns whether it got on.
+pub(crate) fn sweep_trims(
+    data: &mut Data,
+    latest: &Catalog,
+    replicator: &Replicator,
+) -> Result<bool, StoreError> {
+    let Data { dirty, store, .. } = data;
+    let Some((shard, trim)) = dirty.trims().next_to_sweep().filter(|_| !store.is_waiting(Waiter::Trim))
+    else {
+        return Ok(false);
+    };
+    let Trim { lineage, layer, seq, mut left } = trim.clone();
+    let shards = latest.shard_count(shard.map().into()).expect("the node has a copy of the shard");
+    let is_in_shard = |stripe| shard_index(lineage, stripe, shards) == shard.index();
+    let snapshot_tree = latest.snapshot_tree(lineage).map(Rc::as_ref);
+    let trim = |store: &mut Store, rows: &[MapRow]| {
+        let keep_holes = dirty.needs_holes(replicator, (shard, lineage, rows[0].at.block), 0);
+        store.trim(rows, (layer, seq), Rules { snapshot_tree, keep_holes }, Waiter::Trim)
+    };
+    if snapshot_tree.is_some_and(|tree| tree.is_abandoned(layer)) {
+        left.start = left.end;
+    }
+    let outcome = store.revise((lineage, &mut left), is_in_shard, Waiter::Trim, trim);
+    dirty.trims_mut().note_swept(left, outcome);
+    progress(outcome)
+}

@@ -1,0 +1,83 @@
+//! Brings a joining copy's blocks up to date, and frees those of a shard that has moved away.
+//!
+//! The joining copy already gets every new record. It goes through the shard a stripe at a time and says
+//! what it stores, and the primary replies with *patches*: the blocks that differ and that no new record
+//! covers. A reply keeps its place among the link's commits, so it never undoes one.
+
+mod digest;
+mod shed;
+mod source;
+mod target;
+
+use orlop_replication::Replicator;
+use orlop_store::StoreError;
+use orlop_types::{Ballot, ResyncReply, ResyncRequest, ShardId, StoreId, Waiter};
+
+use crate::context::Context;
+use crate::pace::Pace;
+use crate::throttle::Throttle;
+use shed::Shedder;
+use source::Source;
+use target::Target;
+
+#[derive(Default)]
+pub(crate) struct Resync {
+    target: Target,
+    source: Source,
+    shedder: Shedder,
+    /// Whether to look for shards to join or to shed.
+    due: bool,
+}
+
+impl Resync {
+    /// Something has changed that may let a shard be joined or shed.
+    pub fn wake(&mut self) {
+        self.due = true;
+    }
+
+    pub fn fetched_bytes(&self) -> u64 {
+        self.target.fetched_bytes()
+    }
+
+    /// Whether blocks were left out for lack of room, and there has been no room since.
+    pub fn lacks_room(&self) -> bool {
+        self.target.lacks_room()
+    }
+
+    pub fn on_request(&mut self, from: StoreId, shard: ShardId, ballot: Ballot, request: ResyncRequest) {
+        self.source.on_request(from, shard, ballot, request);
+    }
+
+    pub fn on_reply(
+        &mut self,
+        sender: (StoreId, ShardId, Ballot),
+        reply: ResyncReply,
+        replicator: &Replicator,
+        cx: &mut Context,
+    ) {
+        self.target.on_reply(sender, reply, replicator, cx);
+    }
+
+    /// Returns whether it got on. `room` is the store's.
+    pub fn step(
+        &mut self,
+        room: i64,
+        (pace, throttle): (&Pace, &Throttle),
+        replicator: &mut Replicator,
+        cx: &mut Context,
+    ) -> Result<bool, StoreError> {
+        if self.target.drop_ended(replicator) | replicator.take_joined() | std::mem::take(&mut self.due) {
+            self.target.start_walks(replicator, cx);
+            self.shedder.choose(replicator, cx);
+        }
+        // One part waits for the drives at a time, so that none pushes another's pages out of the cache.
+        let is_free = |cx: &Context| !cx.data.store.is_waiting(Waiter::Resync);
+        let mut worked = is_free(cx) && self.source.step(pace.limits().piece, throttle, replicator, cx)?;
+        worked |= is_free(cx) && self.target.step(room, (pace, throttle), replicator, cx)?;
+        if is_free(cx) && self.shedder.step(replicator, cx)? {
+            self.due |= self.shedder.is_idle();
+            worked = true;
+        }
+        Ok(worked)
+    }
+}
