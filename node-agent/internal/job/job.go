@@ -46,7 +46,7 @@ type Job struct {
 // kube.Cache, and not the manager's GetCache or GetClient.
 func NewManager(ctx context.Context, restConfig *rest.Config) (manager.Manager, error) {
 	return manager.New(restConfig, manager.Options{
-		// At level 0, each controller's start and stop would take several lines of the log.
+		// At level 0, the manager's stop would take several lines of the log.
 		Logger: log.FromContext(ctx).V(1),
 		// The jobs themselves log at level 0.
 		Controller: ctrlconfig.Controller{Logger: log.FromContext(ctx)},
@@ -61,10 +61,11 @@ func NewManager(ctx context.Context, restConfig *rest.Config) (manager.Manager, 
 func Add(mgr manager.Manager, job Job) error {
 	retry := cmp.Or(job.Retry, time.Second)
 	c, err := controller.NewUnmanaged(job.Name, controller.Options{
-		Reconciler:  &errorLogger{job: job, logger: mgr.GetControllerOptions().Logger},
-		Logger:      mgr.GetLogger(),
-		RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](retry, retry),
-		NewQueue:    newQueue,
+		Reconciler: &errorLogger{job: job, logger: mgr.GetControllerOptions().Logger},
+		// The default would build a logger for every run, which shows in an idle node's CPU. errorLogger has the job's.
+		LogConstructor: func(*reconcile.Request) logr.Logger { return logr.Discard() },
+		RateLimiter:    workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](retry, retry),
+		NewQueue:       newQueue,
 		// A panic may leave a reconciler's fields half updated, so the process must restart.
 		RecoverPanic: new(false),
 		// Unique names matter only to controller-runtime's metrics, which are not served.

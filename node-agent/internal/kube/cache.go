@@ -140,7 +140,7 @@ func (c *Cache) DriveSpecs(ctx context.Context) (map[string]v1alpha1.DriveSpec, 
 		return nil, errNotSynced
 	}
 	var list v1alpha1.DriveList
-	err := c.objects.List(ctx, &list)
+	err := c.objects.List(ctx, &list, client.UnsafeDisableDeepCopy)
 	specs := map[string]v1alpha1.DriveSpec{}
 	for i := range list.Items {
 		if spec := list.Items[i].Spec; spec != (v1alpha1.DriveSpec{}) {
