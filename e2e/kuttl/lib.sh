@@ -72,6 +72,10 @@ count_lines() { k logs "$1" | sed '/^fio: only root/d' | wc -l; }
 boot_id() { kubectl get node "$1" -o 'jsonpath={.status.nodeInfo.bootID}'; }
 has_rebooted() { [ "$(boot_id "$1")" != "$2" ]; }
 
+# shutdowns NODE: counts them on its console, which shows one long before Kubernetes does.
+shutdowns() { grep -c 'reboot: Restarting system' "$ORLOP_LAB_DIR/logs/$1.log" || true; }
+has_shut_down_since() { (($(shutdowns "$1") > $2)); }
+
 # claim NAME SIZE [FIELDS]: the fields, in YAML's flow style, are added to the spec or replace its class and mode.
 claim() {
   local spec=${3:-}
