@@ -64,7 +64,9 @@ pub(crate) fn screen(
     // A generation that was raised before its snapshot arrived would make that snapshot late.
     update.generations.retain(|entry| known(entry.volume).is_none_or(|volume| !barred.contains(&volume.map)));
     let unknown = update.volumes.extract_if(.., |one| barred.contains(&one.map) && known(one.id).is_none());
-    unknown.filter(|volume| judged.contains(&volume.map)).map(|volume| volume.id).collect()
+    // Two stores that are both behind would otherwise set each other's live volumes aside, while a third greets them.
+    let is_in_doubt = |id| lags && catalog.volume(id).is_some();
+    unknown.filter(|one| judged.contains(&one.map) && !is_in_doubt(one.id)).map(|one| one.id).collect()
 }
 
 /// Returns whether any of them was not set aside before.
@@ -90,4 +92,65 @@ pub(super) fn take_back(catalog: &mut Entries, update: &mut Vec<Volume>) -> (boo
     let refusal =
         refused.into_iter().next().map(|volume| CatalogError::Volume { name: volume.name, why: NOT_HELD });
     (catalog.set_aside.len() < aside.len(), refusal.map_or(Ok(()), Err))
+}
+
+#[cfg(test)]
+mod tests {
+    use orlop_proto as pb;
+    use orlop_types::PINNED_MAP;
+
+    use super::*;
+    use crate::catalogs::Catalogs;
+
+    const ME: StoreId = StoreId(1);
+    const PEER: StoreId = StoreId(2);
+    const MAP: u32 = 2;
+
+    fn volume(id: u64) -> pb::Volume {
+        pb::Volume { id, revision: 1, size_bytes: 4096, sector_size: 512, map: MAP, ..Default::default() }
+    }
+
+    fn stage(catalogs: &mut Catalogs, update: pb::Catalog) {
+        catalogs.stage(update.into(), |_| true).outcome.unwrap();
+    }
+
+    /// Both stores are in sync, and this one has had many deletes on a map.
+    fn after_deletes(map: u32) -> Catalogs {
+        let stores = vec![ME.0, PEER.0];
+        let plan = pb::Plan {
+            map: MAP,
+            version: 1,
+            shards: vec![pb::Homes { stores: stores.clone() }],
+            min_copies: 1,
+            failure_timeout_ms: 1000,
+            ..Default::default()
+        };
+        let shards = vec![pb::Shard { epoch: 1, primary: ME.0, in_sync: stores.clone() }];
+        let maps = vec![pb::ShardMap { id: MAP, version: 1, shards, active: stores, ..Default::default() }];
+        let deleted = |n| pb::Volume { deleted: true, map, ..volume(10_000 + n) };
+        let volumes = (0..=MOST_MISSED_DELETES).map(deleted).collect();
+        let mut catalogs = Catalogs::load(&[]).unwrap();
+        stage(&mut catalogs, pb::Catalog { plans: vec![plan], maps, volumes, ..Default::default() });
+        catalogs
+    }
+
+    /// What a peer that has counted no deletes is told to set aside, when it tells of a volume.
+    fn refused(catalogs: &mut Catalogs, id: u64) -> Vec<VolumeId> {
+        let update = pb::Catalog { volumes: vec![volume(id)], deletes: Some(0), ..Default::default() };
+        catalogs.screen(ME, PEER, &mut update.into())
+    }
+
+    #[test]
+    fn a_peer_is_not_behind_for_deletes_that_it_never_hears_of() {
+        assert_eq!(refused(&mut after_deletes(MAP), 1000), [VolumeId(1000)]);
+        assert_eq!(refused(&mut after_deletes(PINNED_MAP.into()), 1000), []);
+    }
+
+    #[test]
+    fn a_store_in_doubt_about_a_volume_does_not_spread_the_doubt() {
+        let mut catalogs = after_deletes(MAP);
+        stage(&mut catalogs, pb::Catalog { volumes: vec![volume(1000)], ..Default::default() });
+        catalogs.set_aside(&[VolumeId(1000)]);
+        assert_eq!(refused(&mut catalogs, 1000), []);
+    }
 }

@@ -54,7 +54,10 @@ pub(super) fn merge(
     }
     changed |= merge_tokens(catalog, &index, tokens) | origins::merge(catalog, &index, &added, generations);
     if !deleted.is_empty() {
-        catalog.deletes = Some(catalog.deletes.unwrap_or(0).saturating_add(deleted.len() as u64));
+        // Peers never hear of pinned volumes, so counting those would make them seem behind.
+        let shared =
+            catalog.volumes.iter().filter(|one| deleted.contains(&one.id) && !one.is_pinned()).count();
+        catalog.deletes = Some(catalog.deletes.unwrap_or(0).saturating_add(shared as u64));
         // The list keeps tombstones in the order of their deletion, so that the oldest are forgotten first.
         catalog.volumes.sort_by_key(|volume| deleted.contains(&volume.id));
         forget_tombstones(catalog, may_forget);
