@@ -59,12 +59,10 @@ func NewManager(ctx context.Context, restConfig *rest.Config) (manager.Manager, 
 
 // Add has the manager run a job: once at the start, and then whenever it is due.
 func Add(mgr manager.Manager, job Job) error {
-	retry := cmp.Or(job.Retry, time.Second)
 	c, err := controller.NewUnmanaged(job.Name, controller.Options{
 		Reconciler: &errorLogger{job: job, logger: mgr.GetControllerOptions().Logger},
 		// The default would build a logger for every run, which shows in an idle node's CPU. errorLogger has the job's.
 		LogConstructor: func(*reconcile.Request) logr.Logger { return logr.Discard() },
-		RateLimiter:    workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](retry, retry),
 		NewQueue:       newQueue,
 		// A panic may leave a reconciler's fields half updated, so the process must restart.
 		RecoverPanic: new(false),
@@ -111,7 +109,7 @@ func (l *errorLogger) Reconcile(ctx context.Context, request reconcile.Request) 
 	}
 	l.last = err.Error()
 	if result.IsZero() {
-		result.Requeue = true //nolint:staticcheck // The only other way to the rate limiter is an error, which would be logged.
+		result.RequeueAfter = cmp.Or(l.job.Retry, time.Second)
 	}
 	return result, nil
 }
