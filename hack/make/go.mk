@@ -40,8 +40,9 @@ lint-generated-go: protoc
 		diff -ru -I '^//.*protoc  ' "$$path" "$(CHECK)/$$path" || { echo "$$path is out of date. Run: make generate" >&2; exit 1; }; \
 	done
 
+# The linter's cache holds absolute paths, so one that checkouts share reports another checkout's findings.
 lint-go: kube-tools
-	$(KUBE_BIN)/golangci-lint run --allow-serial-runners
+	GOLANGCI_LINT_CACHE=$(CURDIR)/bin/lint-cache $(KUBE_BIN)/golangci-lint run --allow-serial-runners
 
 .PHONY: test-devices
 test-devices: ## Wipe loop devices, which needs root or sudo
