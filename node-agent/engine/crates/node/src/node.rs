@@ -233,7 +233,7 @@ impl Node {
         self.review_barriers();
         self.partition.review_reads(&mut self.links, self.control.view());
         self.settle(out);
-        let room = self.partition.store().room();
+        let room = self.partition.store().space().room();
         let worked = self.partition.work(room, &mut self.links, self.control.view())? | self.checkpoint();
         self.partition.grant((!worked).then_some(room), &mut self.links, self.control.view());
         let granted_to_self = self.links.has_own();

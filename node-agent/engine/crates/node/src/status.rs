@@ -18,9 +18,9 @@ pub(crate) fn fill(status: &mut pb::Status, node: &Node) {
     let (pool, stats) = (partition.pool_report(), partition.stats());
     let is_behind = |map: &MapVersion| replicator.counts(map.id.short()).resyncing > 0;
     status.pool = Some(pb::PoolStatus {
-        capacity_bytes: store.capacity_bytes(),
+        capacity_bytes: store.space().capacity_bytes(),
         available_bytes: pool.available,
-        stored_bytes: store.stored_bytes(),
+        stored_bytes: store.space().stored_bytes(),
         metadata_bytes: store.metadata_bytes(),
         full: replicator.is_full()
             || (pool.is_too_full_to_resync && catalog.map_versions().iter().any(is_behind)),
@@ -29,7 +29,7 @@ pub(crate) fn fill(status: &mut pb::Status, node: &Node) {
         kept_bytes: pool.kept,
         reserved_bytes: catalog.volumes().filter(|one| one.reserve).map(|one| one.size_bytes).sum(),
         read_cache_hits: store.read_cache_hits(),
-        destaged_bytes: store.stats.destaged_bytes,
+        destaged_bytes: store.stats().destaged_bytes,
         written_bytes: store.written_bytes(),
     });
     status.maps.extend(catalog.shared_maps().map(|map| {
@@ -123,11 +123,11 @@ pub(crate) fn stats(node: &Node) -> Stats {
         ("blocks repaired", partition.repaired_blocks),
         ("scrubs ended", partition.ended_scrubs),
         ("stripes compared", partition.compared_stripes),
-        ("runs rewritten", store.stats.rewritten_runs),
-        ("labels rewritten", store.stats.rewritten_labels),
-        ("drives added while serving", store.stats.added_drives),
-        ("logs moved", store.stats.moved_logs),
-        ("drives drained", store.stats.drained_drives),
+        ("runs rewritten", store.stats().rewritten_runs),
+        ("labels rewritten", store.stats().rewritten_labels),
+        ("drives added while serving", store.stats().added_drives),
+        ("logs moved", store.stats().moved_logs),
+        ("drives drained", store.stats().drained_drives),
         ("direct reads that failed", partition.failed_direct_reads),
         ("tokens claimed", control.tokens_claimed),
         ("tokens lost", control.tokens_lost),
@@ -137,14 +137,14 @@ pub(crate) fn stats(node: &Node) -> Stats {
         ("partial blocks merged", replication.merged_blocks),
         ("records carried by a checkpoint", partition.carried_records),
         ("blocks read back from the log", partition.blocks_read_from_log),
-        ("segments cleaned", store.stats.cleaned_segments),
-        ("blocks swept from damaged segments", store.stats.swept_blocks),
-        ("segments shelved", store.stats.shelved_segments),
-        ("rows pruned", store.stats.pruned_rows),
+        ("segments cleaned", store.stats().cleaned_segments),
+        ("blocks swept from damaged segments", store.stats().swept_blocks),
+        ("segments shelved", store.stats().shelved_segments),
+        ("rows pruned", store.stats().pruned_rows),
         ("generations opened", control.generations_opened),
         ("read cache hits", store.read_cache_hits()),
-        ("runs merged", store.stats.merges),
-        ("merges installed in part", store.stats.merge_slices),
-        ("duplicates shared", store.stats.duplicates),
+        ("runs merged", store.stats().merges),
+        ("merges installed in part", store.stats().merge_slices),
+        ("duplicates shared", store.stats().duplicates),
     ]
 }

@@ -82,7 +82,7 @@ impl Census {
         if !self.ticks.is_multiple_of(TICKS_IN_A_SECOND) {
             return;
         }
-        let revised = std::mem::take(&mut data.store.revised);
+        let revised = data.store.maps().take_revised();
         self.lineages.retain(|&id, _| catalog.snapshot_tree(id).is_some_and(|tree| tree.has_views()));
         for id in catalog.volumes().map(|volume| volume.id) {
             let Some(tree) = catalog.snapshot_tree(id).filter(|tree| tree.has_views()) else { continue };
@@ -122,12 +122,12 @@ impl Census {
             self.allowance = 0;
             return false;
         };
-        if data.store.prepare_listing() {
+        if data.store.maps().prepare_listing() {
             self.walk = Some(walk);
             return true;
         }
         let from = Position::new(walk.lineage, walk.next);
-        let listing = match data.store.list(from, MAX_VOLUME_BLOCKS, Waiter::Census) {
+        let listing = match data.store.maps().list(from, MAX_VOLUME_BLOCKS, Waiter::Census) {
             Ok(listing) => listing,
             // A scrub deals with that. The figures only grow old.
             Err(Miss::Damaged) => return false,

@@ -74,7 +74,7 @@ pub(crate) fn changes(
             break;
         }
         let from = Position::new(lineage, changes.end / BLOCK as u64);
-        let listing = match data.store.list(from, size / BLOCK as u64, Waiter::Nobody) {
+        let listing = match data.store.maps().list(from, size / BLOCK as u64, Waiter::Nobody) {
             Err(Miss::Damaged) => return Err("The store's metadata is damaged."),
             Err(_) => break,
             Ok(listing) => listing,

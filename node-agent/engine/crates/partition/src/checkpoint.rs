@@ -91,7 +91,7 @@ impl Checkpoints {
         store.generation() == 0
             || store.wants_checkpoint()
             || entries > max_dirty_entries / 2
-            || (is_at_rest && is_clean && (entries > 0 || store.has_changes()))
+            || (is_at_rest && is_clean && (entries > 0 || store.space().has_changes()))
             || log.layout().is_to_move()
             || (frees_log && (entries > 0 || is_clean))
     }
@@ -127,7 +127,7 @@ impl Checkpoints {
             log_boot: dirty.replay_from().boot,
             shards: shards.collect(),
             scrub,
-            uncollected: collector.lineages().chain(store.unsettled.iter().copied()).map(|id| id.0).collect(),
+            uncollected: collector.lineages().chain(store.maps().unsettled()).map(|id| id.0).collect(),
         };
         store.begin_checkpoint(state.encode_to_vec());
         self.running = Some(Running { lists_next_ring: log.layout().is_to_move() });

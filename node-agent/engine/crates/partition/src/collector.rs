@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use orlop_catalog::{Catalog, CatalogView};
 use orlop_replication::Replicator;
-use orlop_store::{MapRow, Rules, Store, StoreError};
+use orlop_store::{MapRow, Maps, Rules, StoreError};
 use orlop_types::{HashSet, MAX_VOLUME_BLOCKS, VolumeId, Waiter};
 
 use crate::data::Data;
@@ -95,13 +95,13 @@ impl Collector {
             return Ok(true);
         };
         let snapshot_tree = catalog.latest().snapshot_tree(lineage).map(Rc::as_ref);
-        let prune = |store: &mut Store, rows: &[MapRow]| {
+        let prune = |maps: &mut Maps, rows: &[MapRow]| {
             let block = rows[0].at.block;
             let keep_holes =
                 data.dirty.needs_holes(replicator, (map.shard_of(lineage, block, shards), lineage, block), 0);
-            store.prune(rows, Rules { snapshot_tree, keep_holes }, Waiter::Purge)
+            maps.prune(rows, Rules { snapshot_tree, keep_holes }, Waiter::Purge)
         };
-        let outcome = data.store.revise((lineage, &mut walk.left), |_| true, Waiter::Purge, prune);
+        let outcome = data.store.maps().revise((lineage, &mut walk.left), |_| true, Waiter::Purge, prune);
         self.put_back(walk);
         progress(outcome)
     }

@@ -48,18 +48,18 @@ impl Data {
 
     /// Checkpoints keep room for this many trims that are being swept.
     pub fn max_sweeping(&self) -> usize {
-        (self.store.capacity_bytes() >> 19).clamp(1, 4096) as usize
+        (self.store.space().capacity_bytes() >> 19).clamp(1, 4096) as usize
     }
 
     /// The blocks that a volume wrote and that are still mapped, for it or for its snapshots and clones.
     pub fn mapped_blocks(&self, volume: VolumeId) -> u64 {
-        self.store.ledger.of(volume, Ledger::ALL).blocks
+        self.store.ledger().of(volume, Ledger::ALL).blocks
     }
 
     /// What is mapped of [`Catalog::recent_generations`].
     pub fn recent_usage(&self, view: &Volume, catalog: &Catalog) -> Usage {
         let (volume, generations) = catalog.recent_generations(view);
-        self.store.ledger.of(volume, generations)
+        self.store.ledger().of(volume, generations)
     }
 
     fn trim_horizon(&self, shard: ShardId, view: &ReadView, block: u64) -> (u32, u64) {
@@ -81,7 +81,7 @@ impl Data {
             writes.map(|(slot, layer, seq)| ((layer.generation, seq), slot)).max_by_key(|(age, _)| *age);
         // Layers are not destaged in order, so the store may have a later one than the dirty data.
         if dirty.is_none_or(|((generation, _), _)| generation < view.generation)
-            && let Some(Seen { generation, mapping }) = self.store.seen(view, block, waiter)?
+            && let Some(Seen { generation, mapping }) = self.store.maps().seen(view, block, waiter)?
             && dirty.is_none_or(|((dirty, _), _)| dirty < generation)
         {
             let has_data = mapping.has_data() && (generation, mapping.seq) > horizon;
@@ -98,7 +98,7 @@ impl Data {
             return None;
         }
         let horizon = self.trim_horizon(shard, view, block);
-        let extent = self.store.uncached_extent(view, block, may_cache);
+        let extent = self.store.maps().uncached_extent(view, block, may_cache);
         extent.filter(|Extent { seen, .. }| (seen.generation, seen.mapping.seq) > horizon)
     }
 
@@ -118,7 +118,7 @@ impl Data {
         if let Some(&slot) = self.dirty.slots(lineage, block).iter().find(|slot| slot.info.hash == hash) {
             return Ok(Source::Dirty(slot));
         }
-        let mut mappings = self.store.rows(lineage, block, waiter)?.into_iter().map(|row| row.mapping);
+        let mut mappings = self.store.maps().rows(lineage, block, waiter)?.into_iter().map(|row| row.mapping);
         Ok(mappings
             .find(|mapping| mapping.has_data() && mapping.hash == hash)
             .map_or(Source::Zeros, Source::Stored))
@@ -138,7 +138,7 @@ impl Data {
             (_, generation) if generation != layer.generation => 0,
             (Source::Zeros, _) => 0,
             (Source::Dirty(slot), _) => slot.info.len,
-            (Source::Stored(mapping), _) => self.store.unshared_len(mapping, waiter)?,
+            (Source::Stored(mapping), _) => self.store.blocks().unshared_len(mapping, waiter)?,
         };
         Ok(if len > 0 { u64::from(len) + Cost::PER_BLOCK } else { 0 })
     }
@@ -176,7 +176,7 @@ impl Data {
         take: impl FnOnce(&mut Coder, BlockInfo, &[u8]) -> Result<T, Miss>,
     ) -> Result<T, Miss> {
         if let Some(stored) =
-            found.mapping.map(|mapping| self.store.load(mapping, waiter)).transpose()?.flatten()
+            found.mapping.map(|mapping| self.store.blocks().load(mapping, waiter)).transpose()?.flatten()
         {
             return take(&mut self.coder, stored.info, &stored.payload);
         }
@@ -190,7 +190,7 @@ impl Data {
             }
             Source::Stored(mapping) => {
                 *found = Found { mapping: Some(mapping), hash: mapping.hash };
-                let stored = self.store.load(mapping, waiter)?.ok_or(Miss::Damaged)?;
+                let stored = self.store.blocks().load(mapping, waiter)?.ok_or(Miss::Damaged)?;
                 take(&mut self.coder, stored.info, &stored.payload)
             }
         }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use orlop_catalog::Catalog;
 use orlop_replication::Replicator;
-use orlop_store::{MapRow, Rules, Store, StoreError};
+use orlop_store::{MapRow, Maps, Rules, Store, StoreError};
 use orlop_types::{BLOCK, Head, Layer, Miss, Position, Waiter, shard_index};
 
 use crate::context::Context;
@@ -102,7 +102,7 @@ fn prefetch(Data { dirty, store, .. }: &mut Data) {
         let left = blocks.filter(|(block, _)| dirty.left.contains(block));
         Some(left.map(|(block, (info, _))| (dirty.head.lineage, block, info.hash)))
     });
-    store.anticipate(&records.flatten().take(BLOCKS_IN_A_STEP as usize).collect::<Vec<_>>());
+    store.maps().anticipate(&records.flatten().take(BLOCKS_IN_A_STEP as usize).collect::<Vec<_>>());
 }
 
 /// Stores one block of the record with this number, unless a later record has overwritten it.
@@ -123,7 +123,7 @@ fn store_block(
         let keep_holes = is_layered && data.dirty.needs_holes(replicator, (shard, lineage, block), 1);
         let put = |store: &mut Store, payload: &[u8]| {
             let (row, rules) = (Position { lineage, block, layer }, Rules { snapshot_tree, keep_holes });
-            store.put((row, head.version.seq), (slot.info, payload, dedupe), rules, Waiter::Destage)
+            store.maps().put((row, head.version.seq), (slot.info, payload, dedupe), rules, Waiter::Destage)
         };
         match data.dirty.with_payload(slot, (&mut data.store, data.log.layout()), Waiter::Destage, put) {
             // The log has lost the payload. A block that fails its checksum sends readers to another copy.
@@ -154,14 +154,14 @@ pub(crate) fn sweep_trims(
     let shards = latest.shard_count(shard.map().into()).expect("the node has a copy of the shard");
     let is_in_shard = |stripe| shard_index(lineage, stripe, shards) == shard.index();
     let snapshot_tree = latest.snapshot_tree(lineage).map(Rc::as_ref);
-    let trim = |store: &mut Store, rows: &[MapRow]| {
+    let trim = |maps: &mut Maps, rows: &[MapRow]| {
         let keep_holes = dirty.needs_holes(replicator, (shard, lineage, rows[0].at.block), 0);
-        store.trim(rows, (layer, seq), Rules { snapshot_tree, keep_holes }, Waiter::Trim)
+        maps.trim(rows, (layer, seq), Rules { snapshot_tree, keep_holes }, Waiter::Trim)
     };
     if snapshot_tree.is_some_and(|tree| tree.is_abandoned(layer)) {
         left.start = left.end;
     }
-    let outcome = store.revise((lineage, &mut left), is_in_shard, Waiter::Trim, trim);
+    let outcome = store.maps().revise((lineage, &mut left), is_in_shard, Waiter::Trim, trim);
     dirty.trims_mut().note_swept(left, outcome);
     progress(outcome)
 }

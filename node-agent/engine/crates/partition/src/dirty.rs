@@ -293,7 +293,7 @@ impl DirtyData {
             return Ok(take(store, &record.bytes()[slot.offset as usize..][..usize::from(slot.info.len)]));
         }
         let position = dirty.at.position + u64::from(slot.offset);
-        let stored = store.load_logged(position, log.address(position), slot.info, waiter)?;
+        let stored = store.blocks().load_logged(position, log.address(position), slot.info, waiter)?;
         self.read_back += 1;
         Ok(take(store, &stored.payload))
     }

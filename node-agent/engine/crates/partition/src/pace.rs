@@ -28,7 +28,7 @@ pub(crate) fn will_free(data: &Data, collector: &Collector) -> bool {
 
 /// Whether the store is so full that trims which leave holes stay unswept until something is deleted.
 pub(crate) fn needs_a_delete(data: &Data, collector: &Collector, room: i64) -> bool {
-    data.store.is_exhausted(room) && collector.is_idle()
+    data.store.space().is_exhausted(room) && collector.is_idle()
 }
 
 impl Pace {
@@ -62,7 +62,7 @@ impl Pace {
 
     /// After a change to the log's size, the pool's size or the number of primaries.
     pub fn resize(&mut self, primaries: usize, data: &mut Data, catalog: &Catalog) {
-        let (ring, pool) = (data.log.layout().bytes(), data.store.capacity_bytes());
+        let (ring, pool) = (data.log.layout().bytes(), data.store.space().capacity_bytes());
         let primaries = primaries.max(1) as u64;
         // Checkpoints keep room for all that may be uncommitted, so a small pool allows less.
         let uncommitted = (self.limits.uncommitted as u64).min(pool / 1024).min(ring / 4);
@@ -80,17 +80,17 @@ impl Pace {
 
     /// An overwrite needs room until it is destaged, and its rows need room until they are merged.
     fn overwrite_spare(&self, data: &Data) -> u64 {
-        2 * self.shares + data.store.room_for_runs()
+        2 * self.shares + data.store.space().room_for_runs()
     }
 
     /// The room that is kept for overwrites. A pool of a few segments cannot spare all that they could need.
     pub fn for_overwrites(&self, data: &Data) -> i64 {
-        self.overwrite_spare(data).min(data.store.capacity_bytes() / 16) as i64
+        self.overwrite_spare(data).min(data.store.space().capacity_bytes() / 16) as i64
     }
 
     /// The last of the room, which volumes that grow fast do not get.
     pub fn headroom(&self, data: &Data) -> i64 {
-        (data.store.capacity_bytes() / 32).min(256 << 30) as i64 + self.for_overwrites(data)
+        (data.store.space().capacity_bytes() / 32).min(256 << 30) as i64 + self.for_overwrites(data)
     }
 
     /// Whether writers would soon have to wait unless destage runs. `room` is the store's.
@@ -108,7 +108,7 @@ impl Pace {
         // No record costs less than this for each entry that it adds.
         let by_entries = entries_left * Cost::PER_BLOCK as i64 / 2 + self.shares as i64;
         // In an exhausted store, trims may be waiting for room themselves.
-        let exhausted = store.is_exhausted(room);
+        let exhausted = store.space().is_exhausted(room);
         let will_free = if exhausted { !collector.is_idle() } else { will_free(data, collector) };
         Supply {
             kept: self.kept,

@@ -148,7 +148,7 @@ impl Partition {
             |id, last: u32| stored.volume(id).is_none_or(|one| last >= stored.generation(one).raised);
         self.data
             .store
-            .ledger
+            .ledger_mut()
             .fold(|id, ended| is_unheard_of(id, *ended.end()) || stored.forks_within(id, ended));
         self.pace.list_reserves(links.me(), &self.data, stored);
         let cx = &mut Context::new(&mut self.data, &mut self.repairs, links, catalog);
@@ -167,7 +167,7 @@ impl Partition {
     /// that could not be judged before.
     pub fn collect(&mut self, released: &[VolumeId], stored: &Catalog) {
         released.iter().for_each(|&id| self.collector.add(stored.lineage(id), Some(id)));
-        for lineage in std::mem::take(&mut self.data.store.unsettled) {
+        for lineage in self.data.store.maps().take_unsettled() {
             self.collector.add(lineage, None);
         }
     }
@@ -196,7 +196,7 @@ impl Partition {
         let cx = &mut Context::new(&mut self.data, &mut self.repairs, links, catalog);
         match catalog.admit(&request) {
             Err(refusal) => cx.reply(origin, Err(refusal)),
-            Ok(_) if must_wait && needs_a_delete(cx.data, &self.collector, cx.data.store.room()) => {
+            Ok(_) if must_wait && needs_a_delete(cx.data, &self.collector, cx.data.store.space().room()) => {
                 cx.reply(origin, Err(Refusal::Full))
             }
             Ok(_) if must_wait => cx.reply(origin, Err(Refusal::Unsure)),
@@ -358,7 +358,7 @@ impl Partition {
     pub fn grant(&mut self, unchanged_room: Option<i64>, links: &mut Links, catalog: CatalogView) {
         let room = unchanged_room.unwrap_or_else(|| {
             self.pace.update_reserves(&mut self.data, catalog.stored());
-            self.data.store.room()
+            self.data.store.space().room()
         });
         let supply = self.pace.supply(&self.data, &self.collector, room);
         self.replicator.grant(supply, &mut Context::new(&mut self.data, &mut self.repairs, links, catalog));
@@ -433,7 +433,7 @@ impl Partition {
         let Data { dirty, store, .. } = &self.data;
         let uncommitted: u64 = self.replicator.uncommitted().map(|logged| logged.record.cost.flow).sum();
         PoolReport {
-            available: (store.room() - self.pace.headroom(&self.data)).max(0) as u64,
+            available: (store.space().room() - self.pace.headroom(&self.data)).max(0) as u64,
             kept: self.pace.kept() as u64,
             dirty: dirty.cost().flow,
             unstored: dirty.cost().flow + uncommitted + dirty.trims().sweeping() as u64 * Cost::TRIM.flow,

@@ -178,7 +178,7 @@ impl Reads {
     fn ask_drives(&mut self, data: &mut Data) -> u8 {
         let (mut count, mut span) = (0, None::<(usize, DriveAddress, DriveAddress)>);
         for (n, extent) in self.extents.iter().chain([&None]).enumerate() {
-            let own = extent.map(|extent| data.store.read_past_cache(extent));
+            let own = extent.map(|extent| data.store.maps().read_past_cache(extent));
             let ends = |(_, start, end): &mut _| own.is_none_or(|own| !(*start..=*end).contains(&own.0));
             if let Some((first, start, end)) = span.take_if(ends) {
                 let extents = self.extents[first..n].iter().flatten();
@@ -222,7 +222,9 @@ impl Reads {
         }
         // The cleaner may have moved a block. If it is really damaged, the way through the caches will tell.
         self.direct_failures += 1;
-        read.request.blocks().for_each(|block| cx.data.store.forget_extent(read.request.lineage, block));
+        read.request
+            .blocks()
+            .for_each(|block| cx.data.store.maps().forget_extent(read.request.lineage, block));
         if read.is_still_admitted(cx) {
             self.start_cached(Read { data: Vec::new(), ..read }, false, cx);
         }

@@ -125,14 +125,14 @@ impl Repairs {
             dirty.hurry();
             return Ok(Step::Done);
         }
-        let mut rows = store.rows(lineage, block, Waiter::Repair)?;
+        let mut rows = store.maps().rows(lineage, block, Waiter::Repair)?;
         rows.retain(|row| row.mapping.has_data() && row.mapping.hash == hash);
         let Some(mapping) = rows.first().map(|row| row.mapping) else { return Ok(Step::Done) };
         if let Some(payload) = &job.payload {
             // Layers with the same bytes need not share one stored block.
             for row in &rows {
                 if !job.mended.contains(&row.mapping.id)
-                    && store.repair(row.mapping, payload, Waiter::Repair)?
+                    && store.blocks().repair(row.mapping, payload, Waiter::Repair)?
                 {
                     job.mended.push(row.mapping.id);
                 }

@@ -58,7 +58,7 @@ impl Reserves {
 
     /// Follows the changes to the store's rows since the last call.
     pub fn update(&mut self, data: &mut Data, catalog: &Catalog) {
-        while let Some(id) = data.store.ledger.touched.pop() {
+        while let Some(id) = data.store.ledger_mut().next_touched() {
             if let Some(reserve) = self.by_volume.get_mut(&id) {
                 let lacks = lacks(id, reserve.space, data, catalog);
                 self.lacking = self.lacking + u128::from(lacks) - u128::from(reserve.lacks);

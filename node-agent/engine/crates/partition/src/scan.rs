@@ -57,7 +57,7 @@ pub(crate) fn list(
         let next = from.lineage.0.checked_add(1).map(|next| Position::new(VolumeId(next), 0));
         return Ok(Listing { rows: Vec::new(), end, next });
     }
-    let mut listing = data.store.list(from, end, waiter)?;
+    let mut listing = data.store.maps().list(from, end, waiter)?;
     // The rows have come before the catalog that says which map they are on.
     if !listing.rows.is_empty() && catalog.stored().volume(from.lineage).is_none() {
         return Err(Miss::Busy);

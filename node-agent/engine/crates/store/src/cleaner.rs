@@ -2,11 +2,14 @@
 
 use orlop_types::{BLOCK, DriveAddress, DriveIo, IoBuf, Miss, Owner, PAGE, Waiter};
 
-use crate::packer::{HEADER_BYTES, parse_header};
+use crate::blocks::Blocks;
+use crate::context::Context;
+use crate::drain::Drain;
+use crate::error::StoreError;
 use crate::page::Key;
-use crate::segments::{Segments, State};
-use crate::tables::{BLOCKS, BlockRow, key};
-use crate::{Stats, Store, StoreError};
+use crate::pool::packer::entries;
+use crate::pool::segments::State;
+use crate::rows::{BLOCKS, BlockRow, key};
 
 const WINDOW_BYTES: usize = 1 << 20;
 const BLOCKS_IN_A_STEP: usize = 64;
@@ -23,7 +26,7 @@ pub(crate) struct Cleaner {
     /// Segments that gave a read error. Their blocks may be whole, so they are left for a while.
     shelved: Vec<DriveAddress>,
     ticks: u64,
-    pub ready: Option<DriveIo>,
+    ready: Option<DriveIo>,
 }
 
 enum Phase {
@@ -39,15 +42,11 @@ enum Phase {
 }
 
 impl Cleaner {
-    pub fn is_active(&self) -> bool {
-        self.job.is_some()
+    pub fn next_io(&mut self) -> Option<DriveIo> {
+        self.ready.take()
     }
 
-    pub fn has_given_up(&self) -> bool {
-        self.gave_up_at.is_some()
-    }
-
-    pub fn done(&mut self, io: DriveIo, ok: bool) {
+    pub fn done(&mut self, io: DriveIo, ok: bool, cx: &mut Context) {
         let Some((segment, Phase::Reading(next))) = self.job.take() else {
             unreachable!("a job waits for its read")
         };
@@ -57,89 +56,91 @@ impl Cleaner {
             }
             None => self.shelved.push(segment),
         }
+        self.report(cx);
     }
 
-    pub fn tick(&mut self, segments: &mut Segments, stats: &mut Stats) {
+    pub fn tick(&mut self, cx: &mut Context) {
         self.ticks += 1;
         if self.ticks.is_multiple_of(SHELF_TICKS) && !self.shelved.is_empty() {
-            stats.shelved_segments += self.shelved.len() as u64;
-            self.shelved.drain(..).for_each(|segment| segments.seal(segment));
+            cx.stats.shelved_segments += self.shelved.len() as u64;
+            self.shelved.drain(..).for_each(|segment| cx.pool.segments.seal(segment));
             self.gave_up_at = None;
+            self.report(cx);
         }
     }
-}
 
-/// The blocks whose headers and payloads are whole in `window`, from `at` on: id, payload offset and length.
-/// It yields an id of 0 for the end of a chunk.
-fn entries(window: &[u8], mut at: usize) -> impl Iterator<Item = (u64, usize, usize)> {
-    std::iter::from_fn(move || {
-        let (id, len) = parse_header(window.get(at..)?.first_chunk()?);
-        let start = at + HEADER_BYTES;
-        at = if id == 0 || len > BLOCK { start.next_multiple_of(PAGE) } else { start + len };
-        (at <= window.len()).then_some((if len > BLOCK { 0 } else { id }, start, at - start))
-    })
-}
+    fn report(&self, cx: &mut Context) {
+        cx.activity.is_cleaning = self.job.is_some();
+        cx.activity.has_cleaner_given_up = self.gave_up_at.is_some();
+    }
 
-impl Store {
-    pub(crate) fn clean(&mut self) -> Result<bool, StoreError> {
-        if self.is_waiting(Waiter::Cleaner) {
+    /// Returns whether it got on.
+    pub fn step(&mut self, drain: &mut Drain, blocks: &mut Blocks) -> Result<bool, StoreError> {
+        if blocks.cx.pool.reader.is_waiting(Waiter::Cleaner) {
             return Ok(false);
         }
-        let Some((segment, mut phase)) = self.cleaner.job.take() else { return Ok(self.pick_victim()) };
+        let Some((segment, mut phase)) = self.job.take() else {
+            return Ok(self.pick_victim(drain, blocks.cx));
+        };
         let outcome = match &mut phase {
             Phase::Reading(_) => Err(Miss::Wait),
-            _ if self.pool.segments.get(segment).live == 0 => {
-                self.pool.segments.give_up(segment);
-                self.stats.cleaned_segments += 1;
-                self.pick_victim();
+            _ if blocks.cx.pool.segments.get(segment).live == 0 => {
+                blocks.cx.pool.segments.give_up(segment);
+                blocks.cx.stats.cleaned_segments += 1;
+                self.pick_victim(drain, blocks.cx);
                 return Ok(true);
             }
-            Phase::Moving { window, base, next } => self.move_window(segment, window, *base, next),
-            Phase::Sweeping(from) => self.sweep(segment, from).map(|()| None),
+            Phase::Moving { window, base, next } => self.move_window(segment, (window, *base), next, blocks),
+            Phase::Sweeping(from) => sweep(segment, from, blocks).map(|()| None),
         };
         let worked = outcome.is_ok();
         match outcome {
             Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
             Err(Miss::Unreadable) => {
-                self.cleaner.shelved.push(segment);
+                self.shelved.push(segment);
+                self.report(blocks.cx);
                 return Ok(true);
             }
             Ok(Some(next)) => phase = next,
             _ => {}
         }
-        self.cleaner.job = Some((segment, phase));
+        self.job = Some((segment, phase));
         Ok(worked)
     }
 
-    fn pick_victim(&mut self) -> bool {
-        let Some(victim) = self.emptiest_victim().or_else(|| self.next_to_drain()) else { return false };
-        self.pool.segments.start_cleaning(victim);
-        self.cleaner.job = Some((victim, self.read_window(victim, 0)));
+    fn pick_victim(&mut self, drain: &mut Drain, cx: &mut Context) -> bool {
+        let emptiest = self.emptiest_victim(cx);
+        // What a drain may take depends on whether that has given up.
+        self.report(cx);
+        let Some(victim) = emptiest.or_else(|| drain.next_victim(cx)) else { return false };
+        cx.pool.segments.start_cleaning(victim);
+        self.job = Some((victim, self.read_window(victim, 0, cx)));
+        self.report(cx);
         true
     }
 
-    fn emptiest_victim(&mut self) -> Option<DriveAddress> {
-        let segments = &self.pool.segments;
-        let now = (segments.live_bytes, segments.free_count);
-        if !self.wants_cleaning() || self.cleaner.gave_up_at == Some(now) {
+    fn emptiest_victim(&mut self, cx: &Context) -> Option<DriveAddress> {
+        let segments = &cx.pool.segments;
+        let now = (segments.live_bytes(), segments.free_count());
+        if !cx.space().wants_cleaning() || self.gave_up_at == Some(now) {
             return None;
         }
-        let limit = (self.usable_segment_bytes() - self.usable_segment_bytes() / 64) as u32;
+        let limit = (cx.space().usable_segment_bytes() - cx.space().usable_segment_bytes() / 64) as u32;
         let worth_it =
             |at: &DriveAddress| segments.get(*at).state == State::Sealed && segments.get(*at).live < limit;
-        self.cleaner.victims.retain(worth_it);
-        if self.cleaner.victims.is_empty() {
-            self.cleaner.victims = segments.emptiest(VICTIMS, limit);
+        self.victims.retain(worth_it);
+        if self.victims.is_empty() {
+            self.victims = segments.emptiest(VICTIMS, limit);
         }
-        self.cleaner.gave_up_at = self.cleaner.victims.is_empty().then_some(now);
-        let written = |at: &mut DriveAddress| !self.pool.writer.is_writing_to(*at..at.plus(segments.size()));
-        self.cleaner.victims.pop_if(written)
+        self.gave_up_at = self.victims.is_empty().then_some(now);
+        let written = |at: &mut DriveAddress| !cx.pool.writer.is_writing_to(*at..at.plus(segments.size()));
+        self.victims.pop_if(written)
     }
 
-    fn read_window(&mut self, segment: DriveAddress, next: usize) -> Phase {
+    fn read_window(&mut self, segment: DriveAddress, next: usize, cx: &Context) -> Phase {
         let base = next / PAGE * PAGE;
-        let len = WINDOW_BYTES.min(self.pool.segments.size() - base);
-        self.cleaner.ready = Some(DriveIo::read(Owner::Cleaner.tag(0), segment.plus(base), len));
+        let len = WINDOW_BYTES.min(cx.pool.segments.size() - base);
+        self.ready = Some(DriveIo::read(Owner::Cleaner.tag(0), segment.plus(base), len));
         Phase::Reading(next)
     }
 
@@ -147,68 +148,56 @@ impl Store {
     fn move_window(
         &mut self,
         segment: DriveAddress,
-        window: &[u8],
-        base: usize,
+        (window, base): (&[u8], usize),
         next: &mut usize,
+        blocks: &mut Blocks,
     ) -> Result<Option<Phase>, Miss> {
         let mut count = 0;
         for (id, start, len) in entries(window, *next - base).take(BLOCKS_IN_A_STEP) {
-            let row = if id == 0 { Ok(None) } else { self.block_row(id, Waiter::Cleaner) };
+            let row = if id == 0 { Ok(None) } else { blocks.block_row(id, Waiter::Cleaner) };
             if row.is_err() {
-                let ahead =
-                    entries(window, start + len).take(BLOCKS_IN_A_STEP.min(self.pool.reader.max_ahead));
-                ahead.for_each(|(id, ..)| _ = self.block_row(id, Waiter::Cleaner));
+                let ahead = entries(window, start + len)
+                    .take(BLOCKS_IN_A_STEP.min(blocks.cx.pool.reader.max_ahead()));
+                ahead.for_each(|(id, ..)| _ = blocks.block_row(id, Waiter::Cleaner));
             }
             let payload = &window[start..][..len];
             if let Some(row) =
                 row?.filter(|row| row.at == segment.plus(base + start) && row.info.matches(payload))
             {
-                self.move_block(id, row, payload)?;
+                blocks.move_block(id, row, payload)?;
             }
             *next = base + start + len;
             count += 1;
         }
-        Ok(if count == BLOCKS_IN_A_STEP || self.pool.segments.get(segment).live == 0 {
+        Ok(if count == BLOCKS_IN_A_STEP || blocks.cx.pool.segments.get(segment).live == 0 {
             None
-        } else if base + window.len() < self.pool.segments.size() {
-            Some(self.read_window(segment, *next))
+        } else if base + window.len() < blocks.cx.pool.segments.size() {
+            Some(self.read_window(segment, *next, blocks.cx))
         } else {
             Some(Phase::Sweeping(key(BLOCKS, 0)))
         })
     }
+}
 
-    fn sweep(&mut self, segment: DriveAddress, from: &mut Key) -> Result<(), Miss> {
-        let end = key(BLOCKS + 1, 0);
-        if *from >= end {
-            // The segment's live bytes disagree with the block table.
-            return Err(Miss::Damaged);
-        }
-        let slice = self.tree.scan(*from, end, &mut self.pool.reader, Waiter::Cleaner)?;
-        for (id, value) in slice.rows {
-            let (id, row) = (id.within, BlockRow::parse(value)?);
-            if (segment..segment.plus(self.pool.segments.size())).contains(&row.at) {
-                match self.read_block(id, row, Waiter::Cleaner) {
-                    Ok(stored) => self.move_block(id, row, &stored.payload)?,
-                    // It goes on failing its checksum in its new place.
-                    Err(Miss::Damaged) => {
-                        self.move_block(id, row, &[0; BLOCK][..usize::from(row.info.len)])?
-                    }
-                    Err(miss) => return Err(miss),
-                }
-                self.stats.swept_blocks += 1;
+fn sweep(segment: DriveAddress, from: &mut Key, blocks: &mut Blocks) -> Result<(), Miss> {
+    let end = key(BLOCKS + 1, 0);
+    if *from >= end {
+        // The segment's live bytes disagree with the block table.
+        return Err(Miss::Damaged);
+    }
+    let slice = blocks.cx.scan(*from, end, Waiter::Cleaner)?;
+    for (id, value) in slice.rows {
+        let (id, row) = (id.within, BlockRow::parse(value)?);
+        if (segment..segment.plus(blocks.cx.pool.segments.size())).contains(&row.at) {
+            match blocks.read_block(id, row, Waiter::Cleaner) {
+                Ok(stored) => blocks.move_block(id, row, &stored.payload)?,
+                // It goes on failing its checksum in its new place.
+                Err(Miss::Damaged) => blocks.move_block(id, row, &[0; BLOCK][..usize::from(row.info.len)])?,
+                Err(miss) => return Err(miss),
             }
+            blocks.cx.stats.swept_blocks += 1;
         }
-        *from = slice.next.unwrap_or(end);
-        Ok(())
     }
-
-    fn move_block(&mut self, id: u64, row: BlockRow, payload: &[u8]) -> Result<(), Miss> {
-        self.check_room_for_rows()?;
-        let floor = if self.moved.takes(payload) { 0 } else { self.cleaner_floor() };
-        let at =
-            self.moved.append((id, row.info, payload), floor, &mut self.pool.segments, &mut self.pool.writer);
-        self.tree.set(key(BLOCKS, id), BlockRow { at: at.ok_or(Miss::Busy)?, ..row }.value());
-        self.pool.segments.add_live(row.at, -row.stored_bytes());
-        Ok(())
-    }
+    *from = slice.next.unwrap_or(end);
+    Ok(())
 }

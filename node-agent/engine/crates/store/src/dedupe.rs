@@ -3,9 +3,10 @@
 
 use orlop_types::{Miss, Waiter};
 
+use crate::context::Context;
+use crate::error::StoreError;
 use crate::page::Key;
-use crate::tables::{BLOCKS, key};
-use crate::{Store, StoreError};
+use crate::rows::{BLOCKS, key};
 
 const WAYS: usize = 8;
 const ID_BITS: u32 = 48;
@@ -58,28 +59,27 @@ impl Index {
             .filter(|slot| **slot & ID_MASK == id & ID_MASK)
             .for_each(|slot| *slot = 0);
     }
-}
 
-impl Store {
     /// Whether duplicates of what was stored before the restart are found yet.
     pub fn is_warm(&self) -> bool {
-        self.index.unscanned.is_none()
+        self.unscanned.is_none()
     }
 
-    pub(crate) fn warm_index(&mut self) -> Result<bool, StoreError> {
-        let Some(from) = self.index.unscanned.filter(|_| !self.is_waiting(Waiter::Scan)) else {
+    /// Indexes some more of those, and returns whether it got on.
+    pub fn warm(&mut self, cx: &mut Context) -> Result<bool, StoreError> {
+        let Some(from) = self.unscanned.filter(|_| !cx.pool.reader.is_waiting(Waiter::Scan)) else {
             return Ok(false);
         };
         let end = key(BLOCKS + 1, 0);
-        let slice = match self.tree.scan(from, end, &mut self.pool.reader, Waiter::Scan) {
+        let slice = match cx.scan(from, end, Waiter::Scan) {
             Ok(slice) => slice,
             Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
             Err(_) => return Ok(false),
         };
         for (id, [_, sum, _]) in slice.rows {
-            self.index.insert(sum as u32, id.within);
+            self.insert(sum as u32, id.within);
         }
-        self.index.unscanned = slice.next.filter(|&next| next < end);
+        self.unscanned = slice.next.filter(|&next| next < end);
         Ok(true)
     }
 }

@@ -6,8 +6,11 @@
 
 use orlop_types::DriveAddress;
 
-use crate::Store;
-use crate::segments::State;
+use crate::blocks::BlockState;
+use crate::checkpoint::Checkpointer;
+use crate::context::Context;
+use crate::merge::Merger;
+use crate::pool::segments::State;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DrainError {
@@ -24,111 +27,97 @@ pub enum DrainError {
     NoRoom(u64),
 }
 
-impl Store {
-    /// `promised` is the room that must be left.
-    pub fn begin_drain(&mut self, drive: usize, promised: u64) -> Result<(), DrainError> {
-        self.cancel_drain();
-        let geometry = self.pool.segments.geometry.drives[drive];
-        if geometry.lost {
-            return Ok(());
-        }
-        if geometry.has_log {
-            return Err(DrainError::HasLog);
-        }
-        if self.capacity_drives == 1 {
-            return Err(DrainError::Last);
-        }
-        self.total_segments -= geometry.segments as usize;
-        let lack = (promised + self.room_for_runs()) as i64 - self.room();
-        if lack > 0 {
-            self.total_segments += geometry.segments as usize;
-            return Err(DrainError::NoRoom(lack as u64));
-        }
-        self.pool.segments.draining = Some(drive);
-        Ok(())
-    }
+#[derive(Default)]
+pub(crate) struct Drain {
+    /// The number of the draining drive's segment that the cleaner considers next.
+    next: usize,
+}
 
-    pub fn cancel_drain(&mut self) {
-        if let Some(drive) = self.pool.segments.draining.take() {
-            self.pool.segments.restore(drive);
-            self.total_segments = self.pool.segments.geometry.segments();
-            self.mirrors_in_doubt = true;
-        }
+/// `promised` is the room that must be left. No other drive may be draining.
+pub(crate) fn begin(drive: usize, promised: u64, cx: &mut Context) -> Result<(), DrainError> {
+    let geometry = cx.pool.segments.geometry().drives[drive];
+    if geometry.lost {
+        return Ok(());
     }
-
-    /// While a drive is draining, the bytes of blocks that it still holds.
-    pub fn left_to_drain(&self, drive: usize) -> Option<u64> {
-        let segments = &self.pool.segments;
-        let is_ending = segments.geometry.drives[drive].lost && !self.has_given_up(drive);
-        (is_ending || segments.draining == Some(drive))
-            .then(|| segments.of(drive).iter().map(|segment| u64::from(segment.live)).sum())
+    if geometry.has_log {
+        return Err(DrainError::HasLog);
     }
-
-    /// Whether the store would open without the drive.
-    pub fn has_given_up(&self, drive: usize) -> bool {
-        self.root.drives.get(drive).is_some_and(|drive| drive.lost)
+    if cx.pool.segments.capacity_drives() == 1 {
+        return Err(DrainError::Last);
     }
-
-    /// Hosts come first, so a drain takes only what destage can spare.
-    fn spare_for_drain(&self) -> Option<usize> {
-        let segments = &self.pool.segments;
-        segments.draining.filter(|_| !self.wants_cleaning() && segments.free_count > self.destage_floor())
+    cx.pool.segments.begin_drain(drive);
+    let lack = (promised + cx.space().room_for_runs()) as i64 - cx.space().room();
+    if lack > 0 {
+        cx.pool.segments.cancel_drain();
+        return Err(DrainError::NoRoom(lack as u64));
     }
+    Ok(())
+}
 
-    pub(crate) fn withdraw(&mut self) -> bool {
-        let mut any = false;
-        while let Some(drive) = self.spare_for_drain()
-            && self.pool.segments.allocate(drive, State::Withdrawn).is_some()
-        {
-            any = true;
-        }
-        any
+/// The draining drive, while destage can spare a segment. Hosts come first.
+fn spare(cx: &Context) -> Option<usize> {
+    let (segments, space) = (&cx.pool.segments, cx.space());
+    segments.draining().filter(|_| !space.wants_cleaning() && segments.free_count() > space.destage_floor())
+}
+
+/// Takes free segments of the draining drive out of use. Returns whether it took any.
+pub(crate) fn withdraw(cx: &mut Context) -> bool {
+    let mut any = false;
+    while let Some(drive) = spare(cx)
+        && cx.pool.segments.allocate(drive, State::Withdrawn).is_some()
+    {
+        any = true;
     }
+    any
+}
 
+impl Drain {
     /// The next segment for the cleaner to empty. The drive is gone through once in a tick.
-    pub(crate) fn next_to_drain(&mut self) -> Option<DriveAddress> {
-        let (drive, segments) = (self.spare_for_drain()?, &self.pool.segments);
-        while let Some(segment) = segments.of(drive).get(self.drained_to) {
-            let at = segments.geometry.start(drive, self.drained_to);
-            self.drained_to += 1;
-            if segment.state == State::Sealed && !self.pool.writer.is_writing_to(at..at.plus(segments.size()))
-            {
+    pub fn next_victim(&mut self, cx: &Context) -> Option<DriveAddress> {
+        let (drive, segments) = (spare(cx)?, &cx.pool.segments);
+        while let Some(segment) = segments.of(drive).get(self.next) {
+            let at = segments.geometry().start(drive, self.next);
+            self.next += 1;
+            if segment.state == State::Sealed && !cx.pool.writer.is_writing_to(at..at.plus(segments.size())) {
                 return Some(at);
             }
         }
         None
     }
 
-    pub(crate) fn tick_drain(&mut self) {
-        let Some(drive) = self.pool.segments.draining else { return };
+    pub fn tick(
+        &mut self,
+        blocks: &mut BlockState,
+        merger: &mut Merger,
+        checkpointer: &mut Checkpointer,
+        cx: &mut Context,
+    ) {
+        let Some(drive) = cx.pool.segments.draining() else { return };
         let is_on_it = |at: DriveAddress| at.drive() == drive;
-        self.drained_to = 0;
-        // Otherwise they would open new ones there, and waste two in each tick.
-        if self.spare_for_drain().is_some() && self.pool.segments.emptiest_drive(None) != Some(drive) {
-            for packer in [&mut self.fresh, &mut self.moved] {
-                packer.close(drive, &mut self.pool.segments, &mut self.pool.writer);
-            }
+        self.next = 0;
+        // Otherwise the packers would open new ones there, and waste two in each tick.
+        if spare(cx).is_some() && cx.pool.segments.emptiest_drive(None) != Some(drive) {
+            blocks.close(drive, &mut cx.pool);
         }
-        for run in self.tree.runs.iter().filter(|run| run.addresses().any(is_on_it)) {
-            self.runs_changed |= self.unsound.insert(run.id);
+        for run in cx.tree.runs().iter().filter(|run| run.addresses().any(is_on_it)) {
+            merger.rewrite(run.id);
         }
-        if self.is_checkpointing() {
+        if checkpointer.is_running() {
             return;
         }
-        let segments = &mut self.pool.segments;
+        let segments = &mut cx.pool.segments;
         let mut states = segments.of(drive).iter().map(|segment| segment.state);
         if states.clone().all(|state| state == State::Withdrawn) {
             // With one drive left, runs have no mirror, and a merge cannot change to that halfway.
-            if self.capacity_drives > 2 || self.merges.is_empty() {
-                (segments.geometry.drives[drive].lost, segments.draining) = (true, None);
-                self.capacity_drives -= 1;
-                self.stats.drained_drives += 1;
-                self.ask_for_checkpoint();
+            if segments.capacity_drives() > 2 || !cx.activity.is_merging {
+                segments.end_drain();
+                cx.stats.drained_drives += 1;
+                checkpointer.ask();
             }
-        } else if self.root.addresses().any(is_on_it)
-            || (!self.cleaner.is_active() && states.any(|state| state == State::GivenUp))
+        } else if checkpointer.root().addresses().any(is_on_it)
+            || (!cx.activity.is_cleaning && states.any(|state| state == State::GivenUp))
         {
-            self.ask_for_checkpoint();
+            checkpointer.ask();
         }
     }
 }

@@ -1,19 +1,12 @@
-//! Opens a store from its newest root: the manifest first, then the segment table.
+//! Reads the manifest of a store's newest root, which is the first step in opening it.
 
-use orlop_types::{DriveAddress, DriveIo, Miss, Owner, PAGE, Waiter, is_intact};
+use orlop_types::{DriveAddress, DriveIo, Owner, PAGE, is_intact};
 use prost::Message;
 
-use crate::dedupe::Index;
-use crate::extent_cache::ExtentCache;
-use crate::packer::Packer;
-use crate::page::Key;
-use crate::reader::Reader;
+use crate::error::StoreError;
+use crate::geometry::Geometry;
 use crate::root::{Manifest, Root};
-use crate::segments::{Geometry, Segments, State};
-use crate::space::ROWS_IN_A_STEP;
-use crate::tables::{SEGMENTS, key};
-use crate::tree::Tree;
-use crate::{Budget, Ledger, Pool, Store, StoreError};
+use crate::store::{Budget, Store};
 
 const MAX_READ: usize = 1 << 20;
 
@@ -73,89 +66,8 @@ impl ManifestReader {
     /// Returns the store, which must [`Store::load_segments`] next, and its user's state.
     pub fn into_store(self, budget: Budget) -> Result<(Store, Vec<u8>), StoreError> {
         let ManifestReader { geometry, root, bytes, .. } = self;
-        let manifest = Manifest::decode(&bytes[..]).map_err(|_| StoreError::DamagedMetadata)?;
-        let mut segments = Segments::new(geometry.clone());
-        let loaded = (manifest.runs.iter().flat_map(|run| run.addresses()).chain(root.addresses()))
-            .all(|at| segments.load(at, State::Metadata, 0));
-        if !loaded || !manifest.runs.iter().all(|run| run.fits(segments.size())) {
-            return Err(StoreError::DamagedMetadata);
-        }
-        let sectors = geometry.drives.iter().map(|drive| drive.sector).collect();
-        let next_block = manifest.next_block.max(1);
-        // Room for two runs of them is kept free, so a small pool allows fewer.
-        let max_changes = budget.changes.min(geometry.bytes() as usize / (64 << 10));
-        let mut store = Store {
-            unsound: Default::default(),
-            mirrors_in_doubt: false,
-            scrub: None,
-            asked_for: root.generation + u64::from(root.drives != geometry.drives),
-            pool: Pool {
-                segments,
-                reader: Reader::new(sectors, budget.page_cache, budget.block_cache),
-                writer: Default::default(),
-            },
-            tree: Tree::new(manifest.runs, manifest.next_run, max_changes + ROWS_IN_A_STEP),
-            // A slot for each 512 bytes of the pool is more than it will hold.
-            index: Index::new(
-                budget.index.min(geometry.bytes() as usize / 64),
-                next_block,
-                manifest.stored_blocks,
-            ),
-            extent_cache: ExtentCache::new(0),
-            lookup_bytes: budget.extent_cache,
-            fresh: Packer::new(geometry.drives.len()),
-            moved: Packer::new(geometry.drives.len()),
-            cleaner: Default::default(),
-            drained_to: 0,
-            merges: Vec::new(),
-            runs_changed: true,
-            checkpoint: None,
-            root,
-            unloaded: Some(key(SEGMENTS, 0)),
-            next_block,
-            stored_blocks: manifest.stored_blocks,
-            ledger: Ledger::new(manifest.usage),
-            unsettled: Default::default(),
-            revised: Default::default(),
-            max_changes,
-            total_segments: geometry.segments(),
-            capacity_drives: geometry.capacity_drives().count(),
-            checkpoint_segments: 0,
-            manifest_segments: 0,
-            stats: Default::default(),
-        };
-        store.start_caches();
-        store.find_unsound_runs();
-        store.reserve_for_checkpoints(manifest.host.len());
-        Ok((store, manifest.host))
-    }
-}
-
-impl Store {
-    /// Returns true when the store is ready, and false when it waits for drive reads.
-    pub fn load_segments(&mut self) -> Result<bool, StoreError> {
-        let end: Key = key(SEGMENTS + 1, 0);
-        self.pool.reader.woken.clear();
-        while let Some(from) = self.unloaded.filter(|_| !self.is_waiting(Waiter::Scan)) {
-            let slice = match self.tree.scan(from, end, &mut self.pool.reader, Waiter::Scan) {
-                Ok(slice) => slice,
-                Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
-                Err(_) => break,
-            };
-            // What was open is not appended to again: writes since the checkpoint may have torn it.
-            let segments = &mut self.pool.segments;
-            if slice.next.is_some_and(|next| next <= from)
-                || !slice.rows.iter().all(|(at, [live, ..])| {
-                    segments.load(DriveAddress(at.within), State::Sealed, *live as u32)
-                })
-            {
-                return Err(StoreError::DamagedMetadata);
-            }
-            self.unloaded = slice.next.filter(|&next| next < end);
-            if self.unloaded.is_none() {
-                segments.finish_loading();
-            }
-        }
-        Ok(self.unloaded.is_none())
+        let mut manifest = Manifest::decode(&bytes[..]).map_err(|_| StoreError::DamagedMetadata)?;
+        let host = std::mem::take(&mut manifest.host);
+        Ok((Store::new(geometry, root, (manifest, host.len()), budget)?, host))
     }
 }

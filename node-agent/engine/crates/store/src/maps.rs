@@ -3,22 +3,22 @@
 //! A change to a row looks up all that it needs first, so reference counts match the maps between any
 //! two calls. A call that changes several rows may stop between them, and is simply made again.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use orlop_types::{
-    BlockInfo, Codec, Layer, Miss, Position, ReadView, STRIPE_BLOCKS, SnapshotTree, VolumeId, Waiter,
+    BlockInfo, Codec, DriveAddress, Layer, Miss, Position, ReadView, STRIPE_BLOCKS, SnapshotTree, VolumeId,
+    Waiter,
 };
 
-use crate::Store;
+use crate::blocks::Blocks;
+use crate::extent_cache::{Extent, ExtentCache};
+use crate::listing::Listing;
 use crate::page::DELETED;
-use crate::tables::{BLOCKS, BlockRow, MapRow, Mapping, key, map_key};
-
-/// The row that a view reads.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Seen {
-    pub generation: u32,
-    pub mapping: Mapping,
-}
+use crate::pool::Pool;
+use crate::pool::cache::BlockKey;
+use crate::rows::{BlockRow, MapRow, Mapping, Seen, map_key};
+use crate::usage::Ledger;
 
 /// A payload, and whether it may be shared with an equal one.
 pub type NewBlock<'a> = (BlockInfo, &'a [u8], bool);
@@ -45,24 +45,88 @@ fn frees_data(rows: &[MapRow], at: Position, rules: Rules) -> bool {
     })
 }
 
-impl Store {
+/// What RAM holds of the maps. [`Maps`] works on it.
+pub(crate) struct MapState {
+    extent_cache: ExtentCache,
+    ledger: Ledger,
+    /// Lineages with rows that could not be judged yet, and so may have garbage.
+    unsettled: BTreeSet<VolumeId>,
+    /// The lineages with several views whose rows have changed, among others.
+    revised: BTreeSet<VolumeId>,
+}
+
+impl MapState {
+    pub fn new(ledger: Ledger) -> Self {
+        MapState {
+            extent_cache: ExtentCache::new(0),
+            ledger,
+            unsettled: BTreeSet::new(),
+            revised: BTreeSet::new(),
+        }
+    }
+
+    /// Empties it.
+    pub fn resize_extent_cache(&mut self, bytes: usize) {
+        self.extent_cache = ExtentCache::new(bytes);
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn ledger_mut(&mut self) -> &mut Ledger {
+        &mut self.ledger
+    }
+}
+
+/// Reads and changes the volumes' maps.
+pub struct Maps<'a> {
+    state: &'a mut MapState,
+    blocks: Blocks<'a>,
+}
+
+impl<'a> Maps<'a> {
+    pub(crate) fn new(state: &'a mut MapState, blocks: Blocks<'a>) -> Self {
+        Maps { state, blocks }
+    }
+
+    /// The lineages with rows that could not be judged yet, and so may have garbage.
+    pub fn unsettled(&self) -> impl Iterator<Item = VolumeId> {
+        self.state.unsettled.iter().copied()
+    }
+
+    pub fn take_unsettled(&mut self) -> BTreeSet<VolumeId> {
+        std::mem::take(&mut self.state.unsettled)
+    }
+
+    /// The lineages with several views whose rows have changed since the last call, among others.
+    pub fn take_revised(&mut self) -> BTreeSet<VolumeId> {
+        std::mem::take(&mut self.state.revised)
+    }
+
+    /// After many writes a listing is a long step. This prepares for one in short steps, and is true while more are needed.
+    pub fn prepare_listing(&mut self) -> bool {
+        self.blocks.cx.tree.prepare_scan()
+    }
+
+    /// Stops at the block `end`, at the stripe's end, or between two blocks once it has a stripe's worth of rows.
+    pub fn list(&mut self, from: Position, end: u64, waiter: Waiter) -> Result<Listing, Miss> {
+        Listing::read(from, end, self.blocks.cx, waiter)
+    }
+
     pub fn rows(&mut self, lineage: VolumeId, block: u64, waiter: Waiter) -> Result<Vec<MapRow>, Miss> {
-        let rows =
-            self.tree.with_stem(map_key(Position::new(lineage, block)), &mut self.pool.reader, waiter)?;
+        let cx = &mut *self.blocks.cx;
+        let rows = cx.tree.with_stem(map_key(Position::new(lineage, block)), &mut cx.pool.reader, waiter)?;
         Ok(rows.into_iter().map(MapRow::parse).collect())
     }
 
     /// `None` means zeros, as a hole does.
     pub fn seen(&mut self, read_view: &ReadView, block: u64, waiter: Waiter) -> Result<Option<Seen>, Miss> {
-        if let Some(seen) = self.extent_cache.seen(read_view, block) {
+        if let Some(seen) = self.state.extent_cache.seen(read_view, block) {
             return Ok(Some(seen));
         }
         if read_view.snapshot_tree.is_none() {
-            let value = self.tree.get(
-                map_key(Position::new(read_view.lineage, block)),
-                &mut self.pool.reader,
-                waiter,
-            )?;
+            let value = self.blocks.cx.get(map_key(Position::new(read_view.lineage, block)), waiter)?;
             return Ok(value.map(|value| Seen { generation: 0, mapping: Mapping::parse(value) }));
         }
         let row = self
@@ -70,6 +134,48 @@ impl Store {
             .into_iter()
             .rfind(|row| read_view.sees(row.at.layer));
         Ok(row.map(|MapRow { at, mapping }| Seen { generation: at.layer.generation, mapping }))
+    }
+
+    /// Where to read a block from, if that is known at once and no cache has a part in it.
+    pub fn uncached_extent(&mut self, read_view: &ReadView, block: u64, may_cache: bool) -> Option<Extent> {
+        if self.blocks.cx.pool.reader.read_cache().is_some() {
+            return None;
+        }
+        let known = self.state.extent_cache.extent(read_view, block, &self.blocks.cx.pool.segments);
+        let extent = known.or_else(|| self.find_extent(read_view, block))?;
+        let (cache, key) = (self.blocks.cx.pool.reader.blocks(), BlockKey::Id(extent.seen.mapping.id));
+        let is_in_ram = (may_cache && cache.wants(key))
+            || cache.has(key)
+            || self.blocks.unwritten(extent.at, extent.info.len.into()).is_some();
+        (!is_in_ram).then_some(extent)
+    }
+
+    fn find_extent(&mut self, read_view: &ReadView, block: u64) -> Option<Extent> {
+        let seen =
+            self.seen(read_view, block, Waiter::Nobody).ok()?.filter(|seen| seen.mapping.has_data())?;
+        let row = self.blocks.block_row(seen.mapping.id, Waiter::Nobody).ok()??;
+        let (cache, segments) = (&mut self.state.extent_cache, &self.blocks.cx.pool.segments);
+        cache.insert((read_view, block), seen, row, segments);
+        cache.extent(read_view, block, segments)
+    }
+
+    /// Returns the whole sectors that hold it. The cache takes it if it is read again soon.
+    pub fn read_past_cache(&mut self, extent: Extent) -> (DriveAddress, DriveAddress) {
+        let Pool { reader, .. } = &mut self.blocks.cx.pool;
+        reader.blocks().see(BlockKey::Id(extent.seen.mapping.id));
+        reader.sectors_of(extent.at, extent.info.len.into())
+    }
+
+    pub fn forget_extent(&mut self, lineage: VolumeId, block: u64) {
+        self.state.extent_cache.forget(lineage, block);
+    }
+
+    /// Touches the memory that putting these blocks, with these hashes, will need. Its cache misses then overlap.
+    pub fn anticipate(&mut self, blocks: &[(VolumeId, u64, u64)]) {
+        let old = |&(lineage, block, _): &_| self.state.extent_cache.likely_hash(lineage, block);
+        let old: Vec<u64> = blocks.iter().map(old).collect();
+        let hashes = blocks.iter().map(|(.., hash)| hash).chain(&old);
+        std::hint::black_box(hashes.fold(0, |bits, &hash| bits ^ self.blocks.touch_index(hash)));
     }
 
     /// Sets a layer's block, and frees what that hides from every view. `seq` is the write's version.
@@ -88,7 +194,8 @@ impl Store {
                 return self.clear_row(at, old, None, waiter);
             }
             let (mapping, row) = self.fill_row((at, seq), old, new, waiter)?;
-            self.cache_extent(&read_view, at.block, Seen { generation: 0, mapping }, row);
+            let seen = Seen { generation: 0, mapping };
+            self.state.extent_cache.insert((&read_view, at.block), seen, row, &self.blocks.cx.pool.segments);
             return Ok(());
         }
         let rows = self.rows(at.lineage, at.block, waiter)?;
@@ -112,13 +219,13 @@ impl Store {
         let Some(same) = old.filter(|old| old.has_data() && (old.seq, old.hash) == (seq, info.hash)) else {
             return Ok(false);
         };
-        Ok(!self.has_lost(same, waiter)?)
+        Ok(!self.blocks.has_lost(same, waiter)?)
     }
 
     fn referenced(&mut self, old: Option<Mapping>, waiter: Waiter) -> Result<Option<(u64, BlockRow)>, Miss> {
-        self.check_room_for_rows()?;
+        self.blocks.cx.space().check_room_for_rows()?;
         let Some(Mapping { id, .. }) = old.filter(|old| old.has_data()) else { return Ok(None) };
-        Ok(Some((id, self.block_row(id, waiter)?.ok_or(Miss::Damaged)?)))
+        Ok(Some((id, self.blocks.block_row(id, waiter)?.ok_or(Miss::Damaged)?)))
     }
 
     fn fill_row(
@@ -129,17 +236,17 @@ impl Store {
         waiter: Waiter,
     ) -> Result<(Mapping, BlockRow), Miss> {
         let old = self.referenced(old, waiter)?;
-        let (id, row) = self.share_or_add(info, payload, dedupe, waiter)?;
+        let (id, row) = self.blocks.share_or_add(info, payload, dedupe, waiter)?;
         let mapping = Mapping { id, hash: info.hash, seq };
-        self.tree.set(map_key(at), mapping.value());
+        self.blocks.cx.tree.set(map_key(at), mapping.value());
         self.forget_extent(at.lineage, at.block);
-        self.ledger.change(at, old.map(|(_, old)| old.info.len), Some(info.len));
+        self.state.ledger.change(at, old.map(|(_, old)| old.info.len), Some(info.len));
         match old {
             Some((old_id, _)) if old_id == id => return Ok((mapping, row)),
-            Some((old_id, old_row)) => self.drop_reference(old_id, old_row),
+            Some((old_id, old_row)) => self.blocks.drop_reference(old_id, old_row),
             None => {}
         }
-        self.tree.set(key(BLOCKS, id), BlockRow { references: row.references + 1, ..row }.value());
+        self.blocks.add_reference(id, row);
         Ok((mapping, row))
     }
 
@@ -156,16 +263,16 @@ impl Store {
             return Ok(());
         }
         if let Some((id, row)) = self.referenced(old, waiter)? {
-            self.drop_reference(id, row);
-            self.ledger.change(at, Some(row.info.len), None);
+            self.blocks.drop_reference(id, row);
+            self.state.ledger.change(at, Some(row.info.len), None);
         }
-        self.tree.set(map_key(at), new.map_or(DELETED, Mapping::value));
+        self.blocks.cx.tree.set(map_key(at), new.map_or(DELETED, Mapping::value));
         self.forget_extent(at.lineage, at.block);
         Ok(())
     }
 
     fn prune_anew(&mut self, at: Position, rules: Rules, waiter: Waiter) -> Result<(), Miss> {
-        self.revised.insert(at.lineage);
+        self.state.revised.insert(at.lineage);
         let rows = self.rows(at.lineage, at.block, waiter)?;
         self.prune(&rows, rules, waiter)
     }
@@ -175,18 +282,18 @@ impl Store {
         let is_settled = |row: &&MapRow| {
             rules.snapshot_tree.is_some_and(|snapshot_tree| snapshot_tree.is_settled(row.at.layer))
         };
-        self.unsettled.extend(rows.iter().find(|row| !is_settled(row)).map(|row| row.at.lineage));
+        self.state.unsettled.extend(rows.iter().find(|row| !is_settled(row)).map(|row| row.at.lineage));
         let Some(snapshot_tree) = rules.snapshot_tree else { return Ok(()) };
         let layers: Vec<_> = rows.iter().map(|row| (row.at.layer, row.mapping.has_data())).collect();
         for n in snapshot_tree.garbage(&layers, rules.keep_holes) {
             self.free(&rows[n..=n], waiter)?;
-            self.stats.pruned_rows += 1;
+            self.blocks.cx.stats.pruned_rows += 1;
         }
         Ok(())
     }
 
     pub fn free(&mut self, rows: &[MapRow], waiter: Waiter) -> Result<(), Miss> {
-        self.revised.extend(rows.first().map(|row| row.at.lineage));
+        self.state.revised.extend(rows.first().map(|row| row.at.lineage));
         rows.iter().try_for_each(|row| self.clear_row(row.at, Some(row.mapping), None, waiter))
     }
 
@@ -205,7 +312,7 @@ impl Store {
             // No grant covers these rows. The trim hides its blocks for as long as it waits.
             if old.is_none()
                 && hole.is_some()
-                && self.is_exhausted(self.room())
+                && self.blocks.cx.space().is_exhausted(self.blocks.cx.space().room())
                 && !frees_data(rows, at, rules)
             {
                 return Err(Miss::Busy);
@@ -226,9 +333,9 @@ impl Store {
         (lineage, blocks): (VolumeId, &mut Range<u64>),
         wanted: impl Fn(u64) -> bool,
         waiter: Waiter,
-        mut change: impl FnMut(&mut Store, &[MapRow]) -> Result<(), Miss>,
+        mut change: impl FnMut(&mut Maps, &[MapRow]) -> Result<(), Miss>,
     ) -> Result<(), Miss> {
-        self.check_room_for_rows()?;
+        self.blocks.cx.space().check_room_for_rows()?;
         let mut stripes = blocks.start / STRIPE_BLOCKS..blocks.end.div_ceil(STRIPE_BLOCKS);
         let Some(stripe) = stripes.find(|&stripe| wanted(stripe)) else {
             blocks.start = blocks.end;
@@ -241,7 +348,9 @@ impl Store {
                 // So that a hole which is made and then pruned is not made again and again.
                 Ok(()) if outcome.is_ok() => blocks.start = rows[0].at.block + 1,
                 Ok(()) => {}
-                Err(Miss::Wait) if self.may_wait_more(waiter) => outcome = Err(Miss::Wait),
+                Err(Miss::Wait) if self.blocks.cx.pool.reader.may_wait_more(waiter) => {
+                    outcome = Err(Miss::Wait)
+                }
                 Err(miss) => return Err(miss),
             }
         }

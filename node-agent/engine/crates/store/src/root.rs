@@ -3,8 +3,8 @@
 use orlop_types::{DriveAddress, IoBuf, PAGE, checksum, is_intact};
 use prost::Message;
 
-use crate::run::Run;
-use crate::segments::DriveGeometry;
+use crate::geometry::DriveGeometry;
+use crate::tree::run::Run;
 use crate::usage::Span;
 
 /// Checkpoints take turns at these, so a torn root leaves the one before it.

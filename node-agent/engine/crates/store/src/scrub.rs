@@ -7,8 +7,11 @@ use std::ops::Range;
 
 use orlop_types::{DriveAddress, DriveIo, IoBuf, Miss, Owner, PAGE, Waiter};
 
-use crate::tables::{BLOCKS, BlockRow, key};
-use crate::{Store, StoreError};
+use crate::blocks::Blocks;
+use crate::context::Context;
+use crate::error::StoreError;
+use crate::merge::Merger;
+use crate::rows::{BLOCKS, BlockRow, key};
 
 /// A batch of reads stays small, so that hosts' requests wait behind little.
 const MAX_READS: usize = 16;
@@ -22,7 +25,7 @@ pub(crate) struct Scrub {
     /// `None` for a read that has failed or not ended.
     reads: Vec<(DriveAddress, Option<IoBuf>)>,
     in_flight: usize,
-    pub ready: Vec<DriveIo>,
+    ready: Vec<DriveIo>,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +60,21 @@ pub struct Scrubbed {
 }
 
 impl Scrub {
+    /// Of the blocks with these ids.
+    pub fn new(blocks: Range<u64>) -> Self {
+        let (batch, reads, in_flight, ready) = Default::default();
+        Scrub { step: Step::Labels, blocks, batch, reads, in_flight, ready }
+    }
+
+    /// The ids of the blocks that are not checked yet.
+    pub fn left(&self) -> Range<u64> {
+        self.blocks.clone()
+    }
+
+    pub fn drain_io(&mut self) -> impl Iterator<Item = DriveIo> {
+        self.ready.drain(..)
+    }
+
     fn read(&mut self, at: DriveAddress, len: usize) -> u64 {
         self.ready.push(DriveIo::read(Owner::Scrub.tag(self.reads.len() as u64), at, len));
         self.reads.push((at, None));
@@ -69,39 +87,28 @@ impl Scrub {
         self.reads[number].1 = io.into_data(ok);
         self.in_flight -= 1;
     }
-}
 
-impl Store {
-    /// Blocks before `first` are left out.
-    pub fn begin_scrub(&mut self, first: u64) {
-        assert!(self.scrub.is_none());
-        let (batch, reads, in_flight, ready) = Default::default();
-        let blocks = first..self.next_block;
-        self.scrub = Some(Scrub { step: Step::Labels, blocks, batch, reads, in_flight, ready });
+    fn is_waiting(&self, cx: &Context) -> bool {
+        self.in_flight > 0 || cx.pool.reader.is_waiting(Waiter::Scrub)
     }
 
-    /// The ids of the blocks that are not checked yet, or `None` if no scrub is under way.
-    pub fn unscrubbed(&self) -> Option<Range<u64>> {
-        self.scrub.as_ref().map(|scrub| scrub.blocks.clone())
+    fn has_read_all(&self) -> bool {
+        self.batch.is_none() && matches!(self.step, Step::Blocks) && self.blocks.is_empty()
+    }
+
+    pub fn has_ended(&self, merger: &Merger, cx: &Context) -> bool {
+        !self.is_waiting(cx) && self.has_read_all() && !merger.is_rewriting()
     }
 
     /// Judges the reads that have ended, or starts some. Returns `None` while it has to wait.
-    pub fn scrub(&mut self) -> Result<Option<Scrubbed>, StoreError> {
-        let waiting = self.is_waiting(Waiter::Scrub);
-        let Some(mut scrub) = self.scrub.take_if(|scrub| scrub.in_flight == 0 && !waiting) else {
+    pub fn step(&mut self, merger: &mut Merger, blocks: &mut Blocks) -> Result<Option<Scrubbed>, StoreError> {
+        if self.is_waiting(blocks.cx) || self.has_read_all() {
             return Ok(None);
+        }
+        let outcome = match self.batch.take() {
+            Some(batch) => Ok(Scrubbed { bytes: 0, damaged: self.judge(batch, merger, blocks.cx) }),
+            None => self.start_batch(merger, blocks).map(|bytes| Scrubbed { bytes, damaged: Vec::new() }),
         };
-        let outcome = match scrub.batch.take() {
-            Some(batch) => Ok(Scrubbed { bytes: 0, damaged: self.judge(&mut scrub, batch) }),
-            None if matches!(scrub.step, Step::Blocks) && scrub.blocks.is_empty() => {
-                if self.is_rewriting() {
-                    self.scrub = Some(scrub);
-                }
-                return Ok(self.scrub.is_none().then(Scrubbed::default));
-            }
-            None => self.start_batch(&mut scrub).map(|bytes| Scrubbed { bytes, damaged: Vec::new() }),
-        };
-        self.scrub = Some(scrub);
         match outcome {
             Err(Miss::Damaged) => Err(StoreError::DamagedMetadata),
             other => Ok(other.ok()),
@@ -109,51 +116,50 @@ impl Store {
     }
 
     /// Returns the bytes that it reads.
-    fn start_batch(&mut self, scrub: &mut Scrub) -> Result<u64, Miss> {
-        match scrub.step {
+    fn start_batch(&mut self, merger: &Merger, blocks: &mut Blocks) -> Result<u64, Miss> {
+        let cx = &*blocks.cx;
+        match self.step {
             Step::Labels => {
-                scrub.step = Step::Runs { run: 0, page: 0, last: self.tree.next_run };
-                scrub.batch = Some(Batch::Labels);
-                Ok(self.pool.segments.geometry.labels.iter().map(|(at, _)| scrub.read(*at, PAGE)).sum())
+                self.step = Step::Runs { run: 0, page: 0, last: cx.tree.last_run_id() };
+                self.batch = Some(Batch::Labels);
+                Ok(cx.pool.segments.geometry().labels.iter().map(|(at, _)| self.read(*at, PAGE)).sum())
             }
             Step::Runs { run: from, page, last } => {
-                let runs = self.tree.runs.iter().filter(|run| {
-                    (from..=last).contains(&run.id)
-                        && !run.mirrors.is_empty()
-                        && !self.unsound.contains(&run.id)
+                let runs = cx.tree.runs().iter().filter(|run| {
+                    (from..=last).contains(&run.id) && !run.mirrors.is_empty() && !merger.is_unsound(run)
                 });
                 let Some(run) = runs.min_by_key(|run| run.id) else {
-                    scrub.step = Step::Blocks;
+                    self.step = Step::Blocks;
                     return Ok(0);
                 };
                 let page = if run.id == from { page } else { 0 }.max(run.first_page());
                 let end = (page + MAX_READ_BYTES as u32 / PAGE as u32)
                     .min((page + 1).next_multiple_of(run.pages_per_segment))
                     .min(run.pages);
-                scrub.step = if end < run.pages {
+                self.step = if end < run.pages {
                     Step::Runs { run: run.id, page: end, last }
                 } else {
                     Step::Runs { run: run.id + 1, page: 0, last }
                 };
-                scrub.batch = Some(Batch::Run(run.id, page));
-                Ok(run.copies_of(page).map(|at| scrub.read(at, (end - page) as usize * PAGE)).sum())
+                self.batch = Some(Batch::Run(run.id, page));
+                Ok(run.copies_of(page).map(|at| self.read(at, (end - page) as usize * PAGE)).sum())
             }
-            Step::Blocks => self.read_blocks(scrub),
+            Step::Blocks => self.read_blocks(blocks),
         }
     }
 
-    fn read_blocks(&mut self, scrub: &mut Scrub) -> Result<u64, Miss> {
-        let end = key(BLOCKS, scrub.blocks.end);
-        let slice =
-            self.tree.scan(key(BLOCKS, scrub.blocks.start), end, &mut self.pool.reader, Waiter::Scrub)?;
+    fn read_blocks(&mut self, blocks: &mut Blocks) -> Result<u64, Miss> {
+        let end = key(BLOCKS, self.blocks.end);
+        let slice = blocks.cx.scan(key(BLOCKS, self.blocks.start), end, Waiter::Scrub)?;
+        let cx = &*blocks.cx;
         let mut next = slice.next.map_or(end, |next| next.min(end)).within;
         let (mut rows, mut spans) = (Vec::new(), Vec::<(DriveAddress, DriveAddress)>::new());
         for (id, value) in slice.rows {
             let (id, row) = (id.within, BlockRow::parse(value)?);
-            if self.unwritten(row.at, row.info.len.into()).is_some() || self.is_lost(row.at) {
+            if blocks.unwritten(row.at, row.info.len.into()).is_some() || cx.pool.segments.is_lost(row.at) {
                 continue;
             }
-            let (start, end) = self.pool.reader.sectors_of(row.at, row.info.len.into());
+            let (start, end) = cx.pool.reader.sectors_of(row.at, row.info.len.into());
             let has_room = spans.len() < MAX_READS;
             match spans.last_mut() {
                 Some(span) if (span.0..=span.1).contains(&start) && end.0 - span.0.0 <= MAX_READ_BYTES => {
@@ -165,39 +171,39 @@ impl Store {
                     break;
                 }
             }
-            rows.push((id, row, spans.len() - 1, self.pool.segments.get(row.at).reuses));
+            rows.push((id, row, spans.len() - 1, cx.pool.segments.get(row.at).reuses));
         }
-        scrub.batch = Some(Batch::Blocks { rows, next });
-        let read = spans.into_iter().map(|(start, end)| scrub.read(start, (end.0 - start.0) as usize));
+        self.batch = Some(Batch::Blocks { rows, next });
+        let read = spans.into_iter().map(|(start, end)| self.read(start, (end.0 - start.0) as usize));
         Ok(PAGE as u64 + read.sum::<u64>())
     }
 
-    fn judge(&mut self, scrub: &mut Scrub, batch: Batch) -> Vec<u64> {
-        let (reads, mut damaged) = (std::mem::take(&mut scrub.reads), Vec::new());
+    fn judge(&mut self, batch: Batch, merger: &mut Merger, cx: &mut Context) -> Vec<u64> {
+        let (reads, mut damaged) = (std::mem::take(&mut self.reads), Vec::new());
         match batch {
             Batch::Labels => {
-                for ((at, label), (_, read)) in self.pool.segments.geometry.labels.iter().zip(&reads) {
-                    if read.as_deref() != Some(&label[..]) && !self.pool.segments.geometry.is_lost(*at) {
-                        self.pool.writer.write(*at, label.clone(), true);
-                        self.stats.rewritten_labels += 1;
+                for ((at, label), (_, read)) in cx.pool.segments.geometry().labels.iter().zip(&reads) {
+                    if read.as_deref() != Some(&label[..]) && !cx.pool.segments.is_lost(*at) {
+                        cx.pool.writer.write(*at, label.clone(), true);
+                        cx.stats.rewritten_labels += 1;
                     }
                 }
             }
             // The checksums say which copy is whole, when the run is read for its rewrite.
             Batch::Run(id, page) => {
                 let differ = reads[0].1.is_none() || reads[0].1.as_deref() != reads[1].1.as_deref();
-                if differ && self.tree.runs.iter().any(|run| run.id == id && run.first_page() <= page) {
-                    self.unsound.insert(id);
-                    self.runs_changed = true;
+                if differ && cx.tree.runs().iter().any(|run| run.id == id && run.first_page() <= page) {
+                    merger.rewrite(id);
+                    merger.look_again();
                 }
             }
             Batch::Blocks { rows, next } => {
-                scrub.blocks.start = next;
+                self.blocks.start = next;
                 for (id, row, number, reuses) in rows {
                     let (start, bytes) = &reads[number];
                     let payload = bytes.as_ref().map(|bytes| &bytes[(row.at.0 - start.0) as usize..]);
                     if !payload.is_some_and(|payload| row.info.matches(&payload[..row.info.len.into()]))
-                        && self.pool.segments.get(row.at).reuses == reuses
+                        && cx.pool.segments.get(row.at).reuses == reuses
                     {
                         damaged.push(id);
                     }

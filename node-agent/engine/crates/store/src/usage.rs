@@ -31,8 +31,7 @@ pub(crate) struct Span {
 pub struct Ledger {
     /// By volume and last generation. None is empty.
     spans: BTreeMap<(u64, u32), Span>,
-    /// The volumes whose usage has changed, for the owner to drain.
-    pub touched: Vec<VolumeId>,
+    touched: Vec<VolumeId>,
 }
 
 impl Ledger {
@@ -65,6 +64,11 @@ impl Ledger {
         if span.blocks == 0 {
             self.spans.remove(&(volume, last));
         }
+    }
+
+    /// A volume whose usage has changed since it was last returned.
+    pub fn next_touched(&mut self) -> Option<VolumeId> {
+        self.touched.pop()
     }
 
     /// Of the spans that begin in these generations.

@@ -91,8 +91,8 @@ impl Rig {
         let read_view = ReadView::plain(VolumeId::FIRST);
         for block in 0..self.contents[0].len() as u64 {
             let stored = loop {
-                let seen = self.store.seen(&read_view, block, Waiter::Read(0));
-                match seen.and_then(|seen| self.store.load(seen.unwrap().mapping, Waiter::Read(0))) {
+                let seen = self.store.maps().seen(&read_view, block, Waiter::Read(0));
+                match seen.and_then(|seen| self.store.blocks().load(seen.unwrap().mapping, Waiter::Read(0))) {
                     Err(Miss::Wait) => assert!(serve(&mut self.store, &mut self.drives)),
                     stored => break stored.unwrap().unwrap(),
                 }
@@ -128,7 +128,7 @@ impl Rig {
                 (Position::new(VolumeId::FIRST, 2 * pair + half), BlockInfo::of(Codec::Lz4, &payload));
             let rules = Rules { snapshot_tree: None, keep_holes: false };
             while let Err(miss) =
-                self.store.put((at, self.writes / 256), (info, &payload, true), rules, Waiter::Destage)
+                self.store.maps().put((at, self.writes / 256), (info, &payload, true), rules, Waiter::Destage)
             {
                 assert!(matches!(miss, Miss::Wait | Miss::Busy));
                 assert!(self.turn(), "the store is stuck");
@@ -149,7 +149,7 @@ impl Rig {
     fn overwrite(&mut self, pairs: u64, count: u64) -> i64 {
         let room_after_one = |_| {
             self.write(checksum(2, &self.writes.to_le_bytes()) % pairs);
-            self.store.room()
+            self.store.space().room()
         };
         (0..count).map(room_after_one).min().unwrap()
     }
@@ -158,16 +158,16 @@ impl Rig {
 #[test]
 fn overwrites_neither_fill_a_store_nor_wear_it_much() {
     let mut rig = Rig::new(256 * MIB, 64 << 10, PAYLOAD);
-    let capacity = rig.store.capacity_bytes() as f64;
+    let capacity = rig.store.space().capacity_bytes() as f64;
     // Overwrites part duplicates, until there are 0.89 stored blocks for each mapped one.
     let pairs = (0.802 * capacity / 0.8926 / (2 * PAYLOAD + 24) as f64) as u64;
     (0..pairs).for_each(|pair| rig.write(pair));
     rig.overwrite(pairs, 2 * pairs);
-    let (written, destaged) = (rig.store.written_bytes(), rig.store.stats.destaged_bytes);
+    let (written, destaged) = (rig.store.written_bytes(), rig.store.stats().destaged_bytes);
     let room = rig.overwrite(pairs, pairs) as f64 / capacity;
-    let full = rig.store.stored_bytes() as f64 / capacity;
+    let full = rig.store.space().stored_bytes() as f64 / capacity;
     let wear =
-        (rig.store.written_bytes() - written) as f64 / (rig.store.stats.destaged_bytes - destaged) as f64;
+        (rig.store.written_bytes() - written) as f64 / (rig.store.stats().destaged_bytes - destaged) as f64;
     println!("{full:.3} is stored, the least room was {room:.3}, and {wear:.2} bytes were written for each");
     assert!(full >= 0.8 && room > 0.03 && wear < 3.5);
 }
@@ -176,21 +176,24 @@ fn overwrites_neither_fill_a_store_nor_wear_it_much() {
 fn blocks_of_any_size_are_overwritten_while_there_is_room() {
     for payload in [40, 150, 400, 4096] {
         let (mut rig, mut pairs) = (Rig::new(12 * MIB, 32 << 10, payload), 0);
-        let capacity = rig.store.capacity_bytes() as i64;
+        let capacity = rig.store.space().capacity_bytes() as i64;
         for spare in [capacity / 4, capacity / 10, capacity / 50] {
-            while rig.store.room() > spare {
+            while rig.store.space().room() > spare {
                 rig.write(pairs);
                 pairs += 1;
             }
             for _ in 0..pairs {
-                if rig.store.room() > 0 {
+                if rig.store.space().room() > 0 {
                     rig.overwrite(pairs, 1);
                 } else if !rig.turn() {
                     break;
                 }
             }
         }
-        assert!(rig.store.stats.cleaned_segments > 100 && rig.store.stats.merges > 100, "{payload} bytes");
+        assert!(
+            rig.store.stats().cleaned_segments > 100 && rig.store.stats().merges > 100,
+            "{payload} bytes"
+        );
     }
 }
 
@@ -201,8 +204,8 @@ fn a_crash_in_a_long_merge_loses_nothing() {
     rig.overwrite(pairs, pairs);
     for round in 0..40 {
         // Until a checkpoint has some merge's slice.
-        let wanted = rig.store.stats.merge_slices + 1 + round % 7;
-        while rig.store.stats.merge_slices < wanted {
+        let wanted = rig.store.stats().merge_slices + 1 + round % 7;
+        while rig.store.stats().merge_slices < wanted {
             rig.overwrite(pairs, 1);
         }
         rig.store.ask_for_checkpoint();

@@ -1,7 +1,7 @@
 //! Frees the blocks of a shard that neither the map nor the plan has here any more.
 
 use orlop_replication::Replicator;
-use orlop_store::{MapRow, Store, StoreError};
+use orlop_store::{MapRow, Maps, StoreError};
 use orlop_types::{Position, ShardId, Waiter};
 
 use crate::context::Context;
@@ -37,8 +37,8 @@ impl Shedder {
             let Some(listing) = ready(listing)? else { return Ok(false) };
             if !listing.rows.is_empty() {
                 let blocks = (from.lineage, &mut (from.block..listing.end));
-                let free = |store: &mut Store, rows: &[MapRow]| store.free(rows, Waiter::Resync);
-                if ready(cx.data.store.revise(blocks, |_| true, Waiter::Resync, free))?.is_none() {
+                let free = |maps: &mut Maps, rows: &[MapRow]| maps.free(rows, Waiter::Resync);
+                if ready(cx.data.store.maps().revise(blocks, |_| true, Waiter::Resync, free))?.is_none() {
                     return Ok(false);
                 }
             }

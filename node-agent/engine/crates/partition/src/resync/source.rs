@@ -182,10 +182,11 @@ fn differences(ours: Listing, theirs: &[(u8, Layer, u64)], from: Position, base:
 
 /// A block that no copy has whole is sent as one that fails its checksum, so that it fails only its own reads.
 fn load_to_send(at: Block, mapping: Mapping, cx: &mut Context) -> Result<Stored, Miss> {
-    match cx.data.store.load(mapping, Waiter::Resync).and_then(|stored| stored.ok_or(Miss::Damaged)) {
+    match cx.data.store.blocks().load(mapping, Waiter::Resync).and_then(|stored| stored.ok_or(Miss::Damaged))
+    {
         Err(Miss::Damaged | Miss::Unreadable) if cx.repairs.want((at, mapping.hash)) => Err(Miss::Busy),
         Err(Miss::Damaged | Miss::Unreadable) => {
-            let info = cx.data.store.info(mapping, Waiter::Resync)?;
+            let info = cx.data.store.blocks().info(mapping, Waiter::Resync)?;
             Ok(Stored { info, payload: vec![0; info.len.into()].into() })
         }
         outcome => outcome,

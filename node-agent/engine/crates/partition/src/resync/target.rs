@@ -47,7 +47,7 @@ fn list_to_compare(shard: ShardId, from: Position, cx: &mut Context) -> Result<L
     let mut listing = scan::list((shard, from, u64::MAX), Waiter::Resync, cx.data, cx.catalog)?;
     let mut outcome = Ok(());
     for MapRow { mapping, .. } in &mut listing.rows {
-        match cx.data.store.has_lost(*mapping, Waiter::Resync) {
+        match cx.data.store.blocks().has_lost(*mapping, Waiter::Resync) {
             Ok(lost) => mapping.seq = if lost { 0 } else { mapping.seq },
             Err(Miss::Wait) if cx.data.store.may_wait_more(Waiter::Resync) => outcome = Err(Miss::Wait),
             Err(miss) => return Err(miss),
@@ -160,7 +160,7 @@ impl Target {
             let Some(listing) = ready(list_to_compare(walk.shard, from, cx))? else { break };
             // A new stripe must leave hosts the room to overwrite. Other patches often replace blocks, so
             // like a trim they may overdraw a little.
-            let overdraft = cx.data.store.capacity_bytes() as i64 / 256;
+            let overdraft = cx.data.store.space().capacity_bytes() as i64 / 256;
             let floor = if listing.rows.is_empty() { pace.for_overwrites(cx.data) } else { -overdraft };
             let has_room = room - (cx.data.dirty.cost().space + replicator.owed().space) as i64 > floor;
             self.lacks_room &= !has_room;

@@ -126,7 +126,7 @@ impl Compare {
         };
         *at = from;
         // This also brings the stripe's pages into the cache before the reply comes.
-        let Some(listing) = ready(cx.data.store.list(from, u64::MAX, Waiter::Compare))? else {
+        let Some(listing) = ready(cx.data.store.maps().list(from, u64::MAX, Waiter::Compare))? else {
             return Ok(false);
         };
         cx.links.send(primary, Message::Check { shard: *shard, from, end: listing.end });

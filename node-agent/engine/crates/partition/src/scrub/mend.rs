@@ -166,7 +166,7 @@ impl Mend {
         cx: &mut Context,
     ) -> Result<bool, Miss> {
         let (MapRow { at: Position { lineage, block, layer }, mapping }, data) = (row, &mut *cx.data);
-        let rows = data.store.rows(lineage, block, Waiter::Mend)?;
+        let rows = data.store.maps().rows(lineage, block, Waiter::Mend)?;
         if !rows.contains(&row) {
             return Ok(true);
         }
@@ -181,7 +181,7 @@ impl Mend {
             data.dirty.hurry();
             return Ok(true);
         }
-        if data.store.check(mapping, Waiter::Mend)? {
+        if data.store.blocks().check(mapping, Waiter::Mend)? {
             return Ok(true);
         }
         // It does not count as lost while the other copies may have a later version: when this copy is not in

@@ -8,11 +8,10 @@ use std::rc::Rc;
 
 use orlop_types::{DriveAddress, DriveIo, HashMap, Miss, Owner, PAGE, Waiter, is_intact};
 
-use crate::blocks::Stored;
-use crate::cache::{BlockCache, BlockKey, PageCache, PageId};
+use super::cache::{BlockCache, BlockKey, PageCache, PageId};
+use super::read_cache::{Copy, ReadCache};
 use crate::page::Page;
-use crate::read_cache::{Copy, ReadCache};
-use crate::tables::Brief;
+use crate::rows::{Brief, Stored};
 
 const MAX_READS: usize = 128;
 const MAX_READ_BYTES: u64 = 128 << 10;
@@ -62,12 +61,12 @@ impl Fetch {
 }
 
 pub(crate) struct Reader {
-    pub sectors: Vec<u32>,
-    pub pages: PageCache,
-    pub blocks: BlockCache,
-    pub cache: Option<ReadCache>,
-    pub hits: u64,
-    pub max_ahead: usize,
+    sectors: Vec<u32>,
+    pages: PageCache,
+    blocks: BlockCache,
+    cache: Option<ReadCache>,
+    hits: u64,
+    max_ahead: usize,
     fetches: HashMap<Item, Fetch>,
     queue: VecDeque<Item>,
     reads: HashMap<u64, (DriveAddress, Vec<Item>)>,
@@ -75,7 +74,7 @@ pub(crate) struct Reader {
     /// With the place, since a read can also fail because the cleaner has moved its block.
     failed: HashMap<(Item, DriveAddress), Miss>,
     waits: HashMap<Waiter, u32>,
-    pub woken: Vec<Waiter>,
+    woken: Vec<Waiter>,
 }
 
 impl Reader {
@@ -95,6 +94,48 @@ impl Reader {
             waits: HashMap::default(),
             woken: Vec::new(),
         }
+    }
+
+    pub fn add_drive(&mut self, sector: u32) {
+        self.sectors.push(sector);
+    }
+
+    pub fn page_capacity(&self) -> usize {
+        self.pages.capacity()
+    }
+
+    pub fn pages(&mut self) -> &mut PageCache {
+        &mut self.pages
+    }
+
+    pub fn blocks(&mut self) -> &mut BlockCache {
+        &mut self.blocks
+    }
+
+    pub fn read_cache(&mut self) -> Option<&mut ReadCache> {
+        self.cache.as_mut()
+    }
+
+    /// Replaces the read cache by an empty one, unless these extents are too small for any.
+    pub fn start_read_cache(&mut self, extents: &[(DriveAddress, u64)], index_bytes: usize) {
+        // The memory allows only one at a time.
+        self.cache = None;
+        self.cache = ReadCache::new(extents, index_bytes);
+    }
+
+    /// Blocks and pages that came from the read cache.
+    pub fn hits(&self) -> u64 {
+        self.hits
+    }
+
+    /// How many reads a job may wait for at once.
+    pub fn max_ahead(&self) -> usize {
+        self.max_ahead
+    }
+
+    /// A waiter whose reads have all ended.
+    pub fn next_woken(&mut self) -> Option<Waiter> {
+        self.woken.pop()
     }
 
     pub fn is_waiting(&self, waiter: Waiter) -> bool {

@@ -5,21 +5,32 @@
 
 use std::sync::Arc;
 
-use orlop_types::{BLOCK, DriveAddress, IoBuf};
+use orlop_types::{BLOCK, DriveAddress, IoBuf, PAGE};
 
-use crate::segments::{Segments, State};
-use crate::tables::Brief;
-use crate::writer::{Writer, slice_at};
+use super::segments::{Segments, State};
+use super::writer::{Writer, slice_at};
+use crate::rows::Brief;
 
-pub(crate) const HEADER_BYTES: usize = 12;
+const HEADER_BYTES: usize = 12;
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 /// The most that a full chunk leaves unused.
 pub(crate) const CHUNK_WASTE: usize = BLOCK + 2 * HEADER_BYTES;
 
-/// A block's id and its payload's length.
-pub(crate) fn parse_header(header: &[u8; HEADER_BYTES]) -> (u64, usize) {
-    let id = u64::from_le_bytes(*header.first_chunk().expect("a header starts with the id"));
-    (id, usize::from(u16::from_le_bytes([header[8], header[9]])))
+/// What a block takes of its segment.
+pub(crate) fn stored_bytes(info: Brief) -> i32 {
+    HEADER_BYTES as i32 + i32::from(info.len)
+}
+
+/// The blocks whose headers and payloads are whole in `window`, from `at` on: id, payload offset and length.
+/// It yields an id of 0 for the end of a chunk.
+pub(crate) fn entries(window: &[u8], mut at: usize) -> impl Iterator<Item = (u64, usize, usize)> {
+    std::iter::from_fn(move || {
+        let header: &[u8; HEADER_BYTES] = window.get(at..)?.first_chunk()?;
+        let id = u64::from_le_bytes(*header.first_chunk()?);
+        let (start, len) = (at + HEADER_BYTES, usize::from(u16::from_le_bytes([header[8], header[9]])));
+        at = if id == 0 || len > BLOCK { start.next_multiple_of(PAGE) } else { start + len };
+        (at <= window.len()).then_some((if len > BLOCK { 0 } else { id }, start, at - start))
+    })
 }
 
 struct OpenSegment {
@@ -46,7 +57,7 @@ impl Packer {
         Packer { open: (0..drives).map(|_| None).collect(), chunk: None, last_drive: 0 }
     }
 
-    pub fn grow(&mut self) {
+    pub fn add_drive(&mut self) {
         self.open.push(None);
     }
 
@@ -77,12 +88,12 @@ impl Packer {
             out.extend([info.codec as u8, 0]);
             out.extend_from_slice(payload);
         });
-        segments.add_live(at, (HEADER_BYTES + payload.len()) as i32);
+        segments.add_live(at, stored_bytes(info));
         Some(at)
     }
 
     fn new_chunk(&mut self, floor: usize, segments: &mut Segments) -> Option<Chunk> {
-        if segments.free_count > floor
+        if segments.free_count() > floor
             && let Some(drive) = segments.emptiest_drive(None).filter(|&drive| self.open[drive].is_none())
         {
             self.open[drive] =

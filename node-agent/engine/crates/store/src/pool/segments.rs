@@ -9,79 +9,7 @@ use std::sync::Arc;
 
 use orlop_types::{DriveAddress, IoBuf};
 
-/// Where a store's segments lie.
-#[derive(Debug, Clone)]
-pub struct Geometry {
-    pub segment_bytes: u32,
-    pub drives: Vec<DriveGeometry>,
-    /// Seeds the checksum of roots.
-    pub salt: u64,
-    /// Pages that never change, for scrub to compare.
-    pub labels: Vec<(DriveAddress, Arc<IoBuf>)>,
-    /// The extents for a read cache, each with its length.
-    pub read_cache: Vec<(DriveAddress, u64)>,
-}
-
-/// Roots store these, so that a store knows what a missing drive was.
-#[derive(Clone, Copy, PartialEq, prost::Message)]
-pub struct DriveGeometry {
-    /// As in its label.
-    #[prost(fixed64, tag = "1")]
-    pub id: u64,
-    #[prost(uint64, tag = "2")]
-    pub first_segment: u64,
-    /// 0 for a cache drive.
-    #[prost(uint32, tag = "3")]
-    pub segments: u32,
-    /// What a read must be aligned to.
-    #[prost(uint32, tag = "4")]
-    pub sector: u32,
-    #[prost(bool, tag = "5")]
-    pub has_log: bool,
-    /// It has been given up, for good.
-    #[prost(bool, tag = "6")]
-    pub lost: bool,
-}
-
-impl Geometry {
-    pub fn segments(&self) -> usize {
-        self.capacity_drives().map(|drive| self.drives[drive].segments as usize).sum()
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.segments() as u64 * u64::from(self.segment_bytes)
-    }
-
-    pub(crate) fn capacity_drives(&self) -> impl Iterator<Item = usize> {
-        (0..self.drives.len()).filter(|&drive| self.drives[drive].segments > 0 && !self.drives[drive].lost)
-    }
-
-    pub(crate) fn is_lost(&self, at: DriveAddress) -> bool {
-        self.drives[at.drive()].lost
-    }
-
-    /// How many times metadata is kept.
-    pub(crate) fn mirrors(&self) -> usize {
-        self.capacity_drives().count().min(2)
-    }
-
-    pub(crate) fn start(&self, drive: usize, number: usize) -> DriveAddress {
-        DriveAddress::new(
-            drive,
-            self.drives[drive].first_segment + number as u64 * u64::from(self.segment_bytes),
-        )
-    }
-
-    fn number(&self, at: DriveAddress) -> Option<usize> {
-        let drive = self.drives.get(at.drive())?;
-        let number = at.offset().checked_sub(drive.first_segment)? / u64::from(self.segment_bytes);
-        (number < u64::from(drive.segments)).then_some(number as usize)
-    }
-
-    pub(crate) fn is_segment(&self, at: DriveAddress) -> bool {
-        self.number(at).is_some_and(|number| self.start(at.drive(), number) == at)
-    }
-}
+use crate::geometry::{DriveGeometry, Geometry};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum State {
@@ -111,20 +39,23 @@ pub(crate) struct Segment {
 }
 
 pub(crate) struct Segments {
-    pub geometry: Geometry,
+    geometry: Geometry,
     table: Vec<Vec<Segment>>,
     /// Lowest first, so that sparse files stay small.
     free: Vec<BinaryHeap<Reverse<u32>>>,
-    pub free_count: usize,
-    pub live_bytes: u64,
+    free_count: usize,
+    live_bytes: u64,
     /// The part of those that is on lost drives.
-    pub lost_bytes: u64,
+    lost_bytes: u64,
     changed: Vec<DriveAddress>,
     given_up: Vec<DriveAddress>,
     /// Given up and not yet free, whether or not a checkpoint has taken them.
-    pub soon_free: usize,
+    soon_free: usize,
     /// This drive's segments are taken only when no other has one.
-    pub draining: Option<usize>,
+    draining: Option<usize>,
+    /// These two follow from the geometry, and are needed too often to be worked out each time.
+    total: usize,
+    capacity_drives: usize,
 }
 
 impl Segments {
@@ -137,6 +68,8 @@ impl Segments {
                 .map(|drive| vec![Segment::default(); drive.segments as usize])
                 .collect(),
             free: vec![BinaryHeap::new(); geometry.drives.len()],
+            total: geometry.segments(),
+            capacity_drives: geometry.capacity_drives().count(),
             geometry,
             free_count: 0,
             live_bytes: 0,
@@ -168,11 +101,68 @@ impl Segments {
         }
     }
 
-    pub fn grow(&mut self, drive: DriveGeometry) {
+    pub fn add_drive(
+        &mut self,
+        drive: DriveGeometry,
+        labels: impl Iterator<Item = (DriveAddress, Arc<IoBuf>)>,
+        read_cache: Option<(DriveAddress, u64)>,
+    ) {
         self.geometry.drives.push(drive);
+        self.geometry.labels.extend(labels);
+        self.geometry.read_cache.extend(read_cache);
+        self.total += drive.segments as usize;
+        self.capacity_drives += usize::from(drive.segments > 0);
         self.table.push(vec![Segment::default(); drive.segments as usize]);
         self.free.push((0..drive.segments).map(Reverse).collect());
         self.free_count += drive.segments as usize;
+    }
+
+    /// These drives have no log any more, and the cache drives among them are given up.
+    pub fn drop_log(&mut self, drives: &[usize]) {
+        for &number in drives {
+            let drive = &mut self.geometry.drives[number];
+            (drive.has_log, drive.lost) = (false, drive.segments == 0);
+        }
+        self.geometry.read_cache.retain(|(at, _)| !drives.contains(&at.drive()));
+    }
+
+    pub fn geometry(&self) -> &Geometry {
+        &self.geometry
+    }
+
+    /// Without those of a drive that is draining.
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    pub fn capacity_drives(&self) -> usize {
+        self.capacity_drives
+    }
+
+    /// How many times metadata is kept.
+    pub fn mirrors(&self) -> usize {
+        self.capacity_drives.min(2)
+    }
+
+    pub fn free_count(&self) -> usize {
+        self.free_count
+    }
+
+    pub fn soon_free(&self) -> usize {
+        self.soon_free
+    }
+
+    pub fn live_bytes(&self) -> u64 {
+        self.live_bytes
+    }
+
+    pub fn has_lost_blocks(&self) -> bool {
+        self.lost_bytes > 0
+    }
+
+    /// Whether an address is on a drive that has been given up.
+    pub fn is_lost(&self, at: DriveAddress) -> bool {
+        self.geometry.is_lost(at)
     }
 
     pub fn size(&self) -> usize {
@@ -206,11 +196,11 @@ impl Segments {
 
     /// One metadata segment for each mirror, on different drives while two have any free.
     pub fn allocate_mirrored(&mut self) -> Option<Vec<DriveAddress>> {
-        if self.free_count < self.geometry.mirrors() {
+        if self.free_count < self.mirrors() {
             return None;
         }
         let mut places: Vec<DriveAddress> = Vec::new();
-        for _ in 0..self.geometry.mirrors() {
+        for _ in 0..self.mirrors() {
             let drive =
                 self.emptiest_drive(places.first().map(|at| at.drive())).or(self.emptiest_drive(None))?;
             places.extend(self.allocate(drive, State::Metadata));
@@ -265,8 +255,26 @@ impl Segments {
         self.soon_free -= 1;
     }
 
-    /// Makes a drive's withdrawn segments free again.
-    pub fn restore(&mut self, drive: usize) {
+    pub fn draining(&self) -> Option<usize> {
+        self.draining
+    }
+
+    pub fn begin_drain(&mut self, drive: usize) {
+        assert!(self.draining.replace(drive).is_none());
+        self.total -= self.table[drive].len();
+    }
+
+    /// Gives up the draining drive, all of whose segments are withdrawn.
+    pub fn end_drain(&mut self) {
+        let drive = self.draining.take().expect("a drive is draining");
+        self.geometry.drives[drive].lost = true;
+        self.capacity_drives -= 1;
+    }
+
+    /// Makes the withdrawn segments free again.
+    pub fn cancel_drain(&mut self) {
+        let Some(drive) = self.draining.take() else { return };
+        self.total += self.table[drive].len();
         for (number, segment) in (0..).zip(&mut self.table[drive]) {
             if segment.state == State::Withdrawn {
                 segment.state = State::Free;

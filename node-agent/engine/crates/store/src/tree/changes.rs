@@ -13,7 +13,7 @@ use hashbrown::hash_table::Entry;
 use orlop_types::Hasher;
 
 use crate::page::{Key, Row, Value};
-use crate::tables::stem;
+use crate::rows::stem;
 
 const SORTED_AT_ONCE: usize = 2048;
 const ORDERED_AT_ONCE: usize = 1024;
@@ -132,7 +132,7 @@ mod tests {
     use orlop_types::checksum;
 
     use super::*;
-    use crate::tables::{BLOCKS, key};
+    use crate::rows::{BLOCKS, key};
 
     #[test]
     fn the_last_value_of_each_key_comes_out_in_order() {

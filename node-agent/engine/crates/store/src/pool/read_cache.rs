@@ -38,7 +38,7 @@ pub(crate) struct ReadCache {
     open: IoBuf,
     /// By their numbers.
     writing: VecDeque<(u64, Arc<IoBuf>)>,
-    pub ready: Vec<DriveIo>,
+    ready: Vec<DriveIo>,
 }
 
 impl ReadCache {
@@ -136,6 +136,10 @@ impl ReadCache {
         self.ready.push(DriveIo::write(Owner::ReadCache.tag(number), at, buf.clone(), false));
         self.writing.push_back((number, buf));
         self.head = (number + 1) * self.chunk_bytes;
+    }
+
+    pub fn drain_io(&mut self) -> impl Iterator<Item = DriveIo> {
+        self.ready.drain(..)
     }
 
     pub fn written(&mut self, tag: u64) {

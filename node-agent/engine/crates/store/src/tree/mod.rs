@@ -2,31 +2,38 @@
 //!
 //! Changes gather in RAM. A checkpoint freezes them and writes them as the newest run.
 
+mod changes;
+mod filter;
+pub(crate) mod run;
+
 use std::ops::Range;
 
 use orlop_types::{HashMap, Miss, Waiter};
 
-use crate::changes::Changes;
-use crate::filter::{Filter, Probe};
 use crate::page::{DELETED, Key, Row, Value};
-use crate::reader::Reader;
-use crate::run::{Leaf, Run, RunBuilder};
-use crate::tables::stem;
+use crate::pool::Pool;
+use crate::pool::reader::Reader;
+use crate::rows::stem;
+use changes::{Changes, Sorter};
+use filter::{Filter, Probe};
+use run::{Leaf, Run, RunBuilder};
 
 /// About a leaf's worth.
 const SCAN_ROWS: usize = 256;
 
 pub(crate) struct Tree {
-    pub changes: Changes,
-    pub frozen: Changes,
+    changes: Changes,
+    /// The changes that the checkpoint under way is writing.
+    frozen: Changes,
+    sorter: Sorter,
     /// Newest first.
-    pub runs: Vec<Run>,
-    pub filters: HashMap<u64, Filter>,
-    pub next_run: u64,
+    runs: Vec<Run>,
+    filters: HashMap<u64, Filter>,
+    next_run: u64,
     /// Of the runs, with their mirrors.
-    pub segments: usize,
+    segments: usize,
     /// Rows that were set in this tick, and in the one before.
-    pub sets: [u64; 2],
+    sets: [u64; 2],
 }
 
 /// Some rows in order, deleted ones among them.
@@ -44,6 +51,7 @@ impl Tree {
         Tree {
             changes,
             frozen,
+            sorter: Sorter::default(),
             segments: segments_of(&runs),
             runs,
             filters: HashMap::default(),
@@ -105,12 +113,76 @@ impl Tree {
 
     /// Puts a run that is whole in the place of `old`, which may end with an earlier state of it. Returns the others.
     pub fn install(&mut self, old: Range<usize>, built: &RunBuilder) -> Vec<Run> {
-        let output = Some(built.run.clone()).filter(|run| run.rows > 0);
-        self.filters.extend(output.as_ref().map(|run| run.id).zip(built.filter.clone()));
-        let replaced = self.runs.splice(old, output).filter(|run| run.id != built.run.id);
+        let output = Some(built.run().clone()).filter(|run| run.rows > 0);
+        self.filters.extend(output.as_ref().map(|run| run.id).zip(built.filter().cloned()));
+        let replaced = self.runs.splice(old, output).filter(|run| run.id != built.run().id);
         let replaced = replaced.inspect(|run| _ = self.filters.remove(&run.id)).collect();
         self.segments = segments_of(&self.runs);
         replaced
+    }
+
+    /// Hides the rows below `from` in some runs, each of which has that key in the given leaf or after it.
+    pub fn cut(&mut self, runs: Range<usize>, from: Key, leaves: &[u32], pool: &mut Pool) {
+        for (run, &leaf) in self.runs[runs].iter_mut().zip(leaves) {
+            run.cut(from, leaf).into_iter().for_each(|at| pool.segments.give_up(at));
+            pool.reader.pages().forget(run.id, run.first_page());
+        }
+    }
+
+    /// Sets the changes so far apart for a checkpoint, and returns the builder of their run.
+    pub fn freeze(&mut self, pool: &Pool) -> RunBuilder {
+        std::mem::swap(&mut self.frozen, &mut self.changes);
+        RunBuilder::new(self.new_run_id(), Some(self.frozen.len() as u64), pool)
+    }
+
+    /// A short step. Returns false when the frozen changes were in order.
+    pub fn sort_frozen(&mut self) -> bool {
+        self.sorter.sort_some(&self.frozen)
+    }
+
+    pub fn next_frozen(&mut self) -> Option<&Row> {
+        self.sorter.next(&self.frozen)
+    }
+
+    /// Replaces the frozen changes by their run.
+    pub fn install_frozen(&mut self, built: &RunBuilder) {
+        self.frozen.clear();
+        self.sorter = Sorter::default();
+        self.install(0..0, built);
+    }
+
+    /// Does a short part of what the next scan would do at once. Returns whether more is left.
+    pub fn prepare_scan(&mut self) -> bool {
+        self.changes.order_some() || self.frozen.order_some()
+    }
+
+    pub fn tick(&mut self) {
+        self.sets = [0, self.sets[0]];
+    }
+
+    pub fn sets(&self) -> [u64; 2] {
+        self.sets
+    }
+
+    /// Since the last checkpoint began.
+    pub fn changed_rows(&self) -> usize {
+        self.changes.len()
+    }
+
+    pub fn runs(&self) -> &[Run] {
+        &self.runs
+    }
+
+    pub fn segments(&self) -> usize {
+        self.segments
+    }
+
+    pub fn has_filter(&self, run: &Run) -> bool {
+        self.filters.contains_key(&run.id)
+    }
+
+    pub fn last_run_id(&self) -> u64 {
+        self.next_run
     }
 
     pub fn new_run_id(&mut self) -> u64 {

@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use orlop_types::{Hasher, Layer};
 
 use crate::page::Key;
-use crate::tables::stem;
+use crate::rows::stem;
 
 /// About two absent keys in a hundred get past.
 const ROWS_IN_A_WORD: u64 = 5;
@@ -64,7 +64,7 @@ mod tests {
     use orlop_types::{Position, VolumeId};
 
     use super::*;
-    use crate::tables::map_key;
+    use crate::rows::map_key;
 
     #[test]
     fn it_holds_every_key_and_few_others() {

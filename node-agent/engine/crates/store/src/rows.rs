@@ -6,6 +6,8 @@
 //! | 2, blocks | block id | place, half of the hash, references with codec and length |
 //! | a lineage's id | block number, 24 bits of generation, branch | block id, hash, sequence |
 
+use std::rc::Rc;
+
 use orlop_types::{BLOCK, BlockInfo, Codec, DriveAddress, Layer, Miss, Position, VolumeId};
 
 use crate::page::{Key, Row, Value};
@@ -51,6 +53,13 @@ impl MapRow {
     }
 }
 
+/// The row that a view reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Seen {
+    pub generation: u32,
+    pub mapping: Mapping,
+}
+
 /// What a volume's block maps to. The id survives the cleaner's moves, and is never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Mapping {
@@ -77,6 +86,13 @@ impl Mapping {
     pub(crate) fn value(self) -> Value {
         [self.id, self.hash, self.seq]
     }
+}
+
+/// A block's payload, which its reader checks against `info`.
+#[derive(Clone)]
+pub struct Stored {
+    pub info: BlockInfo,
+    pub payload: Rc<[u8]>,
 }
 
 /// A [`BlockInfo`] with half of its hash. The cleaner rewrites these, and all that leaves the store
@@ -131,10 +147,5 @@ impl BlockRow {
             self.info.sum.into(),
             (self.references << CODEC_BITS | self.info.codec as u64) << LEN_BITS | u64::from(self.info.len),
         ]
-    }
-
-    /// With its header.
-    pub fn stored_bytes(self) -> i32 {
-        crate::packer::HEADER_BYTES as i32 + i32::from(self.info.len)
     }
 }

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use lru::LruCache;
 use orlop_types::{DriveAddress, HashMap, Hasher, PAGE};
 
-use crate::blocks::Stored;
 use crate::page::Page;
+use crate::rows::Stored;
 
 /// What the allocator and the cache's own entry add to a block.
 const BLOCK_OVERHEAD: usize = 384;
@@ -20,12 +20,16 @@ pub(crate) type PageId = (u64, u32);
 pub(crate) struct PageCache {
     pages: HashMap<PageId, Rc<Page>>,
     hand: VecDeque<PageId>,
-    pub capacity: usize,
+    capacity: usize,
 }
 
 impl PageCache {
     pub fn new(bytes: usize) -> Self {
         PageCache { pages: HashMap::default(), hand: VecDeque::new(), capacity: bytes / (PAGE + PAGE / 8) }
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
     }
 
     pub fn has_room(&self) -> bool {

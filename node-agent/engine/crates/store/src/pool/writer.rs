@@ -13,8 +13,8 @@ const BUSY: usize = 16;
 pub(crate) struct Writer {
     next: u64,
     in_flight: BTreeMap<u64, Option<(DriveAddress, Arc<IoBuf>)>>,
-    pub ready: Vec<DriveIo>,
-    pub written_bytes: u64,
+    ready: Vec<DriveIo>,
+    written_bytes: u64,
 }
 
 impl Writer {
@@ -34,6 +34,15 @@ impl Writer {
         self.next += 1;
         self.in_flight.insert(tag, write);
         tag
+    }
+
+    pub fn drain_io(&mut self) -> impl Iterator<Item = DriveIo> {
+        self.ready.drain(..)
+    }
+
+    /// Since the start.
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
     }
 
     pub fn done(&mut self, tag: u64) {

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use orlop_types::{DriveAddress, IoBuf, Miss, PAGE, Waiter, checksum};
 
-use crate::Pool;
-use crate::filter::Filter;
-use crate::packer::CHUNK_BYTES;
+use super::filter::Filter;
 use crate::page::{Key, Page, PageBuilder, Row, Value};
-use crate::reader::Reader;
+use crate::pool::Pool;
+use crate::pool::packer::CHUNK_BYTES;
+use crate::pool::reader::Reader;
 
 const READ_AHEAD: usize = 16;
 
@@ -55,6 +55,12 @@ pub(crate) struct Leaf {
 impl Run {
     pub fn addresses(&self) -> impl Iterator<Item = DriveAddress> {
         self.segments.iter().chain(&self.mirrors).copied().map(DriveAddress)
+    }
+
+    /// For when it has left the tree.
+    pub fn retire(&self, pool: &mut Pool) {
+        self.addresses().for_each(|at| pool.segments.give_up(at));
+        pool.reader.pages().forget(self.id, self.pages);
     }
 
     /// Whether its root is in its segments, which have this size.
@@ -106,7 +112,7 @@ impl Run {
             if row + 1 < page.len() {
                 next = Some(page.key(row + 1));
             }
-            let read_ahead = READ_AHEAD.min(reader.max_ahead);
+            let read_ahead = READ_AHEAD.min(reader.max_ahead());
             let mut child = |row, waiter| {
                 let [number, sum, _] = page.value(row);
                 self.page(number as u32, sum, reader, waiter)
@@ -138,8 +144,8 @@ impl Run {
 pub(crate) struct NoSegment;
 
 pub(crate) struct RunBuilder {
-    pub run: Run,
-    pub filter: Option<Filter>,
+    run: Run,
+    filter: Option<Filter>,
     /// The page being filled at each level, leaves first.
     levels: Vec<PageBuilder>,
     unwritten: Vec<u8>,
@@ -152,10 +158,19 @@ impl RunBuilder {
         RunBuilder {
             run: Run { id, pages_per_segment, ..Run::default() },
             // Runs grow by multiples, so all filters together stay within a few of these.
-            filter: rows.and_then(|rows| Filter::new(rows, pool.reader.pages.capacity * PAGE / 16)),
+            filter: rows.and_then(|rows| Filter::new(rows, pool.reader.page_capacity() * PAGE / 16)),
             levels: Vec::new(),
             unwritten: Vec::new(),
         }
+    }
+
+    /// What has been written of it.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    pub fn filter(&self) -> Option<&Filter> {
+        self.filter.as_ref()
     }
 
     pub fn push(&mut self, row: &Row, pool: &mut Pool) -> Result<(), NoSegment> {
@@ -191,8 +206,8 @@ impl RunBuilder {
         let bytes = &mut self.unwritten[start..];
         self.levels[level].finish(level as u8, bytes);
         // It will soon be wanted, but not more than a page that is in use.
-        if pool.reader.pages.has_room() {
-            pool.reader.pages.insert((self.run.id, number), Page::parse(bytes).expect("it was just built"));
+        if pool.reader.pages().has_room() {
+            pool.reader.pages().insert((self.run.id, number), Page::parse(bytes).expect("it was just built"));
         }
         self.run.root_sum = checksum(0, bytes);
         self.run.pages += 1;

@@ -1,0 +1,382 @@
+//! Owns the parts of a store, passes each event to the one that it is for, and gives the jobs their turns.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use orlop_types::{DriveAddress, DriveIo, IoBuf, Miss, Owner, Waiter};
+
+use crate::blocks::{BlockState, Blocks};
+use crate::checkpoint::Checkpointer;
+use crate::cleaner::Cleaner;
+use crate::context::{Context, Stats};
+use crate::drain::{self, Drain, DrainError};
+use crate::error::StoreError;
+use crate::geometry::{DriveGeometry, Geometry};
+use crate::maps::{MapState, Maps};
+use crate::merge::Merger;
+use crate::page::Key;
+use crate::pool::Pool;
+use crate::pool::reader::Reader;
+use crate::pool::segments::{Segments, State};
+use crate::root::{Manifest, Root};
+use crate::rows::{SEGMENTS, key};
+use crate::scrub::{Scrub, Scrubbed};
+use crate::space::{ROWS_IN_A_STEP, Reserve, Space};
+use crate::tree::Tree;
+use crate::usage::Ledger;
+
+/// Bounds on the store's memory.
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    pub block_cache: usize,
+    pub page_cache: usize,
+    pub index: usize,
+    pub extent_cache: usize,
+    /// Rows that may change between two checkpoints.
+    pub changes: usize,
+}
+
+pub struct Store {
+    cx: Context,
+    blocks: BlockState,
+    maps: MapState,
+    /// For the read cache's index, or else for the extent cache.
+    lookup_bytes: usize,
+    checkpointer: Checkpointer,
+    merger: Merger,
+    drain: Drain,
+    cleaner: Cleaner,
+    scrub: Option<Scrub>,
+    /// While opening, the rest of the segment table.
+    unloaded: Option<Key>,
+}
+
+impl Store {
+    pub(crate) fn new(
+        geometry: Geometry,
+        root: Root,
+        (manifest, host_bytes): (Manifest, usize),
+        budget: Budget,
+    ) -> Result<Store, StoreError> {
+        let (drives, capacity) = (geometry.drives.clone(), geometry.bytes() as usize);
+        let mut segments = Segments::new(geometry);
+        let loaded = (manifest.runs.iter().flat_map(|run| run.addresses()).chain(root.addresses()))
+            .all(|at| segments.load(at, State::Metadata, 0));
+        if !loaded || !manifest.runs.iter().all(|run| run.fits(segments.size())) {
+            return Err(StoreError::DamagedMetadata);
+        }
+        // Room for two runs of them is kept free, so a small pool allows fewer.
+        let max_changes = budget.changes.min(capacity / (64 << 10));
+        // A slot for each 512 bytes of the pool is more than it will hold.
+        let index_bytes = budget.index.min(capacity / 64);
+        let sectors = drives.iter().map(|drive| drive.sector).collect();
+        let reader = Reader::new(sectors, budget.page_cache, budget.block_cache);
+        let mut store = Store {
+            cx: Context {
+                reserve: Reserve::new(max_changes, host_bytes, &segments),
+                pool: Pool { segments, reader, writer: Default::default() },
+                tree: Tree::new(manifest.runs, manifest.next_run, max_changes + ROWS_IN_A_STEP),
+                activity: Default::default(),
+                stats: Default::default(),
+            },
+            blocks: BlockState::new(
+                index_bytes,
+                drives.len(),
+                manifest.next_block.max(1),
+                manifest.stored_blocks,
+            ),
+            maps: MapState::new(Ledger::new(manifest.usage)),
+            lookup_bytes: budget.extent_cache,
+            checkpointer: Checkpointer::new(root),
+            merger: Merger::default(),
+            drain: Drain::default(),
+            cleaner: Cleaner::default(),
+            scrub: None,
+            unloaded: Some(key(SEGMENTS, 0)),
+        };
+        if store.checkpointer.root().drives != drives {
+            store.checkpointer.ask();
+        }
+        store.start_caches();
+        store.merger.find_unsound_runs(&store.cx);
+        Ok(store)
+    }
+
+    /// Returns true when the store is ready, and false when it waits for drive reads.
+    pub fn load_segments(&mut self) -> Result<bool, StoreError> {
+        let end = key(SEGMENTS + 1, 0);
+        while self.next_woken().is_some() {}
+        while let Some(from) = self.unloaded.filter(|_| !self.is_waiting(Waiter::Scan)) {
+            let slice = match self.cx.scan(from, end, Waiter::Scan) {
+                Ok(slice) => slice,
+                Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
+                Err(_) => break,
+            };
+            // What was open is not appended to again: writes since the checkpoint may have torn it.
+            let segments = &mut self.cx.pool.segments;
+            if slice.next.is_some_and(|next| next <= from)
+                || !slice.rows.iter().all(|(at, [live, ..])| {
+                    segments.load(DriveAddress(at.within), State::Sealed, *live as u32)
+                })
+            {
+                return Err(StoreError::DamagedMetadata);
+            }
+            self.unloaded = slice.next.filter(|&next| next < end);
+            if self.unloaded.is_none() {
+                segments.finish_loading();
+            }
+        }
+        Ok(self.unloaded.is_none())
+    }
+
+    /// Makes an empty read cache, or else an extent cache. A rotating drive's wait dwarfs the look-up that it spares.
+    fn start_caches(&mut self) {
+        let Pool { segments, reader, .. } = &mut self.cx.pool;
+        // The memory allows only one at a time.
+        self.maps.resize_extent_cache(0);
+        reader.start_read_cache(&segments.geometry().read_cache, self.lookup_bytes);
+        if reader.read_cache().is_none() {
+            self.maps.resize_extent_cache(self.lookup_bytes);
+        }
+    }
+
+    // The parts.
+
+    pub fn maps(&mut self) -> Maps<'_> {
+        Maps::new(&mut self.maps, Blocks::new(&mut self.blocks, &mut self.cx))
+    }
+
+    pub fn blocks(&mut self) -> Blocks<'_> {
+        Blocks::new(&mut self.blocks, &mut self.cx)
+    }
+
+    pub fn space(&self) -> Space<'_> {
+        self.cx.space()
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        self.maps.ledger()
+    }
+
+    pub fn ledger_mut(&mut self) -> &mut Ledger {
+        self.maps.ledger_mut()
+    }
+
+    // Background work.
+
+    /// Does a slice of each background job, and returns whether any got on.
+    pub fn work(&mut self) -> Result<bool, StoreError> {
+        let Store { cx, blocks, checkpointer, merger, drain, cleaner, .. } = self;
+        let checkpointed = checkpointer.step(cx)?;
+        if checkpointed && !checkpointer.is_running() {
+            merger.look_again();
+        }
+        Ok(checkpointed
+            | drain::withdraw(cx)
+            | merger.step(checkpointer, cx)?
+            | cleaner.step(drain, &mut Blocks::new(blocks, cx))?
+            | blocks.index_mut().warm(cx)?)
+    }
+
+    pub fn tick(&mut self) {
+        let Store { cx, blocks, checkpointer, merger, drain, cleaner, .. } = self;
+        cx.pool.reader.forget_failures();
+        merger.tick(checkpointer, cx);
+        cx.tree.tick();
+        drain.tick(blocks, merger, checkpointer, cx);
+        cleaner.tick(cx);
+    }
+
+    /// Whether duplicates of what was stored before the restart are found yet.
+    pub fn is_warm(&self) -> bool {
+        self.blocks.index().is_warm()
+    }
+
+    // Drive requests, and those who wait for them.
+
+    pub fn drain_io(&mut self, mut submit: impl FnMut(DriveIo)) {
+        let Pool { reader, writer, .. } = &mut self.cx.pool;
+        std::iter::from_fn(|| reader.poll()).for_each(&mut submit);
+        reader.read_cache().into_iter().flat_map(|cache| cache.drain_io()).for_each(&mut submit);
+        self.scrub.iter_mut().flat_map(Scrub::drain_io).for_each(&mut submit);
+        writer.drain_io().chain(self.cleaner.next_io()).for_each(submit);
+    }
+
+    /// A failed write is the caller's to deal with: the store cannot go on after one.
+    pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
+        let Pool { reader, writer, .. } = &mut self.cx.pool;
+        match Owner::of(io.tag) {
+            Owner::Reader => reader.done(io, ok),
+            Owner::ReadCache => reader.read_cache().into_iter().for_each(|cache| cache.written(io.tag)),
+            Owner::Cleaner => self.cleaner.done(io, ok, &mut self.cx),
+            Owner::Scrub => self.scrub.as_mut().expect("it waits for its reads").done(io, ok),
+            _ => writer.done(io.tag),
+        }
+    }
+
+    pub fn is_waiting(&self, waiter: Waiter) -> bool {
+        self.cx.pool.reader.is_waiting(waiter)
+    }
+
+    pub fn may_wait_more(&self, waiter: Waiter) -> bool {
+        self.cx.pool.reader.may_wait_more(waiter)
+    }
+
+    /// How many look-ups can wait for the drives at once, with each one's pages staying in the cache.
+    pub fn max_lookups(&self) -> usize {
+        (self.cx.pool.reader.page_capacity() / 4 / self.cx.tree.runs().len().max(1)).max(1)
+    }
+
+    /// A waiter whose reads have all ended.
+    pub fn next_woken(&mut self) -> Option<Waiter> {
+        self.cx.pool.reader.next_woken()
+    }
+
+    // Checkpoints.
+
+    /// Keeps room for a checkpoint with this much of the user's state.
+    pub fn reserve_for_checkpoints(&mut self, host_bytes: usize) {
+        self.cx.reserve = Reserve::new(self.cx.reserve.max_changes(), host_bytes, &self.cx.pool.segments);
+    }
+
+    /// Whether the store itself needs one.
+    pub fn wants_checkpoint(&self) -> bool {
+        self.checkpointer.is_asked_for() || self.space().wants_checkpoint()
+    }
+
+    /// For one that begins after this call.
+    pub fn ask_for_checkpoint(&mut self) {
+        self.checkpointer.ask();
+    }
+
+    pub fn is_checkpoint_asked_for(&self) -> bool {
+        self.checkpointer.is_asked_for()
+    }
+
+    /// `host` is the user's state at this instant.
+    pub fn begin_checkpoint(&mut self, host: Vec<u8>) {
+        self.blocks.seal(&mut self.cx.pool);
+        let manifest = Manifest {
+            next_block: self.blocks.next_id(),
+            stored_blocks: self.blocks.count(),
+            usage: self.ledger().spans().collect(),
+            host,
+            ..Manifest::default()
+        };
+        self.checkpointer.begin(manifest, &mut self.cx);
+    }
+
+    pub fn is_checkpointing(&self) -> bool {
+        self.checkpointer.is_running()
+    }
+
+    /// Rises by one as each checkpoint becomes durable.
+    pub fn generation(&self) -> u64 {
+        self.checkpointer.root().generation
+    }
+
+    // Changes of drives.
+
+    /// Of one of its drives.
+    pub fn label_page(&self) -> &[u8] {
+        &self.cx.pool.segments.geometry().labels[0].1
+    }
+
+    /// A checkpoint under way would use a drive that its root does not list. A run under way cannot gain a mirror.
+    pub fn can_grow(&self, segments: u32) -> bool {
+        let has_mirrors = self.cx.pool.segments.mirrors() > 1;
+        !self.is_checkpointing() && (segments == 0 || has_mirrors || !self.cx.activity.is_merging)
+    }
+
+    /// The drive gets the next number, and already has its labels. [`Store::reserve_for_checkpoints`] is due afterwards.
+    pub fn grow(
+        &mut self,
+        drive: DriveGeometry,
+        labels: impl Iterator<Item = (DriveAddress, Arc<IoBuf>)>,
+        read_cache: Option<(DriveAddress, u64)>,
+    ) {
+        assert!(self.can_grow(drive.segments));
+        self.cx.pool.segments.add_drive(drive, labels, read_cache);
+        self.cx.pool.reader.add_drive(drive.sector);
+        self.blocks.add_drive();
+        self.cx.stats.added_drives += 1;
+        self.merger.doubt_mirrors();
+        self.checkpointer.ask();
+    }
+
+    /// As of the next checkpoint these drives have no log, and the cache drives among them are given up.
+    pub fn drop_log(&mut self, drives: &[usize]) {
+        self.cx.pool.segments.drop_log(drives);
+        self.start_caches();
+        self.cx.stats.moved_logs += 1;
+    }
+
+    /// `promised` is the room that must be left.
+    pub fn begin_drain(&mut self, drive: usize, promised: u64) -> Result<(), DrainError> {
+        self.cancel_drain();
+        drain::begin(drive, promised, &mut self.cx)
+    }
+
+    pub fn cancel_drain(&mut self) {
+        if self.cx.pool.segments.draining().is_some() {
+            self.cx.pool.segments.cancel_drain();
+            self.merger.doubt_mirrors();
+        }
+    }
+
+    /// While a drive is draining, the bytes of blocks that it still holds.
+    pub fn left_to_drain(&self, drive: usize) -> Option<u64> {
+        let segments = &self.cx.pool.segments;
+        let is_ending = segments.geometry().drives[drive].lost && !self.has_given_up(drive);
+        (is_ending || segments.draining() == Some(drive))
+            .then(|| segments.of(drive).iter().map(|segment| u64::from(segment.live)).sum())
+    }
+
+    /// Whether the store would open without the drive.
+    pub fn has_given_up(&self, drive: usize) -> bool {
+        self.checkpointer.root().drives.get(drive).is_some_and(|drive| drive.lost)
+    }
+
+    // The scrub.
+
+    /// Blocks before `first` are left out.
+    pub fn begin_scrub(&mut self, first: u64) {
+        assert!(self.scrub.is_none());
+        self.scrub = Some(Scrub::new(first..self.blocks.next_id()));
+    }
+
+    /// The ids of the blocks that are not checked yet, or `None` if no scrub is under way.
+    pub fn unscrubbed(&self) -> Option<Range<u64>> {
+        self.scrub.as_ref().map(Scrub::left)
+    }
+
+    /// Judges the reads that have ended, or starts some. Returns `None` while it has to wait.
+    pub fn scrub(&mut self) -> Result<Option<Scrubbed>, StoreError> {
+        let Store { cx, blocks, merger, scrub, .. } = self;
+        if scrub.take_if(|scrub| scrub.has_ended(merger, cx)).is_some() {
+            return Ok(Some(Scrubbed::default()));
+        }
+        scrub.as_mut().map_or(Ok(None), |scrub| scrub.step(merger, &mut Blocks::new(blocks, cx)))
+    }
+
+    // Figures.
+
+    pub fn stats(&self) -> Stats {
+        self.cx.stats
+    }
+
+    /// Blocks and pages that did not have to come from a capacity drive.
+    pub fn read_cache_hits(&self) -> u64 {
+        self.cx.pool.reader.hits()
+    }
+
+    /// Since the start.
+    pub fn written_bytes(&self) -> u64 {
+        self.cx.pool.writer.written_bytes()
+    }
+
+    pub fn metadata_bytes(&self) -> u64 {
+        let segments = self.cx.tree.segments() + self.checkpointer.root().addresses().count();
+        (segments * self.cx.pool.segments.size()) as u64
+    }
+}
