@@ -93,7 +93,7 @@ impl Accelerators {
 
     fn give_up(&mut self, why: String) {
         let status = self.tried.last_mut().expect("a card has a status");
-        log!(
+        tracing::warn!(
             "The card at {} is not used, because {why}",
             status.card.as_ref().map_or("", |accelerator| &accelerator.address)
         );

@@ -28,7 +28,10 @@ impl Cpus {
         let is_wanted = |cpu: &usize| wanted.as_ref().is_none_or(|wanted| wanted.contains(cpu));
         let serving: Vec<usize> = all.into_iter().filter(is_wanted).collect();
         if cores > serving.len() {
-            log!("Running on {} of {cores} cores, since this process may use no more CPUs", serving.len());
+            tracing::warn!(
+                "Running on {} of {cores} cores, since this process may use no more CPUs",
+                serving.len()
+            );
         }
         Ok(Cpus { allowed, cores: cores.min(serving.len()), serving })
     }

@@ -76,7 +76,8 @@ fn wanted(
     attachments
         .filter_map(|(volume, attachment)| {
             let position = attachment.gateways.iter().position(|gateway| gateway == node)?;
-            let mut spec = spec(volume, attachment, position).inspect_err(|error| log!("{error}")).ok()?;
+            let mut spec =
+                spec(volume, attachment, position).inspect_err(|error| tracing::error!("{error}")).ok()?;
             let mut addresses = None;
             if !attachment.host_addresses.is_empty() {
                 spec.host_nqn = tickets.secret_host_nqn(&spec.nqn);
@@ -152,7 +153,7 @@ impl Exports {
     pub fn renew_keys(&mut self) {
         for (spec, export) in self.running.values().filter(|(spec, _)| spec.tls) {
             if let Err(error) = export.renew_psk() {
-                log!("No host can connect to {:?}: {error}", spec.nqn);
+                tracing::error!("No host can connect to {:?}: {error}", spec.nqn);
             }
         }
         self.refused.clear();
@@ -188,7 +189,10 @@ impl Exports {
                 match Export::start(self.reactor, spec) {
                     Ok(export) => drop(self.running.insert(nqn.clone(), (spec.clone(), export))),
                     Err(error) => {
-                        log!("Volume {:016x} is not exported as {nqn:?}: {error}", spec.owner.volume);
+                        tracing::error!(
+                            "Volume {:016x} is not exported as {nqn:?}: {error}",
+                            spec.owner.volume
+                        );
                         self.refused.insert(nqn.clone());
                     }
                 }

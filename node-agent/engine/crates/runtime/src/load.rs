@@ -30,7 +30,7 @@ pub struct Load {
 impl Load {
     pub fn from_environment() -> Option<Load> {
         let name = std::env::var(VARIABLE).ok()?;
-        log!("{VARIABLE} is set: this engine overwrites the volume {name:?}");
+        tracing::warn!("{VARIABLE} is set: this engine overwrites the volume {name:?}");
         let (mut rng, mut data) = (SmallRng::from_seed(crate::random()), vec![0; LEN]);
         data.chunks_mut(BLOCK).for_each(|block| rng.fill(&mut block[..BLOCK * 7 / 10]));
         Some(Load {
@@ -81,7 +81,7 @@ impl Load {
     pub fn tick(&mut self, now: Duration) {
         let ([ended, failed], since) = self.counts;
         if now - since >= Duration::from_secs(1) {
-            log!("Load: {:.0} IOPS, {failed} errors", ended as f64 / (now - since).as_secs_f64());
+            tracing::info!("Load: {:.0} IOPS, {failed} errors", ended as f64 / (now - since).as_secs_f64());
             self.counts = ([0; 2], now);
         }
     }

@@ -1,13 +1,5 @@
 //! `orlop-engine`: runs the engine's logic inside SPDK, on real drives and sockets.
 
-/// Writes a line to the log. The container runtime adds the time.
-macro_rules! log {
-    ($($text:tt)*) => {{
-        use std::io::Write;
-        let _ = std::io::stderr().write_all(format!("{}\n", format_args!($($text)*)).as_bytes());
-    }};
-}
-
 mod accelerators;
 mod blocking;
 mod control;
@@ -17,6 +9,7 @@ mod drives;
 mod exports;
 mod hosts;
 mod load;
+mod logging;
 mod mailbox;
 mod memory;
 mod modules;
@@ -79,8 +72,9 @@ fn command() -> Command {
 }
 
 fn main() -> ExitCode {
+    logging::start();
     let Err(error) = run();
-    log!("orlop-engine: {error}");
+    tracing::error!("orlop-engine: {error}");
     ExitCode::FAILURE
 }
 
@@ -99,7 +93,7 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
 
     // Reclaim may be waiting for this process's I/O, so its own allocations must not wait for reclaim.
     if let Err(error) = rustix::process::configure_io_flusher_behavior(true) {
-        log!("Running without PR_SET_IO_FLUSHER, which needs CAP_SYS_RESOURCE: {error}");
+        tracing::warn!("Running without PR_SET_IO_FLUSHER, which needs CAP_SYS_RESOURCE: {error}");
     }
     // Each host takes sockets and timers, which soon pass the usual soft limit.
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;

@@ -109,7 +109,7 @@ fn reserve_hugepages(len: usize) -> io::Result<Range<usize>> {
 pub fn lock(areas: [Range<usize>; 2]) {
     let flags = MlockAllFlags::CURRENT | MlockAllFlags::FUTURE | MlockAllFlags::ONFAULT;
     if let Err(error) = rustix::mm::mlockall(flags) {
-        log!("Running with unlocked memory, since locking needs CAP_IPC_LOCK: {error}");
+        tracing::warn!("Running with unlocked memory, since locking needs CAP_IPC_LOCK: {error}");
     }
     // In steps, since each call keeps other threads from mapping memory.
     const STEP: usize = 2 * MIB;

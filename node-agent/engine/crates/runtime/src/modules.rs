@@ -20,7 +20,7 @@ pub fn load(settings: &Settings) {
         let needed = if hardware.hugepages { 0 } else { settings.pool_bytes() / 4096 + 1024 };
         let limit = fs::read_to_string(DMA_LIMIT).ok().and_then(|text| text.trim().parse::<usize>().ok());
         if limit.is_some_and(|limit| limit < needed) {
-            log!("Raising {DMA_LIMIT} to {needed}: {:?}", fs::write(DMA_LIMIT, needed.to_string()));
+            tracing::info!("Raising {DMA_LIMIT} to {needed}: {:?}", fs::write(DMA_LIMIT, needed.to_string()));
         }
     }
 }

@@ -37,7 +37,7 @@ impl Listeners {
         })?;
         self.for_hosts.insert(for_hosts, rdma);
         peers.listen(listener).map_err(refusal)?;
-        log!("Serving hosts on {for_hosts}{}", if rdma { ", also by RDMA" } else { "" });
+        tracing::info!("Serving hosts on {for_hosts}{}", if rdma { ", also by RDMA" } else { "" });
         self.open.push(pb::Listener { ip: ip.to_string(), rdma });
         Ok(())
     }

@@ -41,7 +41,7 @@ pub struct Runtime {
 
 impl Runtime {
     pub fn new(context: Context, mailbox: Mailbox, socket: PathBuf) -> Runtime {
-        log!("Waiting for the agent on {}", socket.display());
+        tracing::info!("Waiting for the agent on {}", socket.display());
         Runtime {
             context,
             mailbox,
@@ -169,7 +169,7 @@ impl Runtime {
         self.phase = match opened.and_then(start) {
             Ok(session) => Phase::Open(Box::new(session)),
             Err(error) => {
-                log!("{error}");
+                tracing::error!("{error}");
                 let failed_drive = match &error {
                     OpenError::Drive(
                         DriveError::Io(path, _) | DriveError::Vfio(path, _) | DriveError::NoSpace(path),
@@ -230,7 +230,7 @@ impl Handler for Runtime {
                 _ => false,
             };
             if !is_needed || Instant::now() >= deadline {
-                log!(
+                tracing::info!(
                     "Stopped{}",
                     if is_needed { ", though the other nodes have not taken over" } else { "" }
                 );
@@ -247,7 +247,7 @@ impl Handler for Runtime {
     }
 
     fn stop(&mut self) {
-        log!("Stopping");
+        tracing::info!("Stopping");
         self.stop_by = Some(Instant::now() + HAND_OVER);
         if let Phase::Open(session) = &mut self.phase {
             session.engine().begin_stopping();

@@ -78,7 +78,7 @@ enum Network {
 
 impl Network {
     fn down(error: String) -> Network {
-        log!("{error}");
+        tracing::error!("{error}");
         Network::Down(error)
     }
 }
@@ -396,7 +396,7 @@ impl Session {
                 let identity = Identity::new(&self.request.cluster, &self.request.cluster_key, store);
                 let mut peers =
                     Peers::new(identity, self.credentials.peers.clone(), self.context.poller.clone());
-                log!("Store {:016x} is open", store.0);
+                tracing::info!("Store {:016x} is open", store.0);
                 self.engine.set_has_accelerator(self.accelerators.is_working());
                 self.network = match self.listeners.add(nvme_address.ip(), Some(listener), &mut peers) {
                     Ok(()) => Network::Up(Box::new(peers)),

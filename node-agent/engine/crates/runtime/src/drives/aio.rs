@@ -120,8 +120,8 @@ impl Aio {
             self.last_logged = Some(Instant::now());
             let path = &self.drives[io.drive].spec.path;
             match result {
-                0.. => log!("Drive {path}: an I/O moved {result} of {} bytes", io.op.size()),
-                _ => log!("Drive {path}: {}", io::Error::from_raw_os_error(-result as i32)),
+                0.. => tracing::error!("Drive {path}: an I/O moved {result} of {} bytes", io.op.size()),
+                _ => tracing::error!("Drive {path}: {}", io::Error::from_raw_os_error(-result as i32)),
             }
         }
         (io, ok)

@@ -59,7 +59,7 @@ impl Backend {
                 ));
             }
         };
-        log!("ORLOP_TEST_DRIVES is {name:?}: these drives are for tests, and lose data");
+        tracing::warn!("ORLOP_TEST_DRIVES is {name:?}: these drives are for tests, and lose data");
         Ok(Backend::Forgetful(omission))
     }
 

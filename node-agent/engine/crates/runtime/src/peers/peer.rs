@@ -58,7 +58,7 @@ impl Peer {
         let text = format!("No link to node {:?} at {}: {cause}.", self.node, self.addresses[lane]);
         let (said, _) = self.faults[lane].get_or_insert_with(|| (String::new(), Instant::now()));
         if *said != text {
-            log!("{text}");
+            tracing::warn!("{text}");
             *said = text;
         }
     }
@@ -77,7 +77,7 @@ impl Peer {
         if matches!(self.link, Link::Plain) {
             self.faults = Default::default();
         }
-        log!("Linked to node {:?} at {}", self.node, self.addresses[lane]);
+        tracing::info!("Linked to node {:?} at {}", self.node, self.addresses[lane]);
     }
 
     pub fn explain(&self, status: &mut pb::PeerStatus, now: Instant) {
