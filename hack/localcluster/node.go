@@ -61,8 +61,18 @@ func (n node) serving(ctx context.Context) (*enginepb.Status, error) {
 	return status, nil
 }
 
+// engineProgram names the released engine, unless the environment asks for a test hook, which that one lacks.
+func engineProgram() string {
+	for _, hook := range []string{"ORLOP_TEST_DRIVES", "ORLOP_TEST_CARD", "ORLOP_TEST_LOAD"} {
+		if os.Getenv(hook) != "" {
+			return "orlop-engine-hooks"
+		}
+	}
+	return "orlop-engine"
+}
+
 func (c *cluster) startEngine(n node) error {
-	command := n.command(c.program("orlop-engine"), "--socket", engineSocket, "--memory", strconv.FormatInt(c.Memory, 10))
+	command := n.command(c.program(engineProgram()), "--socket", engineSocket, "--memory", strconv.FormatInt(c.Memory, 10))
 	if cores := os.Getenv("ORLOP_TEST_CORES"); cores != "" {
 		command.Args = append(command.Args, "--cores", cores)
 	}

@@ -9,13 +9,14 @@ test-unit: test-rust
 lint-rust: spdk
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	$(CARGO) clippy --workspace --all-targets --locked $(HOOKS) -- -D warnings
 
 build-rust-tests: spdk
-	$(CARGO) test --workspace --locked --no-run
+	$(CARGO) test --workspace --locked $(HOOKS) --no-run
 
 test-rust: spdk ## Run the Rust unit tests and a slice of the simulator's seeds
 	@source hack/setup/common.sh && apt_install valgrind
-	$(CARGO) test --workspace --locked
+	$(CARGO) test --workspace --locked $(HOOKS)
 
 sim: ## Run 10,000 simulator seeds, or SEEDS of them
 	cd node-agent/engine && cargo run --locked --profile soak -p orlop-sim -- --count $(SEEDS)

@@ -7,8 +7,8 @@ use orlop_proto as pb;
 use orlop_spdk::{ACCELERATOR_SLOTS, Accelerator, AcceleratorKind, MAX_ACCELERATORS, Reactor};
 use slab::Slab;
 
-/// Makes DPDK's software device the accelerator. "faulty" has it fail and spoil some blocks, and later all.
-const VARIABLE: &str = "ORLOP_TEST_CARD";
+use crate::hooks::AcceleratorFaults;
+
 const MAX_ERRORS_IN_A_ROW: u64 = 64;
 /// Ticks with work under way and none ending.
 const MAX_STALLED: u32 = 10;
@@ -49,16 +49,10 @@ pub struct Accelerators {
     coder: Coder,
     errors_in_a_row: u64,
     stalled: u32,
-    /// For tests: how many blocks a faulty accelerator has been given.
-    faults: Option<u64>,
+    faults: AcceleratorFaults,
 }
 
 impl Accelerators {
-    pub fn for_tests() -> Option<pb::Card> {
-        std::env::var_os(VARIABLE)
-            .map(|_| pb::Card { address: "software".into(), kind: pb::CardKind::Software.into() })
-    }
-
     pub fn is_working(&self) -> bool {
         self.accelerator.is_some()
     }
@@ -81,7 +75,7 @@ impl Accelerators {
 
     pub fn register(&mut self, (accelerator, attached): Attached) {
         if self.check(&accelerator).is_ok() {
-            self.faults = std::env::var(VARIABLE).is_ok_and(|value| value == "faulty").then_some(0);
+            self.faults = AcceleratorFaults::from_environment();
             self.tried.push(pb::CardStatus { card: Some(accelerator), ..Default::default() });
             self.errors_in_a_row = 0;
             match attached {
@@ -133,14 +127,8 @@ impl Accelerators {
             while accelerator.under_way() < ACCELERATOR_SLOTS
                 && let Some((key, number)) = self.waiting.pop_front()
             {
-                let count = self.faults.as_mut().map_or(0, |count| std::mem::replace(count, *count + 1));
                 let block = &self.jobs[key].pack.data()[number * BLOCK..][..BLOCK];
-                let spoilt = (count % 11 == 10).then(|| [&[!block[0]], &block[1..]].concat());
-                let slot = accelerator.submit(
-                    reactor,
-                    spoilt.as_deref().unwrap_or(block),
-                    count % 7 == 6 || count > 20_000,
-                );
+                let slot = self.faults.submit(accelerator, reactor, block);
                 self.slots[slot] = (key, number);
             }
             accelerator.reap(reactor, |slot, deflated| {

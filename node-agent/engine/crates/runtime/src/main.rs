@@ -7,8 +7,9 @@ mod cpus;
 mod credentials;
 mod drives;
 mod exports;
+#[cfg_attr(not(feature = "test-hooks"), path = "no_hooks.rs")]
+mod hooks;
 mod hosts;
-mod load;
 mod logging;
 mod mailbox;
 mod memory;
@@ -81,7 +82,7 @@ fn main() -> ExitCode {
 fn run() -> Result<Infallible, Box<dyn Error>> {
     let arguments = command().get_matches();
     let socket: PathBuf = arguments.get_one("socket").cloned().expect("it is required");
-    let backend = drives::Backend::from_environment()?;
+    let backend = hooks::start()?;
     let wanted = arguments.get_many("cpus").map(|cpus| cpus.copied().collect());
     let cores: u8 = *arguments.get_one("cores").expect("it has a default");
     let cpus = cpus::Cpus::new(rustix::thread::sched_getaffinity(None)?, wanted, cores.into())?;

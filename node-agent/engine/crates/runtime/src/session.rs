@@ -13,10 +13,10 @@ use crate::Options;
 use crate::accelerators::{self, Accelerators};
 use crate::cpus::Cpus;
 use crate::credentials::Credentials;
-use crate::drives::{Backend, Drive, DriveError, Drives, Mixed, Table};
+use crate::drives::{Drive, DriveError, Drives, Mixed, Table};
 use crate::exports::{self, Exports};
+use crate::hooks::{self, Backend, Load};
 use crate::hosts::Hosts;
-use crate::load::{self, Load};
 use crate::memory::Plan;
 use crate::network::{HostAddresses, Listeners};
 use crate::open::Opened;
@@ -116,8 +116,8 @@ impl Session {
         let workers = Workers::start(&sets[1..], context.backend, &table, &context.poller, options.polling)?;
         let peer_port = peer_listener.local_addr()?.port();
         let Lasting { mut accelerators, for_hosts } = std::mem::take(lasting);
-        if let Some(accelerator) = Accelerators::for_tests()
-            .filter(|_| options.hardware.accelerators && accelerators.tried.is_empty())
+        if let Some(accelerator) =
+            hooks::accelerator().filter(|_| options.hardware.accelerators && accelerators.tried.is_empty())
         {
             accelerators.register(accelerators::attach(accelerator, options));
         }
@@ -362,7 +362,7 @@ impl Session {
                 (Action::Pack(pack), _) => {
                     self.accelerators.offer(pack).into_iter().for_each(|pack| offer(Job::Pack(pack)))
                 }
-                (Action::Done { tag: load::FIRST_TAG.., result }, _) => {
+                (Action::Done { tag, result }, _) if Load::owns(tag) => {
                     self.load.as_mut().expect("it made the tag").done(result)
                 }
                 (Action::Done { tag, result }, _) => self.hosts.done(tag, result, &mut self.traffic),

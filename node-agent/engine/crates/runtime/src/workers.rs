@@ -12,7 +12,8 @@ use orlop_node::{Coder, DriveIo, Pack};
 use rtrb::{Consumer, Producer, RingBuffer};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use crate::drives::{Backend, Drives, Table};
+use crate::drives::{self, Drives, Table};
+use crate::hooks::Backend;
 use crate::poller::{Bell, Poller, Source};
 
 /// How long a core looks for more before it sleeps. Waking it takes longer than a read.
@@ -91,7 +92,7 @@ impl Workers {
             let ((jobs, their_jobs), (their_results, results)) =
                 (RingBuffer::new(MAX_JOBS), RingBuffer::new(MAX_JOBS));
             let poller = Poller::new()?;
-            let (alarm, drives) = (Alarm::new(&poller)?, Backend::Aio.start(drives.clone(), &poller, cpus)?);
+            let (alarm, drives) = (Alarm::new(&poller)?, drives::start(drives.clone(), &poller, cpus)?);
             let end = End { out: their_results, back: their_jobs, alarm: workers.alarm.clone() };
             let worker = Worker { end, alarm: alarm.clone(), poller, drives, coder: Coder::default() };
             crate::blocking::spawn("worker", move || worker.run(cpus, polling))?;

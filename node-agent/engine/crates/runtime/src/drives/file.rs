@@ -87,7 +87,7 @@ impl Drive {
         })
     }
 
-    pub(super) fn file(&self) -> &File {
+    pub fn file(&self) -> &File {
         self.file.as_ref().expect("only the kernel's drives get here")
     }
 
@@ -144,7 +144,7 @@ pub fn probe(path: &str) -> Result<Option<pb::DriveLabel>, DriveError> {
     read().map_err(|error| DriveError::Io(path.into(), error))
 }
 
-pub fn set_direct(file: &File, direct: bool) -> io::Result<()> {
+fn set_direct(file: &File, direct: bool) -> io::Result<()> {
     Ok(rustix::fs::fcntl_setfl(file, if direct { OFlags::DIRECT } else { OFlags::empty() })?)
 }
 

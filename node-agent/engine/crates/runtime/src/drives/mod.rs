@@ -2,22 +2,18 @@
 
 mod aio;
 mod file;
-mod forgetful;
 mod mixed;
-mod slow;
 mod submit;
 mod table;
 mod vfio;
 
 use std::io;
 
-use orlop_node::{DriveInfo, DriveIo};
-use orlop_proto::Role;
+use orlop_node::DriveIo;
 use rustix::thread::CpuSet;
 
 use crate::poller::{Bell, Poller, Source};
 pub use file::{Drive, DriveError, probe};
-use forgetful::{Forgetful, Omission};
 pub use mixed::{Mixed, Taken, is_unlabelled, let_go, take};
 pub use table::Table;
 
@@ -35,60 +31,10 @@ pub trait Drives {
     fn idle(&self) -> bool;
 }
 
-#[derive(Clone, Copy)]
-pub enum Backend {
-    Aio,
-    Forgetful(Option<Omission>),
-    /// With whether the engine is told that they rotate.
-    Slow(bool),
-}
-
-impl Backend {
-    pub fn from_environment() -> Result<Backend, String> {
-        let name = std::env::var_os("ORLOP_TEST_DRIVES").unwrap_or_default();
-        let omission = match name.to_str() {
-            Some("") => return Ok(Backend::Aio),
-            Some(name @ ("slow" | "rotating")) => return Ok(Backend::Slow(name == "rotating")),
-            Some("forgetful") => None,
-            Some("forgetful-no-log-flush") => Some(Omission::DurableWrites),
-            Some("forgetful-no-store-flush") => Some(Omission::Flushes),
-            _ => {
-                return Err(format!(
-                    "ORLOP_TEST_DRIVES is {name:?}. Unset it, or use slow, rotating, forgetful, forgetful-no-log-flush or \
-                     forgetful-no-store-flush."
-                ));
-            }
-        };
-        tracing::warn!("ORLOP_TEST_DRIVES is {name:?}: these drives are for tests, and lose data");
-        Ok(Backend::Forgetful(omission))
-    }
-
-    pub fn info(self, drive: &Drive) -> DriveInfo {
-        let info = drive.info();
-        let rotates = matches!(self, Backend::Slow(true)) && info.role == Role::Capacity;
-        DriveInfo { rotational: info.rotational || rotates, ..info }
-    }
-
-    /// Whether several instances can work on the same drives.
-    pub fn is_shared(self) -> bool {
-        matches!(self, Backend::Aio)
-    }
-
-    pub fn start(self, drives: Table, poller: &Poller, cpus: CpuSet) -> io::Result<Box<dyn Drives + Send>> {
-        let bell = Bell::new(poller, Source::Drives)?;
-        Ok(match self {
-            Backend::Aio => Box::new(aio::Aio::new(drives, bell, cpus)?),
-            Backend::Slow(_) => Box::new(slow::Slow::new(
-                Box::new(aio::Aio::new(drives.clone(), bell, cpus)?),
-                drives,
-                poller,
-            )?),
-            Backend::Forgetful(omission) => {
-                Box::new(Forgetful::new(drives, bell, omission, u64::from_le_bytes(crate::random())))
-            }
-        })
-    }
+/// Starts on those that the kernel's driver has. `cpus` are for a thread that may block.
+pub fn start(drives: Table, poller: &Poller, cpus: CpuSet) -> io::Result<Box<dyn Drives + Send>> {
+    Ok(Box::new(aio::Aio::new(drives, Bell::new(poller, Source::Drives)?, cpus)?))
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

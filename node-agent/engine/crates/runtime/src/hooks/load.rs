@@ -9,7 +9,7 @@ use rand::{Rng, SeedableRng};
 /// Names the volume to overwrite. It needs an attachment without tokens.
 const VARIABLE: &str = "ORLOP_TEST_LOAD";
 /// No host's command has a tag this high.
-pub const FIRST_TAG: u64 = 1 << 63;
+const FIRST_TAG: u64 = 1 << 63;
 const DEPTH: usize = 64;
 const BLOCK: usize = 4096;
 const LEN: usize = 2 * BLOCK;
@@ -42,6 +42,10 @@ impl Load {
             under_way: 0,
             counts: ([0; 2], crate::now()),
         })
+    }
+
+    pub fn owns(tag: u64) -> bool {
+        tag >= FIRST_TAG
     }
 
     pub fn follow(&mut self, volumes: &[pb::Volume]) {

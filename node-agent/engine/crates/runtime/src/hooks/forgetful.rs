@@ -12,9 +12,10 @@ use std::os::unix::fs::FileExt;
 use orlop_node::{DriveIo, DriveOp};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use rustix::fs::{OFlags, fcntl_setfl};
 
-use super::{Drive, Drives, Table, file};
-use crate::poller::Bell;
+use crate::drives::{Drive, Drives, Table};
+use crate::poller::{Bell, Poller, Source};
 
 const SECTOR: usize = 512;
 /// A drive with more than this in its cache writes the older half out, as a real one would.
@@ -108,9 +109,15 @@ pub struct Forgetful {
 }
 
 impl Forgetful {
-    pub fn new(table: Table, bell: Bell, omission: Option<Omission>, seed: u64) -> Forgetful {
+    pub fn new(
+        table: Table,
+        poller: &Poller,
+        omission: Option<Omission>,
+        seed: u64,
+    ) -> io::Result<Forgetful> {
+        let bell = Bell::new(poller, Source::Drives)?;
         let (drives, flying) = Default::default();
-        Forgetful { table, drives, flying, bell, omission, random: SmallRng::seed_from_u64(seed) }
+        Ok(Forgetful { table, drives, flying, bell, omission, random: SmallRng::seed_from_u64(seed) })
     }
 }
 
@@ -119,7 +126,7 @@ impl Drives for Forgetful {
         for index in self.drives.len()..=io.drive {
             let drive = self.table[index].clone();
             // The page cache outlives a killed process, so it serves as the medium.
-            file::set_direct(drive.file(), false).expect("any file can be buffered");
+            fcntl_setfl(drive.file(), OFlags::empty()).expect("any file can be buffered");
             self.drives.push(Cached { drive, sectors: BTreeMap::new(), writes: 0 });
         }
         let drive = &mut self.drives[io.drive];

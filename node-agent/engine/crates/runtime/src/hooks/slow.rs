@@ -1,4 +1,4 @@
-//! For tests: capacity drives whose every request takes 5 ms, however many there are at once.
+//! Capacity drives whose every request takes 5 ms, however many there are at once.
 
 use std::collections::VecDeque;
 use std::io;
@@ -9,7 +9,7 @@ use orlop_node::DriveIo;
 use orlop_proto::Role;
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use super::{Drives, Table};
+use crate::drives::{Drives, Table};
 use crate::poller::{Poller, Source};
 
 const DELAY: Duration = Duration::from_millis(5);
