@@ -136,3 +136,38 @@ impl Header {
         (plausible && is_intact(salt, bytes.get(8..header.len)?, sum)).then_some(header)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use orlop_types::{Codec, Head, RecordBuilder, VolumeId};
+
+    use super::*;
+
+    /// Drives hold batches from earlier releases.
+    #[test]
+    fn a_batch_keeps_its_bytes() {
+        let (shard, ballot) = (ShardId(7), Ballot { epoch: 8, term: 9 });
+        let record =
+            RecordBuilder::default().build(Head::unordered(shard, VolumeId::FIRST, 0..0), Codec::Raw, &[]);
+        let entries = [
+            Entry::Commit { shard, seq: 10 },
+            Entry::Promise { shard, ballot, keep: 11 },
+            Entry::Restart { shard },
+            Entry::Record(record),
+        ];
+        let len = HEADER_BYTES + entries.iter().map(Entry::len).sum::<usize>() + 1;
+        let header = Header { start: Cursor { position: 1, boot: 2 }, boot: 3, durable: 4, len };
+        let bytes = header.encode(&entries, true, 99);
+        let hex: String = bytes[..len].iter().map(|byte| format!("{byte:02x}")).collect();
+        let fields = [
+            "e8407572bcbdc4b1 0100000000000000 0200000000000000 0300000000000000 0400000000000000 92000000",
+            "02 07000000 0a00000000000000",
+            "03 07000000 08000000 09000000 0b00000000000000",
+            "04 07000000",
+            "01 39000000 01 07000000 00000000 00000000 0000000000000000 0001000000000000",
+            "00000000 0000000000000000 0000000000000000 0000000000000000",
+            "05",
+        ];
+        assert_eq!(hex, fields.concat().replace(' ', ""));
+    }
+}
