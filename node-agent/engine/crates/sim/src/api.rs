@@ -1,16 +1,13 @@
-//! The Kubernetes API, the agents that pass its objects on and swap its map, and the operator's plans.
+//! The Kubernetes API with the agents' reports, and the operator's plans.
 
 use std::collections::BTreeSet;
 
 use orlop_node::pb;
 use orlop_types::PINNED_MAP;
-use rand::Rng as _;
 
-use crate::event::Event;
-use crate::{Cluster, MS, SECOND, Time, node_name};
-
-/// An engine that hears few others lets those swap first.
-const LONE_WAIT: Time = 5 * SECOND;
+use crate::coverage::Coverage;
+use crate::machine::node_name;
+use crate::time::Time;
 
 #[derive(Default, Clone)]
 pub struct Agent {
@@ -19,7 +16,7 @@ pub struct Agent {
     pub report: Option<pb::Status>,
     /// Volumes that it passes on only once they are deleted.
     pub unseen: Vec<u64>,
-    lone_since: Option<Time>,
+    pub(crate) lone_since: Option<Time>,
 }
 
 pub struct Api {
@@ -135,8 +132,19 @@ impl Api {
         self.swaps.clear();
     }
 
+    pub(crate) fn send_swap(&mut self, arrival: Time, map: pb::ShardMap) {
+        self.swaps.push((arrival, map));
+    }
+
+    /// Decides the swaps that have arrived.
+    pub(crate) fn take_swaps(&mut self, now: Time, coverage: &mut Coverage) {
+        for (_, map) in self.swaps.extract_if(.., |(at, _)| *at <= now).collect::<Vec<_>>() {
+            coverage.add(if self.swap(&map, 1) { "swaps made" } else { "swaps lost" }, 1);
+        }
+    }
+
     /// Takes a later map that descends from the one that it holds.
-    fn swap(&mut self, map: &pb::ShardMap, most_versions: u64) -> bool {
+    pub(crate) fn swap(&mut self, map: &pb::ShardMap, most_versions: u64) -> bool {
         let held = self.map_mut(map.id);
         let ahead = map.version.saturating_sub(held.version);
         let descends =
@@ -150,7 +158,7 @@ impl Api {
     }
 
     /// A node's new store takes the place of its old one.
-    fn replace(&mut self, node: usize, store: u64) {
+    pub(crate) fn replace(&mut self, node: usize, store: u64) {
         let old = std::mem::replace(&mut self.catalog.peers[node].store, store);
         self.change_plans(|plan| {
             let homes = plan.shards.iter_mut().flat_map(|homes| &mut homes.stores);
@@ -165,85 +173,29 @@ fn homes(stores: &[u64], copies: usize, shards: usize) -> Vec<pb::Homes> {
         .collect()
 }
 
-impl Cluster {
-    /// The peers, and one shard map with its plan, for nodes that have all served.
-    pub fn catalog(&self, copies: usize, shards: usize) -> pb::Catalog {
-        let stores: Vec<u64> =
-            self.machines.iter().map(|machine| machine.store.expect("it has served").0).collect();
-        let (id, homes) = (copies as u32, homes(&stores, copies, shards));
-        let shard = |homes: &pb::Homes| pb::Shard {
-            epoch: 1,
-            primary: homes.stores[0],
-            in_sync: homes.stores.clone(),
-        };
-        let peer = |(node, &store)| pb::Peer { store, node: node_name(node), ..Default::default() };
-        pb::Catalog {
-            peers: stores.iter().enumerate().map(peer).collect(),
-            maps: vec![pb::ShardMap {
-                id,
-                version: 1,
-                shards: homes.iter().map(shard).collect(),
-                active: stores,
-                lineage: Vec::new(),
-            }],
-            plans: vec![pb::Plan {
-                map: id,
-                version: 1,
-                shards: homes,
-                min_copies: id.div_ceil(2),
-                failure_timeout_ms: 3000,
-                ..Default::default()
-            }],
+/// The peers, and the first version of one shard map with its plan.
+pub(crate) fn first_catalog(stores: Vec<u64>, copies: usize, shards: usize) -> pb::Catalog {
+    let (id, homes) = (copies as u32, homes(&stores, copies, shards));
+    let shard =
+        |homes: &pb::Homes| pb::Shard { epoch: 1, primary: homes.stores[0], in_sync: homes.stores.clone() };
+    let peer = |(node, &store)| pb::Peer { store, node: node_name(node), ..Default::default() };
+    pb::Catalog {
+        peers: stores.iter().enumerate().map(peer).collect(),
+        maps: vec![pb::ShardMap {
+            id,
+            version: 1,
+            shards: homes.iter().map(shard).collect(),
+            active: stores,
+            lineage: Vec::new(),
+        }],
+        plans: vec![pb::Plan {
+            map: id,
+            version: 1,
+            shards: homes,
+            min_copies: id.div_ceil(2),
+            failure_timeout_ms: 3000,
             ..Default::default()
-        }
-    }
-
-    pub(crate) fn run_agent(&mut self, node: usize) {
-        let (now, next) = (self.now, self.rng.random_range(50 * MS..150 * MS));
-        self.schedule(now + next, node, Event::Agent);
-        let (latency, is_serving) = (self.delay(20 * MS), self.engine(node).is_some());
-        let Some(api) = self.api.as_mut().filter(|api| api.down_until <= now) else { return };
-        for (_, map) in api.swaps.extract_if(.., |(at, _)| *at <= now).collect::<Vec<_>>() {
-            self.coverage.add(if api.swap(&map, 1) { "swaps made" } else { "swaps lost" }, 1);
-        }
-        let machine = &mut self.machines[node];
-        if let Some(salvage) = machine.failure().map(|status| status.salvage())
-            && machine.is_damaged
-            && api.agents[node].down_until <= now
-            && machine.store.is_some_and(|store| !api.is_in_sync(store.0))
-        {
-            self.crash(node);
-            self.machines[node].salvage = salvage;
-            self.start(node);
-            let is_whole = salvage == pb::Salvage::StartAfresh;
-            return self.coverage.add(if is_whole { "stores discarded" } else { "drives given up" }, 1);
-        }
-        let Some(engine) =
-            machine.engine.as_mut().filter(|_| is_serving && api.agents[node].down_until <= now)
-        else {
-            return;
-        };
-        let report = engine.status();
-        if report.store != api.catalog.peers[node].store {
-            api.replace(node, report.store);
-        }
-        api.agents[node].report = Some(report);
-        let restored = machine.catalog.maps.iter().filter(|map| api.swap(map, u64::MAX)).count();
-        self.coverage.add("maps restored from an engine", restored as u64);
-        let mut update = api.catalog.clone();
-        update.volumes.retain(|volume| volume.deleted || !api.agents[node].unseen.contains(&volume.id));
-        update.volumes.retain(|volume| node == 0 || !is_pinned(volume));
-        match engine.apply(update).map_err(|error| error.to_string()) {
-            Err(error) if error.contains("its origin is not known") || error.contains("do not hold it") => {
-                self.coverage.add("origins not known yet", 1)
-            }
-            outcome => api.refusal = api.refusal.take().or(outcome.err()),
-        }
-        engine.scrub(api.scrub);
-        let (proposals, agent) = (engine.proposals(), &mut api.agents[node]);
-        agent.lone_since = agent.lone_since.or(Some(now)).filter(|_| proposals.iter().any(|one| one.lone));
-        if agent.lone_since.is_none_or(|since| now >= since + LONE_WAIT) {
-            api.swaps.extend(proposals.into_iter().filter_map(|one| one.map).map(|map| (now + latency, map)));
-        }
+        }],
+        ..Default::default()
     }
 }

@@ -1,33 +1,20 @@
 //! Engines, their drives and their links, on one queue of timed events.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use orlop_node::{Engine, HostIo, IoError, LABEL_AREA, PathState, Tuning, pb};
+use orlop_node::{Action, DriveIo, DriveOp, Engine, HostIo, IoError, PathState, StoreId, TICK, pb};
 use rand::{Rng as _, SeedableRng};
 
-use crate::event::Event;
-use crate::{Api, Attachment, Command, Coverage, MS, Machine, Network, Rng, SECOND, Sabotage, Time};
-
-#[derive(Debug, Clone)]
-pub struct Shape {
-    pub nodes: usize,
-    pub cache: Vec<usize>,
-    pub capacity: Vec<usize>,
-    /// The engines are told so of the capacity drives, which are no slower for it.
-    pub rotating: bool,
-    pub tuning: Tuning,
-    /// Usual delays. One in a hundred is far longer.
-    pub drive_delay: Time,
-    pub link_delay: Time,
-    pub sabotage: Option<Sabotage>,
-}
-
-impl Shape {
-    /// A capacity drive has only segments from here on. Nothing mirrors the log.
-    pub(crate) fn log_end(&self) -> usize {
-        if self.cache.is_empty() { 32 * LABEL_AREA } else { 2 * LABEL_AREA }
-    }
-}
+use crate::agent;
+use crate::api::{Api, first_catalog};
+use crate::coverage::Coverage;
+use crate::event::{Attachment, Command, Event};
+use crate::machine::Machine;
+use crate::network::{End, GIVE_UP, Network};
+use crate::random::{Rng, delay};
+use crate::shape::Shape;
+use crate::time::{MS, SECOND, Time};
 
 pub struct Cluster {
     pub now: Time,
@@ -73,12 +60,7 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn delay(&mut self, usual: Time) -> Time {
-        let most = if self.rng.random_ratio(1, 100) { 30 * usual } else { 2 * usual };
-        self.rng.random_range(1..=most)
-    }
-
-    pub(crate) fn schedule(&mut self, at: Time, node: usize, event: Event) {
+    fn schedule(&mut self, at: Time, node: usize, event: Event) {
         self.scheduled += 1;
         self.events.insert((at, self.scheduled), (node, self.machines[node].life, event));
     }
@@ -89,9 +71,9 @@ impl Cluster {
         self.machines[node].running(self.now)
     }
 
-    pub(crate) fn wake(&mut self, node: usize) {
+    fn wake(&mut self, node: usize) {
         if !std::mem::replace(&mut self.machines[node].poll_due, true) {
-            let at = self.now + self.delay(10);
+            let at = self.now + delay(&mut self.rng, 10);
             self.schedule(at, node, Event::Poll);
         }
     }
@@ -164,7 +146,10 @@ impl Cluster {
         };
         let ((at, _), (node, life, event)) = next.remove_entry();
         self.now = at;
-        if self.machines[node].life == life && self.machines[node].engine.is_some() && !self.is_lost(&event) {
+        if self.machines[node].life == life
+            && self.machines[node].engine.is_some()
+            && !self.network.is_lost(&event, at)
+        {
             self.handle(node, event);
         }
     }
@@ -207,5 +192,229 @@ impl Cluster {
         self.run_until("every node served", |cluster| {
             (0..cluster.machines.len()).all(|n| cluster.engine(n).is_some())
         })
+    }
+
+    // Events.
+
+    fn running(&mut self, node: usize) -> &mut Engine {
+        self.machines[node].running(self.now).expect("it handles an event")
+    }
+
+    fn handle(&mut self, node: usize, event: Event) {
+        let machine = &mut self.machines[node];
+        match (event, &mut machine.frozen) {
+            (Event::Thaw { stalled }, _) => return self.thaw(node, stalled),
+            (event, Some(waiting)) => return waiting.push(event),
+            (Event::Poll, _) => return self.poll(node),
+            (Event::Agent, _) => return self.run_agent(node),
+            (Event::Tick, _) => {
+                self.running(node).tick();
+                let tick = TICK.as_micros() as Time;
+                let at = self.now + self.rng.random_range(tick / 2..=tick * 3 / 2);
+                self.schedule(at, node, Event::Tick);
+                self.connect(node);
+            }
+            // A core that waits for a drive compresses nothing meanwhile.
+            (event @ (Event::Drive { .. } | Event::Packed(_)), _) if self.now < machine.drives_hang_until => {
+                let at = machine.drives_hang_until;
+                return self.schedule(at, node, event);
+            }
+            (Event::Drive { io, ticket }, _) => self.end_drive_io(node, io, ticket),
+            (Event::Packed(pack), _) => self.running(node).packed(pack),
+            (Event::Bytes { from, connection, bytes }, _) => self.deliver((from, node), connection, bytes),
+            (Event::LinkDown { peer, connection }, _) => self.close(node, peer, connection),
+            (Event::Host { controller, command }, _) => machine.obey(self.now, controller, command),
+        }
+        self.wake(node);
+    }
+
+    /// A process that goes on finds everything ready at once, and takes its sources in any order.
+    fn thaw(&mut self, node: usize, stalled: Time) {
+        let (mut events, salt) = (self.machines[node].frozen.take().unwrap_or_default(), self.rng.random());
+        self.running(node).stalled(Duration::from_micros(stalled));
+        events.sort_by_key(|event| orlop_types::checksum(salt, &event.source().to_le_bytes()));
+        for event in events {
+            self.handle(node, event);
+            self.poll(node);
+        }
+    }
+
+    fn end_drive_io(&mut self, node: usize, mut io: DriveIo, ticket: u64) {
+        let ((role, drive), is_last) = self.machines[node].drive(io.drive);
+        let mut ok = true;
+        drive.end(ticket, &mut io.op);
+        if let DriveOp::Read { offset, buf } = &mut io.op
+            && *role == pb::Role::Capacity
+        {
+            ok = self.unreadable != Some(node);
+            if node == 0
+                && is_last
+                && *offset as usize >= self.shape.log_end()
+                && self.rng.random_bool(self.corrupt_reads)
+            {
+                let at = self.rng.random_range(0..buf.len());
+                buf[at] ^= 1;
+                self.coverage.add("reads corrupted", 1);
+            }
+        }
+        self.running(node).drive_done(io, ok);
+    }
+
+    fn poll(&mut self, node: usize) {
+        let mut actions = Vec::new();
+        self.machines[node].poll_due = false;
+        let more = self.running(node).poll(&mut actions);
+        for action in actions {
+            let machine = &mut self.machines[node];
+            match action {
+                Action::Drive(io) => {
+                    let ticket = machine.drive(io.drive).0.1.begin(&io.op);
+                    let at = self.now + delay(&mut self.rng, self.shape.drive_delay);
+                    self.schedule(at, node, Event::Drive { io, ticket });
+                }
+                Action::Pack(pack) => {
+                    self.coverage.add("writes compressed on another core", 1);
+                    let at = self.now + delay(&mut self.rng, self.shape.drive_delay);
+                    self.schedule(at, node, Event::Packed(pack));
+                }
+                Action::Send { peer, bytes } => {
+                    machine.sent_bytes += bytes.len() as u64;
+                    self.send(node, peer, bytes)
+                }
+                Action::Done { tag, result } => self.done.push((tag, result)),
+                Action::Path { volume, attach_epoch, state } => {
+                    self.paths.push((machine.controllers[&(volume, attach_epoch)], state));
+                    if state == PathState::Lost {
+                        machine.controllers.remove(&(volume, attach_epoch));
+                    }
+                }
+                Action::CatalogChanged => {
+                    let engine = machine.engine.as_ref().expect("it was just polled");
+                    (machine.store, machine.catalog) =
+                        (engine.store_id().or(machine.store), engine.catalog());
+                    self.forget_replaced_peers(node);
+                    self.connect(node);
+                }
+            }
+        }
+        if more {
+            self.wake(node);
+        }
+    }
+
+    // Links.
+
+    /// Links the pairs that serve, know each other and get through.
+    fn connect(&mut self, a: usize) {
+        for b in (0..self.machines.len()).filter(|&b| b != a) {
+            // One end at least has noticed that the last connection is gone.
+            let is_free = self.network.end((a, b)).is_none() || self.network.end((b, a)).is_none();
+            let is_ready = |(node, peer): (usize, usize)| {
+                self.machines[node].knows(&self.machines[peer])
+                    && !self.network.is_blocked((node, peer), self.now)
+            };
+            if is_free && is_ready((a, b)) && is_ready((b, a)) {
+                let connection = self.network.add_connection();
+                for (node, other) in [(a, b), (b, a)] {
+                    if let Some(old) = self.network.end((node, other)).map(|end| end.connection) {
+                        self.close(node, other, old);
+                    }
+                    let peer = self.machines[other].store.expect("it is known");
+                    self.network.add_end((node, other), connection, peer);
+                    self.engine(node).expect("it serves").link_up(peer);
+                }
+            }
+        }
+    }
+
+    /// To every other node.
+    pub(crate) fn is_linked(&self, node: usize) -> bool {
+        (0..self.machines.len()).all(|peer| peer == node || self.network.whole(node, peer).is_some())
+    }
+
+    /// Each end notices within about `notice`.
+    pub fn cut(&mut self, a: usize, b: usize, notice: Time) {
+        let Some(connection) = self.network.whole(a, b) else { return };
+        self.network.cut(connection, self.now + delay(&mut self.rng, self.shape.link_delay));
+        for (node, peer) in [(a, b), (b, a)] {
+            let at = self.now + self.rng.random_range(notice / 20..=notice);
+            self.schedule(at, node, Event::LinkDown { peer, connection });
+        }
+    }
+
+    fn unplug(&mut self, node: usize, notice: Time) {
+        for peer in 0..self.machines.len() {
+            self.cut(node, peer, notice);
+            self.network.remove_end((node, peer));
+        }
+    }
+
+    fn close(&mut self, node: usize, peer: usize, connection: usize) {
+        if self.network.end((node, peer)).is_some_and(|end| end.connection == connection)
+            && let Some(end) = self.network.remove_end((node, peer))
+            && let Some(engine) = self.engine(node)
+        {
+            engine.link_down(end.peer);
+        }
+    }
+
+    fn forget_replaced_peers(&mut self, node: usize) {
+        for other in 0..self.machines.len() {
+            if let Some(&mut End { connection, peer, .. }) = self.network.end((node, other))
+                && self.machines[node].catalog.peers.iter().all(|known| known.store != peer.0)
+            {
+                self.cut(node, other, MS);
+                self.close(node, other, connection);
+            }
+        }
+    }
+
+    fn send(&mut self, from: usize, peer: StoreId, bytes: Vec<u8>) {
+        let Cluster { network, rng, coverage, .. } = self;
+        let Some(to) = network.route(from, peer) else { return };
+        let Some(departure) = network.departure((from, to), self.now, rng, coverage) else {
+            return self.cut(from, to, GIVE_UP);
+        };
+        for (at, event) in network.carry((from, to), bytes, (departure, self.shape.link_delay), rng) {
+            self.schedule(at, to, event);
+        }
+    }
+
+    fn deliver(&mut self, (from, to): (usize, usize), connection: usize, bytes: Vec<u8>) {
+        if let Some(end) = self.network.end((to, from)).filter(|end| end.connection == connection) {
+            end.unread.extend_from_slice(&bytes);
+            let engine = self.machines[to].running(self.now).expect("it handles an event");
+            let used = engine.receive(end.peer, &end.unread);
+            assert!(used.is_ok() || engine.state() == pb::State::Failed, "{used:?}");
+            end.unread.drain(..used.unwrap_or(0));
+        }
+    }
+
+    // The API.
+
+    /// The peers, and one shard map with its plan, for nodes that have all served.
+    pub fn catalog(&self, copies: usize, shards: usize) -> pb::Catalog {
+        let stores = self.machines.iter().map(|machine| machine.store.expect("it has served").0);
+        first_catalog(stores.collect(), copies, shards)
+    }
+
+    fn run_agent(&mut self, node: usize) {
+        let (now, next) = (self.now, self.rng.random_range(50 * MS..150 * MS));
+        self.schedule(now + next, node, Event::Agent);
+        let (latency, is_serving) = (delay(&mut self.rng, 20 * MS), self.engine(node).is_some());
+        let Some(api) = self.api.as_mut().filter(|api| api.down_until <= now) else { return };
+        api.take_swaps(now, &mut self.coverage);
+        if api.agents[node].down_until > now {
+            return;
+        }
+        if is_serving {
+            agent::reconcile(api, (node, &mut self.machines[node]), (now, latency), &mut self.coverage);
+        } else if let Some(salvage) = agent::salvage(api, &self.machines[node]) {
+            self.crash(node);
+            self.machines[node].salvage = salvage;
+            self.start(node);
+            let is_whole = salvage == pb::Salvage::StartAfresh;
+            self.coverage.add(if is_whole { "stores discarded" } else { "drives given up" }, 1);
+        }
     }
 }

@@ -4,7 +4,9 @@ use orlop_node::PathState;
 use rand::Rng as _;
 use rand::seq::IteratorRandom;
 
-use crate::{Attachment, Cluster, Command, MS, SECOND, Time};
+use crate::cluster::Cluster;
+use crate::event::{Attachment, Command};
+use crate::time::{MS, SECOND, Time};
 
 const KEEP_ALIVE: Time = SECOND;
 

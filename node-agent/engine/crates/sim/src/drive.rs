@@ -7,7 +7,8 @@ use orlop_node::{DriveOp, IoBuf, LABEL_AREA};
 use rand::Rng as _;
 use rand::seq::SliceRandom;
 
-use crate::{Coverage, Rng};
+use crate::coverage::Coverage;
+use crate::random::Rng;
 
 const SECTOR: usize = 512;
 const MAX_VOLATILE: usize = 128;

@@ -11,10 +11,13 @@ use orlop_node::{HostIo, HostOp, IoError, pb};
 use rand::Rng as _;
 
 use crate::api::is_pinned;
+use crate::cluster::Cluster;
 use crate::controllers::Controllers;
+use crate::event::Command;
 use crate::model::{ANY_TIME, Block, Content, Instant, Pattern, SECTOR, SECTORS, fill, pattern_of};
 use crate::plan::Plan;
-use crate::{Cluster, Command, Rng, Time};
+use crate::random::Rng;
+use crate::time::Time;
 
 const BLOCK_SECTORS: u64 = SECTORS as u64;
 /// The epoch of the attachment that only reads.

@@ -3,10 +3,12 @@
 //! A seed decides the cluster's shape, the workload and every fault, so a failure replays from it.
 #![forbid(unsafe_code)]
 
+mod agent;
 mod api;
 mod changes;
 mod cluster;
 mod controllers;
+mod coverage;
 mod drive;
 mod event;
 mod faults;
@@ -15,36 +17,22 @@ mod machine;
 mod model;
 mod network;
 mod plan;
+mod provisioner;
+mod random;
+mod run;
 mod scenario;
+mod shape;
+mod time;
 mod views;
 
-use std::collections::BTreeMap;
-
 pub use api::Api;
-pub use cluster::{Cluster, Shape};
+pub use cluster::Cluster;
+pub use coverage::Coverage;
 pub use drive::{Drive, Sabotage};
-pub use event::Command;
-pub use machine::{Attachment, Machine, node_name};
+pub use event::{Attachment, Command};
+pub use machine::{Machine, node_name};
 pub use network::Network;
-
-pub type Rng = rand::rngs::SmallRng;
-/// Microseconds.
-pub type Time = u64;
-pub const MS: Time = 1000;
-pub const SECOND: Time = 1000 * MS;
-
-/// How often each rare thing happened.
-#[derive(Debug, Default, Clone, PartialEq, Eq)]
-pub struct Coverage(pub BTreeMap<&'static str, u64>);
-
-impl Coverage {
-    pub fn add(&mut self, name: &'static str, count: u64) {
-        *self.0.entry(name).or_default() += count;
-    }
-}
-
-/// Runs one seed, and says which promise it broke. A panic in the engine counts too.
-pub fn run(seed: u64, sabotage: Option<Sabotage>) -> Result<Coverage, String> {
-    std::panic::catch_unwind(|| scenario::run(seed, sabotage))
-        .unwrap_or_else(|_| Err("the engine panicked".into()))
-}
+pub use random::Rng;
+pub use scenario::run;
+pub use shape::Shape;
+pub use time::{MS, SECOND, Time};

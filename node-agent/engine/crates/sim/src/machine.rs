@@ -6,11 +6,11 @@ use std::time::Duration;
 use orlop_node::{Config, DriveInfo, Engine, LABEL_AREA, StoreId, pb};
 use rand::Rng as _;
 
-use crate::event::Event;
-use crate::{Drive, Rng, SECOND, Shape, Time};
-
-/// A volume and an attachment's epoch.
-pub type Attachment = (u64, u64);
+use crate::drive::Drive;
+use crate::event::{Attachment, Command, Event};
+use crate::random::Rng;
+use crate::shape::Shape;
+use crate::time::{SECOND, Time};
 
 #[derive(Default)]
 pub struct Machine {
@@ -119,6 +119,26 @@ impl Machine {
         let engine = self.engine.as_mut().filter(|_| self.frozen.is_none())?;
         engine.advance(Duration::from_micros(self.clock.0 + (now - self.paused_for) * self.clock.1 / 100));
         Some(engine)
+    }
+
+    /// As in the runtime, only an attachment's latest controller is heard.
+    pub(crate) fn obey(&mut self, now: Time, controller: Option<(Attachment, u64)>, command: Command) {
+        const RUNS: &str = "it handles an event";
+        let latest = controller.and_then(|(attachment, _)| self.controllers.get(&attachment).copied());
+        match (command, controller) {
+            (Command::Connect, Some((attachment, id))) if latest < Some(id) => {
+                self.controllers.insert(attachment, id);
+                self.running(now).expect(RUNS).path_up(attachment.0, attachment.1);
+            }
+            (Command::Disconnect, Some((attachment, id))) if latest == Some(id) => {
+                self.controllers.remove(&attachment);
+                self.running(now).expect(RUNS).path_down(attachment.0, attachment.1);
+            }
+            (Command::Io(io), _) if latest == controller.map(|(_, id)| id) => {
+                self.running(now).expect(RUNS).submit(io)
+            }
+            _ => {}
+        }
     }
 
     pub fn serves(&self) -> bool {

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use orlop_types::checksum;
 
-use crate::Time;
+use crate::time::Time;
 
 pub(crate) const SECTOR: usize = 512;
 pub(crate) const SECTORS: usize = 8;

@@ -5,14 +5,16 @@
 
 use std::collections::BTreeMap;
 
-use orlop_node::{StoreId, pb};
+use orlop_node::StoreId;
 use rand::Rng as _;
 
+use crate::coverage::Coverage;
 use crate::event::Event;
-use crate::{Cluster, MS, SECOND, Time};
+use crate::random::{Rng, delay};
+use crate::time::{MS, SECOND, Time};
 
 const FIRST_RESEND: Time = 200 * MS;
-const GIVE_UP: Time = 10 * SECOND;
+pub(crate) const GIVE_UP: Time = 10 * SECOND;
 
 #[derive(Default)]
 struct Connection {
@@ -22,10 +24,10 @@ struct Connection {
 }
 
 /// One node's end of a connection.
-struct End {
-    connection: usize,
-    peer: StoreId,
-    unread: Vec<u8>,
+pub(crate) struct End {
+    pub connection: usize,
+    pub peer: StoreId,
+    pub unread: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -41,121 +43,85 @@ pub struct Network {
 
 impl Network {
     /// The connection that `node` has to `peer`, unless it has been cut.
-    fn whole(&self, node: usize, peer: usize) -> Option<usize> {
+    pub(crate) fn whole(&self, node: usize, peer: usize) -> Option<usize> {
         let connection = self.ends.get(&(node, peer))?.connection;
         self.connections[connection].cut_at.is_none().then_some(connection)
     }
 
-    fn is_blocked(&self, pair: (usize, usize), at: Time) -> bool {
+    pub(crate) fn is_blocked(&self, pair: (usize, usize), at: Time) -> bool {
         self.blocked.get(&pair).is_some_and(|&until| at < until)
     }
-}
 
-impl Cluster {
-    /// Links the pairs that serve, know each other and get through.
-    pub(crate) fn connect(&mut self, a: usize) {
-        for b in (0..self.machines.len()).filter(|&b| b != a) {
-            let is_ready = |(node, peer): (usize, usize)| {
-                self.machines[node].knows(&self.machines[peer])
-                    && !self.network.is_blocked((node, peer), self.now)
-            };
-            // One end at least has noticed that the last connection is gone.
-            let is_free = |pair| !self.network.ends.contains_key(&pair);
-            if (is_free((a, b)) || is_free((b, a))) && is_ready((a, b)) && is_ready((b, a)) {
-                let connection = self.network.connections.len();
-                self.network.connections.push(Connection::default());
-                for (node, other) in [(a, b), (b, a)] {
-                    if let Some(old) = self.network.ends.get(&(node, other)) {
-                        self.close(node, other, old.connection);
-                    }
-                    let peer = self.machines[other].store.expect("it is known");
-                    self.network.ends.insert((node, other), End { connection, peer, unread: Vec::new() });
-                    self.engine(node).expect("it serves").link_up(peer);
-                }
-            }
-        }
+    /// The first node's end, until it notices that its connection to the second is gone.
+    pub(crate) fn end(&mut self, pair: (usize, usize)) -> Option<&mut End> {
+        self.ends.get_mut(&pair)
     }
 
-    /// To every other node.
-    pub(crate) fn is_linked(&self, node: usize) -> bool {
-        (0..self.machines.len()).all(|peer| peer == node || self.network.whole(node, peer).is_some())
+    pub(crate) fn add_connection(&mut self) -> usize {
+        self.connections.push(Connection::default());
+        self.connections.len() - 1
     }
 
-    /// Each end notices within about `notice`.
-    pub fn cut(&mut self, a: usize, b: usize, notice: Time) {
-        let Some(connection) = self.network.whole(a, b) else { return };
-        self.network.connections[connection].cut_at = Some(self.now + self.delay(self.shape.link_delay));
-        for (node, peer) in [(a, b), (b, a)] {
-            let at = self.now + self.rng.random_range(notice / 20..=notice);
-            self.schedule(at, node, Event::LinkDown { peer, connection });
-        }
+    pub(crate) fn add_end(&mut self, pair: (usize, usize), connection: usize, peer: StoreId) {
+        self.ends.insert(pair, End { connection, peer, unread: Vec::new() });
     }
 
-    pub(crate) fn unplug(&mut self, node: usize, notice: Time) {
-        for peer in 0..self.machines.len() {
-            self.cut(node, peer, notice);
-            self.network.ends.remove(&(node, peer));
-        }
+    pub(crate) fn remove_end(&mut self, pair: (usize, usize)) -> Option<End> {
+        self.ends.remove(&pair)
     }
 
-    pub(crate) fn close(&mut self, node: usize, peer: usize, connection: usize) {
-        if self.network.ends.get(&(node, peer)).is_some_and(|end| end.connection == connection)
-            && let Some(end) = self.network.ends.remove(&(node, peer))
-            && let Some(engine) = self.engine(node)
-        {
-            engine.link_down(end.peer);
-        }
+    /// Bytes that would arrive after `at` are lost.
+    pub(crate) fn cut(&mut self, connection: usize, at: Time) {
+        self.connections[connection].cut_at = Some(at);
     }
 
-    pub(crate) fn forget_replaced_peers(&mut self, node: usize) {
-        for other in 0..self.machines.len() {
-            if let Some(&End { connection, peer, .. }) = self.network.ends.get(&(node, other))
-                && self.machines[node].catalog.peers.iter().all(|known| known.store != peer.0)
-            {
-                self.cut(node, other, MS);
-                self.close(node, other, connection);
-            }
-        }
+    /// The node that has this store, if `from` has a whole connection to it.
+    pub(crate) fn route(&self, from: usize, peer: StoreId) -> Option<usize> {
+        let mut ends = self.ends.range((from, 0)..(from + 1, 0));
+        let (&(_, to), _) = ends.find(|(_, end)| end.peer == peer)?;
+        self.whole(from, to).map(|_| to)
     }
 
-    pub(crate) fn send(&mut self, from: usize, peer: StoreId, mut bytes: Vec<u8>) {
-        let mut ends = self.network.ends.range((from, 0)..(from + 1, 0));
-        let Some(to) = ends.find(|(_, end)| end.peer == peer).map(|((_, to), _)| *to) else { return };
-        let Some(connection) = self.network.whole(from, to) else { return };
-        let (mut wait, (loss, lossy_until)) = (0, self.network.loss);
-        while self.network.is_blocked((from, to), self.now + wait)
-            || (self.now + wait < lossy_until && self.rng.random_bool(loss))
-        {
+    /// When a packet that is first sent now gets through, or `None` if its sender gives up.
+    pub(crate) fn departure(
+        &self,
+        pair: (usize, usize),
+        now: Time,
+        rng: &mut Rng,
+        coverage: &mut Coverage,
+    ) -> Option<Time> {
+        let (mut wait, (loss, lossy_until)) = (0, self.loss);
+        while self.is_blocked(pair, now + wait) || (now + wait < lossy_until && rng.random_bool(loss)) {
             wait = 2 * wait + FIRST_RESEND;
-            self.coverage.add("packets lost", 1);
+            coverage.add("packets lost", 1);
             if wait > GIVE_UP {
-                return self.cut(from, to, GIVE_UP);
+                return None;
             }
         }
-        let rest =
-            self.rng.random_ratio(1, 10).then(|| bytes.split_off(self.rng.random_range(0..bytes.len())));
-        for bytes in std::iter::once(bytes).chain(rest) {
-            let earliest = self.now + wait + self.delay(self.shape.link_delay);
-            let last = &mut self.network.connections[connection].last_arrival[usize::from(to > from)];
-            *last = earliest.max(*last);
-            let at = *last;
-            self.schedule(at, to, Event::Bytes { from, connection, bytes });
-        }
+        Some(now + wait)
+    }
+
+    /// The pieces in which bytes reach the other end of a whole connection, each with its time.
+    pub(crate) fn carry(
+        &mut self,
+        (from, to): (usize, usize),
+        mut bytes: Vec<u8>,
+        (departure, link_delay): (Time, Time),
+        rng: &mut Rng,
+    ) -> Vec<(Time, Event)> {
+        let connection = self.whole(from, to).expect("it has a route");
+        let last = &mut self.connections[connection].last_arrival[usize::from(to > from)];
+        let rest = rng.random_ratio(1, 10).then(|| bytes.split_off(rng.random_range(0..bytes.len())));
+        let arrival = |bytes| {
+            *last = (departure + delay(rng, link_delay)).max(*last);
+            (*last, Event::Bytes { from, connection, bytes })
+        };
+        std::iter::once(bytes).chain(rest).map(arrival).collect()
     }
 
     /// Whether bytes that are due now are lost. Those that wait in a frozen process's socket are not.
-    pub(crate) fn is_lost(&self, event: &Event) -> bool {
+    pub(crate) fn is_lost(&self, event: &Event, now: Time) -> bool {
         matches!(event, Event::Bytes { connection, .. }
-            if self.network.connections[*connection].cut_at.is_some_and(|cut| cut < self.now))
-    }
-
-    pub(crate) fn deliver(&mut self, (from, to): (usize, usize), connection: usize, bytes: Vec<u8>) {
-        if let Some(end) = self.network.ends.get_mut(&(to, from)).filter(|end| end.connection == connection) {
-            end.unread.extend_from_slice(&bytes);
-            let engine = self.machines[to].running(self.now).expect("it handles an event");
-            let used = engine.receive(end.peer, &end.unread);
-            assert!(used.is_ok() || engine.state() == pb::State::Failed, "{used:?}");
-            end.unread.drain(..used.unwrap_or(0));
-        }
+            if self.connections[*connection].cut_at.is_some_and(|cut| cut < now))
     }
 }

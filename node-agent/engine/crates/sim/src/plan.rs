@@ -5,10 +5,14 @@ use orlop_types::PINNED_MAP;
 use rand::seq::IndexedRandom;
 use rand::{Rng as _, SeedableRng};
 
-use crate::views::MAX_VIEWS;
-use crate::{MS, Rng, Sabotage, Shape, Time};
+use crate::drive::Sabotage;
+use crate::random::Rng;
+use crate::shape::Shape;
+use crate::time::{MS, Time};
 
 const KIB: usize = 1 << 10;
+/// The pools have room for this many volumes and snapshots.
+pub(crate) const MAX_VIEWS: usize = 7;
 
 #[derive(Debug)]
 pub(crate) struct Plan {
