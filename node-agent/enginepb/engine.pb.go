@@ -184,6 +184,69 @@ func (CardKind) EnumDescriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{2}
 }
 
+type Verdict int32
+
+const (
+	Verdict_VERDICT_UNSPECIFIED Verdict = 0
+	// Write it, by compare-and-swap.
+	Verdict_VERDICT_STORE Verdict = 1
+	// Not yet. Read the API and ask again.
+	Verdict_VERDICT_WAIT Verdict = 2
+	// The API has that version or a later one.
+	Verdict_VERDICT_SUPERSEDED Verdict = 3
+	// The API has an earlier version than the one that the proposal follows.
+	Verdict_VERDICT_API_BEHIND Verdict = 4
+	// It does not descend from the API's map.
+	Verdict_VERDICT_FORKED Verdict = 5
+)
+
+// Enum value maps for Verdict.
+var (
+	Verdict_name = map[int32]string{
+		0: "VERDICT_UNSPECIFIED",
+		1: "VERDICT_STORE",
+		2: "VERDICT_WAIT",
+		3: "VERDICT_SUPERSEDED",
+		4: "VERDICT_API_BEHIND",
+		5: "VERDICT_FORKED",
+	}
+	Verdict_value = map[string]int32{
+		"VERDICT_UNSPECIFIED": 0,
+		"VERDICT_STORE":       1,
+		"VERDICT_WAIT":        2,
+		"VERDICT_SUPERSEDED":  3,
+		"VERDICT_API_BEHIND":  4,
+		"VERDICT_FORKED":      5,
+	}
+)
+
+func (x Verdict) Enum() *Verdict {
+	p := new(Verdict)
+	*p = x
+	return p
+}
+
+func (x Verdict) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Verdict) Descriptor() protoreflect.EnumDescriptor {
+	return file_engine_proto_enumTypes[3].Descriptor()
+}
+
+func (Verdict) Type() protoreflect.EnumType {
+	return &file_engine_proto_enumTypes[3]
+}
+
+func (x Verdict) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Verdict.Descriptor instead.
+func (Verdict) EnumDescriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{3}
+}
+
 type Compression int32
 
 const (
@@ -217,11 +280,11 @@ func (x Compression) String() string {
 }
 
 func (Compression) Descriptor() protoreflect.EnumDescriptor {
-	return file_engine_proto_enumTypes[3].Descriptor()
+	return file_engine_proto_enumTypes[4].Descriptor()
 }
 
 func (Compression) Type() protoreflect.EnumType {
-	return &file_engine_proto_enumTypes[3]
+	return &file_engine_proto_enumTypes[4]
 }
 
 func (x Compression) Number() protoreflect.EnumNumber {
@@ -230,7 +293,7 @@ func (x Compression) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Compression.Descriptor instead.
 func (Compression) EnumDescriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{3}
+	return file_engine_proto_rawDescGZIP(), []int{4}
 }
 
 type State int32
@@ -270,11 +333,11 @@ func (x State) String() string {
 }
 
 func (State) Descriptor() protoreflect.EnumDescriptor {
-	return file_engine_proto_enumTypes[4].Descriptor()
+	return file_engine_proto_enumTypes[5].Descriptor()
 }
 
 func (State) Type() protoreflect.EnumType {
-	return &file_engine_proto_enumTypes[4]
+	return &file_engine_proto_enumTypes[5]
 }
 
 func (x State) Number() protoreflect.EnumNumber {
@@ -283,7 +346,7 @@ func (x State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use State.Descriptor instead.
 func (State) EnumDescriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{4}
+	return file_engine_proto_rawDescGZIP(), []int{5}
 }
 
 type Request struct {
@@ -1938,7 +2001,7 @@ type Proposal struct {
 	Map   *ShardMap              `protobuf:"bytes,1,opt,name=map,proto3" json:"map,omitempty"`
 	// A sentence for users on what changes and why.
 	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	// The engine hears under half of the active stores. The agent gives those time to swap first.
+	// The engine hears under half of the active stores, so it has the agent wait while those swap first.
 	Lone          bool `protobuf:"varint,3,opt,name=lone,proto3" json:"lone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1995,6 +2058,175 @@ func (x *Proposal) GetLone() bool {
 	return false
 }
 
+// Asks whether a proposal may replace the map that the API has just given.
+type Swap struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Stored   *ShardMap              `protobuf:"bytes,1,opt,name=stored,proto3" json:"stored,omitempty"`
+	Proposal *Proposal              `protobuf:"bytes,2,opt,name=proposal,proto3" json:"proposal,omitempty"`
+	// The agent's last try to store a proposal for this map failed. A minority's wait then starts again.
+	AfterFailure  bool `protobuf:"varint,3,opt,name=after_failure,json=afterFailure,proto3" json:"after_failure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Swap) Reset() {
+	*x = Swap{}
+	mi := &file_engine_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Swap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Swap) ProtoMessage() {}
+
+func (x *Swap) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Swap.ProtoReflect.Descriptor instead.
+func (*Swap) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Swap) GetStored() *ShardMap {
+	if x != nil {
+		return x.Stored
+	}
+	return nil
+}
+
+func (x *Swap) GetProposal() *Proposal {
+	if x != nil {
+		return x.Proposal
+	}
+	return nil
+}
+
+func (x *Swap) GetAfterFailure() bool {
+	if x != nil {
+		return x.AfterFailure
+	}
+	return false
+}
+
+// Asks whether a map of the engine's catalog may be put back into the API.
+type Restore struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the API has just given. Absent if it has lost the map.
+	Stored        *ShardMap `protobuf:"bytes,1,opt,name=stored,proto3" json:"stored,omitempty"`
+	Held          *ShardMap `protobuf:"bytes,2,opt,name=held,proto3" json:"held,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Restore) Reset() {
+	*x = Restore{}
+	mi := &file_engine_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Restore) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Restore) ProtoMessage() {}
+
+func (x *Restore) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Restore.ProtoReflect.Descriptor instead.
+func (*Restore) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Restore) GetStored() *ShardMap {
+	if x != nil {
+		return x.Stored
+	}
+	return nil
+}
+
+func (x *Restore) GetHeld() *ShardMap {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
+type Judgement struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Verdict Verdict                `protobuf:"varint,1,opt,name=verdict,proto3,enum=orlop.engine.v1.Verdict" json:"verdict,omitempty"`
+	// The stores to which the engine needs a link before a lost map is made again.
+	Awaited       []uint64 `protobuf:"fixed64,2,rep,packed,name=awaited,proto3" json:"awaited,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Judgement) Reset() {
+	*x = Judgement{}
+	mi := &file_engine_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Judgement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Judgement) ProtoMessage() {}
+
+func (x *Judgement) ProtoReflect() protoreflect.Message {
+	mi := &file_engine_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Judgement.ProtoReflect.Descriptor instead.
+func (*Judgement) Descriptor() ([]byte, []int) {
+	return file_engine_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Judgement) GetVerdict() Verdict {
+	if x != nil {
+		return x.Verdict
+	}
+	return Verdict_VERDICT_UNSPECIFIED
+}
+
+func (x *Judgement) GetAwaited() []uint64 {
+	if x != nil {
+		return x.Awaited
+	}
+	return nil
+}
+
 // Lists the blocks in which a snapshot differs from another of its lineage, or from zeros.
 type GetChanges struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -2009,7 +2241,7 @@ type GetChanges struct {
 
 func (x *GetChanges) Reset() {
 	*x = GetChanges{}
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2253,7 @@ func (x *GetChanges) String() string {
 func (*GetChanges) ProtoMessage() {}
 
 func (x *GetChanges) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[24]
+	mi := &file_engine_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2266,7 @@ func (x *GetChanges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetChanges.ProtoReflect.Descriptor instead.
 func (*GetChanges) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{24}
+	return file_engine_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetChanges) GetSnapshot() uint64 {
@@ -2072,7 +2304,7 @@ type Changes struct {
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2084,7 +2316,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[25]
+	mi := &file_engine_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2097,7 +2329,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{25}
+	return file_engine_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Changes) GetRanges() []*Range {
@@ -2131,7 +2363,7 @@ type Range struct {
 
 func (x *Range) Reset() {
 	*x = Range{}
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2143,7 +2375,7 @@ func (x *Range) String() string {
 func (*Range) ProtoMessage() {}
 
 func (x *Range) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[26]
+	mi := &file_engine_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2156,7 +2388,7 @@ func (x *Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Range.ProtoReflect.Descriptor instead.
 func (*Range) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{26}
+	return file_engine_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Range) GetOffset() uint64 {
@@ -2182,7 +2414,7 @@ type GetCatalog struct {
 
 func (x *GetCatalog) Reset() {
 	*x = GetCatalog{}
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2194,7 +2426,7 @@ func (x *GetCatalog) String() string {
 func (*GetCatalog) ProtoMessage() {}
 
 func (x *GetCatalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[27]
+	mi := &file_engine_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2207,7 +2439,7 @@ func (x *GetCatalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCatalog.ProtoReflect.Descriptor instead.
 func (*GetCatalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{27}
+	return file_engine_proto_rawDescGZIP(), []int{30}
 }
 
 // Engines pass its maps, plans, volumes, tokens, generations and revocations on to each other.
@@ -2237,15 +2469,16 @@ type Catalog struct {
 	Revocations []*Revocation `protobuf:"bytes,12,rep,name=revocations,proto3" json:"revocations,omitempty"`
 	// Roughly how many deletes the cluster had seen when this catalog was current. Only engines set it, and 0.1.0 does not.
 	Deletes *uint64 `protobuf:"varint,13,opt,name=deletes,proto3,oneof" json:"deletes,omitempty"`
-	// Only between engines: all of the sender's volumes are in this message and the next ones.
-	Whole         bool `protobuf:"varint,14,opt,name=whole,proto3" json:"whole,omitempty"`
+	// Only between engines, in the first message on a link: `live` lists all of the sender's volumes that are not deleted.
+	Whole         bool     `protobuf:"varint,14,opt,name=whole,proto3" json:"whole,omitempty"`
+	Live          []uint64 `protobuf:"fixed64,15,rep,packed,name=live,proto3" json:"live,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Catalog) Reset() {
 	*x = Catalog{}
-	mi := &file_engine_proto_msgTypes[28]
+	mi := &file_engine_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2257,7 +2490,7 @@ func (x *Catalog) String() string {
 func (*Catalog) ProtoMessage() {}
 
 func (x *Catalog) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[28]
+	mi := &file_engine_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2270,7 +2503,7 @@ func (x *Catalog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Catalog.ProtoReflect.Descriptor instead.
 func (*Catalog) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{28}
+	return file_engine_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Catalog) GetPeers() []*Peer {
@@ -2371,6 +2604,13 @@ func (x *Catalog) GetWhole() bool {
 	return false
 }
 
+func (x *Catalog) GetLive() []uint64 {
+	if x != nil {
+		return x.Live
+	}
+	return nil
+}
+
 // A rollback has changed a volume's blocks under its hosts, so their I/O fails.
 type Revocation struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -2383,7 +2623,7 @@ type Revocation struct {
 
 func (x *Revocation) Reset() {
 	*x = Revocation{}
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2395,7 +2635,7 @@ func (x *Revocation) String() string {
 func (*Revocation) ProtoMessage() {}
 
 func (x *Revocation) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[29]
+	mi := &file_engine_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2408,7 +2648,7 @@ func (x *Revocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revocation.ProtoReflect.Descriptor instead.
 func (*Revocation) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{29}
+	return file_engine_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Revocation) GetVolume() uint64 {
@@ -2440,7 +2680,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2452,7 +2692,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[30]
+	mi := &file_engine_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2465,7 +2705,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{30}
+	return file_engine_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Notice) GetUnknown() []uint64 {
@@ -2503,7 +2743,7 @@ type OlderCopy struct {
 
 func (x *OlderCopy) Reset() {
 	*x = OlderCopy{}
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2515,7 +2755,7 @@ func (x *OlderCopy) String() string {
 func (*OlderCopy) ProtoMessage() {}
 
 func (x *OlderCopy) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[31]
+	mi := &file_engine_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2528,7 +2768,7 @@ func (x *OlderCopy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OlderCopy.ProtoReflect.Descriptor instead.
 func (*OlderCopy) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{31}
+	return file_engine_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *OlderCopy) GetShard() uint32 {
@@ -2568,7 +2808,7 @@ type Generation struct {
 
 func (x *Generation) Reset() {
 	*x = Generation{}
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2580,7 +2820,7 @@ func (x *Generation) String() string {
 func (*Generation) ProtoMessage() {}
 
 func (x *Generation) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[32]
+	mi := &file_engine_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2593,7 +2833,7 @@ func (x *Generation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Generation.ProtoReflect.Descriptor instead.
 func (*Generation) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{32}
+	return file_engine_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Generation) GetVolume() uint64 {
@@ -2641,7 +2881,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_engine_proto_msgTypes[33]
+	mi := &file_engine_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2653,7 +2893,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[33]
+	mi := &file_engine_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2666,7 +2906,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{33}
+	return file_engine_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Peer) GetStore() uint64 {
@@ -2722,7 +2962,7 @@ type ShardMap struct {
 
 func (x *ShardMap) Reset() {
 	*x = ShardMap{}
-	mi := &file_engine_proto_msgTypes[34]
+	mi := &file_engine_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2734,7 +2974,7 @@ func (x *ShardMap) String() string {
 func (*ShardMap) ProtoMessage() {}
 
 func (x *ShardMap) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[34]
+	mi := &file_engine_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2747,7 +2987,7 @@ func (x *ShardMap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShardMap.ProtoReflect.Descriptor instead.
 func (*ShardMap) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{34}
+	return file_engine_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ShardMap) GetId() uint32 {
@@ -2797,7 +3037,7 @@ type Shard struct {
 
 func (x *Shard) Reset() {
 	*x = Shard{}
-	mi := &file_engine_proto_msgTypes[35]
+	mi := &file_engine_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2809,7 +3049,7 @@ func (x *Shard) String() string {
 func (*Shard) ProtoMessage() {}
 
 func (x *Shard) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[35]
+	mi := &file_engine_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2822,7 +3062,7 @@ func (x *Shard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shard.ProtoReflect.Descriptor instead.
 func (*Shard) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{35}
+	return file_engine_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Shard) GetEpoch() uint32 {
@@ -2869,7 +3109,7 @@ type Plan struct {
 
 func (x *Plan) Reset() {
 	*x = Plan{}
-	mi := &file_engine_proto_msgTypes[36]
+	mi := &file_engine_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2881,7 +3121,7 @@ func (x *Plan) String() string {
 func (*Plan) ProtoMessage() {}
 
 func (x *Plan) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[36]
+	mi := &file_engine_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2894,7 +3134,7 @@ func (x *Plan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plan.ProtoReflect.Descriptor instead.
 func (*Plan) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{36}
+	return file_engine_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Plan) GetMap() uint32 {
@@ -2959,7 +3199,7 @@ type Rollback struct {
 
 func (x *Rollback) Reset() {
 	*x = Rollback{}
-	mi := &file_engine_proto_msgTypes[37]
+	mi := &file_engine_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2971,7 +3211,7 @@ func (x *Rollback) String() string {
 func (*Rollback) ProtoMessage() {}
 
 func (x *Rollback) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[37]
+	mi := &file_engine_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2984,7 +3224,7 @@ func (x *Rollback) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollback.ProtoReflect.Descriptor instead.
 func (*Rollback) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{37}
+	return file_engine_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Rollback) GetEpochs() []uint32 {
@@ -3011,7 +3251,7 @@ type Homes struct {
 
 func (x *Homes) Reset() {
 	*x = Homes{}
-	mi := &file_engine_proto_msgTypes[38]
+	mi := &file_engine_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3023,7 +3263,7 @@ func (x *Homes) String() string {
 func (*Homes) ProtoMessage() {}
 
 func (x *Homes) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[38]
+	mi := &file_engine_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3036,7 +3276,7 @@ func (x *Homes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Homes.ProtoReflect.Descriptor instead.
 func (*Homes) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{38}
+	return file_engine_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Homes) GetStores() []uint64 {
@@ -3063,7 +3303,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_engine_proto_msgTypes[39]
+	mi := &file_engine_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3075,7 +3315,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[39]
+	mi := &file_engine_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3088,7 +3328,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{39}
+	return file_engine_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Token) GetVolume() uint64 {
@@ -3176,7 +3416,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_engine_proto_msgTypes[40]
+	mi := &file_engine_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3188,7 +3428,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[40]
+	mi := &file_engine_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3201,7 +3441,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{40}
+	return file_engine_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Volume) GetId() uint64 {
@@ -3387,7 +3627,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_engine_proto_msgTypes[41]
+	mi := &file_engine_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3399,7 +3639,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[41]
+	mi := &file_engine_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3412,7 +3652,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{41}
+	return file_engine_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Origin) GetVolume() uint64 {
@@ -3464,7 +3704,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_engine_proto_msgTypes[42]
+	mi := &file_engine_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3476,7 +3716,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[42]
+	mi := &file_engine_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3489,7 +3729,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{42}
+	return file_engine_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Attachment) GetEpoch() uint64 {
@@ -3597,7 +3837,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_engine_proto_msgTypes[43]
+	mi := &file_engine_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3609,7 +3849,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[43]
+	mi := &file_engine_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3622,7 +3862,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{43}
+	return file_engine_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Status) GetState() State {
@@ -3768,7 +4008,7 @@ type Connection struct {
 
 func (x *Connection) Reset() {
 	*x = Connection{}
-	mi := &file_engine_proto_msgTypes[44]
+	mi := &file_engine_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3780,7 +4020,7 @@ func (x *Connection) String() string {
 func (*Connection) ProtoMessage() {}
 
 func (x *Connection) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[44]
+	mi := &file_engine_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3793,7 +4033,7 @@ func (x *Connection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Connection.ProtoReflect.Descriptor instead.
 func (*Connection) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{44}
+	return file_engine_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Connection) GetVolume() uint64 {
@@ -3821,7 +4061,7 @@ type Listener struct {
 
 func (x *Listener) Reset() {
 	*x = Listener{}
-	mi := &file_engine_proto_msgTypes[45]
+	mi := &file_engine_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3833,7 +4073,7 @@ func (x *Listener) String() string {
 func (*Listener) ProtoMessage() {}
 
 func (x *Listener) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[45]
+	mi := &file_engine_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3846,7 +4086,7 @@ func (x *Listener) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Listener.ProtoReflect.Descriptor instead.
 func (*Listener) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{45}
+	return file_engine_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Listener) GetIp() string {
@@ -3879,7 +4119,7 @@ type CardStatus struct {
 
 func (x *CardStatus) Reset() {
 	*x = CardStatus{}
-	mi := &file_engine_proto_msgTypes[46]
+	mi := &file_engine_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3891,7 +4131,7 @@ func (x *CardStatus) String() string {
 func (*CardStatus) ProtoMessage() {}
 
 func (x *CardStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[46]
+	mi := &file_engine_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3904,7 +4144,7 @@ func (x *CardStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CardStatus.ProtoReflect.Descriptor instead.
 func (*CardStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{46}
+	return file_engine_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *CardStatus) GetCard() *Card {
@@ -3955,7 +4195,7 @@ type ScrubStatus struct {
 
 func (x *ScrubStatus) Reset() {
 	*x = ScrubStatus{}
-	mi := &file_engine_proto_msgTypes[47]
+	mi := &file_engine_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3967,7 +4207,7 @@ func (x *ScrubStatus) String() string {
 func (*ScrubStatus) ProtoMessage() {}
 
 func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[47]
+	mi := &file_engine_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3980,7 +4220,7 @@ func (x *ScrubStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScrubStatus.ProtoReflect.Descriptor instead.
 func (*ScrubStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{47}
+	return file_engine_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ScrubStatus) GetNumber() uint64 {
@@ -4021,7 +4261,7 @@ type DriveStatus struct {
 
 func (x *DriveStatus) Reset() {
 	*x = DriveStatus{}
-	mi := &file_engine_proto_msgTypes[48]
+	mi := &file_engine_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4033,7 +4273,7 @@ func (x *DriveStatus) String() string {
 func (*DriveStatus) ProtoMessage() {}
 
 func (x *DriveStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[48]
+	mi := &file_engine_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4046,7 +4286,7 @@ func (x *DriveStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DriveStatus.ProtoReflect.Descriptor instead.
 func (*DriveStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{48}
+	return file_engine_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *DriveStatus) GetPath() string {
@@ -4122,7 +4362,7 @@ type PoolStatus struct {
 
 func (x *PoolStatus) Reset() {
 	*x = PoolStatus{}
-	mi := &file_engine_proto_msgTypes[49]
+	mi := &file_engine_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4134,7 +4374,7 @@ func (x *PoolStatus) String() string {
 func (*PoolStatus) ProtoMessage() {}
 
 func (x *PoolStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[49]
+	mi := &file_engine_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4147,7 +4387,7 @@ func (x *PoolStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolStatus.ProtoReflect.Descriptor instead.
 func (*PoolStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{49}
+	return file_engine_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *PoolStatus) GetCapacityBytes() uint64 {
@@ -4259,7 +4499,7 @@ type MapStatus struct {
 
 func (x *MapStatus) Reset() {
 	*x = MapStatus{}
-	mi := &file_engine_proto_msgTypes[50]
+	mi := &file_engine_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4271,7 +4511,7 @@ func (x *MapStatus) String() string {
 func (*MapStatus) ProtoMessage() {}
 
 func (x *MapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[50]
+	mi := &file_engine_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4284,7 +4524,7 @@ func (x *MapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MapStatus.ProtoReflect.Descriptor instead.
 func (*MapStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{50}
+	return file_engine_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *MapStatus) GetId() uint32 {
@@ -4395,7 +4635,7 @@ type VolumeStatus struct {
 
 func (x *VolumeStatus) Reset() {
 	*x = VolumeStatus{}
-	mi := &file_engine_proto_msgTypes[51]
+	mi := &file_engine_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4407,7 +4647,7 @@ func (x *VolumeStatus) String() string {
 func (*VolumeStatus) ProtoMessage() {}
 
 func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[51]
+	mi := &file_engine_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4420,7 +4660,7 @@ func (x *VolumeStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumeStatus.ProtoReflect.Descriptor instead.
 func (*VolumeStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{51}
+	return file_engine_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *VolumeStatus) GetId() uint64 {
@@ -4545,7 +4785,7 @@ type Content struct {
 
 func (x *Content) Reset() {
 	*x = Content{}
-	mi := &file_engine_proto_msgTypes[52]
+	mi := &file_engine_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4557,7 +4797,7 @@ func (x *Content) String() string {
 func (*Content) ProtoMessage() {}
 
 func (x *Content) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[52]
+	mi := &file_engine_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4570,7 +4810,7 @@ func (x *Content) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Content.ProtoReflect.Descriptor instead.
 func (*Content) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{52}
+	return file_engine_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Content) GetDataBytes() uint64 {
@@ -4612,7 +4852,7 @@ type Flaws struct {
 
 func (x *Flaws) Reset() {
 	*x = Flaws{}
-	mi := &file_engine_proto_msgTypes[53]
+	mi := &file_engine_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4624,7 +4864,7 @@ func (x *Flaws) String() string {
 func (*Flaws) ProtoMessage() {}
 
 func (x *Flaws) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[53]
+	mi := &file_engine_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4637,7 +4877,7 @@ func (x *Flaws) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Flaws.ProtoReflect.Descriptor instead.
 func (*Flaws) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{53}
+	return file_engine_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Flaws) GetCount() uint64 {
@@ -4668,7 +4908,7 @@ type PeerStatus struct {
 
 func (x *PeerStatus) Reset() {
 	*x = PeerStatus{}
-	mi := &file_engine_proto_msgTypes[54]
+	mi := &file_engine_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4680,7 +4920,7 @@ func (x *PeerStatus) String() string {
 func (*PeerStatus) ProtoMessage() {}
 
 func (x *PeerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_engine_proto_msgTypes[54]
+	mi := &file_engine_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4693,7 +4933,7 @@ func (x *PeerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PeerStatus.ProtoReflect.Descriptor instead.
 func (*PeerStatus) Descriptor() ([]byte, []int) {
-	return file_engine_proto_rawDescGZIP(), []int{54}
+	return file_engine_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *PeerStatus) GetStore() uint64 {
@@ -4836,7 +5076,17 @@ const file_engine_proto_rawDesc = "" +
 	"\bProposal\x12+\n" +
 	"\x03map\x18\x01 \x01(\v2\x19.orlop.engine.v1.ShardMapR\x03map\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x12\n" +
-	"\x04lone\x18\x03 \x01(\bR\x04lone\"T\n" +
+	"\x04lone\x18\x03 \x01(\bR\x04lone\"\x95\x01\n" +
+	"\x04Swap\x121\n" +
+	"\x06stored\x18\x01 \x01(\v2\x19.orlop.engine.v1.ShardMapR\x06stored\x125\n" +
+	"\bproposal\x18\x02 \x01(\v2\x19.orlop.engine.v1.ProposalR\bproposal\x12#\n" +
+	"\rafter_failure\x18\x03 \x01(\bR\fafterFailure\"k\n" +
+	"\aRestore\x121\n" +
+	"\x06stored\x18\x01 \x01(\v2\x19.orlop.engine.v1.ShardMapR\x06stored\x12-\n" +
+	"\x04held\x18\x02 \x01(\v2\x19.orlop.engine.v1.ShardMapR\x04held\"Y\n" +
+	"\tJudgement\x122\n" +
+	"\averdict\x18\x01 \x01(\x0e2\x18.orlop.engine.v1.VerdictR\averdict\x12\x18\n" +
+	"\aawaited\x18\x02 \x03(\x06R\aawaited\"T\n" +
 	"\n" +
 	"GetChanges\x12\x1a\n" +
 	"\bsnapshot\x18\x01 \x01(\x06R\bsnapshot\x12\x12\n" +
@@ -4850,7 +5100,7 @@ const file_engine_proto_rawDesc = "" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x16\n" +
 	"\x06length\x18\x02 \x01(\x04R\x06length\"\f\n" +
 	"\n" +
-	"GetCatalog\"\xc6\x04\n" +
+	"GetCatalog\"\xda\x04\n" +
 	"\aCatalog\x12+\n" +
 	"\x05peers\x18\x01 \x03(\v2\x15.orlop.engine.v1.PeerR\x05peers\x12-\n" +
 	"\x04maps\x18\x02 \x03(\v2\x19.orlop.engine.v1.ShardMapR\x04maps\x121\n" +
@@ -4866,7 +5116,8 @@ const file_engine_proto_rawDesc = "" +
 	"\x06notice\x18\v \x01(\v2\x17.orlop.engine.v1.NoticeR\x06notice\x12=\n" +
 	"\vrevocations\x18\f \x03(\v2\x1b.orlop.engine.v1.RevocationR\vrevocations\x12\x1d\n" +
 	"\adeletes\x18\r \x01(\x04H\x00R\adeletes\x88\x01\x01\x12\x14\n" +
-	"\x05whole\x18\x0e \x01(\bR\x05wholeB\n" +
+	"\x05whole\x18\x0e \x01(\bR\x05whole\x12\x12\n" +
+	"\x04live\x18\x0f \x03(\x06R\x04liveB\n" +
 	"\n" +
 	"\b_deletes\"G\n" +
 	"\n" +
@@ -5104,7 +5355,14 @@ const file_engine_proto_rawDesc = "" +
 	"\rCARD_KIND_QAT\x10\x01\x12\x11\n" +
 	"\rCARD_KIND_IAA\x10\x02\x12\x12\n" +
 	"\x0eCARD_KIND_MLX5\x10\x03\x12\x16\n" +
-	"\x12CARD_KIND_SOFTWARE\x10\x04*P\n" +
+	"\x12CARD_KIND_SOFTWARE\x10\x04*\x8b\x01\n" +
+	"\aVerdict\x12\x17\n" +
+	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rVERDICT_STORE\x10\x01\x12\x10\n" +
+	"\fVERDICT_WAIT\x10\x02\x12\x16\n" +
+	"\x12VERDICT_SUPERSEDED\x10\x03\x12\x16\n" +
+	"\x12VERDICT_API_BEHIND\x10\x04\x12\x12\n" +
+	"\x0eVERDICT_FORKED\x10\x05*P\n" +
 	"\vCompression\x12\x14\n" +
 	"\x10COMPRESSION_FAST\x10\x00\x12\x14\n" +
 	"\x10COMPRESSION_NONE\x10\x01\x12\x15\n" +
@@ -5127,146 +5385,155 @@ func file_engine_proto_rawDescGZIP() []byte {
 	return file_engine_proto_rawDescData
 }
 
-var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_engine_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_engine_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
 var file_engine_proto_goTypes = []any{
 	(Role)(0),             // 0: orlop.engine.v1.Role
 	(Salvage)(0),          // 1: orlop.engine.v1.Salvage
 	(CardKind)(0),         // 2: orlop.engine.v1.CardKind
-	(Compression)(0),      // 3: orlop.engine.v1.Compression
-	(State)(0),            // 4: orlop.engine.v1.State
-	(*Request)(nil),       // 5: orlop.engine.v1.Request
-	(*Response)(nil),      // 6: orlop.engine.v1.Response
-	(*Probe)(nil),         // 7: orlop.engine.v1.Probe
-	(*Probed)(nil),        // 8: orlop.engine.v1.Probed
-	(*DriveLabel)(nil),    // 9: orlop.engine.v1.DriveLabel
-	(*Open)(nil),          // 10: orlop.engine.v1.Open
-	(*DriveSpec)(nil),     // 11: orlop.engine.v1.DriveSpec
-	(*Listen)(nil),        // 12: orlop.engine.v1.Listen
-	(*Card)(nil),          // 13: orlop.engine.v1.Card
-	(*Credentials)(nil),   // 14: orlop.engine.v1.Credentials
-	(*Certificate)(nil),   // 15: orlop.engine.v1.Certificate
-	(*GetTraffic)(nil),    // 16: orlop.engine.v1.GetTraffic
-	(*Traffic)(nil),       // 17: orlop.engine.v1.Traffic
-	(*VolumeTraffic)(nil), // 18: orlop.engine.v1.VolumeTraffic
-	(*DriveTraffic)(nil),  // 19: orlop.engine.v1.DriveTraffic
-	(*Flow)(nil),          // 20: orlop.engine.v1.Flow
-	(*Counts)(nil),        // 21: orlop.engine.v1.Counts
-	(*GetStatus)(nil),     // 22: orlop.engine.v1.GetStatus
-	(*Destage)(nil),       // 23: orlop.engine.v1.Destage
-	(*Scrub)(nil),         // 24: orlop.engine.v1.Scrub
-	(*Drain)(nil),         // 25: orlop.engine.v1.Drain
-	(*GetProposals)(nil),  // 26: orlop.engine.v1.GetProposals
-	(*Proposals)(nil),     // 27: orlop.engine.v1.Proposals
-	(*Proposal)(nil),      // 28: orlop.engine.v1.Proposal
-	(*GetChanges)(nil),    // 29: orlop.engine.v1.GetChanges
-	(*Changes)(nil),       // 30: orlop.engine.v1.Changes
-	(*Range)(nil),         // 31: orlop.engine.v1.Range
-	(*GetCatalog)(nil),    // 32: orlop.engine.v1.GetCatalog
-	(*Catalog)(nil),       // 33: orlop.engine.v1.Catalog
-	(*Revocation)(nil),    // 34: orlop.engine.v1.Revocation
-	(*Notice)(nil),        // 35: orlop.engine.v1.Notice
-	(*OlderCopy)(nil),     // 36: orlop.engine.v1.OlderCopy
-	(*Generation)(nil),    // 37: orlop.engine.v1.Generation
-	(*Peer)(nil),          // 38: orlop.engine.v1.Peer
-	(*ShardMap)(nil),      // 39: orlop.engine.v1.ShardMap
-	(*Shard)(nil),         // 40: orlop.engine.v1.Shard
-	(*Plan)(nil),          // 41: orlop.engine.v1.Plan
-	(*Rollback)(nil),      // 42: orlop.engine.v1.Rollback
-	(*Homes)(nil),         // 43: orlop.engine.v1.Homes
-	(*Token)(nil),         // 44: orlop.engine.v1.Token
-	(*Volume)(nil),        // 45: orlop.engine.v1.Volume
-	(*Origin)(nil),        // 46: orlop.engine.v1.Origin
-	(*Attachment)(nil),    // 47: orlop.engine.v1.Attachment
-	(*Status)(nil),        // 48: orlop.engine.v1.Status
-	(*Connection)(nil),    // 49: orlop.engine.v1.Connection
-	(*Listener)(nil),      // 50: orlop.engine.v1.Listener
-	(*CardStatus)(nil),    // 51: orlop.engine.v1.CardStatus
-	(*ScrubStatus)(nil),   // 52: orlop.engine.v1.ScrubStatus
-	(*DriveStatus)(nil),   // 53: orlop.engine.v1.DriveStatus
-	(*PoolStatus)(nil),    // 54: orlop.engine.v1.PoolStatus
-	(*MapStatus)(nil),     // 55: orlop.engine.v1.MapStatus
-	(*VolumeStatus)(nil),  // 56: orlop.engine.v1.VolumeStatus
-	(*Content)(nil),       // 57: orlop.engine.v1.Content
-	(*Flaws)(nil),         // 58: orlop.engine.v1.Flaws
-	(*PeerStatus)(nil),    // 59: orlop.engine.v1.PeerStatus
+	(Verdict)(0),          // 3: orlop.engine.v1.Verdict
+	(Compression)(0),      // 4: orlop.engine.v1.Compression
+	(State)(0),            // 5: orlop.engine.v1.State
+	(*Request)(nil),       // 6: orlop.engine.v1.Request
+	(*Response)(nil),      // 7: orlop.engine.v1.Response
+	(*Probe)(nil),         // 8: orlop.engine.v1.Probe
+	(*Probed)(nil),        // 9: orlop.engine.v1.Probed
+	(*DriveLabel)(nil),    // 10: orlop.engine.v1.DriveLabel
+	(*Open)(nil),          // 11: orlop.engine.v1.Open
+	(*DriveSpec)(nil),     // 12: orlop.engine.v1.DriveSpec
+	(*Listen)(nil),        // 13: orlop.engine.v1.Listen
+	(*Card)(nil),          // 14: orlop.engine.v1.Card
+	(*Credentials)(nil),   // 15: orlop.engine.v1.Credentials
+	(*Certificate)(nil),   // 16: orlop.engine.v1.Certificate
+	(*GetTraffic)(nil),    // 17: orlop.engine.v1.GetTraffic
+	(*Traffic)(nil),       // 18: orlop.engine.v1.Traffic
+	(*VolumeTraffic)(nil), // 19: orlop.engine.v1.VolumeTraffic
+	(*DriveTraffic)(nil),  // 20: orlop.engine.v1.DriveTraffic
+	(*Flow)(nil),          // 21: orlop.engine.v1.Flow
+	(*Counts)(nil),        // 22: orlop.engine.v1.Counts
+	(*GetStatus)(nil),     // 23: orlop.engine.v1.GetStatus
+	(*Destage)(nil),       // 24: orlop.engine.v1.Destage
+	(*Scrub)(nil),         // 25: orlop.engine.v1.Scrub
+	(*Drain)(nil),         // 26: orlop.engine.v1.Drain
+	(*GetProposals)(nil),  // 27: orlop.engine.v1.GetProposals
+	(*Proposals)(nil),     // 28: orlop.engine.v1.Proposals
+	(*Proposal)(nil),      // 29: orlop.engine.v1.Proposal
+	(*Swap)(nil),          // 30: orlop.engine.v1.Swap
+	(*Restore)(nil),       // 31: orlop.engine.v1.Restore
+	(*Judgement)(nil),     // 32: orlop.engine.v1.Judgement
+	(*GetChanges)(nil),    // 33: orlop.engine.v1.GetChanges
+	(*Changes)(nil),       // 34: orlop.engine.v1.Changes
+	(*Range)(nil),         // 35: orlop.engine.v1.Range
+	(*GetCatalog)(nil),    // 36: orlop.engine.v1.GetCatalog
+	(*Catalog)(nil),       // 37: orlop.engine.v1.Catalog
+	(*Revocation)(nil),    // 38: orlop.engine.v1.Revocation
+	(*Notice)(nil),        // 39: orlop.engine.v1.Notice
+	(*OlderCopy)(nil),     // 40: orlop.engine.v1.OlderCopy
+	(*Generation)(nil),    // 41: orlop.engine.v1.Generation
+	(*Peer)(nil),          // 42: orlop.engine.v1.Peer
+	(*ShardMap)(nil),      // 43: orlop.engine.v1.ShardMap
+	(*Shard)(nil),         // 44: orlop.engine.v1.Shard
+	(*Plan)(nil),          // 45: orlop.engine.v1.Plan
+	(*Rollback)(nil),      // 46: orlop.engine.v1.Rollback
+	(*Homes)(nil),         // 47: orlop.engine.v1.Homes
+	(*Token)(nil),         // 48: orlop.engine.v1.Token
+	(*Volume)(nil),        // 49: orlop.engine.v1.Volume
+	(*Origin)(nil),        // 50: orlop.engine.v1.Origin
+	(*Attachment)(nil),    // 51: orlop.engine.v1.Attachment
+	(*Status)(nil),        // 52: orlop.engine.v1.Status
+	(*Connection)(nil),    // 53: orlop.engine.v1.Connection
+	(*Listener)(nil),      // 54: orlop.engine.v1.Listener
+	(*CardStatus)(nil),    // 55: orlop.engine.v1.CardStatus
+	(*ScrubStatus)(nil),   // 56: orlop.engine.v1.ScrubStatus
+	(*DriveStatus)(nil),   // 57: orlop.engine.v1.DriveStatus
+	(*PoolStatus)(nil),    // 58: orlop.engine.v1.PoolStatus
+	(*MapStatus)(nil),     // 59: orlop.engine.v1.MapStatus
+	(*VolumeStatus)(nil),  // 60: orlop.engine.v1.VolumeStatus
+	(*Content)(nil),       // 61: orlop.engine.v1.Content
+	(*Flaws)(nil),         // 62: orlop.engine.v1.Flaws
+	(*PeerStatus)(nil),    // 63: orlop.engine.v1.PeerStatus
 }
 var file_engine_proto_depIdxs = []int32{
-	7,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
-	10, // 1: orlop.engine.v1.Request.open:type_name -> orlop.engine.v1.Open
-	33, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
-	22, // 3: orlop.engine.v1.Request.status:type_name -> orlop.engine.v1.GetStatus
-	23, // 4: orlop.engine.v1.Request.destage:type_name -> orlop.engine.v1.Destage
-	26, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
-	32, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
-	24, // 7: orlop.engine.v1.Request.scrub:type_name -> orlop.engine.v1.Scrub
-	29, // 8: orlop.engine.v1.Request.changes:type_name -> orlop.engine.v1.GetChanges
-	16, // 9: orlop.engine.v1.Request.traffic:type_name -> orlop.engine.v1.GetTraffic
-	14, // 10: orlop.engine.v1.Request.credentials:type_name -> orlop.engine.v1.Credentials
-	25, // 11: orlop.engine.v1.Request.drain:type_name -> orlop.engine.v1.Drain
-	11, // 12: orlop.engine.v1.Request.add:type_name -> orlop.engine.v1.DriveSpec
-	12, // 13: orlop.engine.v1.Request.listen:type_name -> orlop.engine.v1.Listen
-	13, // 14: orlop.engine.v1.Request.card:type_name -> orlop.engine.v1.Card
-	8,  // 15: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
-	48, // 16: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
-	27, // 17: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
-	33, // 18: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
-	30, // 19: orlop.engine.v1.Response.changes:type_name -> orlop.engine.v1.Changes
-	17, // 20: orlop.engine.v1.Response.traffic:type_name -> orlop.engine.v1.Traffic
-	9,  // 21: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
+	8,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
+	11, // 1: orlop.engine.v1.Request.open:type_name -> orlop.engine.v1.Open
+	37, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
+	23, // 3: orlop.engine.v1.Request.status:type_name -> orlop.engine.v1.GetStatus
+	24, // 4: orlop.engine.v1.Request.destage:type_name -> orlop.engine.v1.Destage
+	27, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
+	36, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
+	25, // 7: orlop.engine.v1.Request.scrub:type_name -> orlop.engine.v1.Scrub
+	33, // 8: orlop.engine.v1.Request.changes:type_name -> orlop.engine.v1.GetChanges
+	17, // 9: orlop.engine.v1.Request.traffic:type_name -> orlop.engine.v1.GetTraffic
+	15, // 10: orlop.engine.v1.Request.credentials:type_name -> orlop.engine.v1.Credentials
+	26, // 11: orlop.engine.v1.Request.drain:type_name -> orlop.engine.v1.Drain
+	12, // 12: orlop.engine.v1.Request.add:type_name -> orlop.engine.v1.DriveSpec
+	13, // 13: orlop.engine.v1.Request.listen:type_name -> orlop.engine.v1.Listen
+	14, // 14: orlop.engine.v1.Request.card:type_name -> orlop.engine.v1.Card
+	9,  // 15: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
+	52, // 16: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
+	28, // 17: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
+	37, // 18: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
+	34, // 19: orlop.engine.v1.Response.changes:type_name -> orlop.engine.v1.Changes
+	18, // 20: orlop.engine.v1.Response.traffic:type_name -> orlop.engine.v1.Traffic
+	10, // 21: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
 	0,  // 22: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
-	11, // 23: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
+	12, // 23: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
 	1,  // 24: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
 	0,  // 25: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
 	2,  // 26: orlop.engine.v1.Card.kind:type_name -> orlop.engine.v1.CardKind
-	15, // 27: orlop.engine.v1.Credentials.certificate:type_name -> orlop.engine.v1.Certificate
-	18, // 28: orlop.engine.v1.Traffic.volumes:type_name -> orlop.engine.v1.VolumeTraffic
-	19, // 29: orlop.engine.v1.Traffic.drives:type_name -> orlop.engine.v1.DriveTraffic
-	20, // 30: orlop.engine.v1.Traffic.hosts:type_name -> orlop.engine.v1.Flow
-	20, // 31: orlop.engine.v1.VolumeTraffic.flow:type_name -> orlop.engine.v1.Flow
-	20, // 32: orlop.engine.v1.DriveTraffic.flow:type_name -> orlop.engine.v1.Flow
-	21, // 33: orlop.engine.v1.Flow.reads:type_name -> orlop.engine.v1.Counts
-	21, // 34: orlop.engine.v1.Flow.writes:type_name -> orlop.engine.v1.Counts
-	21, // 35: orlop.engine.v1.Flow.others:type_name -> orlop.engine.v1.Counts
-	28, // 36: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
-	39, // 37: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
-	31, // 38: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
-	38, // 39: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
-	39, // 40: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
-	45, // 41: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
-	41, // 42: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
-	44, // 43: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
-	37, // 44: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
-	35, // 45: orlop.engine.v1.Catalog.notice:type_name -> orlop.engine.v1.Notice
-	34, // 46: orlop.engine.v1.Catalog.revocations:type_name -> orlop.engine.v1.Revocation
-	36, // 47: orlop.engine.v1.Notice.older_copies:type_name -> orlop.engine.v1.OlderCopy
-	40, // 48: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
-	43, // 49: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
-	42, // 50: orlop.engine.v1.Plan.rollback:type_name -> orlop.engine.v1.Rollback
-	3,  // 51: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
-	47, // 52: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
-	46, // 53: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
-	4,  // 54: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
-	53, // 55: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
-	54, // 56: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
-	55, // 57: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
-	56, // 58: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
-	59, // 59: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
-	52, // 60: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
-	1,  // 61: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
-	50, // 62: orlop.engine.v1.Status.listeners:type_name -> orlop.engine.v1.Listener
-	51, // 63: orlop.engine.v1.Status.cards:type_name -> orlop.engine.v1.CardStatus
-	49, // 64: orlop.engine.v1.Status.connections:type_name -> orlop.engine.v1.Connection
-	13, // 65: orlop.engine.v1.CardStatus.card:type_name -> orlop.engine.v1.Card
-	0,  // 66: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
-	58, // 67: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
-	58, // 68: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
-	57, // 69: orlop.engine.v1.VolumeStatus.content:type_name -> orlop.engine.v1.Content
-	70, // [70:70] is the sub-list for method output_type
-	70, // [70:70] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	16, // 27: orlop.engine.v1.Credentials.certificate:type_name -> orlop.engine.v1.Certificate
+	19, // 28: orlop.engine.v1.Traffic.volumes:type_name -> orlop.engine.v1.VolumeTraffic
+	20, // 29: orlop.engine.v1.Traffic.drives:type_name -> orlop.engine.v1.DriveTraffic
+	21, // 30: orlop.engine.v1.Traffic.hosts:type_name -> orlop.engine.v1.Flow
+	21, // 31: orlop.engine.v1.VolumeTraffic.flow:type_name -> orlop.engine.v1.Flow
+	21, // 32: orlop.engine.v1.DriveTraffic.flow:type_name -> orlop.engine.v1.Flow
+	22, // 33: orlop.engine.v1.Flow.reads:type_name -> orlop.engine.v1.Counts
+	22, // 34: orlop.engine.v1.Flow.writes:type_name -> orlop.engine.v1.Counts
+	22, // 35: orlop.engine.v1.Flow.others:type_name -> orlop.engine.v1.Counts
+	29, // 36: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
+	43, // 37: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
+	43, // 38: orlop.engine.v1.Swap.stored:type_name -> orlop.engine.v1.ShardMap
+	29, // 39: orlop.engine.v1.Swap.proposal:type_name -> orlop.engine.v1.Proposal
+	43, // 40: orlop.engine.v1.Restore.stored:type_name -> orlop.engine.v1.ShardMap
+	43, // 41: orlop.engine.v1.Restore.held:type_name -> orlop.engine.v1.ShardMap
+	3,  // 42: orlop.engine.v1.Judgement.verdict:type_name -> orlop.engine.v1.Verdict
+	35, // 43: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
+	42, // 44: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
+	43, // 45: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
+	49, // 46: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
+	45, // 47: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
+	48, // 48: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
+	41, // 49: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
+	39, // 50: orlop.engine.v1.Catalog.notice:type_name -> orlop.engine.v1.Notice
+	38, // 51: orlop.engine.v1.Catalog.revocations:type_name -> orlop.engine.v1.Revocation
+	40, // 52: orlop.engine.v1.Notice.older_copies:type_name -> orlop.engine.v1.OlderCopy
+	44, // 53: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
+	47, // 54: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
+	46, // 55: orlop.engine.v1.Plan.rollback:type_name -> orlop.engine.v1.Rollback
+	4,  // 56: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
+	51, // 57: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
+	50, // 58: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
+	5,  // 59: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
+	57, // 60: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
+	58, // 61: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
+	59, // 62: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
+	60, // 63: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
+	63, // 64: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
+	56, // 65: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
+	1,  // 66: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
+	54, // 67: orlop.engine.v1.Status.listeners:type_name -> orlop.engine.v1.Listener
+	55, // 68: orlop.engine.v1.Status.cards:type_name -> orlop.engine.v1.CardStatus
+	53, // 69: orlop.engine.v1.Status.connections:type_name -> orlop.engine.v1.Connection
+	14, // 70: orlop.engine.v1.CardStatus.card:type_name -> orlop.engine.v1.Card
+	0,  // 71: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
+	62, // 72: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
+	62, // 73: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
+	61, // 74: orlop.engine.v1.VolumeStatus.content:type_name -> orlop.engine.v1.Content
+	75, // [75:75] is the sub-list for method output_type
+	75, // [75:75] is the sub-list for method input_type
+	75, // [75:75] is the sub-list for extension type_name
+	75, // [75:75] is the sub-list for extension extendee
+	0,  // [0:75] is the sub-list for field type_name
 }
 
 func init() { file_engine_proto_init() }
@@ -5300,16 +5567,16 @@ func file_engine_proto_init() {
 		(*Response_Changes)(nil),
 		(*Response_Traffic)(nil),
 	}
-	file_engine_proto_msgTypes[28].OneofWrappers = []any{}
-	file_engine_proto_msgTypes[30].OneofWrappers = []any{}
-	file_engine_proto_msgTypes[48].OneofWrappers = []any{}
+	file_engine_proto_msgTypes[31].OneofWrappers = []any{}
+	file_engine_proto_msgTypes[33].OneofWrappers = []any{}
+	file_engine_proto_msgTypes[51].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_engine_proto_rawDesc), len(file_engine_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   55,
+			NumEnums:      6,
+			NumMessages:   58,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

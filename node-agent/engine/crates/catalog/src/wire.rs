@@ -217,7 +217,7 @@ macro_rules! messages {
 messages! {
     Entries = Catalog {
         peers, plans, maps, volumes, tokens, generations, revocations, deletes, replaced, late, held, set_aside
-    } without { notice, whole };
+    } without { notice, whole, live };
     Peer = Peer { store, node, address, second_address, hand_over };
     Plan = Plan { map, version, min_copies, abandoned, rollback }
         renamed { placement = shards, failure_timeout = failure_timeout_ms };
