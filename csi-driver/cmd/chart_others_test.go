@@ -29,6 +29,8 @@ func TestTheRenderedChartInstallsWithKubectl(t *testing.T) {
 		assert.NoError(c, err)
 	})
 
+	testMissingSpaces(t, cluster)
+
 	namespace := &corev1.Namespace{}
 	require.NoError(t, cluster.Get(t.Context(), client.ObjectKey{Name: csitest.Namespace}, namespace))
 	require.Equal(t, "privileged", namespace.Labels["pod-security.kubernetes.io/enforce"])
@@ -41,6 +43,22 @@ func TestTheRenderedChartInstallsWithKubectl(t *testing.T) {
 		}
 	}
 	require.Equal(t, 8, kept)
+}
+
+func testMissingSpaces(t *testing.T, cluster *csitest.Cluster) {
+	sample, err := os.ReadFile(apitest.ConfigPath("samples", "nvme.yaml"))
+	require.NoError(t, err)
+	apply := func(space string, args ...string) error {
+		manifest := strings.Replace(string(sample), "minSize: ", "minSize:"+space, 1)
+		_, err := cluster.Kubectl(t, manifest, append([]string{"apply", "-f", "-"}, args...)...)
+		return err
+	}
+	// The API server takes a moment to load a policy.
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		assert.ErrorContains(c, apply("", "--dry-run=server"), `has "minSize:900Gi", which YAML reads as one word`)
+	})
+	require.NoError(t, apply(" "))
+	require.ErrorContains(t, apply("\u00a0"), "Put a plain space after the colon")
 }
 
 // testChartIntegrations has kubectl refuse any field that cert-manager's and the Prometheus Operator's own CRDs do not know.
