@@ -129,6 +129,9 @@ func TestASelectorIsBlamedOnlyWhenItMatchesNowhere(t *testing.T) {
 	o.Cluster.Spec.NodeOverrides = []v1alpha1.NodeOverride{{Name: "b", Drives: o.Cluster.Spec.Drives}, {Name: "typo", Drives: o.Cluster.Spec.Drives}}
 	apitest.HasCondition(t, o.ClusterStatus().Conditions, v1alpha1.ConditionConfigured, "SelectorMatchesNothing",
 		"spec.nodeOverrides[0].drives.capacity[0]", `spec.nodeOverrides[1] names "typo"`)
+
+	o.Cluster.Spec.Drives.Capacity[0].Model = "INTEL\u00a0SSD*"
+	apitest.HasCondition(t, o.ClusterStatus().Conditions, v1alpha1.ConditionConfigured, "SelectorMatchesNothing", "the character U+00A0")
 }
 
 func TestWhoIsDown(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"unicode"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -83,12 +84,22 @@ func (o *Observed) unmatched(field string, selection v1alpha1.DriveSelection, no
 			if len(nodes) > 0 && !mayMatch {
 				text, _ := json.Marshal(selector) // It came from JSON.
 				problems = append(problems, Problemf("SelectorMatchesNothing",
-					"StorageCluster %q: the selector %s.%s, %s, matches no drive. Compare it with \"kubectl get drives -o wide\", and correct or remove it.",
-					o.Cluster.Name, field, name, text))
+					"StorageCluster %q: the selector %s.%s, %s, matches no drive. Compare it with \"kubectl get drives -o wide\", and correct or remove it.%s",
+					o.Cluster.Name, field, name, text, nonASCIIHint(string(text))))
 			}
 		}
 	}
 	check(v1alpha1.RoleCache, selection.Cache)
 	check(v1alpha1.RoleCapacity, selection.Capacity)
 	return problems
+}
+
+// nonASCIIHint names a character that looks right and is not, such as a no-break space from a web page.
+func nonASCIIHint(selector string) string {
+	for _, r := range selector {
+		if r > unicode.MaxASCII {
+			return fmt.Sprintf(" It has the character %U, which is not ASCII: type it again by hand.", r)
+		}
+	}
+	return ""
 }
