@@ -9,6 +9,9 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"orlop.io/orlop/api/v1alpha1"
 )
 
 // The agent's connections hang until the store is open again, so no cache can have synced by then.
@@ -24,10 +27,12 @@ func (s *suite) testOutageEnds(t *testing.T, restConfig *rest.Config) {
 		}
 	}
 	s.startAgent(t, restConfig)
-	s.testEngineRestart(t)
+	s.testReopen(t)
 
+	require.NoError(t, s.Get(t.Context(), client.ObjectKeyFromObject(s.node), s.node))
 	s.node.Status.AskedAt = metav1.Now()
 	require.NoError(t, s.Status().Update(t.Context(), s.node))
 	close(ended)
 	s.Await(t, s.node, func(c *assert.CollectT) { require.Zero(c, s.node.Status.AskedAt, "the agent has not answered") })
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonServing)
 }

@@ -119,6 +119,12 @@ func (s *suite) testShardMap(t *testing.T) {
 }
 
 func (s *suite) testEngineRestart(t *testing.T) {
+	s.testReopen(t)
+	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonServing)
+}
+
+// testReopen does not look at the StorageNode, which has the last agent's report while the API is away.
+func (s *suite) testReopen(t *testing.T) {
 	before := len(s.opens())
 	s.engine.With(func() { s.engine.Status.State = enginepb.State_STATE_CLOSED })
 	apitest.Eventually(t, func(c *assert.CollectT) { require.Len(c, s.opens(), before+1) })
@@ -128,7 +134,6 @@ func (s *suite) testEngineRestart(t *testing.T) {
 	for _, drive := range open.GetDrives() {
 		require.False(t, drive.GetBlank())
 	}
-	s.awaitNode(t, v1alpha1.ConditionReady, v1alpha1.ReasonServing)
 }
 
 func (s *suite) testIdle(t *testing.T) {

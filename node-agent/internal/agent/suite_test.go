@@ -103,7 +103,7 @@ func TestAgent(t *testing.T) {
 	frozen, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	stop = s.startAgent(t, &rest.Config{Host: "http://" + frozen.Addr().String()})
-	run("the store opens without the API", s.testEngineRestart)
+	run("the store opens without the API", s.testReopen)
 	stop()
 	require.NoError(t, frozen.Close())
 	run("an agent that started in an outage reports when that ends", func(t *testing.T) { s.testOutageEnds(t, restConfig) })
