@@ -14,7 +14,8 @@ define generate-go
 	go tool controller-gen rbac:roleName=orlop-agent paths=./node-agent/internal/... output:rbac:dir=$(1)/config/rbac/agent
 	protoc --plugin=protoc-gen-go="$$(go tool -n protoc-gen-go)" --go_out=$(1) --go_opt=module=orlop.io/orlop \
 		-I node-agent/proto engine.proto
-	mkdir -p $(1)/docs && go run ./hack/apidoc $(1)/config/crd/bases/*.yaml >$(1)/docs/api.md
+	mkdir -p $(1)/docs && go tool crd-ref-docs --log-level WARN --source-path api --max-depth 30 --renderer markdown \
+		--config hack/api-reference/config.yaml --templates-dir hack/api-reference --output-path $(1)/docs/api.md
 endef
 
 .PHONY: build-go generate-go lint-go lint-generated-go test-go protoc
