@@ -61,7 +61,9 @@ func (b *bench) primedVolume(ctx context.Context, mib int, data []string, flags 
 
 // pool is the first node's.
 func (b *bench) pool(ctx context.Context) (*enginepb.PoolStatus, error) {
-	status, err := engineclient.New(b.clusterFile("node-1", "engine.sock")).Status(ctx)
+	engine := engineclient.New(b.clusterFile("node-1", "engine.sock"))
+	defer engine.Close()
+	status, err := engine.Status(ctx)
 	return status.GetPool(), err
 }
 

@@ -71,6 +71,7 @@ func newEngine(t *testing.T, node, ip string, memory int64) *engine {
 		PeerListen: freeAddress(t, ip), NvmeListen: freeAddress(t, ip),
 		Drives: []*enginepb.DriveSpec{{Path: drive, Role: enginepb.Role_ROLE_CAPACITY, Blank: true}},
 	}}
+	t.Cleanup(e.Close)
 	e.start()
 	return e
 }

@@ -201,7 +201,13 @@ func (c *cluster) signal(t *testing.T, process string, signal syscall.Signal) {
 func (c *cluster) status(node int) (*enginepb.Status, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	return engineclient.New(c.path(nodeName(node), "engine.sock")).Status(ctx)
+	engine := c.engineClient(node)
+	defer engine.Close()
+	return engine.Status(ctx)
+}
+
+func (c *cluster) engineClient(node int) *engineclient.Client {
+	return engineclient.New(c.path(nodeName(node), "engine.sock"))
 }
 
 func (c *cluster) api(t *testing.T) client.Client {

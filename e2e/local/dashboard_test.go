@@ -23,7 +23,6 @@ import (
 
 	"orlop.io/orlop/api/apitest"
 	"orlop.io/orlop/api/v1alpha1"
-	"orlop.io/orlop/node-agent/engineclient"
 )
 
 // dashboard is the running command's address. `go test -artifacts` keeps its screenshots.
@@ -159,7 +158,9 @@ func (c *cluster) testForecast(t *testing.T, d dashboard) {
 		must(t, write(host, int64(i)*step, randomBytes(byte(i), step)))
 		// A log this large would take minutes to fill, which only the scale of this test makes matter.
 		for _, node := range c.nodes() {
-			_, err := engineclient.New(c.path(nodeName(node), "engine.sock")).Destage(t.Context())
+			engine := c.engineClient(node)
+			_, err := engine.Destage(t.Context())
+			engine.Close()
 			must(t, err)
 		}
 		<-ticks.C

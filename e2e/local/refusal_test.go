@@ -154,6 +154,7 @@ func (c *cluster) testWrongKey(t *testing.T) {
 			_ = engine.Wait()
 		}()
 		twin := engineclient.New(socket)
+		defer twin.Close()
 		eventually(t, func() error {
 			_, err := twin.Open(t.Context(), open)
 			return err

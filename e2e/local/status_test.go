@@ -19,7 +19,6 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/e2e/nvmehost"
-	"orlop.io/orlop/node-agent/engineclient"
 	"orlop.io/orlop/node-agent/enginepb"
 )
 
@@ -131,9 +130,11 @@ func TestFaultListsFollowDataAndClaims(t *testing.T) {
 	})))
 	c.awaitRows(t, "top --interval 200ms", "default new restored 0 0 .* postgres-0")
 	c.startPrometheus(t).await(t, `orlop_volume_io_bytes_total{pvc="new"} and on (volume) orlop_volume_data_bytes{pvc="new"} == 60 * 2^20`)
+	engine := c.engineClient(2)
+	defer engine.Close()
 	// Adoption goes by this.
 	eventually(t, func() error {
-		catalog, err := engineclient.New(c.path("node-2", "engine.sock")).Catalog(t.Context())
+		catalog, err := engine.Catalog(t.Context())
 		return errors.Join(err, mentions(catalog.String(), `claim_name:"new"`))
 	})
 }

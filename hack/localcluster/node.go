@@ -49,7 +49,9 @@ func (n node) client() *engineclient.Client {
 
 // serving returns the engine's status, or a pendingError when it does not serve yet.
 func (n node) serving(ctx context.Context) (*enginepb.Status, error) {
-	status, err := n.client().Status(ctx)
+	engine := n.client()
+	defer engine.Close()
+	status, err := engine.Status(ctx)
 	switch {
 	case err != nil:
 		return nil, pending("%s's engine: %v", n.name, err)

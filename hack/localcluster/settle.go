@@ -34,8 +34,10 @@ func (n node) activeIn(shards *v1alpha1.ShardMapSpec) bool {
 
 // answers is false for an engine that is dead or frozen. One that has just started gets a moment.
 func (n node) answers(ctx context.Context) bool {
+	engine := n.client()
+	defer engine.Close()
 	return n.engine().alive() && await(ctx, 2*time.Second, func(ctx context.Context) error {
-		if _, err := n.client().Status(ctx); err != nil {
+		if _, err := engine.Status(ctx); err != nil {
 			return pending("%s's engine: %v", n.name, err)
 		}
 		return nil

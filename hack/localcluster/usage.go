@@ -89,7 +89,9 @@ func destage(ctx context.Context, nodes []node) (statuses map[string]*enginepb.S
 	for _, n := range nodes {
 		status, err := n.serving(ctx)
 		if err == nil {
-			status, err = n.client().Destage(ctx)
+			engine := n.client()
+			status, err = engine.Destage(ctx)
+			engine.Close()
 		}
 		if err == nil && status.GetBacklogBytes() > 0 {
 			err = pending("%s to destage %d bytes", n.name, status.GetBacklogBytes())

@@ -3,7 +3,7 @@ export CGO_ENABLED := 0
 
 GO_PROGRAMS := orlop-operator:operator orlop-agent:node-agent orlop-csi:csi-driver
 GO_GENERATED := api/v1alpha1/zz_generated.deepcopy.go config/crd/bases node-agent/enginepb/engine.pb.go \
-	config/rbac/operator config/rbac/agent docs/api.md
+	node-agent/enginepb/engine_grpc.pb.go config/rbac/operator config/rbac/agent docs/api.md
 
 # $(call generate-go,DIR) writes the generated files under DIR.
 define generate-go
@@ -13,6 +13,7 @@ define generate-go
 	go tool controller-gen rbac:roleName=orlop-operator paths=./operator/... output:rbac:dir=$(1)/config/rbac/operator
 	go tool controller-gen rbac:roleName=orlop-agent paths=./node-agent/internal/... output:rbac:dir=$(1)/config/rbac/agent
 	protoc --plugin=protoc-gen-go="$$(go tool -n protoc-gen-go)" --go_out=$(1) --go_opt=module=orlop.io/orlop \
+		--plugin=protoc-gen-go-grpc="$$(go tool -n protoc-gen-go-grpc)" --go-grpc_out=$(1) --go-grpc_opt=module=orlop.io/orlop \
 		-I node-agent/proto engine.proto
 	mkdir -p $(1)/docs && go tool crd-ref-docs --log-level WARN --source-path api --max-depth 30 --renderer markdown \
 		--config hack/api-reference/config.yaml --templates-dir hack/api-reference --output-path $(1)/docs/api.md

@@ -1,7 +1,7 @@
 // The agent's socket to its engine. This file generates both sides.
 //
-// The socket is a Unix stream. Each message is a Request or a Response, preceded by its length as
-// a varint, and at most 16 MiB long. Responses come in the order of their requests.
+// The socket is a Unix stream with gRPC on it. A message is at most 16 MiB long. Calls that overlap are in no order.
+// An engine refuses a call with FAILED_PRECONDITION and a sentence for users, which has the cause and the remedy.
 //
 // Engines also store Catalog and what it holds on their drives, so a field number is never reused.
 
@@ -349,44 +349,32 @@ func (State) EnumDescriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{5}
 }
 
-type Request struct {
+// A read-only call that the operator or the CSI controller sends to an agent, over HTTPS.
+type Query struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Call:
 	//
-	//	*Request_Probe
-	//	*Request_Open
-	//	*Request_Apply
-	//	*Request_Status
-	//	*Request_Destage
-	//	*Request_Proposals
-	//	*Request_Catalog
-	//	*Request_Scrub
-	//	*Request_Changes
-	//	*Request_Traffic
-	//	*Request_Credentials
-	//	*Request_Drain
-	//	*Request_Add
-	//	*Request_Listen
-	//	*Request_Card
-	Call          isRequest_Call `protobuf_oneof:"call"`
+	//	*Query_Status
+	//	*Query_Changes
+	Call          isQuery_Call `protobuf_oneof:"call"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Request) Reset() {
-	*x = Request{}
+func (x *Query) Reset() {
+	*x = Query{}
 	mi := &file_engine_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Request) String() string {
+func (x *Query) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Request) ProtoMessage() {}
+func (*Query) ProtoMessage() {}
 
-func (x *Request) ProtoReflect() protoreflect.Message {
+func (x *Query) ProtoReflect() protoreflect.Message {
 	mi := &file_engine_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -398,281 +386,77 @@ func (x *Request) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Request.ProtoReflect.Descriptor instead.
-func (*Request) Descriptor() ([]byte, []int) {
+// Deprecated: Use Query.ProtoReflect.Descriptor instead.
+func (*Query) Descriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{0}
 }
 
-func (x *Request) GetCall() isRequest_Call {
+func (x *Query) GetCall() isQuery_Call {
 	if x != nil {
 		return x.Call
 	}
 	return nil
 }
 
-func (x *Request) GetProbe() *Probe {
+func (x *Query) GetStatus() *GetStatus {
 	if x != nil {
-		if x, ok := x.Call.(*Request_Probe); ok {
-			return x.Probe
-		}
-	}
-	return nil
-}
-
-func (x *Request) GetOpen() *Open {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Open); ok {
-			return x.Open
-		}
-	}
-	return nil
-}
-
-func (x *Request) GetApply() *Catalog {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Apply); ok {
-			return x.Apply
-		}
-	}
-	return nil
-}
-
-func (x *Request) GetStatus() *GetStatus {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Status); ok {
+		if x, ok := x.Call.(*Query_Status); ok {
 			return x.Status
 		}
 	}
 	return nil
 }
 
-func (x *Request) GetDestage() *Destage {
+func (x *Query) GetChanges() *GetChanges {
 	if x != nil {
-		if x, ok := x.Call.(*Request_Destage); ok {
-			return x.Destage
-		}
-	}
-	return nil
-}
-
-func (x *Request) GetProposals() *GetProposals {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Proposals); ok {
-			return x.Proposals
-		}
-	}
-	return nil
-}
-
-func (x *Request) GetCatalog() *GetCatalog {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Catalog); ok {
-			return x.Catalog
-		}
-	}
-	return nil
-}
-
-func (x *Request) GetScrub() *Scrub {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Scrub); ok {
-			return x.Scrub
-		}
-	}
-	return nil
-}
-
-func (x *Request) GetChanges() *GetChanges {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Changes); ok {
+		if x, ok := x.Call.(*Query_Changes); ok {
 			return x.Changes
 		}
 	}
 	return nil
 }
 
-func (x *Request) GetTraffic() *GetTraffic {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Traffic); ok {
-			return x.Traffic
-		}
-	}
-	return nil
+type isQuery_Call interface {
+	isQuery_Call()
 }
 
-func (x *Request) GetCredentials() *Credentials {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Credentials); ok {
-			return x.Credentials
-		}
-	}
-	return nil
-}
-
-func (x *Request) GetDrain() *Drain {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Drain); ok {
-			return x.Drain
-		}
-	}
-	return nil
-}
-
-func (x *Request) GetAdd() *DriveSpec {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Add); ok {
-			return x.Add
-		}
-	}
-	return nil
-}
-
-func (x *Request) GetListen() *Listen {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Listen); ok {
-			return x.Listen
-		}
-	}
-	return nil
-}
-
-func (x *Request) GetCard() *Card {
-	if x != nil {
-		if x, ok := x.Call.(*Request_Card); ok {
-			return x.Card
-		}
-	}
-	return nil
-}
-
-type isRequest_Call interface {
-	isRequest_Call()
-}
-
-type Request_Probe struct {
-	Probe *Probe `protobuf:"bytes,1,opt,name=probe,proto3,oneof"`
-}
-
-type Request_Open struct {
-	Open *Open `protobuf:"bytes,2,opt,name=open,proto3,oneof"`
-}
-
-type Request_Apply struct {
-	// Merged into the stored catalog. What it leaves out stays as it is.
-	Apply *Catalog `protobuf:"bytes,3,opt,name=apply,proto3,oneof"`
-}
-
-type Request_Status struct {
+type Query_Status struct {
 	Status *GetStatus `protobuf:"bytes,4,opt,name=status,proto3,oneof"`
 }
 
-type Request_Destage struct {
-	Destage *Destage `protobuf:"bytes,5,opt,name=destage,proto3,oneof"`
-}
-
-type Request_Proposals struct {
-	Proposals *GetProposals `protobuf:"bytes,6,opt,name=proposals,proto3,oneof"`
-}
-
-type Request_Catalog struct {
-	Catalog *GetCatalog `protobuf:"bytes,7,opt,name=catalog,proto3,oneof"`
-}
-
-type Request_Scrub struct {
-	Scrub *Scrub `protobuf:"bytes,8,opt,name=scrub,proto3,oneof"`
-}
-
-type Request_Changes struct {
+type Query_Changes struct {
 	Changes *GetChanges `protobuf:"bytes,9,opt,name=changes,proto3,oneof"`
 }
 
-type Request_Traffic struct {
-	Traffic *GetTraffic `protobuf:"bytes,10,opt,name=traffic,proto3,oneof"`
-}
+func (*Query_Status) isQuery_Call() {}
 
-type Request_Credentials struct {
-	// An engine takes them in any state, and keeps them only until its process ends.
-	Credentials *Credentials `protobuf:"bytes,11,opt,name=credentials,proto3,oneof"`
-}
+func (*Query_Changes) isQuery_Call() {}
 
-type Request_Drain struct {
-	Drain *Drain `protobuf:"bytes,12,opt,name=drain,proto3,oneof"`
-}
-
-type Request_Add struct {
-	// Adds a blank drive to a store that serves. If it cannot be written, it is soon not in use.
-	// A refusal is the rest of a sentence about why it is not added.
-	Add *DriveSpec `protobuf:"bytes,13,opt,name=add,proto3,oneof"`
-}
-
-type Request_Listen struct {
-	Listen *Listen `protobuf:"bytes,14,opt,name=listen,proto3,oneof"`
-}
-
-type Request_Card struct {
-	Card *Card `protobuf:"bytes,15,opt,name=card,proto3,oneof"`
-}
-
-func (*Request_Probe) isRequest_Call() {}
-
-func (*Request_Open) isRequest_Call() {}
-
-func (*Request_Apply) isRequest_Call() {}
-
-func (*Request_Status) isRequest_Call() {}
-
-func (*Request_Destage) isRequest_Call() {}
-
-func (*Request_Proposals) isRequest_Call() {}
-
-func (*Request_Catalog) isRequest_Call() {}
-
-func (*Request_Scrub) isRequest_Call() {}
-
-func (*Request_Changes) isRequest_Call() {}
-
-func (*Request_Traffic) isRequest_Call() {}
-
-func (*Request_Credentials) isRequest_Call() {}
-
-func (*Request_Drain) isRequest_Call() {}
-
-func (*Request_Add) isRequest_Call() {}
-
-func (*Request_Listen) isRequest_Call() {}
-
-func (*Request_Card) isRequest_Call() {}
-
-type Response struct {
+type QueryResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Result:
 	//
-	//	*Response_Error
-	//	*Response_Probed
-	//	*Response_Status
-	//	*Response_Proposals
-	//	*Response_Catalog
-	//	*Response_Changes
-	//	*Response_Traffic
-	Result        isResponse_Result `protobuf_oneof:"result"`
+	//	*QueryResult_Status
+	//	*QueryResult_Changes
+	Result        isQueryResult_Result `protobuf_oneof:"result"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Response) Reset() {
-	*x = Response{}
+func (x *QueryResult) Reset() {
+	*x = QueryResult{}
 	mi := &file_engine_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Response) String() string {
+func (x *QueryResult) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Response) ProtoMessage() {}
+func (*QueryResult) ProtoMessage() {}
 
-func (x *Response) ProtoReflect() protoreflect.Message {
+func (x *QueryResult) ProtoReflect() protoreflect.Message {
 	mi := &file_engine_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -684,128 +468,51 @@ func (x *Response) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Response.ProtoReflect.Descriptor instead.
-func (*Response) Descriptor() ([]byte, []int) {
+// Deprecated: Use QueryResult.ProtoReflect.Descriptor instead.
+func (*QueryResult) Descriptor() ([]byte, []int) {
 	return file_engine_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *Response) GetResult() isResponse_Result {
+func (x *QueryResult) GetResult() isQueryResult_Result {
 	if x != nil {
 		return x.Result
 	}
 	return nil
 }
 
-func (x *Response) GetError() string {
+func (x *QueryResult) GetStatus() *Status {
 	if x != nil {
-		if x, ok := x.Result.(*Response_Error); ok {
-			return x.Error
-		}
-	}
-	return ""
-}
-
-func (x *Response) GetProbed() *Probed {
-	if x != nil {
-		if x, ok := x.Result.(*Response_Probed); ok {
-			return x.Probed
-		}
-	}
-	return nil
-}
-
-func (x *Response) GetStatus() *Status {
-	if x != nil {
-		if x, ok := x.Result.(*Response_Status); ok {
+		if x, ok := x.Result.(*QueryResult_Status); ok {
 			return x.Status
 		}
 	}
 	return nil
 }
 
-func (x *Response) GetProposals() *Proposals {
+func (x *QueryResult) GetChanges() *Changes {
 	if x != nil {
-		if x, ok := x.Result.(*Response_Proposals); ok {
-			return x.Proposals
-		}
-	}
-	return nil
-}
-
-func (x *Response) GetCatalog() *Catalog {
-	if x != nil {
-		if x, ok := x.Result.(*Response_Catalog); ok {
-			return x.Catalog
-		}
-	}
-	return nil
-}
-
-func (x *Response) GetChanges() *Changes {
-	if x != nil {
-		if x, ok := x.Result.(*Response_Changes); ok {
+		if x, ok := x.Result.(*QueryResult_Changes); ok {
 			return x.Changes
 		}
 	}
 	return nil
 }
 
-func (x *Response) GetTraffic() *Traffic {
-	if x != nil {
-		if x, ok := x.Result.(*Response_Traffic); ok {
-			return x.Traffic
-		}
-	}
-	return nil
+type isQueryResult_Result interface {
+	isQueryResult_Result()
 }
 
-type isResponse_Result interface {
-	isResponse_Result()
-}
-
-type Response_Error struct {
-	// A sentence for users, with the cause and the remedy.
-	Error string `protobuf:"bytes,1,opt,name=error,proto3,oneof"`
-}
-
-type Response_Probed struct {
-	Probed *Probed `protobuf:"bytes,2,opt,name=probed,proto3,oneof"`
-}
-
-type Response_Status struct {
-	// Answers every call that has no answer of its own.
+type QueryResult_Status struct {
 	Status *Status `protobuf:"bytes,3,opt,name=status,proto3,oneof"`
 }
 
-type Response_Proposals struct {
-	Proposals *Proposals `protobuf:"bytes,4,opt,name=proposals,proto3,oneof"`
-}
-
-type Response_Catalog struct {
-	Catalog *Catalog `protobuf:"bytes,5,opt,name=catalog,proto3,oneof"`
-}
-
-type Response_Changes struct {
+type QueryResult_Changes struct {
 	Changes *Changes `protobuf:"bytes,6,opt,name=changes,proto3,oneof"`
 }
 
-type Response_Traffic struct {
-	Traffic *Traffic `protobuf:"bytes,7,opt,name=traffic,proto3,oneof"`
-}
+func (*QueryResult_Status) isQueryResult_Result() {}
 
-func (*Response_Error) isResponse_Result() {}
-
-func (*Response_Probed) isResponse_Result() {}
-
-func (*Response_Status) isResponse_Result() {}
-
-func (*Response_Proposals) isResponse_Result() {}
-
-func (*Response_Catalog) isResponse_Result() {}
-
-func (*Response_Changes) isResponse_Result() {}
-
-func (*Response_Traffic) isResponse_Result() {}
+func (*QueryResult_Changes) isQueryResult_Result() {}
 
 // Reads a drive's label and writes nothing. It also works on a drive that the engine has open.
 type Probe struct {
@@ -4968,33 +4675,14 @@ var File_engine_proto protoreflect.FileDescriptor
 
 const file_engine_proto_rawDesc = "" +
 	"\n" +
-	"\fengine.proto\x12\x0forlop.engine.v1\"\xa8\x06\n" +
-	"\aRequest\x12.\n" +
-	"\x05probe\x18\x01 \x01(\v2\x16.orlop.engine.v1.ProbeH\x00R\x05probe\x12+\n" +
-	"\x04open\x18\x02 \x01(\v2\x15.orlop.engine.v1.OpenH\x00R\x04open\x120\n" +
-	"\x05apply\x18\x03 \x01(\v2\x18.orlop.engine.v1.CatalogH\x00R\x05apply\x124\n" +
-	"\x06status\x18\x04 \x01(\v2\x1a.orlop.engine.v1.GetStatusH\x00R\x06status\x124\n" +
-	"\adestage\x18\x05 \x01(\v2\x18.orlop.engine.v1.DestageH\x00R\adestage\x12=\n" +
-	"\tproposals\x18\x06 \x01(\v2\x1d.orlop.engine.v1.GetProposalsH\x00R\tproposals\x127\n" +
-	"\acatalog\x18\a \x01(\v2\x1b.orlop.engine.v1.GetCatalogH\x00R\acatalog\x12.\n" +
-	"\x05scrub\x18\b \x01(\v2\x16.orlop.engine.v1.ScrubH\x00R\x05scrub\x127\n" +
-	"\achanges\x18\t \x01(\v2\x1b.orlop.engine.v1.GetChangesH\x00R\achanges\x127\n" +
-	"\atraffic\x18\n" +
-	" \x01(\v2\x1b.orlop.engine.v1.GetTrafficH\x00R\atraffic\x12@\n" +
-	"\vcredentials\x18\v \x01(\v2\x1c.orlop.engine.v1.CredentialsH\x00R\vcredentials\x12.\n" +
-	"\x05drain\x18\f \x01(\v2\x16.orlop.engine.v1.DrainH\x00R\x05drain\x12.\n" +
-	"\x03add\x18\r \x01(\v2\x1a.orlop.engine.v1.DriveSpecH\x00R\x03add\x121\n" +
-	"\x06listen\x18\x0e \x01(\v2\x17.orlop.engine.v1.ListenH\x00R\x06listen\x12+\n" +
-	"\x04card\x18\x0f \x01(\v2\x15.orlop.engine.v1.CardH\x00R\x04cardB\x06\n" +
-	"\x04call\"\xf0\x02\n" +
-	"\bResponse\x12\x16\n" +
-	"\x05error\x18\x01 \x01(\tH\x00R\x05error\x121\n" +
-	"\x06probed\x18\x02 \x01(\v2\x17.orlop.engine.v1.ProbedH\x00R\x06probed\x121\n" +
-	"\x06status\x18\x03 \x01(\v2\x17.orlop.engine.v1.StatusH\x00R\x06status\x12:\n" +
-	"\tproposals\x18\x04 \x01(\v2\x1a.orlop.engine.v1.ProposalsH\x00R\tproposals\x124\n" +
-	"\acatalog\x18\x05 \x01(\v2\x18.orlop.engine.v1.CatalogH\x00R\acatalog\x124\n" +
-	"\achanges\x18\x06 \x01(\v2\x18.orlop.engine.v1.ChangesH\x00R\achanges\x124\n" +
-	"\atraffic\x18\a \x01(\v2\x18.orlop.engine.v1.TrafficH\x00R\atrafficB\b\n" +
+	"\fengine.proto\x12\x0forlop.engine.v1\"~\n" +
+	"\x05Query\x124\n" +
+	"\x06status\x18\x04 \x01(\v2\x1a.orlop.engine.v1.GetStatusH\x00R\x06status\x127\n" +
+	"\achanges\x18\t \x01(\v2\x1b.orlop.engine.v1.GetChangesH\x00R\achangesB\x06\n" +
+	"\x04call\"\x80\x01\n" +
+	"\vQueryResult\x121\n" +
+	"\x06status\x18\x03 \x01(\v2\x17.orlop.engine.v1.StatusH\x00R\x06status\x124\n" +
+	"\achanges\x18\x06 \x01(\v2\x18.orlop.engine.v1.ChangesH\x00R\achangesB\b\n" +
 	"\x06result\"\x1b\n" +
 	"\x05Probe\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\";\n" +
@@ -5371,7 +5059,26 @@ const file_engine_proto_rawDesc = "" +
 	"\fSTATE_CLOSED\x10\x00\x12\x11\n" +
 	"\rSTATE_OPENING\x10\x01\x12\x11\n" +
 	"\rSTATE_SERVING\x10\x02\x12\x10\n" +
-	"\fSTATE_FAILED\x10\x03B$Z\"orlop.io/orlop/node-agent/enginepbb\x06proto3"
+	"\fSTATE_FAILED\x10\x032\xee\a\n" +
+	"\x06Engine\x12=\n" +
+	"\n" +
+	"ProbeDrive\x12\x16.orlop.engine.v1.Probe\x1a\x17.orlop.engine.v1.Probed\x12;\n" +
+	"\tOpenStore\x12\x15.orlop.engine.v1.Open\x1a\x17.orlop.engine.v1.Status\x12A\n" +
+	"\fApplyCatalog\x12\x18.orlop.engine.v1.Catalog\x1a\x17.orlop.engine.v1.Status\x12A\n" +
+	"\n" +
+	"ReadStatus\x12\x1a.orlop.engine.v1.GetStatus\x1a\x17.orlop.engine.v1.Status\x12A\n" +
+	"\fStartDestage\x12\x18.orlop.engine.v1.Destage\x1a\x17.orlop.engine.v1.Status\x12K\n" +
+	"\x0eAwaitProposals\x12\x1d.orlop.engine.v1.GetProposals\x1a\x1a.orlop.engine.v1.Proposals\x12D\n" +
+	"\vReadCatalog\x12\x1b.orlop.engine.v1.GetCatalog\x1a\x18.orlop.engine.v1.Catalog\x12;\n" +
+	"\bSetScrub\x12\x16.orlop.engine.v1.Scrub\x1a\x17.orlop.engine.v1.Status\x12D\n" +
+	"\vListChanges\x12\x1b.orlop.engine.v1.GetChanges\x1a\x18.orlop.engine.v1.Changes\x12D\n" +
+	"\vReadTraffic\x12\x1b.orlop.engine.v1.GetTraffic\x1a\x18.orlop.engine.v1.Traffic\x12G\n" +
+	"\x0eSetCredentials\x12\x1c.orlop.engine.v1.Credentials\x1a\x17.orlop.engine.v1.Status\x12=\n" +
+	"\n" +
+	"DrainDrive\x12\x16.orlop.engine.v1.Drain\x1a\x17.orlop.engine.v1.Status\x12?\n" +
+	"\bAddDrive\x12\x1a.orlop.engine.v1.DriveSpec\x1a\x17.orlop.engine.v1.Status\x12?\n" +
+	"\vAddListener\x12\x17.orlop.engine.v1.Listen\x1a\x17.orlop.engine.v1.Status\x129\n" +
+	"\aUseCard\x12\x15.orlop.engine.v1.Card\x1a\x17.orlop.engine.v1.StatusB$Z\"orlop.io/orlop/node-agent/enginepbb\x06proto3"
 
 var (
 	file_engine_proto_rawDescOnce sync.Once
@@ -5394,8 +5101,8 @@ var file_engine_proto_goTypes = []any{
 	(Verdict)(0),          // 3: orlop.engine.v1.Verdict
 	(Compression)(0),      // 4: orlop.engine.v1.Compression
 	(State)(0),            // 5: orlop.engine.v1.State
-	(*Request)(nil),       // 6: orlop.engine.v1.Request
-	(*Response)(nil),      // 7: orlop.engine.v1.Response
+	(*Query)(nil),         // 6: orlop.engine.v1.Query
+	(*QueryResult)(nil),   // 7: orlop.engine.v1.QueryResult
 	(*Probe)(nil),         // 8: orlop.engine.v1.Probe
 	(*Probed)(nil),        // 9: orlop.engine.v1.Probed
 	(*DriveLabel)(nil),    // 10: orlop.engine.v1.DriveLabel
@@ -5454,86 +5161,99 @@ var file_engine_proto_goTypes = []any{
 	(*PeerStatus)(nil),    // 63: orlop.engine.v1.PeerStatus
 }
 var file_engine_proto_depIdxs = []int32{
-	8,  // 0: orlop.engine.v1.Request.probe:type_name -> orlop.engine.v1.Probe
-	11, // 1: orlop.engine.v1.Request.open:type_name -> orlop.engine.v1.Open
-	37, // 2: orlop.engine.v1.Request.apply:type_name -> orlop.engine.v1.Catalog
-	23, // 3: orlop.engine.v1.Request.status:type_name -> orlop.engine.v1.GetStatus
-	24, // 4: orlop.engine.v1.Request.destage:type_name -> orlop.engine.v1.Destage
-	27, // 5: orlop.engine.v1.Request.proposals:type_name -> orlop.engine.v1.GetProposals
-	36, // 6: orlop.engine.v1.Request.catalog:type_name -> orlop.engine.v1.GetCatalog
-	25, // 7: orlop.engine.v1.Request.scrub:type_name -> orlop.engine.v1.Scrub
-	33, // 8: orlop.engine.v1.Request.changes:type_name -> orlop.engine.v1.GetChanges
-	17, // 9: orlop.engine.v1.Request.traffic:type_name -> orlop.engine.v1.GetTraffic
-	15, // 10: orlop.engine.v1.Request.credentials:type_name -> orlop.engine.v1.Credentials
-	26, // 11: orlop.engine.v1.Request.drain:type_name -> orlop.engine.v1.Drain
-	12, // 12: orlop.engine.v1.Request.add:type_name -> orlop.engine.v1.DriveSpec
-	13, // 13: orlop.engine.v1.Request.listen:type_name -> orlop.engine.v1.Listen
-	14, // 14: orlop.engine.v1.Request.card:type_name -> orlop.engine.v1.Card
-	9,  // 15: orlop.engine.v1.Response.probed:type_name -> orlop.engine.v1.Probed
-	52, // 16: orlop.engine.v1.Response.status:type_name -> orlop.engine.v1.Status
-	28, // 17: orlop.engine.v1.Response.proposals:type_name -> orlop.engine.v1.Proposals
-	37, // 18: orlop.engine.v1.Response.catalog:type_name -> orlop.engine.v1.Catalog
-	34, // 19: orlop.engine.v1.Response.changes:type_name -> orlop.engine.v1.Changes
-	18, // 20: orlop.engine.v1.Response.traffic:type_name -> orlop.engine.v1.Traffic
-	10, // 21: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
-	0,  // 22: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
-	12, // 23: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
-	1,  // 24: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
-	0,  // 25: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
-	2,  // 26: orlop.engine.v1.Card.kind:type_name -> orlop.engine.v1.CardKind
-	16, // 27: orlop.engine.v1.Credentials.certificate:type_name -> orlop.engine.v1.Certificate
-	19, // 28: orlop.engine.v1.Traffic.volumes:type_name -> orlop.engine.v1.VolumeTraffic
-	20, // 29: orlop.engine.v1.Traffic.drives:type_name -> orlop.engine.v1.DriveTraffic
-	21, // 30: orlop.engine.v1.Traffic.hosts:type_name -> orlop.engine.v1.Flow
-	21, // 31: orlop.engine.v1.VolumeTraffic.flow:type_name -> orlop.engine.v1.Flow
-	21, // 32: orlop.engine.v1.DriveTraffic.flow:type_name -> orlop.engine.v1.Flow
-	22, // 33: orlop.engine.v1.Flow.reads:type_name -> orlop.engine.v1.Counts
-	22, // 34: orlop.engine.v1.Flow.writes:type_name -> orlop.engine.v1.Counts
-	22, // 35: orlop.engine.v1.Flow.others:type_name -> orlop.engine.v1.Counts
-	29, // 36: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
-	43, // 37: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
-	43, // 38: orlop.engine.v1.Swap.stored:type_name -> orlop.engine.v1.ShardMap
-	29, // 39: orlop.engine.v1.Swap.proposal:type_name -> orlop.engine.v1.Proposal
-	43, // 40: orlop.engine.v1.Restore.stored:type_name -> orlop.engine.v1.ShardMap
-	43, // 41: orlop.engine.v1.Restore.held:type_name -> orlop.engine.v1.ShardMap
-	3,  // 42: orlop.engine.v1.Judgement.verdict:type_name -> orlop.engine.v1.Verdict
-	35, // 43: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
-	42, // 44: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
-	43, // 45: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
-	49, // 46: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
-	45, // 47: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
-	48, // 48: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
-	41, // 49: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
-	39, // 50: orlop.engine.v1.Catalog.notice:type_name -> orlop.engine.v1.Notice
-	38, // 51: orlop.engine.v1.Catalog.revocations:type_name -> orlop.engine.v1.Revocation
-	40, // 52: orlop.engine.v1.Notice.older_copies:type_name -> orlop.engine.v1.OlderCopy
-	44, // 53: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
-	47, // 54: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
-	46, // 55: orlop.engine.v1.Plan.rollback:type_name -> orlop.engine.v1.Rollback
-	4,  // 56: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
-	51, // 57: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
-	50, // 58: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
-	5,  // 59: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
-	57, // 60: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
-	58, // 61: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
-	59, // 62: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
-	60, // 63: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
-	63, // 64: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
-	56, // 65: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
-	1,  // 66: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
-	54, // 67: orlop.engine.v1.Status.listeners:type_name -> orlop.engine.v1.Listener
-	55, // 68: orlop.engine.v1.Status.cards:type_name -> orlop.engine.v1.CardStatus
-	53, // 69: orlop.engine.v1.Status.connections:type_name -> orlop.engine.v1.Connection
-	14, // 70: orlop.engine.v1.CardStatus.card:type_name -> orlop.engine.v1.Card
-	0,  // 71: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
-	62, // 72: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
-	62, // 73: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
-	61, // 74: orlop.engine.v1.VolumeStatus.content:type_name -> orlop.engine.v1.Content
-	75, // [75:75] is the sub-list for method output_type
-	75, // [75:75] is the sub-list for method input_type
-	75, // [75:75] is the sub-list for extension type_name
-	75, // [75:75] is the sub-list for extension extendee
-	0,  // [0:75] is the sub-list for field type_name
+	23, // 0: orlop.engine.v1.Query.status:type_name -> orlop.engine.v1.GetStatus
+	33, // 1: orlop.engine.v1.Query.changes:type_name -> orlop.engine.v1.GetChanges
+	52, // 2: orlop.engine.v1.QueryResult.status:type_name -> orlop.engine.v1.Status
+	34, // 3: orlop.engine.v1.QueryResult.changes:type_name -> orlop.engine.v1.Changes
+	10, // 4: orlop.engine.v1.Probed.label:type_name -> orlop.engine.v1.DriveLabel
+	0,  // 5: orlop.engine.v1.DriveLabel.role:type_name -> orlop.engine.v1.Role
+	12, // 6: orlop.engine.v1.Open.drives:type_name -> orlop.engine.v1.DriveSpec
+	1,  // 7: orlop.engine.v1.Open.salvage:type_name -> orlop.engine.v1.Salvage
+	0,  // 8: orlop.engine.v1.DriveSpec.role:type_name -> orlop.engine.v1.Role
+	2,  // 9: orlop.engine.v1.Card.kind:type_name -> orlop.engine.v1.CardKind
+	16, // 10: orlop.engine.v1.Credentials.certificate:type_name -> orlop.engine.v1.Certificate
+	19, // 11: orlop.engine.v1.Traffic.volumes:type_name -> orlop.engine.v1.VolumeTraffic
+	20, // 12: orlop.engine.v1.Traffic.drives:type_name -> orlop.engine.v1.DriveTraffic
+	21, // 13: orlop.engine.v1.Traffic.hosts:type_name -> orlop.engine.v1.Flow
+	21, // 14: orlop.engine.v1.VolumeTraffic.flow:type_name -> orlop.engine.v1.Flow
+	21, // 15: orlop.engine.v1.DriveTraffic.flow:type_name -> orlop.engine.v1.Flow
+	22, // 16: orlop.engine.v1.Flow.reads:type_name -> orlop.engine.v1.Counts
+	22, // 17: orlop.engine.v1.Flow.writes:type_name -> orlop.engine.v1.Counts
+	22, // 18: orlop.engine.v1.Flow.others:type_name -> orlop.engine.v1.Counts
+	29, // 19: orlop.engine.v1.Proposals.proposals:type_name -> orlop.engine.v1.Proposal
+	43, // 20: orlop.engine.v1.Proposal.map:type_name -> orlop.engine.v1.ShardMap
+	43, // 21: orlop.engine.v1.Swap.stored:type_name -> orlop.engine.v1.ShardMap
+	29, // 22: orlop.engine.v1.Swap.proposal:type_name -> orlop.engine.v1.Proposal
+	43, // 23: orlop.engine.v1.Restore.stored:type_name -> orlop.engine.v1.ShardMap
+	43, // 24: orlop.engine.v1.Restore.held:type_name -> orlop.engine.v1.ShardMap
+	3,  // 25: orlop.engine.v1.Judgement.verdict:type_name -> orlop.engine.v1.Verdict
+	35, // 26: orlop.engine.v1.Changes.ranges:type_name -> orlop.engine.v1.Range
+	42, // 27: orlop.engine.v1.Catalog.peers:type_name -> orlop.engine.v1.Peer
+	43, // 28: orlop.engine.v1.Catalog.maps:type_name -> orlop.engine.v1.ShardMap
+	49, // 29: orlop.engine.v1.Catalog.volumes:type_name -> orlop.engine.v1.Volume
+	45, // 30: orlop.engine.v1.Catalog.plans:type_name -> orlop.engine.v1.Plan
+	48, // 31: orlop.engine.v1.Catalog.tokens:type_name -> orlop.engine.v1.Token
+	41, // 32: orlop.engine.v1.Catalog.generations:type_name -> orlop.engine.v1.Generation
+	39, // 33: orlop.engine.v1.Catalog.notice:type_name -> orlop.engine.v1.Notice
+	38, // 34: orlop.engine.v1.Catalog.revocations:type_name -> orlop.engine.v1.Revocation
+	40, // 35: orlop.engine.v1.Notice.older_copies:type_name -> orlop.engine.v1.OlderCopy
+	44, // 36: orlop.engine.v1.ShardMap.shards:type_name -> orlop.engine.v1.Shard
+	47, // 37: orlop.engine.v1.Plan.shards:type_name -> orlop.engine.v1.Homes
+	46, // 38: orlop.engine.v1.Plan.rollback:type_name -> orlop.engine.v1.Rollback
+	4,  // 39: orlop.engine.v1.Volume.compression:type_name -> orlop.engine.v1.Compression
+	51, // 40: orlop.engine.v1.Volume.attachments:type_name -> orlop.engine.v1.Attachment
+	50, // 41: orlop.engine.v1.Volume.origin:type_name -> orlop.engine.v1.Origin
+	5,  // 42: orlop.engine.v1.Status.state:type_name -> orlop.engine.v1.State
+	57, // 43: orlop.engine.v1.Status.drives:type_name -> orlop.engine.v1.DriveStatus
+	58, // 44: orlop.engine.v1.Status.pool:type_name -> orlop.engine.v1.PoolStatus
+	59, // 45: orlop.engine.v1.Status.maps:type_name -> orlop.engine.v1.MapStatus
+	60, // 46: orlop.engine.v1.Status.volumes:type_name -> orlop.engine.v1.VolumeStatus
+	63, // 47: orlop.engine.v1.Status.peers:type_name -> orlop.engine.v1.PeerStatus
+	56, // 48: orlop.engine.v1.Status.scrub:type_name -> orlop.engine.v1.ScrubStatus
+	1,  // 49: orlop.engine.v1.Status.salvage:type_name -> orlop.engine.v1.Salvage
+	54, // 50: orlop.engine.v1.Status.listeners:type_name -> orlop.engine.v1.Listener
+	55, // 51: orlop.engine.v1.Status.cards:type_name -> orlop.engine.v1.CardStatus
+	53, // 52: orlop.engine.v1.Status.connections:type_name -> orlop.engine.v1.Connection
+	14, // 53: orlop.engine.v1.CardStatus.card:type_name -> orlop.engine.v1.Card
+	0,  // 54: orlop.engine.v1.DriveStatus.role:type_name -> orlop.engine.v1.Role
+	62, // 55: orlop.engine.v1.VolumeStatus.lost_blocks:type_name -> orlop.engine.v1.Flaws
+	62, // 56: orlop.engine.v1.VolumeStatus.differing_stripes:type_name -> orlop.engine.v1.Flaws
+	61, // 57: orlop.engine.v1.VolumeStatus.content:type_name -> orlop.engine.v1.Content
+	8,  // 58: orlop.engine.v1.Engine.ProbeDrive:input_type -> orlop.engine.v1.Probe
+	11, // 59: orlop.engine.v1.Engine.OpenStore:input_type -> orlop.engine.v1.Open
+	37, // 60: orlop.engine.v1.Engine.ApplyCatalog:input_type -> orlop.engine.v1.Catalog
+	23, // 61: orlop.engine.v1.Engine.ReadStatus:input_type -> orlop.engine.v1.GetStatus
+	24, // 62: orlop.engine.v1.Engine.StartDestage:input_type -> orlop.engine.v1.Destage
+	27, // 63: orlop.engine.v1.Engine.AwaitProposals:input_type -> orlop.engine.v1.GetProposals
+	36, // 64: orlop.engine.v1.Engine.ReadCatalog:input_type -> orlop.engine.v1.GetCatalog
+	25, // 65: orlop.engine.v1.Engine.SetScrub:input_type -> orlop.engine.v1.Scrub
+	33, // 66: orlop.engine.v1.Engine.ListChanges:input_type -> orlop.engine.v1.GetChanges
+	17, // 67: orlop.engine.v1.Engine.ReadTraffic:input_type -> orlop.engine.v1.GetTraffic
+	15, // 68: orlop.engine.v1.Engine.SetCredentials:input_type -> orlop.engine.v1.Credentials
+	26, // 69: orlop.engine.v1.Engine.DrainDrive:input_type -> orlop.engine.v1.Drain
+	12, // 70: orlop.engine.v1.Engine.AddDrive:input_type -> orlop.engine.v1.DriveSpec
+	13, // 71: orlop.engine.v1.Engine.AddListener:input_type -> orlop.engine.v1.Listen
+	14, // 72: orlop.engine.v1.Engine.UseCard:input_type -> orlop.engine.v1.Card
+	9,  // 73: orlop.engine.v1.Engine.ProbeDrive:output_type -> orlop.engine.v1.Probed
+	52, // 74: orlop.engine.v1.Engine.OpenStore:output_type -> orlop.engine.v1.Status
+	52, // 75: orlop.engine.v1.Engine.ApplyCatalog:output_type -> orlop.engine.v1.Status
+	52, // 76: orlop.engine.v1.Engine.ReadStatus:output_type -> orlop.engine.v1.Status
+	52, // 77: orlop.engine.v1.Engine.StartDestage:output_type -> orlop.engine.v1.Status
+	28, // 78: orlop.engine.v1.Engine.AwaitProposals:output_type -> orlop.engine.v1.Proposals
+	37, // 79: orlop.engine.v1.Engine.ReadCatalog:output_type -> orlop.engine.v1.Catalog
+	52, // 80: orlop.engine.v1.Engine.SetScrub:output_type -> orlop.engine.v1.Status
+	34, // 81: orlop.engine.v1.Engine.ListChanges:output_type -> orlop.engine.v1.Changes
+	18, // 82: orlop.engine.v1.Engine.ReadTraffic:output_type -> orlop.engine.v1.Traffic
+	52, // 83: orlop.engine.v1.Engine.SetCredentials:output_type -> orlop.engine.v1.Status
+	52, // 84: orlop.engine.v1.Engine.DrainDrive:output_type -> orlop.engine.v1.Status
+	52, // 85: orlop.engine.v1.Engine.AddDrive:output_type -> orlop.engine.v1.Status
+	52, // 86: orlop.engine.v1.Engine.AddListener:output_type -> orlop.engine.v1.Status
+	52, // 87: orlop.engine.v1.Engine.UseCard:output_type -> orlop.engine.v1.Status
+	73, // [73:88] is the sub-list for method output_type
+	58, // [58:73] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_engine_proto_init() }
@@ -5542,30 +5262,12 @@ func file_engine_proto_init() {
 		return
 	}
 	file_engine_proto_msgTypes[0].OneofWrappers = []any{
-		(*Request_Probe)(nil),
-		(*Request_Open)(nil),
-		(*Request_Apply)(nil),
-		(*Request_Status)(nil),
-		(*Request_Destage)(nil),
-		(*Request_Proposals)(nil),
-		(*Request_Catalog)(nil),
-		(*Request_Scrub)(nil),
-		(*Request_Changes)(nil),
-		(*Request_Traffic)(nil),
-		(*Request_Credentials)(nil),
-		(*Request_Drain)(nil),
-		(*Request_Add)(nil),
-		(*Request_Listen)(nil),
-		(*Request_Card)(nil),
+		(*Query_Status)(nil),
+		(*Query_Changes)(nil),
 	}
 	file_engine_proto_msgTypes[1].OneofWrappers = []any{
-		(*Response_Error)(nil),
-		(*Response_Probed)(nil),
-		(*Response_Status)(nil),
-		(*Response_Proposals)(nil),
-		(*Response_Catalog)(nil),
-		(*Response_Changes)(nil),
-		(*Response_Traffic)(nil),
+		(*QueryResult_Status)(nil),
+		(*QueryResult_Changes)(nil),
 	}
 	file_engine_proto_msgTypes[31].OneofWrappers = []any{}
 	file_engine_proto_msgTypes[33].OneofWrappers = []any{}
@@ -5578,7 +5280,7 @@ func file_engine_proto_init() {
 			NumEnums:      6,
 			NumMessages:   58,
 			NumExtensions: 0,
-			NumServices:   0,
+			NumServices:   1,
 		},
 		GoTypes:           file_engine_proto_goTypes,
 		DependencyIndexes: file_engine_proto_depIdxs,

@@ -44,8 +44,11 @@ func Token(key []byte) string {
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
-// Engine carries out a request.
-type Engine func(context.Context, *enginepb.Request) (*enginepb.Response, error)
+// Engine has the calls that can be asked for.
+type Engine interface {
+	Status(context.Context) (*enginepb.Status, error)
+	Changes(context.Context, *enginepb.GetChanges) (*enginepb.Changes, error)
+}
 
 // NewHandler answers the queries of those who have the key's token. While the key is empty, it answers none.
 func NewHandler(key func() string, engine Engine, metrics http.Handler) http.Handler {
@@ -56,14 +59,13 @@ func NewHandler(key func() string, engine Engine, metrics http.Handler) http.Han
 			http.Error(w, "the agent has another cluster key, or none yet", http.StatusUnauthorized)
 			return
 		}
-		request := &enginepb.Request{}
+		request := &enginepb.Query{}
 		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
-		if err != nil || proto.Unmarshal(body, request) != nil || request.GetStatus() == nil && request.GetChanges() == nil {
+		if err != nil || proto.Unmarshal(body, request) != nil || request.GetCall() == nil {
 			http.Error(w, "only the status and changed blocks can be asked for", http.StatusBadRequest)
 			return
 		}
-		// Without the fields that this version does not know.
-		response, err := engine(r.Context(), &enginepb.Request{Call: request.GetCall()})
+		response, err := answer(r.Context(), engine, request)
 		if err == nil {
 			body, err = proto.Marshal(response)
 		}
@@ -74,6 +76,15 @@ func NewHandler(key func() string, engine Engine, metrics http.Handler) http.Han
 		_, _ = w.Write(body)
 	})
 	return mux
+}
+
+func answer(ctx context.Context, engine Engine, request *enginepb.Query) (*enginepb.QueryResult, error) {
+	if get := request.GetChanges(); get != nil {
+		changes, err := engine.Changes(ctx, get)
+		return &enginepb.QueryResult{Result: &enginepb.QueryResult_Changes{Changes: changes}}, err
+	}
+	status, err := engine.Status(ctx)
+	return &enginepb.QueryResult{Result: &enginepb.QueryResult_Status{Status: status}}, err
 }
 
 // NewServer makes one for ListenAndServeTLS.
@@ -108,17 +119,17 @@ func NewClient(ctx context.Context, api client.Reader, namespace string) (Client
 
 // Status reports on a node's engine.
 func (c Client) Status(ctx context.Context, at v1alpha1.Endpoint) (*enginepb.Status, error) {
-	response, err := c.call(ctx, at, &enginepb.Request{Call: &enginepb.Request_Status{Status: &enginepb.GetStatus{}}})
+	response, err := c.call(ctx, at, &enginepb.Query{Call: &enginepb.Query_Status{Status: &enginepb.GetStatus{}}})
 	return response.GetStatus(), err
 }
 
 // Changes lists some of the blocks in which two snapshots differ.
 func (c Client) Changes(ctx context.Context, at v1alpha1.Endpoint, get *enginepb.GetChanges) (*enginepb.Changes, error) {
-	response, err := c.call(ctx, at, &enginepb.Request{Call: &enginepb.Request_Changes{Changes: get}})
+	response, err := c.call(ctx, at, &enginepb.Query{Call: &enginepb.Query_Changes{Changes: get}})
 	return response.GetChanges(), err
 }
 
-func (c Client) call(ctx context.Context, at v1alpha1.Endpoint, request *enginepb.Request) (*enginepb.Response, error) {
+func (c Client) call(ctx context.Context, at v1alpha1.Endpoint, request *enginepb.Query) (*enginepb.QueryResult, error) {
 	body, err := proto.Marshal(request)
 	if err != nil {
 		return nil, err
@@ -128,6 +139,6 @@ func (c Client) call(ctx context.Context, at v1alpha1.Endpoint, request *enginep
 	if body, err = c.HTTPS.Ask(ctx, http.MethodPost, net.JoinHostPort(at.Address, strconv.Itoa(int(at.QueryPort))), path, body, maxResponse); err != nil {
 		return nil, err
 	}
-	response := &enginepb.Response{}
+	response := &enginepb.QueryResult{}
 	return response, proto.Unmarshal(body, response)
 }

@@ -20,13 +20,23 @@ func clientOf(t *testing.T, install *servingtest.Install, token string) Client {
 	return Client{https}
 }
 
+// recorder is an engine that notes each call.
+type recorder chan string
+
+func (r recorder) Status(context.Context) (*enginepb.Status, error) {
+	r <- "status"
+	return &enginepb.Status{Store: 7}, nil
+}
+
+func (r recorder) Changes(_ context.Context, get *enginepb.GetChanges) (*enginepb.Changes, error) {
+	r <- "changes"
+	return &enginepb.Changes{End: get.GetOffset() + 1}, nil
+}
+
 func TestOnlyReadsAreAnsweredAndOnlyWithTheKey(t *testing.T) {
-	calls, install := make(chan *enginepb.Request, 10), servingtest.New(t, "for-metrics")
+	calls, install := make(recorder, 10), servingtest.New(t, "for-metrics")
 	start := func(key string) v1alpha1.Endpoint {
-		return install.Serve(t, NewHandler(func() string { return key }, func(_ context.Context, request *enginepb.Request) (*enginepb.Response, error) {
-			calls <- request
-			return &enginepb.Response{Result: &enginepb.Response_Status{Status: &enginepb.Status{Store: 7}}}, nil
-		}, http.NotFoundHandler()))
+		return install.Serve(t, NewHandler(func() string { return key }, calls, http.NotFoundHandler()))
 	}
 	at, right := start("right"), clientOf(t, install, Token([]byte("right")))
 
@@ -36,13 +46,16 @@ func TestOnlyReadsAreAnsweredAndOnlyWithTheKey(t *testing.T) {
 	}
 	_, err := clientOf(t, install, Token(nil)).Status(t.Context(), start(""))
 	require.ErrorContains(t, err, "none yet")
-	_, err = right.call(t.Context(), at, &enginepb.Request{Call: &enginepb.Request_Apply{Apply: &enginepb.Catalog{}}})
+	_, err = right.call(t.Context(), at, &enginepb.Query{})
 	require.ErrorContains(t, err, "only the status")
 	require.Empty(t, calls)
 
 	status, err := right.Status(t.Context(), at)
 	require.NoError(t, err)
 	require.EqualValues(t, 7, status.GetStore())
+	changes, err := right.Changes(t.Context(), at, &enginepb.GetChanges{Offset: 8})
+	require.NoError(t, err)
+	require.EqualValues(t, 9, changes.GetEnd())
 }
 
 func TestTheTokenGoesOnlyToAServerWithTheCertificate(t *testing.T) {

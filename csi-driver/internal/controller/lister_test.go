@@ -21,7 +21,7 @@ func TestANodeThatMakesNoProgressGivesWayToAnother(t *testing.T) {
 	https, err := serving.NewClient(install.Access)
 	require.NoError(t, err)
 	node := func(end uint64) (at v1alpha1.MemberEndpoint) {
-		body, err := proto.Marshal(&enginepb.Response{Result: &enginepb.Response_Changes{Changes: &enginepb.Changes{End: end, Current: []bool{true}}}})
+		body, err := proto.Marshal(&enginepb.QueryResult{Result: &enginepb.QueryResult_Changes{Changes: &enginepb.Changes{End: end, Current: []bool{true}}}})
 		require.NoError(t, err)
 		at.Endpoint = install.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			_, err := w.Write(body)

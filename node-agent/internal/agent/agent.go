@@ -36,6 +36,7 @@ func Run(ctx context.Context, restConfig *rest.Config, cfg config.Config) error 
 		return err
 	}
 	engine := engineclient.New(cfg.EngineSocket)
+	defer engine.Close()
 	binder, err := hardware.NewBinder(cfg)
 	if err != nil {
 		log.FromContext(ctx).Error(err, "The list of devices under vfio-pci is unreadable, so only a reboot gives those back")

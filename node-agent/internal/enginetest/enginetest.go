@@ -4,7 +4,6 @@ package enginetest
 import (
 	"bufio"
 	"errors"
-	"maps"
 	"net"
 	"os"
 	"slices"
@@ -12,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protodelim"
-	"google.golang.org/protobuf/proto"
 
 	"orlop.io/orlop/node-agent/enginepb"
 )
@@ -24,8 +23,8 @@ const Store, OtherStore = 0xabc, 0xdef
 // Engine answers on a real socket as engine.proto says. It writes labels into the drives, and
 // keeps its catalog across restarts.
 type Engine struct {
-	Socket   string
-	listener net.Listener
+	Socket string
+	server *grpc.Server
 
 	// The fields below may be used only inside With.
 	mutex    sync.Mutex
@@ -51,69 +50,20 @@ func New(socket string) *Engine {
 func (e *Engine) Start(t *testing.T) {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", e.Socket)
 	require.NoError(t, err)
-	e.With(func() { e.listener, e.Status.State = listener, enginepb.State_STATE_CLOSED })
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			request := &enginepb.Request{}
-			if protodelim.UnmarshalFrom(bufio.NewReader(conn), request) == nil {
-				_, _ = protodelim.MarshalTo(conn, e.answer(request))
-			}
-			_ = conn.Close()
-		}
-	}()
+	server := grpc.NewServer(grpc.UnaryInterceptor(e.oneAtATime))
+	enginepb.RegisterEngineServer(server, service{engine: e})
+	e.With(func() { e.server, e.Status.State = server, enginepb.State_STATE_CLOSED })
+	go func() { _ = server.Serve(listener) }()
 }
 
-// Stop closes the socket.
-func (e *Engine) Stop() { _ = e.listener.Close() }
+// Stop closes the socket and its connections.
+func (e *Engine) Stop() { e.server.Stop() }
 
 // With holds up the engine's answers while do runs.
 func (e *Engine) With(do func()) {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	do()
-}
-
-func (e *Engine) answer(request *enginepb.Request) *enginepb.Response {
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	var err error
-	switch call := request.GetCall().(type) {
-	case *enginepb.Request_Probe:
-		var label *enginepb.DriveLabel
-		if label, err = readLabel(call.Probe.GetPath()); err == nil {
-			return &enginepb.Response{Result: &enginepb.Response_Probed{Probed: &enginepb.Probed{Label: label}}}
-		}
-	case *enginepb.Request_Proposals:
-		proposals := &enginepb.Proposals{}
-		if e.Proposal.GetMap().GetVersion() > e.ShardMap.GetVersion() {
-			proposals.Proposals = []*enginepb.Proposal{e.Proposal}
-		}
-		return &enginepb.Response{Result: &enginepb.Response_Proposals{Proposals: proposals}}
-	case *enginepb.Request_Catalog:
-		catalog := &enginepb.Catalog{Peers: e.Peers, Maps: []*enginepb.ShardMap{e.ShardMap}, Plans: []*enginepb.Plan{e.Plan}}
-		catalog.Volumes = slices.Collect(maps.Values(e.Volumes))
-		return &enginepb.Response{Result: &enginepb.Response_Catalog{Catalog: catalog}}
-	case *enginepb.Request_Scrub:
-		e.Status.Scrub = &enginepb.ScrubStatus{Number: call.Scrub.GetNumber(), Percent: 100, BytesPerSecond: call.Scrub.GetBytesPerSecond()}
-	case *enginepb.Request_Credentials:
-		e.Status.Credentials = []byte("some")
-	case *enginepb.Request_Open:
-		err = e.open(call.Open)
-	case *enginepb.Request_Apply:
-		err = e.apply(call.Apply)
-	}
-	if err != nil {
-		return &enginepb.Response{Result: &enginepb.Response_Error{Error: err.Error()}}
-	}
-	status := &enginepb.Status{State: e.Status.GetState(), Error: e.OpenError, Credentials: e.Status.GetCredentials()}
-	if status.GetState() == enginepb.State_STATE_SERVING {
-		status = proto.CloneOf(e.Status)
-	}
-	return &enginepb.Response{Result: &enginepb.Response_Status{Status: status}}
 }
 
 func (e *Engine) open(open *enginepb.Open) error {

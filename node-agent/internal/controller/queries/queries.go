@@ -32,7 +32,7 @@ type Store interface {
 func SetupWithManager(mgr manager.Manager, cfg config.Config, api kube.API, engine *engineclient.Client, store Store, addresses *hardware.AddressReconciler) error {
 	guard := &serving.Guard{}
 	read := func() metrics.Reading { return readMetrics(cfg, api.Cache, engine, store.Plan()) }
-	handler := query.NewHandler(store.ClusterKey, engine.Call, guard.Protect(metrics.Handler(read)))
+	handler := query.NewHandler(store.ClusterKey, engine, guard.Protect(metrics.Handler(read)))
 	listen := func(name string, address func() string, sources ...source.Source) error {
 		r := &listenerReconciler{address: address, port: cfg.Endpoint.QueryPort, handler: handler, guard: guard}
 		return r.setupWithManager(mgr, name, sources)

@@ -4,17 +4,19 @@ use std::io;
 use std::sync::{Arc, mpsc};
 
 use orlop_proto as pb;
+use orlop_socket::{Call, Reply};
 
 use crate::accelerators::Attached;
 use crate::drives::Taken;
 use crate::open::{OpenError, Opened};
 use crate::poller::{Bell, Poller, Source};
 
-/// Each thread waits for its answer or ends, so the threads' number bounds the queue.
+/// The socket bounds the calls under way, and one store opens at a time. That bounds the queue.
 pub enum Message {
-    Call(pb::request::Call, mpsc::Sender<pb::response::Result>),
-    Add(Taken, mpsc::Sender<pb::response::Result>),
-    Accelerator(Attached, mpsc::Sender<pb::response::Result>),
+    Call(Call),
+    Add(Taken, Reply<pb::Status>),
+    CheckAccelerator(pb::Card, mpsc::Sender<Result<(), String>>),
+    Accelerator(Attached, Reply<pb::Status>),
     Opened(Result<Opened, OpenError>),
 }
 

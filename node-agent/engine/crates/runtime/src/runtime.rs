@@ -1,10 +1,10 @@
 //! Answers the agent, and takes the engine from closed to open.
 
 use std::path::PathBuf;
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use orlop_proto::{self as pb, request::Call, response::Result as Answer};
+use orlop_proto as pb;
+use orlop_socket::{Call, Command, Reply};
 use orlop_spdk::Handler;
 
 use crate::blocking;
@@ -18,6 +18,7 @@ use crate::session::{Context, Lasting, Session};
 /// How long a planned stop waits for the other nodes to take over.
 const HAND_OVER: Duration = Duration::from_secs(5);
 const MAX_WAIT_MS: u32 = 10_000;
+const NOT_SERVING: &str = "The engine is not serving. Open its store, and wait until it is.";
 
 enum Phase {
     Closed,
@@ -36,7 +37,7 @@ pub struct Runtime {
     lasting: Lasting,
     stop_by: Option<Instant>,
     /// The call that waits for a proposal, and until when.
-    asker: Option<(mpsc::Sender<Answer>, Instant)>,
+    asker: Option<(Reply<pb::Proposals>, Instant)>,
 }
 
 impl Runtime {
@@ -57,100 +58,88 @@ impl Runtime {
     fn read_mail(&mut self) {
         for message in self.mailbox.take() {
             match message {
-                Message::Call(Call::Proposals(pb::GetProposals { wait_ms }), reply) => {
-                    self.offer_proposals(true);
-                    self.asker = Some((
-                        reply,
-                        Instant::now() + Duration::from_millis(wait_ms.min(MAX_WAIT_MS).into()),
-                    ));
-                    self.offer_proposals(false);
-                }
-                Message::Call(call, reply) => {
-                    let answer = self.call(call).unwrap_or_else(Answer::Error);
-                    // The agent may have gone.
-                    let _ = reply.send(answer);
-                }
+                Message::Call(call) => self.answer(call),
                 Message::Add((drive, mut nvme), reply) => {
-                    let added = match &mut self.phase {
-                        Phase::Open(session) if session.serving() => session.add(drive, &mut nvme),
-                        _ => Err("the store is not open"),
+                    let added = match self.serving() {
+                        Ok(session) => session.add(drive, &mut nvme),
+                        Err(_) => Err("the store is not open"),
                     };
                     nvme.into_iter().for_each(drives::let_go);
-                    let _ = reply.send(
-                        added
-                            .map_or_else(|why| Answer::Error(why.into()), |()| Answer::Status(self.status())),
-                    );
+                    reply.send(added.map(|()| self.status()).map_err(String::from));
+                }
+                Message::CheckAccelerator(card, verdict) => {
+                    let _ =
+                        verdict.send(self.serving().and_then(|session| session.accelerators.check(&card)));
                 }
                 Message::Accelerator(attached, reply) => {
                     match &mut self.phase {
                         Phase::Open(session) => session.accelerators.register(attached),
                         _ => self.lasting.accelerators.register(attached),
                     }
-                    let _ = reply.send(Answer::Status(self.status()));
+                    reply.send(Ok(self.status()));
                 }
                 Message::Opened(opened) => self.opened(opened),
             }
         }
     }
 
-    /// With `now`, the asker gets an answer even if there are none.
-    fn offer_proposals(&mut self, now: bool) {
-        let Some((reply, until)) = &self.asker else { return };
-        let proposals = match &mut self.phase {
-            Phase::Open(session) if session.serving() => session.engine().proposals(),
-            _ => Vec::new(),
-        };
-        if now || !proposals.is_empty() || Instant::now() >= *until {
-            let _ = reply.send(Answer::Proposals(pb::Proposals { proposals }));
-            self.asker = None;
+    fn serving(&mut self) -> Result<&mut Session, String> {
+        match &mut self.phase {
+            Phase::Open(session) if session.serving() => Ok(session),
+            _ => Err(NOT_SERVING.into()),
         }
     }
 
-    fn call(&mut self, call: Call) -> Result<Answer, String> {
-        match (call, &mut self.phase) {
-            (Call::Open(request), Phase::Closed | Phase::Failed(_)) => self.open(request),
-            (Call::Apply(update), Phase::Open(session)) if session.serving() => session.apply(update)?,
-            (Call::Destage(_), Phase::Open(session)) if session.serving() => session.engine().destage(),
-            (Call::Scrub(order), Phase::Open(session)) if session.serving() => session.engine().scrub(order),
-            (Call::Drain(order), Phase::Open(session)) if session.serving() => {
-                session.engine().drain(&order.path)?
+    fn answer(&mut self, call: Call) {
+        match call {
+            Call::Command(command, reply) => reply.send(self.carry_out(command).map(|()| self.status())),
+            Call::Proposals(pb::GetProposals { wait_ms }, reply) => {
+                self.offer_proposals(true);
+                let wait = Duration::from_millis(wait_ms.min(MAX_WAIT_MS).into());
+                self.asker = Some((reply, Instant::now() + wait));
+                self.offer_proposals(false);
             }
-            (Call::Listen(pb::Listen { ip }), Phase::Open(session)) if session.serving() => {
-                session.listen(&ip)?
+            Call::Catalog(reply) => reply.send(self.serving().map(|session| session.engine().catalog())),
+            Call::Changes(query, reply) => {
+                reply.send(self.serving().and_then(|session| Ok(session.engine().changes(query)?)))
             }
-            (Call::Card(accelerator), Phase::Open(session)) if session.serving() => {
-                session.accelerators.check(&accelerator)?
+            Call::Traffic(reply) => reply.send(match &self.phase {
+                Phase::Open(session) => Ok(session.traffic()),
+                _ => Err(NOT_SERVING.into()),
+            }),
+        }
+    }
+
+    /// With `now`, the asker gets an answer even if there are none.
+    fn offer_proposals(&mut self, now: bool) {
+        let Some((reply, until)) = self.asker.take() else { return };
+        let proposals = self.serving().map(|session| session.engine().proposals()).unwrap_or_default();
+        if now || !proposals.is_empty() || Instant::now() >= until {
+            reply.send(Ok(pb::Proposals { proposals }));
+        } else {
+            self.asker = Some((reply, until));
+        }
+    }
+
+    fn carry_out(&mut self, command: Command) -> Result<(), String> {
+        match command {
+            Command::Open(request) if matches!(self.phase, Phase::Closed | Phase::Failed(_)) => {
+                self.open(request)
             }
-            (Call::Catalog(_), Phase::Open(session)) if session.serving() => {
-                return Ok(Answer::Catalog(session.engine().catalog()));
-            }
-            (Call::Changes(query), Phase::Open(session)) if session.serving() => {
-                return Ok(Answer::Changes(session.engine().changes(query)?));
-            }
-            (Call::Traffic(_), Phase::Open(session)) => return Ok(Answer::Traffic(session.traffic())),
-            (Call::Credentials(given), phase) => {
+            Command::Open(_) | Command::Status => {}
+            Command::Apply(update) => self.serving()?.apply(update)?,
+            Command::Destage => self.serving()?.engine().destage(),
+            Command::Scrub(order) => self.serving()?.engine().scrub(order),
+            Command::Drain(order) => self.serving()?.engine().drain(&order.path)?,
+            Command::Listen(pb::Listen { ip }) => self.serving()?.listen(&ip)?,
+            Command::Credentials(given) => {
                 self.credentials = Credentials::new(given).map_err(|error| error.to_string())?;
-                if let Phase::Open(session) = phase {
+                if let Phase::Open(session) = &mut self.phase {
                     session.use_credentials(self.credentials.clone());
                 }
             }
-            (
-                Call::Apply(_)
-                | Call::Destage(_)
-                | Call::Scrub(_)
-                | Call::Drain(_)
-                | Call::Listen(_)
-                | Call::Card(_)
-                | Call::Traffic(_)
-                | Call::Catalog(_)
-                | Call::Changes(_),
-                _,
-            ) => {
-                return Err("The engine is not serving. Open its store, and wait until it is.".into());
-            }
-            (Call::Open(_) | Call::Status(_) | Call::Probe(_) | Call::Add(_) | Call::Proposals(_), _) => {}
         }
-        Ok(Answer::Status(self.status()))
+        Ok(())
     }
 
     fn open(&mut self, request: pb::Open) {
