@@ -25,8 +25,9 @@ generate: generate-go
 lint: lint-go lint-generated-go
 test-unit: test-go
 
+# gRPC's debug pages are never served, and their templates keep the linker from dropping 15 MB of a program.
 build-go: ## Build the Go programs
-	for program in $(GO_PROGRAMS) kubectl-orlop:cli; do go build -o "bin/$${program%:*}" "./$${program#*:}/cmd"; done
+	for program in $(GO_PROGRAMS) kubectl-orlop:cli; do go build -tags grpcnotrace -o "bin/$${program%:*}" "./$${program#*:}/cmd"; done
 
 protoc:
 	@source hack/setup/common.sh && apt_install protobuf-compiler
