@@ -180,7 +180,14 @@ pub(crate) unsafe extern "C" fn submitted(io: *const sys::orlop_io) {
     Reactor::CURRENT.wake();
 }
 
-pub(crate) fn next_arrival() -> Option<Arrival> {
+impl Reactor {
+    /// The next thing that a host sent.
+    pub fn next_arrival(self) -> Option<Arrival> {
+        next_arrival()
+    }
+}
+
+fn next_arrival() -> Option<Arrival> {
     loop {
         let command = Command(INBOX.with_borrow_mut(VecDeque::pop_front)?);
         // SAFETY: it is called once at most, for the kinds that come back with their loans.

@@ -5,6 +5,7 @@
 //! that is what keeps its calls on SPDK's thread.
 
 mod accelerator;
+mod app;
 mod command;
 mod export;
 mod hosts;
@@ -19,13 +20,14 @@ mod sys {
 }
 
 pub use accelerator::{ACCELERATOR_SLOTS, Accelerator, AcceleratorKind, MAX_ACCELERATORS};
+pub use app::{BASE_BYTES, CONNECTION_BYTES, Hardware, Settings, run};
 pub use command::{Arrival, Command, Failure, Kind, Loan, Owner};
 pub use export::{Export, ExportSpec, ExportState};
 pub use hosts::Admissions;
 pub use keys::{HostKey, KeySource};
 pub use nvme::{NVME_SLOT_BYTES, NVME_SLOTS, Nvme, NvmeOp};
 pub use path::PathChange;
-pub use reactor::{BASE_BYTES, CONNECTION_BYTES, Handler, Hardware, Reactor, Settings, run};
+pub use reactor::{Handler, Reactor};
 
 /// SPDK logs the details itself.
 #[derive(Debug, thiserror::Error)]
