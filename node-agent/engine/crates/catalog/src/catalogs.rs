@@ -9,8 +9,8 @@ use orlop_types::{Malformed, StoreId, VolumeId};
 
 use crate::catalog::Catalog;
 use crate::merge::{CatalogError, merge, missed_volumes, revoke_attachments, screen, set_aside};
-use crate::model::{Entries, Generation, MapId, Update};
-use crate::wire::{decode_entries, encode_entries, encoded_len};
+use crate::model::{Entries, Generation, MapId, Update, Volume};
+use crate::wire::{decode_entries, encode_entries, len_without_volumes, volume_len};
 
 pub struct Catalogs {
     stored: Catalog,
@@ -18,7 +18,9 @@ pub struct Catalogs {
     staged: Option<Catalog>,
     /// The entries of the latest catalog, in a form that can be changed.
     draft: Entries,
-    draft_bytes: usize,
+    /// What its volumes take in a checkpoint, and what all else does.
+    volume_bytes: usize,
+    other_bytes: usize,
     /// Something was staged since the last checkpoint began.
     has_unwritten: bool,
     /// What the running checkpoint writes, if that is new.
@@ -53,6 +55,13 @@ pub struct BarrierOutcome {
     pub released: Vec<VolumeId>,
 }
 
+/// The encoded length of the volumes that `catalog` does not share with `other`. Successive catalogs share all
+/// that have not changed, so only the changed ones are converted.
+fn unshared_bytes(catalog: &Catalog, other: &Catalog) -> usize {
+    let is_shared = |volume: &Volume| other.volume(volume.id).is_some_and(|same| std::ptr::eq(same, volume));
+    catalog.volumes().filter(|volume| !is_shared(volume)).map(volume_len).sum()
+}
+
 impl Catalogs {
     /// From the bytes that [`Catalogs::begin_write`] gave. With none, the catalog is empty.
     pub fn load(bytes: &[u8]) -> Result<Self, Malformed> {
@@ -60,7 +69,8 @@ impl Catalogs {
         Ok(Catalogs {
             stored: Catalog::new(draft.clone()),
             staged: None,
-            draft_bytes: encoded_len(&draft),
+            volume_bytes: draft.volumes.iter().map(|volume| volume_len(volume)).sum(),
+            other_bytes: len_without_volumes(&draft),
             draft,
             has_unwritten: false,
             writing: None,
@@ -145,8 +155,10 @@ impl Catalogs {
     }
 
     fn restage(&mut self) {
-        self.staged = Some(Catalog::new(self.draft.clone()));
-        self.draft_bytes = encoded_len(&self.draft);
+        let (old, new) = (self.latest(), Catalog::new(self.draft.clone()));
+        self.volume_bytes = self.volume_bytes + unshared_bytes(&new, old) - unshared_bytes(old, &new);
+        self.other_bytes = len_without_volumes(&self.draft);
+        self.staged = Some(new);
         (self.has_unwritten, self.restaged) = (true, true);
     }
 
@@ -156,7 +168,7 @@ impl Catalogs {
     }
 
     pub(crate) fn encoded_len(&self) -> usize {
-        self.draft_bytes
+        self.volume_bytes + self.other_bytes
     }
 
     pub fn wants_checkpoint(&self) -> bool {
@@ -179,10 +191,12 @@ impl Catalogs {
 
 #[cfg(test)]
 mod tests {
-    use orlop_types::StoreId;
+    use orlop_proto as pb;
+    use orlop_types::PINNED_MAP;
 
     use super::*;
     use crate::model::Peer;
+    use crate::pinned::add_pinned_map;
 
     fn peer(store: u64) -> Update {
         let (node, address, second_address) = Default::default();
@@ -212,5 +226,42 @@ mod tests {
 
         catalogs.begin_write();
         assert!(catalogs.end_write().is_none());
+    }
+
+    #[test]
+    fn the_length_follows_volumes_that_come_change_and_go() {
+        let volume = |id, revision, deleted| {
+            let (name, map) = ("n".repeat(100 * revision as usize), PINNED_MAP.into());
+            pb::Volume {
+                id,
+                revision,
+                deleted,
+                name,
+                map,
+                size_bytes: 4096,
+                sector_size: 512,
+                ..Default::default()
+            }
+        };
+        let mut catalogs = Catalogs::load(&[]).unwrap();
+        let steps = [(300..310, 1, false), (305..315, 2, false), (310..1500, 3, true), (300..301, 4, true)];
+        for (ids, revision, deleted) in steps {
+            let volumes = ids.map(|id| volume(id, revision, deleted)).collect();
+            let mut update = pb::Catalog { volumes, ..Default::default() }.into();
+            add_pinned_map(&mut update, StoreId(1));
+            catalogs.stage(update, |_| true).outcome.unwrap();
+            catalogs.begin_write();
+            catalogs.end_write();
+            catalogs.advance_barriers(&BarrierProgress {
+                agreed_maps: vec![MapId::PINNED],
+                ..Default::default()
+            });
+
+            let bytes = catalogs.begin_write();
+            catalogs.end_write();
+            assert_eq!(catalogs.encoded_len(), bytes.len());
+            assert_eq!(Catalogs::load(&bytes).unwrap().encoded_len(), bytes.len());
+        }
+        assert!(catalogs.stored().volumes().len() < 1200, "no tombstone was forgotten");
     }
 }

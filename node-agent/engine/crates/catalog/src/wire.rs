@@ -83,8 +83,14 @@ pub(crate) fn encode_entries(entries: &Entries) -> Vec<u8> {
     Convert::<pb::Catalog>::convert(entries.clone()).encode_to_vec()
 }
 
-pub(crate) fn encoded_len(entries: &Entries) -> usize {
-    Convert::<pb::Catalog>::convert(entries.clone()).encoded_len()
+/// What a volume adds to [`encode_entries`].
+pub(crate) fn volume_len(volume: &Volume) -> usize {
+    pb::Catalog { volumes: vec![volume.clone().convert()], ..Default::default() }.encoded_len()
+}
+
+/// The length of all the rest.
+pub(crate) fn len_without_volumes(entries: &Entries) -> usize {
+    Convert::<pb::Catalog>::convert(Entries { volumes: Vec::new(), ..entries.clone() }).encoded_len()
 }
 
 pub(crate) fn encode_map(map: &MapVersion) -> Vec<u8> {

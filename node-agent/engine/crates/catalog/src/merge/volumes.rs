@@ -26,7 +26,7 @@ pub(super) fn merge(
 ) -> (bool, Result<(), CatalogError>) {
     let mut index: Index = catalog.volumes.iter().map(|volume| volume.id).zip(0..).collect();
     let (mut changed, mut outcome) = (false, Ok(()));
-    let (mut added, mut deleted) = (Vec::new(), HashSet::default());
+    let (mut added, mut deleted, mut shared_deletes) = (Vec::new(), HashSet::default(), 0);
     let taken: HashSet<VolumeId> = volumes.iter().filter(|one| one.taken).map(|one| one.id).collect();
     changed |= catalog.late.extract_if(.., |id| taken.contains(id)).count() > 0;
     volumes.sort_by_key(Volume::ancestors_first);
@@ -38,6 +38,8 @@ pub(super) fn merge(
                 changed = true;
                 if new.deleted {
                     deleted.insert(new.id);
+                    // Peers never hear of pinned volumes, so counting those would make them seem behind.
+                    shared_deletes += u64::from(!new.is_pinned());
                     if catalog.map(new.map).is_some() {
                         catalog.held.push(new.id);
                     }
@@ -54,10 +56,7 @@ pub(super) fn merge(
     }
     changed |= merge_tokens(catalog, &index, tokens) | origins::merge(catalog, &index, &added, generations);
     if !deleted.is_empty() {
-        // Peers never hear of pinned volumes, so counting those would make them seem behind.
-        let shared =
-            catalog.volumes.iter().filter(|one| deleted.contains(&one.id) && !one.is_pinned()).count();
-        catalog.deletes = Some(catalog.deletes.unwrap_or(0).saturating_add(shared as u64));
+        catalog.deletes = Some(catalog.deletes.unwrap_or(0).saturating_add(shared_deletes));
         // The list keeps tombstones in the order of their deletion, so that the oldest are forgotten first.
         catalog.volumes.sort_by_key(|volume| deleted.contains(&volume.id));
         forget_tombstones(catalog, may_forget);
