@@ -2,11 +2,9 @@ package assess
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"orlop.io/orlop/api/v1alpha1"
 )
@@ -75,7 +73,6 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 	status.ClusterID = o.Map.Spec.ClusterID
 
 	stored := meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady)
-	fenced := int64(math.MaxInt64)
 	var problems []Problem
 	var unpurged []string
 	for _, member := range o.Map.Spec.Members {
@@ -89,7 +86,7 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 		stored = stored || report.Generation > 0
 		status.NextCut = max(status.NextCut, report.NextCut)
 	}
-	taken, late := volume.Spec.Origin != nil, false
+	late := false
 	for _, member := range o.witnesses() {
 		report := o.report(member)
 		if report.Error != "" {
@@ -98,18 +95,10 @@ func (o *ObservedVolume) Status() v1alpha1.VolumeStatus {
 		if !report.Purged {
 			unpurged = append(unpurged, member.Node)
 		}
-		// Words from different versions do not add up: a shard may have moved between them.
-		if held := o.Reports.of(member).MapReport(o.Map.Spec.ReplicationFactor); held.Version != o.Map.Spec.Version || held.Stamp != o.Map.Spec.Stamp() {
-			report.Fenced, report.Taken = 0, false
-		}
-		taken, late = taken && report.Taken, late || report.Late
-		fenced = min(fenced, report.Fenced, volume.Generation)
+		late = late || report.Late
 	}
+	fenced, taken := o.agreed()
 	status.FencedGeneration = max(status.FencedGeneration, fenced)
-	// Only that store could serve another host, and it would have this generation by then.
-	if pinned := volume.Spec.Pinned; pinned != nil && len(volume.Spec.Attachments) == 0 && (o.storeIsGone || !o.isUp(pinned.Node)) {
-		status.FencedGeneration = volume.Generation
-	}
 	status.IdleSince = idleSince(volume, &status)
 	// What is adopted was taken long ago, and nodes that have joined since then call it late.
 	status.Taken = status.Taken || taken || volume.Spec.Origin != nil && volume.Spec.BaseRevision > 0
@@ -153,27 +142,6 @@ func (o *ObservedVolume) unplaced() *Problem {
 			name, bound, spec.Cluster, o.Cluster.Status.ID))
 	}
 	return nil
-}
-
-// witnesses are the stores that are active or in sync. Any other learns of fences and deletes before
-// it serves again. One that is no member has no node, and so no report.
-func (o *ObservedVolume) witnesses() []v1alpha1.Member {
-	spec := &o.Map.Spec
-	stores := sets.New(spec.Active...)
-	for _, shard := range spec.Shards {
-		stores.Insert(shard.InSync...)
-	}
-	var witnesses []v1alpha1.Member
-	for _, member := range spec.Members {
-		if stores.Has(member.Store) {
-			witnesses = append(witnesses, member)
-			stores.Delete(member.Store)
-		}
-	}
-	for _, store := range sets.List(stores) {
-		witnesses = append(witnesses, v1alpha1.Member{Store: store})
-	}
-	return witnesses
 }
 
 func (o *ObservedVolume) report(member v1alpha1.Member) v1alpha1.VolumeReport {
