@@ -311,7 +311,7 @@ impl Catalog {
             generations: generations.iter().filter(is_raised).copied().collect(),
             revocations: revocations.iter().filter(is_newly_revoked).copied().collect(),
             deletes: *deletes,
-            whole: false,
+            live: None,
         }
     }
 

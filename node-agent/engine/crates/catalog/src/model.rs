@@ -320,8 +320,9 @@ pub struct Update {
     pub revocations: Vec<Revocation>,
     /// Roughly how many deletes the sender knows of. Engines of 0.1.0 do not count them.
     pub deletes: Option<u64>,
-    /// All of the sender's volumes are in this update and the ones that follow it.
-    pub whole: bool,
+    /// At the start of a link: all of the sender's volumes that are not deleted. Their entries may take many more
+    /// messages, which may never come.
+    pub live: Option<Vec<VolumeId>>,
 }
 
 /// What an engine tells its peers beside its catalog. It is never stored.

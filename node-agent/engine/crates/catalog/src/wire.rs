@@ -47,7 +47,7 @@ impl Gossip {
 /// The peer merges each message by itself. So every entry comes after those that it refers to, and a group's
 /// snapshots stay in one message.
 fn encode_update(update: Update) -> Vec<Vec<u8>> {
-    let Update { plans, maps, mut volumes, tokens, generations, revocations, deletes, whole, peers: _ } =
+    let Update { plans, maps, mut volumes, tokens, generations, revocations, deletes, mut live, peers: _ } =
         update;
     let empty = pb::Catalog::default;
     volumes.sort_by_key(Volume::ancestors_first);
@@ -68,8 +68,9 @@ fn encode_update(update: Update) -> Vec<Vec<u8>> {
             None => messages.push(part),
         }
     }
-    for (n, message) in messages.iter_mut().enumerate() {
-        let trailer = pb::Catalog { deletes: Some(deletes.unwrap_or(0)), whole: whole && n == 0, ..empty() };
+    for message in &mut messages {
+        let (whole, live) = (live.is_some(), live.take().unwrap_or_default().convert());
+        let trailer = pb::Catalog { deletes: Some(deletes.unwrap_or(0)), whole, live, ..empty() };
         message.extend(trailer.encode_to_vec());
     }
     messages
@@ -101,7 +102,17 @@ pub(crate) fn encode_map(map: &MapVersion) -> Vec<u8> {
 impl From<pb::Catalog> for Update {
     fn from(catalog: pb::Catalog) -> Self {
         let pb::Catalog {
-            peers, plans, maps, volumes, tokens, generations, revocations, deletes, whole, ..
+            peers,
+            plans,
+            maps,
+            volumes,
+            tokens,
+            generations,
+            revocations,
+            deletes,
+            whole,
+            live,
+            ..
         } = catalog;
         Update {
             peers: peers.convert(),
@@ -112,7 +123,7 @@ impl From<pb::Catalog> for Update {
             generations: generations.convert(),
             revocations: revocations.convert(),
             deletes,
-            whole,
+            live: whole.then(|| live.convert()),
         }
     }
 }

@@ -25,7 +25,10 @@ pub(crate) fn notify(notice: Notice, to: &[StoreId], links: &mut Links) {
 
 /// Sends the whole stored catalog on a new link.
 pub(crate) fn greet(peer: StoreId, catalogs: &Catalogs, links: &mut Links) {
-    tell(Update { whole: true, ..catalogs.stored().to_update() }, true, &[peer], catalogs.latest(), links);
+    let mut update = catalogs.stored().to_update();
+    catalogs.latest().hide_private(&mut update);
+    update.live = Some(update.volumes.iter().filter(|one| !one.deleted).map(|one| one.id).collect());
+    send(Gossip::Update(update), true, &[peer], links);
 }
 
 /// Sends a change that I/O waits for as soon as it is staged, so that peers store it while this node does.

@@ -39,6 +39,8 @@ pub struct Network {
     pub blocked: BTreeMap<(usize, usize), Time>,
     /// The share of packets that is lost, and until when.
     pub loss: (f64, Time),
+    /// How many more bytes get from one node to another. The rest vanish, as when the sender is about to die.
+    pub bytes_left: BTreeMap<(usize, usize), usize>,
 }
 
 impl Network {
@@ -110,6 +112,13 @@ impl Network {
         rng: &mut Rng,
     ) -> Vec<(Time, Event)> {
         let connection = self.whole(from, to).expect("it has a route");
+        if let Some(left) = self.bytes_left.get_mut(&(from, to)) {
+            bytes.truncate(*left);
+            *left -= bytes.len();
+            if bytes.is_empty() {
+                return Vec::new();
+            }
+        }
         let last = &mut self.connections[connection].last_arrival[usize::from(to > from)];
         let rest = rng.random_ratio(1, 10).then(|| bytes.split_off(rng.random_range(0..bytes.len())));
         let arrival = |bytes| {

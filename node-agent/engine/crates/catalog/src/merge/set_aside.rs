@@ -29,20 +29,22 @@ fn is_judge(map: &ShardMap, store: StoreId) -> bool {
     map.active.contains(&store) && map.is_in_sync(store)
 }
 
-/// What a store sets aside when a new link shows that it is behind: every volume, until the peer's catalog has it
-/// too. It takes over the peer's count of deletes, so it cannot wait for a notice that a lost link might never bring.
+/// What a store sets aside when a new link shows that it is behind: the volumes that the peer does not list. It takes
+/// over the peer's count of deletes, so it cannot wait for a notice or a later message that a lost link might never bring.
 pub(crate) fn missed_volumes(
     catalog: &Catalog,
     deletes: u64,
     (me, from): (StoreId, StoreId),
     update: &Update,
 ) -> Vec<VolumeId> {
-    if !update.whole || !is_behind(deletes, update.deletes.unwrap_or(0)) {
+    let Some(live) = update.live.as_ref().filter(|_| is_behind(deletes, update.deletes.unwrap_or(0))) else {
         return Vec::new();
-    }
+    };
+    let live: HashSet<VolumeId> = live.iter().copied().collect();
     let maps = catalog.shard_maps().shared().filter(|(_, map)| map.counts(me) && is_judge(map, from));
     let maps: Vec<MapId> = maps.map(|(&id, _)| id.into()).collect();
-    catalog.volumes().filter(|one| !one.deleted && maps.contains(&one.map)).map(|one| one.id).collect()
+    let is_missed = |one: &&Volume| !one.deleted && maps.contains(&one.map) && !live.contains(&one.id);
+    catalog.volumes().filter(is_missed).map(|one| one.id).collect()
 }
 
 /// Takes out of a peer's update what that peer has no say in. Returns the volumes that it should set aside.

@@ -132,28 +132,32 @@ fn a_store_that_is_filled_from_the_stale_one_gets_no_rows_of_a_deleted_clone() {
     assert!(rig.read(0, 0..4).unwrap() == unique(0..4, 0));
 }
 
+/// The last node is down, with an image of its drives from before [`OTHER`] and 1,101 more were deleted.
+fn put_back_old_image(rig: &mut Rig) {
+    rig.api().catalog.volumes.push(pb::Volume { id: OTHER, ..volume(3) });
+    rig.write(0, 0, unique(0..4, 0)).unwrap();
+    rig.settle();
+    let image: Vec<_> = (0..3).map(|drive| rig.medium(2, drive).clone()).collect();
+    rig.api().catalog.volumes.pop();
+    for volumes in [vec![deleted(OTHER)], (10_000..11_100).map(deleted).collect(), vec![deleted(12_000)]] {
+        rig.cluster.engine(0).unwrap().apply(pb::Catalog { volumes, ..Default::default() }).unwrap();
+        rig.cluster.run_for(2 * SECOND);
+    }
+    assert!((0..3).all(|node| !knows(rig, node, OTHER)));
+
+    // With the API down, no one is evicted.
+    rig.api().down_until = rig.cluster.now + 5 * SECOND;
+    rig.cluster.crash(2);
+    (0..).zip(image).for_each(|(drive, old)| *rig.medium(2, drive) = old);
+}
+
 #[test]
 fn an_old_image_of_a_node_that_was_never_evicted_brings_no_volume_back() {
     // The second time, it hears its peers first, and its links are lost before they have heard it.
     for loses_links in [false, true] {
         let mut rig = Rig::new(shape(3));
         rig.start_api();
-        rig.api().catalog.volumes.push(pb::Volume { id: OTHER, ..volume(3) });
-        rig.write(0, 0, unique(0..4, 0)).unwrap();
-        rig.settle();
-        let image: Vec<_> = (0..3).map(|drive| rig.medium(2, drive).clone()).collect();
-        rig.api().catalog.volumes.pop();
-        for volumes in [vec![deleted(OTHER)], (10_000..11_100).map(deleted).collect(), vec![deleted(12_000)]]
-        {
-            rig.cluster.engine(0).unwrap().apply(pb::Catalog { volumes, ..Default::default() }).unwrap();
-            rig.cluster.run_for(2 * SECOND);
-        }
-        assert!((0..3).all(|node| !knows(&rig, node, OTHER)));
-
-        // With the API down, no one is evicted.
-        rig.api().down_until = rig.cluster.now + 5 * SECOND;
-        rig.cluster.crash(2);
-        (0..).zip(image).for_each(|(drive, old)| *rig.medium(2, drive) = old);
+        put_back_old_image(&mut rig);
         if loses_links {
             rig.cluster.start(2);
             while rig.cluster.status(2).unwrap().peers.iter().all(|peer| !peer.linked) {
@@ -171,4 +175,25 @@ fn an_old_image_of_a_node_that_was_never_evicted_brings_no_volume_back() {
         assert_eq!(rig.cluster.machines[2].catalog.set_aside, [OTHER]);
         assert!(rig.read(2, 0..4).unwrap() == unique(0..4, 0));
     }
+}
+
+#[test]
+fn a_greeting_that_is_cut_short_leaves_no_live_volume_aside() {
+    let mut rig = Rig::new(shape(3));
+    rig.start_api();
+    // They fill three frames.
+    let volumes = (2000..3500).map(|id| pb::Volume { id, name: "n".repeat(400), ..volume(3) }).collect();
+    rig.cluster.engine(0).unwrap().apply(pb::Catalog { volumes, ..Default::default() }).unwrap();
+    put_back_old_image(&mut rig);
+
+    rig.cluster.crash(1);
+    rig.cluster.network.bytes_left.insert((0, 2), 450_000);
+    rig.cluster.start(2);
+    rig.cluster.run_for(SECOND);
+    rig.cluster.crash(0);
+    rig.cluster.run_for(SECOND);
+    assert_eq!(rig.cluster.network.bytes_left[&(0, 2)], 0);
+    assert!(!knows(&rig, 2, 12_000), "the whole greeting came");
+    let aside = &rig.cluster.machines[2].catalog.set_aside;
+    assert!(*aside == [OTHER], "{} volumes are set aside", aside.len());
 }
