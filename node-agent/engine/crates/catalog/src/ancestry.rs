@@ -19,18 +19,31 @@ pub fn next_version(old: &MapVersion, shards: Vec<ShardCopies>, active: Vec<Stor
     map
 }
 
-/// Whether `new` is `old`, or a later version of the same history.
+/// The stamp that `map` carries for an earlier version, if its stamps reach that far.
+fn stamp_for(map: &MapVersion, version: u64) -> Option<&u64> {
+    map.stamps.get(usize::try_from(map.version.checked_sub(version)?).ok()?)
+}
+
+/// Whether `new` is the version right after `old`.
+pub fn follows(new: &MapVersion, old: &MapVersion) -> bool {
+    new.version.checked_sub(old.version) == Some(1) && stamp_for(new, old.version) == old.stamps.first()
+}
+
+/// Whether `new` is a later version of `old`'s history. A map that is further ahead than its stamps reach cannot
+/// be checked by them, and is believed.
+pub fn has_ancestor(new: &MapVersion, old: &MapVersion) -> bool {
+    new.version > old.version
+        && stamp_for(new, old.version).is_none_or(|stamp| Some(stamp) == old.stamps.first())
+}
+
+/// Whether a store that has `old` may take `new`: the same map, or a later one in which each change to a shard has
+/// raised its epoch.
 pub(crate) fn descends(new: &MapVersion, old: &MapVersion) -> bool {
-    match new.version.checked_sub(old.version) {
-        None => false,
-        Some(0) => new.shards == old.shards && new.stamps == old.stamps,
-        Some(steps) => {
-            // A map that is further ahead than its stamps reach cannot be checked by them, and is believed.
-            let ancestor = usize::try_from(steps).ok().and_then(|n| new.stamps.get(n));
-            (ancestor.is_none() || ancestor == old.stamps.first())
-                && old.shards.iter().zip(&new.shards).all(|(old, new)| new.epoch > old.epoch || new == old)
-        }
+    if new.version == old.version {
+        return new.shards == old.shards && new.stamps == old.stamps;
     }
+    has_ancestor(new, old)
+        && old.shards.iter().zip(&new.shards).all(|(old, new)| new.epoch > old.epoch || new == old)
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ mod pinned;
 mod view;
 mod wire;
 
-pub use ancestry::next_version;
+pub use ancestry::{follows, has_ancestor, next_version};
 pub use catalog::Catalog;
 pub use catalogs::{BarrierOutcome, BarrierProgress, Catalogs, Staged};
 pub use merge::{CatalogError, limit_volumes};

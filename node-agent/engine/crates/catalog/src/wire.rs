@@ -138,6 +138,12 @@ impl From<&Catalog> for pb::Catalog {
     }
 }
 
+impl From<pb::ShardMap> for MapVersion {
+    fn from(map: pb::ShardMap) -> Self {
+        map.convert()
+    }
+}
+
 impl From<MapVersion> for pb::ShardMap {
     fn from(map: MapVersion) -> Self {
         map.convert()

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use orlop_catalog::{
-    AttachmentId, CatalogError, CatalogView, Catalogs, Notice, OlderCopy, Update, Volume, add_pinned_map,
-    limit_volumes,
+    AttachmentId, CatalogError, CatalogView, Catalogs, MapId, MapVersion, Notice, OlderCopy, Update, Volume,
+    add_pinned_map, limit_volumes,
 };
 use orlop_links::Links;
 use orlop_replication::{Leases, Replicator};
@@ -16,6 +16,7 @@ use crate::fences::Fences;
 use crate::gossip;
 use crate::membership::{self, Membership, Proposal};
 use crate::tokens::{PathState, Tokens};
+use crate::verdicts::{Swap, Swaps, Verdict, judge_lost_map, judge_write_back};
 
 /// Counts since the start.
 pub struct Stats {
@@ -28,6 +29,7 @@ pub struct Control {
     me: StoreId,
     catalogs: Catalogs,
     membership: Membership,
+    swaps: Swaps,
     fences: Fences,
     tokens: Tokens,
     barriers: Barriers,
@@ -43,6 +45,7 @@ impl Control {
             me,
             catalogs,
             membership: Membership::new(me, node.into()),
+            swaps: Swaps::default(),
             fences: Fences::default(),
             tokens: Tokens::new(me, node.into()),
             barriers,
@@ -148,6 +151,9 @@ impl Control {
         self.tokens.wake();
         self.barriers.tick();
         self.membership.tick(&self.catalogs, replicator, links);
+        let replaced = self.catalogs.stored().replaced_stores();
+        self.swaps
+            .retain(|map: MapId| replicator.propose(map.short(), replaced).is_some_and(|next| next.lone));
     }
 
     /// Whether one of the two reviews has work to do.
@@ -226,6 +232,19 @@ impl Control {
 
     pub fn proposals(&self, replicator: &Replicator) -> Vec<Proposal> {
         membership::proposals(&self.catalogs, replicator)
+    }
+
+    /// Whether the agent may store a proposal now.
+    pub fn judge_swap(&mut self, swap: Swap, now: Duration) -> Verdict {
+        self.swaps.judge(swap, now)
+    }
+
+    /// Whether the agent may put one of this store's maps back into an API that has `stored`, or has lost the map.
+    pub fn judge_restore(&self, stored: Option<&MapVersion>, held: &MapVersion, links: &Links) -> Verdict {
+        match stored {
+            Some(stored) => judge_write_back(stored, held),
+            None => judge_lost_map(held, &self.catalogs, |store| links.session(store).is_some()),
+        }
     }
 
     pub fn stats(&self) -> Stats {

@@ -11,7 +11,9 @@ mod fences;
 mod gossip;
 mod membership;
 mod tokens;
+mod verdicts;
 
 pub use control::{Control, Stats};
 pub use membership::Proposal;
 pub use tokens::PathState;
+pub use verdicts::{Swap, Verdict};

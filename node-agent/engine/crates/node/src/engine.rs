@@ -16,6 +16,9 @@ use crate::failure::Failure;
 use crate::node::Node;
 use crate::open::Opener;
 use crate::status::{self, Stats};
+use crate::verdicts;
+
+const NOT_OPEN: &str = "The engine's store is not open.";
 
 enum Stage {
     Opening(Box<Opener>),
@@ -91,7 +94,7 @@ impl Engine {
     }
 
     pub fn changes(&mut self, query: pb::GetChanges) -> Result<pb::Changes, &'static str> {
-        let Stage::Serving(node) = &mut self.stage else { return Err("The engine's store is not open.") };
+        let Stage::Serving(node) = &mut self.stage else { return Err(NOT_OPEN) };
         let ((partition, catalog), base) =
             (node.partition_mut(), (query.base != 0).then_some(VolumeId(query.base)));
         partition.changes(VolumeId(query.snapshot), base, query.offset, catalog).map(status::changes)
@@ -99,6 +102,16 @@ impl Engine {
 
     pub fn proposals(&self) -> Vec<pb::Proposal> {
         self.node().map(status::proposals).unwrap_or_default()
+    }
+
+    /// Whether the agent may store a proposal now.
+    pub fn judge_swap(&mut self, swap: pb::Swap) -> Result<pb::Judgement, &'static str> {
+        self.with_node(|node| verdicts::judge_swap(node, swap)).ok_or(NOT_OPEN)?
+    }
+
+    /// Whether the agent may put one of the catalog's maps back into the API.
+    pub fn judge_restore(&self, restore: pb::Restore) -> Result<pb::Judgement, &'static str> {
+        verdicts::judge_restore(self.node().ok_or(NOT_OPEN)?, restore)
     }
 
     /// Adds a blank drive, which gets the config's next index. An error is the rest of a sentence about why

@@ -13,6 +13,7 @@ mod node;
 mod open;
 mod status;
 mod tuning;
+mod verdicts;
 
 pub use orlop_catalog::CatalogError;
 pub use orlop_control::PathState;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use orlop_catalog::{AttachmentId, CatalogError, CatalogView, Gossip, Update};
-use orlop_control::{Control, PathState};
+use orlop_control::{Control, PathState, Swap, Verdict};
 use orlop_frontend::{Frontend, HostIo, HostOp, IoError, Output};
 use orlop_links::{Links, PeerError, take_frame};
 use orlop_partition::Partition;
@@ -69,6 +69,10 @@ impl Node {
         let outcome = self.control.apply(update, &mut self.links, |id| self.partition.has_freed(id));
         self.follow_staged_catalog();
         outcome
+    }
+
+    pub fn judge_swap(&mut self, swap: Swap) -> Verdict {
+        self.control.judge_swap(swap, self.partition.replicator().leases().now())
     }
 
     fn route_by_latest_maps(&mut self) {
