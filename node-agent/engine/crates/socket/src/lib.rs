@@ -3,6 +3,7 @@
 //! It is the engine's only async code. It runs on one thread, which sleeps while no call comes.
 #![forbid(unsafe_code)]
 
+#[allow(clippy::large_enum_variant, reason = "only a few calls exist at once")]
 mod call;
 mod server;
 mod service;
