@@ -1,8 +1,6 @@
 use std::fmt;
 
-use bytes::{Buf, BufMut};
-
-use crate::Malformed;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// One incarnation of a node's store. A wiped node has a new one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,7 +12,8 @@ impl fmt::Display for StoreId {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
 pub struct VolumeId(pub u64);
 
 impl VolumeId {
@@ -61,7 +60,8 @@ impl Position {
 }
 
 /// A shard map's id in the high half, and a position in that map in the low half.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
 pub struct ShardId(pub u32);
 
 impl ShardId {
@@ -79,38 +79,18 @@ impl ShardId {
 }
 
 /// Names one reign of a primary: the shard map sets the epoch, and each takeover raises the term.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
 pub struct Ballot {
     pub epoch: u32,
     pub term: u32,
 }
 
-impl Ballot {
-    pub fn put(self, out: &mut impl BufMut) {
-        out.put_u32_le(self.epoch);
-        out.put_u32_le(self.term);
-    }
-
-    pub fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
-        Ok(Ballot { epoch: input.try_get_u32_le()?, term: input.try_get_u32_le()? })
-    }
-}
-
 /// Names a record. Two copies that hold the same version hold the same records up to it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
 pub struct Version {
     pub ballot: Ballot,
     /// Counts a shard's records from 1, across ballots.
     pub seq: u64,
-}
-
-impl Version {
-    pub fn put(self, out: &mut impl BufMut) {
-        self.ballot.put(out);
-        out.put_u64_le(self.seq);
-    }
-
-    pub fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
-        Ok(Version { ballot: Ballot::take(input)?, seq: input.try_get_u64_le()? })
-    }
 }

@@ -52,10 +52,23 @@ pub fn is_intact(seed: u64, bytes: &[u8], sum: u64) -> bool {
 #[error("malformed {0}")]
 pub struct Malformed(pub &'static str);
 
+impl Malformed {
+    const SHORT: Malformed = Malformed("bytes: they end early");
+}
+
 impl From<bytes::TryGetError> for Malformed {
     fn from(_: bytes::TryGetError) -> Self {
-        Malformed("bytes: they end early")
+        Malformed::SHORT
     }
+}
+
+const _: () = assert!(cfg!(target_endian = "little"), "drives and links hold numbers as they are in memory");
+
+/// Takes a number or a `repr(C)` struct. Its layout in memory is its format, so its fields must keep their order.
+pub fn take_fixed<T: zerocopy::FromBytes>(input: &mut &[u8]) -> Result<T, Malformed> {
+    let (value, rest) = T::read_from_prefix(input).map_err(|_| Malformed::SHORT)?;
+    *input = rest;
+    Ok(value)
 }
 
 /// Takes a slice that is preceded by its length as a `u32`.

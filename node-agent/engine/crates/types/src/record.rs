@@ -3,17 +3,40 @@
 use std::ops::{Add, AddAssign, Range, SubAssign};
 use std::rc::Rc;
 
-use bytes::{Buf, BufMut};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{
     BLOCK, BlockInfo, Codec, Coder, Layer, MAX_VOLUME_BLOCKS, Malformed, ShardId, Version, VolumeId,
+    take_fixed,
 };
 
 /// No read or write between engines spans a multiple of this.
 pub const MAX_PIECE: usize = 128 << 10;
 
-const HEAD_BYTES: usize = 57;
-const INFO_BYTES: usize = 11;
+/// A record starts with this. A write goes on with an [`InfoBytes`] for each block, and then their payloads.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct HeadBytes {
+    kind: u8,
+    shard: ShardId,
+    version: Version,
+    lineage: VolumeId,
+    generation: u32,
+    branch: u64,
+    first: u64,
+    count: u64,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct InfoBytes {
+    hash: u64,
+    len: u16,
+    codec: u8,
+}
+
+const HEAD_BYTES: usize = size_of::<HeadBytes>();
+const INFO_BYTES: usize = size_of::<InfoBytes>();
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -41,15 +64,20 @@ impl Head {
         Head { kind: Kind::Write, shard, version, lineage, layer: Layer::BASE, first, count }
     }
 
-    fn put(&self, out: &mut impl BufMut) {
-        out.put_u8(self.kind as u8);
-        out.put_u32_le(self.shard.0);
-        self.version.put(out);
-        out.put_u64_le(self.lineage.0);
-        out.put_u32_le(self.layer.generation);
-        out.put_u64_le(self.layer.branch);
-        out.put_u64_le(self.first);
-        out.put_u64_le(self.count);
+    fn to_bytes(self) -> HeadBytes {
+        let Head { kind, shard, version, lineage, layer: Layer { generation, branch }, first, count } = self;
+        HeadBytes { kind: kind as u8, shard, version, lineage, generation, branch, first, count }
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Head, Malformed> {
+        let HeadBytes { kind, shard, version, lineage, generation, branch, first, count } =
+            take_fixed(input)?;
+        let kind = match kind {
+            1 => Kind::Write,
+            2 => Kind::Trim,
+            _ => return Err(Malformed("record kind")),
+        };
+        Ok(Head { kind, shard, version, lineage, layer: Layer { generation, branch }, first, count })
     }
 
     pub fn range(&self) -> Range<u64> {
@@ -74,7 +102,8 @@ impl Head {
 }
 
 /// What a record may take from a copy, in bytes. Copies grant both kinds ahead of time.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
 pub struct Cost {
     /// Of the write log and its index, until it is destaged.
     pub flow: u64,
@@ -130,19 +159,7 @@ pub struct Record {
 impl Record {
     pub fn parse(bytes: &[u8]) -> Result<Record, Malformed> {
         let mut input = bytes;
-        let head = Head {
-            kind: match input.try_get_u8()? {
-                1 => Kind::Write,
-                2 => Kind::Trim,
-                _ => return Err(Malformed("record kind")),
-            },
-            shard: ShardId(input.try_get_u32_le()?),
-            version: Version::take(&mut input)?,
-            lineage: VolumeId(input.try_get_u64_le()?),
-            layer: Layer { generation: input.try_get_u32_le()?, branch: input.try_get_u64_le()? },
-            first: input.try_get_u64_le()?,
-            count: input.try_get_u64_le()?,
-        };
+        let head = Head::take(&mut input)?;
         let in_volume = head.first.checked_add(head.count).is_some_and(|end| end <= MAX_VOLUME_BLOCKS);
         if !in_volume
             || (head.count == 0 && (head.kind, head.first) != (Kind::Write, 0))
@@ -178,8 +195,9 @@ impl Record {
 
     /// The same write, with its place in its shard's order.
     pub fn ordered(&self, version: Version, layer: Layer) -> Record {
-        let (head, mut bytes) = (Head { version, layer, ..self.head }, Rc::from(&self.bytes[..]));
-        head.put(&mut Rc::<[u8]>::get_mut(&mut bytes).expect("it was just made"));
+        let (head, mut bytes) = (Head { version, layer, ..self.head }, Rc::<[u8]>::from(&self.bytes[..]));
+        Rc::get_mut(&mut bytes).expect("it was just made")[..HEAD_BYTES]
+            .copy_from_slice(head.to_bytes().as_bytes());
         Record { head, cost: self.cost_in(layer), bytes }
     }
 
@@ -201,11 +219,8 @@ impl Record {
 }
 
 fn take_info(input: &mut &[u8]) -> Result<BlockInfo, Malformed> {
-    let info = BlockInfo {
-        hash: input.try_get_u64_le()?,
-        len: input.try_get_u16_le()?,
-        codec: input.try_get_u8()?.try_into()?,
-    };
+    let InfoBytes { hash, len, codec } = take_fixed(input)?;
+    let info = BlockInfo { hash, len, codec: codec.try_into()? };
     if usize::from(info.len) > BLOCK || (info.len == 0) != (info.codec == Codec::Zero) {
         return Err(Malformed("block length"));
     }
@@ -229,15 +244,13 @@ pub(crate) fn encode(
 
 fn start(head: Head, out: &mut Vec<u8>) {
     out.clear();
-    head.put(out);
+    out.extend_from_slice(head.to_bytes().as_bytes());
     out.resize(head.len_without_payloads(), 0);
 }
 
 fn list(n: usize, info: BlockInfo, out: &mut [u8]) {
-    let mut slot = &mut out[HEAD_BYTES + n * INFO_BYTES..];
-    slot.put_u64_le(info.hash);
-    slot.put_u16_le(info.len);
-    slot.put_u8(info.codec as u8);
+    let bytes = InfoBytes { hash: info.hash, len: info.len, codec: info.codec as u8 };
+    out[HEAD_BYTES + n * INFO_BYTES..][..INFO_BYTES].copy_from_slice(bytes.as_bytes());
 }
 
 #[derive(Default)]

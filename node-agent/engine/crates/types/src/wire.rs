@@ -1,10 +1,12 @@
 //! The bytes of peer messages: a kind, and then its fields in order.
 
 use bytes::{Buf, BufMut, Bytes};
+use zerocopy::IntoBytes;
 
 use crate::{
     Ballot, BarrierPhase, Cost, Digest, Grant, Layer, Level, Malformed, Message, Op, Position, Record,
-    Refusal, Request, ResyncReply, ResyncRequest, ShardId, SyncRefusal, Version, VolumeId, take_sized,
+    Refusal, Request, ResyncReply, ResyncRequest, ShardId, SyncRefusal, Version, VolumeId, take_fixed,
+    take_sized,
 };
 
 trait Wire: Sized {
@@ -12,20 +14,21 @@ trait Wire: Sized {
     fn take(input: &mut &[u8]) -> Result<Self, Malformed>;
 }
 
-macro_rules! numbers {
-    ($($number:ty: $put:ident $take:ident),*) => {$(
-        impl Wire for $number {
+/// For types that are sent as they lie in memory.
+macro_rules! fixed {
+    ($($name:ty),*) => {$(
+        impl Wire for $name {
             fn put(&self, out: &mut Vec<u8>) {
-                out.$put(*self);
+                out.extend_from_slice(self.as_bytes());
             }
 
             fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
-                Ok(input.$take()?)
+                take_fixed(input)
             }
         }
     )*};
 }
-numbers!(u8: put_u8 try_get_u8, u32: put_u32_le try_get_u32_le, u64: put_u64_le try_get_u64_le);
+fixed!(u8, u32, u64, ShardId, VolumeId, Ballot, Version, Cost);
 
 macro_rules! structs {
     ($($name:ident { $($field:tt),* })*) => {$(
@@ -41,11 +44,6 @@ macro_rules! structs {
     )*};
 }
 structs! {
-    ShardId { 0 }
-    VolumeId { 0 }
-    Ballot { epoch, term }
-    Version { ballot, seq }
-    Cost { flow, space }
     Request { id, shard, epoch, lineage, volume, attach_epoch, token, offset, len, op }
     Position { lineage, block, layer }
     BarrierPhase { map, maps, views, stored, halted, open }

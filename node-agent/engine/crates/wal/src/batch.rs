@@ -1,11 +1,14 @@
 //! How a batch is laid out on the drive: a header, entries, and padding up to a whole page.
 
-use bytes::{Buf, BufMut};
-use orlop_types::{Ballot, IoBuf, Malformed, PAGE, Record, ShardId, checksum, is_intact, take_sized};
+use bytes::BufMut;
+use orlop_types::{
+    Ballot, IoBuf, Malformed, PAGE, Record, ShardId, checksum, is_intact, take_fixed, take_sized,
+};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::position::Cursor;
 
-pub(crate) const HEADER_BYTES: usize = 44;
+pub(crate) const HEADER_BYTES: usize = size_of::<HeaderBytes>();
 /// A record's bytes follow its entry's kind and length.
 pub(crate) const RECORD_OFFSET: usize = 5;
 /// The kind of a batch's last entry, when the next batch is in the next ring.
@@ -63,7 +66,7 @@ impl Entry {
             Entry::Promise { shard, ballot, keep } => {
                 out.put_u8(3);
                 out.put_u32_le(shard.0);
-                ballot.put(out);
+                out.put_slice(ballot.as_bytes());
                 out.put_u64_le(*keep);
             }
             Entry::Restart { shard } => {
@@ -74,15 +77,15 @@ impl Entry {
     }
 
     pub(crate) fn take(input: &mut &[u8]) -> Result<Entry, Malformed> {
-        Ok(match input.try_get_u8()? {
+        Ok(match take_fixed::<u8>(input)? {
             1 => Entry::Record(Record::parse(take_sized(input)?)?),
-            2 => Entry::Commit { shard: ShardId(input.try_get_u32_le()?), seq: input.try_get_u64_le()? },
+            2 => Entry::Commit { shard: take_fixed(input)?, seq: take_fixed(input)? },
             3 => Entry::Promise {
-                shard: ShardId(input.try_get_u32_le()?),
-                ballot: Ballot::take(input)?,
-                keep: input.try_get_u64_le()?,
+                shard: take_fixed(input)?,
+                ballot: take_fixed(input)?,
+                keep: take_fixed(input)?,
             },
-            4 => Entry::Restart { shard: ShardId(input.try_get_u32_le()?) },
+            4 => Entry::Restart { shard: take_fixed(input)? },
             _ => return Err(Malformed("log entry")),
         })
     }
@@ -100,6 +103,18 @@ pub(crate) struct Header {
     pub len: usize,
 }
 
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct HeaderBytes {
+    /// Of the rest of the batch, without its padding.
+    sum: u64,
+    position: u64,
+    previous_boot: u64,
+    boot: u64,
+    durable: u64,
+    len: u32,
+}
+
 impl Header {
     pub fn padded_len(&self) -> u64 {
         self.len.next_multiple_of(PAGE) as u64
@@ -107,12 +122,11 @@ impl Header {
 
     /// With `moves`, the batch is the last in its ring.
     pub fn encode(&self, entries: &[Entry], moves: bool, salt: u64) -> IoBuf {
+        let Header { start: Cursor { position, boot: previous_boot }, boot, durable, len } = *self;
+        let header = HeaderBytes { sum: 0, position, previous_boot, boot, durable, len: len as u32 };
         let mut buf = IoBuf::with_capacity(self.padded_len() as usize);
         buf.append(|out| {
-            for word in [0, self.start.position, self.start.boot, self.boot, self.durable] {
-                out.put_u64_le(word);
-            }
-            out.put_u32_le(self.len as u32);
+            out.put_slice(header.as_bytes());
             entries.iter().for_each(|entry| entry.put(out));
             out.extend(moves.then_some(MOVE));
         });
@@ -124,14 +138,10 @@ impl Header {
 
     /// The header that `bytes` starts with, if its batch is intact and its position is `wanted`.
     pub fn decode(bytes: &[u8], salt: u64, wanted: impl Fn(u64) -> bool) -> Option<Header> {
-        let mut input = bytes.get(..HEADER_BYTES)?;
-        let sum = input.get_u64_le();
-        let header = Header {
-            start: Cursor { position: input.get_u64_le(), boot: input.get_u64_le() },
-            boot: input.get_u64_le(),
-            durable: input.get_u64_le(),
-            len: input.get_u32_le() as usize,
-        };
+        let (HeaderBytes { sum, position, previous_boot, boot, durable, len }, _) =
+            HeaderBytes::read_from_prefix(bytes).ok()?;
+        let header =
+            Header { start: Cursor { position, boot: previous_boot }, boot, durable, len: len as usize };
         let plausible = header.len >= HEADER_BYTES && wanted(header.start.position);
         (plausible && is_intact(salt, bytes.get(8..header.len)?, sum)).then_some(header)
     }
