@@ -2,7 +2,7 @@
 CARGO := cd node-agent/engine && SPDK_DIR=$$(../../hack/setup/spdk.sh) cargo
 SEEDS ?= 10000
 
-.PHONY: lint-rust build-rust-tests test-rust sim soak planted-bugs fuzz
+.PHONY: lint-rust build-rust-tests test-rust test-rust-devices sim soak planted-bugs fuzz
 lint: lint-rust
 test-unit: test-rust
 
@@ -17,6 +17,12 @@ build-rust-tests: spdk
 test-rust: spdk ## Run the Rust unit tests and a slice of the simulator's seeds
 	@source hack/setup/common.sh && apt_install valgrind
 	$(CARGO) test --workspace --locked $(HOOKS)
+
+test-devices: test-rust-devices
+test-rust-devices: spdk
+	@source hack/setup/common.sh && apt_install util-linux mount e2fsprogs xfsprogs
+	export PATH="$$PATH:/usr/sbin:/sbin" $(if $(filter 0,$(shell id -u)),,CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=sudo) && \
+		$(CARGO) test --workspace --locked $(HOOKS) --bin orlop-engine -- --ignored device_tests
 
 sim: ## Run 10,000 simulator seeds, or SEEDS of them
 	cd node-agent/engine && cargo run --locked --profile soak -p orlop-sim -- --count $(SEEDS)

@@ -43,6 +43,12 @@ struct IoEvent {
     result2: i64,
 }
 
+struct Flying {
+    io: DriveIo,
+    /// The kernel turns it away if it would have to sleep.
+    nowait: bool,
+}
+
 pub struct Aio {
     context: libc::c_ulong,
     drives: Table,
@@ -50,7 +56,7 @@ pub struct Aio {
     submitter: Submitter,
     queued: VecDeque<DriveIo>,
     /// The kernel uses these buffers until they are reaped.
-    flying: Slab<DriveIo>,
+    flying: Slab<Flying>,
     last_logged: Option<Instant>,
 }
 
@@ -82,7 +88,7 @@ impl Aio {
         std::ptr::with_exposed_provenance(self.context as usize)
     }
 
-    fn prepare(&mut self, mut io: DriveIo) -> libc::iocb {
+    fn prepare(&mut self, mut io: DriveIo, nowait: bool) -> libc::iocb {
         // SAFETY: it is plain integers.
         let mut iocb: libc::iocb = unsafe { std::mem::zeroed() };
         let (opcode, offset, buffer) = match &mut io.op {
@@ -93,6 +99,7 @@ impl Aio {
             }
             DriveOp::Flush => (IOCB_CMD_FDSYNC, 0, 0),
         };
+        iocb.aio_rw_flags |= if nowait { libc::RWF_NOWAIT } else { 0 };
         iocb.aio_lio_opcode = opcode;
         iocb.aio_fildes = self.drives[io.drive].file().as_raw_fd() as u32;
         iocb.aio_offset = offset as i64;
@@ -100,14 +107,25 @@ impl Aio {
         iocb.aio_nbytes = io.op.size() as u64;
         iocb.aio_flags = IOCB_FLAG_RESFD;
         iocb.aio_resfd = self.bell.fd() as u32;
-        iocb.aio_data = self.flying.insert(io) as u64;
+        iocb.aio_data = self.flying.insert(Flying { io, nowait }) as u64;
         iocb
     }
 
-    /// `result` is a count of bytes, or minus an errno.
-    fn finish(&mut self, key: u64, result: i64) -> (DriveIo, bool) {
-        let io = self.flying.remove(key as usize);
+    fn hand_over(&mut self, io: DriveIo) {
+        let (drive, request) = (io.drive, self.prepare(io, false));
+        // SAFETY: it names a heap buffer that `flying` keeps alive and unused, also until `drop` is through.
+        unsafe { self.submitter.hand_over(drive, request) };
+    }
+
+    /// `result` is a count of bytes, or minus an errno. Returns nothing for a request that it starts again.
+    fn finish(&mut self, key: u64, result: i64) -> Option<(DriveIo, bool)> {
+        let Flying { io, nowait } = self.flying.remove(key as usize);
         let ok = result == io.op.size() as i64;
+        // A short count may be the part that needed no sleep. Some drivers do not know the flag.
+        if !ok && nowait && (result >= 0 || [libc::EAGAIN, libc::EOPNOTSUPP].contains(&(-result as i32))) {
+            self.hand_over(io);
+            return None;
+        }
         if !ok && !matches!(io.op, DriveOp::Read { .. }) {
             let drive = &self.drives[io.drive];
             let lacks_space = match result {
@@ -124,7 +142,7 @@ impl Aio {
                 _ => tracing::error!("Drive {path}: {}", io::Error::from_raw_os_error(-result as i32)),
             }
         }
-        (io, ok)
+        Some((io, ok))
     }
 }
 
@@ -138,7 +156,16 @@ impl Drives for Aio {
         while self.flying.len() < DEPTH
             && let Some(io) = self.queued.pop_front()
         {
-            if io.op.is_urgent() { &mut urgent } else { &mut background }.push(self.prepare(io));
+            match io.op {
+                // The kernel always gives it to a thread of its own, and takes no flags with it.
+                DriveOp::Flush => urgent.push(self.prepare(io, false)),
+                _ if !io.op.is_urgent() => background.push(self.prepare(io, false)),
+                _ if self.submitter.is_backed_up(io.drive) => self.hand_over(io),
+                _ => {
+                    let nowait = self.drives[io.drive].has_nowait;
+                    urgent.push(self.prepare(io, nowait));
+                }
+            }
         }
         // SAFETY: each names a heap buffer that `flying` keeps alive and unused, also until `drop` is through.
         unsafe { self.submitter.submit(&mut urgent, background) };
@@ -154,9 +181,9 @@ impl Drives for Aio {
         while let Ok((key, errno)) = self.submitter.refusals.try_recv() {
             if errno == libc::EAGAIN {
                 // The kernel is short of memory, which says nothing about the drive.
-                self.queued.push_back(self.flying.remove(key as usize));
+                self.queued.push_back(self.flying.remove(key as usize).io);
             } else {
-                done.push(self.finish(key, -i64::from(errno)));
+                done.extend(self.finish(key, -i64::from(errno)));
             }
         }
         let start = self.ring();
@@ -166,9 +193,9 @@ impl Drives for Aio {
         while head != tail {
             // SAFETY: the kernel has written the events up to the tail, and leaves them until the head has passed.
             let event = unsafe { start.add(1).cast::<IoEvent>().add(head as usize).read() };
-            done.push(self.finish(event.data, event.result));
             head = (head + 1) % ring.slots;
             ring.head.store(head, Ordering::Release);
+            done.extend(self.finish(event.data, event.result));
         }
     }
 

@@ -41,6 +41,8 @@ pub struct Drive {
     pub spec: pb::DriveSpec,
     pub(super) size: u64,
     pub(super) sector: u32,
+    /// Linux can refuse its requests rather than sleep, with `RWF_NOWAIT`.
+    pub(super) has_nowait: bool,
     /// A write has failed for lack of space, on any core.
     pub(super) lacks_space: Arc<AtomicBool>,
 }
@@ -66,7 +68,8 @@ impl Drive {
             Ok(file)
         })
         .map_err(failed)?;
-        let in_memory = !device && in_memory(&file).map_err(failed)?;
+        let filesystem = rustix::fs::fstatfs(&file).map_err(|errno| failed(errno.into()))?.f_type;
+        let in_memory = !device && filesystem == libc::TMPFS_MAGIC;
         // tmpfs is its own cache, and refuses O_DIRECT before Linux 6.6.
         if !in_memory && set_direct(&file, true).is_err() {
             return Err(DriveError::NotDirect(path.clone()));
@@ -83,6 +86,7 @@ impl Drive {
             spec: spec.clone(),
             size,
             sector,
+            has_nowait: device || [libc::EXT4_SUPER_MAGIC, libc::XFS_SUPER_MAGIC].contains(&filesystem),
             lacks_space: Arc::default(),
         })
     }
@@ -155,10 +159,6 @@ fn is_device(path: &str) -> Result<bool, DriveError> {
         kind if kind.is_file() => Ok(false),
         _ => Err(DriveError::Kind(path.into())),
     }
-}
-
-fn in_memory(file: &File) -> io::Result<bool> {
-    Ok(rustix::fs::fstatfs(file)?.f_type == libc::TMPFS_MAGIC)
 }
 
 fn sector(file: &File, device: bool) -> io::Result<u32> {

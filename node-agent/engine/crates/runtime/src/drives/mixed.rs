@@ -35,7 +35,10 @@ pub fn take(spec: &pb::DriveSpec, options: Options) -> Result<Taken, DriveError>
         _ if !is_flushed => Err(refused("it failed a flush".into())),
         sector @ (512 | 4096) => {
             let (spec, lacks_space) = (spec.clone(), Default::default());
-            Ok((Drive { file: None, spec, size: nvme.size(), sector, lacks_space }, Some(nvme)))
+            Ok((
+                Drive { file: None, spec, size: nvme.size(), sector, has_nowait: false, lacks_space },
+                Some(nvme),
+            ))
         }
         sector => Err(DriveError::Sector(spec.path.clone(), sector)),
     }

@@ -37,4 +37,6 @@ pub fn start(drives: Table, poller: &Poller, cpus: CpuSet) -> io::Result<Box<dyn
 }
 
 #[cfg(test)]
+mod device_tests;
+#[cfg(test)]
 pub mod tests;

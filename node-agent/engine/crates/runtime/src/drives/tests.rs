@@ -1,3 +1,4 @@
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,11 +14,21 @@ pub const LEN: usize = 64 << 10;
 pub struct Rig {
     pub file: NamedTempFile,
     poller: Poller,
-    drives: Box<dyn Drives>,
+    pub drives: Box<dyn Drives>,
 }
 
-fn spec(file: &NamedTempFile) -> pb::DriveSpec {
-    pb::DriveSpec { path: file.path().to_str().unwrap().into(), ..Default::default() }
+fn spec(path: &Path) -> pb::DriveSpec {
+    pb::DriveSpec { path: path.to_str().unwrap().into(), ..Default::default() }
+}
+
+pub fn file_in(folder: &Path) -> NamedTempFile {
+    let file = NamedTempFile::new_in(folder).unwrap();
+    file.as_file().set_len(SIZE).unwrap();
+    file
+}
+
+pub fn aio(drives: Table, poller: &Poller) -> Box<dyn Drives + Send> {
+    start(drives, poller, rustix::thread::sched_getaffinity(None).unwrap()).unwrap()
 }
 
 pub fn write(offset: u64, byte: u8, durable: bool) -> DriveOp {
@@ -27,17 +38,19 @@ pub fn write(offset: u64, byte: u8, durable: bool) -> DriveOp {
 }
 
 impl Rig {
-    fn aio() -> Rig {
-        Rig::new(|drives, poller| {
-            start(drives, poller, rustix::thread::sched_getaffinity(None).unwrap()).unwrap()
-        })
+    pub fn new(start: impl FnOnce(Table, &Poller) -> Box<dyn Drives + Send>) -> Rig {
+        Rig::on(file_in(&std::env::temp_dir()), None, start)
     }
 
-    pub fn new(start: impl FnOnce(Table, &Poller) -> Box<dyn Drives + Send>) -> Rig {
-        let file = NamedTempFile::new().unwrap();
-        file.as_file().set_len(SIZE).unwrap();
-        let (poller, drives) = (Poller::new().unwrap(), Table::new(vec![Drive::open(&spec(&file)).unwrap()]));
-        Rig { drives: start(drives, &poller), file, poller }
+    /// The drive is the file, or a loop device on it.
+    pub fn on(
+        file: NamedTempFile,
+        device: Option<&Path>,
+        start: impl FnOnce(Table, &Poller) -> Box<dyn Drives + Send>,
+    ) -> Rig {
+        let drive = Drive::open(&spec(device.unwrap_or(file.path()))).unwrap();
+        let poller = Poller::new().unwrap();
+        Rig { drives: start(Table::new(vec![drive]), &poller), file, poller }
     }
 
     pub fn start(&mut self, op: DriveOp) {
@@ -58,7 +71,7 @@ impl Rig {
         done
     }
 
-    fn read(&mut self, offset: u64) -> Vec<u8> {
+    pub fn read(&mut self, offset: u64) -> Vec<u8> {
         match self.run([DriveOp::Read { offset, buf: IoBuf::zeroed(LEN) }]).pop() {
             Some((DriveIo { op: DriveOp::Read { buf, .. }, .. }, true)) => buf.to_vec(),
             _ => panic!("the read failed"),
@@ -79,12 +92,12 @@ impl Rig {
 
 #[test]
 fn reads_see_writes() {
-    Rig::aio().check_that_reads_see_writes();
+    Rig::new(aio).check_that_reads_see_writes();
 }
 
 #[test]
 fn a_failed_io_fails_alone() {
-    let mut rig = Rig::aio();
+    let mut rig = Rig::new(aio);
     let past_the_end = DriveOp::Read { offset: SIZE, buf: IoBuf::zeroed(LEN) };
     let done = rig.run([past_the_end, write(u64::MAX << 12, 2, false), write(0, 1, true)]);
     assert_eq!(done.iter().filter(|(_, ok)| !ok).count(), 2);
@@ -93,10 +106,10 @@ fn a_failed_io_fails_alone() {
 
 #[test]
 fn a_drive_has_one_owner_but_can_be_probed() {
-    let Rig { file, drives, .. } = Rig::aio();
-    assert!(matches!(Drive::open(&spec(&file)), Err(DriveError::Busy(_))));
-    assert_eq!(probe(&spec(&file).path).unwrap(), None);
+    let Rig { file, drives, .. } = Rig::new(aio);
+    assert!(matches!(Drive::open(&spec(file.path())), Err(DriveError::Busy(_))));
+    assert_eq!(probe(&spec(file.path()).path).unwrap(), None);
     drop(drives);
-    assert_eq!(Drive::open(&spec(&file)).unwrap().info().size, SIZE);
+    assert_eq!(Drive::open(&spec(file.path())).unwrap().info().size, SIZE);
     assert!(matches!(probe(file.path().parent().unwrap().to_str().unwrap()), Err(DriveError::Kind(_))));
 }
