@@ -82,6 +82,8 @@ impl Traffic {
             DriveOp::Read { buf, .. } => (0, buf.len()),
             DriveOp::Write { buf, .. } => (1, buf.len()),
             DriveOp::Flush => (2, 0),
+            // Its time and its errors would count against the drive's health.
+            DriveOp::Discard { .. } => return,
         };
         let ns = (now.as_nanos() as u64).saturating_sub(io.taken_at);
         self.drives[io.drive].1[number].add(bytes as u64, ns, ok);

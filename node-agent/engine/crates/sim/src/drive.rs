@@ -56,6 +56,16 @@ impl Drive {
                 assert!((*offset as u32 | buf.size() as u32).is_multiple_of(self.sector))
             }
             DriveOp::Flush => {}
+            DriveOp::Discard { offset, len } => {
+                assert!((offset | len).is_multiple_of(4096), "a discard is whole pages");
+                // It may take effect at once, before a checkpoint that is under way.
+                let pages = &mut self.medium[*offset as usize..][..*len as usize];
+                match self.requests % 3 {
+                    0 => pages.fill(0),
+                    1 => pages.fill(0xd1),
+                    _ => {}
+                }
+            }
         }
         self.requests
     }
@@ -73,6 +83,7 @@ impl Drive {
                     self.write_back();
                 }
             }
+            DriveOp::Discard { .. } => {}
             DriveOp::Flush if self.sabotage == Some(Sabotage::NoStoreFlush) => {}
             // Only writes that had ended before the flush began.
             DriveOp::Flush => self.volatile.retain(|_, write| {

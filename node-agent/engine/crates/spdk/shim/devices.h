@@ -13,13 +13,14 @@
 #define ORLOP_NVME_SLOT_BYTES 32768
 #define ORLOP_SMART_BYTES 512
 
-enum orlop_nvme_op { ORLOP_NVME_READ, ORLOP_NVME_WRITE, ORLOP_NVME_WRITE_DURABLY, ORLOP_NVME_FLUSH };
+enum orlop_nvme_op { ORLOP_NVME_READ, ORLOP_NVME_WRITE, ORLOP_NVME_WRITE_DURABLY, ORLOP_NVME_FLUSH, ORLOP_NVME_DISCARD };
 
 struct orlop_nvme;
 
 struct orlop_nvme_facts {
 	uint64_t size;
 	uint32_t sector;
+	bool can_discard;
 	/* An eventfd for completions, or -1. */
 	int fd;
 	uint8_t *slots;
@@ -35,7 +36,7 @@ struct orlop_nvme *orlop_nvme_attach(const char *address, bool vmd, const char *
 				     struct orlop_nvme_facts *facts, const char **why);
 void orlop_nvme_detach(struct orlop_nvme *nvme);
 /* Every command ends, also one that cannot start. */
-void orlop_nvme_submit(struct orlop_nvme *nvme, uint16_t slot, enum orlop_nvme_op op, uint64_t offset, uint32_t len);
+void orlop_nvme_submit(struct orlop_nvme *nvme, uint16_t slot, enum orlop_nvme_op op, uint64_t offset, uint64_t len);
 /* Takes room for ORLOP_NVME_SLOTS, and returns how many have ended. */
 uint32_t orlop_nvme_reap(struct orlop_nvme *nvme, struct orlop_nvme_end *ends);
 /* Returns false once the drive is gone or hangs. Its commands may then never end. */

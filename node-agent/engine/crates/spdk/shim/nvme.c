@@ -143,6 +143,7 @@ struct orlop_nvme *orlop_nvme_attach(const char *address, bool vmd, const char *
 	*facts = (struct orlop_nvme_facts) {
 		.size = spdk_nvme_ns_get_size(nvme->ns),
 		.sector = spdk_nvme_ns_get_sector_size(nvme->ns),
+		.can_discard = spdk_nvme_ns_get_flags(nvme->ns) & SPDK_NVME_NS_DEALLOCATE_SUPPORTED,
 		.fd = interrupts && !vmd ? spdk_nvme_qpair_get_fd(nvme->qpair, NULL) : -1,
 		.slots = nvme->memory,
 	};
@@ -181,7 +182,23 @@ static void completed(void *slot, const struct spdk_nvme_cpl *completion)
 	end(slot, spdk_nvme_cpl_is_success(completion));
 }
 
-void orlop_nvme_submit(struct orlop_nvme *nvme, uint16_t number, enum orlop_nvme_op op, uint64_t offset, uint32_t len)
+/* The range goes in the slot. SPDK's own call would allocate memory for it. */
+static int deallocate(struct orlop_nvme *nvme, uint16_t number, uint64_t first, uint32_t count)
+{
+	struct spdk_nvme_dsm_range *range = (void *)slot_memory(nvme, number);
+	/* The zero in cdw10 stands for one range. */
+	struct spdk_nvme_cmd command = {
+		.opc = SPDK_NVME_OPC_DATASET_MANAGEMENT,
+		.nsid = spdk_nvme_ns_get_id(nvme->ns),
+		.cdw11 = SPDK_NVME_DSM_ATTR_DEALLOCATE,
+	};
+
+	*range = (struct spdk_nvme_dsm_range) {.starting_lba = first, .length = count};
+	return spdk_nvme_ctrlr_cmd_io_raw(nvme->ctrlr, nvme->qpair, &command, range, sizeof(*range), completed,
+					  &nvme->slots[number]);
+}
+
+void orlop_nvme_submit(struct orlop_nvme *nvme, uint16_t number, enum orlop_nvme_op op, uint64_t offset, uint64_t len)
 {
 	uint32_t sector = spdk_nvme_ns_get_sector_size(nvme->ns);
 	uint32_t flags = op == ORLOP_NVME_WRITE_DURABLY ? SPDK_NVME_IO_FLAGS_FORCE_UNIT_ACCESS : 0;
@@ -189,8 +206,10 @@ void orlop_nvme_submit(struct orlop_nvme *nvme, uint16_t number, enum orlop_nvme
 	int rc;
 
 	slot->nvme = nvme;
-	if (offset % sector != 0 || len % sector != 0) {
+	if (offset % sector != 0 || len % sector != 0 || len / sector > UINT32_MAX) {
 		rc = -EINVAL;
+	} else if (op == ORLOP_NVME_DISCARD) {
+		rc = deallocate(nvme, number, offset / sector, len / sector);
 	} else if (op != ORLOP_NVME_FLUSH) {
 		rc = (op == ORLOP_NVME_READ ? spdk_nvme_ns_cmd_read : spdk_nvme_ns_cmd_write)(
 			     nvme->ns, nvme->qpair, slot_memory(nvme, number), offset / sector, len / sector, completed, slot, flags);

@@ -11,6 +11,7 @@ pub enum NvmeOp<'a> {
     Read { offset: u64, len: usize },
     Write { offset: u64, data: &'a [u8], durable: bool },
     Flush,
+    Discard { offset: u64, len: u64 },
 }
 
 /// Dropping it blocks until the controller has shut down.
@@ -28,7 +29,13 @@ impl Nvme {
     /// It blocks, and needs [`crate::Hardware::drives`]. An error is the rest of a sentence.
     pub fn attach(address: &str, vmd: bool, serial: &str, interrupts: bool) -> Result<Nvme, String> {
         let (address, serial) = (c_text(address)?, c_text(serial)?);
-        let mut facts = sys::orlop_nvme_facts { size: 0, sector: 0, fd: -1, slots: std::ptr::null_mut() };
+        let mut facts = sys::orlop_nvme_facts {
+            size: 0,
+            sector: 0,
+            can_discard: false,
+            fd: -1,
+            slots: std::ptr::null_mut(),
+        };
         // SAFETY: the strings and `facts` outlive the call, which keeps none of them.
         let raw = crate::attach(|why| unsafe {
             sys::orlop_nvme_attach(address.as_ptr(), vmd, serial.as_ptr(), interrupts, &raw mut facts, why)
@@ -42,6 +49,10 @@ impl Nvme {
 
     pub fn sector(&self) -> u32 {
         self.facts.sector
+    }
+
+    pub fn can_discard(&self) -> bool {
+        self.facts.can_discard
     }
 
     /// An eventfd that counts completions. Without one, the drive has to be polled.
@@ -77,10 +88,11 @@ impl Nvme {
                 )
             }
             NvmeOp::Flush => (sys::ORLOP_NVME_FLUSH, 0, 0),
+            NvmeOp::Discard { offset, len } => (sys::ORLOP_NVME_DISCARD, offset, len as usize),
         };
         self.busy |= 1 << slot;
-        // SAFETY: the slot was free, and the length is within it.
-        unsafe { sys::orlop_nvme_submit(self.raw, slot as u16, op, offset, len as u32) };
+        // SAFETY: the slot was free, and the length of any data is within it.
+        unsafe { sys::orlop_nvme_submit(self.raw, slot as u16, op, offset, len as u64) };
         slot
     }
 

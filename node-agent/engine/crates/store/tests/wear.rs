@@ -37,6 +37,7 @@ fn carry_out(mut io: DriveIo, drives: &mut [Vec<u8>; 2]) -> DriveIo {
         }
         DriveOp::Write { offset, buf, .. } => drive[*offset as usize..][..buf.len()].copy_from_slice(buf),
         DriveOp::Flush => {}
+        DriveOp::Discard { offset, len } => drive[*offset as usize..][..*len as usize].fill(0xd1),
     }
     io
 }

@@ -32,20 +32,31 @@ pub enum DriveOp {
         durable: bool,
     },
     Flush,
+    /// Gives whole pages back to the drive or its filesystem, which frees their space if it can. From its start they
+    /// may read as anything. No other request may touch them until it has ended. Its failure says nothing of the drive.
+    Discard {
+        offset: u64,
+        len: u64,
+    },
 }
 
 impl DriveOp {
+    /// The bytes that it moves.
     pub fn size(&self) -> usize {
         match self {
             DriveOp::Read { buf, .. } => buf.size(),
             DriveOp::Write { buf, .. } => buf.size(),
-            DriveOp::Flush => 0,
+            DriveOp::Flush | DriveOp::Discard { .. } => 0,
         }
     }
 
     /// No host waits for the others.
     pub fn is_urgent(&self) -> bool {
-        !matches!(self, DriveOp::Write { durable: false, .. })
+        !matches!(self, DriveOp::Write { durable: false, .. } | DriveOp::Discard { .. })
+    }
+
+    pub fn is_discard(&self) -> bool {
+        matches!(self, DriveOp::Discard { .. })
     }
 }
 

@@ -11,6 +11,7 @@ use orlop_node::{DriveIo, DriveOp};
 use rustix::thread::CpuSet;
 use slab::Slab;
 
+use super::discard::Discarder;
 use super::file::is_out_of_space;
 use super::submit::Submitter;
 use super::{Drives, Table};
@@ -54,6 +55,7 @@ pub struct Aio {
     drives: Table,
     bell: Arc<Bell>,
     submitter: Submitter,
+    discarder: Discarder,
     queued: VecDeque<DriveIo>,
     /// The kernel uses these buffers until they are reaped.
     flying: Slab<Flying>,
@@ -70,6 +72,7 @@ impl Aio {
         let bell = Arc::new(bell);
         let aio = Aio {
             submitter: Submitter::new(context, bell.clone(), cpus)?,
+            discarder: Discarder::new(drives.clone(), bell.clone()),
             context,
             drives,
             bell,
@@ -98,6 +101,7 @@ impl Aio {
                 (IOCB_CMD_PWRITE, *offset, buf.as_ptr().expose_provenance())
             }
             DriveOp::Flush => (IOCB_CMD_FDSYNC, 0, 0),
+            DriveOp::Discard { .. } => unreachable!("AIO has no discards"),
         };
         iocb.aio_rw_flags |= if nowait { libc::RWF_NOWAIT } else { 0 };
         iocb.aio_lio_opcode = opcode;
@@ -148,7 +152,7 @@ impl Aio {
 
 impl Drives for Aio {
     fn queue(&mut self, io: DriveIo) {
-        self.queued.push_back(io);
+        if io.op.is_discard() { self.discarder.queue(io) } else { self.queued.push_back(io) }
     }
 
     fn submit(&mut self) -> bool {
@@ -178,6 +182,7 @@ impl Drives for Aio {
     }
 
     fn peek(&mut self, done: &mut Vec<(DriveIo, bool)>) {
+        self.discarder.reap(done);
         while let Ok((key, errno)) = self.submitter.refusals.try_recv() {
             if errno == libc::EAGAIN {
                 // The kernel is short of memory, which says nothing about the drive.
@@ -200,7 +205,7 @@ impl Drives for Aio {
     }
 
     fn idle(&self) -> bool {
-        self.queued.is_empty() && self.flying.is_empty()
+        self.queued.is_empty() && self.flying.is_empty() && self.discarder.idle()
     }
 }
 

@@ -5,9 +5,12 @@ use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use orlop_node::DriveOp;
 use tempfile::{NamedTempFile, TempDir};
 
 use super::tests::{LEN, Rig, aio, file_in, write};
+use super::{Drives, Table};
+use crate::poller::Poller;
 
 fn run(program: &str, flags: &[&str], paths: &[&Path]) -> String {
     let output = Command::new(program).args(flags).args(paths).output().expect(program);
@@ -33,6 +36,15 @@ impl Drop for Filesystem {
     }
 }
 
+fn loop_device(folder: &Path, start: impl FnOnce(Table, &Poller) -> Box<dyn Drives + Send>) -> Rig {
+    let file = file_in(folder);
+    let device = run("losetup", &["--find", "--show"], &[file.path()]);
+    let rig = Rig::on(file, Some(device.as_ref()), start);
+    // It stays until the rig closes it.
+    run("losetup", &["--detach", &device], &[]);
+    rig
+}
+
 /// What this thread has itself sent to drives.
 fn bytes_submitted() -> usize {
     let text = std::fs::read_to_string("/proc/thread-self/io").unwrap();
@@ -46,11 +58,7 @@ fn a_full_request_queue_does_not_block_the_caller() {
     let offsets = || (0..300).map(|n| (2 * n * LEN as u64, n as u8));
     let filesystem = Filesystem::new("ext4");
     let folder = filesystem.0.path();
-    let file = file_in(folder);
-    let device = run("losetup", &["--find", "--show"], &[file.path()]);
-    let mut rig = Rig::on(file, Some(device.as_ref()), aio);
-    // It stays until the rig closes it.
-    run("losetup", &["--detach", &device], &[]);
+    let mut rig = loop_device(folder, aio);
 
     // No write to the device ends while its file is frozen.
     run("fsfreeze", &["--freeze"], &[folder]);
@@ -62,6 +70,7 @@ fn a_full_request_queue_does_not_block_the_caller() {
             was_in_time
         });
         let mut done = Vec::new();
+        rig.start(DriveOp::Discard { offset: LEN as u64, len: LEN as u64 });
         for (offset, byte) in offsets() {
             rig.start(write(offset, byte, true));
             rig.drives.submit();
@@ -71,7 +80,7 @@ fn a_full_request_queue_does_not_block_the_caller() {
         thaw.join().unwrap() && done.is_empty()
     });
     assert!(was_in_time, "submitting waited for the device");
-    assert_eq!(rig.run([]).iter().filter(|(_, ok)| *ok).count(), offsets().count());
+    assert_eq!(rig.run([]).iter().filter(|(_, ok)| *ok).count(), offsets().count() + 1);
     offsets().for_each(|(offset, byte)| assert!(rig.read(offset) == [byte; LEN], "at {offset}"));
 }
 
@@ -91,4 +100,26 @@ fn the_caller_overwrites_a_file_but_leaves_its_holes_to_a_thread() {
         assert!((0..1000).any(|_| is_written_here(0)), "{kind}");
         rig.check_that_reads_see_writes();
     }
+}
+
+#[test]
+#[ignore = "needs root: make test-devices runs it"]
+fn a_discard_reaches_a_block_device() {
+    let filesystem = Filesystem::new("ext4");
+    loop_device(filesystem.0.path(), aio).check_that_a_discard_frees_its_range_alone();
+}
+
+#[test]
+#[ignore = "needs root: make test-devices runs it"]
+fn a_drive_without_discards_is_asked_once() {
+    // It cannot punch holes, so a loop device on it has no discards.
+    let (filesystem, mut drives) = (Filesystem(TempDir::new().unwrap()), None);
+    run("mount", &["-t", "ramfs", "ramfs"], &[filesystem.0.path()]);
+    let mut rig = loop_device(filesystem.0.path(), |table, poller| aio(drives.insert(table).clone(), poller));
+    let drive = &drives.unwrap()[0];
+    for is_asked in [true, false] {
+        assert_eq!(drive.can_discard(), is_asked);
+        assert!(matches!(rig.run([DriveOp::Discard { offset: 0, len: 4096 }])[..], [(_, false)]));
+    }
+    rig.check_that_reads_see_writes();
 }

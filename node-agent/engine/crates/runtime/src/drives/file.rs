@@ -5,11 +5,11 @@ use std::io::{self, ErrorKind, Seek, SeekFrom};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use orlop_node::{DriveInfo, IoBuf, LABEL_AREA};
 use orlop_proto as pb;
-use rustix::fs::{AtFlags, OFlags, StatxFlags};
+use rustix::fs::{AtFlags, FallocateFlags, OFlags, StatxFlags};
 
 use crate::blocking::{is_busy, while_busy};
 
@@ -43,6 +43,8 @@ pub struct Drive {
     pub(super) sector: u32,
     /// Linux can refuse its requests rather than sleep, with `RWF_NOWAIT`.
     pub(super) has_nowait: bool,
+    /// False once it is known that the drive has no discards.
+    pub(super) has_discard: Arc<AtomicBool>,
     /// A write has failed for lack of space, on any core.
     pub(super) lacks_space: Arc<AtomicBool>,
 }
@@ -87,6 +89,7 @@ impl Drive {
             size,
             sector,
             has_nowait: device || [libc::EXT4_SUPER_MAGIC, libc::XFS_SUPER_MAGIC].contains(&filesystem),
+            has_discard: Arc::new(true.into()),
             lacks_space: Arc::default(),
         })
     }
@@ -103,6 +106,30 @@ impl Drive {
     /// A file's write ends early where the space runs out, and only the next one would say why.
     pub(super) fn is_file(&self) -> bool {
         self.file().metadata().is_ok_and(|metadata| metadata.is_file())
+    }
+
+    pub(super) fn can_discard(&self) -> bool {
+        self.has_discard.load(Ordering::Relaxed)
+    }
+
+    /// It blocks. Returns whether it succeeded.
+    pub fn discard(&self, offset: u64, len: u64) -> bool {
+        const BLKDISCARD: libc::Ioctl = libc::_IO(0x12, 119);
+        let result = if self.is_file() {
+            let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            rustix::fs::fallocate(self.file(), flags, offset, len).map_err(io::Error::from)
+        } else {
+            // SAFETY: the descriptor is open, and the kernel only reads the two numbers.
+            match unsafe { libc::ioctl(self.file().as_raw_fd(), BLKDISCARD, &[offset, len]) } {
+                -1 => Err(io::Error::last_os_error()),
+                _ => Ok(()),
+            }
+        };
+        // Other errors may pass: a full filesystem can lack the room to split an extent.
+        if result.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EOPNOTSUPP)) {
+            self.has_discard.store(false, Ordering::Relaxed);
+        }
+        result.is_ok()
     }
 
     /// Lets others have the drive. Its descriptor stays open on nothing, since every core has a copy of the number.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use orlop_node::{DriveIo, LABEL_AREA};
@@ -34,9 +35,18 @@ pub fn take(spec: &pb::DriveSpec, options: Options) -> Result<Taken, DriveError>
     match nvme.sector() {
         _ if !is_flushed => Err(refused("it failed a flush".into())),
         sector @ (512 | 4096) => {
+            let has_discard = Arc::new(nvme.can_discard().into());
             let (spec, lacks_space) = (spec.clone(), Default::default());
             Ok((
-                Drive { file: None, spec, size: nvme.size(), sector, has_nowait: false, lacks_space },
+                Drive {
+                    file: None,
+                    spec,
+                    size: nvme.size(),
+                    sector,
+                    has_nowait: false,
+                    has_discard,
+                    lacks_space,
+                },
                 Some(nvme),
             ))
         }
@@ -145,8 +155,11 @@ impl Mixed {
 impl Drives for Mixed {
     fn queue(&mut self, io: DriveIo) {
         match self.controllers.get_mut(&io.drive) {
-            Some(controller) => controller.queue(io),
-            None => self.kernel.queue(io),
+            Some(controller) if !io.op.is_discard() || self.table[io.drive].can_discard() => {
+                controller.queue(io)
+            }
+            // It also ends the discards that a controller cannot do.
+            _ => self.kernel.queue(io),
         }
     }
 

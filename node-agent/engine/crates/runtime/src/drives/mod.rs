@@ -1,6 +1,7 @@
 //! Carries out the engine's drive I/O.
 
 mod aio;
+mod discard;
 mod file;
 mod mixed;
 mod submit;

@@ -1,3 +1,4 @@
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -78,6 +79,23 @@ impl Rig {
         }
     }
 
+    pub fn check_that_a_discard_frees_its_range_alone(&mut self) {
+        const STEP: u64 = LEN as u64;
+        let sizes = |rig: &Rig| {
+            rig.file.as_file().sync_all().unwrap();
+            rig.file.as_file().metadata().map(|metadata| (metadata.len(), metadata.blocks() * 512)).unwrap()
+        };
+        self.run((0..66).map(|n| write(n * STEP, 1, true)));
+        let (_, before) = sizes(self);
+        assert!(matches!(self.run([DriveOp::Discard { offset: STEP, len: 64 * STEP }])[..], [(_, true)]));
+        let (size, after) = sizes(self);
+        assert!(size == SIZE && after + 63 * STEP <= before, "from {before} to {after} of {size}");
+        self.run([write(2 * STEP, 2, true)]);
+        for (n, byte) in [(0, 1), (2, 2), (65, 1)] {
+            assert!(self.read(n * STEP) == [byte; LEN], "at {n}");
+        }
+    }
+
     /// It writes more than the queue's depth, and than a forgetful drive's cache holds.
     pub fn check_that_reads_see_writes(&mut self) {
         let done =
@@ -93,6 +111,13 @@ impl Rig {
 #[test]
 fn reads_see_writes() {
     Rig::new(aio).check_that_reads_see_writes();
+}
+
+#[test]
+fn a_discard_shrinks_a_file_also_after_one_has_failed() {
+    let mut rig = Rig::new(aio);
+    assert!(matches!(rig.run([DriveOp::Discard { offset: u64::MAX << 12, len: 4096 }])[..], [(_, false)]));
+    rig.check_that_a_discard_frees_its_range_alone();
 }
 
 #[test]

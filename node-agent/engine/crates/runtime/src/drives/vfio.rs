@@ -66,6 +66,7 @@ impl Controller {
                         durable: *durable,
                     },
                     DriveOp::Flush => NvmeOp::Flush,
+                    &DriveOp::Discard { offset, len } => NvmeOp::Discard { offset, len },
                 });
                 self.slots[slot] = (key, at);
                 (request.started, request.under_way, request.is_queued) =

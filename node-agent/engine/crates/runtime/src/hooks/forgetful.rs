@@ -75,6 +75,11 @@ impl Cached {
         self.drive.file().write_all_at(&run, start)
     }
 
+    fn discard(&mut self, offset: u64, len: u64) -> bool {
+        self.sectors.extract_if(offset..offset + len, |_, _| true).for_each(drop);
+        self.drive.discard(offset, len)
+    }
+
     /// Lets a few runs of a write's sectors reach the file early.
     fn leak(&mut self, offset: u64, buf: &[u8], random: &mut SmallRng) -> io::Result<()> {
         if self.drive.file().metadata()?.permissions().readonly() {
@@ -132,6 +137,8 @@ impl Drives for Forgetful {
         let drive = &mut self.drives[io.drive];
         let ok = match &io.op {
             DriveOp::Write { offset, buf, .. } => drive.leak(*offset, buf, &mut self.random).is_ok(),
+            // A crash finds it done, which is the worst case.
+            DriveOp::Discard { offset, len } => drive.discard(*offset, *len),
             _ => true,
         };
         if self.flying.is_empty() {
@@ -162,6 +169,7 @@ impl Drives for Forgetful {
                     drive.write_through(*offset, buf)
                 }
                 DriveOp::Write { offset, buf, .. } => drive.write_back(*offset, buf),
+                DriveOp::Discard { .. } => Ok(()),
                 DriveOp::Flush if self.omission == Some(Omission::Flushes) => Ok(()),
                 DriveOp::Flush => drive.persist(writes_before),
             };

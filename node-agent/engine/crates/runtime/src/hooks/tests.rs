@@ -35,6 +35,11 @@ fn reads_see_writes() {
 }
 
 #[test]
+fn a_discard_shrinks_the_file() {
+    forgetful(None, 1).check_that_a_discard_frees_its_range_alone();
+}
+
+#[test]
 fn what_is_durable_survives() {
     assert_eq!(losses(None, |rig| drop(rig.run([write(0, 1, true)]))), (false, false));
     let flushed: fn(&mut Rig) = |rig| {
