@@ -220,7 +220,7 @@ impl Engine {
             return self.actions.extend(self.drives.label_written(io.drive, ok).map(Action::Drive));
         }
         self.watchdog.end(&io);
-        if !ok && !matches!(io.op, DriveOp::Read { .. }) {
+        if !ok && matches!(io.op, DriveOp::Write { .. } | DriveOp::Flush) {
             let drive = self.drives.config().drives[io.drive].path.clone();
             let message = format!("A write to {drive} failed. Check the drive.");
             return self.fail(Failure { message, drive, ..Failure::default() });
@@ -310,7 +310,9 @@ impl Engine {
             false
         });
         for action in unserved {
-            let Action::Drive(io @ DriveIo { op: DriveOp::Read { .. }, .. }) = action else {
+            let Action::Drive(io @ DriveIo { op: DriveOp::Read { .. } | DriveOp::Discard { .. }, .. }) =
+                action
+            else {
                 unreachable!("nothing is written to a lost drive")
             };
             self.end_drive_io(io, false);
