@@ -7,12 +7,15 @@ use orlop_node::{DriveIo, DriveOp};
 use super::Table;
 use crate::poller::Bell;
 
+/// With whether it succeeded.
+type Ended = (DriveIo, bool);
+
 pub struct Discarder {
     drives: Table,
     bell: Arc<Bell>,
     /// The thread starts with the first discard.
     requests: Option<mpsc::Sender<DriveIo>>,
-    ended: (mpsc::Sender<(DriveIo, bool)>, mpsc::Receiver<(DriveIo, bool)>),
+    ended: (mpsc::Sender<Ended>, mpsc::Receiver<Ended>),
     under_way: usize,
 }
 
