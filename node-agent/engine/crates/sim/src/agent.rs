@@ -5,10 +5,11 @@ use orlop_node::pb;
 use crate::api::{Api, is_pinned};
 use crate::coverage::Coverage;
 use crate::machine::Machine;
-use crate::time::{SECOND, Time};
+use crate::time::Time;
 
-/// An engine that hears few others lets those swap first.
-const LONE_WAIT: Time = 5 * SECOND;
+fn allows(judgement: Result<pb::Judgement, &str>) -> bool {
+    judgement.expect("the engine serves").verdict() == pb::Verdict::Store
+}
 
 /// What a damaged store may give up when it is opened again, once no shard counts on it.
 pub(crate) fn salvage(api: &Api, machine: &Machine) -> Option<pb::Salvage> {
@@ -29,8 +30,14 @@ pub(crate) fn reconcile(
         api.replace(node, report.store);
     }
     api.agents[node].report = Some(report);
-    let restored = machine.catalog.maps.iter().filter(|map| api.swap(map, u64::MAX)).count();
-    coverage.add("maps restored from an engine", restored as u64);
+    for held in &machine.catalog.maps {
+        let stored = api.stored(held.id);
+        let restore = || pb::Restore { stored: Some(stored.clone()), held: Some(held.clone()) };
+        if stored.version < held.version && allows(engine.judge_restore(restore())) {
+            api.store(held.clone());
+            coverage.add("maps restored from an engine", 1);
+        }
+    }
     let mut update = api.catalog.clone();
     update.volumes.retain(|volume| volume.deleted || !api.agents[node].unseen.contains(&volume.id));
     update.volumes.retain(|volume| node == 0 || !is_pinned(volume));
@@ -41,9 +48,13 @@ pub(crate) fn reconcile(
         outcome => api.refusal = api.refusal.take().or(outcome.err()),
     }
     engine.scrub(api.scrub);
-    let (proposals, agent) = (engine.proposals(), &mut api.agents[node]);
-    agent.lone_since = agent.lone_since.or(Some(now)).filter(|_| proposals.iter().any(|one| one.lone));
-    if agent.lone_since.is_none_or(|since| now >= since + LONE_WAIT) {
-        proposals.into_iter().filter_map(|one| one.map).for_each(|map| api.send_swap(now + latency, map));
+    let after_failure = std::mem::take(&mut api.agents[node].has_failed);
+    for proposal in engine.proposals() {
+        let next = proposal.map.clone().expect("a proposal has a map");
+        let swap =
+            pb::Swap { stored: Some(api.stored(next.id).clone()), proposal: Some(proposal), after_failure };
+        if allows(engine.judge_swap(swap)) {
+            api.send_swap(now + latency, next);
+        }
     }
 }

@@ -16,7 +16,8 @@ pub struct Agent {
     pub report: Option<pb::Status>,
     /// Volumes that it passes on only once they are deleted.
     pub unseen: Vec<u64>,
-    pub(crate) lone_since: Option<Time>,
+    /// The API was down at its last try.
+    pub(crate) has_failed: bool,
 }
 
 pub struct Api {
@@ -25,8 +26,8 @@ pub struct Api {
     pub down_until: Time,
     /// Every map that it has held.
     pub history: Vec<pb::ShardMap>,
-    /// Swaps on their way to it, and when they arrive.
-    swaps: Vec<(Time, pb::ShardMap)>,
+    /// Swaps on their way to it: when each arrives, the map that its agent read, and the next one.
+    swaps: Vec<(Time, pb::ShardMap, pb::ShardMap)>,
     pub scrub: pb::Scrub,
     /// What an engine has refused.
     pub refusal: Option<String>,
@@ -60,6 +61,10 @@ impl Api {
 
     pub fn map(&self) -> &pb::ShardMap {
         &self.catalog.maps[0]
+    }
+
+    pub(crate) fn stored(&self, id: u32) -> &pb::ShardMap {
+        self.catalog.maps.iter().find(|map| map.id == id).expect("it has every map")
     }
 
     fn map_mut(&mut self, id: u32) -> &mut pb::ShardMap {
@@ -106,6 +111,8 @@ impl Api {
     }
 
     /// Whether every store that is active or in sync has said so, with the volume's map as it is.
+    ///
+    /// This models a rule of the operator's. `tests/sim/fences.rs` holds it to the operator's table of cases.
     pub fn all_report(&self, volume: &pb::Volume, holds: impl Fn(&pb::VolumeStatus) -> bool) -> bool {
         let says =
             |report: &pb::Status| report.volumes.iter().any(|status| status.id == volume.id && holds(status));
@@ -114,10 +121,11 @@ impl Api {
         };
         let stores: BTreeSet<&u64> =
             map.shards.iter().flat_map(|shard| &shard.in_sync).chain(&map.active).collect();
+        let current = (map.id, map.version, map.lineage.first().copied().unwrap_or(0));
         stores.into_iter().all(|store| {
             self.agents.iter().filter_map(|agent| agent.report.as_ref()).any(|report| {
                 report.store == *store
-                    && report.maps.iter().any(|theirs| (theirs.id, theirs.version) == (map.id, map.version))
+                    && report.maps.iter().any(|theirs| (theirs.id, theirs.version, theirs.stamp) == current)
                     && says(report)
             })
         })
@@ -132,29 +140,26 @@ impl Api {
         self.swaps.clear();
     }
 
-    pub(crate) fn send_swap(&mut self, arrival: Time, map: pb::ShardMap) {
-        self.swaps.push((arrival, map));
+    /// The engine has allowed `next` in place of the map that is there now.
+    pub(crate) fn send_swap(&mut self, arrival: Time, next: pb::ShardMap) {
+        self.swaps.push((arrival, self.stored(next.id).clone(), next));
     }
 
-    /// Decides the swaps that have arrived.
+    /// Compares and swaps, for each that has arrived.
     pub(crate) fn take_swaps(&mut self, now: Time, coverage: &mut Coverage) {
-        for (_, map) in self.swaps.extract_if(.., |(at, _)| *at <= now).collect::<Vec<_>>() {
-            coverage.add(if self.swap(&map, 1) { "swaps made" } else { "swaps lost" }, 1);
+        for (_, read, next) in self.swaps.extract_if(.., |(at, ..)| *at <= now).collect::<Vec<_>>() {
+            if *self.stored(next.id) == read {
+                self.store(next);
+                coverage.add("swaps made", 1);
+            } else {
+                coverage.add("swaps lost", 1);
+            }
         }
     }
 
-    /// Takes a later map that descends from the one that it holds.
-    pub(crate) fn swap(&mut self, map: &pb::ShardMap, most_versions: u64) -> bool {
-        let held = self.map_mut(map.id);
-        let ahead = map.version.saturating_sub(held.version);
-        let descends =
-            map.lineage.get(ahead as usize).is_none_or(|stamp| Some(stamp) == held.lineage.first());
-        let fits = (1..=most_versions).contains(&ahead) && descends;
-        if fits {
-            *held = map.clone();
-            self.history.push(map.clone());
-        }
-        fits
+    pub(crate) fn store(&mut self, map: pb::ShardMap) {
+        self.map_mut(map.id).clone_from(&map);
+        self.history.push(map);
     }
 
     /// A node's new store takes the place of its old one.

@@ -402,7 +402,11 @@ impl Cluster {
         let (now, next) = (self.now, self.rng.random_range(50 * MS..150 * MS));
         self.schedule(now + next, node, Event::Agent);
         let (latency, is_serving) = (delay(&mut self.rng, 20 * MS), self.engine(node).is_some());
-        let Some(api) = self.api.as_mut().filter(|api| api.down_until <= now) else { return };
+        let Some(api) = &mut self.api else { return };
+        if api.down_until > now {
+            api.agents[node].has_failed = true;
+            return;
+        }
         api.take_swaps(now, &mut self.coverage);
         if api.agents[node].down_until > now {
             return;

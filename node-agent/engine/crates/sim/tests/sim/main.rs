@@ -5,6 +5,7 @@ mod cost;
 mod damage;
 mod drain;
 mod drives;
+mod fences;
 mod last_copy;
 mod log_move;
 mod lost_drives;
