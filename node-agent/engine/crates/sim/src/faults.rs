@@ -5,7 +5,6 @@ use orlop_types::PINNED_MAP;
 use rand::Rng as _;
 use rand::seq::{IndexedMutRandom, SliceRandom};
 
-use crate::api::Api;
 use crate::cluster::Cluster;
 use crate::drive::Drive;
 use crate::machine::Machine;
@@ -218,22 +217,19 @@ fn replan(run: &mut Run) {
 fn take_images(run: &mut Run) {
     let machines = run.cluster.machines.iter().enumerate();
     for (node, machine) in machines.filter(|(_, machine)| run.plan.may_lose_nodes && !machine.is_damaged) {
-        run.images.insert(node, machine.drives.iter().map(|(_, drive)| drive.medium.clone()).collect());
+        run.images.insert(node, machine.image());
     }
 }
 
 /// Takes some or all of a node's data, once every shard has another whole copy.
 fn lose_data(run: &mut Run, node: usize) -> Result<(), String> {
-    // A swap on its way may evict the other copy, which would make two failures.
-    let is_calm = |run: &Run| !run.cluster.api.as_ref().is_some_and(Api::awaits_swaps);
-    run.run_until("the cluster healed", |run| is_calm(run) && run.is_healed())?;
-    run.cluster.machines.iter_mut().for_each(|machine| machine.is_damaged = false);
+    run.heal()?;
     run.crash(node);
     let Cluster { machines, rng, coverage, .. } = &mut run.cluster;
     let Machine { drives, is_damaged, .. } = &mut machines[node];
     let what = match (run.images.remove(&node), rng.random_range(0..4)) {
         (Some(image), _) => {
-            drives.iter_mut().zip(image).for_each(|((_, drive), old)| drive.medium = old);
+            machines[node].put_back(image);
             "old images put back"
         }
         (None, 0) if drives[0].0 == pb::Role::Cache => {

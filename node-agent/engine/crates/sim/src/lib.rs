@@ -23,6 +23,7 @@ mod run;
 mod scenario;
 mod shape;
 mod time;
+mod view_faults;
 mod views;
 
 pub use api::Api;

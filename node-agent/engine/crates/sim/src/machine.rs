@@ -102,6 +102,15 @@ impl Machine {
         self.plug(0, shape)
     }
 
+    /// What its drives would hold after a loss of power.
+    pub(crate) fn image(&self) -> Vec<Vec<u8>> {
+        self.drives.iter().map(|(_, drive)| drive.medium.clone()).collect()
+    }
+
+    pub(crate) fn put_back(&mut self, image: Vec<Vec<u8>>) {
+        self.drives.iter_mut().zip(image).for_each(|((_, drive), old)| drive.medium = old);
+    }
+
     pub(crate) fn wipe(&mut self) {
         self.drives.iter_mut().for_each(|(_, drive)| drive.medium.fill(0));
     }

@@ -40,6 +40,8 @@ pub(crate) struct Plan {
     pub scrub_gap: Option<Time>,
     /// The mean number of I/Os between snapshots, clones and deletes, if there are any.
     pub view_gap: Option<u32>,
+    /// The I/O after which the faults that need a set-up of snapshots come, if they do.
+    pub view_faults_at: Option<usize>,
     /// Of the first volume, which grows.
     pub first_size: u64,
     /// There is a small volume with a reserve too.
@@ -98,6 +100,7 @@ impl Plan {
         };
         let mut plan = Plan {
             spare_drive: false,
+            view_faults_at: None,
             shape: Shape { nodes, cache, capacity, rotating, tuning, drive_delay, link_delay, sabotage },
             copies,
             shards: pick(rng, &[1, 3, 8, 16]),
@@ -122,6 +125,9 @@ impl Plan {
         if !may_fill && !plan.shape.cache.is_empty() && rng.random_ratio(1, 3) {
             plan.spare_drive = true;
             plan.shape.capacity.push(plan.shape.capacity[0]);
+        }
+        if view_gap.is_some() && !may_fill && rng.random() {
+            plan.view_faults_at = Some(rng.random_range(0..plan.ios));
         }
         plan
     }

@@ -225,6 +225,15 @@ impl Run {
         self.cluster.now > self.calm_at && api.follows_plan() && self.nodes().all(is_settled)
     }
 
+    /// Waits until the cluster can lose any one node's data.
+    pub fn heal(&mut self) -> Result<(), String> {
+        // A swap on its way may evict the other copy, which would make two failures.
+        let is_calm = |run: &Run| !run.cluster.api.as_ref().is_some_and(Api::awaits_swaps);
+        self.run_until("the cluster healed", |run| is_calm(run) && run.is_healed())?;
+        self.cluster.machines.iter_mut().for_each(|machine| machine.is_damaged = false);
+        Ok(())
+    }
+
     /// Writes and trims wait for a copy that a full pool keeps out, until an administrator does this.
     fn lower_min_copies(&mut self) {
         let Cluster { now, machines, api: Some(api), coverage, .. } = &mut self.cluster else { return };

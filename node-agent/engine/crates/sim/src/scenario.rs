@@ -6,12 +6,12 @@ use rand::Rng as _;
 use crate::changes::check_changes;
 use crate::coverage::Coverage;
 use crate::drive::Sabotage;
-use crate::faults;
 use crate::hosts::{Stage, Volume};
 use crate::plan::Plan;
 use crate::run::Run;
 use crate::time::{MS, SECOND};
 use crate::views::change_views;
+use crate::{faults, view_faults};
 
 /// Runs one seed, and says which promise it broke. A panic in the engine counts too.
 pub fn run(seed: u64, sabotage: Option<Sabotage>) -> Result<Coverage, String> {
@@ -35,7 +35,7 @@ fn run_phases(seed: u64, sabotage: Option<Sabotage>) -> Result<Coverage, String>
 
 fn stress(run: &mut Run) -> Result<(), String> {
     run.cluster.corrupt_reads = if run.plan.noise { run.cluster.rng.random_range(0.0..=0.1) } else { 0.0 };
-    for _ in 0..run.plan.ios {
+    for io in 0..run.plan.ios {
         run.run_until("an I/O ended", |run| run.hosts.writing() < run.plan.depth)?;
         run.hosts.issue_random(&mut run.cluster, &run.plan);
         // Slowly while there is a fault, so that I/O goes on through all of its phases.
@@ -50,6 +50,9 @@ fn stress(run: &mut Run) -> Result<(), String> {
         }
         if run.plan.view_gap.is_some_and(|gap| run.cluster.rng.random_ratio(1, gap)) {
             change_views(run);
+        }
+        if run.plan.view_faults_at == Some(io) {
+            view_faults::inject(run)?;
         }
     }
     Ok(())

@@ -23,13 +23,16 @@ pub(crate) fn change_views(run: &mut Run) {
             if source != other
                 && run.api().catalog.volumes[source].map == run.api().catalog.volumes[other].map =>
         {
-            cut(run, &[source, other], true)
+            cut(run, &[source, other], true);
+            if run.cluster.rng.random() {
+                let deaf = run.cluster.rng.random_range(run.nodes());
+                deafen(run, deaf);
+            }
         }
         7 => cut(run, &[source], false),
         _ => {
             if let Some(n) = run.choose(|volume, stage| volume.snapshot && *stage == Stage::Ready) {
-                let origin = run.api().catalog.volumes[n].origin.map(|cut| pb::Origin { cut: false, ..cut });
-                add(run, n, pb::Volume { origin, ..Default::default() });
+                restore(run, n);
                 if run.cluster.rng.random_ratio(1, 3) {
                     run.doomed.push((run.cluster.now + run.cluster.rng.random_range(0..300 * MS), n));
                 }
@@ -38,14 +41,19 @@ pub(crate) fn change_views(run: &mut Run) {
     }
 }
 
-fn cut(run: &mut Run, sources: &[usize], snapshot: bool) {
+/// Any other node's word of a cut would halt this one, so it must hear of that from its agent alone.
+pub(crate) fn deafen(run: &mut Run, node: usize) {
+    run.nodes().for_each(|from| run.stall(from, node));
+}
+
+pub(crate) fn restore(run: &mut Run, snapshot: usize) {
+    let origin = run.api().catalog.volumes[snapshot].origin.map(|cut| pb::Origin { cut: false, ..cut });
+    add(run, snapshot, pb::Volume { origin, ..Default::default() });
+}
+
+pub(crate) fn cut(run: &mut Run, sources: &[usize], snapshot: bool) {
     let group_size = sources.len() as u32;
     let group = if group_size > 1 { run.cluster.rng.random() } else { 0 };
-    if group != 0 && run.cluster.rng.random() {
-        // Any other node's word would halt it, so it must hear of the cut from its agent alone.
-        let deaf = run.cluster.rng.random_range(run.nodes());
-        run.nodes().for_each(|from| run.stall(from, deaf));
-    }
     for &n in sources {
         let is_stale = run.cluster.rng.random_ratio(1, 8);
         let volumes = &run.api().catalog.volumes;

@@ -66,6 +66,8 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
         "snapshots taken",
         "snapshots taken in a group",
         "volumes cloned",
+        "writes on both sides of a barrier",
+        "snapshots deleted on a node that had forgotten their clone",
     ] {
         assert!(total.0.get(name).is_some_and(|&count| count > 0), "no seed had {name}");
     }
