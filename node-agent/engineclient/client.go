@@ -110,6 +110,16 @@ func (c *Client) Proposals(ctx context.Context, wait time.Duration) ([]*enginepb
 	return answer.GetProposals(), err
 }
 
+// JudgeSwap asks whether a proposal may replace the API's map now.
+func (c *Client) JudgeSwap(ctx context.Context, swap *enginepb.Swap) (*enginepb.Judgement, error) {
+	return c.engine.JudgeSwap(ctx, swap)
+}
+
+// JudgeRestore asks whether one of the engine's maps may be put back into the API.
+func (c *Client) JudgeRestore(ctx context.Context, restore *enginepb.Restore) (*enginepb.Judgement, error) {
+	return c.engine.JudgeRestore(ctx, restore)
+}
+
 // Catalog is the one on the engine's drives.
 func (c *Client) Catalog(ctx context.Context) (*enginepb.Catalog, error) {
 	return c.engine.ReadCatalog(ctx, &enginepb.GetCatalog{})

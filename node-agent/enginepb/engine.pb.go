@@ -1701,7 +1701,7 @@ func (x *Proposals) GetProposals() []*Proposal {
 	return nil
 }
 
-// A map's next version. The agent stores it in the API only over the very version that it follows,
+// A map's next version. The agent stores it in the API only when JudgeSwap allows that,
 // and then applies it. It stands until the engine has a later map or no longer wants it.
 type Proposal struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -5059,7 +5059,7 @@ const file_engine_proto_rawDesc = "" +
 	"\fSTATE_CLOSED\x10\x00\x12\x11\n" +
 	"\rSTATE_OPENING\x10\x01\x12\x11\n" +
 	"\rSTATE_SERVING\x10\x02\x12\x10\n" +
-	"\fSTATE_FAILED\x10\x032\xee\a\n" +
+	"\fSTATE_FAILED\x10\x032\xf4\b\n" +
 	"\x06Engine\x12=\n" +
 	"\n" +
 	"ProbeDrive\x12\x16.orlop.engine.v1.Probe\x1a\x17.orlop.engine.v1.Probed\x12;\n" +
@@ -5068,7 +5068,9 @@ const file_engine_proto_rawDesc = "" +
 	"\n" +
 	"ReadStatus\x12\x1a.orlop.engine.v1.GetStatus\x1a\x17.orlop.engine.v1.Status\x12A\n" +
 	"\fStartDestage\x12\x18.orlop.engine.v1.Destage\x1a\x17.orlop.engine.v1.Status\x12K\n" +
-	"\x0eAwaitProposals\x12\x1d.orlop.engine.v1.GetProposals\x1a\x1a.orlop.engine.v1.Proposals\x12D\n" +
+	"\x0eAwaitProposals\x12\x1d.orlop.engine.v1.GetProposals\x1a\x1a.orlop.engine.v1.Proposals\x12>\n" +
+	"\tJudgeSwap\x12\x15.orlop.engine.v1.Swap\x1a\x1a.orlop.engine.v1.Judgement\x12D\n" +
+	"\fJudgeRestore\x12\x18.orlop.engine.v1.Restore\x1a\x1a.orlop.engine.v1.Judgement\x12D\n" +
 	"\vReadCatalog\x12\x1b.orlop.engine.v1.GetCatalog\x1a\x18.orlop.engine.v1.Catalog\x12;\n" +
 	"\bSetScrub\x12\x16.orlop.engine.v1.Scrub\x1a\x17.orlop.engine.v1.Status\x12D\n" +
 	"\vListChanges\x12\x1b.orlop.engine.v1.GetChanges\x1a\x18.orlop.engine.v1.Changes\x12D\n" +
@@ -5225,32 +5227,36 @@ var file_engine_proto_depIdxs = []int32{
 	23, // 61: orlop.engine.v1.Engine.ReadStatus:input_type -> orlop.engine.v1.GetStatus
 	24, // 62: orlop.engine.v1.Engine.StartDestage:input_type -> orlop.engine.v1.Destage
 	27, // 63: orlop.engine.v1.Engine.AwaitProposals:input_type -> orlop.engine.v1.GetProposals
-	36, // 64: orlop.engine.v1.Engine.ReadCatalog:input_type -> orlop.engine.v1.GetCatalog
-	25, // 65: orlop.engine.v1.Engine.SetScrub:input_type -> orlop.engine.v1.Scrub
-	33, // 66: orlop.engine.v1.Engine.ListChanges:input_type -> orlop.engine.v1.GetChanges
-	17, // 67: orlop.engine.v1.Engine.ReadTraffic:input_type -> orlop.engine.v1.GetTraffic
-	15, // 68: orlop.engine.v1.Engine.SetCredentials:input_type -> orlop.engine.v1.Credentials
-	26, // 69: orlop.engine.v1.Engine.DrainDrive:input_type -> orlop.engine.v1.Drain
-	12, // 70: orlop.engine.v1.Engine.AddDrive:input_type -> orlop.engine.v1.DriveSpec
-	13, // 71: orlop.engine.v1.Engine.AddListener:input_type -> orlop.engine.v1.Listen
-	14, // 72: orlop.engine.v1.Engine.UseCard:input_type -> orlop.engine.v1.Card
-	9,  // 73: orlop.engine.v1.Engine.ProbeDrive:output_type -> orlop.engine.v1.Probed
-	52, // 74: orlop.engine.v1.Engine.OpenStore:output_type -> orlop.engine.v1.Status
-	52, // 75: orlop.engine.v1.Engine.ApplyCatalog:output_type -> orlop.engine.v1.Status
-	52, // 76: orlop.engine.v1.Engine.ReadStatus:output_type -> orlop.engine.v1.Status
-	52, // 77: orlop.engine.v1.Engine.StartDestage:output_type -> orlop.engine.v1.Status
-	28, // 78: orlop.engine.v1.Engine.AwaitProposals:output_type -> orlop.engine.v1.Proposals
-	37, // 79: orlop.engine.v1.Engine.ReadCatalog:output_type -> orlop.engine.v1.Catalog
-	52, // 80: orlop.engine.v1.Engine.SetScrub:output_type -> orlop.engine.v1.Status
-	34, // 81: orlop.engine.v1.Engine.ListChanges:output_type -> orlop.engine.v1.Changes
-	18, // 82: orlop.engine.v1.Engine.ReadTraffic:output_type -> orlop.engine.v1.Traffic
-	52, // 83: orlop.engine.v1.Engine.SetCredentials:output_type -> orlop.engine.v1.Status
-	52, // 84: orlop.engine.v1.Engine.DrainDrive:output_type -> orlop.engine.v1.Status
-	52, // 85: orlop.engine.v1.Engine.AddDrive:output_type -> orlop.engine.v1.Status
-	52, // 86: orlop.engine.v1.Engine.AddListener:output_type -> orlop.engine.v1.Status
-	52, // 87: orlop.engine.v1.Engine.UseCard:output_type -> orlop.engine.v1.Status
-	73, // [73:88] is the sub-list for method output_type
-	58, // [58:73] is the sub-list for method input_type
+	30, // 64: orlop.engine.v1.Engine.JudgeSwap:input_type -> orlop.engine.v1.Swap
+	31, // 65: orlop.engine.v1.Engine.JudgeRestore:input_type -> orlop.engine.v1.Restore
+	36, // 66: orlop.engine.v1.Engine.ReadCatalog:input_type -> orlop.engine.v1.GetCatalog
+	25, // 67: orlop.engine.v1.Engine.SetScrub:input_type -> orlop.engine.v1.Scrub
+	33, // 68: orlop.engine.v1.Engine.ListChanges:input_type -> orlop.engine.v1.GetChanges
+	17, // 69: orlop.engine.v1.Engine.ReadTraffic:input_type -> orlop.engine.v1.GetTraffic
+	15, // 70: orlop.engine.v1.Engine.SetCredentials:input_type -> orlop.engine.v1.Credentials
+	26, // 71: orlop.engine.v1.Engine.DrainDrive:input_type -> orlop.engine.v1.Drain
+	12, // 72: orlop.engine.v1.Engine.AddDrive:input_type -> orlop.engine.v1.DriveSpec
+	13, // 73: orlop.engine.v1.Engine.AddListener:input_type -> orlop.engine.v1.Listen
+	14, // 74: orlop.engine.v1.Engine.UseCard:input_type -> orlop.engine.v1.Card
+	9,  // 75: orlop.engine.v1.Engine.ProbeDrive:output_type -> orlop.engine.v1.Probed
+	52, // 76: orlop.engine.v1.Engine.OpenStore:output_type -> orlop.engine.v1.Status
+	52, // 77: orlop.engine.v1.Engine.ApplyCatalog:output_type -> orlop.engine.v1.Status
+	52, // 78: orlop.engine.v1.Engine.ReadStatus:output_type -> orlop.engine.v1.Status
+	52, // 79: orlop.engine.v1.Engine.StartDestage:output_type -> orlop.engine.v1.Status
+	28, // 80: orlop.engine.v1.Engine.AwaitProposals:output_type -> orlop.engine.v1.Proposals
+	32, // 81: orlop.engine.v1.Engine.JudgeSwap:output_type -> orlop.engine.v1.Judgement
+	32, // 82: orlop.engine.v1.Engine.JudgeRestore:output_type -> orlop.engine.v1.Judgement
+	37, // 83: orlop.engine.v1.Engine.ReadCatalog:output_type -> orlop.engine.v1.Catalog
+	52, // 84: orlop.engine.v1.Engine.SetScrub:output_type -> orlop.engine.v1.Status
+	34, // 85: orlop.engine.v1.Engine.ListChanges:output_type -> orlop.engine.v1.Changes
+	18, // 86: orlop.engine.v1.Engine.ReadTraffic:output_type -> orlop.engine.v1.Traffic
+	52, // 87: orlop.engine.v1.Engine.SetCredentials:output_type -> orlop.engine.v1.Status
+	52, // 88: orlop.engine.v1.Engine.DrainDrive:output_type -> orlop.engine.v1.Status
+	52, // 89: orlop.engine.v1.Engine.AddDrive:output_type -> orlop.engine.v1.Status
+	52, // 90: orlop.engine.v1.Engine.AddListener:output_type -> orlop.engine.v1.Status
+	52, // 91: orlop.engine.v1.Engine.UseCard:output_type -> orlop.engine.v1.Status
+	75, // [75:92] is the sub-list for method output_type
+	58, // [58:75] is the sub-list for method input_type
 	58, // [58:58] is the sub-list for extension type_name
 	58, // [58:58] is the sub-list for extension extendee
 	0,  // [0:58] is the sub-list for field type_name

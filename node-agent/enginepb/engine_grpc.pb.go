@@ -32,6 +32,8 @@ const (
 	Engine_ReadStatus_FullMethodName     = "/orlop.engine.v1.Engine/ReadStatus"
 	Engine_StartDestage_FullMethodName   = "/orlop.engine.v1.Engine/StartDestage"
 	Engine_AwaitProposals_FullMethodName = "/orlop.engine.v1.Engine/AwaitProposals"
+	Engine_JudgeSwap_FullMethodName      = "/orlop.engine.v1.Engine/JudgeSwap"
+	Engine_JudgeRestore_FullMethodName   = "/orlop.engine.v1.Engine/JudgeRestore"
 	Engine_ReadCatalog_FullMethodName    = "/orlop.engine.v1.Engine/ReadCatalog"
 	Engine_SetScrub_FullMethodName       = "/orlop.engine.v1.Engine/SetScrub"
 	Engine_ListChanges_FullMethodName    = "/orlop.engine.v1.Engine/ListChanges"
@@ -54,6 +56,8 @@ type EngineClient interface {
 	ReadStatus(ctx context.Context, in *GetStatus, opts ...grpc.CallOption) (*Status, error)
 	StartDestage(ctx context.Context, in *Destage, opts ...grpc.CallOption) (*Status, error)
 	AwaitProposals(ctx context.Context, in *GetProposals, opts ...grpc.CallOption) (*Proposals, error)
+	JudgeSwap(ctx context.Context, in *Swap, opts ...grpc.CallOption) (*Judgement, error)
+	JudgeRestore(ctx context.Context, in *Restore, opts ...grpc.CallOption) (*Judgement, error)
 	ReadCatalog(ctx context.Context, in *GetCatalog, opts ...grpc.CallOption) (*Catalog, error)
 	SetScrub(ctx context.Context, in *Scrub, opts ...grpc.CallOption) (*Status, error)
 	ListChanges(ctx context.Context, in *GetChanges, opts ...grpc.CallOption) (*Changes, error)
@@ -130,6 +134,26 @@ func (c *engineClient) AwaitProposals(ctx context.Context, in *GetProposals, opt
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Proposals)
 	err := c.cc.Invoke(ctx, Engine_AwaitProposals_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *engineClient) JudgeSwap(ctx context.Context, in *Swap, opts ...grpc.CallOption) (*Judgement, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Judgement)
+	err := c.cc.Invoke(ctx, Engine_JudgeSwap_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *engineClient) JudgeRestore(ctx context.Context, in *Restore, opts ...grpc.CallOption) (*Judgement, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Judgement)
+	err := c.cc.Invoke(ctx, Engine_JudgeRestore_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -237,6 +261,8 @@ type EngineServer interface {
 	ReadStatus(context.Context, *GetStatus) (*Status, error)
 	StartDestage(context.Context, *Destage) (*Status, error)
 	AwaitProposals(context.Context, *GetProposals) (*Proposals, error)
+	JudgeSwap(context.Context, *Swap) (*Judgement, error)
+	JudgeRestore(context.Context, *Restore) (*Judgement, error)
 	ReadCatalog(context.Context, *GetCatalog) (*Catalog, error)
 	SetScrub(context.Context, *Scrub) (*Status, error)
 	ListChanges(context.Context, *GetChanges) (*Changes, error)
@@ -276,6 +302,12 @@ func (UnimplementedEngineServer) StartDestage(context.Context, *Destage) (*Statu
 }
 func (UnimplementedEngineServer) AwaitProposals(context.Context, *GetProposals) (*Proposals, error) {
 	return nil, status.Error(codes.Unimplemented, "method AwaitProposals not implemented")
+}
+func (UnimplementedEngineServer) JudgeSwap(context.Context, *Swap) (*Judgement, error) {
+	return nil, status.Error(codes.Unimplemented, "method JudgeSwap not implemented")
+}
+func (UnimplementedEngineServer) JudgeRestore(context.Context, *Restore) (*Judgement, error) {
+	return nil, status.Error(codes.Unimplemented, "method JudgeRestore not implemented")
 }
 func (UnimplementedEngineServer) ReadCatalog(context.Context, *GetCatalog) (*Catalog, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReadCatalog not implemented")
@@ -429,6 +461,42 @@ func _Engine_AwaitProposals_Handler(srv interface{}, ctx context.Context, dec fu
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(EngineServer).AwaitProposals(ctx, req.(*GetProposals))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Engine_JudgeSwap_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Swap)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EngineServer).JudgeSwap(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Engine_JudgeSwap_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EngineServer).JudgeSwap(ctx, req.(*Swap))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Engine_JudgeRestore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Restore)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(EngineServer).JudgeRestore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Engine_JudgeRestore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(EngineServer).JudgeRestore(ctx, req.(*Restore))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -625,6 +693,14 @@ var Engine_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AwaitProposals",
 			Handler:    _Engine_AwaitProposals_Handler,
+		},
+		{
+			MethodName: "JudgeSwap",
+			Handler:    _Engine_JudgeSwap_Handler,
+		},
+		{
+			MethodName: "JudgeRestore",
+			Handler:    _Engine_JudgeRestore_Handler,
 		},
 		{
 			MethodName: "ReadCatalog",

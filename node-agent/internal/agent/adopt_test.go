@@ -27,6 +27,7 @@ func (s *suite) testAdoption(t *testing.T) {
 	before, lost := s.held(330), s.shardMap(t)
 
 	s.engine.With(func() { s.engine.Status.Peers = []*enginepb.PeerStatus{{Store: enginetest.OtherStore}} })
+	s.object(enginepb.Verdict_VERDICT_WAIT, enginetest.OtherStore)
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: apitest.Namespace, Name: v1alpha1.SecretName("main")}}
 	for _, object := range []client.Object{s.cluster, secret, lost, s.node} {
 		require.NoError(t, s.Delete(ctx, object))
@@ -52,6 +53,7 @@ func (s *suite) testAdoption(t *testing.T) {
 			s.engine.Status.Peers[0].Linked = true
 		})
 	})
+	s.allow()
 
 	var volumes v1alpha1.VolumeList
 	apitest.Eventually(t, func(c *assert.CollectT) {

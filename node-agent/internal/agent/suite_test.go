@@ -31,8 +31,6 @@ const (
 	// The controllers' timings, by which the tests wait.
 	idleInterval     = time.Second
 	resendInterval   = 2 * time.Second
-	proposalInterval = 100 * time.Millisecond
-	loneWait         = 5 * time.Second
 )
 
 // suite plays the operator and the engine around an agent that has only its generated roles.

@@ -43,8 +43,28 @@ func (s *suite) successor(stamp uint64) (next *enginepb.ShardMap) {
 	return next
 }
 
-func (s *suite) propose(m *enginepb.ShardMap, lone bool) {
-	s.engine.With(func() { s.engine.Proposal = &enginepb.Proposal{Map: m, Lone: lone, Reason: "A reason."} })
+func (s *suite) propose(m *enginepb.ShardMap) {
+	s.engine.With(func() { s.engine.Proposal = &enginepb.Proposal{Map: m, Reason: "A reason."} })
+}
+
+// object has the engine give this verdict on every map that is later than the API's, until allow.
+func (s *suite) object(verdict enginepb.Verdict, awaited ...uint64) {
+	s.engine.With(func() {
+		s.engine.Objection, s.engine.Swaps, s.engine.Restores = &enginepb.Judgement{Verdict: verdict, Awaited: awaited}, nil, nil
+	})
+}
+
+func (s *suite) allow() { s.engine.With(func() { s.engine.Objection = nil }) }
+
+// awaitRetry returns a swap that follows one of the engine's objections. The first may be an earlier proposal's.
+func (s *suite) awaitRetry(t *testing.T) *enginepb.Swap {
+	t.Helper()
+	var swaps []*enginepb.Swap
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		s.engine.With(func() { swaps = s.engine.Swaps })
+		require.GreaterOrEqual(c, len(swaps), 3)
+	})
+	return swaps[2]
 }
 
 // awaitMap waits until the API and the engine both have this map.
@@ -69,7 +89,7 @@ func (s *suite) awaitEvent(t *testing.T, reason, phrase string) {
 func (s *suite) testSwap(t *testing.T) {
 	before, next := s.shardMap(t).Spec, s.successor(0x22)
 	next.Active = append(next.Active, enginetest.OtherStore)
-	s.propose(next, false)
+	s.propose(next)
 	s.awaitMap(t, next)
 	s.awaitEvent(t, "MapChanged", "A reason.")
 	require.Equal(t, before.Plan, s.shardMap(t).Spec.Plan)
@@ -87,27 +107,42 @@ func (s *suite) testLostSwap(t *testing.T) {
 
 func (s *suite) testForkedSwap(t *testing.T) {
 	before, fork := s.shardMap(t).Spec, s.successor(0x44)
-	fork.Lineage[1] = 0x34
-	s.propose(fork, false)
-	time.Sleep(10 * proposalInterval)
+	s.object(enginepb.Verdict_VERDICT_FORKED)
+	s.propose(fork)
+	swap := s.awaitRetry(t)
+	require.True(t, proto.Equal(convert.EngineMap(&before), swap.GetStored()) && proto.Equal(fork, swap.GetProposal().GetMap()), "it asked about %v", swap)
+	require.True(t, swap.GetAfterFailure())
 	require.Equal(t, before, s.shardMap(t).Spec)
 }
 
 func (s *suite) testLoneSwap(t *testing.T) {
-	next, started := s.successor(0x45), time.Now()
-	s.propose(next, true)
+	before, next := s.shardMap(t).Spec, s.successor(0x45)
+	s.propose(next)
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		s.engine.With(func() { require.True(c, proto.Equal(next, s.engine.Swaps[len(s.engine.Swaps)-1].GetProposal().GetMap())) })
+	})
+	s.object(enginepb.Verdict_VERDICT_WAIT)
+	require.False(t, s.awaitRetry(t).GetAfterFailure(), "the wait would never end")
+	require.Equal(t, before, s.shardMap(t).Spec)
+	s.allow()
 	s.awaitMap(t, next)
-	require.Greater(t, time.Since(started), loneWait)
 }
 
 func (s *suite) testForkedRestore(t *testing.T) {
 	before, fork := s.shardMap(t).Spec, s.successor(0x54)
-	fork.Lineage[1] = 0x44
 	var own *enginepb.ShardMap
+	s.object(enginepb.Verdict_VERDICT_FORKED)
 	s.engine.With(func() { own = s.engine.ShardMap; s.engine.SetMap(fork) })
-	time.Sleep(3 * idleInterval)
+	want := &enginepb.Restore{Stored: convert.EngineMap(&before), Held: fork}
+	apitest.Eventually(t, func(c *assert.CollectT) {
+		s.engine.With(func() {
+			require.GreaterOrEqual(c, len(s.engine.Restores), 2)
+			require.True(c, proto.Equal(want, s.engine.Restores[0]), "it asked about %v", s.engine.Restores[0])
+		})
+	})
 	require.Equal(t, before, s.shardMap(t).Spec)
 	s.engine.With(func() { s.engine.ShardMap = nil; s.engine.SetMap(own) })
+	s.allow()
 }
 
 // An engine that is two versions ahead is what a restore of etcd leaves.
@@ -121,15 +156,17 @@ func (s *suite) testRestore(t *testing.T) {
 
 func (s *suite) testLostMap(t *testing.T) {
 	lost := s.shardMap(t)
+	s.object(enginepb.Verdict_VERDICT_WAIT, enginetest.OtherStore)
 	s.engine.With(func() {
 		s.engine.Peers = append(s.engine.Peers, &enginepb.Peer{Store: enginetest.OtherStore, Node: "has-no-endpoint"})
 		require.NoError(t, s.Delete(t.Context(), lost))
 	})
 	time.Sleep(idleInterval)
-	require.True(t, apierrors.IsNotFound(s.Get(t.Context(), client.ObjectKeyFromObject(lost), &v1alpha1.ShardMap{})), "it hears only one of two")
+	require.True(t, apierrors.IsNotFound(s.Get(t.Context(), client.ObjectKeyFromObject(lost), &v1alpha1.ShardMap{})), "the engine awaits a store")
 	s.awaitNode(t, v1alpha1.ConditionAwaitsNodes, "ShardMapMissing", `["has-no-endpoint"]`)
 
 	s.engine.With(func() { s.engine.Status.Peers = []*enginepb.PeerStatus{{Store: enginetest.OtherStore, Linked: true}} })
+	s.allow()
 	s.awaitEvent(t, "MapRestored", "made it again, at version 6")
 	require.Equal(t, lost.Spec, s.shardMap(t).Spec)
 }
@@ -172,7 +209,7 @@ func (s *suite) testFrozenServer(t *testing.T, restConfig *rest.Config) {
 	s.startAgent(t, restConfig)
 	swap := func(stamp uint64) time.Duration {
 		next, started := s.successor(stamp), time.Now()
-		s.propose(next, false)
+		s.propose(next)
 		s.awaitMap(t, next)
 		return time.Since(started)
 	}

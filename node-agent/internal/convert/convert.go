@@ -10,13 +10,18 @@ import (
 	"orlop.io/orlop/node-agent/enginepb"
 )
 
-// AddMap puts a map and its plan into a catalog.
-func AddMap(catalog *enginepb.Catalog, spec *v1alpha1.ShardMapSpec) *enginepb.Catalog {
-	id := uint32(spec.ReplicationFactor)
-	m := &enginepb.ShardMap{Id: id, Version: uint64(spec.Version), Active: engineIDs(spec.Active), Lineage: engineIDs(spec.Lineage)}
+// EngineMap is the part of a ShardMap that engines propose.
+func EngineMap(spec *v1alpha1.ShardMapSpec) *enginepb.ShardMap {
+	m := &enginepb.ShardMap{Id: uint32(spec.ReplicationFactor), Version: uint64(spec.Version), Active: engineIDs(spec.Active), Lineage: engineIDs(spec.Lineage)}
 	for _, shard := range spec.Shards {
 		m.Shards = append(m.Shards, &enginepb.Shard{Epoch: uint32(shard.Epoch), Primary: shard.Primary.Uint64(), InSync: engineIDs(shard.InSync)})
 	}
+	return m
+}
+
+// AddMap puts a map and its plan into a catalog.
+func AddMap(catalog *enginepb.Catalog, spec *v1alpha1.ShardMapSpec) *enginepb.Catalog {
+	id := uint32(spec.ReplicationFactor)
 	plan := &enginepb.Plan{
 		Map: id, Version: uint64(spec.Plan.Version), Abandoned: engineIDs(spec.Plan.Abandoned),
 		MinCopies: uint32(spec.Plan.MinCopies), FailureTimeoutMs: uint32(spec.Plan.FailureTimeout.Milliseconds()),
@@ -30,7 +35,7 @@ func AddMap(catalog *enginepb.Catalog, spec *v1alpha1.ShardMapSpec) *enginepb.Ca
 			plan.Rollback.Epochs = append(plan.Rollback.Epochs, uint32(epoch))
 		}
 	}
-	catalog.Maps, catalog.Plans = append(catalog.Maps, m), append(catalog.Plans, plan)
+	catalog.Maps, catalog.Plans = append(catalog.Maps, EngineMap(spec)), append(catalog.Plans, plan)
 	return catalog
 }
 

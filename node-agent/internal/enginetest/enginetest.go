@@ -37,6 +37,10 @@ type Engine struct {
 	Plan     *enginepb.Plan
 	// Proposal is offered until the engine has a map of its version.
 	Proposal *enginepb.Proposal
+	// The mock has none of the engine's rules. It allows any later map than the API's, unless there is an Objection.
+	Objection *enginepb.Judgement
+	Swaps     []*enginepb.Swap
+	Restores  []*enginepb.Restore
 	// An Open fails with OpenError, and a volume named RefusedName is refused.
 	OpenError, RefusedName string
 }

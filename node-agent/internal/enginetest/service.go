@@ -1,6 +1,7 @@
 package enginetest
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -58,6 +59,23 @@ func (s service) AwaitProposals(context.Context, *enginepb.GetProposals) (*engin
 		return &enginepb.Proposals{Proposals: []*enginepb.Proposal{e.Proposal}}, nil
 	}
 	return &enginepb.Proposals{}, nil
+}
+
+func (s service) JudgeSwap(_ context.Context, swap *enginepb.Swap) (*enginepb.Judgement, error) {
+	s.engine.Swaps = append(s.engine.Swaps, swap)
+	return s.judge(swap.GetStored(), swap.GetProposal().GetMap()), nil
+}
+
+func (s service) JudgeRestore(_ context.Context, restore *enginepb.Restore) (*enginepb.Judgement, error) {
+	s.engine.Restores = append(s.engine.Restores, restore)
+	return s.judge(restore.GetStored(), restore.GetHeld()), nil
+}
+
+func (s service) judge(stored, next *enginepb.ShardMap) *enginepb.Judgement {
+	if stored.GetVersion() >= next.GetVersion() {
+		return &enginepb.Judgement{Verdict: enginepb.Verdict_VERDICT_SUPERSEDED}
+	}
+	return cmp.Or(s.engine.Objection, &enginepb.Judgement{Verdict: enginepb.Verdict_VERDICT_STORE})
 }
 
 func (s service) ReadCatalog(context.Context, *enginepb.GetCatalog) (*enginepb.Catalog, error) {

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
@@ -43,8 +44,8 @@ type ProposalReconciler struct {
 	servers *kube.Servers
 	engine  *engineclient.Client
 
-	// By map id, how long each minority's proposal has waited.
-	lone map[uint32]minorityWait
+	// The maps for which a try has failed since the engine last judged a proposal.
+	failed sets.Set[uint32]
 	// When this agent last stored a map.
 	swapped time.Time
 	// The map that was last read. It saves a read from the API for each proposal that is batched.
@@ -55,7 +56,7 @@ type ProposalReconciler struct {
 
 // NewProposalReconciler does no I/O.
 func NewProposalReconciler(cfg config.Config, api kube.API, engine *engineclient.Client) *ProposalReconciler {
-	return &ProposalReconciler{maps: shardMaps{cfg, api}, servers: api.Servers, engine: engine}
+	return &ProposalReconciler{maps: shardMaps{cfg, api}, servers: api.Servers, engine: engine, failed: sets.New[uint32]()}
 }
 
 // SetupWithManager adds the controller. It needs no source, because Reconcile itself waits for the engine.
@@ -73,17 +74,11 @@ func (r *ProposalReconciler) OnAPIBehind() source.Source { return r.onAPIBehind.
 func (r *ProposalReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, engineclient.Timeout)
 	defer cancel()
-	before := r.lone
-	r.lone = map[uint32]minorityWait{}
 	// The node's status tells of an engine that does not answer.
 	proposals, _ := r.engine.Proposals(ctx, proposalWait)
 
 	var failures error
 	for _, proposal := range proposals {
-		id := proposal.GetMap().GetId()
-		if proposal.GetLone() {
-			r.lone[id] = before[id]
-		}
 		var err error
 		for range swapTries {
 			if err = r.swap(ctx, proposal); !apierrors.IsConflict(err) {
@@ -91,7 +86,7 @@ func (r *ProposalReconciler) Reconcile(ctx context.Context, _ reconcile.Request)
 			}
 		}
 		if err != nil {
-			delete(r.lone, id)
+			r.failed.Insert(proposal.GetMap().GetId())
 			failures = errors.Join(failures, fmt.Errorf("storing version %d of the shard map: %w", proposal.GetMap().GetVersion(), err))
 		}
 	}
@@ -101,7 +96,7 @@ func (r *ProposalReconciler) Reconcile(ctx context.Context, _ reconcile.Request)
 	return reconcile.Result{RequeueAfter: proposalInterval}, nil
 }
 
-// swap stores a proposal if it follows the API's map. If another has won, the engine gets that one.
+// swap stores a proposal if the engine allows that over the API's map. If another has won, the engine gets that one.
 func (r *ProposalReconciler) swap(ctx context.Context, proposal *enginepb.Proposal) error {
 	next := proposal.GetMap()
 	status, err := r.engine.Status(ctx)
@@ -118,20 +113,24 @@ func (r *ProposalReconciler) swap(ctx context.Context, proposal *enginepb.Propos
 	if r.read = &stored.Spec; r.batches(status, next) {
 		return nil
 	}
-	switch version := uint64(stored.Spec.Version); {
-	case version >= next.GetVersion():
-		return r.apply(ctx, stored)
-	case version < next.GetVersion()-1:
-		r.onAPIBehind.Notify()
-		return fmt.Errorf("the API is back at version %d", version)
-	case stored.Spec.Stamp() != parentStamp(next):
-		return fmt.Errorf("the API holds another version %d than this engine", version)
+	judgement, err := r.engine.JudgeSwap(ctx, &enginepb.Swap{
+		Stored: convert.EngineMap(&stored.Spec), Proposal: proposal, AfterFailure: r.failed.Has(next.GetId()),
+	})
+	if err != nil {
+		return err
 	}
-	if proposal.GetLone() {
-		id := next.GetId()
-		if r.lone[id] = r.lone[id].hear(next.GetVersion(), time.Now()); !r.lone[id].over() {
-			return nil
-		}
+	r.failed.Delete(next.GetId())
+	switch judgement.GetVerdict() {
+	case enginepb.Verdict_VERDICT_STORE:
+	case enginepb.Verdict_VERDICT_WAIT:
+		return nil
+	case enginepb.Verdict_VERDICT_SUPERSEDED:
+		return r.apply(ctx, stored)
+	case enginepb.Verdict_VERDICT_API_BEHIND:
+		r.onAPIBehind.Notify()
+		return fmt.Errorf("the API is back at version %d", stored.Spec.Version)
+	default:
+		return fmt.Errorf("the API holds another version %d than this engine", stored.Spec.Version)
 	}
 
 	before, swapped := len(stored.Spec.Active), convert.WithEngineMap(stored, next)
@@ -181,11 +180,4 @@ func canWait(stored *v1alpha1.ShardMapSpec, next *enginepb.ShardMap) bool {
 		}
 	}
 	return true
-}
-
-func parentStamp(m *enginepb.ShardMap) v1alpha1.ID {
-	if lineage := m.GetLineage(); len(lineage) > 1 {
-		return v1alpha1.NewID(lineage[1])
-	}
-	return ""
 }

@@ -100,10 +100,11 @@ func (r *RestoreReconciler) writeBack(ctx context.Context, stored *v1alpha1.Shar
 		return err
 	}
 	m := convert.FindMap(catalog, uint32(stored.Spec.ReplicationFactor))
-	if int64(m.GetVersion()) <= stored.Spec.Version {
-		return nil
+	judgement, err := r.engine.JudgeRestore(ctx, &enginepb.Restore{Stored: convert.EngineMap(&stored.Spec), Held: m})
+	if err != nil || judgement.GetVerdict() == enginepb.Verdict_VERDICT_SUPERSEDED {
+		return err
 	}
-	if !descends(m, &stored.Spec) {
+	if judgement.GetVerdict() != enginepb.Verdict_VERDICT_STORE {
 		return fmt.Errorf("ShardMap %q: this node's version %d does not descend from the API's version %d, so it is not put back. Stop this node and keep its drives, which may hold writes that the others lack",
 			stored.Name, m.GetVersion(), stored.Spec.Version)
 	}
@@ -126,10 +127,15 @@ func (r *RestoreReconciler) recreate(ctx context.Context, status *enginepb.Statu
 	if err != nil {
 		return err
 	}
-	if convert.FindMap(catalog, id) == nil {
+	held := convert.FindMap(catalog, id)
+	if held == nil {
 		return nil
 	}
-	if nodes := awaited(status, catalog, id); len(nodes) > 0 {
+	judgement, err := r.engine.JudgeRestore(ctx, &enginepb.Restore{Held: held})
+	if err != nil {
+		return err
+	}
+	if nodes := nodeNames(catalog, judgement.GetAwaited()); len(nodes) > 0 {
 		waits := fmt.Sprintf("Node %q cannot tell that its shard map is the latest while it has no link to the nodes %q. Bring them up.", r.cfg.Node, nodes)
 		r.waiting.Store(&waits)
 		if moved := movedPeers(catalog, cluster.Status.Endpoints); len(moved) > 0 {
@@ -137,6 +143,9 @@ func (r *RestoreReconciler) recreate(ctx context.Context, status *enginepb.Statu
 			return err
 		}
 		return fmt.Errorf("ShardMap %q is gone: %s", v1alpha1.ShardMapName(r.cfg.Cluster, int32(id)), waits)
+	}
+	if judgement.GetVerdict() != enginepb.Verdict_VERDICT_STORE {
+		return fmt.Errorf("ShardMap %q is gone, and is made again once this node has stored its latest version", v1alpha1.ShardMapName(r.cfg.Cluster, int32(id)))
 	}
 	object := convert.APIMap(cluster, catalog, id)
 	if err = r.servers.Create(ctx, object); err != nil {
@@ -162,13 +171,6 @@ func (r *RestoreReconciler) liveCluster(ctx context.Context) (*v1alpha1.StorageC
 	})
 }
 
-// descends says whether the later map has the stored one in its lineage. If the lineage does not
-// reach back that far, it assumes so, as engines do.
-func descends(later *enginepb.ShardMap, stored *v1alpha1.ShardMapSpec) bool {
-	steps, lineage := later.GetVersion()-uint64(stored.Version), later.GetLineage()
-	return steps >= uint64(len(lineage)) || v1alpha1.NewID(lineage[steps]) == stored.Stamp()
-}
-
 // movedPeers are the stores that the engine knows under an old address.
 func movedPeers(catalog *enginepb.Catalog, endpoints []v1alpha1.MemberEndpoint) (moved []*enginepb.Peer) {
 	for _, endpoint := range endpoints {
@@ -182,34 +184,10 @@ func movedPeers(catalog *enginepb.Catalog, endpoints []v1alpha1.MemberEndpoint) 
 	return moved
 }
 
-// awaited names the nodes that may have a later map than this engine.
-//
-// Linked engines share their catalogs. So the engine's map is the latest once it hears over half of
-// the active stores, and no shard has enough unheard copies to have taken writes without it. A
-// majority alone does not show that, because a minority can win a swap.
-func awaited(status *enginepb.Status, catalog *enginepb.Catalog, id uint32) []string {
-	unheard := func(stores []uint64) []uint64 {
-		return slices.DeleteFunc(slices.Clone(stores), func(store uint64) bool {
-			return store == status.GetStore() ||
-				slices.ContainsFunc(status.GetPeers(), func(p *enginepb.PeerStatus) bool { return p.GetStore() == store && p.GetLinked() })
-		})
-	}
-	m, minCopies, stores := convert.FindMap(catalog, id), 1, sets.New[uint64]()
-	for _, plan := range catalog.GetPlans() {
-		if plan.GetMap() == id {
-			minCopies = int(plan.GetMinCopies())
-		}
-	}
-	if silent := unheard(m.GetActive()); 2*len(silent) >= len(m.GetActive()) {
-		stores.Insert(silent...)
-	}
-	for _, shard := range m.GetShards() {
-		if silent := unheard(shard.GetInSync()); len(silent) >= minCopies {
-			stores.Insert(silent...)
-		}
-	}
+// nodeNames are sorted.
+func nodeNames(catalog *enginepb.Catalog, stores []uint64) []string {
 	names := sets.New[string]()
-	for store := range stores {
+	for _, store := range stores {
 		name := "of store " + string(v1alpha1.NewID(store))
 		for _, peer := range catalog.GetPeers() {
 			if peer.GetStore() == store {

@@ -1,6 +1,8 @@
 // Package membership keeps the ShardMaps in the API in step with the engine's: it stores the
 // versions that the engine proposes, and puts back those that etcd has lost.
 //
+// The engine judges which map may be written, so its safety rules have no copy here.
+//
 // Nothing here reads the cache. A watch can hang with its server, or outlive a restore of etcd.
 package membership
 

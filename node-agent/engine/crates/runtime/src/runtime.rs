@@ -99,6 +99,12 @@ impl Runtime {
                 self.asker = Some((reply, Instant::now() + wait));
                 self.offer_proposals(false);
             }
+            Call::JudgeSwap(swap, reply) => {
+                reply.send(self.serving().and_then(|session| Ok(session.engine().judge_swap(swap)?)))
+            }
+            Call::JudgeRestore(restore, reply) => {
+                reply.send(self.serving().and_then(|session| Ok(session.engine().judge_restore(restore)?)))
+            }
             Call::Catalog(reply) => reply.send(self.serving().map(|session| session.engine().catalog())),
             Call::Changes(query, reply) => {
                 reply.send(self.serving().and_then(|session| Ok(session.engine().changes(query)?)))

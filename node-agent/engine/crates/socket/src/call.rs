@@ -7,6 +7,8 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 pub enum Call {
     Command(Command, Reply<pb::Status>),
     Proposals(pb::GetProposals, Reply<pb::Proposals>),
+    JudgeSwap(pb::Swap, Reply<pb::Judgement>),
+    JudgeRestore(pb::Restore, Reply<pb::Judgement>),
     Catalog(Reply<pb::Catalog>),
     Changes(pb::GetChanges, Reply<pb::Changes>),
     Traffic(Reply<pb::Traffic>),

@@ -92,6 +92,14 @@ impl Engine for Service {
         self.call(|reply| Call::Proposals(request.into_inner(), reply)).await
     }
 
+    async fn judge_swap(&self, request: Request<pb::Swap>) -> Answer<pb::Judgement> {
+        self.call(|reply| Call::JudgeSwap(request.into_inner(), reply)).await
+    }
+
+    async fn judge_restore(&self, request: Request<pb::Restore>) -> Answer<pb::Judgement> {
+        self.call(|reply| Call::JudgeRestore(request.into_inner(), reply)).await
+    }
+
     async fn read_catalog(&self, _: Request<pb::GetCatalog>) -> Answer<pb::Catalog> {
         self.call(Call::Catalog).await
     }
