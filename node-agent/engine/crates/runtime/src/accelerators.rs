@@ -16,7 +16,7 @@ const MAX_STALLED: u32 = 10;
 pub type Attached = (pb::Card, Result<Accelerator, String>);
 
 /// It blocks.
-pub fn attach(accelerator: pb::Card, options: crate::Options) -> Attached {
+pub fn attach(accelerator: pb::Card, options: crate::options::Options) -> Attached {
     let kind = match accelerator.kind() {
         _ if !options.hardware.accelerators => Err("the engine runs without --cards"),
         pb::CardKind::Unspecified => Err("the engine does not know its kind"),

@@ -7,10 +7,11 @@ use std::sync::mpsc;
 use orlop_proto as pb;
 use orlop_socket::{Call, Handler, Server, SlowCall};
 
+use crate::accelerators;
 use crate::blocking::{self, while_busy};
 use crate::drives::{self, Taken};
 use crate::mailbox::{Message, Sender};
-use crate::{Options, accelerators};
+use crate::options::Options;
 
 /// Returns what starts to answer, for when SPDK runs and can be given devices.
 pub fn listen(path: &Path, reactor: Sender, options: Options) -> io::Result<impl FnOnce() + use<>> {

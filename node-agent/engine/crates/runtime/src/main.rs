@@ -16,11 +16,13 @@ mod memory;
 mod modules;
 mod network;
 mod open;
+mod options;
 mod peers;
 mod poller;
 mod runtime;
 mod session;
 mod stalls;
+mod system;
 mod traffic;
 mod workers;
 
@@ -29,17 +31,11 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
-use std::time::Duration;
 
 use clap::{Command, arg, value_parser};
 use rustix::process::{Resource, Rlimit};
 
-#[derive(Clone, Copy)]
-struct Options {
-    hardware: orlop_spdk::Hardware,
-    /// No core ever sleeps.
-    polling: bool,
-}
+use crate::options::Options;
 
 fn command() -> Command {
     Command::new("orlop-engine")
@@ -125,19 +121,4 @@ fn run() -> Result<Infallible, Box<dyn Error>> {
         ))
     })
     .into())
-}
-
-/// Goes on while the machine is suspended, so that no lease outlives that.
-fn now() -> Duration {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
-}
-
-fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    let filled = rustix::io::retry_on_intr(|| {
-        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
-    });
-    assert_eq!(filled, Ok(N), "the kernel gave no random bytes");
-    bytes
 }

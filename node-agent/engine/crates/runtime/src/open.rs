@@ -32,7 +32,11 @@ pub struct Opened {
 }
 
 /// SPDK listens at `ours` already.
-pub fn open(request: pb::Open, options: crate::Options, ours: &[SocketAddr]) -> Result<Opened, OpenError> {
+pub fn open(
+    request: pb::Open,
+    options: crate::options::Options,
+    ours: &[SocketAddr],
+) -> Result<Opened, OpenError> {
     if request.cluster_key.len() < 16 {
         return Err(OpenError::ShortKey(request.cluster_key.len()));
     }

@@ -9,7 +9,6 @@ use orlop_node::{Action, Config, DriveIo, Engine, StoreId, Tuning};
 use orlop_proto as pb;
 use orlop_spdk::{Nvme, Owner, Reactor};
 
-use crate::Options;
 use crate::accelerators::{self, Accelerators};
 use crate::cpus::Cpus;
 use crate::credentials::Credentials;
@@ -20,8 +19,10 @@ use crate::hosts::Hosts;
 use crate::memory::Plan;
 use crate::network::{HostAddresses, Listeners};
 use crate::open::Opened;
+use crate::options::Options;
 use crate::peers::{Identity, Peers};
 use crate::poller::{Poller, Source};
+use crate::system;
 use crate::traffic::Traffic;
 use crate::workers::{Job, LINGER, Workers};
 
@@ -101,7 +102,7 @@ impl Session {
             cluster: request.cluster.clone(),
             node: request.node.clone(),
             drives: drives.iter().map(|drive| context.backend.info(drive)).collect(),
-            seed: u64::from_le_bytes(crate::random()),
+            seed: u64::from_le_bytes(system::random()),
             tuning,
             salvage: Some((StoreId(request.salvage_store), request.salvage())),
         };
@@ -253,7 +254,7 @@ impl Session {
     }
 
     pub fn tick(&mut self) {
-        self.engine.advance(crate::now());
+        self.engine.advance(system::now());
         self.engine.stalled(crate::stalls::take());
         self.engine.tick();
         let has_stopped = matches!(self.network, Network::Down(_));
@@ -265,7 +266,7 @@ impl Session {
         self.engine.set_has_accelerator(self.accelerators.is_working());
         self.hosts.sweep();
         self.exports.retry();
-        self.load.iter_mut().for_each(|load| load.tick(crate::now()));
+        self.load.iter_mut().for_each(|load| load.tick(system::now()));
         if let Network::Up(peers) = &mut self.network {
             peers.tick(&mut self.engine, Instant::now());
         }
@@ -273,7 +274,7 @@ impl Session {
 
     pub fn turn(&mut self) {
         // Hosts' commands arrive only between turns.
-        let now = crate::now();
+        let now = system::now();
         self.engine.advance(now);
         if self.hosts.collect(self.context.reactor, &mut self.engine) | self.reap_workers(now) {
             self.awake_until = now + LINGER;
@@ -315,7 +316,7 @@ impl Session {
         if self.completions.is_empty() {
             return false;
         }
-        let now = crate::now();
+        let now = system::now();
         for (io, ok) in self.completions.drain(..) {
             self.traffic.drive_done(&io, ok, now);
             self.engine.drive_done(io, ok);
@@ -345,7 +346,7 @@ impl Session {
         let (mut packed, mut now) = (false, None);
         for mut action in self.actions.drain(..) {
             if let Action::Drive(io) = &mut action {
-                io.taken_at = *now.get_or_insert_with(|| crate::now().as_nanos() as u64);
+                io.taken_at = *now.get_or_insert_with(|| system::now().as_nanos() as u64);
             }
             let is_shared = matches!(&action, Action::Drive(io) if is_busy && io.op.is_urgent() && self.drives.is_shared(io.drive));
             let mut offer = |job| match self.workers.offer(job) {

@@ -4,6 +4,10 @@ use crate::{Malformed, checksum};
 
 pub const BLOCK: usize = 4096;
 
+/// Volumes are no larger, so that a block number takes 38 bits.
+pub const MAX_VOLUME_BYTES: u64 = 1 << 50;
+pub const MAX_VOLUME_BLOCKS: u64 = MAX_VOLUME_BYTES / BLOCK as u64;
+
 /// Less than this is not worth decompressing on every read.
 const LEAST_SAVING: usize = 64;
 const ZSTD_LEVEL: i32 = 1;

@@ -2,7 +2,8 @@
 
 use std::ops::{Deref, DerefMut};
 
-use crate::PAGE;
+/// The size and alignment of every write, so that none shares a physical sector with another.
+pub const PAGE: usize = 4096;
 
 pub struct IoBuf {
     /// It never grows past its first capacity, which would move it.

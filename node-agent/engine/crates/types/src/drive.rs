@@ -4,9 +4,6 @@ use std::sync::Arc;
 
 use crate::{Coder, IoBuf, ShardId, Unpack};
 
-/// The size and alignment of every write, so that none shares a physical sector with another.
-pub const PAGE: usize = 4096;
-
 #[derive(Debug)]
 pub struct DriveIo {
     pub tag: u64,

@@ -12,9 +12,9 @@ mod snapshot_tree;
 mod wire;
 mod work;
 
-pub use block::{BLOCK, BlockInfo, Codec, Coder, is_zero};
-pub use buffer::IoBuf;
-pub use drive::{DriveAddress, DriveIo, DriveOp, Miss, Owner, PAGE, Waiter};
+pub use block::{BLOCK, BlockInfo, Codec, Coder, MAX_VOLUME_BLOCKS, MAX_VOLUME_BYTES, is_zero};
+pub use buffer::{IoBuf, PAGE};
+pub use drive::{DriveAddress, DriveIo, DriveOp, Miss, Owner, Waiter};
 pub use ids::{Ballot, Layer, Position, ShardId, StoreId, Version, VolumeId};
 pub use message::{
     BarrierPhase, Digest, Grant, Level, Message, Op, Refusal, Request, ResyncReply, ResyncRequest,
@@ -27,10 +27,6 @@ pub use work::{Pack, Unpack};
 
 /// How often the runtime gives an engine a tick. Background jobs count their time in ticks.
 pub const TICK: std::time::Duration = std::time::Duration::from_millis(100);
-
-/// Volumes are no larger, so that a block number takes 38 bits.
-pub const MAX_VOLUME_BYTES: u64 = 1 << 50;
-pub const MAX_VOLUME_BLOCKS: u64 = MAX_VOLUME_BYTES / BLOCK as u64;
 
 /// Has no random state, so that a simulation replays from its seed.
 pub type Hasher = foldhash::fast::FixedState;

@@ -11,7 +11,7 @@ use orlop_spdk::{Nvme, NvmeOp};
 
 use super::vfio::Controller;
 use super::{Drive, DriveError, Drives, Table};
-use crate::Options;
+use crate::options::Options;
 use crate::poller::{Poller, Source};
 
 const HEALTH_TICKS: u32 = 50;

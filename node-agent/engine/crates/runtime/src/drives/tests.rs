@@ -3,7 +3,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use orlop_node::{DriveOp, IoBuf};
+use orlop_node::{DriveIo, DriveOp, IoBuf};
 use orlop_proto as pb;
 use tempfile::NamedTempFile;
 

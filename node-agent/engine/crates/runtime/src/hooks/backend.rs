@@ -10,6 +10,7 @@ use super::forgetful::{Forgetful, Omission};
 use super::slow::Slow;
 use crate::drives::{self, Drive, Drives, Table};
 use crate::poller::Poller;
+use crate::system;
 
 #[derive(Clone, Copy)]
 pub enum Backend {
@@ -57,7 +58,7 @@ impl Backend {
                 Box::new(Slow::new(drives::start(table.clone(), poller, cpus)?, table, poller)?)
             }
             Backend::Forgetful(omission) => {
-                Box::new(Forgetful::new(table, poller, omission, u64::from_le_bytes(crate::random()))?)
+                Box::new(Forgetful::new(table, poller, omission, u64::from_le_bytes(system::random()))?)
             }
         })
     }

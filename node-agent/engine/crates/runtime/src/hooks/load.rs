@@ -6,6 +6,8 @@ use orlop_node::{Engine, HostIo, HostOp, IoError, pb};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
+use crate::system;
+
 /// Names the volume to overwrite. It needs an attachment without tokens.
 const VARIABLE: &str = "ORLOP_TEST_LOAD";
 /// No host's command has a tag this high.
@@ -31,7 +33,7 @@ impl Load {
     pub fn from_environment() -> Option<Load> {
         let name = std::env::var(VARIABLE).ok()?;
         tracing::warn!("{VARIABLE} is set: this engine overwrites the volume {name:?}");
-        let (mut rng, mut data) = (SmallRng::from_seed(crate::random()), vec![0; LEN]);
+        let (mut rng, mut data) = (SmallRng::from_seed(system::random()), vec![0; LEN]);
         data.chunks_mut(BLOCK).for_each(|block| rng.fill(&mut block[..BLOCK * 7 / 10]));
         Some(Load {
             name,
@@ -40,7 +42,7 @@ impl Load {
             data,
             next_tag: FIRST_TAG,
             under_way: 0,
-            counts: ([0; 2], crate::now()),
+            counts: ([0; 2], system::now()),
         })
     }
 

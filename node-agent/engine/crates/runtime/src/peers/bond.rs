@@ -14,7 +14,7 @@ use std::io;
 
 use orlop_node::StoreId;
 
-use super::Listener;
+use super::listener::Listener;
 
 pub const LANES: usize = 2;
 const HEADER: usize = 28;

@@ -2,6 +2,7 @@
 
 mod bond;
 mod handshake;
+mod listener;
 mod nonblocking;
 mod peer;
 mod stream;
@@ -13,14 +14,16 @@ use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use orlop_node::{Engine, StoreId};
+use orlop_node::StoreId;
 use orlop_proto as pb;
 use slab::Slab;
 
 use crate::poller::{Poller, Source};
+use crate::system;
 use bond::{Bond, LANES};
 use handshake::Handshake;
 pub use handshake::Identity;
+pub use listener::Listener;
 use peer::{Link, Peer};
 use stream::Stream;
 pub use tls::{Security, Tls, TlsError};
@@ -28,28 +31,6 @@ pub use tls::{Security, Tls, TlsError};
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 /// Accepted connections that have proven nothing yet. One more pushes the oldest out.
 const MAX_STRANGERS: usize = 64;
-
-/// The engine, as links see it.
-pub trait Listener {
-    fn link_up(&mut self, peer: StoreId);
-    fn link_down(&mut self, peer: StoreId);
-    fn receive(&mut self, peer: StoreId, bytes: &[u8]) -> io::Result<usize>;
-}
-
-impl Listener for Engine {
-    fn link_up(&mut self, peer: StoreId) {
-        Engine::link_up(self, peer);
-    }
-
-    fn link_down(&mut self, peer: StoreId) {
-        Engine::link_down(self, peer);
-    }
-
-    fn receive(&mut self, peer: StoreId, bytes: &[u8]) -> io::Result<usize> {
-        self.advance(crate::now());
-        Engine::receive(self, peer, bytes).map_err(|error| io::Error::other(error.to_string()))
-    }
-}
 
 struct Connection {
     stream: Stream,
@@ -200,7 +181,7 @@ impl Peers {
                 || io::Error::other("this node has no certificate. Check the Secret orlop-peer-tls");
             stream.start_tls(self.security.tls.as_ref().ok_or_else(lacking)?.dial()?)?;
         }
-        let mut handshake = Handshake::new(&self.identity, number, crate::random());
+        let mut handshake = Handshake::new(&self.identity, number, system::random());
         stream.queue(std::mem::take(&mut handshake.output));
         stream.send(&self.poller)?;
         Ok(self.connections.insert(Connection {
@@ -285,7 +266,7 @@ impl Peers {
             peer.link = Link::Plain;
             engine.link_up(store);
         } else if let Link::None = peer.link {
-            peer.link = Link::Bonded(Box::new(Bond::new(u64::from_le_bytes(crate::random()))));
+            peer.link = Link::Bonded(Box::new(Bond::new(u64::from_le_bytes(system::random()))));
         }
         if let Link::Bonded(bond) = &mut peer.link {
             bond.open(lane);
