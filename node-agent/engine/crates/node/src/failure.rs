@@ -20,7 +20,7 @@ impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         let salvage = match error {
             StoreError::DamagedMetadata => pb::Salvage::StartAfresh,
-            StoreError::NoRoom | StoreError::UnreadableLog => pb::Salvage::None,
+            StoreError::NoRoom | StoreError::NoMemory(_) | StoreError::UnreadableLog => pb::Salvage::None,
         };
         let message =
             format!("The store has stopped, because {error}. Other nodes' copies are not affected.");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use orlop_catalog::Catalogs;
 use orlop_control::Control;
 use orlop_partition::{Recovery, SavedState};
-use orlop_store::{ManifestReader, ROOT_OFFSETS, Root, StoreError};
+use orlop_store::{Loader, ROOT_OFFSETS, Root};
 use orlop_types::{DriveAddress, DriveIo, IoBuf, Owner, PAGE, StoreId, checksum};
 use orlop_wal::Replay;
 
@@ -35,8 +35,7 @@ enum Step {
     FormatRoots(Plan),
     FormatLabels(Plan),
     Root(Plan),
-    Manifest(Plan, Box<ManifestReader>),
-    Segments(Box<Loaded>),
+    Store(Plan, Box<Loader>),
     Log(Box<Loaded>),
     /// A new store's first checkpoint.
     Sealing(Box<Node>),
@@ -77,7 +76,6 @@ impl Opener {
     pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
         match &mut self.step {
             Step::Sealing(node) => return node.drive_done(io, ok),
-            Step::Segments(loaded) => loaded.recovery.store_mut().drive_done(io, ok),
             _ => self.read.push((io.tag, io.into_data(ok))),
         }
         self.in_flight -= 1;
@@ -147,39 +145,26 @@ impl Opener {
                 Step::Root(plan)
             }
             Step::Root(plan) => {
-                let reader = ManifestReader::new(plan.geometry(config), plan.root.clone())?;
-                self.ready.extend(reader.next_read());
-                if self.ready.is_empty() && plan.root.generation > 0 {
-                    return Err(StoreError::DamagedMetadata.into());
-                }
-                Step::Manifest(plan, Box::new(reader))
+                let loader = Loader::new(plan.geometry(config), plan.root.clone(), config.tuning.store)?;
+                self.ready.extend(loader.next_read());
+                Step::Store(plan, Box::new(loader))
             }
-            Step::Manifest(plan, mut reader) => {
-                if plan.root.generation > 0 {
-                    reader.feed(read.pop().and_then(|(_, bytes)| bytes).as_deref())?;
+            Step::Store(plan, mut loader) => {
+                if let Some((_, bytes)) = read.pop() {
+                    loader.feed(bytes.as_deref())?;
                 }
-                if let Some(io) = reader.next_read() {
+                if let Some(io) = loader.next_read() {
                     self.ready.push(io);
-                    return Ok(Step::Manifest(plan, reader));
+                    return Ok(Step::Store(plan, loader));
                 }
-                let (store, saved) = reader.into_store(config.tuning.store)?;
+                let (store, saved) = loader.into_store()?;
                 let me = StoreId(plan.label().store);
                 let (saved, store) = (SavedState::parse(&saved)?, (store, plan.gives_up_a_drive()));
                 let catalogs = Catalogs::load(saved.catalog())?;
                 let recovery = Recovery::new(me, store, saved, catalogs.stored(), config.tuning.limits())?;
                 let replay = Replay::new(plan.log_layout(), recovery.replay_from());
-                Step::Segments(Box::new(Loaded { me, catalogs, recovery, replay }))
-            }
-            Step::Segments(mut loaded) => {
-                let store = loaded.recovery.store_mut();
-                let has_segments = store.load_segments()?;
-                // Reads ahead must end too, while completions still go to the store.
-                store.drain_io(|io| self.ready.push(io));
-                if !has_segments || !self.ready.is_empty() {
-                    return Ok(Step::Segments(loaded));
-                }
-                self.ready.extend(loaded.replay.next_read());
-                Step::Log(loaded)
+                self.ready.extend(replay.next_read());
+                Step::Log(Box::new(Loaded { me, catalogs, recovery, replay }))
             }
             Step::Log(mut loaded) => {
                 let bytes = read.pop().and_then(|(_, bytes)| bytes);

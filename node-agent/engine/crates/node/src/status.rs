@@ -21,7 +21,7 @@ pub(crate) fn fill(status: &mut pb::Status, node: &Node) {
         capacity_bytes: store.space().capacity_bytes(),
         available_bytes: pool.available,
         stored_bytes: store.space().stored_bytes(),
-        metadata_bytes: store.metadata_bytes(),
+        metadata_bytes: store.space().metadata_bytes(),
         full: replicator.is_full()
             || (pool.is_too_full_to_resync && catalog.map_versions().iter().any(is_behind)),
         damaged_blocks: stats.damaged_blocks,
@@ -123,7 +123,7 @@ pub(crate) fn stats(node: &Node) -> Stats {
         ("blocks repaired", partition.repaired_blocks),
         ("scrubs ended", partition.ended_scrubs),
         ("stripes compared", partition.compared_stripes),
-        ("runs rewritten", store.stats().rewritten_runs),
+        ("segments of leaves rewritten", store.stats().rewritten_segments),
         ("labels rewritten", store.stats().rewritten_labels),
         ("drives added while serving", store.stats().added_drives),
         ("logs moved", store.stats().moved_logs),
@@ -143,8 +143,8 @@ pub(crate) fn stats(node: &Node) -> Stats {
         ("rows pruned", store.stats().pruned_rows),
         ("generations opened", control.generations_opened),
         ("read cache hits", store.read_cache_hits()),
-        ("runs merged", store.stats().merges),
-        ("merges installed in part", store.stats().merge_slices),
+        ("leaves folded", store.stats().folds),
+        ("leaves moved", store.stats().moved_leaves),
         ("duplicates shared", store.stats().duplicates),
     ]
 }

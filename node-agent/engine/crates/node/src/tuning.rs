@@ -32,10 +32,9 @@ impl Tuning {
                 block_cache: percent(7),
                 extent_cache: percent(10),
                 // A page finds hundreds of blocks, and hosts have caches of their own for data.
-                page_cache: percent(18),
-                index: percent(10),
-                // Twice over during a checkpoint, at about 80 bytes each.
-                changes: percent(6) / 160,
+                page_cache: percent(14),
+                index: percent(8),
+                map: percent(12),
             },
             dirty_ram: percent(12),
             dirty_entries: percent(8) / 200,

@@ -122,10 +122,6 @@ impl Census {
             self.allowance = 0;
             return false;
         };
-        if data.store.maps().prepare_listing() {
-            self.walk = Some(walk);
-            return true;
-        }
         let from = Position::new(walk.lineage, walk.next);
         let listing = match data.store.maps().list(from, MAX_VOLUME_BLOCKS, Waiter::Census) {
             Ok(listing) => listing,

@@ -9,7 +9,7 @@ use orlop_types::{BLOCK, Head, Layer, Miss, Position, Waiter, shard_index};
 
 use crate::context::Context;
 use crate::data::Data;
-use crate::dirty::DirtyData;
+use crate::dirty::{DirtyData, DirtyRecord};
 use crate::outcome::progress;
 use crate::pace::Pace;
 use crate::trims::Trim;
@@ -17,6 +17,10 @@ use crate::trims::Trim;
 const BLOCKS_IN_A_STEP: u64 = 64;
 /// Destage looks this many records ahead, so that one that waits for the drives does not stop it.
 const LOOK_AHEAD: usize = 256;
+/// The store hears of blocks this far ahead of storing them, so that it finds a run of duplicates from its start.
+const SCOUTED_BLOCKS: u64 = 384;
+/// Each takes the store some tens of microseconds.
+const RUNS_IN_A_STEP: usize = 4;
 /// After this many ticks without a commit, everything is destaged.
 const IDLE_TICKS: u32 = 10;
 
@@ -25,6 +29,8 @@ pub(crate) struct Destage {
     idle_ticks: u32,
     /// How many records had been committed at the last tick.
     commits_seen: u64,
+    /// The number of the first record that the store has not scouted.
+    scouted: u64,
 }
 
 impl Destage {
@@ -55,7 +61,7 @@ impl Destage {
 
     /// Stores some blocks. Returns whether it got on, and how many entries have left the dirty data.
     pub fn step(
-        &self,
+        &mut self,
         room: i64,
         pace: &Pace,
         replicator: &Replicator,
@@ -64,17 +70,58 @@ impl Destage {
         if !self.is_due(cx.data, pace, room) || cx.data.store.is_waiting(Waiter::Destage) {
             return Ok((false, 0));
         }
-        let worked = store_writes(replicator, cx)?;
+        let (scouted, ready) = self.scout(cx)?;
+        let worked = store_writes(ready, replicator, cx)? || scouted;
         let entries = cx.data.dirty.pop_destaged(cx.data.max_sweeping());
         Ok((worked || entries > 0, entries))
+    }
+
+    /// Shows the store the blocks that are some way ahead. Returns whether it got on, and how many of the first
+    /// records may be stored.
+    fn scout(&mut self, cx: &mut Context) -> Result<(bool, usize), StoreError> {
+        let (Data { dirty, store, .. }, catalog) = (&mut *cx.data, cx.catalog.stored());
+        let (records, first) = (dirty.records(), dirty.first_number());
+        // Every record is at least this far from the last one that has been scouted.
+        let ready = |scouted: usize| {
+            let mut blocks = 0;
+            let is_near = |record: &&DirtyRecord| {
+                blocks += record.head.listed_blocks().max(1) as u64;
+                blocks <= SCOUTED_BLOCKS
+            };
+            if scouted == records.len() {
+                scouted
+            } else {
+                scouted - records.range(..scouted).rev().take_while(is_near).count()
+            }
+        };
+        let before = self.scouted.saturating_sub(first) as usize;
+        let (mut done, mut runs, mut blocks) = (before, 0, 0);
+        if !store.is_waiting(Waiter::Scout) && ready(before) < LOOK_AHEAD {
+            for (n, record) in records.iter().enumerate().skip(before) {
+                let mut is_done = true;
+                if catalog.volume(record.head.volume()).is_none_or(|volume| !volume.no_dedupe) {
+                    for hash in dirty.hashes(record) {
+                        let outcome = store.maps().scout(hash, Waiter::Scout);
+                        is_done &= progress(outcome.map(|is_run| runs += usize::from(is_run)))?;
+                    }
+                }
+                done += usize::from(is_done && done == n);
+                blocks += record.head.listed_blocks().max(1) as u64;
+                if runs >= RUNS_IN_A_STEP || blocks >= SCOUTED_BLOCKS || !store.may_wait_more(Waiter::Scout) {
+                    break;
+                }
+            }
+        }
+        self.scouted = first + done as u64;
+        Ok((done > before || runs > 0, ready(done)))
     }
 }
 
 /// Only a layer's newest write of a block is stored, so the writes need no order among themselves.
-fn store_writes(replicator: &Replicator, cx: &mut Context) -> Result<bool, StoreError> {
+fn store_writes(records: usize, replicator: &Replicator, cx: &mut Context) -> Result<bool, StoreError> {
     prefetch(cx.data);
     let (mut worked, mut attempts) = (false, 0);
-    for n in 0..cx.data.dirty.records().len().min(LOOK_AHEAD) {
+    for n in 0..records.min(LOOK_AHEAD) {
         let record = &cx.data.dirty.records()[n];
         let (head, left) = (record.head, record.left.clone());
         if attempts >= BLOCKS_IN_A_STEP {
@@ -100,7 +147,7 @@ fn prefetch(Data { dirty, store, .. }: &mut Data) {
     let records = dirty.records().iter().take(LOOK_AHEAD).filter_map(|dirty| {
         let blocks = dirty.head.range().zip(dirty.record.as_ref()?.blocks());
         let left = blocks.filter(|(block, _)| dirty.left.contains(block));
-        Some(left.map(|(block, (info, _))| (dirty.head.lineage, block, info.hash)))
+        Some(left.map(|(_, (info, _))| info.hash))
     });
     store.maps().anticipate(&records.flatten().take(BLOCKS_IN_A_STEP as usize).collect::<Vec<_>>());
 }

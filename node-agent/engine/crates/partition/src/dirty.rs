@@ -82,6 +82,19 @@ impl DirtyData {
         &self.queue
     }
 
+    /// Of a write's blocks. For one that only the log has, those of every layer's newest writes there.
+    pub fn hashes(&self, dirty: &DirtyRecord) -> SmallVec<[u64; 32]> {
+        match &dirty.record {
+            Some(record) => record.blocks().map(|(info, _)| info.hash).collect(),
+            None => dirty
+                .left
+                .clone()
+                .flat_map(|block| self.slots(dirty.head.lineage, block))
+                .map(|slot| slot.info.hash)
+                .collect(),
+        }
+    }
+
     pub fn first_number(&self) -> u64 {
         self.first_number
     }

@@ -78,9 +78,9 @@ impl Pace {
         self.kept = self.reserves.kept_back().map_or(0, |kept| kept + self.overwrite_spare(data)) as i64;
     }
 
-    /// An overwrite needs room until it is destaged, and its rows need room until they are merged.
+    /// An overwrite needs room until it is destaged, and its row may take more room than the old one.
     fn overwrite_spare(&self, data: &Data) -> u64 {
-        2 * self.shares + data.store.space().room_for_runs()
+        2 * self.shares + data.store.space().room_for_metadata()
     }
 
     /// The room that is kept for overwrites. A pool of a few segments cannot spare all that they could need.

@@ -342,6 +342,9 @@ impl Partition {
         let cx = &mut Context::new(&mut self.data, &mut self.repairs, links, catalog);
         let (destaged, entries) = self.destage.step(room, &self.pace, replicator, cx)?;
         self.checkpoints.note_destaged(entries);
+        while let Some(damage) = cx.data.store.maps().next_damage() {
+            self.scrub.on_damage(damage, cx);
+        }
         Ok(destaged
             | sweep_trims(cx.data, catalog.latest(), replicator)?
             | self.collector.step(cx.data, catalog, replicator)?

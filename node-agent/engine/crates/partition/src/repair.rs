@@ -132,7 +132,7 @@ impl Repairs {
             // Layers with the same bytes need not share one stored block.
             for row in &rows {
                 if !job.mended.contains(&row.mapping.id)
-                    && store.blocks().repair(row.mapping, payload, Waiter::Repair)?
+                    && store.maps().repair(*row, payload, Waiter::Repair)?
                 {
                     job.mended.push(row.mapping.id);
                 }

@@ -1,5 +1,6 @@
 //! A partition's part of a checkpoint's manifest. This is drive format, so a tag never changes its meaning.
 
+use orlop_store::ScrubPosition;
 use orlop_types::Malformed;
 use prost::Message;
 
@@ -37,9 +38,9 @@ pub(crate) struct ScrubProgress {
     /// The number of the agent's latest order that began a scrub.
     #[prost(uint64, tag = "1")]
     pub number: u64,
-    /// Until that scrub has ended, the id of the block to go on from.
-    #[prost(uint64, optional, tag = "2")]
-    pub resume_at: Option<u64>,
+    /// Until that scrub has ended, where to go on from. Format 1 had tag 2 for this.
+    #[prost(message, optional, tag = "3")]
+    pub resume_at: Option<ScrubPosition>,
 }
 
 #[derive(Message)]

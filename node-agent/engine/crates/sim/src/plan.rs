@@ -67,7 +67,7 @@ impl Plan {
                 page_cache: pick(rng, &[80 * KIB, 1024 * KIB]),
                 index: pick(rng, &[64, 64 * KIB]),
                 extent_cache: pick(rng, &[KIB, 256 * KIB]),
-                changes: pick(rng, &[64, 1000]),
+                map: pick(rng, &[64 * KIB, 1024 * KIB]),
             },
             dirty_ram: pick(rng, &[0, 32 * KIB, 1024 * KIB]),
             dirty_entries: pick(rng, &[50, 1000]),

@@ -1,6 +1,6 @@
 //! Makes the store's state at one instant durable, while changes go on.
 //!
-//! The order is: data and the run of changes, the manifest, a flush, and last the roots. Only then
+//! The order is: data, leaves and the journal, the manifest, a flush, and last the roots. Only then
 //! are the segments reused that the previous checkpoint needed.
 
 use std::sync::Arc;
@@ -10,13 +10,10 @@ use prost::Message;
 
 use crate::context::Context;
 use crate::error::StoreError;
-use crate::page::DELETED;
+use crate::geometry::DriveGeometry;
 use crate::pool::Pool;
-use crate::root::{Manifest, ROOT_OFFSETS, Root};
-use crate::rows::{SEGMENTS, key};
-use crate::tree::run::RunBuilder;
+use crate::root::{FORMAT, Manifest, ROOT_OFFSETS, Root};
 
-const ROWS_IN_A_STEP: usize = 1024;
 const MAX_WRITE: usize = 1 << 20;
 
 pub(crate) struct Checkpointer {
@@ -28,8 +25,6 @@ pub(crate) struct Checkpointer {
 }
 
 struct Checkpoint {
-    manifest: Manifest,
-    run: RunBuilder,
     root: Root,
     frees: Vec<DriveAddress>,
     phase: Phase,
@@ -37,10 +32,10 @@ struct Checkpoint {
     after: u64,
 }
 
-#[derive(Clone, Copy)]
 enum Phase {
-    Run,
-    Manifest,
+    Encode(Result<Box<Manifest>, StoreError>),
+    /// With how much of it has been written.
+    Manifest(Vec<u8>, usize),
     Flush,
     Roots,
     Release,
@@ -59,6 +54,13 @@ impl Checkpointer {
         self.running.is_some()
     }
 
+    /// Whether all but the roots of the one under way is durable.
+    pub fn lacks_only_roots(&self, pool: &Pool) -> bool {
+        self.running
+            .as_ref()
+            .is_some_and(|job| matches!(job.phase, Phase::Roots) && pool.writer.has_finished(job.after))
+    }
+
     /// For one that begins after this call.
     pub fn ask(&mut self) {
         self.asked_for = self.root.generation + 1 + u64::from(self.is_running());
@@ -68,24 +70,21 @@ impl Checkpointer {
         self.root.generation < self.asked_for
     }
 
-    /// The manifest lacks only the runs. Every block so far must have been given to the writer.
-    pub fn begin(&mut self, manifest: Manifest, Context { pool, tree, activity, .. }: &mut Context) {
+    /// The manifest lacks the tree and the segments. Every block so far must have been given to the writer.
+    pub fn begin(
+        &mut self,
+        manifest: Manifest,
+        drives: Vec<DriveGeometry>,
+        Context { pool, tree, .. }: &mut Context,
+    ) {
         assert!(self.running.is_none());
-        for (at, live) in pool.segments.take_changed() {
-            tree.set(key(SEGMENTS, at.0), if live == 0 { DELETED } else { [live.into(), 0, 0] });
-        }
+        let manifest =
+            tree.save(pool).map(|tree| Box::new(Manifest { tree, live: pool.segments.save(), ..manifest }));
         self.root.addresses().for_each(|at| pool.segments.give_up(at));
-        activity.is_checkpointing = true;
         self.running = Some(Checkpoint {
-            manifest,
-            run: tree.freeze(pool),
-            root: Root {
-                generation: self.root.generation + 1,
-                drives: pool.segments.geometry().drives.clone(),
-                ..Root::default()
-            },
+            root: Root { generation: self.root.generation + 1, drives, format: FORMAT, ..Root::default() },
             frees: pool.segments.take_given_up(),
-            phase: Phase::Run,
+            phase: Phase::Encode(manifest),
             after: 0,
         });
     }
@@ -95,13 +94,16 @@ impl Checkpointer {
         let writer = &cx.pool.writer;
         let ready = |job: &mut Checkpoint| writer.has_finished(job.after) && !writer.is_busy();
         let Some(mut job) = self.running.take_if(ready) else { return Ok(false) };
-        job.phase = match job.phase {
-            Phase::Run if cx.tree.sort_frozen() => Phase::Run,
-            Phase::Run => job.write_run(cx)?,
-            Phase::Manifest => {
-                job.write_manifest(cx)?;
-                Phase::Flush
+        job.phase = match std::mem::replace(&mut job.phase, Phase::Release) {
+            Phase::Encode(manifest) => {
+                let bytes = manifest?.encode_to_vec();
+                (job.root.manifest_len, job.root.manifest_sum) = (bytes.len() as u64, checksum(0, &bytes));
+                Phase::Manifest(bytes, 0)
             }
+            Phase::Manifest(bytes, done) => match job.write_manifest(&bytes, done, &mut cx.pool)? {
+                done if done < bytes.len() => Phase::Manifest(bytes, done),
+                _ => Phase::Flush,
+            },
             Phase::Flush => {
                 cx.pool.segments.geometry().capacity_drives().for_each(|drive| cx.pool.writer.flush(drive));
                 Phase::Roots
@@ -111,12 +113,13 @@ impl Checkpointer {
                 Phase::Release
             }
             Phase::Release => {
-                job.frees.into_iter().for_each(|at| cx.pool.segments.release(at));
-                (self.root, cx.activity.is_checkpointing) = (job.root, false);
+                cx.pool.segments.release(job.frees);
+                cx.activity.manifest_segments = job.root.addresses().count();
+                self.root = job.root;
                 return Ok(true);
             }
         };
-        if !matches!(job.phase, Phase::Run) {
+        if !matches!(job.phase, Phase::Manifest(..)) {
             job.after = cx.pool.writer.mark();
         }
         self.running = Some(job);
@@ -125,37 +128,22 @@ impl Checkpointer {
 }
 
 impl Checkpoint {
-    fn write_run(&mut self, Context { pool, tree, .. }: &mut Context) -> Result<Phase, StoreError> {
-        for _ in 0..ROWS_IN_A_STEP {
-            let Some(row) = tree.next_frozen() else {
-                self.run.finish(pool).map_err(|_| StoreError::NoRoom)?;
-                return Ok(Phase::Manifest);
-            };
-            self.run.push(row, pool).map_err(|_| StoreError::NoRoom)?;
-        }
-        Ok(Phase::Run)
-    }
-
-    fn write_manifest(&mut self, Context { pool, tree, .. }: &mut Context) -> Result<(), StoreError> {
-        tree.install_frozen(&self.run);
-        // Merges since the freeze changed which runs hold the rows, but not the rows.
-        self.manifest.runs = tree.runs().to_vec();
-        self.manifest.next_run = tree.last_run_id();
-        let bytes = std::mem::take(&mut self.manifest).encode_to_vec();
-        self.root.manifest_len = bytes.len() as u64;
-        self.root.manifest_sum = checksum(0, &bytes);
-        for part in bytes.chunks(pool.segments.size()) {
-            let mut places = pool.segments.allocate_mirrored().ok_or(StoreError::NoRoom)?;
+    /// Writes the next piece, and returns how much is done then.
+    fn write_manifest(&mut self, bytes: &[u8], done: usize, pool: &mut Pool) -> Result<usize, StoreError> {
+        let (root, size) = (&mut self.root, pool.segments.size());
+        if done.is_multiple_of(size) {
+            let mut places: Vec<_> =
+                pool.segments.allocate_mirrored().ok_or(StoreError::NoRoom)?.iter().collect();
             // It has one checksum, so each whole copy should keep to one drive.
             places.sort();
-            self.root.segments.push(places[0].0);
-            self.root.mirrors.extend(places.get(1).map(|at| at.0));
-            for (n, piece) in part.chunks(MAX_WRITE).enumerate() {
-                let buf = Arc::new(IoBuf::padded(piece));
-                places.iter().for_each(|at| pool.writer.write(at.plus(n * MAX_WRITE), buf.clone(), false));
-            }
+            root.segments.push(places[0].0);
+            root.mirrors.extend(places.get(1).map(|at| at.0));
         }
-        Ok(())
+        let piece = &bytes[done..bytes.len().min(done + MAX_WRITE.min(size))];
+        let buf = Arc::new(IoBuf::padded(piece));
+        let places = [&root.segments, &root.mirrors].into_iter().filter_map(|places| places.get(done / size));
+        pool.writer.write_metadata(places.map(|&start| DriveAddress(start).plus(done % size)), &buf);
+        Ok(done + piece.len())
     }
 
     fn write_roots(&self, pool: &mut Pool) -> Result<(), StoreError> {

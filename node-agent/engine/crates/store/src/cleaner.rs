@@ -1,30 +1,37 @@
-//! Frees segments by moving their live blocks. Only the block table changes: maps name blocks by id.
+//! Frees segments by moving their live blocks. A block's header names the row that holds it, and it is live if that
+//! row has its address.
+//!
+//! A block that is damaged is moved as it is, and reported. A damaged header hides the blocks after it, so those are
+//! found by a *sweep* of the whole tree, beside the cleaning of other segments.
+
+use std::collections::BTreeSet;
 
 use orlop_types::{BLOCK, DriveAddress, DriveIo, IoBuf, Miss, Owner, PAGE, Waiter};
 
-use crate::blocks::Blocks;
 use crate::context::Context;
 use crate::drain::Drain;
 use crate::error::StoreError;
+use crate::maps::Maps;
 use crate::page::Key;
 use crate::pool::packer::entries;
-use crate::pool::segments::State;
-use crate::rows::{BLOCKS, BlockRow, key};
+use crate::rows::{Block, SHARED, key};
+use crate::victims::{Victim, Victims};
 
 const WINDOW_BYTES: usize = 1 << 20;
 const BLOCKS_IN_A_STEP: usize = 64;
-/// Victims are picked this many at a time, since picking reads the whole segment table.
-const VICTIMS: usize = 8;
 const SHELF_TICKS: u64 = 100;
 
 #[derive(Default)]
 pub(crate) struct Cleaner {
     job: Option<(DriveAddress, Phase)>,
-    victims: Vec<DriveAddress>,
+    victims: Victims,
     /// No segment was worth cleaning when this many bytes were live and segments free.
     gave_up_at: Option<(u64, usize)>,
     /// Segments that gave a read error. Their blocks may be whole, so they are left for a while.
     shelved: Vec<DriveAddress>,
+    /// Segments with live blocks that their headers did not show, for the next sweep.
+    unswept: BTreeSet<DriveAddress>,
+    sweep: Option<Sweep>,
     ticks: u64,
     ready: Option<DriveIo>,
 }
@@ -37,8 +44,11 @@ enum Phase {
         base: usize,
         next: usize,
     },
-    /// Part of the segment is damaged, so the block table has to say what is left in it.
-    Sweeping(Key),
+}
+
+struct Sweep {
+    segments: BTreeSet<DriveAddress>,
+    from: Key,
 }
 
 impl Cleaner {
@@ -70,71 +80,67 @@ impl Cleaner {
     }
 
     fn report(&self, cx: &mut Context) {
-        cx.activity.is_cleaning = self.job.is_some();
+        cx.activity.is_cleaning = self.job.is_some() || self.sweep.is_some();
         cx.activity.has_cleaner_given_up = self.gave_up_at.is_some();
     }
 
     /// Returns whether it got on.
-    pub fn step(&mut self, drain: &mut Drain, blocks: &mut Blocks) -> Result<bool, StoreError> {
-        if blocks.cx.pool.reader.is_waiting(Waiter::Cleaner) {
-            return Ok(false);
-        }
-        let Some((segment, mut phase)) = self.job.take() else {
-            return Ok(self.pick_victim(drain, blocks.cx));
-        };
-        let outcome = match &mut phase {
-            Phase::Reading(_) => Err(Miss::Wait),
-            _ if blocks.cx.pool.segments.get(segment).live == 0 => {
-                blocks.cx.pool.segments.give_up(segment);
-                blocks.cx.stats.cleaned_segments += 1;
-                self.pick_victim(drain, blocks.cx);
-                return Ok(true);
-            }
-            Phase::Moving { window, base, next } => self.move_window(segment, (window, *base), next, blocks),
-            Phase::Sweeping(from) => sweep(segment, from, blocks).map(|()| None),
-        };
-        let worked = outcome.is_ok();
-        match outcome {
-            Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
-            Err(Miss::Unreadable) => {
-                self.shelved.push(segment);
-                self.report(blocks.cx);
-                return Ok(true);
-            }
-            Ok(Some(next)) => phase = next,
-            _ => {}
-        }
-        self.job = Some((segment, phase));
+    pub fn step(&mut self, drain: &mut Drain, maps: &mut Maps) -> Result<bool, StoreError> {
+        let worked = self.clean(drain, maps)? | self.sweep(maps)?;
+        self.report(maps.blocks.cx);
         Ok(worked)
     }
 
-    fn pick_victim(&mut self, drain: &mut Drain, cx: &mut Context) -> bool {
-        let emptiest = self.emptiest_victim(cx);
-        // What a drain may take depends on whether that has given up.
-        self.report(cx);
-        let Some(victim) = emptiest.or_else(|| drain.next_victim(cx)) else { return false };
-        cx.pool.segments.start_cleaning(victim);
-        self.job = Some((victim, self.read_window(victim, 0, cx)));
-        self.report(cx);
-        true
+    fn clean(&mut self, drain: &mut Drain, maps: &mut Maps) -> Result<bool, StoreError> {
+        if maps.blocks.cx.pool.reader.is_waiting(Waiter::Cleaner) {
+            return Ok(false);
+        }
+        let (segment, Phase::Moving { window, base, next }) = (match &mut self.job {
+            Some(job) => job,
+            None => return Ok(self.pick_victim(drain, maps.blocks.cx)),
+        }) else {
+            return Ok(false);
+        };
+        let (segment, before) = (*segment, *next);
+        let outcome = move_blocks(segment, (window, *base), next, maps);
+        let (cx, next) = (&mut *maps.blocks.cx, *next);
+        match outcome {
+            Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
+            Err(Miss::Unreadable) => self.shelved.push(segment),
+            _ if cx.pool.segments.get(segment).live == 0 => {
+                cx.pool.segments.give_up(segment);
+                cx.stats.cleaned_segments += 1;
+            }
+            Ok(false) | Err(_) => return Ok(next > before),
+            Ok(true) if *base + window.len() < cx.pool.segments.size() => {
+                self.job = Some((segment, self.read_window(segment, next, cx)));
+                return Ok(true);
+            }
+            Ok(true) => _ = self.unswept.insert(segment),
+        }
+        self.job = None;
+        self.pick_victim(drain, cx);
+        Ok(true)
     }
 
-    fn emptiest_victim(&mut self, cx: &Context) -> Option<DriveAddress> {
-        let segments = &cx.pool.segments;
+    fn pick_victim(&mut self, drain: &mut Drain, cx: &mut Context) -> bool {
+        let (segments, usable) = (&cx.pool.segments, cx.space().usable_segment_bytes());
         let now = (segments.live_bytes(), segments.free_count());
-        if !cx.space().wants_cleaning() || self.gave_up_at == Some(now) {
-            return None;
+        let mut emptiest = None;
+        if self.gave_up_at != Some(now) && cx.space().wants_cleaning() {
+            match self.victims.next((usable - usable / 64) as u32, segments) {
+                Victim::Found(at) => (emptiest, self.gave_up_at) = (Some(at), None),
+                Victim::NotYet => return true,
+                Victim::None => self.gave_up_at = Some(now),
+            }
         }
-        let limit = (cx.space().usable_segment_bytes() - cx.space().usable_segment_bytes() / 64) as u32;
-        let worth_it =
-            |at: &DriveAddress| segments.get(*at).state == State::Sealed && segments.get(*at).live < limit;
-        self.victims.retain(worth_it);
-        if self.victims.is_empty() {
-            self.victims = segments.emptiest(VICTIMS, limit);
-        }
-        self.gave_up_at = self.victims.is_empty().then_some(now);
-        let written = |at: &mut DriveAddress| !cx.pool.writer.is_writing_to(*at..at.plus(segments.size()));
-        self.victims.pop_if(written)
+        let is_written = |at: &DriveAddress| !cx.pool.writer.is_writing_to(*at..at.plus(segments.size()));
+        let Some(victim) = emptiest.filter(is_written).or_else(|| drain.next_victim(cx)) else {
+            return false;
+        };
+        cx.pool.segments.start_cleaning(victim);
+        self.job = Some((victim, self.read_window(victim, 0, cx)));
+        true
     }
 
     fn read_window(&mut self, segment: DriveAddress, next: usize, cx: &Context) -> Phase {
@@ -144,60 +150,95 @@ impl Cleaner {
         Phase::Reading(next)
     }
 
-    /// Returns the next phase once the window is used up.
-    fn move_window(
-        &mut self,
-        segment: DriveAddress,
-        (window, base): (&[u8], usize),
-        next: &mut usize,
-        blocks: &mut Blocks,
-    ) -> Result<Option<Phase>, Miss> {
-        let mut count = 0;
-        for (id, start, len) in entries(window, *next - base).take(BLOCKS_IN_A_STEP) {
-            let row = if id == 0 { Ok(None) } else { blocks.block_row(id, Waiter::Cleaner) };
-            if row.is_err() {
-                let ahead = entries(window, start + len)
-                    .take(BLOCKS_IN_A_STEP.min(blocks.cx.pool.reader.max_ahead()));
-                ahead.for_each(|(id, ..)| _ = blocks.block_row(id, Waiter::Cleaner));
-            }
-            let payload = &window[start..][..len];
-            if let Some(row) =
-                row?.filter(|row| row.at == segment.plus(base + start) && row.info.matches(payload))
-            {
-                blocks.move_block(id, row, payload)?;
-            }
-            *next = base + start + len;
-            count += 1;
+    /// Goes through one leaf, and returns whether it got on.
+    fn sweep(&mut self, maps: &mut Maps) -> Result<bool, StoreError> {
+        if (self.sweep.is_none() && self.unswept.is_empty())
+            || maps.blocks.cx.pool.reader.is_waiting(Waiter::Sweep)
+        {
+            return Ok(false);
         }
-        Ok(if count == BLOCKS_IN_A_STEP || blocks.cx.pool.segments.get(segment).live == 0 {
-            None
-        } else if base + window.len() < blocks.cx.pool.segments.size() {
-            Some(self.read_window(segment, *next, blocks.cx))
+        let sweep = self.sweep.get_or_insert_with(|| Sweep {
+            segments: std::mem::take(&mut self.unswept),
+            from: key(SHARED, 0),
+        });
+        let outcome = sweep.step(&mut self.shelved, maps);
+        let Context { pool, stats, .. } = maps.blocks.cx;
+        for segment in
+            sweep.segments.extract_if(.., |&segment| pool.segments.get(segment).live == 0).collect::<Vec<_>>()
+        {
+            pool.segments.give_up(segment);
+            stats.cleaned_segments += 1;
+        }
+        if sweep.segments.is_empty() {
+            self.sweep = None;
+            return Ok(true);
+        }
+        // At the tree's end, a segment's live bytes disagree with the rows.
+        if outcome == Err(Miss::Damaged) || sweep.from == Key::MAX {
+            Err(StoreError::DamagedMetadata)
         } else {
-            Some(Phase::Sweeping(key(BLOCKS, 0)))
-        })
+            Ok(outcome.is_ok())
+        }
     }
 }
 
-fn sweep(segment: DriveAddress, from: &mut Key, blocks: &mut Blocks) -> Result<(), Miss> {
-    let end = key(BLOCKS + 1, 0);
-    if *from >= end {
-        // The segment's live bytes disagree with the block table.
-        return Err(Miss::Damaged);
-    }
-    let slice = blocks.cx.scan(*from, end, Waiter::Cleaner)?;
-    for (id, value) in slice.rows {
-        let (id, row) = (id.within, BlockRow::parse(value)?);
-        if (segment..segment.plus(blocks.cx.pool.segments.size())).contains(&row.at) {
-            match blocks.read_block(id, row, Waiter::Cleaner) {
-                Ok(stored) => blocks.move_block(id, row, &stored.payload)?,
-                // It goes on failing its checksum in its new place.
-                Err(Miss::Damaged) => blocks.move_block(id, row, &[0; BLOCK][..usize::from(row.info.len)])?,
-                Err(miss) => return Err(miss),
+impl Sweep {
+    fn step(&mut self, shelved: &mut Vec<DriveAddress>, maps: &mut Maps) -> Result<(), Miss> {
+        let slice = maps.blocks.cx.scan(self.from, Key::MAX, Waiter::Sweep)?;
+        for row in slice.rows {
+            let Some(block) = maps.blocks.cx.block(row)? else { continue };
+            let segment = maps.blocks.cx.pool.segments.start_of(block.at);
+            if self.segments.contains(&segment) {
+                self.from = block.holder;
+                match move_doubtful(block, &[0; BLOCK][..usize::from(block.info.len)], maps, Waiter::Sweep) {
+                    Err(Miss::Unreadable) => shelved.extend(self.segments.take(&segment)),
+                    outcome => outcome?,
+                }
+                maps.blocks.cx.stats.swept_blocks += 1;
             }
-            blocks.cx.stats.swept_blocks += 1;
         }
+        self.from = slice.next.unwrap_or(Key::MAX);
+        Ok(())
     }
-    *from = slice.next.unwrap_or(end);
-    Ok(())
+}
+
+/// Moves some of a window's live blocks from `next` on. Returns whether the window is used up.
+fn move_blocks(
+    segment: DriveAddress,
+    (window, base): (&[u8], usize),
+    next: &mut usize,
+    maps: &mut Maps,
+) -> Result<bool, Miss> {
+    let mut count = 0;
+    for (holder, start, len) in entries(window, *next - base).take(BLOCKS_IN_A_STEP) {
+        let block = holder.map_or(Ok(None), |holder| maps.blocks.held_by(holder, Waiter::Cleaner));
+        if block.is_err() {
+            let ahead = entries(window, start + len)
+                .take(BLOCKS_IN_A_STEP.min(maps.blocks.cx.pool.reader.max_ahead()));
+            ahead
+                .filter_map(|(holder, ..)| holder)
+                .for_each(|holder| _ = maps.blocks.held_by(holder, Waiter::Cleaner));
+        }
+        let payload = &window[start..][..len];
+        match block?
+            .filter(|block| block.at == segment.plus(base + start) && usize::from(block.info.len) == len)
+        {
+            Some(block) if block.info.matches(payload) => maps.relocate(block, payload, true)?,
+            Some(block) => move_doubtful(block, payload, maps, Waiter::Cleaner)?,
+            None => {}
+        }
+        *next = base + start + len;
+        count += 1;
+    }
+    Ok(count < BLOCKS_IN_A_STEP)
+}
+
+/// Reads a block by itself, since a drive's fault may pass or a cache may have it. If it is damaged all the same,
+/// `bytes` take its place. They go on failing its checksum until it is repaired.
+fn move_doubtful(block: Block, bytes: &[u8], maps: &mut Maps, waiter: Waiter) -> Result<(), Miss> {
+    match maps.blocks.read(block.id, block.at, block.info, waiter) {
+        Ok(stored) => maps.relocate(block, &stored.payload, true),
+        Err(Miss::Damaged) => maps.relocate_damaged(block, bytes, waiter),
+        Err(miss) => Err(miss),
+    }
 }

@@ -2,8 +2,11 @@
 
 use orlop_types::{Miss, Waiter};
 
-use crate::page::{Key, Value};
+use crate::page::{Key, Row, Value};
 use crate::pool::Pool;
+use crate::pool::reader::Reader;
+use crate::pool::segments::Segments;
+use crate::rows::Block;
 use crate::space::{Activity, Reserve, Space};
 use crate::tree::{Slice, Tree};
 
@@ -13,19 +16,20 @@ pub struct Stats {
     pub cleaned_segments: u64,
     pub swept_blocks: u64,
     pub shelved_segments: u64,
-    pub merges: u64,
-    pub merge_slices: u64,
+    pub folds: u64,
+    /// Folds that were needed to free a segment, or to put right its copies.
+    pub moved_leaves: u64,
     pub duplicates: u64,
     pub destaged_bytes: u64,
     pub pruned_rows: u64,
-    pub rewritten_runs: u64,
+    pub rewritten_segments: u64,
     pub rewritten_labels: u64,
     pub added_drives: u64,
     pub moved_logs: u64,
     pub drained_drives: u64,
 }
 
-/// The pool, the tree and the reserve each guard their own state.
+/// The pool and the tree each guard their own state.
 pub(crate) struct Context {
     pub pool: Pool,
     pub tree: Tree,
@@ -35,16 +39,42 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    /// The segments in use must have been loaded. The RAM is the tree's, and then that of the caches of pages and blocks.
+    pub fn new(
+        mut segments: Segments,
+        tree: Tree,
+        ram_bytes: usize,
+        (page_bytes, block_bytes): (usize, usize),
+    ) -> Self {
+        segments.finish_loading();
+        let sectors = segments.geometry().drives.iter().map(|drive| drive.sector).collect();
+        let pool = Pool {
+            segments,
+            reader: Reader::new(sectors, page_bytes, block_bytes),
+            writer: Default::default(),
+        };
+        let reserve = Reserve { ram_bytes, host_bytes: 0 };
+        Context { pool, tree, reserve, activity: Activity::default(), stats: Stats::default() }
+    }
+
     pub fn space(&self) -> Space<'_> {
         Space::new(&self.pool, &self.tree, &self.reserve, &self.activity)
     }
 
     pub fn get(&mut self, key: Key, waiter: Waiter) -> Result<Option<Value>, Miss> {
-        self.tree.get(key, &mut self.pool.reader, waiter)
+        self.tree.get(key, &mut self.pool, waiter)
     }
 
     /// See [`Tree::scan`].
     pub fn scan(&mut self, from: Key, to: Key, waiter: Waiter) -> Result<Slice, Miss> {
-        self.tree.scan(from, to, &mut self.pool.reader, waiter)
+        self.tree.scan(from..to, &mut self.pool, waiter)
+    }
+
+    /// The block that a row holds, if any.
+    pub fn block(&self, row: Row) -> Result<Option<Block>, Miss> {
+        match Block::parse(row)? {
+            Some(block) if !self.pool.segments.holds(block.at, block.info.len.into()) => Err(Miss::Damaged),
+            block => Ok(block),
+        }
     }
 }

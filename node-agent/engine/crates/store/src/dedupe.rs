@@ -1,66 +1,161 @@
-//! Finds a block that may have a given hash. It lives in RAM alone and forgets when it is full:
-//! a wrong or missing answer costs only a duplicate.
+//! Finds the row that may hold a block with a given hash. A wrong or missing answer costs only a duplicate.
+//!
+//! The *index* in RAM has recent blocks, and forgets the oldest. The table of *samples* on the drives has one in 64 of
+//! all blocks, picked by their hashes. Duplicates come in runs, so when a sample is about to be written again, the
+//! index takes in the rows around the one that holds it.
 
-use orlop_types::{Miss, Waiter};
+use std::collections::VecDeque;
+
+use orlop_types::{Layer, Miss, Waiter};
 
 use crate::context::Context;
 use crate::error::StoreError;
-use crate::page::Key;
-use crate::rows::{BLOCKS, key};
+use crate::page::{DELETED, Key, Row};
+use crate::rows::{SAMPLES, SHARED, key, stem};
 
-const WAYS: usize = 8;
-const ID_BITS: u32 = 48;
-const ID_MASK: u64 = (1 << ID_BITS) - 1;
+const WAYS: usize = 4;
+const SAMPLE_GAP: u64 = 64;
+/// A sample's leaf and those after it. A run's next samples then find their leaves indexed already.
+const FOLLOWED_LEAVES: usize = 2;
+const REMEMBERED_LEAVES: usize = 64;
+
+fn is_sample(hash: u64) -> bool {
+    (hash >> 32).is_multiple_of(SAMPLE_GAP)
+}
+
+/// A shared block's id, or a lineage and a block in it. Those are above a part of the hash. An empty one has zeros.
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    id_or_lineage: u64,
+    block_and_tag: u64,
+}
+
+impl Slot {
+    const TAG_BITS: u32 = Layer::GENERATION_BITS;
+    const SHARED_BLOCK: u64 = u64::MAX << Slot::TAG_BITS;
+
+    fn tag(sum: u32) -> u64 {
+        u64::from(sum) % (1 << Slot::TAG_BITS)
+    }
+
+    fn new(sum: u32, holder: Key) -> Slot {
+        let Key { table, within, .. } = stem(holder);
+        let (id_or_lineage, block) =
+            if table == SHARED { (within, Slot::SHARED_BLOCK) } else { (table, within) };
+        Slot { id_or_lineage, block_and_tag: block | Slot::tag(sum) }
+    }
+
+    fn has(self, sum: u32) -> bool {
+        self.id_or_lineage != 0 && self.block_and_tag & !Slot::SHARED_BLOCK == Slot::tag(sum)
+    }
+
+    fn holder(self) -> Key {
+        match self.block_and_tag & Slot::SHARED_BLOCK {
+            Slot::SHARED_BLOCK => key(SHARED, self.id_or_lineage),
+            block => key(self.id_or_lineage, block),
+        }
+    }
+}
+
+/// One cache line, with the newest slot first.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Bucket([Slot; WAYS]);
 
 pub(crate) struct Index {
-    /// A slot has 16 bits of the hash above a block id, or is 0.
-    buckets: Vec<[u64; WAYS]>,
-    /// After a restart, the part of the block table that is still to be indexed.
+    buckets: Vec<Bucket>,
+    /// Since the start.
+    inserted: u64,
+    /// The starts of the leaves that were last taken in, each with how much had been inserted before.
+    followed: VecDeque<(Key, u64)>,
+    /// After a restart, the part of the tree that is still to be indexed.
     unscanned: Option<Key>,
+    /// How many more rows that may take, so that a restart does not follow the capacity.
+    rows_to_scan: usize,
 }
 
 impl Index {
-    /// Only the newest blocks before `next_block` are indexed again, so a restart does not follow the capacity.
-    pub fn new(bytes: usize, next_block: u64, stored_blocks: u64) -> Self {
-        let buckets = vec![[0; WAYS]; (bytes / (8 * WAYS)).max(1)];
-        let slots = (buckets.len() * WAYS) as u64;
-        // Ids are spread thin by overwrites.
-        let span = u128::from(next_block) * u128::from(slots) / u128::from(stored_blocks.max(slots));
-        Index { buckets, unscanned: Some(key(BLOCKS, next_block - span as u64)) }
+    pub fn new(bytes: usize) -> Self {
+        let buckets = vec![Bucket::default(); (bytes / size_of::<Bucket>()).max(1)];
+        let (unscanned, rows_to_scan) = (Some(key(SHARED, 0)), buckets.len() * WAYS);
+        Index { buckets, inserted: 0, followed: VecDeque::new(), unscanned, rows_to_scan }
     }
 
-    fn bucket(&mut self, sum: u32) -> &mut [u64; WAYS] {
+    fn bucket(&mut self, sum: u32) -> &mut [Slot; WAYS] {
         let index = (u64::from(sum) * self.buckets.len() as u64) >> 32;
-        &mut self.buckets[index as usize]
+        &mut self.buckets[index as usize].0
     }
 
-    pub fn touch(&mut self, sum: u32) -> u64 {
+    /// Brings a hash's bucket into the CPU's cache.
+    pub fn touch(&mut self, hash: u64) -> u64 {
+        self.bucket(hash as u32)[0].id_or_lineage
+    }
+
+    /// The key of a shared block, or the first key of a lineage's block.
+    pub fn candidate(&mut self, hash: u64) -> Option<Key> {
+        self.bucket(hash as u32).iter().find(|slot| slot.has(hash as u32)).map(|slot| slot.holder())
+    }
+
+    fn insert(&mut self, sum: u32, holder: Key) {
         let bucket = self.bucket(sum);
-        bucket[0] ^ bucket[WAYS - 1]
+        let old = bucket.iter().position(|slot| slot.has(sum)).unwrap_or(WAYS - 1);
+        bucket.copy_within(..old, 1);
+        bucket[0] = Slot::new(sum, holder);
+        self.inserted += 1;
     }
 
-    pub fn candidate(&mut self, sum: u32) -> Option<u64> {
-        let slot =
-            self.bucket(sum).iter().find(|&&slot| slot != 0 && slot >> ID_BITS == (sum & 0xffff).into());
-        slot.map(|slot| slot & ID_MASK)
+    /// A block has been stored.
+    pub fn add(&mut self, hash: u64, holder: Key, cx: &mut Context) {
+        self.insert(hash as u32, holder);
+        if is_sample(hash) {
+            cx.tree.set(key(SAMPLES, hash), [holder.table, stem(holder).within, 0, 0]);
+        }
     }
 
-    pub fn insert(&mut self, sum: u32, id: u64) {
-        let rank =
-            |slot: u64| if slot >> ID_BITS == (sum & 0xffff).into() { 0 } else { 1 + (slot & ID_MASK) };
-        // A slot with the same tag first, then an empty one, then the oldest block's.
-        let slot = self.bucket(sum).iter_mut().min_by_key(|slot| rank(**slot)).expect("a bucket has slots");
-        *slot = u64::from(sum) << ID_BITS | id & ID_MASK;
+    /// A block has been freed. Its slot is left to age.
+    pub fn remove(&mut self, hash: u64, cx: &mut Context) {
+        if is_sample(hash) {
+            cx.tree.set(key(SAMPLES, hash), DELETED);
+        }
     }
 
-    pub fn remove(&mut self, sum: u32, id: u64) {
-        self.bucket(sum)
-            .iter_mut()
-            .filter(|slot| **slot & ID_MASK == id & ID_MASK)
-            .for_each(|slot| *slot = 0);
+    fn take_in(&mut self, rows: Vec<Row>) {
+        for (holder, [id, hash, _, shape]) in rows {
+            match holder.table {
+                ..SHARED => {}
+                table if table == SHARED || shape != 0 => self.insert(hash as u32, holder),
+                _ if id != 0 => self.insert(hash as u32, key(SHARED, id)),
+                _ => {}
+            }
+        }
     }
 
-    /// Whether duplicates of what was stored before the restart are found yet.
+    /// For a block that will soon be written. Returns whether it took in any leaf.
+    pub fn scout(&mut self, hash: u64, cx: &mut Context, waiter: Waiter) -> Result<bool, Miss> {
+        let sample = if is_sample(hash) { cx.get(key(SAMPLES, hash), waiter)? } else { None };
+        let Some([table, within, ..]) = sample else { return Ok(false) };
+        let (mut start, mut outcome) = (cx.tree.directory().leaf(key(table, within)).start, Ok(false));
+        // By then some of a leaf's slots may have been pushed out.
+        let oldest = self.inserted.saturating_sub(self.buckets.len() as u64);
+        for _ in 0..FOLLOWED_LEAVES {
+            if start < Key::MAX && !self.followed.iter().any(|&(leaf, when)| leaf == start && when >= oldest)
+            {
+                match cx.scan(start, Key::MAX, waiter) {
+                    Ok(slice) => {
+                        self.followed.truncate(REMEMBERED_LEAVES - 1);
+                        self.followed.push_front((start, self.inserted));
+                        self.take_in(slice.rows);
+                        outcome = outcome.and(Ok(true));
+                    }
+                    Err(miss) => outcome = Err(miss),
+                }
+            }
+            start = cx.tree.directory().end(start);
+        }
+        outcome
+    }
+
+    /// Whether single duplicates of what was stored before the restart are found yet.
     pub fn is_warm(&self) -> bool {
         self.unscanned.is_none()
     }
@@ -70,16 +165,14 @@ impl Index {
         let Some(from) = self.unscanned.filter(|_| !cx.pool.reader.is_waiting(Waiter::Scan)) else {
             return Ok(false);
         };
-        let end = key(BLOCKS + 1, 0);
-        let slice = match cx.scan(from, end, Waiter::Scan) {
+        let slice = match cx.scan(from, Key::MAX, Waiter::Scan) {
             Ok(slice) => slice,
             Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
             Err(_) => return Ok(false),
         };
-        for (id, [_, sum, _]) in slice.rows {
-            self.insert(sum as u32, id.within);
-        }
-        self.unscanned = slice.next.filter(|&next| next < end);
+        self.rows_to_scan = self.rows_to_scan.saturating_sub(slice.rows.len());
+        self.unscanned = slice.next.filter(|_| self.rows_to_scan > 0);
+        self.take_in(slice.rows);
         Ok(true)
     }
 }

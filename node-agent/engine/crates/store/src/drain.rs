@@ -1,6 +1,6 @@
 //! Empties a capacity drive onto the others, and then gives it up.
 //!
-//! The cleaner moves its blocks, and merges rewrite its runs. Its free segments are withdrawn only as
+//! The cleaner moves its blocks, and folds move its leaves. Its free segments are withdrawn only as
 //! fast as the cleaner makes up for them, so no floor of free segments is ever broken. Nothing of a drain is
 //! stored before its end: after a restart it is ordered again.
 
@@ -9,8 +9,10 @@ use orlop_types::DriveAddress;
 use crate::blocks::BlockState;
 use crate::checkpoint::Checkpointer;
 use crate::context::Context;
-use crate::merge::Merger;
-use crate::pool::segments::State;
+use crate::fold::Folder;
+use crate::pool::segments::{Copies, State};
+
+const SEGMENTS_IN_A_STEP: usize = 512;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DrainError {
@@ -46,7 +48,7 @@ pub(crate) fn begin(drive: usize, promised: u64, cx: &mut Context) -> Result<(),
         return Err(DrainError::Last);
     }
     cx.pool.segments.begin_drain(drive);
-    let lack = (promised + cx.space().room_for_runs()) as i64 - cx.space().room();
+    let lack = (promised + cx.space().room_for_metadata()) as i64 - cx.space().room();
     if lack > 0 {
         cx.pool.segments.cancel_drain();
         return Err(DrainError::NoRoom(lack as u64));
@@ -62,13 +64,8 @@ fn spare(cx: &Context) -> Option<usize> {
 
 /// Takes free segments of the draining drive out of use. Returns whether it took any.
 pub(crate) fn withdraw(cx: &mut Context) -> bool {
-    let mut any = false;
-    while let Some(drive) = spare(cx)
-        && cx.pool.segments.allocate(drive, State::Withdrawn).is_some()
-    {
-        any = true;
-    }
-    any
+    let take = || spare(cx).and_then(|drive| cx.pool.segments.allocate(drive, State::Withdrawn));
+    std::iter::from_fn(take).take(SEGMENTS_IN_A_STEP).count() > 0
 }
 
 impl Drain {
@@ -88,19 +85,17 @@ impl Drain {
     pub fn tick(
         &mut self,
         blocks: &mut BlockState,
-        merger: &mut Merger,
+        folder: &mut Folder,
         checkpointer: &mut Checkpointer,
         cx: &mut Context,
     ) {
         let Some(drive) = cx.pool.segments.draining() else { return };
         let is_on_it = |at: DriveAddress| at.drive() == drive;
         self.next = 0;
-        // Otherwise the packers would open new ones there, and waste two in each tick.
+        // Otherwise new segments would be opened there, and wasted in each tick.
         if spare(cx).is_some() && cx.pool.segments.emptiest_drive(None) != Some(drive) {
             blocks.close(drive, &mut cx.pool);
-        }
-        for run in cx.tree.runs().iter().filter(|run| run.addresses().any(is_on_it)) {
-            merger.rewrite(run.id);
+            folder.rewrite(|copies: Copies, _| copies.iter().any(is_on_it), cx);
         }
         if checkpointer.is_running() {
             return;
@@ -108,12 +103,9 @@ impl Drain {
         let segments = &mut cx.pool.segments;
         let mut states = segments.of(drive).iter().map(|segment| segment.state);
         if states.clone().all(|state| state == State::Withdrawn) {
-            // With one drive left, runs have no mirror, and a merge cannot change to that halfway.
-            if segments.capacity_drives() > 2 || !cx.activity.is_merging {
-                segments.end_drain();
-                cx.stats.drained_drives += 1;
-                checkpointer.ask();
-            }
+            segments.end_drain();
+            cx.stats.drained_drives += 1;
+            checkpointer.ask();
         } else if checkpointer.root().addresses().any(is_on_it)
             || (!cx.activity.is_cleaning && states.any(|state| state == State::GivenUp))
         {

@@ -6,6 +6,8 @@ pub enum StoreError {
     DamagedMetadata,
     #[error("the capacity drives have no room for a checkpoint")]
     NoRoom,
+    #[error("the store's directory and its recent changes need {} MiB more memory than it is given", .0.div_ceil(1 << 20))]
+    NoMemory(usize),
     #[error("the write log's drive cannot be read")]
     UnreadableLog,
 }

@@ -1,36 +1,21 @@
-//! Remembers where volumes' blocks lie, so that a read or an overwrite need not search the tree.
+//! Remembers where volumes' blocks lie, so that a read need not search the tree.
 //!
 //! A lineage's block has one slot, next to its neighbours', which holds what one view reads there. That
-//! mapping is exact. Its place may be one that the cleaner has left, which holds the same bytes until
-//! that segment is reused.
+//! mapping is exact. A shared block may have left its place, which holds the same bytes until that segment is freed.
 
-use orlop_types::{BlockInfo, Codec, DriveAddress, Layer, ReadView, VolumeId};
+use orlop_types::{BlockInfo, DriveAddress, Layer, ReadView, VolumeId};
 
 use crate::pool::segments::Segments;
-use crate::rows::{BlockRow, Mapping, Seen};
+use crate::rows::{Mapping, Place, Seen};
 
 #[derive(Clone, Copy)]
 struct Slot {
     view: VolumeId,
-    /// The block's number above its row's generation.
+    /// Whether any layer but the base was looked at, above the block's number, above its row's generation.
     row: u64,
+    /// It has its place.
     mapping: Mapping,
-    at: DriveAddress,
-    /// How often the place's segment had been reused.
-    reuses: u32,
-    len: u16,
-    codec: Codec,
-    /// Otherwise only the base layer was looked at.
-    has_snapshot_tree: bool,
 }
-
-impl Slot {
-    fn seen(self) -> Seen {
-        Seen { generation: self.row as u32 & Layer::LAST_GENERATION, mapping: self.mapping }
-    }
-}
-
-pub(crate) struct ExtentCache(Vec<Option<Slot>>);
 
 /// A payload on a drive.
 #[derive(Clone, Copy)]
@@ -39,6 +24,12 @@ pub struct Extent {
     pub at: DriveAddress,
     pub info: BlockInfo,
 }
+
+fn row(read_view: &ReadView, block: u64) -> u64 {
+    u64::from(read_view.snapshot_tree.is_some()) << 63 | block << Layer::GENERATION_BITS
+}
+
+pub(crate) struct ExtentCache(Vec<Option<Slot>>);
 
 impl ExtentCache {
     pub fn new(bytes: usize) -> Self {
@@ -51,49 +42,21 @@ impl ExtentCache {
         &mut self.0[index as usize]
     }
 
-    fn get(&mut self, read_view: &ReadView, block: u64) -> Option<Slot> {
-        let wanted = (read_view.volume, block, read_view.snapshot_tree.is_some());
-        let slot = self.slot(read_view.lineage, block);
-        slot.filter(|slot| (slot.view, slot.row >> Layer::GENERATION_BITS, slot.has_snapshot_tree) == wanted)
+    pub fn get(&mut self, read_view: &ReadView, block: u64, segments: &Segments) -> Option<Extent> {
+        let Slot { view, row: found, mapping } = (*self.slot(read_view.lineage, block))?;
+        let (Place { at, len, codec, epoch }, generation) =
+            (mapping.place?, found as u32 & Layer::LAST_GENERATION);
+        let is_it = view == read_view.volume && found == row(read_view, block) | u64::from(generation);
+        let (seen, info) = (Seen { generation, mapping }, BlockInfo { hash: mapping.hash, len, codec });
+        (is_it && segments.is_unchanged(at, epoch)).then_some(Extent { seen, at, info })
     }
 
-    pub fn seen(&mut self, read_view: &ReadView, block: u64) -> Option<Seen> {
-        self.get(read_view, block).map(Slot::seen)
-    }
-
-    /// `None` too if the segment has been reused since.
-    pub fn extent(&mut self, read_view: &ReadView, block: u64, segments: &Segments) -> Option<Extent> {
-        let slot @ Slot { mapping, at, len, codec, reuses, .. } = self.get(read_view, block)?;
-        let info = BlockInfo { hash: mapping.hash, len, codec };
-        (segments.get(at).reuses == reuses).then_some(Extent { seen: slot.seen(), at, info })
-    }
-
-    pub fn insert(
-        &mut self,
-        (read_view, block): (&ReadView, u64),
-        seen: Seen,
-        row: BlockRow,
-        segments: &Segments,
-    ) {
-        let BlockRow { at, info, .. } = row;
-        *self.slot(read_view.lineage, block) = Some(Slot {
-            view: read_view.volume,
-            row: block << Layer::GENERATION_BITS | u64::from(seen.generation),
-            mapping: seen.mapping,
-            at,
-            reuses: segments.get(at).reuses,
-            len: info.len,
-            codec: info.codec,
-            has_snapshot_tree: read_view.snapshot_tree.is_some(),
-        });
+    pub fn insert(&mut self, read_view: &ReadView, block: u64, Seen { generation, mapping }: Seen) {
+        let row = row(read_view, block) | u64::from(generation);
+        *self.slot(read_view.lineage, block) = Some(Slot { view: read_view.volume, row, mapping });
     }
 
     pub fn forget(&mut self, lineage: VolumeId, block: u64) {
-        *self.slot(lineage, block) = None;
-    }
-
-    /// The hash in a block's slot, which may be another block's.
-    pub fn likely_hash(&mut self, lineage: VolumeId, block: u64) -> u64 {
-        self.slot(lineage, block).map_or(0, |slot| slot.mapping.hash)
+        self.slot(lineage, block).take_if(|slot| (slot.row << 1) >> (1 + Layer::GENERATION_BITS) == block);
     }
 }

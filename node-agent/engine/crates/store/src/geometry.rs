@@ -67,7 +67,7 @@ impl Geometry {
         (number < u64::from(drive.segments)).then_some(number as usize)
     }
 
-    pub(crate) fn is_segment(&self, at: DriveAddress) -> bool {
+    pub fn is_segment(&self, at: DriveAddress) -> bool {
         self.number(at).is_some_and(|number| self.start(at.drive(), number) == at)
     }
 }

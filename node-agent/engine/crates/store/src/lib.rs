@@ -12,10 +12,10 @@
 //! | `pool` | Segments, the requests to drives, and the caches |
 //! | `tree` | Sorted rows, on the pool |
 //! | `space` | Who may take the free segments |
-//! | `blocks` | Payloads, with dedupe and reference counts |
-//! | `maps` | Which block each layer of a volume has |
-//! | `checkpoint`, `merge`, `drain`, `cleaner`, `scrub` | The background jobs |
-//! | `store`, `load` | The owner of all of those, and how it is opened |
+//! | `blocks` | Payloads, and the counts of those that are shared |
+//! | `dedupe`, `maps` | Which block each layer of a volume has |
+//! | `checkpoint`, `fold`, `drain`, `cleaner`, `scrub` | The background jobs |
+//! | `store`, `load`, `import` | The owner of all of those, and how it is opened or made from format 1 |
 #![forbid(unsafe_code)]
 
 mod blocks;
@@ -26,11 +26,13 @@ mod dedupe;
 mod drain;
 mod error;
 mod extent_cache;
+mod fold;
 mod geometry;
+mod import;
 mod listing;
 mod load;
+mod manifest;
 mod maps;
-mod merge;
 mod page;
 mod pool;
 mod root;
@@ -40,6 +42,7 @@ mod space;
 mod store;
 mod tree;
 mod usage;
+mod victims;
 
 pub use blocks::Blocks;
 pub use context::Stats;
@@ -47,12 +50,14 @@ pub use drain::DrainError;
 pub use error::StoreError;
 pub use extent_cache::Extent;
 pub use geometry::{DriveGeometry, Geometry};
+pub use import::{Import, Origin};
 pub use listing::Listing;
-pub use load::ManifestReader;
-pub use maps::{Maps, NewBlock, Rules};
-pub use root::{ROOT_OFFSETS, Root, seal, unseal};
+pub use load::Loader;
+pub use manifest::ManifestReader;
+pub use maps::{Damage, Maps, NewBlock, Rules};
+pub use root::{FORMAT, ROOT_OFFSETS, Root, seal, unseal};
 pub use rows::{MapRow, Mapping, Seen, Stored};
-pub use scrub::Scrubbed;
+pub use scrub::{ScrubPosition, Scrubbed};
 pub use space::Space;
 pub use store::{Budget, Store};
-pub use usage::{Ledger, Usage};
+pub use usage::{Ledger, Span, Usage};

@@ -23,10 +23,12 @@ impl Listing {
     pub(crate) fn read(from: Position, end: u64, cx: &mut Context, waiter: Waiter) -> Result<Listing, Miss> {
         let mut end = end.min((from.block + 1).next_multiple_of(STRIPE_BLOCKS));
         let first_key = |block| map_key(Position::new(from.lineage, block));
-        let (mut rows, mut next) = (Vec::new(), Some(map_key(from)));
+        let (mut rows, mut next) = (Vec::<MapRow>::new(), Some(map_key(from)));
         while let Some(at) = next.filter(|&next| next < first_key(end)) {
             let slice = cx.scan(at, first_key(end), waiter)?;
-            rows.extend(slice.rows.into_iter().map(MapRow::parse));
+            for row in slice.rows {
+                rows.push(MapRow::parse(row, cx.pool.segments.epoch())?);
+            }
             next = slice.next;
             if let Some(last) = rows.get(STRIPE_BLOCKS as usize - 1) {
                 end = last.at.block + 1;

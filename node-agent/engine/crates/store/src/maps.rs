@@ -12,16 +12,27 @@ use orlop_types::{
 };
 
 use crate::blocks::Blocks;
+use crate::dedupe::Index;
 use crate::extent_cache::{Extent, ExtentCache};
 use crate::listing::Listing;
-use crate::page::DELETED;
+use crate::page::{DELETED, Key};
 use crate::pool::Pool;
 use crate::pool::cache::BlockKey;
-use crate::rows::{BlockRow, MapRow, Mapping, Seen, map_key};
+use crate::rows::{Block, MapRow, Mapping, SHARED, Seen, map_key, position};
 use crate::usage::Ledger;
 
 /// A payload, and whether it may be shared with an equal one.
 pub type NewBlock<'a> = (BlockInfo, &'a [u8], bool);
+
+/// Damage beyond this many blocks is not reported, and is found again by a read or a scrub.
+const MAX_DAMAGE: usize = 256;
+
+/// A stored block that fails its checksum.
+pub struct Damage {
+    pub id: u64,
+    /// `None` for a shared block, whose rows only a search can find.
+    pub row: Option<MapRow>,
+}
 
 /// Which of a block's rows must stay.
 #[derive(Clone, Copy)]
@@ -48,6 +59,8 @@ fn frees_data(rows: &[MapRow], at: Position, rules: Rules) -> bool {
 /// What RAM holds of the maps. [`Maps`] works on it.
 pub(crate) struct MapState {
     extent_cache: ExtentCache,
+    index: Index,
+    damage: Vec<Damage>,
     ledger: Ledger,
     /// Lineages with rows that could not be judged yet, and so may have garbage.
     unsettled: BTreeSet<VolumeId>,
@@ -56,9 +69,11 @@ pub(crate) struct MapState {
 }
 
 impl MapState {
-    pub fn new(ledger: Ledger) -> Self {
+    pub fn new(ledger: Ledger, index_bytes: usize) -> Self {
         MapState {
             extent_cache: ExtentCache::new(0),
+            index: Index::new(index_bytes),
+            damage: Vec::new(),
             ledger,
             unsettled: BTreeSet::new(),
             revised: BTreeSet::new(),
@@ -68,6 +83,14 @@ impl MapState {
     /// Empties it.
     pub fn resize_extent_cache(&mut self, bytes: usize) {
         self.extent_cache = ExtentCache::new(bytes);
+    }
+
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    pub fn index_mut(&mut self) -> &mut Index {
+        &mut self.index
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -82,7 +105,7 @@ impl MapState {
 /// Reads and changes the volumes' maps.
 pub struct Maps<'a> {
     state: &'a mut MapState,
-    blocks: Blocks<'a>,
+    pub(crate) blocks: Blocks<'a>,
 }
 
 impl<'a> Maps<'a> {
@@ -104,30 +127,32 @@ impl<'a> Maps<'a> {
         std::mem::take(&mut self.state.revised)
     }
 
-    /// After many writes a listing is a long step. This prepares for one in short steps, and is true while more are needed.
-    pub fn prepare_listing(&mut self) -> bool {
-        self.blocks.cx.tree.prepare_scan()
-    }
-
     /// Stops at the block `end`, at the stripe's end, or between two blocks once it has a stripe's worth of rows.
     pub fn list(&mut self, from: Position, end: u64, waiter: Waiter) -> Result<Listing, Miss> {
         Listing::read(from, end, self.blocks.cx, waiter)
     }
 
+    /// Every layer's row of one block, in order.
     pub fn rows(&mut self, lineage: VolumeId, block: u64, waiter: Waiter) -> Result<Vec<MapRow>, Miss> {
-        let cx = &mut *self.blocks.cx;
-        let rows = cx.tree.with_stem(map_key(Position::new(lineage, block)), &mut cx.pool.reader, waiter)?;
-        Ok(rows.into_iter().map(MapRow::parse).collect())
+        let ([first, end], cx) =
+            ([block, block + 1].map(|n| map_key(Position::new(lineage, n))), &mut *self.blocks.cx);
+        let rows = cx.tree.all(first..end, &mut cx.pool, waiter)?;
+        rows.into_iter().map(|row| MapRow::parse(row, cx.pool.segments.epoch())).collect()
+    }
+
+    fn row(&mut self, at: Position, waiter: Waiter) -> Result<Option<Mapping>, Miss> {
+        let (key, cx) = (map_key(at), &mut *self.blocks.cx);
+        cx.get(key, waiter)?.map(|value| Mapping::parse((key, value), cx.pool.segments.epoch())).transpose()
     }
 
     /// `None` means zeros, as a hole does.
     pub fn seen(&mut self, read_view: &ReadView, block: u64, waiter: Waiter) -> Result<Option<Seen>, Miss> {
-        if let Some(seen) = self.state.extent_cache.seen(read_view, block) {
-            return Ok(Some(seen));
+        if let Some(extent) = self.state.extent_cache.get(read_view, block, &self.blocks.cx.pool.segments) {
+            return Ok(Some(extent.seen));
         }
         if read_view.snapshot_tree.is_none() {
-            let value = self.blocks.cx.get(map_key(Position::new(read_view.lineage, block)), waiter)?;
-            return Ok(value.map(|value| Seen { generation: 0, mapping: Mapping::parse(value) }));
+            let mapping = self.row(Position::new(read_view.lineage, block), waiter)?;
+            return Ok(mapping.map(|mapping| Seen { generation: 0, mapping }));
         }
         let row = self
             .rows(read_view.lineage, block, waiter)?
@@ -141,7 +166,7 @@ impl<'a> Maps<'a> {
         if self.blocks.cx.pool.reader.read_cache().is_some() {
             return None;
         }
-        let known = self.state.extent_cache.extent(read_view, block, &self.blocks.cx.pool.segments);
+        let known = self.state.extent_cache.get(read_view, block, &self.blocks.cx.pool.segments);
         let extent = known.or_else(|| self.find_extent(read_view, block))?;
         let (cache, key) = (self.blocks.cx.pool.reader.blocks(), BlockKey::Id(extent.seen.mapping.id));
         let is_in_ram = (may_cache && cache.wants(key))
@@ -153,10 +178,10 @@ impl<'a> Maps<'a> {
     fn find_extent(&mut self, read_view: &ReadView, block: u64) -> Option<Extent> {
         let seen =
             self.seen(read_view, block, Waiter::Nobody).ok()?.filter(|seen| seen.mapping.has_data())?;
-        let row = self.blocks.block_row(seen.mapping.id, Waiter::Nobody).ok()??;
-        let (cache, segments) = (&mut self.state.extent_cache, &self.blocks.cx.pool.segments);
-        cache.insert((read_view, block), seen, row, segments);
-        cache.extent(read_view, block, segments)
+        let mapping =
+            Mapping { place: self.blocks.place(seen.mapping, Waiter::Nobody).ok()?, ..seen.mapping };
+        self.state.extent_cache.insert(read_view, block, Seen { mapping, ..seen });
+        self.state.extent_cache.get(read_view, block, &self.blocks.cx.pool.segments)
     }
 
     /// Returns the whole sectors that hold it. The cache takes it if it is read again soon.
@@ -170,12 +195,15 @@ impl<'a> Maps<'a> {
         self.state.extent_cache.forget(lineage, block);
     }
 
-    /// Touches the memory that putting these blocks, with these hashes, will need. Its cache misses then overlap.
-    pub fn anticipate(&mut self, blocks: &[(VolumeId, u64, u64)]) {
-        let old = |&(lineage, block, _): &_| self.state.extent_cache.likely_hash(lineage, block);
-        let old: Vec<u64> = blocks.iter().map(old).collect();
-        let hashes = blocks.iter().map(|(.., hash)| hash).chain(&old);
-        std::hint::black_box(hashes.fold(0, |bits, &hash| bits ^ self.blocks.touch_index(hash)));
+    /// Touches the memory that putting blocks with these hashes will need. Its cache misses then overlap.
+    pub fn anticipate(&mut self, hashes: &[u64]) {
+        std::hint::black_box(hashes.iter().fold(0, |bits, &hash| bits ^ self.state.index.touch(hash)));
+    }
+
+    /// For a block that is some way ahead of those being put. If it is part of a run of duplicates, the whole run is
+    /// then found. Returns whether that took much work.
+    pub fn scout(&mut self, hash: u64, waiter: Waiter) -> Result<bool, Miss> {
+        self.state.index.scout(hash, self.blocks.cx, waiter)
     }
 
     /// Sets a layer's block, and frees what that hides from every view. `seq` is the write's version.
@@ -188,14 +216,16 @@ impl<'a> Maps<'a> {
     ) -> Result<(), Miss> {
         let is_zero = info.codec == Codec::Zero;
         if at.layer == Layer::BASE && rules.snapshot_tree.is_none() {
-            let read_view = ReadView::plain(at.lineage);
-            let old = self.seen(&read_view, at.block, waiter)?.map(|seen| seen.mapping);
+            let old = self.row(at, waiter)?;
             if is_zero {
                 return self.clear_row(at, old, None, waiter);
             }
-            let (mapping, row) = self.fill_row((at, seq), old, new, waiter)?;
-            let seen = Seen { generation: 0, mapping };
-            self.state.extent_cache.insert((&read_view, at.block), seen, row, &self.blocks.cx.pool.segments);
+            let mapping = self.fill_row((at, seq), old, new, waiter)?;
+            self.state.extent_cache.insert(
+                &ReadView::plain(at.lineage),
+                at.block,
+                Seen { generation: 0, mapping },
+            );
             return Ok(());
         }
         let rows = self.rows(at.lineage, at.block, waiter)?;
@@ -222,10 +252,44 @@ impl<'a> Maps<'a> {
         Ok(!self.blocks.has_lost(same, waiter)?)
     }
 
-    fn referenced(&mut self, old: Option<Mapping>, waiter: Waiter) -> Result<Option<(u64, BlockRow)>, Miss> {
+    /// The block of a row that is about to change, with its whole hash.
+    fn old_block(
+        &mut self,
+        at: Position,
+        old: Option<Mapping>,
+        waiter: Waiter,
+    ) -> Result<Option<(Block, u64)>, Miss> {
         self.blocks.cx.space().check_room_for_rows()?;
-        let Some(Mapping { id, .. }) = old.filter(|old| old.has_data()) else { return Ok(None) };
-        Ok(Some((id, self.blocks.block_row(id, waiter)?.ok_or(Miss::Damaged)?)))
+        let Some(mapping) = old else { return Ok(None) };
+        Ok(self.blocks.of(MapRow { at, mapping }, waiter)?.map(|block| (block, mapping.hash)))
+    }
+
+    fn release(&mut self, (block, hash): (Block, u64)) {
+        if self.blocks.release(block) {
+            self.state.index.remove(hash, self.blocks.cx);
+        }
+    }
+
+    /// A stored block with exactly these bytes. A hash only suggests one.
+    fn duplicate(&mut self, info: BlockInfo, payload: &[u8], waiter: Waiter) -> Result<Option<Block>, Miss> {
+        let block = match self.state.index.candidate(info.hash) {
+            None => None,
+            Some(holder @ Key { table: SHARED, .. }) => self.blocks.held_by(holder, waiter)?,
+            Some(first) => {
+                let Position { lineage, block, .. } = position(first);
+                let row =
+                    self.rows(lineage, block, waiter)?.into_iter().rfind(|row| row.mapping.hash == info.hash);
+                row.map_or(Ok(None), |row| self.blocks.of(row, waiter))?
+            }
+        };
+        let may_be_it =
+            |block: &Block| block.info == info.into() && !self.blocks.cx.pool.segments.is_lost(block.at);
+        let Some(block) = block.filter(may_be_it) else { return Ok(None) };
+        match self.blocks.read(block.id, block.at, block.info, waiter) {
+            Ok(stored) => Ok((*stored.payload == *payload).then_some(block)),
+            Err(Miss::Damaged | Miss::Unreadable) => Ok(None),
+            Err(miss) => Err(miss),
+        }
     }
 
     fn fill_row(
@@ -234,20 +298,105 @@ impl<'a> Maps<'a> {
         old: Option<Mapping>,
         (info, payload, dedupe): NewBlock,
         waiter: Waiter,
-    ) -> Result<(Mapping, BlockRow), Miss> {
-        let old = self.referenced(old, waiter)?;
-        let (id, row) = self.blocks.share_or_add(info, payload, dedupe, waiter)?;
-        let mapping = Mapping { id, hash: info.hash, seq };
+    ) -> Result<Mapping, Miss> {
+        let mut old = self.old_block(at, old, waiter)?;
+        let twin = if dedupe { self.duplicate(info, payload, waiter)? } else { None };
+        let old_len = old.map(|(old, _)| old.info.len);
+        let block = match twin {
+            None => self.blocks.add(Some(map_key(at)), info, payload)?,
+            Some(twin) if old.take_if(|(old, _)| old.holder == twin.holder).is_some() => twin,
+            Some(twin) if twin.holder.table == SHARED => {
+                self.blocks.set_references(twin, twin.references + 1);
+                twin
+            }
+            Some(twin) => self.share(twin, info, payload)?,
+        };
+        let mapping = Mapping::new(block, info.hash, seq, self.blocks.cx.pool.segments.epoch());
         self.blocks.cx.tree.set(map_key(at), mapping.value());
         self.forget_extent(at.lineage, at.block);
-        self.state.ledger.change(at, old.map(|(_, old)| old.info.len), Some(info.len));
-        match old {
-            Some((old_id, _)) if old_id == id => return Ok((mapping, row)),
-            Some((old_id, old_row)) => self.blocks.drop_reference(old_id, old_row),
-            None => {}
+        self.state.ledger.change(at, old_len, Some(info.len));
+        old.into_iter().for_each(|old| self.release(old));
+        self.blocks.cx.stats.duplicates += u64::from(twin.is_some());
+        if block.references == 0 {
+            self.blocks
+                .cx
+                .pool
+                .reader
+                .read_cache()
+                .into_iter()
+                .for_each(|cache| cache.keep(mapping.id, payload));
+            if dedupe {
+                self.state.index.add(info.hash, block.holder, self.blocks.cx);
+            }
         }
-        self.blocks.add_reference(id, row);
-        Ok((mapping, row))
+        Ok(mapping)
+    }
+
+    /// Lets one more row have a block that a map row holds. Its header names that row, so it is stored anew.
+    fn share(&mut self, twin: Block, info: BlockInfo, payload: &[u8]) -> Result<Block, Miss> {
+        let (block, first) = (self.blocks.add(None, info, payload)?, position(twin.holder));
+        self.blocks.set_references(block, 2);
+        self.blocks.cx.tree.change(twin.holder, [Some(block.holder.within), None, None, Some(0)]);
+        self.blocks.release(twin);
+        self.forget_extent(first.lineage, first.block);
+        Ok(block)
+    }
+
+    /// Whether a drive has the block of a row that was just looked up. One that only a cache has is stored anew.
+    pub fn check(&mut self, row: MapRow, waiter: Waiter) -> Result<bool, Miss> {
+        let Some(block) = self.blocks.of(row, waiter)? else { return Ok(true) };
+        if self.blocks.is_whole(block, waiter)? {
+            return Ok(true);
+        }
+        match self.blocks.cx.pool.reader.cached_block(block.id, block.at, block.info, waiter)? {
+            Some(cached) => self.repair(row, &cached.payload, waiter),
+            None => Ok(false),
+        }
+    }
+
+    /// Stores the damaged block of a row that was just looked up anew, for every volume that shares it. Returns false
+    /// if these are not its bytes.
+    pub fn repair(&mut self, row: MapRow, payload: &[u8], waiter: Waiter) -> Result<bool, Miss> {
+        let is_it =
+            |block: &Block| block.info.complete(payload).is_some_and(|info| info.hash == row.mapping.hash);
+        let Some(block) = self.blocks.of(row, waiter)?.filter(is_it) else { return Ok(false) };
+        self.relocate(block, payload, false)?;
+        self.forget_extent(row.at.lineage, row.at.block);
+        Ok(true)
+    }
+
+    /// See [`Blocks::relocate`].
+    pub(crate) fn relocate(&mut self, block: Block, payload: &[u8], cold: bool) -> Result<(), Miss> {
+        self.blocks.relocate(block, payload, cold)?;
+        if block.holder.table != SHARED {
+            let Position { lineage, block, .. } = position(block.holder);
+            self.forget_extent(lineage, block);
+        }
+        Ok(())
+    }
+
+    /// The same for the cleaner and bytes that are not the block's, which it reports.
+    pub(crate) fn relocate_damaged(
+        &mut self,
+        block: Block,
+        bytes: &[u8],
+        waiter: Waiter,
+    ) -> Result<(), Miss> {
+        let at = (block.holder.table != SHARED).then(|| position(block.holder));
+        let row = at
+            .map_or(Ok(None), |at| self.row(at, waiter))?
+            .zip(at)
+            .map(|(mapping, at)| MapRow { at, mapping });
+        self.relocate(block, bytes, true)?;
+        if self.state.damage.len() < MAX_DAMAGE {
+            self.state.damage.push(Damage { id: block.id, row });
+        }
+        Ok(())
+    }
+
+    /// A damaged block that the cleaner has met.
+    pub fn next_damage(&mut self) -> Option<Damage> {
+        self.state.damage.pop()
     }
 
     /// Leaves a hole with the given sequence, or no row.
@@ -262,9 +411,9 @@ impl<'a> Maps<'a> {
         if new == old {
             return Ok(());
         }
-        if let Some((id, row)) = self.referenced(old, waiter)? {
-            self.blocks.drop_reference(id, row);
-            self.state.ledger.change(at, Some(row.info.len), None);
+        if let Some(old) = self.old_block(at, old, waiter)? {
+            self.release(old);
+            self.state.ledger.change(at, Some(old.0.info.len), None);
         }
         self.blocks.cx.tree.set(map_key(at), new.map_or(DELETED, Mapping::value));
         self.forget_extent(at.lineage, at.block);

@@ -1,10 +1,7 @@
-//! A page of sorted rows. Each column keeps its least value once and the rows' differences from it
-//! in as few bits as they need, so a map row takes about 14 bytes and can be searched in place.
+//! A page of sorted rows. Each column keeps its least value once, and each row its differences from those in as
+//! few bits as they need. So a map row takes 13 to 20 bytes, and can be searched in place.
 
-use std::cell::Cell;
-
-use orlop_types::PAGE;
-
+/// Rows are sorted by these three, in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Message)]
 pub(crate) struct Key {
     #[prost(uint64, tag = "1")]
@@ -16,6 +13,8 @@ pub(crate) struct Key {
 }
 
 impl Key {
+    pub const MIN: Key = Key { table: 0, within: 0, branch: 0 };
+    /// No row has it.
     pub const MAX: Key = Key { table: u64::MAX, within: u64::MAX, branch: u64::MAX };
 
     fn coarse(self) -> u128 {
@@ -23,74 +22,100 @@ impl Key {
     }
 }
 
-pub(crate) type Value = [u64; 3];
+pub(crate) type Value = [u64; 4];
 pub(crate) type Row = (Key, Value);
 
-/// Hides the key's rows in older runs.
-pub(crate) const DELETED: Value = [0; 3];
+/// The value of a key that has no row.
+pub(crate) const DELETED: Value = [0; 4];
 
-const COLUMNS: usize = 6;
+const COLUMNS: usize = 7;
+/// A width, a shift and the least value.
 const COLUMN_BYTES: usize = 10;
-const HEADER_BYTES: usize = 3 + COLUMNS * COLUMN_BYTES;
-/// Leaves room to read the last cell as a whole word.
-const BODY_BYTES: usize = PAGE - HEADER_BYTES - 8;
-/// Each column ends on a whole byte.
-const BODY_BITS: usize = (BODY_BYTES - COLUMNS) * 8;
-/// A page that is full holds at least this many rows.
-pub(crate) const LEAST_ROWS: usize = BODY_BITS / (COLUMNS * 64);
-/// A wider cell takes 64 bits, so that one word always holds it.
-const WIDEST_PACKED: u32 = 56;
+const HEADER_BYTES: usize = 2 + COLUMNS * COLUMN_BYTES;
+/// Follows a page in RAM, so that any cell can be read with one load.
+const SPARE_BYTES: usize = 16;
 
-fn cells((key, value): &Row) -> [u64; COLUMNS] {
-    [key.table, key.within, key.branch, value[0], value[1], value[2]]
+/// The most that a page of this many rows can take.
+pub(crate) const fn max_bytes(rows: usize) -> usize {
+    HEADER_BYTES + rows * COLUMNS * 8
 }
 
-fn word(bytes: &[u8], at: usize) -> u64 {
-    u64::from_le_bytes(*bytes[at..].first_chunk().expect("a page has room after its last cell"))
+fn cells((key, value): &Row) -> [u64; COLUMNS] {
+    [key.table, key.within, key.branch, value[0], value[1], value[2], value[3]]
 }
 
 #[derive(Clone, Copy, Default)]
 struct Column {
-    base: u64,
+    least: u64,
     mask: u64,
+    /// In bits, within a row.
     start: u16,
-    width: u8,
+    /// The low bits in which no two rows differ.
     shift: u8,
 }
 
-/// In this order, what every look-up needs is next to each other.
-#[repr(C)]
 pub(crate) struct Page {
-    /// Since the cache last looked.
-    pub used: Cell<bool>,
     columns: [Column; COLUMNS],
+    row_bits: usize,
     len: usize,
     /// The lowest and highest keys.
     ends: [Key; 2],
-    /// 0 for a leaf. Above that, a row is a child's first key, its page number and its checksum.
-    pub level: u8,
-    /// Apart, since together they would take the allocator's next size.
-    bytes: Box<[u8; PAGE]>,
+    body: Box<[u8]>,
+}
+
+/// There must be from 1 to 65,535 rows, in order.
+pub(crate) fn build(rows: &[Row]) -> Vec<u8> {
+    let first = cells(&rows[0]);
+    let (mut least, mut most, mut varying) = (first, first, [0; COLUMNS]);
+    for row in rows.iter().map(cells) {
+        for n in 0..COLUMNS {
+            (least[n], most[n]) = (least[n].min(row[n]), most[n].max(row[n]));
+            varying[n] |= row[n] ^ first[n];
+        }
+    }
+    let shifts = varying.map(|bits| bits.trailing_zeros() % 64);
+    let widths: [u32; COLUMNS] =
+        std::array::from_fn(|n| 64 - ((most[n] - least[n]) >> shifts[n]).leading_zeros());
+    let body_bytes = (rows.len() * widths.iter().sum::<u32>() as usize).div_ceil(8);
+    let mut page = Vec::with_capacity(HEADER_BYTES + body_bytes);
+    page.extend(u16::try_from(rows.len()).expect("a leaf has few rows").to_le_bytes());
+    for n in 0..COLUMNS {
+        page.extend([widths[n] as u8, shifts[n] as u8]);
+        page.extend(least[n].to_le_bytes());
+    }
+    let (mut bits, mut count) = (0_u128, 0);
+    for row in rows.iter().map(cells) {
+        for n in (0..COLUMNS).filter(|&n| widths[n] > 0) {
+            bits |= u128::from((row[n] - least[n]) >> shifts[n]) << count;
+            count += widths[n];
+            if count >= 64 {
+                page.extend((bits as u64).to_le_bytes());
+                (bits, count) = (bits >> 64, count - 64);
+            }
+        }
+    }
+    page.extend(&bits.to_le_bytes()[..count.div_ceil(8) as usize]);
+    page
 }
 
 impl Page {
     pub fn parse(bytes: &[u8]) -> Option<Page> {
-        let bytes: Box<[u8; PAGE]> = Box::<[u8]>::from(bytes).try_into().ok()?;
-        let len = usize::from(u16::from_le_bytes([bytes[0], bytes[1]]));
-        let mut columns = [Column::default(); COLUMNS];
-        let mut start = HEADER_BYTES;
-        for (n, column) in columns.iter_mut().enumerate() {
-            let at = 3 + n * COLUMN_BYTES;
-            let (width, shift) = (bytes[at + 8], bytes[at + 9]);
-            let mask = u64::MAX.checked_shr(64_u32.checked_sub(width.into())?).unwrap_or(0);
-            *column = Column { base: word(&*bytes, at), mask, start: start as u16, width, shift };
-            start += (len * usize::from(width)).div_ceil(8);
+        let (header, body) = bytes.split_first_chunk::<HEADER_BYTES>()?;
+        let len = usize::from(u16::from_le_bytes([header[0], header[1]]));
+        let (mut columns, mut row_bits) = ([Column::default(); COLUMNS], 0);
+        for (column, [width, shift, least @ ..]) in
+            columns.iter_mut().zip(header[2..].as_chunks::<COLUMN_BYTES>().0)
+        {
+            let mask = u64::MAX.checked_shr(64_u32.checked_sub((*width).into())?).unwrap_or(0);
+            *column =
+                Column { least: u64::from_le_bytes(*least), mask, start: row_bits as u16, shift: *shift };
+            row_bits += usize::from(*width);
         }
-        if len == 0 || start > HEADER_BYTES + BODY_BYTES {
+        if len == 0 || (len * row_bits).div_ceil(8) != body.len() {
             return None;
         }
-        let mut page =
-            Page { used: Cell::new(true), columns, len, ends: Default::default(), level: bytes[2], bytes };
+        let body = [body, &[0; SPARE_BYTES]].concat().into();
+        let mut page = Page { columns, row_bits, len, ends: Default::default(), body };
         page.ends = [page.key(0), page.key(len - 1)];
         Some(page)
     }
@@ -99,12 +124,19 @@ impl Page {
         self.len
     }
 
+    pub fn ram_bytes(&self) -> usize {
+        size_of::<Page>() + self.body.len()
+    }
+
     #[inline(always)]
     fn cell(&self, column: usize, row: usize) -> u64 {
-        let Column { base, mask, start, width, shift } = self.columns[column];
-        let bit = row * usize::from(width);
-        let cell = word(&*self.bytes, usize::from(start) + bit / 8) >> (bit % 8) & mask;
-        base.wrapping_add(cell.wrapping_shl(shift.into()))
+        let Column { least, mask, start, shift } = self.columns[column];
+        if mask == 0 {
+            return least;
+        }
+        let bit = row * self.row_bits + usize::from(start);
+        let bits = u128::from_le_bytes(*self.body[bit / 8..].first_chunk().expect("there are spare bytes"));
+        least.wrapping_add(((bits >> (bit % 8)) as u64 & mask).wrapping_shl(shift.into()))
     }
 
     #[inline(always)]
@@ -114,7 +146,12 @@ impl Page {
 
     #[inline(always)]
     pub fn value(&self, row: usize) -> Value {
-        [self.cell(3, row), self.cell(4, row), self.cell(5, row)]
+        [self.cell(3, row), self.cell(4, row), self.cell(5, row), self.cell(6, row)]
+    }
+
+    pub fn get(&self, key: Key) -> Value {
+        let row = self.rank(key);
+        if row < self.len && self.key(row) == key { self.value(row) } else { DELETED }
     }
 
     /// How many rows have a key below `key`.
@@ -148,98 +185,6 @@ impl Page {
     }
 }
 
-#[derive(Clone, Copy, Default)]
-struct Spread {
-    least: u64,
-    most: u64,
-    /// Has the lowest bit in which some row differs from the first.
-    varying: u64,
-    shift: u32,
-    width: usize,
-    /// The bits of a difference that the column can store.
-    mask: u64,
-}
-
-impl Spread {
-    fn new(least: u64, most: u64, varying: u64) -> Self {
-        let shift = varying.trailing_zeros() % 64;
-        let needed = 64 - ((most - least) >> shift).leading_zeros();
-        let width = if needed > WIDEST_PACKED { 64 } else { needed };
-        let mask = u64::MAX.checked_shr(64 - width).unwrap_or(0) << shift;
-        // A column of whole words then holds any cell.
-        let least = if mask == u64::MAX { 0 } else { least };
-        Spread { least, most, varying, shift, width: width as usize, mask }
-    }
-
-    fn holds(&self, cell: u64) -> bool {
-        (cell >= self.least) & (cell.wrapping_sub(self.least) & !self.mask == 0)
-    }
-
-    fn with(&self, cell: u64, first: u64) -> Self {
-        Spread::new(self.least.min(cell), self.most.max(cell), self.varying | (cell ^ first))
-    }
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct PageBuilder {
-    rows: Vec<[u64; COLUMNS]>,
-    spreads: [Spread; COLUMNS],
-    row_bits: usize,
-}
-
-impl PageBuilder {
-    pub fn first(&self) -> Option<Row> {
-        self.rows.first().map(|c| (Key { table: c[0], within: c[1], branch: c[2] }, [c[3], c[4], c[5]]))
-    }
-
-    /// Adds a row with a higher key than the last, or returns false if it does not fit.
-    pub fn push(&mut self, row: &Row) -> bool {
-        let cells = cells(row);
-        let fits = |row_bits: usize| row_bits * (self.rows.len() + 1) <= BODY_BITS;
-        // Most rows fit the columns as they are.
-        if self.rows.is_empty() || !(0..COLUMNS).all(|n| self.spreads[n].holds(cells[n])) {
-            let spreads: [Spread; COLUMNS] = std::array::from_fn(|n| match self.rows.first() {
-                None => Spread::new(cells[n], cells[n], 0),
-                Some(first) => self.spreads[n].with(cells[n], first[n]),
-            });
-            let row_bits = spreads.iter().map(|spread| spread.width).sum();
-            if !fits(row_bits) {
-                return false;
-            }
-            (self.spreads, self.row_bits) = (spreads, row_bits);
-        } else if !fits(self.row_bits) {
-            return false;
-        }
-        (0..COLUMNS).for_each(|n| self.spreads[n].most = self.spreads[n].most.max(cells[n]));
-        self.rows.push(cells);
-        true
-    }
-
-    /// Writes the rows to a zeroed page, and starts afresh.
-    pub fn finish(&mut self, level: u8, page: &mut [u8]) {
-        page[..2].copy_from_slice(&(self.rows.len() as u16).to_le_bytes());
-        page[2] = level;
-        let mut at = HEADER_BYTES;
-        for (n, spread) in self.spreads.into_iter().enumerate() {
-            let Spread { width, shift, .. } = spread;
-            let header = &mut page[3 + n * COLUMN_BYTES..][..COLUMN_BYTES];
-            header[..8].copy_from_slice(&spread.least.to_le_bytes());
-            header[8..].copy_from_slice(&[width as u8, shift as u8]);
-            // The bits of the last byte, which the next cell shares.
-            let (mut rest, mut used) = (0, 0);
-            for row in &self.rows {
-                let bits = rest | (row[n] - spread.least) >> shift << used;
-                page[at..at + 8].copy_from_slice(&bits.to_le_bytes());
-                let whole = (used + width) / 8;
-                (rest, used) = (bits.checked_shr(8 * whole as u32).unwrap_or(0), (used + width) % 8);
-                at += whole;
-            }
-            at += used.div_ceil(8);
-        }
-        self.rows.clear();
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use orlop_types::checksum;
@@ -252,28 +197,21 @@ mod tests {
             let random = |n: u64, column: u64| checksum(seed, &(n * 8 + column).to_le_bytes());
             let cell =
                 |n, column| (random(n, column) >> (random(0, column) % 64)) << (random(1, column) % 64);
-            let (mut builder, mut rows, mut key) = (PageBuilder::default(), Vec::new(), 0);
-            for n in 2.. {
+            let (mut rows, mut key) = (Vec::new(), 0);
+            for n in 2..3 + random(0, 7) % 256 {
                 key += u128::from(cell(n, 0)) << (seed % 40);
                 let branch = (cell(n, 4) >> 16 << 14 | n << 1) + 1;
                 // Some rows differ from the one before in their branch alone.
                 key += u128::from(rows.last().is_some_and(|(last, _): &Row| last.branch >= branch));
-                let row = (
-                    Key { table: (key >> 64) as u64, within: key as u64, branch },
-                    [cell(n, 1), cell(n, 2), cell(n, 3)],
-                );
-                if !builder.push(&row) {
-                    break;
-                }
-                rows.push(row);
+                let key = Key { table: (key >> 64) as u64, within: key as u64, branch };
+                rows.push((key, [1, 2, 3, 5].map(|column| cell(n, column))));
             }
-            assert!(rows.len() >= LEAST_ROWS);
-            let mut bytes = [0; PAGE];
-            builder.finish(0, &mut bytes);
+            let bytes = build(&rows);
+            assert!(bytes.len() <= max_bytes(rows.len()) && Page::parse(&bytes[..bytes.len() - 1]).is_none());
             let page = Page::parse(&bytes).unwrap();
             assert_eq!(page.len(), rows.len());
             for (n, &(key, value)) in rows.iter().enumerate() {
-                assert_eq!((page.key(n), page.value(n)), (key, value), "seed {seed}");
+                assert_eq!((page.key(n), page.get(key)), (key, value), "seed {seed}");
                 let ranks = [key.branch - 1, key.branch, key.branch + 1]
                     .map(|branch| page.rank(Key { branch, ..key }));
                 assert_eq!(ranks, [n, n, n + 1]);

@@ -4,9 +4,11 @@ use orlop_types::{DriveAddress, IoBuf, PAGE, checksum, is_intact};
 use prost::Message;
 
 use crate::geometry::DriveGeometry;
-use crate::tree::run::Run;
+use crate::tree;
 use crate::usage::Span;
 
+/// Of the drives. A root of format 1 does not have the field.
+pub const FORMAT: u32 = 2;
 /// Checkpoints take turns at these, so a torn root leaves the one before it.
 pub const ROOT_OFFSETS: [u64; 2] = [PAGE as u64, 2 * PAGE as u64];
 
@@ -16,16 +18,18 @@ pub struct Root {
     #[prost(uint64, tag = "1")]
     pub generation: u64,
     #[prost(uint64, tag = "2")]
-    pub(crate) manifest_len: u64,
+    pub manifest_len: u64,
     #[prost(fixed64, tag = "3")]
-    pub(crate) manifest_sum: u64,
+    pub manifest_sum: u64,
     #[prost(fixed64, repeated, tag = "4")]
-    pub(crate) segments: Vec<u64>,
+    pub segments: Vec<u64>,
     #[prost(fixed64, repeated, tag = "5")]
-    pub(crate) mirrors: Vec<u64>,
+    pub mirrors: Vec<u64>,
     /// By their numbers. Generation 0 has none.
     #[prost(message, repeated, tag = "6")]
     pub drives: Vec<DriveGeometry>,
+    #[prost(uint32, tag = "7")]
+    pub format: u32,
 }
 
 impl Root {
@@ -58,10 +62,12 @@ pub fn unseal<M: Message + Default>(salt: u64, bytes: &[u8]) -> Option<M> {
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Manifest {
-    #[prost(message, repeated, tag = "1")]
-    pub runs: Vec<Run>,
-    #[prost(uint64, tag = "2")]
-    pub next_run: u64,
+    #[prost(message, required, tag = "1")]
+    pub tree: tree::Saved,
+    /// For each drive, the live bytes of its data segments.
+    #[prost(bytes = "vec", repeated, tag = "2")]
+    pub live: Vec<Vec<u8>>,
+    /// The id for the next block that is shared.
     #[prost(uint64, tag = "3")]
     pub next_block: u64,
     #[prost(uint64, tag = "4")]

@@ -2,20 +2,25 @@
 //!
 //! | Table | Key | Value |
 //! |---|---|---|
-//! | 1, segments | place | live bytes |
-//! | 2, blocks | block id | place, half of the hash, references with codec and length |
-//! | a lineage's id | block number, 24 bits of generation, branch | block id, hash, sequence |
+//! | 1, samples | a block's hash | the table and the key within it of the row that holds that block |
+//! | 2, shared blocks | block id | address; half of the hash; references, codec and length |
+//! | a lineage's id | block number, 24 bits of generation, branch | address or block id; hash; sequence; codec and length, or 0 for an id |
+//!
+//! One row *holds* each stored block, which means that it has its address. That is the map row itself, unless the
+//! block is shared.
 
 use std::rc::Rc;
 
-use orlop_types::{BLOCK, BlockInfo, Codec, DriveAddress, Layer, Miss, Position, VolumeId};
+use orlop_types::{BLOCK, BlockInfo, Codec, DriveAddress, Layer, Miss, Position, VolumeId, checksum};
 
 use crate::page::{Key, Row, Value};
 
-pub(crate) const SEGMENTS: u64 = 1;
-pub(crate) const BLOCKS: u64 = 2;
+pub(crate) const SAMPLES: u64 = 1;
+pub(crate) const SHARED: u64 = 2;
 const CODEC_BITS: u32 = 4;
 const LEN_BITS: u32 = 13;
+/// Marks the ids of blocks that are not shared.
+const UNSHARED: u64 = 1 << 63;
 
 pub(crate) fn key(table: u64, within: u64) -> Key {
     Key { table, within, branch: 0 }
@@ -29,6 +34,11 @@ pub(crate) fn map_key(Position { lineage, block, layer }: Position) -> Key {
 pub(crate) fn position(key: Key) -> Position {
     let layer = Layer { generation: key.within as u32 & Layer::LAST_GENERATION, branch: key.branch };
     Position { lineage: VolumeId(key.table), block: key.within >> Layer::GENERATION_BITS, layer }
+}
+
+/// With the drive in its low bits, a page stores only those that offsets need.
+pub(crate) fn address_word(at: DriveAddress) -> u64 {
+    at.0.rotate_left(8)
 }
 
 /// The first key of a map row's block, and any other key as it is.
@@ -48,8 +58,8 @@ pub struct MapRow {
 }
 
 impl MapRow {
-    pub(crate) fn parse((key, value): Row) -> Self {
-        MapRow { at: position(key), mapping: Mapping::parse(value) }
+    pub(crate) fn parse(row: Row, epoch: u32) -> Result<Self, Miss> {
+        Ok(MapRow { at: position(row.0), mapping: Mapping::parse(row, epoch)? })
     }
 }
 
@@ -60,32 +70,86 @@ pub struct Seen {
     pub mapping: Mapping,
 }
 
-/// What a volume's block maps to. The id survives the cleaner's moves, and is never reused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What a volume's block maps to. Two are equal if they are the same write, wherever its block is stored.
+#[derive(Debug, Clone, Copy)]
 pub struct Mapping {
+    /// Names the stored block, and is never reused. It survives the cleaner's moves, and changes when the block
+    /// comes to be shared.
     pub id: u64,
     pub hash: u64,
     /// The version of the write, within its shard.
     pub seq: u64,
+    /// That of a shared block takes another look-up.
+    pub(crate) place: Option<Place>,
 }
+
+/// Where a payload was at some time. It stays there until its segment is freed, even if the block moves.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Place {
+    pub at: DriveAddress,
+    pub len: u16,
+    pub codec: Codec,
+    /// The segments' epoch at that time.
+    pub epoch: u32,
+}
+
+impl PartialEq for Mapping {
+    fn eq(&self, other: &Self) -> bool {
+        (self.has_data(), self.hash, self.seq) == (other.has_data(), other.hash, other.seq)
+    }
+}
+
+impl Eq for Mapping {}
 
 impl Mapping {
     /// Zeros, over an earlier layer's data. No block has its id, and its hash keeps it from looking deleted.
     pub fn hole(seq: u64) -> Self {
-        Mapping { id: 0, hash: 1, seq }
+        Mapping { id: 0, hash: 1, seq, place: None }
     }
 
     pub fn has_data(self) -> bool {
         self.id != 0
     }
 
-    pub(crate) fn parse([id, hash, seq]: Value) -> Self {
-        Mapping { id, hash, seq }
+    pub(crate) fn is_shared(self) -> bool {
+        self.has_data() && self.id & UNSHARED == 0
+    }
+
+    /// For a write of `block`, which its own row holds or which is shared.
+    pub(crate) fn new(block: Block, hash: u64, seq: u64, epoch: u32) -> Self {
+        let id = if block.holder.table == SHARED {
+            block.holder.within
+        } else {
+            unshared_id(block.holder, hash, seq)
+        };
+        Mapping { id, hash, seq, place: Some(block.place(epoch)) }
+    }
+
+    pub(crate) fn parse(row @ (_, [id, hash, seq, _]): Row, epoch: u32) -> Result<Self, Miss> {
+        match Block::parse(row)? {
+            Some(block) => Ok(Mapping { id: block.id, hash, seq, place: Some(block.place(epoch)) }),
+            None if id & UNSHARED == 0 => Ok(Mapping { id, hash, seq, place: None }),
+            None => Err(Miss::Damaged),
+        }
     }
 
     pub(crate) fn value(self) -> Value {
-        [self.id, self.hash, self.seq]
+        match self.place.filter(|_| !self.is_shared()) {
+            Some(Place { at, len, codec, .. }) => {
+                [address_word(at), self.hash, self.seq, shape_word(codec, len)]
+            }
+            None => [self.id, self.hash, self.seq, 0],
+        }
     }
+}
+
+fn unshared_id(holder: Key, hash: u64, seq: u64) -> u64 {
+    checksum(holder.table, [holder.within, holder.branch, hash, seq].map(u64::to_le_bytes).as_flattened())
+        | UNSHARED
+}
+
+fn shape_word(codec: Codec, len: u16) -> u64 {
+    (codec as u64) << LEN_BITS | u64::from(len)
 }
 
 /// A block's payload, which its reader checks against `info`.
@@ -95,8 +159,7 @@ pub struct Stored {
     pub payload: Rc<[u8]>,
 }
 
-/// A [`BlockInfo`] with half of its hash. The cleaner rewrites these, and all that leaves the store
-/// is checked against a map row's whole hash.
+/// A [`BlockInfo`] with half of its hash. All that leaves the store is checked against a map row's whole hash.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Brief {
     pub sum: u32,
@@ -121,31 +184,38 @@ impl Brief {
     }
 }
 
+/// A stored block, as the row that holds it has it now.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct BlockRow {
+pub(crate) struct Block {
+    pub holder: Key,
+    pub id: u64,
     /// Of the payload.
     pub at: DriveAddress,
     pub info: Brief,
     pub references: u64,
 }
 
-impl BlockRow {
-    pub fn parse([at, sum, packed]: Value) -> Result<Self, Miss> {
-        let codec = ((packed >> LEN_BITS) as u8 % (1 << CODEC_BITS)).try_into().map_err(|_| Miss::Damaged)?;
-        let row = BlockRow {
-            at: DriveAddress(at.rotate_right(8)),
-            info: Brief { sum: sum as u32, len: packed as u16 % (1 << LEN_BITS), codec },
-            references: packed >> (CODEC_BITS + LEN_BITS),
+impl Block {
+    /// `None` for a row that holds no block.
+    pub fn parse((holder, [at, hash, third, fourth]): Row) -> Result<Option<Self>, Miss> {
+        let (id, shape, references) = match holder.table {
+            SHARED => (holder.within, third, third >> (CODEC_BITS + LEN_BITS)),
+            table if table < VolumeId::FIRST.0 || fourth == 0 => return Ok(None),
+            _ => (unshared_id(holder, hash, third), fourth, 1),
         };
-        if row.references > 0 && usize::from(row.info.len) <= BLOCK { Ok(row) } else { Err(Miss::Damaged) }
+        let codec = ((shape >> LEN_BITS) as u8 % (1 << CODEC_BITS)).try_into().map_err(|_| Miss::Damaged)?;
+        let info = Brief { sum: hash as u32, len: shape as u16 % (1 << LEN_BITS), codec };
+        let block = Block { holder, id, at: DriveAddress(at.rotate_right(8)), info, references };
+        if references > 0 && usize::from(info.len) <= BLOCK { Ok(Some(block)) } else { Err(Miss::Damaged) }
     }
 
-    pub fn value(self) -> Value {
-        [
-            // With the drive in its low bits, a page stores only those that offsets need.
-            self.at.0.rotate_left(8),
-            self.info.sum.into(),
-            (self.references << CODEC_BITS | self.info.codec as u64) << LEN_BITS | u64::from(self.info.len),
-        ]
+    /// Its row in the table of shared blocks.
+    pub fn shared_value(self) -> Value {
+        let Block { at, info: Brief { sum, len, codec }, references, .. } = self;
+        [address_word(at), sum.into(), references << (CODEC_BITS + LEN_BITS) | shape_word(codec, len), 0]
+    }
+
+    pub fn place(self, epoch: u32) -> Place {
+        Place { at: self.at, len: self.info.len, codec: self.info.codec, epoch }
     }
 }

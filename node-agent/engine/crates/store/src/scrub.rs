@@ -1,26 +1,36 @@
-//! Reads back what the store keeps, past the caches: labels, both copies of each run, and each block once.
+//! Reads back what the store keeps, past the caches: labels, both copies of each leaf, and each block once.
 //!
-//! It rewrites labels and has runs rewritten. A block's bytes can come only from another node, so a
+//! It rewrites labels and has metadata rewritten. A block's bytes can come only from another node, so a
 //! damaged one is left to the caller.
 
-use std::ops::Range;
-
-use orlop_types::{DriveAddress, DriveIo, IoBuf, Miss, Owner, PAGE, Waiter};
+use orlop_types::{DriveAddress, DriveIo, IoBuf, Miss, Owner, PAGE, Waiter, checksum};
 
 use crate::blocks::Blocks;
 use crate::context::Context;
 use crate::error::StoreError;
-use crate::merge::Merger;
-use crate::rows::{BLOCKS, BlockRow, key};
+use crate::fold::Folder;
+use crate::page::Key;
+use crate::pool::segments::Copies;
+use crate::rows::Block;
+use crate::tree::directory::Pointer;
 
 /// A batch of reads stays small, so that hosts' requests wait behind little.
 const MAX_READS: usize = 16;
 const MAX_READ_BYTES: u64 = 128 << 10;
 
+/// How far a scrub has got with the blocks.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct ScrubPosition {
+    /// The row to go on from.
+    #[prost(message, required, tag = "1")]
+    next: Key,
+    #[prost(uint64, tag = "2")]
+    pub checked_blocks: u64,
+}
+
 pub(crate) struct Scrub {
     step: Step,
-    /// The ids of the blocks that are not checked yet.
-    blocks: Range<u64>,
+    position: ScrubPosition,
     batch: Option<Batch>,
     /// `None` for a read that has failed or not ended.
     reads: Vec<(DriveAddress, Option<IoBuf>)>,
@@ -31,23 +41,19 @@ pub(crate) struct Scrub {
 #[derive(Clone, Copy)]
 enum Step {
     Labels,
-    /// From this page of the first run whose id is at least `run`. Later runs than `last` are new.
-    Runs {
-        run: u64,
-        page: u32,
-        last: u64,
-    },
+    Leaves(Key),
     Blocks,
 }
 
 enum Batch {
     Labels,
-    /// With its first page.
-    Run(u64, u32),
+    /// For each read, a leaf's start and pointer, and the address of the copy.
+    Leaves(Vec<(Key, Pointer, DriveAddress)>),
     Blocks {
-        /// Each with its read, and how often its segment had been reused.
-        rows: Vec<(u64, BlockRow, usize, u32)>,
-        next: u64,
+        /// Each with its read.
+        blocks: Vec<(Block, usize)>,
+        epoch: u32,
+        next: Key,
     },
 }
 
@@ -60,26 +66,28 @@ pub struct Scrubbed {
 }
 
 impl Scrub {
-    /// Of the blocks with these ids.
-    pub fn new(blocks: Range<u64>) -> Self {
+    pub fn new(position: ScrubPosition) -> Self {
         let (batch, reads, in_flight, ready) = Default::default();
-        Scrub { step: Step::Labels, blocks, batch, reads, in_flight, ready }
+        Scrub { step: Step::Labels, position, batch, reads, in_flight, ready }
     }
 
-    /// The ids of the blocks that are not checked yet.
-    pub fn left(&self) -> Range<u64> {
-        self.blocks.clone()
+    pub fn position(&self) -> ScrubPosition {
+        self.position
     }
 
     pub fn drain_io(&mut self) -> impl Iterator<Item = DriveIo> {
         self.ready.drain(..)
     }
 
-    fn read(&mut self, at: DriveAddress, len: usize) -> u64 {
-        self.ready.push(DriveIo::read(Owner::Scrub.tag(self.reads.len() as u64), at, len));
-        self.reads.push((at, None));
+    fn read(&mut self, (start, end): (DriveAddress, DriveAddress)) -> u64 {
+        self.ready.push(DriveIo::read(
+            Owner::Scrub.tag(self.reads.len() as u64),
+            start,
+            (end.0 - start.0) as usize,
+        ));
+        self.reads.push((start, None));
         self.in_flight += 1;
-        len as u64
+        end.0 - start.0
     }
 
     pub fn done(&mut self, io: DriveIo, ok: bool) {
@@ -93,93 +101,92 @@ impl Scrub {
     }
 
     fn has_read_all(&self) -> bool {
-        self.batch.is_none() && matches!(self.step, Step::Blocks) && self.blocks.is_empty()
+        self.batch.is_none() && matches!(self.step, Step::Blocks) && self.position.next == Key::MAX
     }
 
-    pub fn has_ended(&self, merger: &Merger, cx: &Context) -> bool {
-        !self.is_waiting(cx) && self.has_read_all() && !merger.is_rewriting()
+    pub fn has_ended(&self, folder: &Folder, cx: &Context) -> bool {
+        !self.is_waiting(cx) && self.has_read_all() && !folder.is_rewriting()
     }
 
     /// Judges the reads that have ended, or starts some. Returns `None` while it has to wait.
-    pub fn step(&mut self, merger: &mut Merger, blocks: &mut Blocks) -> Result<Option<Scrubbed>, StoreError> {
+    pub fn step(&mut self, folder: &mut Folder, blocks: &mut Blocks) -> Result<Option<Scrubbed>, StoreError> {
         if self.is_waiting(blocks.cx) || self.has_read_all() {
             return Ok(None);
         }
-        let outcome = match self.batch.take() {
-            Some(batch) => Ok(Scrubbed { bytes: 0, damaged: self.judge(batch, merger, blocks.cx) }),
-            None => self.start_batch(merger, blocks).map(|bytes| Scrubbed { bytes, damaged: Vec::new() }),
+        if let Some(batch) = self.batch.take() {
+            return Ok(Some(Scrubbed { bytes: 0, damaged: self.judge(batch, folder, blocks.cx) }));
+        }
+        let bytes = match self.step {
+            Step::Labels => {
+                // Writing the journal anew costs about as much as reading it would.
+                folder.renew_journal(blocks.cx);
+                (self.step, self.batch) = (Step::Leaves(Key::MIN), Some(Batch::Labels));
+                let labels = &blocks.cx.pool.segments.geometry().labels;
+                Ok(labels.iter().map(|(at, _)| self.read((*at, at.plus(PAGE)))).sum())
+            }
+            Step::Leaves(from) => Ok(self.read_leaves(from, blocks.cx)),
+            Step::Blocks => self.read_blocks(blocks),
         };
-        match outcome {
+        match bytes {
             Err(Miss::Damaged) => Err(StoreError::DamagedMetadata),
-            other => Ok(other.ok()),
+            bytes => Ok(bytes.ok().map(|bytes| Scrubbed { bytes, damaged: Vec::new() })),
         }
     }
 
     /// Returns the bytes that it reads.
-    fn start_batch(&mut self, merger: &Merger, blocks: &mut Blocks) -> Result<u64, Miss> {
-        let cx = &*blocks.cx;
-        match self.step {
-            Step::Labels => {
-                self.step = Step::Runs { run: 0, page: 0, last: cx.tree.last_run_id() };
-                self.batch = Some(Batch::Labels);
-                Ok(cx.pool.segments.geometry().labels.iter().map(|(at, _)| self.read(*at, PAGE)).sum())
+    fn read_leaves(&mut self, mut from: Key, Context { tree, pool, .. }: &Context) -> u64 {
+        let (mut leaves, mut bytes) = (Vec::new(), 0);
+        for _ in 0..MAX_READS / 2 {
+            let pointer = tree.directory().leaf(from).pointer;
+            if from < Key::MAX && pointer.rows > 0 && tree.leaves().unwritten(pointer, pool).is_none() {
+                for at in tree.leaves().copies(pointer.at).iter().filter(|&at| !pool.segments.is_lost(at)) {
+                    bytes += self.read(pool.reader.sectors_of(at, pointer.len.into()));
+                    leaves.push((from, pointer, at));
+                }
             }
-            Step::Runs { run: from, page, last } => {
-                let runs = cx.tree.runs().iter().filter(|run| {
-                    (from..=last).contains(&run.id) && !run.mirrors.is_empty() && !merger.is_unsound(run)
-                });
-                let Some(run) = runs.min_by_key(|run| run.id) else {
-                    self.step = Step::Blocks;
-                    return Ok(0);
-                };
-                let page = if run.id == from { page } else { 0 }.max(run.first_page());
-                let end = (page + MAX_READ_BYTES as u32 / PAGE as u32)
-                    .min((page + 1).next_multiple_of(run.pages_per_segment))
-                    .min(run.pages);
-                self.step = if end < run.pages {
-                    Step::Runs { run: run.id, page: end, last }
-                } else {
-                    Step::Runs { run: run.id + 1, page: 0, last }
-                };
-                self.batch = Some(Batch::Run(run.id, page));
-                Ok(run.copies_of(page).map(|at| self.read(at, (end - page) as usize * PAGE)).sum())
-            }
-            Step::Blocks => self.read_blocks(blocks),
+            from = tree.directory().end(from);
         }
+        self.step = if from < Key::MAX { Step::Leaves(from) } else { Step::Blocks };
+        self.batch = Some(Batch::Leaves(leaves));
+        bytes
     }
 
-    fn read_blocks(&mut self, blocks: &mut Blocks) -> Result<u64, Miss> {
-        let end = key(BLOCKS, self.blocks.end);
-        let slice = blocks.cx.scan(key(BLOCKS, self.blocks.start), end, Waiter::Scrub)?;
-        let cx = &*blocks.cx;
-        let mut next = slice.next.map_or(end, |next| next.min(end)).within;
-        let (mut rows, mut spans) = (Vec::new(), Vec::<(DriveAddress, DriveAddress)>::new());
-        for (id, value) in slice.rows {
-            let (id, row) = (id.within, BlockRow::parse(value)?);
-            if blocks.unwritten(row.at, row.info.len.into()).is_some() || cx.pool.segments.is_lost(row.at) {
+    /// Returns the bytes that it reads.
+    fn read_blocks(&mut self, store: &mut Blocks) -> Result<u64, Miss> {
+        let slice = store.cx.scan(self.position.next, Key::MAX, Waiter::Scrub)?;
+        let (cx, mut next) = (&*store.cx, slice.next.unwrap_or(Key::MAX));
+        let (mut blocks, mut spans) = (Vec::new(), Vec::<(DriveAddress, DriveAddress)>::new());
+        for row in slice.rows {
+            let Some(block @ Block { at, info, .. }) = cx.block(row)? else { continue };
+            if store.unwritten(at, info.len.into()).is_some() || cx.pool.segments.is_lost(at) {
                 continue;
             }
-            let (start, end) = cx.pool.reader.sectors_of(row.at, row.info.len.into());
+            let (start, end) = cx.pool.reader.sectors_of(at, info.len.into());
             let has_room = spans.len() < MAX_READS;
-            match spans.last_mut() {
-                Some(span) if (span.0..=span.1).contains(&start) && end.0 - span.0.0 <= MAX_READ_BYTES => {
-                    span.1 = span.1.max(end);
-                }
-                _ if has_room => spans.push((start, end)),
-                _ => {
-                    next = id;
+            // A header may lie between two payloads.
+            let joins = |span: &&mut (DriveAddress, DriveAddress)| {
+                (span.0..=span.1.plus(PAGE)).contains(&start) && end.0 - span.0.0 <= MAX_READ_BYTES
+            };
+            match spans.last_mut().filter(joins) {
+                Some(span) => span.1 = span.1.max(end),
+                None if has_room => spans.push((start, end)),
+                None => {
+                    next = block.holder;
                     break;
                 }
             }
-            rows.push((id, row, spans.len() - 1, cx.pool.segments.get(row.at).reuses));
+            blocks.push((block, spans.len() - 1));
         }
-        self.batch = Some(Batch::Blocks { rows, next });
-        let read = spans.into_iter().map(|(start, end)| self.read(start, (end.0 - start.0) as usize));
-        Ok(PAGE as u64 + read.sum::<u64>())
+        self.batch = Some(Batch::Blocks { blocks, epoch: cx.pool.segments.epoch(), next });
+        Ok(PAGE as u64 + spans.into_iter().map(|span| self.read(span)).sum::<u64>())
     }
 
-    fn judge(&mut self, batch: Batch, merger: &mut Merger, cx: &mut Context) -> Vec<u64> {
+    fn judge(&mut self, batch: Batch, folder: &mut Folder, cx: &mut Context) -> Vec<u64> {
         let (reads, mut damaged) = (std::mem::take(&mut self.reads), Vec::new());
+        let bytes = |number: usize, at: DriveAddress, len: u16| {
+            let (start, bytes) = &reads[number];
+            bytes.as_ref().map(|bytes| &bytes[(at.0 - start.0) as usize..][..len.into()])
+        };
         match batch {
             Batch::Labels => {
                 for ((at, label), (_, read)) in cx.pool.segments.geometry().labels.iter().zip(&reads) {
@@ -189,24 +196,24 @@ impl Scrub {
                     }
                 }
             }
-            // The checksums say which copy is whole, when the run is read for its rewrite.
-            Batch::Run(id, page) => {
-                let differ = reads[0].1.is_none() || reads[0].1.as_deref() != reads[1].1.as_deref();
-                if differ && cx.tree.runs().iter().any(|run| run.id == id && run.first_page() <= page) {
-                    merger.rewrite(id);
-                    merger.look_again();
+            Batch::Leaves(leaves) => {
+                for (number, (key, pointer, at)) in leaves.into_iter().enumerate() {
+                    let is_whole =
+                        bytes(number, at, pointer.len).is_some_and(|page| checksum(0, page) == pointer.sum);
+                    if !is_whole && cx.tree.directory().leaf(key).pointer == pointer {
+                        let segment = cx.pool.segments.start_of(pointer.at);
+                        folder.rewrite(|copies: Copies, _| copies.first() == segment, cx);
+                    }
                 }
             }
-            Batch::Blocks { rows, next } => {
-                self.blocks.start = next;
-                for (id, row, number, reuses) in rows {
-                    let (start, bytes) = &reads[number];
-                    let payload = bytes.as_ref().map(|bytes| &bytes[(row.at.0 - start.0) as usize..]);
-                    if !payload.is_some_and(|payload| row.info.matches(&payload[..row.info.len.into()]))
-                        && cx.pool.segments.get(row.at).reuses == reuses
-                    {
-                        damaged.push(id);
-                    }
+            Batch::Blocks { blocks, epoch, next } => {
+                self.position = ScrubPosition {
+                    next,
+                    checked_blocks: self.position.checked_blocks + blocks.len() as u64,
+                };
+                for (Block { id, at, info, .. }, number) in blocks {
+                    let is_whole = bytes(number, at, info.len).is_some_and(|payload| info.matches(payload));
+                    damaged.extend((!is_whole && cx.pool.segments.is_unchanged(at, epoch)).then_some(id));
                 }
             }
         }

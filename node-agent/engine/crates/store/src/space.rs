@@ -1,68 +1,59 @@
-//! Who may take the last free segments.
+//! Who may take the last free segments, and the last of the directory's RAM.
 //!
-//! Checkpoints come first, since they free what the others give up. Merges come next, then the
-//! cleaner, and destage last. Copies grant only what [`Space::room`] has, so destage never stops for good.
+//! Each job leaves the free segments that those before it may need:
+//!
+//! 1. A checkpoint, which frees what the others give up.
+//! 2. The journal's lap, which frees the lap before.
+//! 3. Changes to rows, among them deletes.
+//! 4. Moves of leaves, which free their segments.
+//! 5. Folds, which free RAM for changes.
+//! 6. The cleaner.
+//! 7. Destage.
+//!
+//! Copies grant only what [`Space::room`] has, so destage never stops for good.
 
-use orlop_types::{Miss, PAGE};
+use orlop_types::{BLOCK, Miss, PAGE, STRIPE_BLOCKS};
 
-use crate::page::LEAST_ROWS;
+use crate::page;
 use crate::pool::Pool;
 use crate::pool::packer::{CHUNK_BYTES, CHUNK_WASTE};
 use crate::pool::segments::Segments;
 use crate::tree::Tree;
+use crate::tree::directory::LEAF_BYTES;
+use crate::tree::journal::least_lap_bytes;
 
 /// One part in this many stays dead or free, so that the cleaner always finds something to gain.
 const SLACK: u64 = 24;
-/// At most this many rows are added after the last check for room.
-pub(crate) const ROWS_IN_A_STEP: usize = 8;
-/// Changes wait while merges are this far behind.
-const MAX_RUNS: usize = 24;
-pub(crate) const USUAL_RUNS: usize = 10;
+/// Generous for a leaf's image in the journal, without its deltas.
+const IMAGE_BYTES: usize = 48;
+/// The journal keeps room for five times the deltas, so a small pool allows them only one part in this many.
+const POOL_FOR_DELTAS: usize = 1024;
+/// Generous for an extent of the journal or a segment of leaves in a manifest.
+const LISTED_BYTES: usize = 48;
 
-/// A long merge goes in this many slices.
-pub(crate) const SLICES: usize = 32;
-
-/// The free segments that a checkpoint may need.
+/// What is set aside for metadata.
 pub(crate) struct Reserve {
-    /// Rows that may change between two checkpoints.
-    max_changes: usize,
-    checkpoint_segments: usize,
-    /// The part of those that is for the manifest.
-    manifest_segments: usize,
-}
-
-impl Reserve {
-    /// Keeps room for a run of all changes, and for a manifest with this much of the user's state.
-    pub fn new(max_changes: usize, host_bytes: usize, segments: &Segments) -> Self {
-        let (size, mirrors) = (segments.size(), segments.mirrors());
-        let leaves = (max_changes + ROWS_IN_A_STEP).div_ceil(LEAST_ROWS);
-        let run = (leaves + leaves.div_ceil(LEAST_ROWS / 2) + 2) * PAGE;
-        let manifest_segments = (host_bytes + PAGE + segments.geometry().segments()).div_ceil(size) * mirrors;
-        let checkpoint_segments = run.div_ceil(size) * mirrors + manifest_segments;
-        Reserve { max_changes, checkpoint_segments, manifest_segments }
-    }
-
-    pub fn max_changes(&self) -> usize {
-        self.max_changes
-    }
+    /// For the directory and the deltas.
+    pub ram_bytes: usize,
+    /// Of a manifest, for the state of the store's user.
+    pub host_bytes: usize,
 }
 
 /// What the background jobs are doing, as far as it bears on the others' room. Each job keeps its own part current.
 #[derive(Default)]
 pub(crate) struct Activity {
-    pub is_checkpointing: bool,
-    pub is_merging: bool,
-    /// Of merges' output that is not in the tree yet.
-    pub merging_segments: usize,
+    /// Of the last durable checkpoint.
+    pub manifest_segments: usize,
     pub is_cleaning: bool,
     /// The cleaner last found no segment that was worth it.
     pub has_cleaner_given_up: bool,
 }
 
-/// The store's room, as it is now.
+/// The store's room, as it is now. Counts of segments include mirrors.
 #[derive(Clone, Copy)]
 pub struct Space<'a> {
     pool: &'a Pool,
+    segments: &'a Segments,
     tree: &'a Tree,
     reserve: &'a Reserve,
     activity: &'a Activity,
@@ -70,144 +61,221 @@ pub struct Space<'a> {
 
 impl<'a> Space<'a> {
     pub(crate) fn new(pool: &'a Pool, tree: &'a Tree, reserve: &'a Reserve, activity: &'a Activity) -> Self {
-        Space { pool, tree, reserve, activity }
+        Space { pool, segments: &pool.segments, tree, reserve, activity }
     }
 
     pub fn capacity_bytes(&self) -> u64 {
-        self.pool.segments.geometry().bytes()
+        self.segments.geometry().bytes()
     }
 
     /// Live block data with its headers.
     pub fn stored_bytes(&self) -> u64 {
-        self.pool.segments.live_bytes()
+        self.segments.live_bytes()
     }
 
-    /// Enough for a checkpoint, and for another that has no rows.
-    pub(crate) fn merge_floor(&self) -> usize {
-        self.reserve.checkpoint_segments + self.reserve.manifest_segments + self.mirrors()
+    pub fn metadata_bytes(&self) -> u64 {
+        let tree =
+            (self.tree.leaves().segment_count() + self.tree.journal().segment_count()) * self.mirrors();
+        ((tree + self.activity.manifest_segments) * self.segments.size()) as u64
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.tree.has_changed()
     }
 
     fn mirrors(&self) -> usize {
-        self.pool.segments.mirrors()
+        self.segments.mirrors()
     }
 
-    /// A long merge frees its inputs as it goes. Each of them may be almost a segment short of freeing one.
-    pub(crate) fn room_to_merge(&self, segments: usize, runs: usize) -> usize {
-        segments.min(segments / SLICES + (runs + 2) * self.mirrors())
+    fn free(&self) -> usize {
+        self.segments.free_count()
     }
 
-    fn merge_segments(&self) -> usize {
-        self.room_to_merge(self.tree.segments() + self.tree.segments() / 4, USUAL_RUNS)
+    /// For this much metadata. Segments' sizes are powers of two, and this is worked out very often.
+    fn segments_for(&self, bytes: usize) -> usize {
+        ((bytes + self.segments.size() - 1) >> self.segments.size().trailing_zeros()) * self.mirrors()
     }
 
-    /// Enough for the checkpoint under way and the next.
-    fn kept_for_checkpoints(&self) -> usize {
-        2 * self.reserve.checkpoint_segments + self.mirrors()
+    // RAM.
+
+    /// What the directory leaves, less what its allocations waste.
+    pub(crate) fn max_delta_bytes(&self) -> usize {
+        let ram = self
+            .reserve
+            .ram_bytes
+            .saturating_sub(self.tree.directory().ram_bytes())
+            .max(self.reserve.ram_bytes / 8);
+        let pool = self.segments.total() * self.segments.size() / POOL_FOR_DELTAS;
+        (ram / 8 * 7).min(pool).max(4 * self.tree.due_bytes())
     }
 
-    /// Moving small blocks can take more room in rows than it frees, until a merge has dropped their old ones.
+    /// How much more data the directory has RAM for, if that fills its stripes.
+    fn room_in_ram(&self) -> i64 {
+        let leaves =
+            (self.reserve.ram_bytes / 8 * 7).saturating_sub(self.tree.directory().ram_bytes()) / LEAF_BYTES;
+        (leaves as u64 * STRIPE_BLOCKS * BLOCK as u64) as i64
+    }
+
+    // What metadata may grow to.
+
+    fn manifest_segments(&self) -> usize {
+        let extents = self.tree.journal().extent_count() + self.tree.leaves().segment_count();
+        self.segments_for(self.reserve.host_bytes + PAGE + 4 * self.segments.total() + LISTED_BYTES * extents)
+    }
+
+    /// The images of one lap.
+    fn lap_bytes(&self, delta_bytes: usize) -> usize {
+        self.tree.directory().leaf_count() * IMAGE_BYTES + delta_bytes
+    }
+
+    fn lap_segments(&self) -> usize {
+        self.segments_for(self.lap_bytes(self.max_delta_bytes()))
+    }
+
+    /// Two laps, each with as many bytes of changes as of images, and a part of a segment at either end.
+    fn journal_segments(&self) -> usize {
+        let lap = (2 * self.lap_bytes(self.max_delta_bytes())).max(least_lap_bytes(self.segments));
+        self.segments_for(2 * lap) + self.mirrors()
+    }
+
+    /// What a segment holds however its pages fall.
+    pub(crate) fn usable_leaf_bytes(&self) -> usize {
+        self.segments.size() - self.segments.size() / 64 - page::max_bytes(self.tree.leaf_rows())
+    }
+
+    /// With a third of them dead, few pages are still live when their segment is needed again.
+    pub(crate) fn leaf_segments(&self) -> usize {
+        let bytes = self.tree.leaves().live_bytes() as usize
+            + self.tree.directory().delta_bytes().min(self.max_delta_bytes());
+        (bytes / 2 * 3 / self.usable_leaf_bytes() + 2) * self.mirrors()
+    }
+
+    // The floors: how many segments each job must leave free.
+
+    /// Enough for the journal's last pages and the next manifest, also if the present one is smaller.
+    fn lap_floor(&self) -> usize {
+        let manifest = self.manifest_segments();
+        manifest + manifest.saturating_sub(self.activity.manifest_segments) + 2 * self.mirrors()
+    }
+
+    pub(crate) fn change_floor(&self) -> usize {
+        self.lap_floor() + self.lap_segments()
+    }
+
+    /// Enough for the journal to grow, and for the leaves that are moving or at least one segment of them.
+    pub(crate) fn fold_floor(&self) -> usize {
+        let journal =
+            self.journal_segments().saturating_sub(self.tree.journal().segment_count() * self.mirrors());
+        let moving = (self.tree.leaves().leaving_bytes() as usize).div_ceil(self.usable_leaf_bytes());
+        self.change_floor() + journal + moving.max(1) * self.mirrors()
+    }
+
+    /// The cleaner may borrow what is kept for leaves, since it gives back more.
     pub(crate) fn cleaner_floor(&self) -> usize {
-        let segments = self.tree.segments();
-        let for_merges = self.room_to_merge(segments, 2).min(segments.saturating_sub(self.merge_segments()));
-        self.kept_for_checkpoints() + for_merges.saturating_sub(self.activity.merging_segments)
-    }
-
-    /// Whether only a merge can let the cleaner go on.
-    pub(crate) fn is_cleaner_stuck(&self) -> bool {
-        let segments = &self.pool.segments;
-        self.activity.is_cleaning
-            && segments.soon_free() == 0
-            && segments.free_count() <= self.cleaner_floor()
+        self.fold_floor() + self.mirrors()
     }
 
     /// Leaves the cleaner something to move blocks into.
-    pub(crate) fn base(&self) -> usize {
-        self.kept_for_checkpoints() + self.pool.segments.capacity_drives() + 2
-    }
-
     fn least_free(&self) -> usize {
-        self.base() + self.merge_segments().saturating_sub(self.activity.merging_segments)
+        let leaves = self.leaf_segments().saturating_sub(self.tree.leaves().segment_count() * self.mirrors());
+        self.cleaner_floor() + leaves + self.segments.capacity_drives() + 2
     }
 
     /// Destage waits for a cleaner that lags. Otherwise checkpoints would come ever sooner, and free ever less.
     pub(crate) fn destage_floor(&self) -> usize {
         let lag = if self.activity.has_cleaner_given_up { 0 } else { self.headroom() };
-        self.least_free() + lag.saturating_sub(self.pool.segments.soon_free())
+        self.least_free() + lag.saturating_sub(self.segments.soon_free())
+    }
+
+    pub(crate) fn may_advance_lap(&self) -> bool {
+        self.free() >= self.lap_floor()
+    }
+
+    /// Whether changes wait for the segments that a lap would free.
+    pub(crate) fn must_hurry_lap(&self) -> bool {
+        let least = self.segments_for(self.lap_bytes(self.tree.directory().delta_bytes())) + self.mirrors();
+        self.free() < self.change_floor() && self.tree.journal().segment_count() * self.mirrors() > least
+    }
+
+    /// Whether the journal takes another entry.
+    pub(crate) fn may_log(&self) -> bool {
+        !self.pool.writer.is_busy()
+            && !self.tree.journal().is_busy(self.segments)
+            && self.free() >= self.change_floor()
+    }
+
+    pub(crate) fn check_room_for_rows(&self) -> Result<(), Miss> {
+        let has_ram =
+            self.tree.directory().delta_bytes() < self.max_delta_bytes() && !self.tree.has_overdue_leaves();
+        if has_ram && self.may_log() { Ok(()) } else { Err(Miss::Busy) }
     }
 
     pub(crate) fn wants_cleaning(&self) -> bool {
-        let (segments, headroom) = (&self.pool.segments, self.headroom());
-        segments.free_count() + segments.soon_free() <= self.least_free() + headroom + headroom / 16
+        let headroom = self.headroom();
+        self.free() + self.segments.soon_free() <= self.least_free() + headroom + headroom / 16
+    }
+
+    /// Whether free segments call for a checkpoint.
+    pub(crate) fn wants_checkpoint(&self) -> bool {
+        let soon_free = self.segments.soon_free();
+        soon_free > 0 && {
+            let headroom = self.headroom();
+            let worth_it = soon_free >= headroom / 2
+                || self.free() <= self.cleaner_floor()
+                || !self.activity.is_cleaning;
+            worth_it && self.free() <= self.least_free() + headroom / 4
+        }
     }
 
     /// What is free or soon free above the least, so that a checkpoint frees many segments at once.
     /// It is larger while there is room to spare.
     fn headroom(&self) -> usize {
-        let spare = self.room().clamp(0, 8 << 30) as usize / self.pool.segments.size();
+        let spare = self.room_on_drives().clamp(0, 8 << 30) as usize / self.segments.size();
         self.least_headroom() + spare / 32
     }
 
     fn least_headroom(&self) -> usize {
-        (self.pool.segments.total() / 192).min((512 << 20) / self.pool.segments.size()).max(2)
+        (self.segments.total() / 192).min((512 << 20) / self.segments.size()).max(2)
     }
+
+    // Room for blocks.
 
     /// What a segment holds however its blocks fall.
     pub(crate) fn usable_segment_bytes(&self) -> usize {
-        let size = self.pool.segments.size();
+        let size = self.segments.size();
         size - size.div_ceil(CHUNK_BYTES) * CHUNK_WASTE
+    }
+
+    fn room_on_drives(&self) -> i64 {
+        let metadata = 2 * self.manifest_segments()
+            + self.lap_segments()
+            + self.journal_segments()
+            + self.leaf_segments();
+        // The floors' own steps, and each drive's two open segments.
+        let spare = 4 * self.mirrors() + 3 * self.segments.capacity_drives() + 2 + self.least_headroom();
+        let usable =
+            (self.segments.total().saturating_sub(metadata + spare) * self.usable_segment_bytes()) as u64;
+        (usable - usable / SLACK) as i64 - self.segments.live_bytes() as i64
     }
 
     /// How many more bytes of blocks fit. Trims that overdraw make it negative.
     pub fn room(&self) -> i64 {
-        let open = 2 * self.pool.segments.capacity_drives();
-        let kept = self.base()
-            + self.merge_segments()
-            + self.least_headroom()
-            + open
-            + self.tree.segments()
-            + self.reserve.checkpoint_segments;
-        let usable = (self.pool.segments.total().saturating_sub(kept) * self.usable_segment_bytes()) as u64;
-        (usable - usable / SLACK) as i64 - self.pool.segments.live_bytes() as i64
+        self.room_on_drives().min(self.room_in_ram())
     }
 
-    /// How much of the room may go to runs between two merges, each of which takes whole segments.
-    pub fn room_for_runs(&self) -> u64 {
-        let segments = USUAL_RUNS.saturating_sub(self.tree.runs().len()) * self.mirrors();
-        (segments * self.pool.segments.size() * 9 / 4) as u64
+    /// Whether more memory would give more room.
+    pub fn is_limited_by_ram(&self) -> bool {
+        self.room_in_ram() < self.room_on_drives()
+    }
+
+    /// How much of the room may go to metadata while blocks are only overwritten, since it takes whole segments.
+    pub fn room_for_metadata(&self) -> u64 {
+        (self.segments_for(self.max_delta_bytes() * 2) + 2 * self.mirrors()) as u64
+            * self.segments.size() as u64
     }
 
     /// Whether, with this much room, even trims may take no more.
     pub fn is_exhausted(&self, room: i64) -> bool {
         room < -(self.capacity_bytes() as i64) / 128
-    }
-
-    /// Rows that the next checkpoint would write.
-    pub(crate) fn change_count(&self) -> usize {
-        self.tree.changed_rows() + self.pool.segments.changed_count()
-    }
-
-    pub(crate) fn check_room_for_rows(&self) -> Result<(), Miss> {
-        let busy = self.change_count() >= self.reserve.max_changes
-            || self.pool.segments.free_count()
-                < self.reserve.checkpoint_segments * (1 + usize::from(self.activity.is_checkpointing))
-            || self.pool.writer.is_busy()
-            || (self.tree.runs().len() >= MAX_RUNS && self.activity.is_merging);
-        if busy { Err(Miss::Busy) } else { Ok(()) }
-    }
-
-    /// Whether changes or free segments call for a checkpoint.
-    pub(crate) fn wants_checkpoint(&self) -> bool {
-        let segments = &self.pool.segments;
-        let headroom = self.headroom();
-        let short = segments.free_count() <= self.least_free() + headroom / 4;
-        let worth_it = segments.soon_free() >= headroom / 2
-            || segments.free_count() <= self.cleaner_floor()
-            || !self.activity.is_cleaning;
-        self.change_count() >= self.reserve.max_changes / 4 * 3
-            || (short && segments.soon_free() > 0 && worth_it)
-    }
-
-    pub fn has_changes(&self) -> bool {
-        self.change_count() > 0
     }
 }

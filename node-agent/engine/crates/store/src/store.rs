@@ -1,9 +1,8 @@
 //! Owns the parts of a store, passes each event to the one that it is for, and gives the jobs their turns.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use orlop_types::{DriveAddress, DriveIo, IoBuf, Miss, Owner, Waiter};
+use orlop_types::{DriveAddress, DriveIo, IoBuf, Owner, Waiter};
 
 use crate::blocks::{BlockState, Blocks};
 use crate::checkpoint::Checkpointer;
@@ -11,17 +10,14 @@ use crate::cleaner::Cleaner;
 use crate::context::{Context, Stats};
 use crate::drain::{self, Drain, DrainError};
 use crate::error::StoreError;
-use crate::geometry::{DriveGeometry, Geometry};
+use crate::fold::Folder;
+use crate::geometry::DriveGeometry;
 use crate::maps::{MapState, Maps};
-use crate::merge::Merger;
-use crate::page::Key;
 use crate::pool::Pool;
-use crate::pool::reader::Reader;
-use crate::pool::segments::{Segments, State};
+use crate::pool::segments::Segments;
 use crate::root::{Manifest, Root};
-use crate::rows::{SEGMENTS, key};
-use crate::scrub::{Scrub, Scrubbed};
-use crate::space::{ROWS_IN_A_STEP, Reserve, Space};
+use crate::scrub::{Scrub, ScrubPosition, Scrubbed};
+use crate::space::Space;
 use crate::tree::Tree;
 use crate::usage::Ledger;
 
@@ -32,8 +28,8 @@ pub struct Budget {
     pub page_cache: usize,
     pub index: usize,
     pub extent_cache: usize,
-    /// Rows that may change between two checkpoints.
-    pub changes: usize,
+    /// For the directory, and for deltas in what that leaves.
+    pub map: usize,
 }
 
 pub struct Store {
@@ -43,90 +39,48 @@ pub struct Store {
     /// For the read cache's index, or else for the extent cache.
     lookup_bytes: usize,
     checkpointer: Checkpointer,
-    merger: Merger,
+    folder: Folder,
     drain: Drain,
     cleaner: Cleaner,
     scrub: Option<Scrub>,
-    /// While opening, the rest of the segment table.
-    unloaded: Option<Key>,
+    /// Metadata may have been written while one drive had to take both copies, or before there were two.
+    mirrors_in_doubt: bool,
 }
 
 impl Store {
     pub(crate) fn new(
-        geometry: Geometry,
+        segments: Segments,
+        tree: Tree,
         root: Root,
-        (manifest, host_bytes): (Manifest, usize),
+        manifest: Manifest,
         budget: Budget,
-    ) -> Result<Store, StoreError> {
-        let (drives, capacity) = (geometry.drives.clone(), geometry.bytes() as usize);
-        let mut segments = Segments::new(geometry);
-        let loaded = (manifest.runs.iter().flat_map(|run| run.addresses()).chain(root.addresses()))
-            .all(|at| segments.load(at, State::Metadata, 0));
-        if !loaded || !manifest.runs.iter().all(|run| run.fits(segments.size())) {
-            return Err(StoreError::DamagedMetadata);
-        }
-        // Room for two runs of them is kept free, so a small pool allows fewer.
-        let max_changes = budget.changes.min(capacity / (64 << 10));
-        // A slot for each 512 bytes of the pool is more than it will hold.
-        let index_bytes = budget.index.min(capacity / 64);
-        let sectors = drives.iter().map(|drive| drive.sector).collect();
-        let reader = Reader::new(sectors, budget.page_cache, budget.block_cache);
+    ) -> Store {
+        let (drives, capacity) = (segments.geometry().drives.clone(), segments.geometry().bytes() as usize);
+        let mut cx = Context::new(segments, tree, budget.map, (budget.page_cache, budget.block_cache));
+        cx.activity.manifest_segments = root.addresses().count();
         let mut store = Store {
-            cx: Context {
-                reserve: Reserve::new(max_changes, host_bytes, &segments),
-                pool: Pool { segments, reader, writer: Default::default() },
-                tree: Tree::new(manifest.runs, manifest.next_run, max_changes + ROWS_IN_A_STEP),
-                activity: Default::default(),
-                stats: Default::default(),
-            },
-            blocks: BlockState::new(
-                index_bytes,
-                drives.len(),
-                manifest.next_block.max(1),
-                manifest.stored_blocks,
-            ),
-            maps: MapState::new(Ledger::new(manifest.usage)),
+            cx,
+            blocks: BlockState::new(drives.len(), manifest.next_block.max(1), manifest.stored_blocks),
+            // A slot for each 256 bytes of the pool is more than it will hold.
+            maps: MapState::new(Ledger::new(manifest.usage), budget.index.min(capacity / 16)),
             lookup_bytes: budget.extent_cache,
             checkpointer: Checkpointer::new(root),
-            merger: Merger::default(),
+            folder: Folder::default(),
             drain: Drain::default(),
             cleaner: Cleaner::default(),
             scrub: None,
-            unloaded: Some(key(SEGMENTS, 0)),
+            mirrors_in_doubt: false,
         };
         if store.checkpointer.root().drives != drives {
             store.checkpointer.ask();
         }
         store.start_caches();
-        store.merger.find_unsound_runs(&store.cx);
-        Ok(store)
+        store.restore_mirrors();
+        store
     }
 
-    /// Returns true when the store is ready, and false when it waits for drive reads.
-    pub fn load_segments(&mut self) -> Result<bool, StoreError> {
-        let end = key(SEGMENTS + 1, 0);
-        while self.next_woken().is_some() {}
-        while let Some(from) = self.unloaded.filter(|_| !self.is_waiting(Waiter::Scan)) {
-            let slice = match self.cx.scan(from, end, Waiter::Scan) {
-                Ok(slice) => slice,
-                Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
-                Err(_) => break,
-            };
-            // What was open is not appended to again: writes since the checkpoint may have torn it.
-            let segments = &mut self.cx.pool.segments;
-            if slice.next.is_some_and(|next| next <= from)
-                || !slice.rows.iter().all(|(at, [live, ..])| {
-                    segments.load(DriveAddress(at.within), State::Sealed, *live as u32)
-                })
-            {
-                return Err(StoreError::DamagedMetadata);
-            }
-            self.unloaded = slice.next.filter(|&next| next < end);
-            if self.unloaded.is_none() {
-                segments.finish_loading();
-            }
-        }
-        Ok(self.unloaded.is_none())
+    fn restore_mirrors(&mut self) {
+        self.folder.rewrite(|copies, segments| !segments.is_mirrored(copies), &mut self.cx);
     }
 
     /// Makes an empty read cache, or else an extent cache. A rotating drive's wait dwarfs the look-up that it spares.
@@ -166,30 +120,32 @@ impl Store {
 
     /// Does a slice of each background job, and returns whether any got on.
     pub fn work(&mut self) -> Result<bool, StoreError> {
-        let Store { cx, blocks, checkpointer, merger, drain, cleaner, .. } = self;
+        let Store { cx, blocks, maps, checkpointer, folder, drain, cleaner, .. } = self;
         let checkpointed = checkpointer.step(cx)?;
         if checkpointed && !checkpointer.is_running() {
-            merger.look_again();
+            folder.look_again();
         }
         Ok(checkpointed
             | drain::withdraw(cx)
-            | merger.step(checkpointer, cx)?
-            | cleaner.step(drain, &mut Blocks::new(blocks, cx))?
-            | blocks.index_mut().warm(cx)?)
+            | folder.step(checkpointer, cx)?
+            | cleaner.step(drain, &mut Maps::new(maps, Blocks::new(blocks, cx)))?
+            | maps.index_mut().warm(cx)?)
     }
 
     pub fn tick(&mut self) {
-        let Store { cx, blocks, checkpointer, merger, drain, cleaner, .. } = self;
+        if !self.folder.is_rewriting() && std::mem::take(&mut self.mirrors_in_doubt) {
+            self.restore_mirrors();
+            self.checkpointer.ask();
+        }
+        let Store { cx, blocks, checkpointer, folder, drain, cleaner, .. } = self;
         cx.pool.reader.forget_failures();
-        merger.tick(checkpointer, cx);
-        cx.tree.tick();
-        drain.tick(blocks, merger, checkpointer, cx);
+        drain.tick(blocks, folder, checkpointer, cx);
         cleaner.tick(cx);
     }
 
-    /// Whether duplicates of what was stored before the restart are found yet.
+    /// Whether single duplicates of what was stored before the restart are found yet.
     pub fn is_warm(&self) -> bool {
-        self.blocks.index().is_warm()
+        self.maps.index().is_warm()
     }
 
     // Drive requests, and those who wait for them.
@@ -224,7 +180,7 @@ impl Store {
 
     /// How many look-ups can wait for the drives at once, with each one's pages staying in the cache.
     pub fn max_lookups(&self) -> usize {
-        (self.cx.pool.reader.page_capacity() / 4 / self.cx.tree.runs().len().max(1)).max(1)
+        (self.cx.pool.reader.page_capacity() / 8).max(1)
     }
 
     /// A waiter whose reads have all ended.
@@ -236,7 +192,7 @@ impl Store {
 
     /// Keeps room for a checkpoint with this much of the user's state.
     pub fn reserve_for_checkpoints(&mut self, host_bytes: usize) {
-        self.cx.reserve = Reserve::new(self.cx.reserve.max_changes(), host_bytes, &self.cx.pool.segments);
+        self.cx.reserve.host_bytes = host_bytes;
     }
 
     /// Whether the store itself needs one.
@@ -263,7 +219,7 @@ impl Store {
             host,
             ..Manifest::default()
         };
-        self.checkpointer.begin(manifest, &mut self.cx);
+        self.checkpointer.begin(manifest, self.cx.pool.segments.geometry().drives.clone(), &mut self.cx);
     }
 
     pub fn is_checkpointing(&self) -> bool {
@@ -282,25 +238,24 @@ impl Store {
         &self.cx.pool.segments.geometry().labels[0].1
     }
 
-    /// A checkpoint under way would use a drive that its root does not list. A run under way cannot gain a mirror.
-    pub fn can_grow(&self, segments: u32) -> bool {
-        let has_mirrors = self.cx.pool.segments.mirrors() > 1;
-        !self.is_checkpointing() && (segments == 0 || has_mirrors || !self.cx.activity.is_merging)
+    /// A checkpoint under way would use a drive that its root does not list.
+    pub fn can_grow(&self) -> bool {
+        !self.is_checkpointing()
     }
 
-    /// The drive gets the next number, and already has its labels. [`Store::reserve_for_checkpoints`] is due afterwards.
+    /// The drive gets the next number, and already has its labels.
     pub fn grow(
         &mut self,
         drive: DriveGeometry,
         labels: impl Iterator<Item = (DriveAddress, Arc<IoBuf>)>,
         read_cache: Option<(DriveAddress, u64)>,
     ) {
-        assert!(self.can_grow(drive.segments));
+        assert!(self.can_grow());
         self.cx.pool.segments.add_drive(drive, labels, read_cache);
         self.cx.pool.reader.add_drive(drive.sector);
         self.blocks.add_drive();
         self.cx.stats.added_drives += 1;
-        self.merger.doubt_mirrors();
+        self.mirrors_in_doubt = true;
         self.checkpointer.ask();
     }
 
@@ -320,7 +275,7 @@ impl Store {
     pub fn cancel_drain(&mut self) {
         if self.cx.pool.segments.draining().is_some() {
             self.cx.pool.segments.cancel_drain();
-            self.merger.doubt_mirrors();
+            self.mirrors_in_doubt = true;
         }
     }
 
@@ -339,24 +294,22 @@ impl Store {
 
     // The scrub.
 
-    /// Blocks before `first` are left out.
-    pub fn begin_scrub(&mut self, first: u64) {
-        assert!(self.scrub.is_none());
-        self.scrub = Some(Scrub::new(first..self.blocks.next_id()));
+    pub fn begin_scrub(&mut self, from: ScrubPosition) {
+        assert!(self.scrub.replace(Scrub::new(from)).is_none());
     }
 
-    /// The ids of the blocks that are not checked yet, or `None` if no scrub is under way.
-    pub fn unscrubbed(&self) -> Option<Range<u64>> {
-        self.scrub.as_ref().map(Scrub::left)
+    /// `None` if no scrub is under way.
+    pub fn scrub_position(&self) -> Option<ScrubPosition> {
+        self.scrub.as_ref().map(Scrub::position)
     }
 
     /// Judges the reads that have ended, or starts some. Returns `None` while it has to wait.
     pub fn scrub(&mut self) -> Result<Option<Scrubbed>, StoreError> {
-        let Store { cx, blocks, merger, scrub, .. } = self;
-        if scrub.take_if(|scrub| scrub.has_ended(merger, cx)).is_some() {
+        let Store { cx, blocks, folder, scrub, .. } = self;
+        if scrub.take_if(|scrub| scrub.has_ended(folder, cx)).is_some() {
             return Ok(Some(Scrubbed::default()));
         }
-        scrub.as_mut().map_or(Ok(None), |scrub| scrub.step(merger, &mut Blocks::new(blocks, cx)))
+        scrub.as_mut().map_or(Ok(None), |scrub| scrub.step(folder, &mut Blocks::new(blocks, cx)))
     }
 
     // Figures.
@@ -375,8 +328,12 @@ impl Store {
         self.cx.pool.writer.written_bytes()
     }
 
-    pub fn metadata_bytes(&self) -> u64 {
-        let segments = self.cx.tree.segments() + self.checkpointer.root().addresses().count();
-        (segments * self.cx.pool.segments.size()) as u64
+    /// Since the start: one copy of the leaves, the journal and manifests.
+    pub fn written_metadata_bytes(&self) -> u64 {
+        self.cx.pool.writer.metadata_bytes()
+    }
+
+    pub fn stored_blocks(&self) -> u64 {
+        self.blocks.count()
     }
 }

@@ -14,7 +14,7 @@ pub struct Usage {
 
 /// Some generations of one volume, which no snapshot or clone tells apart.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
-pub(crate) struct Span {
+pub struct Span {
     #[prost(fixed64, tag = "1")]
     volume: u64,
     #[prost(uint32, tag = "2")]

@@ -1,6 +1,6 @@
 //! Random overwrites of a store that is nearly full: they go on, and what they cost its drives.
 
-use orlop_store::{Budget, DriveGeometry, Geometry, ManifestReader, ROOT_OFFSETS, Root, Rules, Store};
+use orlop_store::{Budget, DriveGeometry, Geometry, Loader, ROOT_OFFSETS, Root, Rules, Store};
 use orlop_types::{BlockInfo, Codec, DriveIo, DriveOp, Miss, Position, ReadView, VolumeId, Waiter, checksum};
 
 const MIB: usize = 1 << 20;
@@ -45,21 +45,18 @@ fn carry_out(mut io: DriveIo, drives: &mut [Vec<u8>; 2]) -> DriveIo {
 fn open(geometry: &Geometry, drives: &mut [Vec<u8>; 2]) -> Store {
     let roots = ROOT_OFFSETS.map(|at| Root::from_page(&drives[0][at as usize..][..4096], geometry.salt));
     let root = roots.into_iter().flatten().max_by_key(|root| root.generation).unwrap_or_default();
-    let mut reader = ManifestReader::new(geometry.clone(), root).unwrap();
-    while let Some(io) = reader.next_read() {
-        reader.feed(carry_out(io, drives).into_data(true).as_deref()).unwrap();
-    }
     let budget = Budget {
         block_cache: 30 * MIB,
         page_cache: drives[0].len() / 16,
         index: 42 * MIB,
         extent_cache: drives[0].len() / 32,
-        changes: 158_000,
+        map: 12 * MIB,
     };
-    let (mut store, _) = reader.into_store(budget).unwrap();
-    while !store.load_segments().unwrap() {
-        assert!(serve(&mut store, drives));
+    let mut loader = Loader::new(geometry.clone(), root, budget).unwrap();
+    while let Some(io) = loader.next_read() {
+        loader.feed(carry_out(io, drives).into_data(true).as_deref()).unwrap();
     }
+    let (mut store, _) = loader.into_store().unwrap();
     store.reserve_for_checkpoints(geometry.bytes() as usize / 1024);
     store
 }
@@ -161,7 +158,7 @@ fn overwrites_neither_fill_a_store_nor_wear_it_much() {
     let mut rig = Rig::new(256 * MIB, 64 << 10, PAYLOAD);
     let capacity = rig.store.space().capacity_bytes() as f64;
     // Overwrites part duplicates, until there are 0.89 stored blocks for each mapped one.
-    let pairs = (0.802 * capacity / 0.8926 / (2 * PAYLOAD + 24) as f64) as u64;
+    let pairs = (0.802 * capacity / 0.8926 / (2 * PAYLOAD + 38) as f64) as u64;
     (0..pairs).for_each(|pair| rig.write(pair));
     rig.overwrite(pairs, 2 * pairs);
     let (written, destaged) = (rig.store.written_bytes(), rig.store.stats().destaged_bytes);
@@ -191,22 +188,19 @@ fn blocks_of_any_size_are_overwritten_while_there_is_room() {
                 }
             }
         }
-        assert!(
-            rig.store.stats().cleaned_segments > 100 && rig.store.stats().merges > 100,
-            "{payload} bytes"
-        );
+        assert!(rig.store.stats().cleaned_segments > 100 && rig.store.stats().folds > 100, "{payload} bytes");
     }
 }
 
 #[test]
-fn a_crash_in_a_long_merge_loses_nothing() {
+fn a_crash_while_leaves_move_loses_nothing() {
     let (mut rig, pairs) = (Rig::new(16 * MIB, 32 << 10, 100), 16_000);
     (0..pairs).for_each(|pair| rig.write(pair));
     rig.overwrite(pairs, pairs);
     for round in 0..40 {
-        // Until a checkpoint has some merge's slice.
-        let wanted = rig.store.stats().merge_slices + 1 + round % 7;
-        while rig.store.stats().merge_slices < wanted {
+        // Until a checkpoint has some of a segment's leaves in their new places.
+        let wanted = rig.store.stats().moved_leaves + 1 + round % 7;
+        while rig.store.stats().moved_leaves < wanted {
             rig.overwrite(pairs, 1);
         }
         rig.store.ask_for_checkpoint();

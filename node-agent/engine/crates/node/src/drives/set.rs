@@ -101,9 +101,8 @@ impl DriveSet {
 
     /// Hands the partition one drive that has its labels, if its store can grow now.
     pub fn finish_addition(&mut self, partition: &mut Partition, catalog: CatalogView) {
-        let is_ready = |addition: &mut Addition| {
-            addition.written == LABEL_OFFSETS.len() && partition.store().can_grow(addition.label.segments)
-        };
+        let is_ready =
+            |addition: &mut Addition| addition.written == LABEL_OFFSETS.len() && partition.store().can_grow();
         let Some(Addition { index, label, .. }) = self.additions.extract_if(.., is_ready).next() else {
             return;
         };

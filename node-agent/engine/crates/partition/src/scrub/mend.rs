@@ -167,9 +167,8 @@ impl Mend {
     ) -> Result<bool, Miss> {
         let (MapRow { at: Position { lineage, block, layer }, mapping }, data) = (row, &mut *cx.data);
         let rows = data.store.maps().rows(lineage, block, Waiter::Mend)?;
-        if !rows.contains(&row) {
-            return Ok(true);
-        }
+        // Its block may have moved since it was listed.
+        let Some(&row) = rows.iter().find(|now| **now == row) else { return Ok(true) };
         let others = (rows.iter().map(|other| other.at.layer))
             .chain(data.dirty.writes(lineage, block).map(|(_, other, _)| other))
             .chain(data.dirty.trims().over((shard, lineage, block)).map(|trim| trim.layer));
@@ -181,7 +180,7 @@ impl Mend {
             data.dirty.hurry();
             return Ok(true);
         }
-        if data.store.blocks().check(mapping, Waiter::Mend)? {
+        if data.store.maps().check(row, Waiter::Mend)? {
             return Ok(true);
         }
         // It does not count as lost while the other copies may have a later version: when this copy is not in

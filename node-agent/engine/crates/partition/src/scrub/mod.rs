@@ -6,8 +6,8 @@ mod flaws;
 mod mend;
 
 use orlop_replication::Replicator;
-use orlop_store::{Store, StoreError};
-use orlop_types::{Digest, StoreId, TICK, VolumeId};
+use orlop_store::{Damage, MapRow, Store, StoreError};
+use orlop_types::{Digest, Position, StoreId, TICK, VolumeId};
 
 use crate::context::Context;
 use crate::saved::ScrubProgress;
@@ -56,7 +56,7 @@ impl Scrub {
     pub fn order(&mut self, number: u64, bytes_per_second: u64, store: &mut Store) {
         self.bytes_per_second = bytes_per_second;
         if self.phase == Phase::Idle && number > self.progress.number {
-            self.resume(ScrubProgress { number, resume_at: Some(0) }, store);
+            self.resume(ScrubProgress { number, resume_at: Some(Default::default()) }, store);
         }
     }
 
@@ -86,6 +86,19 @@ impl Scrub {
         self.mend.note_loss(id);
     }
 
+    /// The cleaner has met a damaged block. Only a shared one needs a search for its rows.
+    pub fn on_damage(&mut self, Damage { id, row }: Damage, cx: &mut Context) {
+        cx.data.count_damage(1);
+        let catalog = cx.catalog.stored();
+        let wanted = row.and_then(|MapRow { at: Position { lineage, block, .. }, mapping }| {
+            let map = catalog.volume(lineage)?.map;
+            Some(((map.shard_of(lineage, block, catalog.shard_count(map)?), lineage, block), mapping.hash))
+        });
+        if !wanted.is_some_and(|wanted| !cx.repairs.is_busy(wanted) && cx.repairs.want(wanted)) {
+            self.mend.note_loss(id);
+        }
+    }
+
     /// For when there may be other copies to ask for lost blocks.
     pub fn retry_losses(&mut self) {
         self.mend.try_again();
@@ -96,8 +109,8 @@ impl Scrub {
         self.allowance = self.allowance.min(0) + share;
         self.ticks_since_saved += 1;
         // Progress is not saved past damage that waits to be mended, which a restart would forget.
-        if let Some(left) = store.unscrubbed().filter(|_| self.mend.is_idle()) {
-            let moved = self.progress.resume_at.replace(left.start) != Some(left.start);
+        if let Some(position) = store.scrub_position().filter(|_| self.mend.is_idle()) {
+            let moved = self.progress.resume_at.replace(position) != Some(position);
             if moved && self.ticks_since_saved >= SAVE_TICKS {
                 self.ticks_since_saved = 0;
                 store.ask_for_checkpoint();
@@ -120,7 +133,7 @@ impl Scrub {
         }
         worked |= self.mend.step(replicator, cx)?;
         self.phase = match self.phase {
-            Phase::Reading if cx.data.store.unscrubbed().is_none() => {
+            Phase::Reading if cx.data.store.scrub_position().is_none() => {
                 self.compare.begin(cx.catalog.stored());
                 Phase::Comparing
             }
@@ -152,9 +165,11 @@ impl Scrub {
 
     pub fn status(&self, store: &Store) -> ScrubStatus {
         // Reading blocks back takes nearly all of the time.
-        let percent = match (self.phase, store.unscrubbed()) {
+        let percent = match (self.phase, store.scrub_position()) {
             (Phase::Idle, _) => 100,
-            (_, Some(left)) => (u128::from(left.start) * 99 / u128::from(left.end)) as u32,
+            (_, Some(position)) => {
+                (position.checked_blocks * 99 / store.stored_blocks().max(1)).min(99) as u32
+            }
             (_, None) => 99,
         };
         ScrubStatus { number: self.progress.number, percent, bytes_per_second: self.bytes_per_second }

@@ -143,18 +143,18 @@ fn what_cannot_be_drained_is_refused() {
 #[test]
 fn metadata_is_on_two_drives_again_after_an_order_is_taken_back() {
     let mut rig = filled(shape(1), 4096);
-    let merges = rig.stat(0, "runs merged");
+    let moved = rig.stat(0, "leaves moved");
     order(&mut rig, 1).unwrap();
     for waited in 0.. {
-        if rig.stat(0, "runs merged") > merges {
+        if rig.stat(0, "leaves moved") > moved {
             break;
         }
-        assert!(waited < 10_000, "no run has left the drive");
+        assert!(waited < 10_000, "no leaf has left the drive");
         rig.cluster.run_for(MS);
     }
     rig.cluster.engine(0).unwrap().drain("").unwrap();
     rig.settle();
-    assert!(!is_drained(&mut rig.cluster) && rig.stat(0, "runs rewritten") > 0);
+    assert!(!is_drained(&mut rig.cluster) && rig.stat(0, "segments of leaves rewritten") > 0);
     has_its_metadata_without(&mut rig, 2);
 }
 

@@ -25,7 +25,7 @@ fn it_repairs_noise_over_a_whole_drive_so_that_the_other_may_be_next() {
         rig.scrub(0, FAST);
         let pool = rig.pool(0);
         assert!(pool.damaged_blocks > 1500 && pool.repaired_blocks == pool.damaged_blocks, "{pool:?}");
-        assert!(rig.stat(0, "labels rewritten") == 2 && rig.stat(0, "runs rewritten") > 0);
+        assert!(rig.stat(0, "labels rewritten") == 2 && rig.stat(0, "segments of leaves rewritten") > 0);
         rig.restart(0).unwrap();
     }
     assert!(rig.read(0, 0..4096).unwrap() == unique(0..4096, 0) && rig.pool(0).damaged_blocks == 0);

@@ -1,11 +1,10 @@
 //! The RAM caches of pages and of blocks.
 
-use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use lru::LruCache;
-use orlop_types::{DriveAddress, HashMap, Hasher, PAGE};
+use orlop_types::{DriveAddress, Hasher, PAGE};
 
 use crate::page::Page;
 use crate::rows::Stored;
@@ -13,51 +12,49 @@ use crate::rows::Stored;
 /// What the allocator and the cache's own entry add to a block.
 const BLOCK_OVERHEAD: usize = 384;
 
-/// A run's id, and a page's number in it.
-pub(crate) type PageId = (u64, u32);
+/// A page's address and checksum.
+pub(crate) type PageId = (DriveAddress, u64);
 
-/// Evicts by second chance, so that a hit touches nothing but the page.
+/// Keeps the pages that were last used.
 pub(crate) struct PageCache {
-    pages: HashMap<PageId, Rc<Page>>,
-    hand: VecDeque<PageId>,
-    capacity: usize,
+    pages: LruCache<PageId, Rc<Page>, Hasher>,
+    bytes: usize,
+    room: isize,
 }
 
 impl PageCache {
     pub fn new(bytes: usize) -> Self {
-        PageCache { pages: HashMap::default(), hand: VecDeque::new(), capacity: bytes / (PAGE + PAGE / 8) }
+        PageCache { pages: LruCache::unbounded_with_hasher(Hasher::default()), bytes, room: bytes as isize }
     }
 
+    /// In pages of the usual size.
     pub fn capacity(&self) -> usize {
-        self.capacity
+        self.bytes / (PAGE + PAGE / 2)
     }
 
-    pub fn has_room(&self) -> bool {
-        self.pages.len() < self.capacity
+    pub fn get(&mut self, id: PageId) -> Option<Rc<Page>> {
+        self.pages.get(&id).cloned()
     }
 
-    pub fn get(&self, id: PageId) -> Option<Rc<Page>> {
-        self.pages.get(&id).inspect(|page| page.used.set(true)).cloned()
-    }
-
-    pub fn insert(&mut self, id: PageId, page: Page) {
-        while !self.has_room()
-            && let Some(oldest) = self.hand.pop_front()
+    pub fn insert(&mut self, id: PageId, page: Page) -> Rc<Page> {
+        self.forget(id);
+        self.room -= page_weight(&page);
+        while self.room < 0
+            && let Some((_, old)) = self.pages.pop_lru()
         {
-            if self.pages[&oldest].used.replace(false) {
-                self.hand.push_back(oldest);
-            } else {
-                self.pages.remove(&oldest);
-            }
+            self.room += page_weight(&old);
         }
-        if self.pages.insert(id, Rc::new(page)).is_none() {
-            self.hand.push_back(id);
-        }
+        self.pages.get_or_insert(id, || Rc::new(page)).clone()
     }
 
-    pub fn forget(&mut self, run: u64, before: u32) {
-        self.hand.retain(|id| id.0 != run || id.1 >= before || self.pages.remove(id).is_none());
+    pub fn forget(&mut self, id: PageId) {
+        self.room += self.pages.pop(&id).map_or(0, |old| page_weight(&old));
     }
+}
+
+/// With what the allocator and the cache's own entry add.
+fn page_weight(page: &Page) -> isize {
+    (page.ram_bytes() / 8 * 9 + 96) as isize
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -2,34 +2,53 @@
 //!
 //! A segment is a stream of headers, each followed by its payload. A header of zeros ends a chunk,
 //! and the next chunk starts at the next page.
+//!
+//! A header has the key of the row that holds the block's address, so the cleaner can tell whether it is live.
 
 use std::sync::Arc;
 
-use orlop_types::{BLOCK, DriveAddress, IoBuf, PAGE};
+use orlop_types::{BLOCK, DriveAddress, IoBuf, PAGE, VolumeId};
 
 use super::segments::{Segments, State};
 use super::writer::{Writer, slice_at};
-use crate::rows::Brief;
+use crate::page::Key;
+use crate::rows::{Brief, SHARED, key};
 
+/// A word, the payload's length and codec, and the number of further words.
 const HEADER_BYTES: usize = 12;
+const MAX_HEADER_BYTES: usize = HEADER_BYTES + 16;
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 /// The most that a full chunk leaves unused.
-pub(crate) const CHUNK_WASTE: usize = BLOCK + 2 * HEADER_BYTES;
+pub(crate) const CHUNK_WASTE: usize = BLOCK + MAX_HEADER_BYTES + HEADER_BYTES;
 
-/// What a block takes of its segment.
-pub(crate) fn stored_bytes(info: Brief) -> i32 {
-    HEADER_BYTES as i32 + i32::from(info.len)
+/// A shared block's header has only its id, and most others need no branch.
+fn further_words(holder: Key) -> usize {
+    if holder.table == SHARED { 0 } else { 1 + usize::from(holder.branch != 0) }
 }
 
-/// The blocks whose headers and payloads are whole in `window`, from `at` on: id, payload offset and length.
-/// It yields an id of 0 for the end of a chunk.
-pub(crate) fn entries(window: &[u8], mut at: usize) -> impl Iterator<Item = (u64, usize, usize)> {
+/// What a block takes of its segment.
+pub(crate) fn stored_bytes(holder: Key, info: Brief) -> i32 {
+    (HEADER_BYTES + 8 * further_words(holder)) as i32 + i32::from(info.len)
+}
+
+/// The blocks whose headers and payloads are whole in `window`, from `at` on: holder, payload offset and length.
+/// It yields no holder for the end of a chunk.
+pub(crate) fn entries(window: &[u8], mut at: usize) -> impl Iterator<Item = (Option<Key>, usize, usize)> {
     std::iter::from_fn(move || {
-        let header: &[u8; HEADER_BYTES] = window.get(at..)?.first_chunk()?;
-        let id = u64::from_le_bytes(*header.first_chunk()?);
-        let (start, len) = (at + HEADER_BYTES, usize::from(u16::from_le_bytes([header[8], header[9]])));
-        at = if id == 0 || len > BLOCK { start.next_multiple_of(PAGE) } else { start + len };
-        (at <= window.len()).then_some((if len > BLOCK { 0 } else { id }, start, at - start))
+        let word = |offset: usize| Some(u64::from_le_bytes(*window.get(at + offset..)?.first_chunk()?));
+        let [.., low, high, _, words]: [u8; HEADER_BYTES] = *window.get(at..)?.first_chunk()?;
+        let (first, len) = (word(0)?, usize::from(u16::from_le_bytes([low, high])));
+        let holder = match words {
+            _ if first == 0 || len > BLOCK => None,
+            0 => Some(key(SHARED, first)),
+            _ if first < VolumeId::FIRST.0 => None,
+            1 => Some(key(first, word(HEADER_BYTES)?)),
+            2 => Some(Key { table: first, within: word(HEADER_BYTES)?, branch: word(HEADER_BYTES + 8)? }),
+            _ => None,
+        };
+        let start = at + HEADER_BYTES + holder.map_or(0, |_| 8 * usize::from(words));
+        at = if holder.is_some() { start + len } else { start.next_multiple_of(PAGE) };
+        (at <= window.len()).then_some((holder, start, at - start))
     })
 }
 
@@ -63,15 +82,15 @@ impl Packer {
 
     /// Whether it fits in the chunk that is being filled.
     pub fn takes(&self, payload: &[u8]) -> bool {
-        self.chunk
-            .as_ref()
-            .is_some_and(|chunk| chunk.buf.len() + payload.len() + 2 * HEADER_BYTES <= chunk.most)
+        self.chunk.as_ref().is_some_and(|chunk| {
+            chunk.buf.len() + payload.len() + MAX_HEADER_BYTES + HEADER_BYTES <= chunk.most
+        })
     }
 
     /// Returns where the payload went, or `None` if that would leave fewer than `floor` segments free.
     pub fn append(
         &mut self,
-        (id, info, payload): (u64, Brief, &[u8]),
+        (holder, info, payload): (Key, Brief, &[u8]),
         floor: usize,
         segments: &mut Segments,
         writer: &mut Writer,
@@ -81,14 +100,16 @@ impl Packer {
             self.chunk = self.new_chunk(floor, segments);
         }
         let chunk = self.chunk.as_mut()?;
-        let at = chunk.start.plus(chunk.buf.len() + HEADER_BYTES);
+        let words = further_words(holder);
+        let at = chunk.start.plus(chunk.buf.len() + HEADER_BYTES + 8 * words);
         chunk.buf.append(|out| {
-            out.extend(id.to_le_bytes());
+            out.extend(if words == 0 { holder.within } else { holder.table }.to_le_bytes());
             out.extend(info.len.to_le_bytes());
-            out.extend([info.codec as u8, 0]);
+            out.extend([info.codec as u8, words as u8]);
+            [holder.within, holder.branch][..words].iter().for_each(|word| out.extend(word.to_le_bytes()));
             out.extend_from_slice(payload);
         });
-        segments.add_live(at, stored_bytes(info));
+        segments.add_live(at, stored_bytes(holder, info));
         Some(at)
     }
 

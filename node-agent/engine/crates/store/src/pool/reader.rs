@@ -10,6 +10,7 @@ use orlop_types::{DriveAddress, DriveIo, HashMap, Miss, Owner, PAGE, Waiter, is_
 
 use super::cache::{BlockCache, BlockKey, PageCache, PageId};
 use super::read_cache::{Copy, ReadCache};
+use super::segments::Copies;
 use crate::page::Page;
 use crate::rows::{Brief, Stored};
 
@@ -25,21 +26,21 @@ enum Item {
 #[derive(Clone, Copy)]
 enum Check {
     Block(BlockKey, Brief),
-    Page(PageId, u64),
+    Page(PageId, u16),
 }
 
 impl Check {
     fn len(self) -> usize {
         match self {
             Check::Block(_, info) => usize::from(info.len),
-            Check::Page(..) => PAGE,
+            Check::Page(_, len) => usize::from(len),
         }
     }
 
     /// What the read cache knows it by. Ids are never used twice, and a page is named by its content.
     fn cache_key(self) -> Option<u64> {
         match self {
-            Check::Block(BlockKey::Id(key), _) | Check::Page(_, key) => Some(key),
+            Check::Block(BlockKey::Id(key), _) | Check::Page((_, key), _) => Some(key),
             Check::Block(..) => None,
         }
     }
@@ -147,23 +148,20 @@ impl Reader {
         self.waits.get(&waiter).is_none_or(|&waits| (waits as usize) < self.max_ahead)
     }
 
-    /// `places` is asked only on a miss, for the page and its mirror.
-    pub fn page(
+    /// For a page that is not in RAM.
+    pub fn fetch_page(
         &mut self,
-        (id, sum): (PageId, u64),
-        places: impl FnOnce() -> (Option<DriveAddress>, Option<DriveAddress>),
+        id: PageId,
+        copies: Copies,
+        len: u16,
         waiter: Waiter,
     ) -> Result<Rc<Page>, Miss> {
-        if let Some(page) = self.pages.get(id) {
-            return Ok(page);
+        let (at, mirror) = (copies.first(), copies.mirror());
+        if self.failed.contains_key(&(Item::Page(id), mirror.unwrap_or(at))) {
+            return Err(Miss::Damaged);
         }
-        match places() {
-            (Some(at), mirror) if !self.failed.contains_key(&(Item::Page(id), mirror.unwrap_or(at))) => {
-                self.fetch(Item::Page(id), (at, mirror), Check::Page(id, sum), waiter)?;
-                Ok(self.pages.get(id).expect("it was just admitted"))
-            }
-            _ => Err(Miss::Damaged),
-        }
+        self.fetch(Item::Page(id), (at, mirror), Check::Page(id, len), waiter)?;
+        Ok(self.pages.get(id).expect("it was just admitted"))
     }
 
     pub fn block(
@@ -313,8 +311,8 @@ impl Reader {
 
     fn admit(&mut self, check: Check, bytes: &[u8]) -> bool {
         match check {
-            Check::Page(id, sum) => {
-                let page = Page::parse(bytes).filter(|_| is_intact(0, bytes, sum));
+            Check::Page(id @ (_, sum), _) => {
+                let page = is_intact(0, bytes, sum).then(|| Page::parse(bytes)).flatten();
                 page.map(|page| self.pages.insert(id, page)).is_some()
             }
             Check::Block(key, info) => info

@@ -4,12 +4,43 @@
 //! is reused only after a checkpoint that was begun later.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use orlop_types::{DriveAddress, IoBuf};
 
 use crate::geometry::{DriveGeometry, Geometry};
+
+/// The addresses of some metadata: on two drives, where the node has two.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub(crate) struct Copies {
+    #[prost(fixed64, tag = "1")]
+    first: u64,
+    #[prost(fixed64, optional, tag = "2")]
+    second: Option<u64>,
+}
+
+impl Copies {
+    pub fn first(self) -> DriveAddress {
+        DriveAddress(self.first)
+    }
+
+    pub fn mirror(self) -> Option<DriveAddress> {
+        self.second.map(DriveAddress)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = DriveAddress> {
+        std::iter::once(self.first()).chain(self.mirror())
+    }
+
+    pub fn map(self, change: impl Fn(DriveAddress) -> DriveAddress) -> Copies {
+        Copies { first: change(self.first()).0, second: self.mirror().map(|at| change(at).0) }
+    }
+
+    pub fn plus(self, bytes: usize) -> Copies {
+        self.map(|at| at.plus(bytes))
+    }
+}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum State {
@@ -33,9 +64,8 @@ pub(crate) struct Segment {
     pub state: State,
     /// Of block data with its headers.
     pub live: u32,
-    /// Since the start.
-    pub reuses: u32,
-    changed: bool,
+    /// The epoch that began when it was last freed.
+    freed_in: u32,
 }
 
 pub(crate) struct Segments {
@@ -47,7 +77,10 @@ pub(crate) struct Segments {
     live_bytes: u64,
     /// The part of those that is on lost drives.
     lost_bytes: u64,
-    changed: Vec<DriveAddress>,
+    /// For each drive, no segment from this number on has been used.
+    used_to: Vec<usize>,
+    /// Rises whenever segments are freed.
+    epoch: u32,
     given_up: Vec<DriveAddress>,
     /// Given up and not yet free, whether or not a checkpoint has taken them.
     soon_free: usize,
@@ -68,13 +101,14 @@ impl Segments {
                 .map(|drive| vec![Segment::default(); drive.segments as usize])
                 .collect(),
             free: vec![BinaryHeap::new(); geometry.drives.len()],
+            used_to: vec![0; geometry.drives.len()],
             total: geometry.segments(),
             capacity_drives: geometry.capacity_drives().count(),
             geometry,
             free_count: 0,
             live_bytes: 0,
             lost_bytes: 0,
-            changed: Vec::new(),
+            epoch: 0,
             given_up: Vec::new(),
             soon_free: 0,
             draining: None,
@@ -87,10 +121,35 @@ impl Segments {
         if valid {
             let state = if self.geometry.is_lost(at) { State::Lost } else { state };
             *self.get_mut(at) = Segment { state, live, ..Segment::default() };
+            self.note_use(at);
             self.lost_bytes += if state == State::Lost { u64::from(live) } else { 0 };
             self.live_bytes += u64::from(live);
         }
         valid
+    }
+
+    fn note_use(&mut self, at: DriveAddress) {
+        let used_to = &mut self.used_to[at.drive()];
+        *used_to = (*used_to).max(self.geometry.number(at).expect("it is in the pool") + 1);
+    }
+
+    /// For each drive, the live bytes of its first segments as 32-bit numbers.
+    pub fn save(&self) -> Vec<Vec<u8>> {
+        let drive = |(segments, &used_to): (&Vec<Segment>, &usize)| {
+            segments[..used_to].iter().map(|one| one.live.to_le_bytes()).collect::<Vec<_>>().into_flattened()
+        };
+        self.table.iter().zip(&self.used_to).map(drive).collect()
+    }
+
+    /// Returns false if that does not fit the drives. What was open is not appended to again: writes since the
+    /// checkpoint may have torn it.
+    pub fn load_saved(&mut self, saved: &[Vec<u8>]) -> bool {
+        saved.len() <= self.table.len()
+            && saved.iter().enumerate().all(|(drive, bytes)| {
+                let live = bytes.as_chunks().0.iter().map(|live| u32::from_le_bytes(*live));
+                let mut used = live.enumerate().filter(|(_, live)| *live > 0);
+                used.all(|(number, live)| self.load(self.geometry.start(drive, number), State::Sealed, live))
+            })
     }
 
     pub fn finish_loading(&mut self) {
@@ -112,6 +171,7 @@ impl Segments {
         self.geometry.read_cache.extend(read_cache);
         self.total += drive.segments as usize;
         self.capacity_drives += usize::from(drive.segments > 0);
+        self.used_to.push(0);
         self.table.push(vec![Segment::default(); drive.segments as usize]);
         self.free.push((0..drive.segments).map(Reverse).collect());
         self.free_count += drive.segments as usize;
@@ -191,21 +251,44 @@ impl Segments {
         let Reverse(number) = self.free[drive].pop()?;
         self.free_count -= 1;
         self.table[drive][number as usize].state = state;
-        Some(self.geometry.start(drive, number as usize))
+        Some(self.geometry.start(drive, number as usize)).inspect(|&at| self.note_use(at))
     }
 
     /// One metadata segment for each mirror, on different drives while two have any free.
-    pub fn allocate_mirrored(&mut self) -> Option<Vec<DriveAddress>> {
+    pub fn allocate_mirrored(&mut self) -> Option<Copies> {
         if self.free_count < self.mirrors() {
             return None;
         }
-        let mut places: Vec<DriveAddress> = Vec::new();
-        for _ in 0..self.mirrors() {
-            let drive =
-                self.emptiest_drive(places.first().map(|at| at.drive())).or(self.emptiest_drive(None))?;
-            places.extend(self.allocate(drive, State::Metadata));
-        }
-        Some(places)
+        let first = self.allocate(self.emptiest_drive(None)?, State::Metadata)?;
+        let drive = self.emptiest_drive(Some(first.drive())).or(self.emptiest_drive(None));
+        let mirror =
+            drive.filter(|_| self.mirrors() > 1).and_then(|drive| self.allocate(drive, State::Metadata));
+        Some(Copies { first: first.0, second: mirror.map(|at| at.0) })
+    }
+
+    /// Whether metadata there is on two drives that work, or on the only one.
+    pub fn is_mirrored(&self, copies: Copies) -> bool {
+        let is_apart = copies.mirror().is_some_and(|at| at.drive() != copies.first().drive());
+        copies.iter().all(|at| !self.is_lost(at)) && (is_apart || self.mirrors() == 1)
+    }
+
+    /// Whether these bytes lie in one segment.
+    pub fn holds(&self, at: DriveAddress, len: usize) -> bool {
+        self.geometry.number(at).is_some() && (at.0 - self.start_of(at).0) as usize + len <= self.size()
+    }
+
+    /// Of the segment that has this address.
+    pub fn start_of(&self, at: DriveAddress) -> DriveAddress {
+        self.geometry.start(at.drive(), self.geometry.number(at).expect("it is in the pool"))
+    }
+
+    pub fn epoch(&self) -> u32 {
+        self.epoch
+    }
+
+    /// Whether an address still holds what it held in that epoch.
+    pub fn is_unchanged(&self, at: DriveAddress, since: u32) -> bool {
+        self.geometry.number(at).is_some_and(|number| self.table[at.drive()][number].freed_in <= since)
     }
 
     /// Counts a block at `at` in or out.
@@ -217,12 +300,8 @@ impl Segments {
         if segment.state == State::Lost {
             self.lost_bytes = self.lost_bytes.strict_add_signed(bytes.into());
         }
-        let start = self.geometry.start(at.drive(), number);
-        if !std::mem::replace(&mut segment.changed, true) {
-            self.changed.push(start);
-        }
         if segment.live == 0 && segment.state == State::Sealed {
-            self.give_up(start);
+            self.give_up(self.geometry.start(at.drive(), number));
         }
     }
 
@@ -246,13 +325,15 @@ impl Segments {
         std::mem::take(&mut self.given_up)
     }
 
-    pub fn release(&mut self, at: DriveAddress) {
-        let number = self.geometry.number(at).expect("it is in the pool");
-        let segment = &mut self.table[at.drive()][number];
-        (segment.state, segment.reuses) = (State::Free, segment.reuses.wrapping_add(1));
-        self.free[at.drive()].push(Reverse(number as u32));
-        self.free_count += 1;
-        self.soon_free -= 1;
+    /// Frees segments that were given up before the checkpoint that has just become durable.
+    pub fn release(&mut self, given_up: Vec<DriveAddress>) {
+        self.epoch += u32::from(!given_up.is_empty());
+        for at in given_up {
+            let number = self.geometry.number(at).expect("it is in the pool");
+            self.table[at.drive()][number] = Segment { state: State::Free, live: 0, freed_in: self.epoch };
+            self.free[at.drive()].push(Reverse(number as u32));
+            (self.free_count, self.soon_free) = (self.free_count + 1, self.soon_free - 1);
+        }
     }
 
     pub fn draining(&self) -> Option<usize> {
@@ -286,39 +367,6 @@ impl Segments {
 
     pub fn of(&self, drive: usize) -> &[Segment] {
         &self.table[drive]
-    }
-
-    pub fn changed_count(&self) -> usize {
-        self.changed.len()
-    }
-
-    /// The live bytes of each segment whose count has changed since the last call.
-    pub fn take_changed(&mut self) -> Vec<(DriveAddress, u32)> {
-        let changed = std::mem::take(&mut self.changed).into_iter();
-        changed
-            .map(|at| {
-                let segment = self.get_mut(at);
-                segment.changed = false;
-                (at, segment.live)
-            })
-            .collect()
-    }
-
-    /// Up to `count` sealed segments with the least live data, each with under `limit` bytes, the emptiest last.
-    pub fn emptiest(&self, count: usize, limit: u32) -> Vec<DriveAddress> {
-        let mut best = BTreeSet::new();
-        let mut limit = limit;
-        for (drive, segments) in self.table.iter().enumerate() {
-            for (number, segment) in segments.iter().enumerate() {
-                if segment.state == State::Sealed && segment.live < limit {
-                    best.insert((segment.live, self.geometry.start(drive, number)));
-                    if best.len() > count {
-                        limit = best.pop_last().map_or(limit, |(live, _)| live);
-                    }
-                }
-            }
-        }
-        best.into_iter().rev().map(|(_, at)| at).collect()
     }
 
     pub fn start_cleaning(&mut self, at: DriveAddress) {

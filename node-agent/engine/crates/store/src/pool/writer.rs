@@ -15,6 +15,7 @@ pub(crate) struct Writer {
     in_flight: BTreeMap<u64, Option<(DriveAddress, Arc<IoBuf>)>>,
     ready: Vec<DriveIo>,
     written_bytes: u64,
+    metadata_bytes: u64,
 }
 
 impl Writer {
@@ -22,6 +23,11 @@ impl Writer {
         self.written_bytes += buf.len() as u64;
         let tag = self.start(Some((at, buf.clone())));
         self.ready.push(DriveIo::write(tag, at, buf, durable));
+    }
+
+    pub fn write_metadata(&mut self, copies: impl Iterator<Item = DriveAddress>, buf: &Arc<IoBuf>) {
+        self.metadata_bytes += buf.len() as u64;
+        copies.for_each(|at| self.write(at, buf.clone(), false));
     }
 
     pub fn flush(&mut self, drive: usize) {
@@ -43,6 +49,11 @@ impl Writer {
     /// Since the start.
     pub fn written_bytes(&self) -> u64 {
         self.written_bytes
+    }
+
+    /// Since the start, counting one copy.
+    pub fn metadata_bytes(&self) -> u64 {
+        self.metadata_bytes
     }
 
     pub fn done(&mut self, tag: u64) {

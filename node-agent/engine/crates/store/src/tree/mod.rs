@@ -1,242 +1,369 @@
-//! All of the store's tables, as one log-structured merge tree.
+//! All of the store's tables, as one sorted tree of two levels: a directory in RAM, and leaves on the drives.
 //!
-//! Changes gather in RAM. A checkpoint freezes them and writes them as the newest run.
+//! - A row is its leaf's, with its delta applied. So a look-up takes at most one drive read.
+//! - A change makes a delta and a journal entry, and reads nothing.
+//! - A *fold* writes a leaf anew with its deltas in it. Nothing else writes a leaf, and no job merges all of them.
 
-mod changes;
-mod filter;
-pub(crate) mod run;
+mod delta;
+pub(crate) mod directory;
+mod entry;
+pub(crate) mod journal;
+pub(crate) mod leaves;
+pub(crate) mod replay;
+mod split;
+#[cfg(test)]
+mod tests;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::rc::Rc;
 
-use orlop_types::{HashMap, Miss, Waiter};
+use orlop_types::{Miss, STRIPE_BLOCKS, Waiter};
 
-use crate::page::{DELETED, Key, Row, Value};
+use crate::error::StoreError;
+use crate::page::{self, DELETED, Key, Page, Row, Value};
 use crate::pool::Pool;
-use crate::pool::reader::Reader;
-use crate::rows::stem;
-use changes::{Changes, Sorter};
-use filter::{Filter, Probe};
-use run::{Leaf, Run, RunBuilder};
+use crate::pool::segments::{Copies, Segments, State};
+use delta::{Change, Delta, apply};
+use directory::{Directory, Leaf, Pointer};
+use entry::Entry;
+use journal::Journal;
+use leaves::Leaves;
+use replay::Replay;
+use split::split;
 
-/// About a leaf's worth.
-const SCAN_ROWS: usize = 256;
+/// A leaf is due for a fold when it has this many bytes of deltas for each row that it may have, since look-ups go
+/// through them one by one.
+const DUE_BYTES_IN_A_ROW: usize = 8;
+/// Changes wait while a leaf has this many times as much.
+const OVERDUE: usize = 4;
+/// A delta that deletes a row.
+const DELETE_BYTES: usize = 5;
+/// In leaves.
+const READ_AHEAD: usize = 8;
 
-pub(crate) struct Tree {
-    changes: Changes,
-    /// The changes that the checkpoint under way is writing.
-    frozen: Changes,
-    sorter: Sorter,
-    /// Newest first.
-    runs: Vec<Run>,
-    filters: HashMap<u64, Filter>,
-    next_run: u64,
-    /// Of the runs, with their mirrors.
-    segments: usize,
-    /// Rows that were set in this tick, and in the one before.
-    sets: [u64; 2],
+/// What a manifest has of the tree.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Saved {
+    #[prost(message, required, tag = "1")]
+    pub journal: journal::Saved,
+    #[prost(message, repeated, tag = "2")]
+    pub leaf_segments: Vec<Copies>,
 }
 
-/// Some rows in order, deleted ones among them.
+/// Some rows in order.
 pub(crate) struct Slice {
     pub rows: Vec<Row>,
     /// No row lies between these and `next`. It is `None` at the end of the tree.
     pub next: Option<Key>,
-    /// The number of the page that was read in each run.
-    pub leaves: Vec<u32>,
+}
+
+pub(crate) struct Tree {
+    directory: Directory,
+    leaves: Leaves,
+    journal: Journal,
+    /// The most that a leaf has.
+    leaf_rows: usize,
+    /// The starts of leaves that should be folded, however much RAM is left.
+    due: BTreeSet<Key>,
+    overdue: BTreeSet<Key>,
+    /// Since it was last saved.
+    has_changed: bool,
 }
 
 impl Tree {
-    pub fn new(runs: Vec<Run>, next_run: u64, most_changes: usize) -> Self {
-        let [changes, frozen] = [most_changes; 2].map(Changes::with_capacity);
-        Tree {
-            changes,
-            frozen,
-            sorter: Sorter::default(),
-            segments: segments_of(&runs),
-            runs,
-            filters: HashMap::default(),
-            next_run,
-            sets: [0; 2],
+    pub fn empty(segments: &Segments) -> Self {
+        let directory = Directory::default();
+        Tree::new(Journal::new(&directory), directory, Leaves::default(), segments)
+    }
+
+    fn new(journal: Journal, directory: Directory, leaves: Leaves, segments: &Segments) -> Self {
+        // Several of the largest pages fit in any segment.
+        let leaf_rows = (STRIPE_BLOCKS as usize).min(segments.size() / 1024);
+        let (due, overdue, has_changed) = Default::default();
+        Tree { directory, leaves, journal, leaf_rows, due, overdue, has_changed }
+    }
+
+    /// Also tells `segments` which are the tree's. Returns `None` if the parts do not fit together.
+    pub fn load(saved: Saved, replay: Replay, segments: &mut Segments) -> Option<Self> {
+        let (directory, codec) = replay.finish().ok()?;
+        let mut journal_segments: Vec<Copies> = saved
+            .journal
+            .extents
+            .iter()
+            .map(|extent| extent.copies.map(|at| segments.start_of(at)))
+            .collect();
+        journal_segments.dedup();
+        let mut all = journal_segments.iter().chain(&saved.leaf_segments).flat_map(|copies| copies.iter());
+        all.all(|at| segments.load(at, State::Metadata, 0)).then_some(())?;
+        let (mut leaves, mut from) = (Leaves::new(&saved.leaf_segments), Key::MIN);
+        while from < Key::MAX {
+            let (group, end) = directory.group(from);
+            group
+                .filter(|leaf| leaf.pointer.rows > 0)
+                .all(|leaf| leaves.load(leaf.pointer, segments.size()))
+                .then_some(())?;
+            from = end;
+        }
+        leaves.finish_loading(segments);
+        Some(Tree::new(
+            Journal::resume(saved.journal, journal_segments.len(), codec),
+            directory,
+            leaves,
+            segments,
+        ))
+    }
+
+    /// Gives all of it to the writer.
+    pub fn save(&mut self, pool: &mut Pool) -> Result<Saved, StoreError> {
+        self.leaves.flush(pool);
+        self.has_changed = false;
+        Ok(Saved { journal: self.journal.save(pool)?, leaf_segments: self.leaves.saved() })
+    }
+
+    pub fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    pub fn leaves(&self) -> &Leaves {
+        &self.leaves
+    }
+
+    pub fn leaves_mut(&mut self) -> &mut Leaves {
+        &mut self.leaves
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub fn renew_journal(&mut self) {
+        self.journal.renew();
+    }
+
+    /// Returns whether there was a chunk to write.
+    pub fn write_journal(&mut self, pool: &mut Pool) -> Result<bool, StoreError> {
+        self.journal.write_chunk(pool)
+    }
+
+    /// See [`Journal::add_images`].
+    pub fn advance_lap(&mut self, hurry: bool, pool: &mut Pool) -> Result<bool, StoreError> {
+        self.journal.add_images(&self.directory, hurry, pool)
+    }
+
+    pub fn has_changed(&self) -> bool {
+        self.has_changed
+    }
+
+    pub fn leaf_rows(&self) -> usize {
+        self.leaf_rows
+    }
+
+    /// The bytes of deltas at which a leaf is due.
+    pub fn due_bytes(&self) -> usize {
+        self.leaf_rows * DUE_BYTES_IN_A_ROW
+    }
+
+    /// The starts of the leaves that are due, the most urgent first.
+    pub fn due(&self) -> impl Iterator<Item = Key> {
+        self.overdue.iter().chain(self.due.difference(&self.overdue)).copied()
+    }
+
+    pub fn has_overdue_leaves(&self) -> bool {
+        !self.overdue.is_empty()
+    }
+
+    // Reading.
+
+    fn page(&self, pointer: Pointer, pool: &mut Pool, waiter: Waiter) -> Result<Option<Rc<Page>>, Miss> {
+        let id = (pointer.at, pointer.sum);
+        if pointer.rows == 0 {
+            return Ok(None);
+        } else if let Some(page) = pool.reader.pages().get(id) {
+            return Ok(Some(page));
+        }
+        match self.leaves.unwritten(pointer, pool).and_then(Page::parse) {
+            Some(page) => Ok(Some(pool.reader.pages().insert(id, page))),
+            None => pool.reader.fetch_page(id, self.leaves.copies(pointer.at), pointer.len, waiter).map(Some),
         }
     }
 
-    pub fn get(&self, key: Key, reader: &mut Reader, waiter: Waiter) -> Result<Option<Value>, Miss> {
-        let (mut found, probe) = (self.changes.get(key).or_else(|| self.frozen.get(key)), Probe::new(key));
-        for run in &self.runs {
-            if found.is_some() {
-                break;
-            }
-            if self.filters.get(&run.id).is_none_or(|filter| filter.may_hold(probe)) {
-                found = run.get(key, reader, waiter)?;
-            }
-        }
-        Ok(found.filter(|value| *value != DELETED))
+    pub fn get(&self, key: Key, pool: &mut Pool, waiter: Waiter) -> Result<Option<Value>, Miss> {
+        let (pointer, change) = self.directory.get(key);
+        let page = if change.contains(&None) { self.page(pointer, pool, waiter)? } else { None };
+        Ok(Some(apply(change, page.map_or(DELETED, |page| page.get(key)))).filter(|value| *value != DELETED))
     }
 
-    /// Every layer's row of one block, in order.
-    pub fn with_stem(&self, first: Key, reader: &mut Reader, waiter: Waiter) -> Result<Vec<Row>, Miss> {
-        let belongs = |row: &Row| stem(row.0) == first;
-        let mut rows = overlay(self.changes.with_stem(first), self.frozen.with_stem(first).into_iter());
-        let (mut missed, probe) = (None, Probe::new(first));
-        for run in &self.runs {
-            let may_hold = self.filters.get(&run.id).is_none_or(|filter| filter.may_hold(probe));
-            let mut from = (may_hold && stem(run.from) <= first).then_some(first);
-            while let Some(key) = from.take() {
-                match run.seek(key, false, reader, waiter) {
-                    Ok(Leaf { page, row, next, .. }) => {
-                        let found = (row..page.len()).map(|row| (page.key(row), page.value(row)));
-                        rows = overlay(rows, found.take_while(belongs));
-                        from = next.filter(|&next| stem(next) == first);
-                    }
-                    // The other runs' reads start too.
-                    Err(miss) => missed = missed.filter(|&earlier| earlier != Miss::Wait).or(Some(miss)),
-                }
+    /// The rows of `keys` that are in the leaf of the first. There may be none although `next` is still in the range.
+    pub fn rows(&self, keys: Range<Key>, pool: &mut Pool, waiter: Waiter) -> Result<Slice, Miss> {
+        let (leaf, end) = (self.directory.leaf(keys.start), self.directory.end(keys.start));
+        let page = self.page(leaf.pointer, pool, waiter)?;
+        let stored = page
+            .iter()
+            .flat_map(|page| (page.rank(keys.start)..page.len()).map(move |n| (page.key(n), page.value(n))));
+        let deltas = Delta::all(leaf.deltas).map(|delta| (delta.key(leaf.start), delta));
+        let (mut stored, mut deltas) =
+            (stored.peekable(), deltas.skip_while(|(key, _)| *key < keys.start).peekable());
+        let (mut rows, mut last) = (Vec::new(), None);
+        loop {
+            let key = stored
+                .peek()
+                .map_or(end, |row| row.0)
+                .min(deltas.peek().map_or(end, |delta| delta.0))
+                .min(end);
+            if key >= keys.end.min(end) {
+                return Ok(Slice { rows, next: Some(key).filter(|&key| key < Key::MAX) });
+            } else if key < keys.start || last.replace(key) >= Some(key) {
+                return Err(Miss::Damaged);
+            }
+            let old = stored.next_if(|row| row.0 == key).map_or(DELETED, |row| row.1);
+            let value =
+                deltas.next_if(|delta| delta.0 == key).map_or(old, |(_, delta)| apply(delta.change(), old));
+            if value != DELETED {
+                rows.push((key, value));
             }
         }
-        rows.retain(|(_, value)| *value != DELETED);
-        missed.map_or(Ok(rows), Err)
     }
+
+    /// The same, for a job that goes through the keys in order. A miss also fetches the leaves after this one.
+    pub fn scan(&self, keys: Range<Key>, pool: &mut Pool, waiter: Waiter) -> Result<Slice, Miss> {
+        let mut at = keys.start;
+        self.rows(keys, pool, waiter).inspect_err(|_| {
+            for _ in 0..READ_AHEAD.min(pool.reader.max_ahead()) {
+                at = self.directory.end(at);
+                _ = self.page(self.directory.leaf(at).pointer, pool, Waiter::Nobody);
+            }
+        })
+    }
+
+    /// All rows of a short range.
+    pub fn all(&self, keys: Range<Key>, pool: &mut Pool, waiter: Waiter) -> Result<Vec<Row>, Miss> {
+        let Slice { mut rows, mut next } = self.rows(keys.clone(), pool, waiter)?;
+        while let Some(from) = next.filter(|&next| next < keys.end) {
+            let slice = self.rows(from..keys.end, pool, waiter)?;
+            rows.extend(slice.rows);
+            next = slice.next;
+        }
+        Ok(rows)
+    }
+
+    // Writing.
 
     pub fn set(&mut self, key: Key, value: Value) {
-        self.sets[0] += 1;
-        self.changes.set(key, value);
+        self.change(key, value.map(Some));
     }
 
-    /// The first live rows of `from..to`. There may be none although `next` is still below `to`.
-    pub fn scan(&mut self, from: Key, to: Key, reader: &mut Reader, waiter: Waiter) -> Result<Slice, Miss> {
-        let [changes, frozen] =
-            [&mut self.changes, &mut self.frozen].map(|rows| rows.some(from, to, SCAN_ROWS));
-        let mut slice = scan(&[&changes, &frozen], &self.runs, from, to, reader, waiter)?;
-        slice.rows.retain(|(_, value)| *value != DELETED);
-        Ok(slice)
-    }
-
-    /// Puts a run that is whole in the place of `old`, which may end with an earlier state of it. Returns the others.
-    pub fn install(&mut self, old: Range<usize>, built: &RunBuilder) -> Vec<Run> {
-        let output = Some(built.run().clone()).filter(|run| run.rows > 0);
-        self.filters.extend(output.as_ref().map(|run| run.id).zip(built.filter().cloned()));
-        let replaced = self.runs.splice(old, output).filter(|run| run.id != built.run().id);
-        let replaced = replaced.inspect(|run| _ = self.filters.remove(&run.id)).collect();
-        self.segments = segments_of(&self.runs);
-        replaced
-    }
-
-    /// Hides the rows below `from` in some runs, each of which has that key in the given leaf or after it.
-    pub fn cut(&mut self, runs: Range<usize>, from: Key, leaves: &[u32], pool: &mut Pool) {
-        for (run, &leaf) in self.runs[runs].iter_mut().zip(leaves) {
-            run.cut(from, leaf).into_iter().for_each(|at| pool.segments.give_up(at));
-            pool.reader.pages().forget(run.id, run.first_page());
+    /// Unless all words are given, the row must exist.
+    pub fn change(&mut self, key: Key, change: Change) {
+        let due_bytes = self.due_bytes();
+        self.journal.append(Entry::Change(key, change));
+        self.has_changed = true;
+        let Leaf { start, pointer, deltas } = self.directory.change(key, change);
+        // A page whose rows are mostly deleted would keep its room.
+        let may_be_empty =
+            change == DELETED.map(Some) && 2 * deltas.len() >= usize::from(pointer.rows) * DELETE_BYTES;
+        if deltas.len() >= due_bytes || may_be_empty {
+            self.due.insert(start);
+        }
+        if deltas.len() >= OVERDUE * due_bytes {
+            self.overdue.insert(start);
         }
     }
 
-    /// Sets the changes so far apart for a checkpoint, and returns the builder of their run.
-    pub fn freeze(&mut self, pool: &Pool) -> RunBuilder {
-        std::mem::swap(&mut self.frozen, &mut self.changes);
-        RunBuilder::new(self.new_run_id(), Some(self.frozen.len() as u64), pool)
-    }
-
-    /// A short step. Returns false when the frozen changes were in order.
-    pub fn sort_frozen(&mut self) -> bool {
-        self.sorter.sort_some(&self.frozen)
-    }
-
-    pub fn next_frozen(&mut self) -> Option<&Row> {
-        self.sorter.next(&self.frozen)
-    }
-
-    /// Replaces the frozen changes by their run.
-    pub fn install_frozen(&mut self, built: &RunBuilder) {
-        self.frozen.clear();
-        self.sorter = Sorter::default();
-        self.install(0..0, built);
-    }
-
-    /// Does a short part of what the next scan would do at once. Returns whether more is left.
-    pub fn prepare_scan(&mut self) -> bool {
-        self.changes.order_some() || self.frozen.order_some()
-    }
-
-    pub fn tick(&mut self) {
-        self.sets = [0, self.sets[0]];
-    }
-
-    pub fn sets(&self) -> [u64; 2] {
-        self.sets
-    }
-
-    /// Since the last checkpoint began.
-    pub fn changed_rows(&self) -> usize {
-        self.changes.len()
-    }
-
-    pub fn runs(&self) -> &[Run] {
-        &self.runs
-    }
-
-    pub fn segments(&self) -> usize {
-        self.segments
-    }
-
-    pub fn has_filter(&self, run: &Run) -> bool {
-        self.filters.contains_key(&run.id)
-    }
-
-    pub fn last_run_id(&self) -> u64 {
-        self.next_run
-    }
-
-    pub fn new_run_id(&mut self) -> u64 {
-        self.next_run += 1;
-        self.next_run
-    }
-}
-
-fn segments_of(runs: &[Run]) -> usize {
-    runs.iter().map(|run| run.addresses().count()).sum()
-}
-
-/// Merges the sources, newest first, as far as one leaf of each run reaches. `tables` start at `from`.
-pub(crate) fn scan(
-    tables: &[&[Row]],
-    runs: &[Run],
-    from: Key,
-    to: Key,
-    reader: &mut Reader,
-    waiter: Waiter,
-) -> Result<Slice, Miss> {
-    // All of the reads start before the first miss returns.
-    let leaves: Vec<_> = runs.iter().map(|run| run.seek(from, true, reader, waiter)).collect();
-    let leaves = leaves.into_iter().collect::<Result<Vec<_>, _>>()?;
-    let table_ends = tables.iter().filter_map(|table| table.get(SCAN_ROWS)).map(|(key, _)| *key);
-    let end = leaves.iter().filter_map(|leaf| leaf.next).chain(table_ends).fold(to, Key::min);
-
-    let (mut rows, mut nexts) = (Vec::new(), Vec::new());
-    for table in tables {
-        let last = table.partition_point(|row| row.0 < end);
-        rows = overlay(rows, table[..last].iter().copied());
-        nexts.extend(table.get(last).map(|row| row.0));
-    }
-    for leaf in &leaves {
-        let (page, last) = (&leaf.page, leaf.page.rank(end).max(leaf.row));
-        rows = overlay(rows, (leaf.row..last).map(|row| (page.key(row), page.value(row))));
-        nexts.extend(if last < page.len() { Some(page.key(last)) } else { leaf.next });
-    }
-    Ok(Slice { rows, next: nexts.into_iter().min(), leaves: leaves.iter().map(|leaf| leaf.number).collect() })
-}
-
-fn overlay(newer: Vec<Row>, older: impl Iterator<Item = Row>) -> Vec<Row> {
-    let mut older = older.peekable();
-    if older.peek().is_none() {
-        return newer;
-    }
-    let mut rows = Vec::with_capacity(newer.len() + older.size_hint().0);
-    let mut newer = newer.into_iter().peekable();
-    for old in older {
-        while let Some(new) = newer.next_if(|new| new.0 < old.0) {
-            rows.push(new);
+    /// Folds the leaf that has this key, with any small neighbour. It is busy if it needs a segment but `may_open` none.
+    pub fn fold(&mut self, key: Key, may_open: bool, pool: &mut Pool, waiter: Waiter) -> Result<(), Miss> {
+        let mut keys = self.directory.leaf(key).start..self.directory.end(key);
+        let mut rows = self.all(keys.clone(), pool, waiter)?;
+        let is_small =
+            |leaf: &Leaf, rows: &[Row]| usize::from(leaf.pointer.rows) + rows.len() <= self.leaf_rows / 2;
+        match self.directory.before(keys.start) {
+            Some(before) if rows.is_empty() => {
+                let (start, pointer, deltas) = (before.start, before.pointer, before.deltas.to_vec());
+                self.forget(keys.clone(), pool);
+                self.put(Leaf { start, pointer, deltas: &deltas }, keys.end);
+                return Ok(());
+            }
+            Some(before) if is_small(&before, &rows) => {
+                rows.splice(0..0, self.all(before.start..keys.start, pool, waiter)?);
+                keys.start = before.start;
+            }
+            _ if keys.end < Key::MAX && is_small(&self.directory.leaf(keys.end), &rows) => {
+                let after = keys.end..self.directory.end(keys.end);
+                keys.end = after.end;
+                rows.extend(self.all(after, pool, waiter)?);
+            }
+            _ => {}
         }
-        rows.push(newer.next_if(|new| new.0 == old.0).unwrap_or(old));
+        let leaves = split(keys.start, &rows, self.leaf_rows);
+        self.write(&leaves, keys.end, may_open, pool)
     }
-    rows.extend(newer);
-    rows
+
+    /// For filling an empty tree with rows in order. It writes whole leaves from `start` on and takes their rows out,
+    /// or all of them if they are the `last`. Returns where the next leaf starts.
+    pub fn append(
+        &mut self,
+        start: Key,
+        rows: &mut Vec<Row>,
+        last: bool,
+        pool: &mut Pool,
+    ) -> Result<Key, Miss> {
+        let mut leaves = split(start, rows, self.leaf_rows);
+        let (end, left) = leaves.pop_if(|_| !last).map_or((Key::MAX, 0), |(end, left)| (end, left.len()));
+        if !leaves.is_empty() {
+            self.write(&leaves, end, true, pool)?;
+        }
+        rows.drain(..rows.len() - left);
+        Ok(end)
+    }
+
+    /// Puts new leaves, each with its start and rows, in the place of those that start from the first up to `end`.
+    fn write(
+        &mut self,
+        leaves: &[(Key, &[Row])],
+        end: Key,
+        may_open: bool,
+        pool: &mut Pool,
+    ) -> Result<(), Miss> {
+        let pages: Vec<_> =
+            leaves.iter().map(|(_, rows)| (!rows.is_empty()).then(|| page::build(rows))).collect();
+        let bytes = pages.iter().flatten().map(Vec::len).sum();
+        let can_open = may_open && pool.segments.free_count() >= pool.segments.mirrors();
+        if !can_open && !self.leaves.has_room(bytes, &pool.segments) {
+            return Err(Miss::Busy);
+        }
+        self.forget(leaves[0].0..end, pool);
+        for (n, (&(start, rows), bytes)) in leaves.iter().zip(pages).enumerate() {
+            let pointer = bytes.map_or(Pointer::NONE, |bytes| {
+                let pointer =
+                    self.leaves.append(&bytes, rows.len(), pool).expect("one segment takes them all");
+                pool.reader
+                    .pages()
+                    .insert((pointer.at, pointer.sum), Page::parse(&bytes).expect("it was just built"));
+                pointer
+            });
+            self.put(Leaf { start, pointer, deltas: &[] }, leaves.get(n + 1).map_or(end, |next| next.0));
+        }
+        Ok(())
+    }
+
+    /// Frees the pages of the leaves that start in this range.
+    fn forget(&mut self, keys: Range<Key>, pool: &mut Pool) {
+        let mut at = keys.start;
+        while at < keys.end {
+            let Leaf { start, pointer, .. } = self.directory.leaf(at);
+            if start == at && pointer.rows > 0 {
+                pool.reader.pages().forget((pointer.at, pointer.sum));
+                self.leaves.free(pointer, &mut pool.segments);
+            }
+            self.due.remove(&at);
+            self.overdue.remove(&at);
+            at = self.directory.end(at);
+        }
+    }
+
+    fn put(&mut self, leaf: Leaf, end: Key) {
+        self.journal.append(Entry::Leaf(leaf, end));
+        self.directory.replace(leaf, end);
+        self.has_changed = true;
+    }
 }

@@ -1,0 +1,281 @@
+//! Finds any key's leaf without a drive read, and holds the changes that are not in the leaves yet.
+//!
+//! - The leaves cover all keys. Each has those from its start up to the next one's, and the first starts at the least.
+//! - A leaf's deltas are sorted, and have its start as their base. A key has at most one.
+//!
+//! This is what grows with the data, so a leaf takes 32 bytes and no allocation of its own.
+
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
+
+use orlop_types::DriveAddress;
+
+use super::delta::{Change, Delta, Encoded};
+use crate::page::Key;
+
+const NODE_LEAVES: usize = 32;
+/// Its entry in a B-tree whose nodes are half full, and what the allocator rounds up.
+const NODE_BYTES: usize = 192;
+/// About what a leaf takes in all, without its deltas.
+pub(crate) const LEAF_BYTES: usize = size_of::<Entry>() + NODE_BYTES / NODE_LEAVES;
+
+/// Where a leaf's page is. A leaf with no rows there has no page.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Pointer {
+    pub at: DriveAddress,
+    pub sum: u64,
+    pub len: u16,
+    pub rows: u16,
+}
+
+impl Pointer {
+    pub const NONE: Pointer = Pointer { at: DriveAddress(0), sum: 0, len: 0, rows: 0 };
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Leaf<'a> {
+    pub start: Key,
+    pub pointer: Pointer,
+    pub deltas: &'a [u8],
+}
+
+/// A [`Pointer`] is laid out here, so that its padding is not wasted.
+#[derive(Clone, Copy)]
+struct Entry {
+    /// Of its start.
+    within: u64,
+    at: DriveAddress,
+    sum: u64,
+    len: u16,
+    rows: u16,
+    /// Of its deltas, in the node's.
+    end: u32,
+}
+
+/// Some neighbouring leaves. Their starts are in the table of the node's key, and all but the first have no branch.
+#[derive(Default)]
+struct Node {
+    entries: Vec<Entry>,
+    deltas: Vec<u8>,
+}
+
+impl Node {
+    fn find(&self, first: Key, key: Key) -> usize {
+        self.entries.partition_point(|entry| first.table < key.table || entry.within <= key.within) - 1
+    }
+
+    fn start(&self, first: Key, n: usize) -> Key {
+        if n == 0 { first } else { Key { table: first.table, within: self.entries[n].within, branch: 0 } }
+    }
+
+    fn deltas_of(&self, n: usize) -> Range<usize> {
+        n.checked_sub(1).map_or(0, |before| self.entries[before].end as usize)..self.entries[n].end as usize
+    }
+
+    fn leaf(&self, first: Key, n: usize) -> Leaf<'_> {
+        let Entry { at, sum, len, rows, .. } = self.entries[n];
+        let deltas = &self.deltas[self.deltas_of(n)];
+        Leaf { start: self.start(first, n), pointer: Pointer { at, sum, len, rows }, deltas }
+    }
+
+    /// Replaces some of the bytes of one leaf's deltas.
+    fn splice(&mut self, n: usize, old: Range<usize>, new: &[u8]) {
+        let (old_len, deltas) = (self.deltas.len(), &mut self.deltas);
+        let len = old_len - old.len() + new.len();
+        // A vector's own doubling would waste a quarter of the RAM.
+        let wanted = len + len / 16 + 32;
+        if len > deltas.capacity() {
+            deltas.reserve_exact(wanted - old_len);
+        }
+        if len != old_len {
+            deltas.resize(len.max(old_len), 0);
+            deltas.copy_within(old.end..old_len, old.start + new.len());
+            deltas.truncate(len);
+            self.entries[n..]
+                .iter_mut()
+                .for_each(|entry| entry.end = (entry.end as usize + len - old_len) as u32);
+        }
+        deltas[old.start..][..new.len()].copy_from_slice(new);
+        if deltas.capacity() > wanted + len / 16 + 256 {
+            deltas.shrink_to(wanted);
+        }
+    }
+
+    fn split_off(&mut self, n: usize) -> Node {
+        let start = self.deltas_of(n).start;
+        let mut rest = Node { entries: self.entries.split_off(n), deltas: self.deltas.split_off(start) };
+        rest.entries.iter_mut().for_each(|entry| entry.end -= start as u32);
+        self.entries.shrink_to_fit();
+        self.deltas.shrink_to_fit();
+        rest
+    }
+}
+
+/// Where the last change was made. Changes to ascending keys then need not search from the leaf's start.
+#[derive(Clone, Copy)]
+struct Hint {
+    start: Key,
+    key: Key,
+    offset: usize,
+}
+
+/// The bytes of the leaf's delta for a key, or the empty range where it would go.
+fn search<'a>(leaf: Leaf<'a>, key: Key, hint: Option<Hint>) -> (Range<usize>, Option<Delta<'a>>) {
+    let mut at =
+        hint.filter(|hint| hint.start == leaf.start && hint.key <= key).map_or(0, |hint| hint.offset);
+    while let Some(delta) = Delta::first(&leaf.deltas[at..]) {
+        match delta.key(leaf.start).cmp(&key) {
+            std::cmp::Ordering::Less => at += delta.len(),
+            std::cmp::Ordering::Equal => return (at..at + delta.len(), Some(delta)),
+            std::cmp::Ordering::Greater => break,
+        }
+    }
+    (at..at, None)
+}
+
+pub(crate) struct Directory {
+    nodes: BTreeMap<Key, Node>,
+    leaves: usize,
+    delta_bytes: usize,
+    hint: Option<Hint>,
+}
+
+impl Default for Directory {
+    fn default() -> Self {
+        let entry = Entry { within: 0, at: DriveAddress(0), sum: 0, len: 0, rows: 0, end: 0 };
+        let nodes = BTreeMap::from([(Key::MIN, Node { entries: vec![entry], deltas: Vec::new() })]);
+        Directory { nodes, leaves: 1, delta_bytes: 0, hint: None }
+    }
+}
+
+impl Directory {
+    pub fn leaf_count(&self) -> usize {
+        self.leaves
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn delta_bytes(&self) -> usize {
+        self.delta_bytes
+    }
+
+    /// Without the deltas.
+    pub fn ram_bytes(&self) -> usize {
+        self.leaves * size_of::<Entry>() + self.nodes.len() * NODE_BYTES
+    }
+
+    fn node(&self, key: Key) -> (Key, &Node) {
+        let (first, node) = self.nodes.range(..=key).next_back().expect("the first starts at the least key");
+        (*first, node)
+    }
+
+    fn node_mut(&mut self, key: Key) -> (Key, &mut Node) {
+        let (first, node) =
+            self.nodes.range_mut(..=key).next_back().expect("the first starts at the least key");
+        (*first, node)
+    }
+
+    fn next_node(&self, first: Key) -> Key {
+        self.nodes
+            .range((Bound::Excluded(first), Bound::Unbounded))
+            .next()
+            .map_or(Key::MAX, |(next, _)| *next)
+    }
+
+    /// The leaf that has this key.
+    pub fn leaf(&self, key: Key) -> Leaf<'_> {
+        let (first, node) = self.node(key);
+        node.leaf(first, node.find(first, key))
+    }
+
+    /// Where the leaf that has this key ends.
+    pub fn end(&self, key: Key) -> Key {
+        let (first, node) = self.node(key);
+        let next = node.find(first, key) + 1;
+        if next < node.entries.len() { node.start(first, next) } else { self.next_node(first) }
+    }
+
+    /// The leaf that ends at this start.
+    pub fn before(&self, start: Key) -> Option<Leaf<'_>> {
+        let (&first, node) = self.nodes.range(..start).next_back()?;
+        let n = node.find(first, start);
+        Some(node.leaf(first, n - usize::from(node.start(first, n) == start)))
+    }
+
+    /// The key's leaf with some of its neighbours, and where they end.
+    pub fn group(&self, key: Key) -> (impl Iterator<Item = Leaf<'_>>, Key) {
+        let (first, node) = self.node(key);
+        ((0..node.entries.len()).map(move |n| node.leaf(first, n)), self.next_node(first))
+    }
+
+    /// The key's leaf, and the change that waits for its row.
+    pub fn get(&self, key: Key) -> (Pointer, Change) {
+        let leaf = self.leaf(key);
+        (leaf.pointer, search(leaf, key, self.hint).1.map_or([None; 4], Delta::change))
+    }
+
+    /// Returns the key's leaf as it is afterwards.
+    pub fn change(&mut self, key: Key, change: Change) -> Leaf<'_> {
+        let (&first, node) =
+            self.nodes.range_mut(..=key).next_back().expect("the first starts at the least key");
+        let n = node.find(first, key);
+        let leaf = node.leaf(first, n);
+        let (old, earlier) = search(leaf, key, self.hint);
+        let earlier = earlier.map_or([None; 4], Delta::change);
+        let new = Encoded::new(leaf.start, key, std::array::from_fn(|word| change[word].or(earlier[word])));
+        self.hint = Some(Hint { start: leaf.start, key, offset: old.start });
+        self.delta_bytes = self.delta_bytes - old.len() + new.bytes().len();
+        let base = node.deltas_of(n).start;
+        node.splice(n, base + old.start..base + old.end, new.bytes());
+        node.leaf(first, n)
+    }
+
+    /// Puts a leaf in the place of all that start from its start up to `end`.
+    pub fn replace(&mut self, leaf: Leaf, end: Key) {
+        self.hint = None;
+        while let Some(next) = Some(self.end(leaf.start)).filter(|&next| next < end) {
+            self.remove(next);
+        }
+        if self.leaf(leaf.start).start != leaf.start {
+            self.insert(leaf.start);
+        }
+        let (first, node) = self.node_mut(leaf.start);
+        let (n, Pointer { at, sum, len, rows }) = (node.find(first, leaf.start), leaf.pointer);
+        let old = node.deltas_of(n);
+        node.entries[n] = Entry { at, sum, len, rows, ..node.entries[n] };
+        node.splice(n, old.clone(), leaf.deltas);
+        self.delta_bytes = self.delta_bytes - old.len() + leaf.deltas.len();
+    }
+
+    fn insert(&mut self, start: Key) {
+        let (first, node) = self.node_mut(start);
+        let n = node.find(first, start) + 1;
+        node.entries.reserve_exact(1);
+        node.entries.insert(n, Entry { within: start.within, ..node.entries[n - 1] });
+        let (count, fits) = (node.entries.len(), start.table == first.table && start.branch == 0);
+        // A volume that is filled in order leaves its nodes full.
+        let half = if !fits || n + 1 == count { n } else { count / 2 };
+        if !fits || count > NODE_LEAVES {
+            let key = if half == n { start } else { node.start(first, half) };
+            let rest = node.split_off(half);
+            self.nodes.insert(key, rest);
+        }
+        self.leaves += 1;
+    }
+
+    fn remove(&mut self, start: Key) {
+        let (first, node) = self.node_mut(start);
+        let n = node.find(first, start);
+        let (old, second) = (node.deltas_of(n), (node.entries.len() > 1).then(|| node.start(first, 1)));
+        node.splice(n, old.clone(), &[]);
+        node.entries.remove(n);
+        node.entries.shrink_to_fit();
+        if n == 0 {
+            let node = self.nodes.remove(&first);
+            self.nodes.extend(second.zip(node));
+        }
+        (self.leaves, self.delta_bytes) = (self.leaves - 1, self.delta_bytes - old.len());
+    }
+}
