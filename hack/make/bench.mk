@@ -1,4 +1,4 @@
-.PHONY: bench-tools bench bench-steady bench-cores bench-size
+.PHONY: bench-tools bench bench-steady bench-cores bench-size bench-store
 
 bench-tools: build
 	CGO_ENABLED=0 go build -o bin/orlop-bench ./e2e/bench
@@ -19,3 +19,6 @@ bench-cores: bench-tools ## Compare one engine on two cores with itself on one
 
 bench-size: bench-tools ## Compare a node that holds 20 GiB with one that holds 2
 	$(call bench-suite,size)
+
+bench-store: ## Measure the store alone at 1 million, 100 million and 1 billion blocks, or at BLOCKS
+	cd node-agent/engine && cargo run --locked --release -p orlop-store-bench -- $(if $(BLOCKS),--blocks $(BLOCKS)) $(BENCH_FLAGS)

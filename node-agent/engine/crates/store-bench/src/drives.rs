@@ -1,0 +1,227 @@
+//! Stand-ins for the capacity drives, which count requests and keep little more than the metadata.
+//!
+//! They rely on two things: a segment is written in order from its start, and what it held before is then not
+//! needed. A write that holds a payload counts as data, with its headers and padding. Any other is metadata.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use orlop_types::{DriveIo, DriveOp, HashMap, IoBuf, PAGE};
+
+use crate::plan::Plan;
+use crate::room::Room;
+use crate::shelf::{Bytes, Shelf};
+use crate::squeeze::{Squeezer, copy_overlap, without_last_zeros};
+
+#[derive(Default, Clone, Copy)]
+pub struct Traffic {
+    pub reads: u64,
+    pub writes: u64,
+    pub flushes: u64,
+    pub read_bytes: u64,
+    pub data_bytes: u64,
+    /// Of all its copies.
+    pub metadata_bytes: u64,
+}
+
+/// What is kept of one write. Its mirror shares it.
+struct Kept {
+    len: usize,
+    /// For metadata, where each page ends in the kept bytes. Data is squeezed as a whole, and has none.
+    page_ends: Box<[u32]>,
+    bytes: Bytes,
+}
+
+pub struct Drives {
+    segment_bytes: u64,
+    /// The writes in each segment, in order, with their offsets in it. The key is a drive and an offset.
+    segments: HashMap<(usize, u64), Vec<(usize, Rc<Kept>)>>,
+    /// The pages before the first segment, which are overwritten in place.
+    roots: BTreeMap<(usize, u64), Vec<u8>>,
+    /// The metadata of this batch of requests, in which a mirror finds its original.
+    recent: Vec<(Arc<IoBuf>, Rc<Kept>)>,
+    squeezer: Squeezer,
+    shelf: Shelf,
+    traffic: Traffic,
+}
+
+impl Drives {
+    pub fn new(plan: &Plan, room: Room) -> Result<Self> {
+        Ok(Drives {
+            segment_bytes: plan.geometry.segment_bytes.into(),
+            segments: HashMap::default(),
+            roots: BTreeMap::new(),
+            recent: Vec::new(),
+            squeezer: Squeezer::new(plan.payload)?,
+            shelf: Shelf::new(room),
+            traffic: Traffic::default(),
+        })
+    }
+
+    /// Since the last call.
+    pub fn take_traffic(&mut self) -> Traffic {
+        std::mem::take(&mut self.traffic)
+    }
+
+    /// The most that they have held at once.
+    pub fn most_bytes(&self) -> u64 {
+        self.shelf.most_bytes()
+    }
+
+    pub fn root_page(&self, offset: u64) -> Option<&[u8]> {
+        self.roots.get(&(0, offset)).map(Vec::as_slice)
+    }
+
+    pub fn carry_out(&mut self, ios: &mut [DriveIo]) -> Result<()> {
+        for DriveIo { drive, op, .. } in ios {
+            match op {
+                DriveOp::Read { offset, buf } => self.read(*drive, *offset, buf)?,
+                DriveOp::Write { offset, buf, .. } => self.write(*drive, *offset, buf)?,
+                DriveOp::Flush => self.traffic.flushes += 1,
+            }
+        }
+        self.recent.clear();
+        Ok(())
+    }
+
+    /// A read's buffer starts as zeros.
+    fn read(&mut self, drive: usize, offset: u64, buf: &mut [u8]) -> Result<()> {
+        self.traffic.reads += 1;
+        self.traffic.read_bytes += buf.len() as u64;
+        // Neighbours in two segments can share a read.
+        let first = offset / self.segment_bytes * self.segment_bytes;
+        for segment in (first..offset + buf.len() as u64).step_by(self.segment_bytes as usize) {
+            let Some(writes) = self.segments.get(&(drive, segment)) else { continue };
+            let (segment, start, end) = (segment as usize, offset as usize, offset as usize + buf.len());
+            let skipped = writes.partition_point(|(at, kept)| segment + at + kept.len <= start);
+            for (at, kept) in writes[skipped..].iter().take_while(|(at, _)| segment + at < end) {
+                let at = segment + at;
+                if kept.page_ends.is_empty() {
+                    let squeezed = self.shelf.get(&kept.bytes, 0..kept.bytes.len())?;
+                    self.squeezer.expand((at, &squeezed), (start, buf))?;
+                    continue;
+                }
+                for page in start.saturating_sub(at) / PAGE..(end - at).min(kept.len).div_ceil(PAGE) {
+                    let from = page.checked_sub(1).map_or(0, |before| kept.page_ends[before]);
+                    let bytes = self.shelf.get(&kept.bytes, from as usize..kept.page_ends[page] as usize)?;
+                    copy_overlap((at + page * PAGE, &bytes), (start, buf));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, drive: usize, offset: u64, buf: &Arc<IoBuf>) -> Result<()> {
+        self.traffic.writes += 1;
+        if offset < self.segment_bytes {
+            self.traffic.metadata_bytes += buf.len() as u64;
+            self.roots.insert((drive, offset), buf.to_vec());
+            return Ok(());
+        }
+        let kept = self.keep(buf)?;
+        let Traffic { data_bytes, metadata_bytes, .. } = &mut self.traffic;
+        *(if kept.page_ends.is_empty() { data_bytes } else { metadata_bytes }) += buf.len() as u64;
+        let at = offset % self.segment_bytes;
+        if at == 0 {
+            self.forget(drive, offset);
+        }
+        let writes = self.segments.entry((drive, offset - at)).or_default();
+        let used = writes.last().map_or(0, |(at, kept)| at + kept.len);
+        ensure!(
+            used <= at as usize && at + buf.len() as u64 <= self.segment_bytes,
+            "the write at {offset} of drive {drive} does not append to a segment"
+        );
+        writes.push((at as usize, kept));
+        Ok(())
+    }
+
+    fn keep(&mut self, buf: &Arc<IoBuf>) -> Result<Rc<Kept>> {
+        if let Some((_, kept)) = self.recent.iter().rfind(|(other, _)| Arc::ptr_eq(other, buf)) {
+            return Ok(kept.clone());
+        }
+        let len = buf.len();
+        if let Some(squeezed) = self.squeezer.squeeze(buf)? {
+            return Ok(Rc::new(Kept { len, page_ends: Box::default(), bytes: self.shelf.put(&squeezed)? }));
+        }
+        let mut bytes = Vec::with_capacity(len);
+        let page_ends = buf.chunks(PAGE).map(|page| {
+            bytes.extend_from_slice(without_last_zeros(page));
+            bytes.len() as u32
+        });
+        let kept = Rc::new(Kept { len, page_ends: page_ends.collect(), bytes: self.shelf.put(&bytes)? });
+        self.recent.push((buf.clone(), kept.clone()));
+        Ok(kept)
+    }
+
+    fn forget(&mut self, drive: usize, segment: u64) {
+        let writes = self.segments.remove(&(drive, segment)).into_iter().flatten();
+        writes.filter_map(|(_, kept)| Rc::into_inner(kept)).for_each(|kept| self.shelf.remove(kept.bytes));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use orlop_types::DriveAddress;
+    use rand::rngs::SmallRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::payload::{MARK, Payloads};
+
+    /// Some pages of noise that end in zeros, or of payloads with noise between them.
+    fn some_write(is_data: bool, random: &mut SmallRng) -> Arc<IoBuf> {
+        let mut bytes = Vec::new();
+        for _ in 0..random.random_range(1..5) {
+            let noise = random.random_range(1..if is_data { 30 } else { 2 * PAGE });
+            bytes.extend((0..noise).map(|_| random.random::<u8>()));
+            // A mark alone makes no payload.
+            bytes.extend(MARK.iter().chain(&[1]));
+            if is_data {
+                bytes.extend(Payloads::new(3000).of(random.random()));
+            } else {
+                bytes.resize(bytes.len().next_multiple_of(PAGE), 0);
+            }
+        }
+        Arc::new(IoBuf::padded(&bytes))
+    }
+
+    #[test]
+    fn reads_return_what_was_written_and_writes_are_told_apart() {
+        let plan = Plan::new(1 << 16, 3000, 0, None);
+        let segment = plan.geometry.segment_bytes as usize;
+        // All in RAM, some, and none. The room lasts only if what is overwritten gives it back.
+        for (ram, disk) in [(300_000, 0), (50_000, 1_000_000), (0, 1_000_000)] {
+            let room = Room { ram, disk, file: tempfile::tempfile().unwrap() };
+            let (mut drives, mut random) = (Drives::new(&plan, room).unwrap(), SmallRng::seed_from_u64(ram));
+            for _ in 0..20 {
+                let (mut whole, mut written) = (vec![0; 3 * segment], [0; 2]);
+                for start in [segment, 2 * segment] {
+                    let mut at = start;
+                    while at < start + segment / 2 {
+                        let is_data = random.random();
+                        let buf = some_write(is_data, &mut random);
+                        let write = |drive| {
+                            DriveIo::write(0, DriveAddress::new(drive, at as u64), buf.clone(), false)
+                        };
+                        drives.carry_out(&mut [write(0), write(1)]).unwrap();
+                        whole[at..][..buf.len()].copy_from_slice(&buf);
+                        written[usize::from(is_data)] += 2 * buf.len() as u64;
+                        at += buf.len();
+                    }
+                }
+                let traffic = drives.take_traffic();
+                assert_eq!([traffic.metadata_bytes, traffic.data_bytes], written);
+                for _ in 0..100 {
+                    let (at, len) =
+                        (random.random_range(segment..segment * 5 / 2), random.random_range(1..40_000));
+                    let mut ios = [DriveIo::read(0, DriveAddress::new(at % 2, at as u64), len)];
+                    drives.carry_out(&mut ios).unwrap();
+                    let [io] = ios;
+                    assert!(io.into_data(true).unwrap()[..] == whole[at..][..len], "{len} bytes at {at}");
+                }
+            }
+        }
+    }
+}

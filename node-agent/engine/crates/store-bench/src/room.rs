@@ -1,0 +1,53 @@
+//! Whether this machine can hold a run, and how much of it may be in RAM.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::plan::Plan;
+
+/// What the stand-in drives come to hold for each block. Each run prints its own figure.
+const KEPT_BYTES: u64 = 65;
+/// Of both RAM and disk, this much is left to others.
+const SPARE_BYTES: u64 = 1 << 30;
+
+/// What the stand-in drives may use.
+pub struct Room {
+    pub ram: u64,
+    pub disk: u64,
+    pub file: File,
+}
+
+fn available_ram() -> Result<u64> {
+    let text = std::fs::read_to_string("/proc/meminfo").context("cannot read /proc/meminfo")?;
+    let line = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"));
+    let kib = line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok());
+    Ok(kib.context("/proc/meminfo has no MemAvailable")? << 10)
+}
+
+impl Room {
+    pub fn find(plan: &Plan, folder: &Path) -> Result<Room> {
+        let file = tempfile::tempfile_in(folder).with_context(|| {
+            format!("cannot make a file in {}; choose another --folder", folder.display())
+        })?;
+        let stats = rustix::fs::fstatvfs(&file)?;
+        let disk = (stats.f_bavail * stats.f_frsize).saturating_sub(SPARE_BYTES);
+        // The rest is for the allocator's waste and the file's cached pages.
+        let free = available_ram()?.saturating_sub(SPARE_BYTES) / 8 * 7;
+        // The workload has a byte for each block.
+        let (fixed, kept) = (plan.ram as u64 + plan.blocks, plan.blocks * KEPT_BYTES);
+        let gb = |bytes: u64| bytes as f64 / 1e9;
+        ensure!(
+            fixed <= free && fixed + kept <= free + disk,
+            "the run needs {:.1} GB of RAM and about {:.1} GB more of RAM or disk, but there are {:.1} GB of RAM \
+             and {:.1} GB in {}. Choose fewer --blocks or another --folder.",
+            gb(fixed),
+            gb(kept),
+            gb(free),
+            gb(disk),
+            folder.display(),
+        );
+        Ok(Room { ram: free - fixed, disk, file })
+    }
+}
