@@ -23,7 +23,22 @@ pub struct Tuning {
     pub least_drive: u64,
 }
 
+/// With this much RAM for each MiB of data, a random write costs under 2 KiB of metadata.
+const MAP_BYTES_FOR_A_MIB: u64 = 132;
+/// However large the drives, the caches and queues keep this much of the heap, and an eighth.
+const LEAST_HEAP: usize = 64 << 20;
+
 impl Tuning {
+    /// For capacity drives of this size. The store's directory comes first, since it cannot be paged out.
+    pub fn for_node(heap_bytes: usize, capacity_bytes: u64) -> Self {
+        let wanted = ((capacity_bytes >> 20) * MAP_BYTES_FOR_A_MIB) as usize;
+        let spare = (heap_bytes / 8 * 7).saturating_sub(LEAST_HEAP);
+        let more = wanted.saturating_sub(Tuning::for_memory(heap_bytes).store.map).min(spare);
+        let mut tuning = Tuning::for_memory(heap_bytes - more);
+        tuning.store.map += more;
+        tuning
+    }
+
     /// The shares leave about a fifth of the heap for buffers in flight and the allocator's waste.
     pub fn for_memory(heap_bytes: usize) -> Self {
         let percent = |share: usize| heap_bytes / 100 * share;
@@ -51,5 +66,20 @@ impl Tuning {
     pub(crate) fn limits(&self) -> Limits {
         let Tuning { dirty_ram, dirty_entries, uncommitted, piece, .. } = *self;
         Limits { dirty_ram, dirty_entries, uncommitted, piece }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_drives_take_memory_from_the_caches_but_never_all() {
+        let (heap, terabyte) = (600 << 20, 1 << 40);
+        let budget = |capacity| Tuning::for_node(heap, capacity).store;
+        assert_eq!(budget(terabyte / 4).map, Tuning::for_memory(heap).store.map);
+        assert!((240 << 20..300 << 20).contains(&budget(2 * terabyte).map));
+        let most = budget(1000 * terabyte);
+        assert!(most.map > heap / 4 * 3 && most.map < heap / 8 * 7 && most.page_cache > 8 << 20);
     }
 }

@@ -7,7 +7,9 @@ use crate::page::{DELETED, Key};
 use crate::pool::Pool;
 use crate::pool::cache::BlockKey;
 use crate::pool::packer::{Packer, stored_bytes};
-use crate::rows::{Block, Brief, MapRow, Mapping, Place, SHARED, Stored, address_word, key, map_key};
+use crate::rows::{
+    Block, Brief, FORWARDS, MapRow, Mapping, Place, SHARED, Stored, address_word, further_words, key, map_key,
+};
 
 /// What RAM holds of the blocks. [`Blocks`] works on it.
 pub(crate) struct BlockState {
@@ -171,29 +173,66 @@ impl<'a> Blocks<'a> {
         }
     }
 
-    /// Stores a payload for a map row to hold, or with no `holder` a shared one. Its row is the caller's to set.
-    pub(crate) fn add(
-        &mut self,
-        holder: Option<Key>,
-        info: BlockInfo,
-        payload: &[u8],
-    ) -> Result<Block, Miss> {
-        let (holder, info, id) =
-            (holder.unwrap_or(key(SHARED, self.state.next_id)), info.into(), self.state.next_id);
-        let at = self.pack(holder, info, payload, false)?;
-        self.state.next_id += u64::from(holder.table == SHARED);
+    /// Stores a payload for a map row to hold, which is the caller's to set.
+    pub(crate) fn add(&mut self, holder: Key, info: BlockInfo, payload: &[u8]) -> Result<Block, Miss> {
+        let at = self.pack(holder, info.into(), payload, false)?;
         self.state.count += 1;
         self.cx.stats.destaged_bytes += payload.len() as u64;
-        Ok(Block { holder, id, at, info, references: 0 })
+        Ok(Block {
+            holder,
+            id: 0,
+            at,
+            info: info.into(),
+            references: 1,
+            further_words: further_words(holder),
+        })
+    }
+
+    /// Lets one more row have a block. One that its map row holds gets an id, and stays where it is.
+    pub(crate) fn share(&mut self, block: Block) -> Block {
+        if block.holder.table == SHARED {
+            self.set_references(block, block.references + 1);
+            return block;
+        }
+        let id = self.state.next_id;
+        let shared = Block { holder: key(SHARED, id), id, references: 2, ..block };
+        self.state.next_id += 1;
+        self.cx.tree.set(shared.holder, shared.shared_value());
+        self.cx.tree.set(key(FORWARDS, block.at.0), [id, 0, 0, 0]);
+        self.cx.tree.change(block.holder, [Some(id), None, None, Some(0)]);
+        shared
+    }
+
+    /// The live block whose payload is at this address, where its header names this holder.
+    pub(crate) fn at(
+        &mut self,
+        at: DriveAddress,
+        holder: Key,
+        waiter: Waiter,
+    ) -> Result<Option<Block>, Miss> {
+        let mut block = self.held_by(holder, waiter)?;
+        if holder.table != SHARED && block.is_none_or(|block| block.at != at) {
+            let forward = self.cx.get(key(FORWARDS, at.0), waiter)?;
+            block = forward.map_or(Ok(None), |[id, ..]| self.held_by(key(SHARED, id), waiter))?;
+        }
+        Ok(block.filter(|block| block.at == at))
     }
 
     /// Stores a block anew. What the cleaner moves is `cold`.
     pub(crate) fn relocate(&mut self, block: Block, payload: &[u8], cold: bool) -> Result<(), Miss> {
         self.cx.space().check_room_for_rows()?;
         let at = self.pack(block.holder, block.info, payload, cold)?;
-        self.cx.tree.change(block.holder, [Some(address_word(at)), None, None, None]);
-        self.cx.pool.segments.add_live(block.at, -stored_bytes(block.holder, block.info));
+        let new_header = block.is_forwarded().then_some(0);
+        self.cx.tree.change(block.holder, [Some(address_word(at)), None, None, new_header]);
+        self.vacate(block);
         Ok(())
+    }
+
+    fn vacate(&mut self, block: Block) {
+        if block.is_forwarded() {
+            self.cx.tree.set(key(FORWARDS, block.at.0), DELETED);
+        }
+        self.cx.pool.segments.add_live(block.at, -stored_bytes(block.further_words, block.info));
     }
 
     fn pack(&mut self, holder: Key, info: Brief, payload: &[u8], cold: bool) -> Result<DriveAddress, Miss> {
@@ -208,14 +247,9 @@ impl<'a> Blocks<'a> {
         packer.append((holder, info, payload), floor, segments, writer).ok_or(Miss::Busy)
     }
 
-    /// For a shared block.
-    pub(crate) fn set_references(&mut self, block: Block, references: u64) {
-        let value = Block { references, ..block }.shared_value();
-        if block.references == 0 {
-            self.cx.tree.set(block.holder, value);
-        } else {
-            self.cx.tree.change(block.holder, [None, None, Some(value[2]), None]);
-        }
+    fn set_references(&mut self, block: Block, references: u64) {
+        let [_, _, word, _] = Block { references, ..block }.shared_value();
+        self.cx.tree.change(block.holder, [None, None, Some(word), None]);
     }
 
     /// One map row no longer points to the block. Returns whether that was the last.
@@ -228,7 +262,7 @@ impl<'a> Blocks<'a> {
             self.cx.tree.set(block.holder, DELETED);
         }
         self.state.count = self.state.count.saturating_sub(1);
-        self.cx.pool.segments.add_live(block.at, -stored_bytes(block.holder, block.info));
+        self.vacate(block);
         true
     }
 }

@@ -1,5 +1,5 @@
 //! Frees segments by moving their live blocks. A block's header names the row that holds it, and it is live if that
-//! row has its address.
+//! row has its address. For one that has come to be shared since, the table of forwards names the row.
 //!
 //! A block that is damaged is moved as it is, and reported. A damaged header hides the blocks after it, so those are
 //! found by a *sweep* of the whole tree, beside the cleaning of other segments.
@@ -209,20 +209,19 @@ fn move_blocks(
     next: &mut usize,
     maps: &mut Maps,
 ) -> Result<bool, Miss> {
-    let mut count = 0;
+    let (mut count, ahead) = (0, BLOCKS_IN_A_STEP.min(maps.blocks.cx.pool.reader.max_ahead()));
     for (holder, start, len) in entries(window, *next - base).take(BLOCKS_IN_A_STEP) {
-        let block = holder.map_or(Ok(None), |holder| maps.blocks.held_by(holder, Waiter::Cleaner));
+        let mut find = |(holder, start, _): (Option<Key>, usize, usize)| {
+            holder.map_or(Ok(None), |holder| {
+                maps.blocks.at(segment.plus(base + start), holder, Waiter::Cleaner)
+            })
+        };
+        let block = find((holder, start, len));
         if block.is_err() {
-            let ahead = entries(window, start + len)
-                .take(BLOCKS_IN_A_STEP.min(maps.blocks.cx.pool.reader.max_ahead()));
-            ahead
-                .filter_map(|(holder, ..)| holder)
-                .for_each(|holder| _ = maps.blocks.held_by(holder, Waiter::Cleaner));
+            entries(window, start + len).take(ahead).for_each(|entry| _ = find(entry));
         }
         let payload = &window[start..][..len];
-        match block?
-            .filter(|block| block.at == segment.plus(base + start) && usize::from(block.info.len) == len)
-        {
+        match block?.filter(|block| usize::from(block.info.len) == len) {
             Some(block) if block.info.matches(payload) => maps.relocate(block, payload, true)?,
             Some(block) => move_doubtful(block, payload, maps, Waiter::Cleaner)?,
             None => {}

@@ -303,13 +303,12 @@ impl<'a> Maps<'a> {
         let twin = if dedupe { self.duplicate(info, payload, waiter)? } else { None };
         let old_len = old.map(|(old, _)| old.info.len);
         let block = match twin {
-            None => self.blocks.add(Some(map_key(at)), info, payload)?,
+            None => self.blocks.add(map_key(at), info, payload)?,
             Some(twin) if old.take_if(|(old, _)| old.holder == twin.holder).is_some() => twin,
-            Some(twin) if twin.holder.table == SHARED => {
-                self.blocks.set_references(twin, twin.references + 1);
-                twin
+            Some(twin) => {
+                self.forget_extent_of(twin);
+                self.blocks.share(twin)
             }
-            Some(twin) => self.share(twin, info, payload)?,
         };
         let mapping = Mapping::new(block, info.hash, seq, self.blocks.cx.pool.segments.epoch());
         self.blocks.cx.tree.set(map_key(at), mapping.value());
@@ -317,7 +316,7 @@ impl<'a> Maps<'a> {
         self.state.ledger.change(at, old_len, Some(info.len));
         old.into_iter().for_each(|old| self.release(old));
         self.blocks.cx.stats.duplicates += u64::from(twin.is_some());
-        if block.references == 0 {
+        if twin.is_none_or(|twin| twin.holder != block.holder) {
             self.blocks
                 .cx
                 .pool
@@ -330,16 +329,6 @@ impl<'a> Maps<'a> {
             }
         }
         Ok(mapping)
-    }
-
-    /// Lets one more row have a block that a map row holds. Its header names that row, so it is stored anew.
-    fn share(&mut self, twin: Block, info: BlockInfo, payload: &[u8]) -> Result<Block, Miss> {
-        let (block, first) = (self.blocks.add(None, info, payload)?, position(twin.holder));
-        self.blocks.set_references(block, 2);
-        self.blocks.cx.tree.change(twin.holder, [Some(block.holder.within), None, None, Some(0)]);
-        self.blocks.release(twin);
-        self.forget_extent(first.lineage, first.block);
-        Ok(block)
     }
 
     /// Whether a drive has the block of a row that was just looked up. One that only a cache has is stored anew.
@@ -368,11 +357,16 @@ impl<'a> Maps<'a> {
     /// See [`Blocks::relocate`].
     pub(crate) fn relocate(&mut self, block: Block, payload: &[u8], cold: bool) -> Result<(), Miss> {
         self.blocks.relocate(block, payload, cold)?;
+        self.forget_extent_of(block);
+        Ok(())
+    }
+
+    /// For a block whose row is changing, if that is a map's.
+    fn forget_extent_of(&mut self, block: Block) {
         if block.holder.table != SHARED {
             let Position { lineage, block, .. } = position(block.holder);
             self.forget_extent(lineage, block);
         }
-        Ok(())
     }
 
     /// The same for the cleaner and bytes that are not the block's, which it reports.

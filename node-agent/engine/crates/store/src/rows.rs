@@ -3,7 +3,8 @@
 //! | Table | Key | Value |
 //! |---|---|---|
 //! | 1, samples | a block's hash | the table and the key within it of the row that holds that block |
-//! | 2, shared blocks | block id | address; half of the hash; references, codec and length |
+//! | 2, shared blocks | block id | address; half of the hash; references, codec and length; its header's further words |
+//! | 3, forwards | a payload's address | the id of the shared block there, whose header still names a map row |
 //! | a lineage's id | block number, 24 bits of generation, branch | address or block id; hash; sequence; codec and length, or 0 for an id |
 //!
 //! One row *holds* each stored block, which means that it has its address. That is the map row itself, unless the
@@ -17,6 +18,7 @@ use crate::page::{Key, Row, Value};
 
 pub(crate) const SAMPLES: u64 = 1;
 pub(crate) const SHARED: u64 = 2;
+pub(crate) const FORWARDS: u64 = 3;
 const CODEC_BITS: u32 = 4;
 const LEN_BITS: u32 = 13;
 /// Marks the ids of blocks that are not shared.
@@ -193,26 +195,45 @@ pub(crate) struct Block {
     pub at: DriveAddress,
     pub info: Brief,
     pub references: u64,
+    /// Of its header, beyond the least.
+    pub further_words: u8,
+}
+
+/// In the header of a block that is stored for this holder. A shared block's has only its id, and most others need
+/// no branch.
+pub(crate) fn further_words(holder: Key) -> u8 {
+    if holder.table == SHARED { 0 } else { 1 + u8::from(holder.branch != 0) }
 }
 
 impl Block {
     /// `None` for a row that holds no block.
     pub fn parse((holder, [at, hash, third, fourth]): Row) -> Result<Option<Self>, Miss> {
-        let (id, shape, references) = match holder.table {
-            SHARED => (holder.within, third, third >> (CODEC_BITS + LEN_BITS)),
+        let (id, shape, references, further_words) = match holder.table {
+            SHARED => (holder.within, third, third >> (CODEC_BITS + LEN_BITS), fourth as u8),
             table if table < VolumeId::FIRST.0 || fourth == 0 => return Ok(None),
-            _ => (unshared_id(holder, hash, third), fourth, 1),
+            _ => (unshared_id(holder, hash, third), fourth, 1, further_words(holder)),
         };
         let codec = ((shape >> LEN_BITS) as u8 % (1 << CODEC_BITS)).try_into().map_err(|_| Miss::Damaged)?;
         let info = Brief { sum: hash as u32, len: shape as u16 % (1 << LEN_BITS), codec };
-        let block = Block { holder, id, at: DriveAddress(at.rotate_right(8)), info, references };
+        let block =
+            Block { holder, id, at: DriveAddress(at.rotate_right(8)), info, references, further_words };
         if references > 0 && usize::from(info.len) <= BLOCK { Ok(Some(block)) } else { Err(Miss::Damaged) }
     }
 
     /// Its row in the table of shared blocks.
     pub fn shared_value(self) -> Value {
-        let Block { at, info: Brief { sum, len, codec }, references, .. } = self;
-        [address_word(at), sum.into(), references << (CODEC_BITS + LEN_BITS) | shape_word(codec, len), 0]
+        let Block { at, info: Brief { sum, len, codec }, references, further_words, .. } = self;
+        [
+            address_word(at),
+            sum.into(),
+            references << (CODEC_BITS + LEN_BITS) | shape_word(codec, len),
+            further_words.into(),
+        ]
+    }
+
+    /// Whether it came to be shared where it lies, so that its header names a row that no longer holds it.
+    pub fn is_forwarded(self) -> bool {
+        self.holder.table == SHARED && self.further_words > 0
     }
 
     pub fn place(self, epoch: u32) -> Place {

@@ -263,11 +263,6 @@ impl<'a> Space<'a> {
         self.room_on_drives().min(self.room_in_ram())
     }
 
-    /// Whether more memory would give more room.
-    pub fn is_limited_by_ram(&self) -> bool {
-        self.room_in_ram() < self.room_on_drives()
-    }
-
     /// How much of the room may go to metadata while blocks are only overwritten, since it takes whole segments.
     pub fn room_for_metadata(&self) -> u64 {
         (self.segments_for(self.max_delta_bytes() * 2) + 2 * self.mirrors()) as u64

@@ -162,10 +162,14 @@ fn overwrites_neither_fill_a_store_nor_wear_it_much() {
     (0..pairs).for_each(|pair| rig.write(pair));
     rig.overwrite(pairs, 2 * pairs);
     let (written, destaged) = (rig.store.written_bytes(), rig.store.stats().destaged_bytes);
+    let metadata = rig.store.written_metadata_bytes();
     let room = rig.overwrite(pairs, pairs) as f64 / capacity;
     let full = rig.store.space().stored_bytes() as f64 / capacity;
     let wear =
         (rig.store.written_bytes() - written) as f64 / (rig.store.stats().destaged_bytes - destaged) as f64;
+    let metadata = 2.0 * (rig.store.written_metadata_bytes() - metadata) as f64
+        / (rig.store.stats().destaged_bytes - destaged) as f64;
+    println!("{metadata:.2} of metadata");
     println!("{full:.3} is stored, the least room was {room:.3}, and {wear:.2} bytes were written for each");
     assert!(full >= 0.8 && room > 0.03 && wear < 3.5);
 }

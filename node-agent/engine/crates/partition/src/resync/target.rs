@@ -3,7 +3,8 @@
 use orlop_replication::{Following, Replicator};
 use orlop_store::{Listing, MapRow, StoreError};
 use orlop_types::{
-    Ballot, Message, Miss, Position, ResyncReply, ResyncRequest, STRIPE_BLOCKS, ShardId, StoreId, Waiter,
+    BLOCK, Ballot, Message, Miss, Position, ResyncReply, ResyncRequest, STRIPE_BLOCKS, ShardId, StoreId,
+    Waiter,
 };
 
 use super::digest::{block_digest, stripe_digest};
@@ -15,6 +16,8 @@ use crate::throttle::Throttle;
 
 /// How many shards are fetched at once.
 const WALKS: usize = 4;
+/// Each walk may have begun a stripe, and finishes it whatever the room.
+const UNDER_WAY_BYTES: i64 = (WALKS * STRIPE_BLOCKS as usize * BLOCK) as i64;
 
 struct Walk {
     shard: ShardId,
@@ -160,8 +163,9 @@ impl Target {
             let Some(listing) = ready(list_to_compare(walk.shard, from, cx))? else { break };
             // A new stripe must leave hosts the room to overwrite. Other patches often replace blocks, so
             // like a trim they may overdraw a little.
-            let overdraft = cx.data.store.space().capacity_bytes() as i64 / 256;
-            let floor = if listing.rows.is_empty() { pace.for_overwrites(cx.data) } else { -overdraft };
+            let capacity = cx.data.store.space().capacity_bytes() as i64;
+            let for_hosts = (pace.for_overwrites(cx.data) + UNDER_WAY_BYTES).min(capacity / 16);
+            let floor = if listing.rows.is_empty() { for_hosts } else { -capacity / 256 };
             let has_room = room - (cx.data.dirty.cost().space + replicator.owed().space) as i64 > floor;
             self.lacks_room &= !has_room;
             walk.ask(from, listing, has_room, &following, cx);

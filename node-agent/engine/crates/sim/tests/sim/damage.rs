@@ -24,12 +24,8 @@ fn a_damaged_block_is_repaired_from_another_copy_and_fails_only_when_all_are_dam
     assert!(rig.read(1, 0..8).unwrap() == unique(0..8, 0));
 }
 
-#[test]
-fn the_cleaner_empties_a_segment_that_holds_a_damaged_block() {
-    let mut rig = Rig::new(shape(1));
-    rig.write(0, 0, unique(0..40, 0)).unwrap();
-    rig.settle();
-    rig.damage_block(0, 3);
+/// Leaves little but blocks 0 to 5 in their segment, and overwrites other blocks until `is_done`.
+fn clean_the_first_segment(rig: &mut Rig, is_done: impl Fn(&Rig) -> bool) {
     let mut rng = Rng::seed_from_u64(1);
     for version in 1..120 {
         let targets: Vec<u64> = (0..1024).map(|_| rng.random_range(100..40_000)).collect();
@@ -40,13 +36,54 @@ fn the_cleaner_empties_a_segment_that_holds_a_damaged_block() {
         if version == 1 {
             rig.run(0, [(6, HostOp::Zero { len: 34 * 4096 })]);
         }
-        if rig.stat(0, "blocks swept from damaged segments") > 0 {
-            break;
+        if is_done(rig) {
+            return;
         }
     }
-    assert_eq!(rig.stat(0, "blocks swept from damaged segments"), 1);
+    panic!("the cleaner has not come to it");
+}
+
+fn with_40_blocks(nodes: usize) -> Rig {
+    let mut rig = Rig::new(shape(nodes));
+    rig.write(0, 0, unique(0..40, 0)).unwrap();
+    rig.settle();
+    rig
+}
+
+#[test]
+fn a_damaged_block_that_the_cleaner_meets_is_repaired_with_no_sweep() {
+    let mut rig = with_40_blocks(2);
+    rig.damage_block(0, 3);
+    clean_the_first_segment(&mut rig, |rig| rig.pool(0).repaired_blocks > 0);
+    rig.settle();
+    assert_eq!(rig.stat(0, "blocks swept from damaged segments"), 0);
+    rig.restart(0).unwrap();
+    rig.scrub(0, u64::MAX / 2);
+    assert!(rig.read(0, 0..6).unwrap() == unique(0..6, 0) && rig.pool(0).damaged_blocks == 0);
+}
+
+#[test]
+fn the_cleaner_reports_a_damaged_block_that_has_no_other_copy() {
+    let mut rig = with_40_blocks(1);
+    rig.damage_block(0, 3);
+    clean_the_first_segment(&mut rig, |rig| rig.status(0).volumes[0].lost_blocks.is_some());
     assert_eq!(rig.read(0, 3..4), Err(IoError::Damaged));
     assert!(rig.read(0, 0..3).unwrap() == unique(0..3, 0));
+}
+
+#[test]
+fn a_damaged_header_costs_no_block() {
+    let (mut rig, block) = (with_40_blocks(1), unique(3..4, 0));
+    for drive in [1, 2] {
+        let medium = rig.medium(0, drive);
+        if let Some(at) = medium[..8 * MIB].windows(block.len()).position(|bytes| bytes == block) {
+            medium[at - 20..at].fill(0xff);
+        }
+    }
+    clean_the_first_segment(&mut rig, |rig| rig.stat(0, "blocks swept from damaged segments") > 0);
+    rig.settle();
+    rig.restart(0).unwrap();
+    assert!(rig.read(0, 0..6).unwrap() == unique(0..6, 0));
 }
 
 #[test]

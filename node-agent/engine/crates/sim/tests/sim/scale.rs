@@ -58,7 +58,7 @@ fn maps_larger_than_the_page_cache_are_paged_and_a_whole_trim_frees_them() {
         }
     }
     rig.settle();
-    assert_eq!(rig.pool(0).stored_bytes, RUN * (4096 + 12));
+    assert_eq!(rig.pool(0).stored_bytes, RUN * (4096 + 20));
     assert_eq!(rig.status(0).volumes[0].mapped_bytes, 1 << 30);
     rig.restart(0).unwrap();
     assert!(starts().step_by(9).all(|start| rig.read(0, start..start + RUN).unwrap() == data));

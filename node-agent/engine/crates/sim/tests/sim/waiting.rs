@@ -67,7 +67,7 @@ fn writes_are_destaged_past_a_long_trim_which_survives_a_restart() {
     step_until(&mut rig, |rig| rig.cluster.done.len() == 2);
     rig.cluster.engine(0).unwrap().destage();
     // The new block reaches the store while most of the old ones are still mapped.
-    step_until(&mut rig, |rig| rig.pool(0).stored_bytes > 1024 * 4108);
+    step_until(&mut rig, |rig| rig.pool(0).stored_bytes > 1024 * (4096 + 20));
     assert!(mapped(&rig) > 1 << 29, "{}", mapped(&rig));
     step_until(&mut rig, |rig| mapped(rig) < 1 << 29);
     rig.cluster.done.clear();

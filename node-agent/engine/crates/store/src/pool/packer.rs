@@ -12,7 +12,7 @@ use orlop_types::{BLOCK, DriveAddress, IoBuf, PAGE, VolumeId};
 use super::segments::{Segments, State};
 use super::writer::{Writer, slice_at};
 use crate::page::Key;
-use crate::rows::{Brief, SHARED, key};
+use crate::rows::{Brief, SHARED, further_words, key};
 
 /// A word, the payload's length and codec, and the number of further words.
 const HEADER_BYTES: usize = 12;
@@ -21,14 +21,9 @@ pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 /// The most that a full chunk leaves unused.
 pub(crate) const CHUNK_WASTE: usize = BLOCK + MAX_HEADER_BYTES + HEADER_BYTES;
 
-/// A shared block's header has only its id, and most others need no branch.
-fn further_words(holder: Key) -> usize {
-    if holder.table == SHARED { 0 } else { 1 + usize::from(holder.branch != 0) }
-}
-
 /// What a block takes of its segment.
-pub(crate) fn stored_bytes(holder: Key, info: Brief) -> i32 {
-    (HEADER_BYTES + 8 * further_words(holder)) as i32 + i32::from(info.len)
+pub(crate) fn stored_bytes(further_words: u8, info: Brief) -> i32 {
+    HEADER_BYTES as i32 + 8 * i32::from(further_words) + i32::from(info.len)
 }
 
 /// The blocks whose headers and payloads are whole in `window`, from `at` on: holder, payload offset and length.
@@ -100,7 +95,7 @@ impl Packer {
             self.chunk = self.new_chunk(floor, segments);
         }
         let chunk = self.chunk.as_mut()?;
-        let words = further_words(holder);
+        let words = usize::from(further_words(holder));
         let at = chunk.start.plus(chunk.buf.len() + HEADER_BYTES + 8 * words);
         chunk.buf.append(|out| {
             out.extend(if words == 0 { holder.within } else { holder.table }.to_le_bytes());
@@ -109,7 +104,7 @@ impl Packer {
             [holder.within, holder.branch][..words].iter().for_each(|word| out.extend(word.to_le_bytes()));
             out.extend_from_slice(payload);
         });
-        segments.add_live(at, stored_bytes(holder, info));
+        segments.add_live(at, stored_bytes(words as u8, info));
         Some(at)
     }
 
