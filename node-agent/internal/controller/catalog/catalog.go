@@ -102,7 +102,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 }
 
 func (r *Reconciler) scrub(ctx context.Context, cluster *v1alpha1.StorageCluster, status *enginepb.Status) error {
-	order := scrubOrder(&cluster.Spec.Scrub, status.GetScrub(), time.Now())
+	order := scrubOrder(&cluster.Spec.Scrub, status.GetScrub(), status.GetPool(), time.Now())
 	if order == nil {
 		return nil
 	}

@@ -38,9 +38,28 @@ func TestWhenAScrubBegins(t *testing.T) {
 		if c.at > 0 {
 			spec.At = new(metav1.NewTime(time.UnixMilli(int64(c.at * hour))))
 		}
-		order := scrubOrder(spec, &enginepb.ScrubStatus{Number: c.began * hour, Percent: c.percent, BytesPerSecond: c.rate}, time.UnixMilli(100*hour))
+		order := scrubOrder(spec, &enginepb.ScrubStatus{Number: c.began * hour, Percent: c.percent, BytesPerSecond: c.rate}, nil, time.UnixMilli(100*hour))
 		require.Equal(t, c.sends, order != nil, name)
 		require.Equal(t, c.begins, order.GetNumber() == 100*hour, name)
 		require.Equal(t, c.wantRate, order.GetBytesPerSecond(), name)
 	}
+}
+
+func TestAScrubIsPacedToItsInterval(t *testing.T) {
+	const week = 168 * time.Hour
+	order := func(rate string, interval time.Duration, stored, present uint64) *enginepb.Scrub {
+		spec := &v1alpha1.Scrub{Enabled: new(true), Interval: &metav1.Duration{Duration: interval}, Rate: new(resource.MustParse(rate))}
+		return scrubOrder(spec, &enginepb.ScrubStatus{Percent: 40, BytesPerSecond: present}, &enginepb.PoolStatus{StoredBytes: stored}, time.Now())
+	}
+	for _, stored := range []uint64{0, 1e12} {
+		require.EqualValues(t, 32<<20, order("32Mi", week, stored, 0).GetBytesPerSecond(), "a small node keeps the default")
+	}
+	for _, interval := range []time.Duration{time.Hour, 24 * time.Hour, week} {
+		for _, stored := range []uint64{6e12, 32e12, 500e12} {
+			share := float64(stored) / float64(order("32Mi", interval, stored, 0).GetBytesPerSecond()) / interval.Seconds()
+			require.True(t, share > 0.125 && share <= 0.25, "%d bytes take %f of %s", stored, share, interval)
+		}
+	}
+	require.EqualValues(t, 30<<20, order("30Mi", week, 32e12, 0).GetBytesPerSecond(), "a user's rate is a limit")
+	require.Nil(t, order("32Mi", week, 32e12+1e9, order("32Mi", week, 32e12, 0).GetBytesPerSecond()), "a few writes change nothing")
 }
