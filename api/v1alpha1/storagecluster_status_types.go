@@ -23,6 +23,8 @@ const (
 	ConditionPoolFilling = "PoolFilling"
 	// ConditionUpToDate is false while some node pods have an earlier image or settings.
 	ConditionUpToDate = "UpToDate"
+	// ConditionMemoryFits is false while the engines' memory is too little for some node's drives, or too much for some node.
+	ConditionMemoryFits = "MemoryFits"
 	// ConditionReporting is false while the agent of a node that was serving does not answer.
 	ConditionReporting = "Reporting"
 )
@@ -39,7 +41,7 @@ type StorageClusterStatus struct {
 	// +optional
 	ObservedAt metav1.Time `json:"observedAt,omitzero"`
 
-	// Ready, Healthy, Reporting, Configured, UpToDate, Drainable, Rebuildable, ZonesSpread, PoolFilling and PoolFull.
+	// Ready, Healthy, Reporting, Configured, UpToDate, MemoryFits, Drainable, Rebuildable, ZonesSpread, PoolFilling and PoolFull.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -62,6 +64,10 @@ type StorageClusterStatus struct {
 	// The name of the ShardMap, once the cluster has formed.
 	// +optional
 	ShardMap string `json:"shardMap,omitempty"`
+
+	// The highest spec.driveFormat that was ever given.
+	// +optional
+	DriveFormat int32 `json:"driveFormat,omitempty"`
 
 	// The nodes in the shard map, by name.
 	// +listType=map

@@ -103,6 +103,12 @@ type StorageClusterSpec struct {
 	// +optional
 	Adopt string `json:"adopt,omitempty"`
 
+	// Orders the nodes to convert drives of an earlier format to this one. That cannot be undone, and removing the
+	// field does not take the order back. A new cluster needs none.
+	// +kubebuilder:validation:XValidation:rule="self == 2",message="driveFormat can only be 2, which converts the drives for good; to put that off, leave it out"
+	// +optional
+	DriveFormat int32 `json:"driveFormat,omitempty"`
+
 	// The labels that a storage node must have. Empty selects every node.
 	// +kubebuilder:validation:MaxProperties=64
 	// +optional
@@ -125,8 +131,8 @@ type StorageClusterSpec struct {
 	// +optional
 	NodeOverrides []NodeOverride `json:"nodeOverrides,omitempty"`
 
-	// The bound on each engine's memory.
-	// +kubebuilder:default="1Gi"
+	// The bound on each engine's memory. The default is 1Gi, and where a node has over 1 TiB of capacity drives,
+	// 150 MB more for each TB of the largest node.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=24
 	// +kubebuilder:validation:XValidation:rule="isQuantity(string(self)) && !quantity(string(self)).isLessThan(quantity('256Mi')) && !quantity(string(self)).isGreaterThan(quantity('1Ti'))",message="memory must be from 256Mi to 1Ti, written like 512Mi or 2Gi"
@@ -166,7 +172,10 @@ type Scrub struct {
 	// +optional
 	Interval *metav1.Duration `json:"interval,omitempty"`
 
-	// The most bytes that a node's scrub reads in a second.
+	// The most bytes that a node's scrub reads in a second. Only the default is no limit: a node that
+	// stores too much for it reads as fast as the interval needs.
+	// ---
+	// Agents of release 0.1.0 crash if the field is absent, and its CRD stored the default in every object.
 	// +kubebuilder:default="32Mi"
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=24

@@ -64,7 +64,7 @@ func testSamples(t *testing.T, server *apitest.Server) {
 		bare, err := tryManifest(t, server, clusterHead+rest)
 		require.NoError(t, err)
 		require.Equal(t, map[string]any{
-			"replicationFactor": int64(3), "shards": int64(256), "memory": "1Gi", "cores": int64(1), "failureTimeout": "3s", "rebuildAfter": "10m",
+			"replicationFactor": int64(3), "shards": int64(256), "cores": int64(1), "failureTimeout": "3s", "rebuildAfter": "10m",
 			"security":         map[string]any{"hostAuthentication": true},
 			"workloadFailover": map[string]any{"enabled": true, "after": "60s"},
 			"scrub":            map[string]any{"enabled": true, "interval": "168h", "rate": "32Mi"},
@@ -74,9 +74,12 @@ func testSamples(t *testing.T, server *apitest.Server) {
 
 func testClusterSpec(t *testing.T, server *apitest.Server) {
 	for spec, refusal := range map[string]string{
-		`{memory: 256Mi, cpu: 400m}`:                                          "",
-		`{memory: 1073741824, cpu: 2, cores: 2}`:                              "",
-		`{memory: 1.5Gi, cpu: "0.5"}`:                                         "",
+		`{driveFormat: 2}`:                       "",
+		`{driveFormat: 1}`:                       "can only be 2",
+		`{driveFormat: 3}`:                       "can only be 2",
+		`{memory: 256Mi, cpu: 400m}`:             "",
+		`{memory: 1073741824, cpu: 2, cores: 2}`: "",
+		`{memory: 1.5Gi, cpu: "0.5"}`:            "",
 		`{drives: {cache: [], capacity: [{rotational: false, maxSize: 2T}]}}`: "",
 		`{drives: {capacity: [{file: {path: /a b/c.img, size: 16Ti}}]}}`:      "",
 		`{nodeOverrides: [{name: a}]}`:                                        "",

@@ -46,6 +46,7 @@ func TestInstalled(t *testing.T) {
 		t.Run("attacher errors", r.testAttacherErrors)
 	})
 	t.Run("other projects' objects", func(t *testing.T) { testChartIntegrations(t, cluster) })
+	t.Run("rollback past a drive format", func(t *testing.T) { testDriveFormatPolicy(t, cluster) })
 	t.Run("upgrade and removal", func(t *testing.T) { testChartUpgradeAndRemoval(t, cluster) })
 }
 

@@ -176,6 +176,8 @@ var alerts = map[string]struct{ series, values string }{
 	"OrlopDriveMediaErrors":    {`orlop_drive_media_errors_total{node="a", drive="/dev/sda"}`, "3x59 4+1x419 423x120"},
 	"OrlopVolumeSlow":          {`orlop_volume_io_duration_seconds_bucket{op="write", le="0.1024"}`, "0+100x59 5980+80x419 39600+100x120"},
 	"OrlopUpgradeHalted":       {`orlop_cluster_condition{condition="UpToDate", reason="Halted"}`, "_x60 0x419 stale"},
+	"OrlopUpgradeAwaitsOrder":  {`orlop_cluster_condition{condition="UpToDate", reason="AwaitsOrder"}`, "_x60 0x419 stale"},
+	"OrlopMemoryMisfit":        {`orlop_cluster_condition{condition="MemoryFits", reason="MemoryLow"}`, "_x60 0x419 stale"},
 	"OrlopMisconfigured":       {`orlop_cluster_condition{condition="Configured", reason="HoldsData"}`, "_x60 0x419 stale"},
 	"OrlopCertificateExpiring": {`orlop_certificate_expiry_timestamp_seconds`, "700000x59 600000x419 700000x120"},
 	"OrlopOperatorSilent":      {`orlop_cluster_state{state="healthy"}`, "1x59 stale _x419 1x120"},

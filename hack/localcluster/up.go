@@ -149,6 +149,8 @@ func (c *cluster) applyObjects(ctx context.Context, api client.Client, nodes []n
 		_, err := controllerutil.CreateOrUpdate(ctx, api, storage, func() error {
 			storage.Spec.ReplicationFactor = int32(c.Copies)
 			storage.Spec.Memory = quantity(c.Memory)
+			// The folder may be from an earlier release, and only this one's engine is here to open it.
+			storage.Spec.DriveFormat = v1alpha1.DriveFormat
 			others := slices.DeleteFunc(storage.Spec.NodeOverrides, func(o v1alpha1.NodeOverride) bool {
 				return slices.ContainsFunc(nodes, func(n node) bool { return n.name == o.Name })
 			})

@@ -36,7 +36,7 @@ test-lab: image-programs lab-tools kuttl ## Run the kuttl suite that goes from i
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test install
 
-test-upgrade: image-programs lab-tools kuttl ## Upgrade from the last release and roll back, under load
+test-upgrade: image-programs lab-tools kuttl ## Upgrade from the last release and convert its drives, under load
 	@hack/setup/previous.sh >/dev/null
 	@ORLOP_LAB=test hack/lab down
 	ORLOP_LAB=test hack/lab test upgrade

@@ -85,6 +85,16 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "A new node pod does not work, so the rollout has stopped. Correct the change, or take it back."}
+      - alert: OrlopUpgradeAwaitsOrder
+        expr: max(orlop_cluster_condition{condition="UpToDate", reason="AwaitsOrder"}) == 0
+        for: 6h
+        labels: {severity: warning}
+        annotations: {summary: "The nodes stay on the old release, and give no metrics. kubectl orlop status names the command that upgrades them."}
+      - alert: OrlopMemoryMisfit
+        expr: max by (reason) (orlop_cluster_condition{condition="MemoryFits"}) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "The engines' memory does not suit some node ({{ $labels.reason }}). kubectl orlop status says what to set."}
       - alert: OrlopMisconfigured
         expr: max by (reason) (orlop_cluster_condition{condition="Configured"}) == 0
         for: 30m

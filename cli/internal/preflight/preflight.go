@@ -12,6 +12,7 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/cli/internal/words"
+	"orlop.io/orlop/internal/capacity"
 	"orlop.io/orlop/internal/view"
 	"orlop.io/orlop/node-agent/inspect"
 )
@@ -27,8 +28,9 @@ const (
 )
 
 const (
-	// A node pod with the default memory and cores.
-	podBytes    = 1216 << 20
+	// What a node pod takes beside its engine's memory.
+	podOverhead = 192 << 20
+	// With the default cores.
 	podMilliCPU = 1250
 	slowLink    = 2 * time.Millisecond
 	wrongClock  = 10 * time.Second
@@ -103,8 +105,7 @@ func (c *Cluster) Judge() []Finding {
 	if c.Orlop != nil {
 		f.unless(c.Status.State == view.Healthy, Failure, "health", "Every shard is in sync.",
 			"The cluster is %s, so an upgrade would wait. See kubectl orlop status.", c.Status.State)
-		rolling := slices.ContainsFunc(c.Status.Problems, func(p view.Problem) bool { return p.Condition == v1alpha1.ConditionUpToDate })
-		f.unless(!rolling, Failure, "versions", "All node pods have one image.", "The last rollout has not ended. Finish it, or take it back.")
+		c.judgeVersions(f)
 	} else {
 		count := len(c.withBlankDrives())
 		f.unless(count >= 3, Warning, "copies", words.Counted(count, "node")+" have blank drives.",
@@ -129,6 +130,20 @@ func (c *Cluster) Judge() []Finding {
 		c.judgeNetwork(f, node)
 	}
 	return f.list
+}
+
+func (c *Cluster) judgeVersions(f *findings) {
+	i := slices.IndexFunc(c.Status.Problems, func(p view.Problem) bool { return p.Condition == v1alpha1.ConditionUpToDate })
+	if i >= 0 && c.Status.Problems[i].Reason == v1alpha1.ReasonAwaitsOrder {
+		f.unless(false, Warning, "versions", "", "%s", c.Status.Problems[i].Message)
+	} else {
+		f.unless(i < 0, Failure, "versions", "All node pods have one image.", "The last rollout has not ended. Finish it, or take it back.")
+	}
+	for _, problem := range c.Status.Problems {
+		if problem.Condition == v1alpha1.ConditionMemoryFits {
+			f.unless(false, Warning, "memory", "", "%s", problem.Message)
+		}
+	}
 }
 
 func (c *Cluster) judgeKernel(f *findings, node *Node) {
@@ -165,9 +180,14 @@ func (c *Cluster) judgeRoom(f *findings, node *Node) {
 	if blank+claimed == 0 {
 		return
 	}
+	var room int64
+	for _, drive := range slices.Concat(drivesIn(node, v1alpha1.ReasonBlank), drivesIn(node, v1alpha1.ReasonClaimed)) {
+		room += drive.SizeBytes
+	}
+	podBytes := capacity.DefaultMemory(room) + podOverhead
 	free, cpu := min(report.FreeMemory, node.Status.Allocatable.Memory().Value()), node.Status.Allocatable.Cpu()
 	f.unless(free >= podBytes, Warning, "memory", words.Size(free)+" is free.",
-		"%s is free, and a node pod takes %s by default. Lower spec.memory.", words.Size(free), words.Size(podBytes))
+		"%s is free, and a node pod with these drives takes %s by default. Lower spec.memory.", words.Size(free), words.Size(podBytes))
 	f.unless(cpu.MilliValue() >= podMilliCPU, Warning, "cpu", cpu.String(), "Pods can have %s CPU, and a node pod asks for %dm by default. Lower spec.cpu.", cpu, podMilliCPU)
 	// With a StorageCluster, its own engine may have them.
 	if c.Orlop == nil && !c.HasAgents {

@@ -39,6 +39,10 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 		c.Orlop, c.Status.State = &view.Cluster{}, state
 		c.Nodes[0].Report.TakenPorts = []int{4460}
 	}
+	reports := func(c *Cluster, condition, reason, message string) {
+		installed(c, view.Healthy)
+		c.Status.Problems = []view.Problem{{Problem: v1alpha1.Problem{Condition: condition, Reason: reason, Message: message}}}
+	}
 	for want, spoil := range map[string]func(*Cluster, *Node){
 		"":                          func(c *Cluster, _ *Node) { installed(c, view.Healthy) },
 		"failure health  degraded":  func(c *Cluster, _ *Node) { installed(c, view.Degraded) },
@@ -63,6 +67,12 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 			installed(c, view.Healthy)
 			c.Orlop.Spec.Security.HostTLS, n.Report.CanAuthenticate = true, false
 		},
+		"warning versions  kubectl patch": func(c *Cluster, _ *Node) {
+			reports(c, v1alpha1.ConditionUpToDate, v1alpha1.ReasonAwaitsOrder, v1alpha1.ConversionAdvice("main"))
+		},
+		"failure versions  not ended":   func(c *Cluster, _ *Node) { reports(c, v1alpha1.ConditionUpToDate, "Rolling", "") },
+		"warning memory  too little":    func(c *Cluster, _ *Node) { reports(c, v1alpha1.ConditionMemoryFits, "MemoryLow", "too little") },
+		"warning memory a 10 GiB":       func(_ *Cluster, n *Node) { n.Report.Drives[2].SizeBytes = 64e12 },
 		"failure ports a [4461]":        func(_ *Cluster, n *Node) { n.Report.TakenPorts = []int{4461} },
 		"warning memory a 1.0 GiB":      func(_ *Cluster, n *Node) { n.Report.FreeMemory = 1 << 30 },
 		"warning copies  2 nodes":       func(_ *Cluster, n *Node) { n.Report.Drives[2].State = "HoldsData" },

@@ -81,6 +81,17 @@ func (p *Plan) Finding(path string) *Finding {
 	return &p.Findings[slices.IndexFunc(p.Findings, func(f Finding) bool { return f.EnginePath() == path })]
 }
 
+// AwaitsOrder is true if an Open would begin a conversion that nobody has ordered. One that has begun may go on.
+func (p *Plan) AwaitsOrder() bool {
+	var newest uint32
+	for i := range p.Findings {
+		if f := &p.Findings[i]; f.Reason == v1alpha1.ReasonClaimed {
+			newest = max(newest, f.Label.GetFormatVersion())
+		}
+	}
+	return !p.Target.MayConvert && newest > 0 && newest < v1alpha1.DriveFormat
+}
+
 // Decide makes the plan. It completes the findings in place.
 func Decide(target Target, findings []Finding) *Plan {
 	p := &Plan{Target: target, Findings: findings, WantsCache: true}

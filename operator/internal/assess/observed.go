@@ -113,6 +113,12 @@ type Observed struct {
 	// What the node pods should have, and what PlanRollout has to say of those that do not.
 	PodRevision string
 	Rollout     []Problem
+	// The conversion of old drives has been ordered, now or earlier.
+	MayConvert bool
+	// Set by HoldsBack, in place of a rollout.
+	Held []Problem
+	// Set by SizeEngines.
+	Memory Memory
 	// Of the Secrets as they are now.
 	Security v1alpha1.SecurityStatus
 }

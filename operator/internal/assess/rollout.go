@@ -40,11 +40,21 @@ func (o *Observed) PlanRollout(pods []corev1.Pod, isWhole bool) *corev1.Pod {
 	}
 
 	o.Rollout = nil
+	converts := slices.ContainsFunc(old, func(pod *corev1.Pod) bool { return resources.HasOldFormat(pod) })
+	// Pods can outlive their DaemonSet, and the one that replaces it has the new template.
+	if converts && !o.MayConvert && o.HasFormed() {
+		o.awaitOrder()
+		return nil
+	}
 	for _, pod := range fresh {
 		node := pod.Spec.NodeName
 		// The last pod counts only until it is there: after that, its node's health is like any other's.
 		hasArrived := o.Reports[node] == nil || o.Reports[node].PodRevision == o.PodRevision
-		if len(old) == 0 && hasArrived || o.works(pod) {
+		if len(old) == 0 && hasArrived || o.works(pod, converts) {
+			continue
+		}
+		if converts && hasArrived && o.isOpening(pod) {
+			say("Rolling", node, "Node %q is converting its drives.", node)
 			continue
 		}
 		if fault := o.faultOf(pod); fault != "" {
@@ -72,7 +82,7 @@ func (o *Observed) PlanRollout(pods []corev1.Pod, isWhole bool) *corev1.Pod {
 }
 
 // works goes by what the new pod itself has reported.
-func (o *Observed) works(pod *corev1.Pod) bool {
+func (o *Observed) works(pod *corev1.Pod, converts bool) bool {
 	report := o.Reports[pod.Spec.NodeName]
 	if pod.DeletionTimestamp != nil || report == nil || report.PodRevision != o.PodRevision || len(pod.Status.ContainerStatuses) == 0 {
 		return false
@@ -85,7 +95,16 @@ func (o *Observed) works(pod *corev1.Pod) bool {
 	if o.Map != nil && o.NeedsPod(pod.Spec.NodeName) {
 		return readiness(report).Reason == v1alpha1.ReasonServing
 	}
-	return readiness(report).Reason != v1alpha1.ReasonEngineDown
+	// A node whose conversion fails or lasts has its copies rebuilt elsewhere, which must not pass for success.
+	reason := readiness(report).Reason
+	return reason != v1alpha1.ReasonEngineDown && (!converts || reason != v1alpha1.ReasonEngineFailed && reason != v1alpha1.ReasonStarting)
+}
+
+// isOpening is true while a pod that has never crashed opens its store. A conversion takes longer the more that holds.
+func (o *Observed) isOpening(pod *corev1.Pod) bool {
+	report := o.Reports[pod.Spec.NodeName]
+	return report != nil && readiness(report).Reason == v1alpha1.ReasonStarting && len(pod.Status.ContainerStatuses) > 0 &&
+		!slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running == nil || c.RestartCount > 0 })
 }
 
 // faultOf is empty for a pod that may only need more time.

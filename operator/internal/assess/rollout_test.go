@@ -26,7 +26,7 @@ func (r *rollout) run(node, revision string, age time.Duration) {
 	began := metav1.NewTime(r.Now.Add(-age))
 	running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: began}}
 	*r.pod(node) = corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: "pod-" + node, CreationTimestamp: began, Annotations: map[string]string{resources.RevisionAnnotation: revision}},
+		ObjectMeta: metav1.ObjectMeta{Name: "pod-" + node, CreationTimestamp: began, Annotations: map[string]string{resources.RevisionAnnotation: revision, resources.FormatAnnotation: "2"}},
 		Spec:       corev1.PodSpec{NodeName: node},
 		Status:     corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: "agent", State: running}, {Name: "engine", State: running}}},
 	}
@@ -40,6 +40,16 @@ func (r *rollout) crash(node string) {
 func TestRollout(t *testing.T) {
 	first := func(r *rollout) { r.run("a", "new", time.Minute) }
 	all := func(r *rollout) { first(r); r.run("b", "new", time.Minute); r.run("c", "new", time.Minute) }
+	oldFormat := func(r *rollout) { delete(r.pod("c").Annotations, resources.FormatAnnotation) }
+	converting := func(r *rollout, reason string) {
+		r.MayConvert = true
+		oldFormat(r)
+		r.run("a", "new", time.Hour)
+		r.says("a", reason)
+	}
+	rebuilt := func(r *rollout) {
+		r.Map.Spec.Members = slices.DeleteFunc(r.Map.Spec.Members, func(m v1alpha1.Member) bool { return m.Node == "a" })
+	}
 	for name, c := range map[string]struct {
 		change             func(*rollout)
 		next, reason, says string
@@ -71,8 +81,13 @@ func TestRollout(t *testing.T) {
 		"another node is dead": {func(r *rollout) {
 			r.node("c").Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}
 		}, "", "Waiting", `"c" is not ready`},
-		"the map is lost":    {func(r *rollout) { r.Cluster.Status, r.Map = r.ClusterStatus(), nil }, "", "Waiting", "ShardMap is missing"},
-		"another is drained": {func(r *rollout) { r.node("c").Spec.Unschedulable = true }, "", "Waiting", "Uncordon"},
+		"old pods wait for the order":          {oldFormat, "", "AwaitsOrder", "driveFormat"},
+		"a node has converted":                 {func(r *rollout) { converting(r, v1alpha1.ReasonServing) }, "b", "Rolling", `"b"`},
+		"a conversion takes long":              {func(r *rollout) { converting(r, v1alpha1.ReasonStarting) }, "", "Rolling", "converting its drives"},
+		"a conversion crashes":                 {func(r *rollout) { converting(r, v1alpha1.ReasonStarting); r.crash("a") }, "", "Halted", "status 3"},
+		"a rebuild hides no failed conversion": {func(r *rollout) { converting(r, v1alpha1.ReasonEngineFailed); rebuilt(r) }, "", "Halted", "engine has failed"},
+		"the map is lost":                      {func(r *rollout) { r.Cluster.Status, r.Map = r.ClusterStatus(), nil }, "", "Waiting", "ShardMap is missing"},
+		"another is drained":                   {func(r *rollout) { r.node("c").Spec.Unschedulable = true }, "", "Waiting", "Uncordon"},
 	} {
 		r := &rollout{formed(t), make([]corev1.Pod, 3), true}
 		r.PodRevision = "new"
@@ -87,7 +102,7 @@ func TestRollout(t *testing.T) {
 		if pod := r.PlanRollout(r.pods, r.isWhole); pod != nil {
 			next = pod.Spec.NodeName
 		}
-		problem := append(r.Rollout, Problem{})[0]
+		problem := slices.Concat(r.Held, r.Rollout, []Problem{{}})[0]
 		require.Equal(t, []string{c.next, c.reason}, []string{next, problem.Reason}, name)
 		require.Contains(t, problem.Message, c.says, name)
 	}

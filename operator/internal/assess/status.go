@@ -22,6 +22,9 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 	status := *o.Cluster.Status.DeepCopy()
 	generation := o.Cluster.Generation
 	status.ObservedGeneration, status.ID = generation, o.ClusterID
+	if o.MayConvert {
+		status.DriveFormat = v1alpha1.DriveFormat
+	}
 
 	var missing, unknown []Problem
 	degraded := []Problem{Problemf(ReasonNotFormed, "StorageCluster %q has no shard map. Its Ready condition says why.", o.Cluster.Name)}
@@ -77,7 +80,7 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 	status.Security = o.Security
 	status.Security.PeerTLS, insecure = o.peerTLS()
 	unhonoured, drains := append(o.unhonoured(), insecure...), o.waitingDrains()
-	silent := o.silentAgents(status.Nodes)
+	silent, outdated := o.silentAgents(status.Nodes), slices.Concat(o.Held, o.Rollout)
 	setJudged(&status.Conditions, generation, v1alpha1.ConditionReady, missing, unknown,
 		Problemf("Serving", "Serving from %d %s.", up, plural(up, "node")))
 	setJudged(&status.Conditions, generation, v1alpha1.ConditionHealthy, degraded, unknown,
@@ -86,7 +89,7 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 		Problemf("Answering", "No agent of a node that is up has gone silent."))
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionConfigured, unhonoured,
 		Problemf("Configured", "No node has reported a problem with the spec."))
-	setCondition(&status.Conditions, generation, v1alpha1.ConditionUpToDate, o.Rollout,
+	setCondition(&status.Conditions, generation, v1alpha1.ConditionUpToDate, outdated,
 		Problemf("Current", "No node pod has an earlier image or settings."))
 	setCondition(&status.Conditions, generation, v1alpha1.ConditionDrainable, drains,
 		Problemf("NoDrainWaits", "No cordoned node has to wait."))
@@ -104,8 +107,9 @@ func (o *Observed) ClusterStatus() v1alpha1.StorageClusterStatus {
 		}
 	}
 	listProblems(&status, v1alpha1.ConditionReporting, silent)
-	listProblems(&status, v1alpha1.ConditionUpToDate, o.Rollout)
+	listProblems(&status, v1alpha1.ConditionUpToDate, outdated)
 	listProblems(&status, v1alpha1.ConditionConfigured, unhonoured)
+	o.setMemoryCondition(&status)
 	listProblems(&status, v1alpha1.ConditionDrainable, drains)
 	o.setProtection(&status)
 	if o.Now.Sub(status.ObservedAt.Time).Abs() >= v1alpha1.StatusRefresh || !equality.Semantic.DeepEqual(status, o.Cluster.Status) {

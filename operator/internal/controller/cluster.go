@@ -86,7 +86,7 @@ func setUpClusters(mgr manager.Manager, install resources.Install) error {
 		})).
 		Watches(&corev1.Node{}, pass, onChange(func(a, b *corev1.Node) bool {
 			return !maps.Equal(a.Labels, b.Labels) || !equality.Semantic.DeepEqual(a.Spec, b.Spec) || assess.NotReady(a) != assess.NotReady(b) ||
-				assess.IsDraining(a) != assess.IsDraining(b)
+				assess.IsDraining(a) != assess.IsDraining(b) || !equality.Semantic.DeepEqual(a.Status.Allocatable, b.Status.Allocatable)
 		})).
 		Watches(&storagev1.CSIStorageCapacity{}, pass).
 		Watches(&v1alpha1.Volume{}, pass, builder.WithPredicates(predicate.NewPredicateFuncs(func(volume client.Object) bool {

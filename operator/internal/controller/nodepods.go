@@ -24,18 +24,35 @@ func (r *clusterReconciler) ensureDaemonSet(ctx context.Context, seen *assess.Ob
 	if err := r.List(ctx, &drives, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err
 	}
-	want, have := resources.DaemonSet(seen.Cluster, seen.ClusterID, drives.Items, r.install), &appsv1.DaemonSet{}
-	seen.PodRevision = want.Spec.Template.Annotations[resources.RevisionAnnotation]
-	if err := r.Get(ctx, client.ObjectKeyFromObject(want), have); apierrors.IsNotFound(err) {
-		return nil, client.IgnoreAlreadyExists(r.Create(ctx, want))
-	} else if err != nil {
+	have := &appsv1.DaemonSet{}
+	err := r.Get(ctx, client.ObjectKey{Namespace: r.install.Namespace, Name: v1alpha1.NodePodName}, have)
+	if client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
+	earlier := resources.MarksOf(have)
+	seen.MayConvert = seen.Cluster.MayConvert() || earlier.MayConvert
+	seen.SizeEngines(drives.Items, earlier.DefaultMemory)
+	marks := resources.Marks{MayConvert: seen.MayConvert}
+	if seen.Cluster.Spec.Memory == nil {
+		marks.DefaultMemory = seen.Memory.Default
+	}
+
+	want := resources.DaemonSet(resources.WithMemory(seen.Cluster, seen.Memory.Bytes), seen.ClusterID, drives.Items, r.install)
+	seen.PodRevision = want.Spec.Template.Annotations[resources.RevisionAnnotation]
+	if apierrors.IsNotFound(err) {
+		// Nothing here tells what format the drives have. Agents open no old ones without the order.
+		marks.Write(want)
+		return nil, client.IgnoreAlreadyExists(r.Create(ctx, want))
+	}
+	if seen.HoldsBack(have, want, drives.Items) {
+		want.Spec, marks = have.Spec, earlier
+	}
 	// The server adds defaults, so equality cannot tell. The revision shows what the template dropped.
-	if equality.Semantic.DeepDerivative(want.Spec, have.Spec) && equality.Semantic.DeepEqual(want.OwnerReferences, have.OwnerReferences) {
+	if equality.Semantic.DeepDerivative(want.Spec, have.Spec) && equality.Semantic.DeepEqual(want.OwnerReferences, have.OwnerReferences) && marks == earlier {
 		return have, nil
 	}
 	have.Spec, have.OwnerReferences = want.Spec, want.OwnerReferences
+	marks.Write(have)
 	return nil, ignoreStale(r.Update(ctx, have))
 }
 
@@ -45,6 +62,9 @@ func (r *clusterReconciler) nodePods() []client.ListOption {
 
 // rollOut deletes at most one node pod, which the DaemonSet makes anew.
 func (r *clusterReconciler) rollOut(ctx context.Context, seen *assess.Observed, set *appsv1.DaemonSet) error {
+	if len(seen.Held) > 0 {
+		return nil
+	}
 	var pods corev1.PodList
 	if err := r.List(ctx, &pods, r.nodePods()...); err != nil {
 		return err

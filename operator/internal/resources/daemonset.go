@@ -56,7 +56,7 @@ func (i Install) pullSecrets() (secrets []corev1.LocalObjectReference) {
 }
 
 // DaemonSet runs an engine and an agent on each selected node. They are two containers, so that
-// the agent's death leaves the engine alone.
+// the agent's death leaves the engine alone. The spec must have its memory, as from WithMemory.
 func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1alpha1.Drive, install Install) *appsv1.DaemonSet {
 	discovers := onlyDiscovers(cluster, drives)
 	if discovers {
@@ -88,7 +88,7 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1al
 			Template: corev1.PodTemplateSpec{
 				ObjectMeta: metav1.ObjectMeta{
 					Labels:      podLabels,
-					Annotations: map[string]string{"kubectl.kubernetes.io/default-container": "agent"},
+					Annotations: map[string]string{"kubectl.kubernetes.io/default-container": "agent", FormatAnnotation: strconv.Itoa(v1alpha1.DriveFormat)},
 				},
 				Spec: corev1.PodSpec{
 					Containers:         []corev1.Container{engine(cluster, install, mounts), agent(cluster, install, mounts)},
@@ -119,16 +119,34 @@ func DaemonSet(cluster *v1alpha1.StorageCluster, clusterID string, drives []v1al
 	return set
 }
 
+// WithMemory is a copy of the cluster whose engines get so many bytes.
+func WithMemory(cluster *v1alpha1.StorageCluster, bytes int64) *v1alpha1.StorageCluster {
+	cluster = cluster.DeepCopy()
+	cluster.Spec.Memory = resource.NewQuantity(bytes, resource.BinarySI)
+	return cluster
+}
+
+// PodRequests is the memory and the hugepages that a node pod asks for, with an engine of so many bytes.
+func PodRequests(spec *v1alpha1.StorageClusterSpec, bytes int64) corev1.ResourceList {
+	sized := *spec
+	sized.Memory = resource.NewQuantity(bytes, resource.BinarySI)
+	pod := corev1.PodSpec{Containers: []corev1.Container{container("engine", Install{}, 0, 0), {}}}
+	equip(&pod, &sized)
+	engine := pod.Containers[0].Resources.Requests
+	return corev1.ResourceList{
+		corev1.ResourceMemory: *resource.NewQuantity(engine.Memory().Value()+agentMemoryBytes, resource.BinarySI), Hugepages: engine[Hugepages],
+	}
+}
+
 // onlyDiscovers is true for a cluster that lists the nodes' drives, and has and wants none.
 func onlyDiscovers(cluster *v1alpha1.StorageCluster, drives []v1alpha1.Drive) bool {
-	return len(driveSelectors(cluster)) == 0 && cluster.Spec.Adopt == "" && cluster.Status.ShardMap == "" && !slices.ContainsFunc(drives, isClaimed)
+	return len(driveSelectors(cluster)) == 0 && cluster.Spec.Adopt == "" && cluster.Status.ShardMap == "" && !slices.ContainsFunc(drives, IsClaimed)
 }
 
 // least is the cluster with the smallest engine, which takes all its memory as it starts.
 func least(cluster *v1alpha1.StorageCluster) *v1alpha1.StorageCluster {
-	cluster = cluster.DeepCopy()
-	cluster.Spec.Memory, cluster.Spec.Cores = new(resource.MustParse("256Mi")), new(int32(1))
-	cluster.Spec.Hugepages, cluster.Spec.Polling = false, false
+	cluster = WithMemory(cluster, 256<<20)
+	cluster.Spec.Cores, cluster.Spec.Hugepages, cluster.Spec.Polling = new(int32(1)), false, false
 	return cluster
 }
 
@@ -220,7 +238,8 @@ func driveSelectors(cluster *v1alpha1.StorageCluster) []v1alpha1.DriveSelector {
 	return selectors
 }
 
-func isClaimed(drive v1alpha1.Drive) bool {
+// IsClaimed is true for a drive that belongs to a store, also while its agent is silent.
+func IsClaimed(drive v1alpha1.Drive) bool {
 	return slices.ContainsFunc(drive.Status.Conditions, func(c metav1.Condition) bool { return c.Reason == v1alpha1.ReasonClaimed })
 }
 
@@ -233,7 +252,7 @@ func fileFolders(cluster *v1alpha1.StorageCluster, drives []v1alpha1.Drive) []st
 		}
 	}
 	for _, drive := range drives {
-		if isClaimed(drive) && drive.Status.Type == v1alpha1.DriveFile {
+		if IsClaimed(drive) && drive.Status.Type == v1alpha1.DriveFile {
 			folders = append(folders, path.Dir(drive.Status.Path))
 		}
 	}

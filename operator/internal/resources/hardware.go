@@ -7,6 +7,9 @@ import (
 	"orlop.io/orlop/api/v1alpha1"
 )
 
+// Hugepages is the resource that spec.hugepages takes.
+const Hugepages corev1.ResourceName = corev1.ResourceHugePagesPrefix + "2Mi"
+
 // equip gives a node pod the options for hardware. They are flags, so that nodes change one at a time.
 func equip(pod *corev1.PodSpec, spec *v1alpha1.StorageClusterSpec) {
 	engine, agent := &pod.Containers[0], &pod.Containers[1]
@@ -41,7 +44,7 @@ func equip(pod *corev1.PodSpec, spec *v1alpha1.StorageClusterSpec) {
 	ordinary := total + kernelMemoryBytes
 	if spec.Hugepages {
 		const page = 2 << 20
-		amounts[corev1.ResourceHugePagesPrefix+"2Mi"] = *resource.NewQuantity(total/page*page, resource.BinarySI)
+		amounts[Hugepages] = *resource.NewQuantity(total/page*page, resource.BinarySI)
 		// For the program, its connections and their sockets.
 		ordinary = 2*kernelMemoryBytes + spec.Memory.Value()/8
 	}

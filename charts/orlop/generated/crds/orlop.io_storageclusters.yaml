@@ -138,6 +138,20 @@ spec:
                 pattern: ^(([1-9][0-9]{2,4}|1[0-9]{5}|2[0-4][0-9]{4}|25[0-5][0-9]{3}|256000)m|0?\.[1-9][0-9]*|([1-9][0-9]?|1[0-9]{2}|2[0-4][0-9]|25[0-5])(\.[0-9]*)?|256(\.0*)?)$|$.
                   The cpu must be from 100m to 256, written like 500m, 0.5 or 2
                 x-kubernetes-preserve-unknown-fields: true
+              driveFormat:
+                description: |-
+                  Orders the nodes to convert drives of an earlier format to this one. That cannot be undone, and removing the
+                  field does not take the order back. A new cluster needs none.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+                x-kubernetes-validations:
+                - message: driveFormat can only be 2, which converts the drives for
+                    good; to put that off, leave it out
+                  rule: self == 2
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               driver:
                 description: With vfio, SPDK's own driver takes the selected NVMe
                   drives from the kernel's, which is the default.
@@ -446,8 +460,9 @@ spec:
                 anyOf:
                 - type: integer
                 - type: string
-                default: 1Gi
-                description: The bound on each engine's memory.
+                description: |-
+                  The bound on each engine's memory. The default is 1Gi, and where a node has over 1 TiB of capacity drives,
+                  150 MB more for each TB of the largest node.
                 maxLength: 24
                 pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
                   Write it like 512Mi or 2T, with no B and no space
@@ -882,7 +897,9 @@ spec:
                     - type: integer
                     - type: string
                     default: 32Mi
-                    description: The most bytes that a node's scrub reads in a second.
+                    description: |-
+                      The most bytes that a node's scrub reads in a second. Only the default is no limit: a node that
+                      stores too much for it reads as fast as the interval needs.
                     maxLength: 24
                     pattern: ^([+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?)$|$.
                       Write it like 512Mi or 2T, with no B and no space
@@ -1007,8 +1024,8 @@ spec:
               what is missing.
             properties:
               conditions:
-                description: Ready, Healthy, Reporting, Configured, UpToDate, Drainable,
-                  Rebuildable, ZonesSpread, PoolFilling and PoolFull.
+                description: Ready, Healthy, Reporting, Configured, UpToDate, MemoryFits,
+                  Drainable, Rebuildable, ZonesSpread, PoolFilling and PoolFull.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1074,6 +1091,15 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              driveFormat:
+                description: The highest spec.driveFormat that was ever given.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+                x-kubernetes-validations:
+                - message: write a whole number
+                  rule: self <= 9223372036854775807
               endpoints:
                 description: 'While the ShardMap is lost: where the stores listen,
                   so that they can link and make it again.'

@@ -1,5 +1,5 @@
 apiVersion: kuttl.dev/v1beta1
 kind: TestStep
 commands:
-  - script: ./upgrade-and-return
+  - script: ./upgrade-and-convert
     timeout: 10800

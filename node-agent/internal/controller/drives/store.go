@@ -155,6 +155,10 @@ func (r *StoreReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (r
 	pause := idleInterval
 	switch {
 	case len(plan.Open) == 0 || isStopping(status):
+	case status.GetState() != enginepb.State_STATE_SERVING && plan.AwaitsOrder():
+		plan.Hold = blockdev.Verdict{Reason: v1alpha1.ReasonAwaitsOrder, Message: fmt.Sprintf(
+			"Node %q cannot serve until you order drive format %d, to which it must convert its drives. %s",
+			r.cfg.Node, v1alpha1.DriveFormat, v1alpha1.ConversionAdvice(r.cfg.Cluster))}
 	case status.GetState() != enginepb.State_STATE_SERVING:
 		err, pause = r.open(ctx, plan), startingInterval
 	case status.GetCluster() == target.ClusterID:
@@ -203,6 +207,7 @@ func (r *StoreReconciler) target(ctx context.Context) (*claim.Target, error) {
 	target := &claim.Target{
 		ClusterID: cluster.Status.ID, Node: r.cfg.Node, Generation: cluster.Generation,
 		Selection: cluster.Spec.DrivesFor(r.cfg.Node), Formed: cluster.Status.ShardMap != "" || len(shardMaps) > 0,
+		MayConvert: cluster.MayConvert(),
 	}
 	if cluster.Adopts() {
 		// Nothing is formatted until the map is back.
