@@ -34,10 +34,13 @@ struct Kept {
     bytes: Bytes,
 }
 
+/// Its writes in order, with their offsets in it.
+type Segment = Vec<(usize, Rc<Kept>)>;
+
 pub struct Drives {
     segment_bytes: u64,
-    /// The writes in each segment, in order, with their offsets in it. The key is a drive and an offset.
-    segments: HashMap<(usize, u64), Vec<(usize, Rc<Kept>)>>,
+    /// By drive and offset.
+    segments: HashMap<(usize, u64), Segment>,
     /// The pages before the first segment, which are overwritten in place.
     roots: BTreeMap<(usize, u64), Vec<u8>>,
     /// The metadata of this batch of requests, in which a mirror finds its original.
