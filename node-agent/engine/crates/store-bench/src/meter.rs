@@ -15,6 +15,7 @@ static ALLOCATOR: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
 
 const SHORT: Duration = Duration::from_micros(50);
 const TOUCHED_BYTES: usize = 64 << 20;
+const PIECE_BYTES: usize = 256 << 10;
 
 #[derive(Default, Clone, Copy)]
 pub struct Effort {
@@ -57,7 +58,8 @@ impl Meter {
         let allocated = ALLOCATOR.allocated();
         // The engine's heap is resident from its start. A page's first touch would pass for a long call.
         if allocated >= self.touch_at {
-            std::hint::black_box(vec![1u8; TOUCHED_BYTES]);
+            // In pieces, since one large allocation would lie apart from the store's.
+            std::hint::black_box(vec![vec![1u8; PIECE_BYTES]; TOUCHED_BYTES / PIECE_BYTES]);
             self.touch_at = allocated + TOUCHED_BYTES / 8;
         }
         let mut start = Instant::now();
