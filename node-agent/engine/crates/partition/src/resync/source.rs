@@ -27,8 +27,8 @@ struct Job {
     shard: ShardId,
     ballot: Ballot,
     request: ResyncRequest,
-    /// The blocks that earlier attempts have read, since the cache may not keep them.
-    loaded: Vec<(Mapping, Stored)>,
+    /// The blocks that earlier attempts have read, by their ids, since the cache may not keep them.
+    loaded: Vec<(u64, Stored)>,
 }
 
 #[derive(Default)]
@@ -93,7 +93,12 @@ impl Job {
             wants_blocks: false,
             skipped: false,
             busy: false,
-            next: listing.next,
+            // The joining copy may have rows in the blocks that the listing has stopped short of.
+            next: if listing.end < end {
+                Some(Position::new(from.lineage, listing.end))
+            } else {
+                listing.next
+            },
             patches: Vec::new(),
         };
         if listing.end == end && stripe_digest(&listing.rows) == digest {
@@ -125,10 +130,10 @@ impl Job {
         let mut outcome = Ok(());
         for (at, &mapping) in differing {
             let is_needed =
-                |mapping: &Mapping| mapping.has_data() && self.loaded.iter().all(|(one, _)| one != mapping);
+                |mapping: &Mapping| mapping.has_data() && self.loaded.iter().all(|(id, _)| *id != mapping.id);
             let Some(mapping) = mapping.filter(is_needed) else { continue };
             match load_to_send((self.shard, at.lineage, at.block), mapping, cx) {
-                Ok(stored) => self.loaded.push((mapping, stored)),
+                Ok(stored) => self.loaded.push((mapping.id, stored)),
                 Err(Miss::Wait | Miss::Busy) if cx.data.store.may_wait_more(Waiter::Resync) => {
                     outcome = Err(Miss::Wait)
                 }
@@ -141,7 +146,7 @@ impl Job {
     fn patches(&self, differing: Differences) -> Vec<Record> {
         let mut builder = RecordBuilder::default();
         let patch = |(Position { lineage, block, layer }, mapping): (Position, Option<Mapping>)| {
-            let stored = self.loaded.iter().find(|(loaded, _)| Some(*loaded) == mapping);
+            let stored = self.loaded.iter().find(|(id, _)| mapping.is_some_and(|mapping| mapping.id == *id));
             let (info, payload) =
                 stored.map_or((BlockInfo::ZERO, &[][..]), |(_, stored)| (stored.info, &stored.payload));
             let seq = mapping.map_or(self.request.base, |mapping| mapping.seq);
