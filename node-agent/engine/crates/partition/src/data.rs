@@ -175,10 +175,11 @@ impl Data {
         waiter: Waiter,
         take: impl FnOnce(&mut Coder, BlockInfo, &[u8]) -> Result<T, Miss>,
     ) -> Result<T, Miss> {
-        if let Some(stored) =
-            found.mapping.map(|mapping| self.store.blocks().load(mapping, waiter)).transpose()?.flatten()
-        {
-            return take(&mut self.coder, stored.info, &stored.payload);
+        match found.mapping.map(|mapping| self.store.blocks().load(mapping, waiter)) {
+            Some(Ok(Some(stored))) => return take(&mut self.coder, stored.info, &stored.payload),
+            Some(Err(Miss::Wait)) => return Err(Miss::Wait),
+            // The block may have been moved or repaired since.
+            _ => {}
         }
         *found = Found::default();
         match find(self)? {

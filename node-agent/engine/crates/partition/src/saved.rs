@@ -38,9 +38,12 @@ pub(crate) struct ScrubProgress {
     /// The number of the agent's latest order that began a scrub.
     #[prost(uint64, tag = "1")]
     pub number: u64,
-    /// Until that scrub has ended, where to go on from. Format 1 had tag 2 for this.
-    #[prost(message, optional, tag = "3")]
-    pub resume_at: Option<ScrubPosition>,
+    /// Until that scrub has ended, how many blocks it has checked.
+    #[prost(uint64, optional, tag = "2")]
+    pub checked_blocks: Option<u64>,
+    /// Where it goes on from.
+    #[prost(message, required, tag = "3")]
+    pub position: ScrubPosition,
 }
 
 #[derive(Message)]

@@ -65,6 +65,10 @@ impl<'a> Blocks<'a> {
         Blocks { state, cx }
     }
 
+    pub(crate) fn next_id(&self) -> u64 {
+        self.state.next_id
+    }
+
     /// `None` means that the block has been freed or has moved since the mapping was looked up.
     pub fn load(&mut self, mapping: Mapping, waiter: Waiter) -> Result<Option<Stored>, Miss> {
         let stored = match self.cx.pool.reader.blocks().get(BlockKey::Id(mapping.id)) {
@@ -173,8 +177,14 @@ impl<'a> Blocks<'a> {
         }
     }
 
-    /// Stores a payload for a map row to hold, which is the caller's to set.
-    pub(crate) fn add(&mut self, holder: Key, info: BlockInfo, payload: &[u8]) -> Result<Block, Miss> {
+    /// Stores a payload for a map row to hold, which is the caller's to set. A private one is never shared.
+    pub(crate) fn add(
+        &mut self,
+        holder: Key,
+        info: BlockInfo,
+        payload: &[u8],
+        is_private: bool,
+    ) -> Result<Block, Miss> {
         let at = self.pack(holder, info.into(), payload, false)?;
         self.state.count += 1;
         self.cx.stats.destaged_bytes += payload.len() as u64;
@@ -185,6 +195,7 @@ impl<'a> Blocks<'a> {
             info: info.into(),
             references: 1,
             further_words: further_words(holder),
+            is_private,
         })
     }
 

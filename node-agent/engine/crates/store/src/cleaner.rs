@@ -11,10 +11,11 @@ use orlop_types::{BLOCK, DriveAddress, DriveIo, IoBuf, Miss, Owner, PAGE, Waiter
 use crate::context::Context;
 use crate::drain::Drain;
 use crate::error::StoreError;
+use crate::holders::Cursor;
 use crate::maps::Maps;
 use crate::page::Key;
 use crate::pool::packer::entries;
-use crate::rows::{Block, SHARED, key};
+use crate::rows::Block;
 use crate::victims::{Victim, Victims};
 
 const WINDOW_BYTES: usize = 1 << 20;
@@ -48,7 +49,7 @@ enum Phase {
 
 struct Sweep {
     segments: BTreeSet<DriveAddress>,
-    from: Key,
+    cursor: Cursor,
 }
 
 impl Cleaner {
@@ -124,11 +125,16 @@ impl Cleaner {
     }
 
     fn pick_victim(&mut self, drain: &mut Drain, cx: &mut Context) -> bool {
-        let (segments, usable) = (&cx.pool.segments, cx.space().usable_segment_bytes());
+        let (segments, usable) = (&cx.pool.segments, cx.pool.segments.usable_bytes());
         let now = (segments.live_bytes(), segments.free_count());
         let mut emptiest = None;
-        if self.gave_up_at != Some(now) && cx.space().wants_cleaning() {
-            match self.victims.next((usable - usable / 64) as u32, segments) {
+        if self.gave_up_at != Some(now)
+            && let Some((limit, spared)) = match cx.space() {
+                space if space.wants_cleaning() => Some((usable - usable / 64, None)),
+                space => space.only_drive_with_room().map(|drive| (segments.size() + 1, Some(drive))),
+            }
+        {
+            match self.victims.next(limit as u32, spared, segments) {
                 Victim::Found(at) => (emptiest, self.gave_up_at) = (Some(at), None),
                 Victim::NotYet => return true,
                 Victim::None => self.gave_up_at = Some(now),
@@ -157,9 +163,10 @@ impl Cleaner {
         {
             return Ok(false);
         }
+        maps.blocks.cx.stats.sweeps += u64::from(self.sweep.is_none());
         let sweep = self.sweep.get_or_insert_with(|| Sweep {
             segments: std::mem::take(&mut self.unswept),
-            from: key(SHARED, 0),
+            cursor: Cursor::default(),
         });
         let outcome = sweep.step(&mut self.shelved, maps);
         let Context { pool, stats, .. } = maps.blocks.cx;
@@ -174,7 +181,7 @@ impl Cleaner {
             return Ok(true);
         }
         // At the tree's end, a segment's live bytes disagree with the rows.
-        if outcome == Err(Miss::Damaged) || sweep.from == Key::MAX {
+        if outcome == Err(Miss::Damaged) || sweep.cursor.has_ended() {
             Err(StoreError::DamagedMetadata)
         } else {
             Ok(outcome.is_ok())
@@ -184,12 +191,11 @@ impl Cleaner {
 
 impl Sweep {
     fn step(&mut self, shelved: &mut Vec<DriveAddress>, maps: &mut Maps) -> Result<(), Miss> {
-        let slice = maps.blocks.cx.scan(self.from, Key::MAX, Waiter::Sweep)?;
-        for row in slice.rows {
-            let Some(block) = maps.blocks.cx.block(row)? else { continue };
+        let (blocks, after) = self.cursor.read(&mut maps.blocks, Waiter::Sweep)?;
+        for block in blocks {
             let segment = maps.blocks.cx.pool.segments.start_of(block.at);
             if self.segments.contains(&segment) {
-                self.from = block.holder;
+                self.cursor = self.cursor.at(block);
                 match move_doubtful(block, &[0; BLOCK][..usize::from(block.info.len)], maps, Waiter::Sweep) {
                     Err(Miss::Unreadable) => shelved.extend(self.segments.take(&segment)),
                     outcome => outcome?,
@@ -197,7 +203,7 @@ impl Sweep {
                 maps.blocks.cx.stats.swept_blocks += 1;
             }
         }
-        self.from = slice.next.unwrap_or(Key::MAX);
+        self.cursor = after;
         Ok(())
     }
 }

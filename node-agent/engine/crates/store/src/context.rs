@@ -14,6 +14,7 @@ use crate::tree::{Slice, Tree};
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Stats {
     pub cleaned_segments: u64,
+    pub sweeps: u64,
     pub swept_blocks: u64,
     pub shelved_segments: u64,
     pub folds: u64,
@@ -53,7 +54,7 @@ impl Context {
             reader: Reader::new(sectors, page_bytes, block_bytes),
             writer: Default::default(),
         };
-        let reserve = Reserve { ram_bytes, host_bytes: 0 };
+        let reserve = Reserve { ram_bytes, host_bytes: 0, delta_bytes: tree.directory().delta_bytes() };
         Context { pool, tree, reserve, activity: Activity::default(), stats: Stats::default() }
     }
 

@@ -44,7 +44,7 @@ impl ExtentCache {
 
     pub fn get(&mut self, read_view: &ReadView, block: u64, segments: &Segments) -> Option<Extent> {
         let Slot { view, row: found, mapping } = (*self.slot(read_view.lineage, block))?;
-        let (Place { at, len, codec, epoch }, generation) =
+        let (Place { at, len, codec, epoch, .. }, generation) =
             (mapping.place?, found as u32 & Layer::LAST_GENERATION);
         let is_it = view == read_view.volume && found == row(read_view, block) | u64::from(generation);
         let (seen, info) = (Seen { generation, mapping }, BlockInfo { hash: mapping.hash, len, codec });

@@ -60,6 +60,7 @@ impl Folder {
 
     /// Returns whether it got on.
     pub fn step(&mut self, checkpointer: &mut Checkpointer, cx: &mut Context) -> Result<bool, StoreError> {
+        cx.reserve.delta_bytes = cx.space().affordable_delta_bytes();
         let mut worked = cx.tree.write_journal(&mut cx.pool)?;
         if cx.space().may_advance_lap() {
             worked |= cx.tree.advance_lap(cx.space().must_hurry_lap(), &mut cx.pool)?;
@@ -93,8 +94,7 @@ impl Folder {
             (cx.tree.leaves().segment_count() * segments.mirrors(), space.usable_leaf_bytes());
         let is_short =
             used + used / 16 > space.leaf_segments() || segments.free_count() < space.cleaner_floor();
-        let spare = (segments.free_count() + segments.mirrors()).saturating_sub(space.fold_floor())
-            / segments.mirrors();
+        let spare = space.may_move();
         let limit = if is_short { usable / 4 * 3 } else { 0 };
         // A full segment's pages fit in another, though they are more than any pages are sure to.
         let room = if spare > 1 { (spare * usable).max(segments.size()) } else { spare * usable };

@@ -28,6 +28,7 @@ mod error;
 mod extent_cache;
 mod fold;
 mod geometry;
+mod holders;
 mod import;
 mod listing;
 mod load;

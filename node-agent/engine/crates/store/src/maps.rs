@@ -282,8 +282,9 @@ impl<'a> Maps<'a> {
                 row.map_or(Ok(None), |row| self.blocks.of(row, waiter))?
             }
         };
-        let may_be_it =
-            |block: &Block| block.info == info.into() && !self.blocks.cx.pool.segments.is_lost(block.at);
+        let may_be_it = |block: &Block| {
+            block.info == info.into() && !block.is_private && !self.blocks.cx.pool.segments.is_lost(block.at)
+        };
         let Some(block) = block.filter(may_be_it) else { return Ok(None) };
         match self.blocks.read(block.id, block.at, block.info, waiter) {
             Ok(stored) => Ok((*stored.payload == *payload).then_some(block)),
@@ -303,7 +304,7 @@ impl<'a> Maps<'a> {
         let twin = if dedupe { self.duplicate(info, payload, waiter)? } else { None };
         let old_len = old.map(|(old, _)| old.info.len);
         let block = match twin {
-            None => self.blocks.add(map_key(at), info, payload)?,
+            None => self.blocks.add(map_key(at), info, payload, !dedupe)?,
             Some(twin) if old.take_if(|(old, _)| old.holder == twin.holder).is_some() => twin,
             Some(twin) => {
                 self.forget_extent_of(twin);

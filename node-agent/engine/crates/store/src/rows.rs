@@ -21,6 +21,8 @@ pub(crate) const SHARED: u64 = 2;
 pub(crate) const FORWARDS: u64 = 3;
 const CODEC_BITS: u32 = 4;
 const LEN_BITS: u32 = 13;
+/// In a map row, above the codec.
+const PRIVATE: u64 = 1 << (CODEC_BITS + LEN_BITS);
 /// Marks the ids of blocks that are not shared.
 const UNSHARED: u64 = 1 << 63;
 
@@ -91,6 +93,7 @@ pub(crate) struct Place {
     pub at: DriveAddress,
     pub len: u16,
     pub codec: Codec,
+    pub is_private: bool,
     /// The segments' epoch at that time.
     pub epoch: u32,
 }
@@ -137,9 +140,13 @@ impl Mapping {
 
     pub(crate) fn value(self) -> Value {
         match self.place.filter(|_| !self.is_shared()) {
-            Some(Place { at, len, codec, .. }) => {
-                [address_word(at), self.hash, self.seq, shape_word(codec, len)]
-            }
+            Some(Place { at, len, codec, is_private, .. }) => [
+                address_word(at),
+                self.hash,
+                self.seq,
+                shape_word(codec, len) | if is_private { PRIVATE } else { 0 },
+            ],
+
             None => [self.id, self.hash, self.seq, 0],
         }
     }
@@ -148,6 +155,11 @@ impl Mapping {
 fn unshared_id(holder: Key, hash: u64, seq: u64) -> u64 {
     checksum(holder.table, [holder.within, holder.branch, hash, seq].map(u64::to_le_bytes).as_flattened())
         | UNSHARED
+}
+
+/// Takes a row's key and last word.
+pub(crate) fn is_shareable(holder: Key, fourth: u64) -> bool {
+    holder.table == SHARED || fourth & PRIVATE == 0
 }
 
 fn shape_word(codec: Codec, len: u16) -> u64 {
@@ -197,6 +209,8 @@ pub(crate) struct Block {
     pub references: u64,
     /// Of its header, beyond the least.
     pub further_words: u8,
+    /// It was written with dedupe off, so no other row may come to share it.
+    pub is_private: bool,
 }
 
 /// In the header of a block that is stored for this holder. A shared block's has only its id, and most others need
@@ -215,8 +229,15 @@ impl Block {
         };
         let codec = ((shape >> LEN_BITS) as u8 % (1 << CODEC_BITS)).try_into().map_err(|_| Miss::Damaged)?;
         let info = Brief { sum: hash as u32, len: shape as u16 % (1 << LEN_BITS), codec };
-        let block =
-            Block { holder, id, at: DriveAddress(at.rotate_right(8)), info, references, further_words };
+        let block = Block {
+            holder,
+            id,
+            at: DriveAddress(at.rotate_right(8)),
+            info,
+            references,
+            further_words,
+            is_private: !is_shareable(holder, fourth),
+        };
         if references > 0 && usize::from(info.len) <= BLOCK { Ok(Some(block)) } else { Err(Miss::Damaged) }
     }
 
@@ -237,6 +258,6 @@ impl Block {
     }
 
     pub fn place(self, epoch: u32) -> Place {
-        Place { at: self.at, len: self.info.len, codec: self.info.codec, epoch }
+        Place { at: self.at, len: self.info.len, codec: self.info.codec, is_private: self.is_private, epoch }
     }
 }

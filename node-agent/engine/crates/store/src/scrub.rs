@@ -9,6 +9,7 @@ use crate::blocks::Blocks;
 use crate::context::Context;
 use crate::error::StoreError;
 use crate::fold::Folder;
+use crate::holders::Cursor;
 use crate::page::Key;
 use crate::pool::segments::Copies;
 use crate::rows::Block;
@@ -21,11 +22,8 @@ const MAX_READ_BYTES: u64 = 128 << 10;
 /// How far a scrub has got with the blocks.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub struct ScrubPosition {
-    /// The row to go on from.
     #[prost(message, required, tag = "1")]
-    next: Key,
-    #[prost(uint64, tag = "2")]
-    pub checked_blocks: u64,
+    cursor: Cursor,
 }
 
 pub(crate) struct Scrub {
@@ -53,7 +51,7 @@ enum Batch {
         /// Each with its read.
         blocks: Vec<(Block, usize)>,
         epoch: u32,
-        next: Key,
+        next: Cursor,
     },
 }
 
@@ -61,6 +59,8 @@ enum Batch {
 #[derive(Default)]
 pub struct Scrubbed {
     pub bytes: u64,
+    /// How many it has checked.
+    pub blocks: u64,
     /// The ids of damaged blocks.
     pub damaged: Vec<u64>,
 }
@@ -101,7 +101,7 @@ impl Scrub {
     }
 
     fn has_read_all(&self) -> bool {
-        self.batch.is_none() && matches!(self.step, Step::Blocks) && self.position.next == Key::MAX
+        self.batch.is_none() && matches!(self.step, Step::Blocks) && self.position.cursor.has_ended()
     }
 
     pub fn has_ended(&self, folder: &Folder, cx: &Context) -> bool {
@@ -114,7 +114,7 @@ impl Scrub {
             return Ok(None);
         }
         if let Some(batch) = self.batch.take() {
-            return Ok(Some(Scrubbed { bytes: 0, damaged: self.judge(batch, folder, blocks.cx) }));
+            return Ok(Some(self.judge(batch, folder, blocks.cx)));
         }
         let bytes = match self.step {
             Step::Labels => {
@@ -129,7 +129,7 @@ impl Scrub {
         };
         match bytes {
             Err(Miss::Damaged) => Err(StoreError::DamagedMetadata),
-            bytes => Ok(bytes.ok().map(|bytes| Scrubbed { bytes, damaged: Vec::new() })),
+            bytes => Ok(bytes.ok().map(|bytes| Scrubbed { bytes, ..Scrubbed::default() })),
         }
     }
 
@@ -153,11 +153,10 @@ impl Scrub {
 
     /// Returns the bytes that it reads.
     fn read_blocks(&mut self, store: &mut Blocks) -> Result<u64, Miss> {
-        let slice = store.cx.scan(self.position.next, Key::MAX, Waiter::Scrub)?;
-        let (cx, mut next) = (&*store.cx, slice.next.unwrap_or(Key::MAX));
+        let (held, mut next) = self.position.cursor.read(store, Waiter::Scrub)?;
+        let cx = &*store.cx;
         let (mut blocks, mut spans) = (Vec::new(), Vec::<(DriveAddress, DriveAddress)>::new());
-        for row in slice.rows {
-            let Some(block @ Block { at, info, .. }) = cx.block(row)? else { continue };
+        for block @ Block { at, info, .. } in held {
             if store.unwritten(at, info.len.into()).is_some() || cx.pool.segments.is_lost(at) {
                 continue;
             }
@@ -171,7 +170,7 @@ impl Scrub {
                 Some(span) => span.1 = span.1.max(end),
                 None if has_room => spans.push((start, end)),
                 None => {
-                    next = block.holder;
+                    next = self.position.cursor.at(block);
                     break;
                 }
             }
@@ -181,8 +180,8 @@ impl Scrub {
         Ok(PAGE as u64 + spans.into_iter().map(|span| self.read(span)).sum::<u64>())
     }
 
-    fn judge(&mut self, batch: Batch, folder: &mut Folder, cx: &mut Context) -> Vec<u64> {
-        let (reads, mut damaged) = (std::mem::take(&mut self.reads), Vec::new());
+    fn judge(&mut self, batch: Batch, folder: &mut Folder, cx: &mut Context) -> Scrubbed {
+        let (reads, mut scrubbed) = (std::mem::take(&mut self.reads), Scrubbed::default());
         let bytes = |number: usize, at: DriveAddress, len: u16| {
             let (start, bytes) = &reads[number];
             bytes.as_ref().map(|bytes| &bytes[(at.0 - start.0) as usize..][..len.into()])
@@ -207,16 +206,15 @@ impl Scrub {
                 }
             }
             Batch::Blocks { blocks, epoch, next } => {
-                self.position = ScrubPosition {
-                    next,
-                    checked_blocks: self.position.checked_blocks + blocks.len() as u64,
-                };
+                (self.position.cursor, scrubbed.blocks) = (next, blocks.len() as u64);
                 for (Block { id, at, info, .. }, number) in blocks {
                     let is_whole = bytes(number, at, info.len).is_some_and(|payload| info.matches(payload));
-                    damaged.extend((!is_whole && cx.pool.segments.is_unchanged(at, epoch)).then_some(id));
+                    scrubbed
+                        .damaged
+                        .extend((!is_whole && cx.pool.segments.is_unchanged(at, epoch)).then_some(id));
                 }
             }
         }
-        damaged
+        scrubbed
     }
 }

@@ -16,7 +16,6 @@ use orlop_types::{BLOCK, Miss, PAGE, STRIPE_BLOCKS};
 
 use crate::page;
 use crate::pool::Pool;
-use crate::pool::packer::{CHUNK_BYTES, CHUNK_WASTE};
 use crate::pool::segments::Segments;
 use crate::tree::Tree;
 use crate::tree::directory::LEAF_BYTES;
@@ -26,7 +25,9 @@ use crate::tree::journal::least_lap_bytes;
 const SLACK: u64 = 24;
 /// Generous for a leaf's image in the journal, without its deltas.
 const IMAGE_BYTES: usize = 48;
-/// The journal keeps room for five times the deltas, so a small pool allows them only one part in this many.
+/// The journal keeps room for two laps with their changes, and for one more lap in a hurry.
+const JOURNAL_FOR_DELTAS: usize = 5;
+/// So a small pool allows the deltas only one part in this many.
 const POOL_FOR_DELTAS: usize = 1024;
 /// Generous for an extent of the journal or a segment of leaves in a manifest.
 const LISTED_BYTES: usize = 48;
@@ -37,6 +38,8 @@ pub(crate) struct Reserve {
     pub ram_bytes: usize,
     /// Of a manifest, for the state of the store's user.
     pub host_bytes: usize,
+    /// The deltas for which the journal is sure of its room. It rises only as segments are free for that.
+    pub delta_bytes: usize,
 }
 
 /// What the background jobs are doing, as far as it bears on the others' room. Each job keeps its own part current.
@@ -99,7 +102,7 @@ impl<'a> Space<'a> {
     // RAM.
 
     /// What the directory leaves, less what its allocations waste.
-    pub(crate) fn max_delta_bytes(&self) -> usize {
+    fn wanted_delta_bytes(&self) -> usize {
         let ram = self
             .reserve
             .ram_bytes
@@ -107,6 +110,23 @@ impl<'a> Space<'a> {
             .max(self.reserve.ram_bytes / 8);
         let pool = self.segments.total() * self.segments.size() / POOL_FOR_DELTAS;
         (ram / 8 * 7).min(pool).max(4 * self.tree.due_bytes())
+    }
+
+    pub(crate) fn max_delta_bytes(&self) -> usize {
+        self.reserve.delta_bytes.max(4 * self.tree.due_bytes())
+    }
+
+    /// What [`Reserve::delta_bytes`] should be now. If it rose at once with more memory, the floors could pass the
+    /// free segments, and nothing could free any.
+    pub(crate) fn affordable_delta_bytes(&self) -> usize {
+        let (now, wanted) = (self.reserve.delta_bytes, self.wanted_delta_bytes());
+        if self.free() + self.segments.soon_free() < self.cleaner_floor() {
+            return now.min(self.tree.directory().delta_bytes());
+        } else if now >= wanted {
+            return wanted;
+        }
+        let spare = self.free().saturating_sub(self.destage_floor()) * self.segments.size();
+        wanted.min(now + spare / (2 * JOURNAL_FOR_DELTAS * self.mirrors()))
     }
 
     /// How much more data the directory has RAM for, if that fills its stripes.
@@ -128,13 +148,13 @@ impl<'a> Space<'a> {
         self.tree.directory().leaf_count() * IMAGE_BYTES + delta_bytes
     }
 
-    fn lap_segments(&self) -> usize {
-        self.segments_for(self.lap_bytes(self.max_delta_bytes()))
+    fn lap_segments(&self, delta_bytes: usize) -> usize {
+        self.segments_for(self.lap_bytes(delta_bytes))
     }
 
     /// Two laps, each with as many bytes of changes as of images, and a part of a segment at either end.
-    fn journal_segments(&self) -> usize {
-        let lap = (2 * self.lap_bytes(self.max_delta_bytes())).max(least_lap_bytes(self.segments));
+    fn journal_segments(&self, delta_bytes: usize) -> usize {
+        let lap = (2 * self.lap_bytes(delta_bytes)).max(least_lap_bytes(self.segments));
         self.segments_for(2 * lap) + self.mirrors()
     }
 
@@ -146,7 +166,7 @@ impl<'a> Space<'a> {
     /// With a third of them dead, few pages are still live when their segment is needed again.
     pub(crate) fn leaf_segments(&self) -> usize {
         let bytes = self.tree.leaves().live_bytes() as usize
-            + self.tree.directory().delta_bytes().min(self.max_delta_bytes());
+            + self.tree.directory().delta_bytes().min(self.wanted_delta_bytes());
         (bytes / 2 * 3 / self.usable_leaf_bytes() + 2) * self.mirrors()
     }
 
@@ -159,15 +179,30 @@ impl<'a> Space<'a> {
     }
 
     pub(crate) fn change_floor(&self) -> usize {
-        self.lap_floor() + self.lap_segments()
+        self.lap_floor() + self.lap_segments(self.max_delta_bytes())
     }
 
     /// Enough for the journal to grow, and for the leaves that are moving or at least one segment of them.
     pub(crate) fn fold_floor(&self) -> usize {
-        let journal =
-            self.journal_segments().saturating_sub(self.tree.journal().segment_count() * self.mirrors());
-        let moving = (self.tree.leaves().leaving_bytes() as usize).div_ceil(self.usable_leaf_bytes());
-        self.change_floor() + journal + moving.max(1) * self.mirrors()
+        let journal = self
+            .journal_segments(self.max_delta_bytes())
+            .saturating_sub(self.tree.journal().segment_count() * self.mirrors());
+        self.change_floor() + journal + self.moving_segments()
+    }
+
+    fn moving_segments(&self) -> usize {
+        (self.tree.leaves().leaving_bytes() as usize).div_ceil(self.usable_leaf_bytes()).max(1)
+            * self.mirrors()
+    }
+
+    fn unused_leaf_segments(&self) -> usize {
+        self.leaf_segments().saturating_sub(self.tree.leaves().segment_count() * self.mirrors())
+    }
+
+    /// How many segments of leaves may be set moving, not counting mirrors. More would hold destage up.
+    pub(crate) fn may_move(&self) -> usize {
+        let spare = (self.free() + self.mirrors()).saturating_sub(self.fold_floor());
+        spare.min(self.unused_leaf_segments() + 2 * self.mirrors() + self.headroom() / 32) / self.mirrors()
     }
 
     /// The cleaner may borrow what is kept for leaves, since it gives back more.
@@ -177,7 +212,7 @@ impl<'a> Space<'a> {
 
     /// Leaves the cleaner something to move blocks into.
     fn least_free(&self) -> usize {
-        let leaves = self.leaf_segments().saturating_sub(self.tree.leaves().segment_count() * self.mirrors());
+        let leaves = (self.unused_leaf_segments() + self.mirrors()).saturating_sub(self.moving_segments());
         self.cleaner_floor() + leaves + self.segments.capacity_drives() + 2
     }
 
@@ -215,6 +250,25 @@ impl<'a> Space<'a> {
         self.free() + self.segments.soon_free() <= self.least_free() + headroom + headroom / 16
     }
 
+    /// Whether metadata that is written now can have its copies on two drives, or needs only one.
+    pub(crate) fn can_mirror(&self) -> bool {
+        self.segments.draining().is_none()
+            && (self.mirrors() == 1 || self.segments.freest_drive().1 >= self.change_floor() / 2)
+    }
+
+    /// A drive that has nearly all of the free segments, as after it was added to a full one. The cleaner then moves
+    /// blocks to it, so that metadata has room for its second copy.
+    pub(crate) fn only_drive_with_room(&self) -> Option<usize> {
+        let (drive, others) = self.segments.freest_drive();
+        let is_lopsided =
+            self.mirrors() > 1 && self.segments.draining().is_none() && 8 * others < self.free();
+        Some(drive).filter(|_| {
+            is_lopsided
+                && others + self.segments.soon_free() < self.least_free()
+                && self.free() > 3 * self.destage_floor()
+        })
+    }
+
     /// Whether free segments call for a checkpoint.
     pub(crate) fn wants_checkpoint(&self) -> bool {
         let soon_free = self.segments.soon_free();
@@ -223,7 +277,9 @@ impl<'a> Space<'a> {
             let worth_it = soon_free >= headroom / 2
                 || self.free() <= self.cleaner_floor()
                 || !self.activity.is_cleaning;
-            worth_it && self.free() <= self.least_free() + headroom / 4
+            let lacks_mirrors =
+                || !self.activity.is_cleaning && self.segments.draining().is_none() && !self.can_mirror();
+            (worth_it && self.free() <= self.least_free() + headroom / 4) || lacks_mirrors()
         }
     }
 
@@ -240,21 +296,16 @@ impl<'a> Space<'a> {
 
     // Room for blocks.
 
-    /// What a segment holds however its blocks fall.
-    pub(crate) fn usable_segment_bytes(&self) -> usize {
-        let size = self.segments.size();
-        size - size.div_ceil(CHUNK_BYTES) * CHUNK_WASTE
-    }
-
     fn room_on_drives(&self) -> i64 {
+        let delta_bytes = self.wanted_delta_bytes();
         let metadata = 2 * self.manifest_segments()
-            + self.lap_segments()
-            + self.journal_segments()
+            + self.lap_segments(delta_bytes)
+            + self.journal_segments(delta_bytes)
             + self.leaf_segments();
         // The floors' own steps, and each drive's two open segments.
         let spare = 4 * self.mirrors() + 3 * self.segments.capacity_drives() + 2 + self.least_headroom();
         let usable =
-            (self.segments.total().saturating_sub(metadata + spare) * self.usable_segment_bytes()) as u64;
+            (self.segments.total().saturating_sub(metadata + spare) * self.segments.usable_bytes()) as u64;
         (usable - usable / SLACK) as i64 - self.segments.live_bytes() as i64
     }
 
@@ -265,7 +316,7 @@ impl<'a> Space<'a> {
 
     /// How much of the room may go to metadata while blocks are only overwritten, since it takes whole segments.
     pub fn room_for_metadata(&self) -> u64 {
-        (self.segments_for(self.max_delta_bytes() * 2) + 2 * self.mirrors()) as u64
+        (self.segments_for(self.wanted_delta_bytes() * 2) + 2 * self.mirrors()) as u64
             * self.segments.size() as u64
     }
 

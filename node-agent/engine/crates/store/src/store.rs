@@ -43,8 +43,6 @@ pub struct Store {
     drain: Drain,
     cleaner: Cleaner,
     scrub: Option<Scrub>,
-    /// Metadata may have been written while one drive had to take both copies, or before there were two.
-    mirrors_in_doubt: bool,
 }
 
 impl Store {
@@ -69,7 +67,6 @@ impl Store {
             drain: Drain::default(),
             cleaner: Cleaner::default(),
             scrub: None,
-            mirrors_in_doubt: false,
         };
         if store.checkpointer.root().drives != drives {
             store.checkpointer.ask();
@@ -133,7 +130,7 @@ impl Store {
     }
 
     pub fn tick(&mut self) {
-        if !self.folder.is_rewriting() && std::mem::take(&mut self.mirrors_in_doubt) {
+        if !self.folder.is_rewriting() && self.space().can_mirror() && self.cx.pool.segments.take_doubt() {
             self.restore_mirrors();
             self.checkpointer.ask();
         }
@@ -255,7 +252,6 @@ impl Store {
         self.cx.pool.reader.add_drive(drive.sector);
         self.blocks.add_drive();
         self.cx.stats.added_drives += 1;
-        self.mirrors_in_doubt = true;
         self.checkpointer.ask();
     }
 
@@ -273,10 +269,7 @@ impl Store {
     }
 
     pub fn cancel_drain(&mut self) {
-        if self.cx.pool.segments.draining().is_some() {
-            self.cx.pool.segments.cancel_drain();
-            self.mirrors_in_doubt = true;
-        }
+        self.cx.pool.segments.cancel_drain();
     }
 
     /// While a drive is draining, the bytes of blocks that it still holds.

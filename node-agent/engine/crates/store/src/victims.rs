@@ -1,10 +1,13 @@
 //! Finds the segments that are the most worth cleaning.
+//!
+//! The emptiest is not always that. One whose blocks are dying fast is cheaper a little later, and one whose blocks
+//! stay keeps its dead room for good. So age counts too. Where all blocks die alike, that still picks the emptiest.
 
 use orlop_types::DriveAddress;
 
 use crate::pool::segments::{Segments, State};
 
-/// The emptiest of this many is nearly as good as the emptiest of all, and takes no longer in a larger pool.
+/// The best of this many is nearly as good as the best of all, and takes no longer in a larger pool.
 const WINDOW: usize = 8192;
 
 #[derive(Default)]
@@ -23,18 +26,22 @@ pub(crate) enum Victim {
 }
 
 impl Victims {
-    /// The sealed segment in the next window with the least live bytes, which must be under `limit`.
-    pub fn next(&mut self, limit: u32, segments: &Segments) -> Victim {
+    /// The best sealed segment in the next window. It must have under `limit` live bytes, and not be on the `spared` drive.
+    pub fn next(&mut self, limit: u32, spared: Option<usize>, segments: &Segments) -> Victim {
         let drives = &segments.geometry().drives;
         let total: usize = drives.iter().map(|drive| drive.segments as usize).sum();
-        let (mut left, mut best) = (WINDOW.min(total), (limit, None));
+        let (mut left, mut best) = (WINDOW.min(total), (-1.0, None));
         self.passed += left;
         while left > 0 {
             let part = &segments.of(self.drive)[self.number..];
             let part = &part[..left.min(part.len())];
             for (n, segment) in part.iter().enumerate() {
-                if segment.live < best.0 && segment.state == State::Sealed {
-                    best = (segment.live, Some((self.drive, self.number + n)));
+                if segment.live < limit && segment.state == State::Sealed && Some(self.drive) != spared {
+                    let live = segment.live as f32 / segments.usable_bytes() as f32;
+                    let worth = (1.0 - live * live).max(0.0) / live * segments.age(segment) as f32;
+                    if worth > best.0 {
+                        best = (worth, Some((self.drive, self.number + n)));
+                    }
                 }
             }
             (left, self.number) = (left - part.len(), self.number + part.len());

@@ -6,6 +6,7 @@ use orlop_types::{BlockInfo, Codec, DriveIo, DriveOp, Miss, Position, ReadView, 
 const MIB: usize = 1 << 20;
 /// A block that compresses 1.4:1.
 const PAYLOAD: usize = 2893;
+const MAP: usize = 12 * MIB;
 
 struct Rig {
     store: Store,
@@ -14,6 +15,8 @@ struct Rig {
     /// The content of each block: now, when the last checkpoint began, and when the last whole one did.
     contents: [Vec<u64>; 3],
     payload: usize,
+    /// The RAM for the directory after the next crash.
+    map: usize,
     writes: u64,
     content: u64,
 }
@@ -42,7 +45,7 @@ fn carry_out(mut io: DriveIo, drives: &mut [Vec<u8>; 2]) -> DriveIo {
     io
 }
 
-fn open(geometry: &Geometry, drives: &mut [Vec<u8>; 2]) -> Store {
+fn open(geometry: &Geometry, map: usize, drives: &mut [Vec<u8>; 2]) -> Store {
     let roots = ROOT_OFFSETS.map(|at| Root::from_page(&drives[0][at as usize..][..4096], geometry.salt));
     let root = roots.into_iter().flatten().max_by_key(|root| root.generation).unwrap_or_default();
     let budget = Budget {
@@ -50,7 +53,7 @@ fn open(geometry: &Geometry, drives: &mut [Vec<u8>; 2]) -> Store {
         page_cache: drives[0].len() / 16,
         index: 42 * MIB,
         extent_cache: drives[0].len() / 32,
-        map: 12 * MIB,
+        map,
     };
     let mut loader = Loader::new(geometry.clone(), root, budget).unwrap();
     while let Some(io) = loader.next_read() {
@@ -78,13 +81,22 @@ impl Rig {
             read_cache: Vec::new(),
         };
         let mut drives = [vec![0; drive_bytes], vec![0; drive_bytes]];
-        let store = open(&geometry, &mut drives);
-        Rig { store, drives, geometry, contents: Default::default(), payload, writes: 0, content: 0 }
+        let store = open(&geometry, MAP, &mut drives);
+        Rig {
+            store,
+            drives,
+            geometry,
+            contents: Default::default(),
+            payload,
+            map: MAP,
+            writes: 0,
+            content: 0,
+        }
     }
 
     /// Goes back to the last checkpoint, and checks every block.
     fn crash(&mut self) {
-        self.store = open(&self.geometry, &mut self.drives);
+        self.store = open(&self.geometry, self.map, &mut self.drives);
         self.contents = [(); 3].map(|()| self.contents[2].clone());
         let read_view = ReadView::plain(VolumeId::FIRST);
         for block in 0..self.contents[0].len() as u64 {
@@ -115,32 +127,43 @@ impl Rig {
         serve(&mut self.store, &mut self.drives) | worked | begins
     }
 
+    fn put(&mut self, block: u64, content: u64) {
+        let mut payload = vec![0; self.payload];
+        payload[..8].copy_from_slice(&content.to_le_bytes());
+        let (at, info) = (Position::new(VolumeId::FIRST, block), BlockInfo::of(Codec::Lz4, &payload));
+        let rules = Rules { snapshot_tree: None, keep_holes: false };
+        while let Err(miss) =
+            self.store.maps().put((at, self.writes / 256), (info, &payload, true), rules, Waiter::Destage)
+        {
+            assert!(matches!(miss, Miss::Wait | Miss::Busy));
+            assert!(self.turn(), "the store is stuck");
+        }
+        let contents = &mut self.contents[0];
+        contents.resize(contents.len().max(block as usize + 1), 0);
+        contents[block as usize] = content;
+    }
+
     /// Of 8 KiB. One in five repeats the one before it.
     fn write(&mut self, pair: u64) {
         self.writes += 1;
         self.content += u64::from(!checksum(1, &self.writes.to_le_bytes()).is_multiple_of(5));
-        for half in 0..2 {
-            let mut payload = vec![0; self.payload];
-            payload[..8].copy_from_slice(&(2 * self.content + half).to_le_bytes());
-            let (at, info) =
-                (Position::new(VolumeId::FIRST, 2 * pair + half), BlockInfo::of(Codec::Lz4, &payload));
-            let rules = Rules { snapshot_tree: None, keep_holes: false };
-            while let Err(miss) =
-                self.store.maps().put((at, self.writes / 256), (info, &payload, true), rules, Waiter::Destage)
-            {
-                assert!(matches!(miss, Miss::Wait | Miss::Busy));
-                assert!(self.turn(), "the store is stuck");
-            }
-            let contents = &mut self.contents[0];
-            contents.resize(contents.len().max(at.block as usize + 1), 0);
-            contents[at.block as usize] = 2 * self.content + half;
-        }
+        (0..2).for_each(|half| self.put(2 * pair + half, 2 * self.content + half));
         if self.writes.is_multiple_of(8) {
             self.turn();
         }
         if self.writes.is_multiple_of(512) {
             self.store.tick();
         }
+    }
+
+    /// Until a checkpoint has everything, and nothing is left to do.
+    fn settle(&mut self) {
+        self.store.ask_for_checkpoint();
+        for _ in 0..5 {
+            while self.turn() {}
+            self.store.tick();
+        }
+        while self.turn() {}
     }
 
     /// Returns the least room that there was.
@@ -162,14 +185,10 @@ fn overwrites_neither_fill_a_store_nor_wear_it_much() {
     (0..pairs).for_each(|pair| rig.write(pair));
     rig.overwrite(pairs, 2 * pairs);
     let (written, destaged) = (rig.store.written_bytes(), rig.store.stats().destaged_bytes);
-    let metadata = rig.store.written_metadata_bytes();
     let room = rig.overwrite(pairs, pairs) as f64 / capacity;
     let full = rig.store.space().stored_bytes() as f64 / capacity;
     let wear =
         (rig.store.written_bytes() - written) as f64 / (rig.store.stats().destaged_bytes - destaged) as f64;
-    let metadata = 2.0 * (rig.store.written_metadata_bytes() - metadata) as f64
-        / (rig.store.stats().destaged_bytes - destaged) as f64;
-    println!("{metadata:.2} of metadata");
     println!("{full:.3} is stored, the least room was {room:.3}, and {wear:.2} bytes were written for each");
     assert!(full >= 0.8 && room > 0.03 && wear < 3.5);
 }
@@ -217,4 +236,74 @@ fn a_crash_while_leaves_move_loses_nothing() {
         }
         rig.crash();
     }
+}
+
+#[test]
+fn a_restart_with_more_memory_goes_on_in_a_pool_with_few_free_segments() {
+    let mut rig = Rig::new(64 * MIB, 32 << 10, 4096);
+    rig.map = 56 << 10;
+    rig.crash();
+    let pairs = rig.store.space().room() as u64 / 8300 * 9 / 10;
+    (0..pairs).for_each(|pair| rig.write(pair));
+    rig.overwrite(pairs, pairs);
+    rig.settle();
+    assert!(rig.store.stats().cleaned_segments > 100);
+    rig.map = MAP;
+    rig.crash();
+    assert!(rig.overwrite(pairs, pairs / 2) > 0);
+}
+
+#[test]
+fn metadata_has_its_second_copy_on_a_drive_that_was_full_when_another_came() {
+    let mut rig = Rig::new(32 * MIB, 32 << 10, 4096);
+    let second = rig.geometry.drives.pop().unwrap();
+    rig.geometry.drives[0].segments = 256;
+    rig.crash();
+    let mut pairs = 0;
+    while rig.store.space().room() > 16 << 10 {
+        rig.write(pairs);
+        pairs += 1;
+    }
+    rig.settle();
+    rig.store.grow(second, std::iter::empty(), None);
+    rig.geometry.drives.push(second);
+    rig.payload = 40;
+    (pairs..40_000).for_each(|pair| rig.write(pair));
+    rig.settle();
+    rig.drives[1].fill(0);
+    rig.store = open(&rig.geometry, MAP, &mut rig.drives);
+    for block in 0..80_000 {
+        while let Err(miss) = rig.store.maps().rows(VolumeId::FIRST, block, Waiter::Read(0)) {
+            assert!(miss == Miss::Wait && serve(&mut rig.store, &mut rig.drives), "block {block}");
+        }
+    }
+}
+
+#[test]
+fn a_sweep_finds_a_block_that_comes_to_be_shared_meanwhile() {
+    let (mut rig, pairs) = (Rig::new(8 * MIB, 32 << 10, 1000), 3000);
+    // The last row's block lies early on a drive, and its header is lost.
+    rig.put(2 * pairs - 1, u64::MAX);
+    rig.put(2 * pairs - 2, u64::MAX - 1);
+    (0..pairs - 1).for_each(|pair| rig.write(pair));
+    rig.settle();
+    let hidden = u64::MAX;
+    for drive in &mut rig.drives {
+        let bytes = [&hidden.to_le_bytes()[..], &[0; 992]].concat();
+        if let Some(at) = drive[..2 * MIB].windows(1000).position(|payload| payload == bytes) {
+            drive[at - 20..at].fill(0xff);
+        }
+    }
+    let duplicates = loop {
+        rig.write(checksum(3, &rig.writes.to_le_bytes()) % (pairs - 1));
+        if rig.store.stats().sweeps > 0 {
+            break rig.store.stats().duplicates;
+        }
+        assert!(rig.writes < 100 * pairs, "the cleaner has not come to it");
+    };
+    (0..5).for_each(|_| _ = rig.turn());
+    rig.put(2 * pairs, hidden);
+    assert!(rig.store.stats().swept_blocks == 0 && rig.store.stats().duplicates == duplicates + 1);
+    rig.settle();
+    rig.crash();
 }

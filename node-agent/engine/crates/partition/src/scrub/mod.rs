@@ -42,6 +42,7 @@ pub struct ScrubStatus {
 pub(crate) struct Scrub {
     progress: ScrubProgress,
     phase: Phase,
+    checked_blocks: u64,
     bytes_per_second: u64,
     /// What it may still read in this tick. A batch may overdraw it.
     allowance: i64,
@@ -56,14 +57,18 @@ impl Scrub {
     pub fn order(&mut self, number: u64, bytes_per_second: u64, store: &mut Store) {
         self.bytes_per_second = bytes_per_second;
         if self.phase == Phase::Idle && number > self.progress.number {
-            self.resume(ScrubProgress { number, resume_at: Some(Default::default()) }, store);
+            self.resume(
+                ScrubProgress { number, checked_blocks: Some(0), position: Default::default() },
+                store,
+            );
         }
     }
 
     pub fn resume(&mut self, progress: ScrubProgress, store: &mut Store) {
         self.progress = progress;
-        if let Some(first) = progress.resume_at {
-            store.begin_scrub(first);
+        if let Some(checked) = progress.checked_blocks {
+            self.checked_blocks = checked;
+            store.begin_scrub(progress.position);
             self.phase = Phase::Reading;
         }
     }
@@ -110,7 +115,8 @@ impl Scrub {
         self.ticks_since_saved += 1;
         // Progress is not saved past damage that waits to be mended, which a restart would forget.
         if let Some(position) = store.scrub_position().filter(|_| self.mend.is_idle()) {
-            let moved = self.progress.resume_at.replace(position) != Some(position);
+            self.progress.checked_blocks = Some(self.checked_blocks);
+            let moved = std::mem::replace(&mut self.progress.position, position) != position;
             if moved && self.ticks_since_saved >= SAVE_TICKS {
                 self.ticks_since_saved = 0;
                 store.ask_for_checkpoint();
@@ -140,6 +146,7 @@ impl Scrub {
             Phase::Reading if self.allowance > 0 => {
                 let Some(scrubbed) = cx.data.store.scrub()? else { return Ok(worked) };
                 self.allowance -= scrubbed.bytes as i64;
+                self.checked_blocks += scrubbed.blocks;
                 cx.data.count_damage(scrubbed.damaged.len() as u64);
                 scrubbed.damaged.into_iter().for_each(|id| self.mend.suspect(id));
                 Phase::Reading
@@ -150,7 +157,7 @@ impl Scrub {
             }
             Phase::Comparing => return Ok(self.compare.step(&mut self.allowance, replicator, cx)? || worked),
             Phase::Mending if self.mend.is_idle() && !cx.data.dirty.is_hurried() => {
-                self.progress.resume_at = None;
+                self.progress.checked_blocks = None;
                 cx.data.store.ask_for_checkpoint();
                 Phase::Saving
             }
@@ -167,8 +174,8 @@ impl Scrub {
         // Reading blocks back takes nearly all of the time.
         let percent = match (self.phase, store.scrub_position()) {
             (Phase::Idle, _) => 100,
-            (_, Some(position)) => {
-                (position.checked_blocks * 99 / store.stored_blocks().max(1)).min(99) as u32
+            (_, Some(_)) => {
+                (self.checked_blocks.saturating_mul(99) / store.stored_blocks().max(1)).min(99) as u32
             }
             (_, None) => 99,
         };

@@ -85,14 +85,14 @@ fn it_ends_under_overwrites_in_a_pool_that_has_few_free_segments() {
 #[test]
 fn a_crash_at_any_moment_loses_nothing_and_the_order_can_be_given_again() {
     let mut rig = filled(Shape { capacity: vec![128 * MIB; 3], ..shape(1) }, 4096);
-    for delay in (0..).step_by(11) {
-        assert!(delay < 10_000, "it does not end");
+    for (moment, delay) in std::iter::successors(Some(50), |delay| Some(delay * 5 / 4)).enumerate() {
+        assert!(delay < 10_000 * MS, "it does not end");
         order(&mut rig, 2).unwrap();
-        rig.cluster.run_for(delay * MS);
+        rig.cluster.run_for(delay);
         rig.restart(0).unwrap();
         assert!(rig.read(0, 0..4096).unwrap() == unique(0..4096, 0));
         if is_drained(&mut rig.cluster) {
-            assert!(delay > 40, "few moments were tried");
+            assert!(moment > 10, "few moments were tried");
             break;
         }
     }

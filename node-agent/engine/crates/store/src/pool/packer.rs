@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use orlop_types::{BLOCK, DriveAddress, IoBuf, PAGE, VolumeId};
 
-use super::segments::{Segments, State};
+use super::segments::{CHUNK_BYTES, CHUNK_WASTE, Segments, State};
 use super::writer::{Writer, slice_at};
 use crate::page::Key;
 use crate::rows::{Brief, SHARED, further_words, key};
@@ -17,9 +17,7 @@ use crate::rows::{Brief, SHARED, further_words, key};
 /// A word, the payload's length and codec, and the number of further words.
 const HEADER_BYTES: usize = 12;
 const MAX_HEADER_BYTES: usize = HEADER_BYTES + 16;
-pub(crate) const CHUNK_BYTES: usize = 256 << 10;
-/// The most that a full chunk leaves unused.
-pub(crate) const CHUNK_WASTE: usize = BLOCK + MAX_HEADER_BYTES + HEADER_BYTES;
+const _: () = assert!(CHUNK_WASTE == BLOCK + MAX_HEADER_BYTES + HEADER_BYTES);
 
 /// What a block takes of its segment.
 pub(crate) fn stored_bytes(further_words: u8, info: Brief) -> i32 {

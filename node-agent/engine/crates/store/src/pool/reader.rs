@@ -290,8 +290,12 @@ impl Reader {
     /// Jobs that go through everything once would push out what hosts use.
     fn tell_cache(&mut self, fetch: &Fetch, whole: Option<&[u8]>) {
         let Some((cache, key)) = self.cache.as_mut().zip(fetch.check.cache_key()) else { return };
-        let serves_hosts =
-            |waiter: &Waiter| matches!(waiter, Waiter::Read(_) | Waiter::Shard(_) | Waiter::Destage);
+        let serves_hosts = |waiter: &Waiter| match waiter {
+            Waiter::Read(_) | Waiter::Shard(_) | Waiter::Destage | Waiter::Scout => true,
+            // Writes wait for the cleaner, which comes back to the same pages.
+            Waiter::Cleaner => matches!(fetch.check, Check::Page(..)),
+            _ => false,
+        };
         self.hits += u64::from(whole.is_some() && fetch.cached.is_some());
         match whole {
             Some(bytes) if fetch.waiters.iter().any(serves_hosts) => cache.keep(key, bytes),

@@ -7,9 +7,14 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use orlop_types::{DriveAddress, IoBuf};
+use orlop_types::{BLOCK, DriveAddress, IoBuf};
 
 use crate::geometry::{DriveGeometry, Geometry};
+
+/// Segments are written in pieces of up to this size.
+pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+/// The most that a full chunk of blocks leaves unused: one block with its header, and the header that ends it.
+pub(crate) const CHUNK_WASTE: usize = BLOCK + 40;
 
 /// The addresses of some metadata: on two drives, where the node has two.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
@@ -66,6 +71,8 @@ pub(crate) struct Segment {
     pub live: u32,
     /// The epoch that began when it was last freed.
     freed_in: u32,
+    /// The clock when it was last taken.
+    taken_at: u32,
 }
 
 pub(crate) struct Segments {
@@ -81,6 +88,10 @@ pub(crate) struct Segments {
     used_to: Vec<usize>,
     /// Rises whenever segments are freed.
     epoch: u32,
+    /// Counts the segments that have been taken. Those from before the start count as one pool's worth old.
+    clock: u32,
+    /// Some metadata may have too few copies, or both on one drive.
+    has_doubtful_mirrors: bool,
     given_up: Vec<DriveAddress>,
     /// Given up and not yet free, whether or not a checkpoint has taken them.
     soon_free: usize,
@@ -103,12 +114,14 @@ impl Segments {
             free: vec![BinaryHeap::new(); geometry.drives.len()],
             used_to: vec![0; geometry.drives.len()],
             total: geometry.segments(),
+            clock: geometry.segments() as u32,
             capacity_drives: geometry.capacity_drives().count(),
             geometry,
             free_count: 0,
             live_bytes: 0,
             lost_bytes: 0,
             epoch: 0,
+            has_doubtful_mirrors: false,
             given_up: Vec::new(),
             soon_free: 0,
             draining: None,
@@ -172,6 +185,7 @@ impl Segments {
         self.total += drive.segments as usize;
         self.capacity_drives += usize::from(drive.segments > 0);
         self.used_to.push(0);
+        self.has_doubtful_mirrors = true;
         self.table.push(vec![Segment::default(); drive.segments as usize]);
         self.free.push((0..drive.segments).map(Reverse).collect());
         self.free_count += drive.segments as usize;
@@ -250,7 +264,9 @@ impl Segments {
     pub fn allocate(&mut self, drive: usize, state: State) -> Option<DriveAddress> {
         let Reverse(number) = self.free[drive].pop()?;
         self.free_count -= 1;
-        self.table[drive][number as usize].state = state;
+        let segment = &mut self.table[drive][number as usize];
+        (segment.state, segment.taken_at) = (state, self.clock);
+        self.clock = self.clock.wrapping_add(1);
         Some(self.geometry.start(drive, number as usize)).inspect(|&at| self.note_use(at))
     }
 
@@ -263,13 +279,37 @@ impl Segments {
         let drive = self.emptiest_drive(Some(first.drive())).or(self.emptiest_drive(None));
         let mirror =
             drive.filter(|_| self.mirrors() > 1).and_then(|drive| self.allocate(drive, State::Metadata));
+        self.has_doubtful_mirrors |= mirror.is_some_and(|at| at.drive() == first.drive());
         Some(Copies { first: first.0, second: mirror.map(|at| at.0) })
     }
 
-    /// Whether metadata there is on two drives that work, or on the only one.
+    /// Whether metadata there is on two drives that work, or once on the only one.
     pub fn is_mirrored(&self, copies: Copies) -> bool {
         let is_apart = copies.mirror().is_some_and(|at| at.drive() != copies.first().drive());
-        copies.iter().all(|at| !self.is_lost(at)) && (is_apart || self.mirrors() == 1)
+        copies.iter().all(|at| !self.is_lost(at))
+            && if self.mirrors() > 1 { is_apart } else { copies.mirror().is_none() }
+    }
+
+    /// Whether some metadata may have lost a mirror since the last call, or could now have one.
+    pub fn take_doubt(&mut self) -> bool {
+        std::mem::take(&mut self.has_doubtful_mirrors)
+    }
+
+    /// The drive with the most free segments, and how many the others have.
+    pub fn freest_drive(&self) -> (usize, usize) {
+        let (drive, free) =
+            self.free.iter().enumerate().max_by_key(|(_, free)| free.len()).expect("there are drives");
+        (drive, self.free_count - free.len())
+    }
+
+    /// In segments taken since.
+    pub fn age(&self, segment: &Segment) -> u32 {
+        self.clock.wrapping_sub(segment.taken_at)
+    }
+
+    /// What a segment holds however its blocks fall.
+    pub fn usable_bytes(&self) -> usize {
+        self.size() - self.size().div_ceil(CHUNK_BYTES) * CHUNK_WASTE
     }
 
     /// Whether these bytes lie in one segment.
@@ -330,7 +370,8 @@ impl Segments {
         self.epoch += u32::from(!given_up.is_empty());
         for at in given_up {
             let number = self.geometry.number(at).expect("it is in the pool");
-            self.table[at.drive()][number] = Segment { state: State::Free, live: 0, freed_in: self.epoch };
+            self.table[at.drive()][number] =
+                Segment { state: State::Free, freed_in: self.epoch, ..Segment::default() };
             self.free[at.drive()].push(Reverse(number as u32));
             (self.free_count, self.soon_free) = (self.free_count + 1, self.soon_free - 1);
         }
@@ -350,6 +391,7 @@ impl Segments {
         let drive = self.draining.take().expect("a drive is draining");
         self.geometry.drives[drive].lost = true;
         self.capacity_drives -= 1;
+        self.has_doubtful_mirrors = true;
     }
 
     /// Makes the withdrawn segments free again.

@@ -14,8 +14,7 @@ use super::entry::{Codec, Entry};
 use crate::error::StoreError;
 use crate::page::Key;
 use crate::pool::Pool;
-use crate::pool::packer::CHUNK_BYTES;
-use crate::pool::segments::{Copies, Segments};
+use crate::pool::segments::{CHUNK_BYTES, Copies, Segments};
 
 /// A replay reads an extent with one request.
 pub(crate) const EXTENT_BYTES: usize = 1 << 20;

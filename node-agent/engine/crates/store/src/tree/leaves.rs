@@ -10,8 +10,7 @@ use orlop_types::{DriveAddress, IoBuf, PAGE, checksum};
 
 use super::directory::Pointer;
 use crate::pool::Pool;
-use crate::pool::packer::CHUNK_BYTES;
-use crate::pool::segments::{Copies, Segments};
+use crate::pool::segments::{CHUNK_BYTES, Copies, Segments};
 use crate::pool::writer::slice_at;
 
 struct Segment {
@@ -193,7 +192,7 @@ impl Leaves {
     /// pages take at most `room`. Returns how many of them are unsound.
     pub fn choose(&mut self, limit: u32, mut room: u64) -> usize {
         let may_leave = |(start, one): &(&DriveAddress, &Segment)| {
-            (one.is_unsound || one.live < limit) && !self.is_open(**start)
+            (one.is_unsound || one.live < limit) && u64::from(one.live) <= room && !self.is_open(**start)
         };
         let mut chosen: Vec<_> = self
             .segments
