@@ -19,6 +19,8 @@ pub enum Action {
         result: Result<Vec<u8>, IoError>,
     },
     CatalogChanged,
+    /// A line for the engine's log.
+    Notice(String),
     /// The new state of the controller that the last `Engine::path_up` was for.
     Path {
         volume: u64,

@@ -373,6 +373,7 @@ impl Session {
                     self.hosts.path_changed(self.context.reactor, Owner { volume, epoch }, state)
                 }
                 (Action::CatalogChanged, _) => catalog_changed = true,
+                (Action::Notice(line), _) => log!("{line}"),
             }
         }
         let Network::Up(peers) = &mut self.network else { return packed };

@@ -282,6 +282,7 @@ impl Cluster {
                     self.send(node, peer, bytes)
                 }
                 Action::Done { tag, result } => self.done.push((tag, result)),
+                Action::Notice(_) => {}
                 Action::Path { volume, attach_epoch, state } => {
                     self.paths.push((machine.controllers[&(volume, attach_epoch)], state));
                     if state == PathState::Lost {

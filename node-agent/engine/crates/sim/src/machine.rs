@@ -25,7 +25,7 @@ pub struct Machine {
     /// To its peers, since it started.
     pub sent_bytes: u64,
     /// What its next start may give up.
-    pub(crate) salvage: pb::Salvage,
+    pub salvage: pb::Salvage,
     /// Events of earlier lives are ignored.
     pub(crate) life: u64,
     pub(crate) poll_due: bool,

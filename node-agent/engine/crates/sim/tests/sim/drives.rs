@@ -75,9 +75,9 @@ fn a_store_whose_roots_are_gone_is_not_made_anew() {
 #[test]
 fn a_newer_format_is_refused() {
     let mut areas = used_areas(0);
-    areas[1][8] = 2;
-    assert_eq!(probe(&areas[1]).unwrap().format_version, 2);
-    assert_says(refusal(&areas, |_| {}), "/dev/d1 has drive format 2");
+    areas[1][8] = 3;
+    assert_eq!(probe(&areas[1]).unwrap().format_version, 3);
+    assert_says(refusal(&areas, |_| {}), "/dev/d1 has drive format 3");
 }
 
 #[test]
