@@ -66,6 +66,32 @@ pub(crate) enum OpenError {
     NoRoot,
     #[error("The store does not open, because {0}. Nothing was changed; check the drives.")]
     Damaged(String),
+    #[error("The store does not open, because {0}. Nothing was changed; {remedy}.", remedy = remedy(*.0))]
+    TooSmall(StoreError),
+    #[error(
+        "The store cannot be converted to drive format {FORMAT_VERSION}, because {0}. Its drives keep the old format, \
+         which the last release opens. To convert them, {remedy}.",
+        remedy = remedy(*.0)
+    )]
+    NotConverted(StoreError),
+}
+
+fn remedy(error: StoreError) -> &'static str {
+    match error {
+        StoreError::NoRoom => "add a capacity drive to the node",
+        StoreError::NoMemory(_) => "raise the StorageCluster's spec.memory",
+        StoreError::DamagedMetadata | StoreError::UnreadableLog => "check the drives",
+    }
+}
+
+/// A store that is only short of room or memory must not count as damaged, or the agent would discard it.
+impl From<StoreError> for OpenError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::NoRoom | StoreError::NoMemory(_) => OpenError::TooSmall(error),
+            StoreError::DamagedMetadata | StoreError::UnreadableLog => OpenError::Damaged(error.to_string()),
+        }
+    }
 }
 
 impl From<OpenError> for Failure {
@@ -76,7 +102,10 @@ impl From<OpenError> for Failure {
             OpenError::MissingDrives { can_go_on: true, .. } => {
                 failure.salvage = pb::Salvage::WithoutMissingDrives
             }
-            OpenError::MissingDrives { .. } | OpenError::NoRoot | OpenError::Damaged(_) => {
+            OpenError::MissingDrives { .. }
+            | OpenError::NoRoot
+            | OpenError::Damaged(_)
+            | OpenError::NotConverted(StoreError::DamagedMetadata) => {
                 failure.salvage = pb::Salvage::StartAfresh;
             }
             _ => {}
@@ -94,4 +123,4 @@ macro_rules! damage_from {
         }
     )*};
 }
-damage_from!(StoreError, Malformed, orlop_wal::ReplayError, RecoveryError);
+damage_from!(Malformed, orlop_wal::ReplayError, RecoveryError);

@@ -1,10 +1,11 @@
-//! From drives to a serving node: labels, a format if need be, the checkpoint, and then the log.
+//! From drives to a serving node: labels, a format or a conversion if need be, the checkpoint, and then the log.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use orlop_catalog::Catalogs;
 use orlop_control::Control;
+use orlop_convert::Converter;
 use orlop_partition::{Recovery, SavedState};
 use orlop_store::{Loader, ROOT_OFFSETS, Root};
 use orlop_types::{DriveAddress, DriveIo, IoBuf, Owner, PAGE, StoreId, checksum};
@@ -12,7 +13,7 @@ use orlop_wal::Replay;
 
 use crate::action::Action;
 use crate::config::{Config, MAX_DRIVES};
-use crate::drives::label::{LABEL_AREA, LABEL_OFFSETS, Label};
+use crate::drives::label::{FORMAT_VERSION, LABEL_AREA, LABEL_OFFSETS, Label, OLD_FORMAT_VERSION};
 use crate::drives::plan::{Plan, plan};
 use crate::drives::set::DriveSet;
 use crate::failure::OpenError;
@@ -34,7 +35,13 @@ enum Step {
     /// Roots go before the final labels, so that a drive which has lost its roots never looks new.
     FormatRoots(Plan),
     FormatLabels(Plan),
+    /// The labels first get the version of the root's format, which a conversion that was cut short may have changed.
     Root(Plan),
+    /// Unlike the other steps, it goes on while requests are under way.
+    Convert(Plan, Box<Converter>),
+    /// Labels go after all that can fail, so that the last release still opens a store that is not converted. They
+    /// go before the new root, which it would misread.
+    ConvertLabels(Plan, Box<Converter>),
     Store(Plan, Box<Loader>),
     Log(Box<Loaded>),
     /// A new store's first checkpoint.
@@ -48,8 +55,8 @@ pub(crate) struct Opener {
     step: Step,
     ready: Vec<DriveIo>,
     in_flight: usize,
-    /// The opener's own reads that have ended, by their tag.
-    read: Vec<(u64, Option<IoBuf>)>,
+    /// The requests that have ended, each with whether it succeeded.
+    ended: Vec<(DriveIo, bool)>,
 }
 
 impl Opener {
@@ -65,7 +72,7 @@ impl Opener {
             step: Step::Labels,
             ready: ready.collect(),
             in_flight: 0,
-            read: Vec::new(),
+            ended: Vec::new(),
         })
     }
 
@@ -76,7 +83,7 @@ impl Opener {
     pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
         match &mut self.step {
             Step::Sealing(node) => return node.drive_done(io, ok),
-            _ => self.read.push((io.tag, io.into_data(ok))),
+            _ => self.ended.push((io, ok)),
         }
         self.in_flight -= 1;
     }
@@ -87,6 +94,7 @@ impl Opener {
         drives: &mut DriveSet,
         out: &mut Vec<Action>,
     ) -> Result<Option<Box<Node>>, OpenError> {
+        self.convert()?;
         while self.in_flight == 0 && self.ready.is_empty() {
             self.step = match std::mem::replace(&mut self.step, Step::Moving) {
                 Step::Sealing(node) if node.partition().store().generation() > 0 => return Ok(Some(node)),
@@ -98,16 +106,30 @@ impl Opener {
                     self.step = Step::Sealing(node);
                     return Ok(None);
                 }
-                step => self.advance(step, drives)?,
+                step => self.advance(step, drives, out)?,
             };
+            self.convert()?;
         }
         self.in_flight += self.ready.len();
         out.extend(self.ready.drain(..).map(Action::Drive));
         Ok(None)
     }
 
-    fn advance(&mut self, step: Step, drives: &mut DriveSet) -> Result<Step, OpenError> {
-        let (mut read, config) = (std::mem::take(&mut self.read), drives.config());
+    /// Lets a conversion go as far as it can.
+    fn convert(&mut self) -> Result<(), OpenError> {
+        let Step::Convert(_, converter) = &mut self.step else { return Ok(()) };
+        let fed = self.ended.drain(..).try_for_each(|(io, ok)| converter.drive_done(io, ok));
+        fed.and_then(|()| converter.work(&mut self.ready)).map_err(OpenError::NotConverted)
+    }
+
+    fn advance(
+        &mut self,
+        step: Step,
+        drives: &mut DriveSet,
+        out: &mut Vec<Action>,
+    ) -> Result<Step, OpenError> {
+        let mut read: Vec<_> = self.ended.drain(..).map(|(io, ok)| (io.tag, io.into_data(ok))).collect();
+        let config = drives.config();
         Ok(match step {
             Step::Labels => {
                 read.sort_by_key(|(tag, _)| *tag);
@@ -130,7 +152,7 @@ impl Opener {
                 // The first write claims a drive, so that a crash never leaves bytes that look like someone else's.
                 let formatting = plan.root.generation == 0;
                 self.write_each(&plan, &LABEL_OFFSETS[..1], |label| {
-                    Label { formatting, ..label.clone() }.to_page()
+                    Label { formatting, ..label.clone() }.to_page_of(plan.version())
                 });
                 if formatting { Step::FormatRoots(plan) } else { Step::FormatLabels(plan) }
             }
@@ -141,13 +163,44 @@ impl Opener {
                 Step::FormatLabels(plan)
             }
             Step::FormatLabels(plan) => {
-                self.write_each(&plan, &LABEL_OFFSETS, |label| label.to_page());
+                self.write_each(&plan, &LABEL_OFFSETS, |label| label.to_page_of(plan.version()));
                 Step::Root(plan)
             }
-            Step::Root(plan) => {
-                let loader = Loader::new(plan.geometry(config), plan.root.clone(), config.tuning.store)?;
+            Step::Root(mut plan) => {
+                self.ready.extend(plan.relabel(plan.version()));
+                if !self.ready.is_empty() {
+                    return Ok(Step::Root(plan));
+                }
+                let (geometry, root, budget) =
+                    (plan.geometry(config), plan.root.clone(), config.tuning.store);
+                if plan.version() == OLD_FORMAT_VERSION {
+                    out.push(Action::Notice(format!(
+                        "Converting the store from drive format {OLD_FORMAT_VERSION} to {FORMAT_VERSION}. It opens after that"
+                    )));
+                    let converter =
+                        Converter::new(geometry, root, budget).map_err(OpenError::NotConverted)?;
+                    return Ok(Step::Convert(plan, Box::new(converter)));
+                }
+                let loader = Loader::new(geometry, root, budget)?;
                 self.ready.extend(loader.next_read());
                 Step::Store(plan, Box::new(loader))
+            }
+            Step::Convert(mut plan, converter) => {
+                let Some(root) = converter.new_root() else {
+                    assert!(converter.is_written(), "a conversion waits only for its requests");
+                    return Ok(Step::ConvertLabels(plan, converter));
+                };
+                out.push(Action::Notice(format!("Converted the store to drive format {FORMAT_VERSION}")));
+                plan.root = root.clone();
+                Step::Root(plan)
+            }
+            Step::ConvertLabels(mut plan, mut converter) => {
+                self.ready.extend(plan.relabel(FORMAT_VERSION));
+                if !self.ready.is_empty() {
+                    return Ok(Step::ConvertLabels(plan, converter));
+                }
+                converter.commit();
+                Step::Convert(plan, converter)
             }
             Step::Store(plan, mut loader) => {
                 if let Some((_, bytes)) = read.pop() {

@@ -9,7 +9,10 @@ use orlop_wal::Ring;
 
 use crate::config::Config;
 
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
+/// Its labels differ only in their version. A store in this format is converted when it is opened.
+pub(crate) const OLD_FORMAT_VERSION: u32 = 1;
+pub(crate) const KNOWN_VERSIONS: [u32; 2] = [OLD_FORMAT_VERSION, FORMAT_VERSION];
 /// The label, the two roots, and the label again.
 pub const LABEL_AREA: usize = 4 * PAGE;
 pub(crate) const LABEL_OFFSETS: [usize; 2] = [0, 3 * PAGE];
@@ -89,11 +92,27 @@ fn is_possible_label(label: &Label) -> bool {
         && log_offset.checked_add(log_bytes) == Some(first_segment)
 }
 
+/// The version that a copy gives, and the rest of its page. `None` if it lacks the magic.
+fn header(area: &[u8], offset: usize) -> Option<(u32, &[u8])> {
+    let (version, body) = area.get(offset..offset + PAGE)?.strip_prefix(MAGIC)?.split_first_chunk()?;
+    Some((u32::from_le_bytes(*version), body))
+}
+
+/// Each copy that is whole, with its version. During a conversion the two may differ in that.
+pub(super) fn whole_copies(area: &[u8]) -> [Option<(u32, Label)>; 2] {
+    LABEL_OFFSETS.map(|offset| {
+        let (version, body) = header(area, offset).filter(|(version, _)| KNOWN_VERSIONS.contains(version))?;
+        Some((version, unseal(version.into(), body).filter(is_possible_label)?))
+    })
+}
+
 impl Label {
     pub fn to_page(&self) -> IoBuf {
-        IoBuf::padded(
-            &[&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &seal(FORMAT_VERSION.into(), self)].concat(),
-        )
+        self.to_page_of(FORMAT_VERSION)
+    }
+
+    pub fn to_page_of(&self, version: u32) -> IoBuf {
+        IoBuf::padded(&[&MAGIC[..], &version.to_le_bytes(), &seal(version.into(), self)].concat())
     }
 
     /// Its copies, on the drive with this number.
@@ -125,31 +144,20 @@ impl Label {
 
     /// The second copy counts only while the first has its magic, so wiping a drive's start frees it.
     pub fn find(area: &[u8]) -> Found {
-        let copy = |offset: usize| {
-            let (version, body) =
-                area.get(offset..offset + PAGE)?.strip_prefix(MAGIC)?.split_first_chunk()?;
-            Some((u32::from_le_bytes(*version), body))
-        };
-        let Some((version, _)) = copy(LABEL_OFFSETS[0]) else { return Found::Nothing };
-        let mut copies = LABEL_OFFSETS.into_iter().filter_map(copy).filter(|_| version == FORMAT_VERSION);
-        let label =
-            copies.find_map(|(_, body)| unseal(FORMAT_VERSION.into(), body).filter(is_possible_label));
-        label.map_or(Found::Unreadable { version }, |label| Found::Label(Box::new(label)))
+        let Some((version, _)) = header(area, LABEL_OFFSETS[0]) else { return Found::Nothing };
+        let whole = whole_copies(area).into_iter().flatten().find(|_| KNOWN_VERSIONS.contains(&version));
+        whole.map_or(Found::Unreadable { version }, |(_, label)| Found::Label(Box::new(label)))
     }
 }
 
 /// What the first [`LABEL_AREA`] bytes of a drive say, or `None` if it is not Orlop's.
 pub fn probe(first_bytes: &[u8]) -> Option<pb::DriveLabel> {
-    match Label::find(first_bytes) {
-        Found::Nothing => None,
-        Found::Unreadable { version } => {
-            Some(pb::DriveLabel { format_version: version, ..Default::default() })
-        }
-        Found::Label(label) => {
-            let Label { cluster, node, store, role, .. } = *label;
-            Some(pb::DriveLabel { format_version: FORMAT_VERSION, cluster, node, store, role })
-        }
-    }
+    let (format_version, _) = header(first_bytes, LABEL_OFFSETS[0])?;
+    let Label { cluster, node, store, role, .. } = match Label::find(first_bytes) {
+        Found::Label(label) => *label,
+        Found::Nothing | Found::Unreadable { .. } => Label::default(),
+    };
+    Some(pb::DriveLabel { format_version, cluster, node, store, role })
 }
 
 #[cfg(test)]

@@ -3,5 +3,6 @@
 pub(crate) mod format;
 pub(crate) mod label;
 pub(crate) mod plan;
+pub(crate) mod relabel;
 pub(crate) mod set;
 pub(crate) mod watchdog;

@@ -2,11 +2,12 @@
 
 use orlop_proto as pb;
 use orlop_store::{DriveGeometry, Geometry, ROOT_OFFSETS, Root};
-use orlop_types::PAGE;
+use orlop_types::{DriveIo, PAGE};
 use orlop_wal::{Layout, Ring};
 
 use super::format::{added_label, new_labels};
-use super::label::{FORMAT_VERSION, Found, Label, is_possible};
+use super::label::{FORMAT_VERSION, Found, KNOWN_VERSIONS, Label, OLD_FORMAT_VERSION, is_possible};
+use super::relabel::LabelVersions;
 use crate::config::{Config, MAX_DRIVES};
 use crate::failure::OpenError;
 
@@ -20,9 +21,15 @@ pub(crate) struct Plan {
     pub root: Root,
     /// The drives hold a store that is to be discarded first.
     pub discards: bool,
+    /// By the drives' numbers. A drive that the root does not list has those of the labels that it is to get.
+    label_versions: Vec<LabelVersions>,
 }
 
 impl Plan {
+    fn new(root: Root) -> Self {
+        Plan { drives: Vec::new(), root, discards: false, label_versions: Vec::new() }
+    }
+
     fn push(&mut self, config: &Config, (label, index): Labelled) {
         self.drives.push((label.geometry(config.drives[index].sector), Some((label, index))));
     }
@@ -52,6 +59,19 @@ impl Plan {
             && self
                 .labels()
                 .all(|(number, label)| common(label) == common(self.label()) && is_first(number, label.id))
+    }
+
+    /// The format that the store is in, by its root. Roots of the old format have no field for it.
+    pub fn version(&self) -> u32 {
+        if self.root.generation > 0 && self.root.format == 0 { OLD_FORMAT_VERSION } else { FORMAT_VERSION }
+    }
+
+    /// The next writes that give all labels this version. There are none when they have it.
+    pub fn relabel(&mut self, version: u32) -> impl Iterator<Item = DriveIo> {
+        let drives = self.drives.iter().zip(&mut self.label_versions).enumerate();
+        drives.filter_map(move |(number, ((_, labelled), versions))| {
+            versions.next_write(number, &labelled.as_ref()?.0, version)
+        })
     }
 
     pub fn gives_up_a_drive(&self) -> bool {
@@ -123,7 +143,15 @@ pub(crate) fn plan(config: &Config, areas: &[&[u8]]) -> Result<Plan, OpenError> 
         return Ok(Plan { discards: true, ..new_store(config, &labelled, None)? });
     }
     let may_lose = salvage == Some(pb::Salvage::WithoutMissingDrives);
-    old_store(config, &labelled, root.ok_or(OpenError::NoRoot)?, may_lose)
+    let mut plan = old_store(config, &labelled, root.ok_or(OpenError::NoRoot)?, may_lose)?;
+    for (number, index) in plan.order().into_iter().enumerate() {
+        let versions = match index.filter(|_| number < plan.root.drives.len()) {
+            Some(index) => LabelVersions::read(areas[index]),
+            None => LabelVersions::both(plan.version()),
+        };
+        plan.label_versions.push(versions);
+    }
+    Ok(plan)
 }
 
 fn find_labels(config: &Config, areas: &[&[u8]]) -> Result<Vec<Labelled>, OpenError> {
@@ -132,7 +160,9 @@ fn find_labels(config: &Config, areas: &[&[u8]]) -> Result<Vec<Labelled>, OpenEr
         let path = config.drives[index].path.clone();
         match Label::find(area) {
             Found::Nothing => {}
-            Found::Unreadable { version: FORMAT_VERSION } => return Err(OpenError::DamagedLabel { path }),
+            Found::Unreadable { version } if KNOWN_VERSIONS.contains(&version) => {
+                return Err(OpenError::DamagedLabel { path });
+            }
             Found::Unreadable { version } => return Err(OpenError::OtherFormat { path, version }),
             Found::Label(label) if label.cluster != config.cluster => {
                 return Err(OpenError::OtherCluster { path, cluster: label.cluster });
@@ -152,7 +182,7 @@ fn new_store(config: &Config, claimed: &[Labelled], store: Option<u64>) -> Resul
             return Err(OpenError::NotBlank { path: drive.path.clone() });
         }
     }
-    let mut plan = Plan { drives: Vec::new(), root: Root::default(), discards: false };
+    let mut plan = Plan::new(Root::default());
     let mut labels = new_labels(config, store)?;
     // A tail that the old store has left alone is still clean.
     for (old, index) in claimed.iter().filter(|(old, _)| old.unused_from > 0) {
@@ -164,7 +194,7 @@ fn new_store(config: &Config, claimed: &[Labelled], store: Option<u64>) -> Resul
 
 fn old_store(config: &Config, labelled: &[Labelled], root: Root, may_lose: bool) -> Result<Plan, OpenError> {
     let listed = root.drives.clone();
-    let (mut plan, mut missing) = (Plan { drives: Vec::new(), root, discards: false }, Vec::new());
+    let (mut plan, mut missing) = (Plan::new(root), Vec::new());
     for &drive in &listed {
         match labelled.iter().find(|(label, _)| label.id == drive.id && !drive.lost) {
             Some((label, index)) if config.drives[*index].size < label.end() => {
