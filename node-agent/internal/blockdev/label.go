@@ -16,6 +16,8 @@ const (
 	labelMagic  = "ORLOPDRV"
 	pageBytes   = 4096
 	secondLabel = 3 * pageBytes
+	// Labels are alike in every format up to this one.
+	newestFormat = 2
 
 	fieldFirstSegment = 11
 	fieldSegments     = 12
@@ -71,10 +73,10 @@ func (l *label) setLayout(fields map[protowire.Number]int64) {
 	}
 }
 
-// labelFields are the numbers in a label of format 1: after the magic come the version, a checksum, a length and a message.
+// labelFields are the numbers in a label of a known format: after the magic come the version, a checksum, a length and a message.
 func labelFields(page []byte) map[protowire.Number]int64 {
 	version, length, message := binary.LittleEndian.Uint32(page[8:]), binary.LittleEndian.Uint32(page[20:]), page[24:]
-	if version != 1 || int(length) > len(message) {
+	if version < 1 || version > newestFormat || int(length) > len(message) {
 		return nil
 	}
 	fields := map[protowire.Number]int64{}

@@ -52,6 +52,14 @@ func TestASignatureIsCertainOnlyWhereNoVolumesDataCanBe(t *testing.T) {
 			}
 		}
 	}
+	raidAtEndOf := func(version byte) func(*testing.T, string) {
+		return func(t *testing.T, path string) {
+			writeRAID(t, path, atEnd)
+			for _, label := range []int64{0, secondLabel} {
+				writeAt(t, path, label+int64(len(labelMagic)), []byte{version})
+			}
+		}
+	}
 	for name, c := range map[string]struct {
 		layout layout
 		change func(*testing.T, string)
@@ -59,6 +67,8 @@ func TestASignatureIsCertainOnlyWhereNoVolumesDataCanBe(t *testing.T) {
 	}{
 		"none":                          {newCache, func(*testing.T, string) {}, Reuse{}},
 		"in the tail":                   {newCache, raidAt(atEnd), Reuse{raid, true}},
+		"in the tail of format 2":       {newCache, raidAtEndOf(2), Reuse{raid, true}},
+		"under an unknown format":       {newCache, raidAtEndOf(3), Reuse{raid, false}},
 		"over a root":                   {oldCache, raidAt(4096), Reuse{raid, true}},
 		"in a read cache":               {oldCache, raidAt(atEnd), Reuse{raid, false}},
 		"in a segment never written":    {oldCapacity, raidAt(atEnd, mib), Reuse{raid, true}},
