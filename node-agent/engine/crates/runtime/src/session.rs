@@ -94,14 +94,16 @@ impl Session {
         let Opened { request, drives, peer_listener, nvme_address } = opened;
         let (drives, controllers): (Vec<_>, Vec<_>) = drives.into_iter().unzip();
         let (cpus, options) = (&context.cpus, context.options);
-        let mut tuning = Tuning::for_memory(context.plan.logic_bytes);
+        let infos: Vec<_> = drives.iter().map(|drive| context.backend.info(drive)).collect();
+        let capacity = infos.iter().filter(|info| info.role != pb::Role::Cache).map(|info| info.size).sum();
+        let mut tuning = Tuning::for_node(context.plan.logic_bytes, capacity);
         if cpus.cores > 1 {
             tuning.pack_apart_from = SHARE_FROM;
         }
         let config = Config {
             cluster: request.cluster.clone(),
             node: request.node.clone(),
-            drives: drives.iter().map(|drive| context.backend.info(drive)).collect(),
+            drives: infos,
             seed: u64::from_le_bytes(system::random()),
             tuning,
             salvage: Some((StoreId(request.salvage_store), request.salvage())),
@@ -373,7 +375,7 @@ impl Session {
                     self.hosts.path_changed(self.context.reactor, Owner { volume, epoch }, state)
                 }
                 (Action::CatalogChanged, _) => catalog_changed = true,
-                (Action::Notice(line), _) => log!("{line}"),
+                (Action::Notice(line), _) => tracing::info!("{line}"),
             }
         }
         let Network::Up(peers) = &mut self.network else { return packed };
