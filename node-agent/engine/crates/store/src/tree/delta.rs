@@ -117,6 +117,11 @@ impl<'a> Delta<'a> {
         }
     }
 
+    /// Whether it sets every word to zero.
+    pub fn deletes(self) -> bool {
+        self.header >> 16 == 0
+    }
+
     pub fn change(self) -> Change {
         let [first, second, ..] =
             self.header.to_le_bytes().map(|byte| usize::from(LENGTHS[usize::from(byte)]));

@@ -37,7 +37,7 @@ use split::split;
 const DUE_BYTES_IN_A_ROW: usize = 8;
 /// Changes wait while a leaf has this many times as much.
 const OVERDUE: usize = 4;
-/// A delta that deletes a row.
+/// About the least for a delta that deletes a row.
 const DELETE_BYTES: usize = 5;
 /// In leaves.
 const READ_AHEAD: usize = 8;
@@ -260,8 +260,11 @@ impl Tree {
         self.has_changed = true;
         let Leaf { start, pointer, deltas } = self.directory.change(key, change);
         // A page whose rows are mostly deleted would keep its room.
-        let may_be_empty =
-            change == DELETED.map(Some) && 2 * deltas.len() >= usize::from(pointer.rows) * DELETE_BYTES;
+        let half = usize::from(pointer.rows) / 2;
+        let may_be_empty = change == DELETED.map(Some)
+            && deltas.len() >= half * DELETE_BYTES
+            && !self.due.contains(&start)
+            && Delta::all(deltas).filter(|delta| delta.deletes()).count() >= half;
         if deltas.len() >= due_bytes || may_be_empty {
             self.due.insert(start);
         }
