@@ -139,6 +139,7 @@ pub(crate) fn stats(node: &Node) -> Stats {
         ("blocks read back from the log", partition.blocks_read_from_log),
         ("segments cleaned", store.stats().cleaned_segments),
         ("blocks swept from damaged segments", store.stats().swept_blocks),
+        ("segments discarded", store.stats().discarded_segments),
         ("segments shelved", store.stats().shelved_segments),
         ("rows pruned", store.stats().pruned_rows),
         ("generations opened", control.generations_opened),

@@ -83,6 +83,7 @@ impl Drives {
                 DriveOp::Read { offset, buf } => self.read(*drive, *offset, buf)?,
                 DriveOp::Write { offset, buf, .. } => self.write(*drive, *offset, buf)?,
                 DriveOp::Flush => self.traffic.flushes += 1,
+                DriveOp::Discard { .. } => {}
             }
         }
         self.recent.clear();

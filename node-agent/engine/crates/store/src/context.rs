@@ -14,6 +14,7 @@ use crate::tree::{Slice, Tree};
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Stats {
     pub cleaned_segments: u64,
+    pub discarded_segments: u64,
     pub sweeps: u64,
     pub swept_blocks: u64,
     pub shelved_segments: u64,

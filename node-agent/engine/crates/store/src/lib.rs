@@ -14,7 +14,7 @@
 //! | `space` | Who may take the free segments |
 //! | `blocks` | Payloads, and the counts of those that are shared |
 //! | `dedupe`, `maps` | Which block each layer of a volume has |
-//! | `checkpoint`, `fold`, `drain`, `cleaner`, `scrub` | The background jobs |
+//! | `checkpoint`, `fold`, `drain`, `cleaner`, `discard`, `scrub` | The background jobs |
 //! | `store`, `load`, `import` | The owner of all of those, and how it is opened or made from format 1 |
 #![forbid(unsafe_code)]
 
@@ -23,6 +23,7 @@ mod checkpoint;
 mod cleaner;
 mod context;
 mod dedupe;
+mod discard;
 mod drain;
 mod error;
 mod extent_cache;

@@ -8,6 +8,7 @@ use crate::blocks::{BlockState, Blocks};
 use crate::checkpoint::Checkpointer;
 use crate::cleaner::Cleaner;
 use crate::context::{Context, Stats};
+use crate::discard::Discarder;
 use crate::drain::{self, Drain, DrainError};
 use crate::error::StoreError;
 use crate::fold::Folder;
@@ -42,6 +43,7 @@ pub struct Store {
     folder: Folder,
     drain: Drain,
     cleaner: Cleaner,
+    discarder: Discarder,
     scrub: Option<Scrub>,
 }
 
@@ -66,6 +68,7 @@ impl Store {
             folder: Folder::default(),
             drain: Drain::default(),
             cleaner: Cleaner::default(),
+            discarder: Discarder::default(),
             scrub: None,
         };
         if store.checkpointer.root().drives != drives {
@@ -117,11 +120,12 @@ impl Store {
 
     /// Does a slice of each background job, and returns whether any got on.
     pub fn work(&mut self) -> Result<bool, StoreError> {
-        let Store { cx, blocks, maps, checkpointer, folder, drain, cleaner, .. } = self;
+        let Store { cx, blocks, maps, checkpointer, folder, drain, cleaner, discarder, .. } = self;
         let checkpointed = checkpointer.step(cx)?;
         if checkpointed && !checkpointer.is_running() {
             folder.look_again();
         }
+        discarder.step(cx);
         Ok(checkpointed
             | drain::withdraw(cx)
             | folder.step(checkpointer, cx)?
@@ -134,10 +138,11 @@ impl Store {
             self.restore_mirrors();
             self.checkpointer.ask();
         }
-        let Store { cx, blocks, checkpointer, folder, drain, cleaner, .. } = self;
+        let Store { cx, blocks, checkpointer, folder, drain, cleaner, discarder, .. } = self;
         cx.pool.reader.forget_failures();
         drain.tick(blocks, folder, checkpointer, cx);
         cleaner.tick(cx);
+        discarder.tick();
     }
 
     /// Whether single duplicates of what was stored before the restart are found yet.
@@ -152,7 +157,7 @@ impl Store {
         std::iter::from_fn(|| reader.poll()).for_each(&mut submit);
         reader.read_cache().into_iter().flat_map(|cache| cache.drain_io()).for_each(&mut submit);
         self.scrub.iter_mut().flat_map(Scrub::drain_io).for_each(&mut submit);
-        writer.drain_io().chain(self.cleaner.next_io()).for_each(submit);
+        writer.drain_io().chain(self.cleaner.next_io()).chain(self.discarder.next_io()).for_each(submit);
     }
 
     /// A failed write is the caller's to deal with: the store cannot go on after one.
@@ -162,6 +167,7 @@ impl Store {
             Owner::Reader => reader.done(io, ok),
             Owner::ReadCache => reader.read_cache().into_iter().for_each(|cache| cache.written(io.tag)),
             Owner::Cleaner => self.cleaner.done(io, ok, &mut self.cx),
+            Owner::Discard => self.discarder.done(&mut self.cx),
             Owner::Scrub => self.scrub.as_mut().expect("it waits for its reads").done(io, ok),
             _ => writer.done(io.tag),
         }

@@ -103,6 +103,7 @@ pub enum Owner {
     Direct,
     Scrub,
     ReadCache,
+    Discard,
 }
 
 impl Owner {
@@ -114,7 +115,8 @@ impl Owner {
 
     pub fn of(tag: u64) -> Self {
         use Owner::*;
-        [Opener, Log, Reader, Writer, Cleaner, Direct, Scrub, ReadCache][(tag >> Self::SHIFT) as usize]
+        [Opener, Log, Reader, Writer, Cleaner, Direct, Scrub, ReadCache, Discard]
+            [(tag >> Self::SHIFT) as usize]
     }
 }
 

@@ -74,11 +74,25 @@ fn maps_larger_than_the_page_cache_are_paged_and_a_whole_trim_frees_them() {
 fn an_idle_node_leaves_its_drives_alone() {
     let mut rig = Rig::new(shape(3));
     rig.write(0, 0, unique(0..RUN, 0)).unwrap();
-    rig.settle();
+    // Until the segments that checkpoints have freed are discarded.
+    rig.cluster.run_for(20 * SECOND);
     let requests = |rig: &Rig| -> u64 {
         rig.cluster.machines.iter().flat_map(|m| &m.drives).map(|(_, d)| d.requests).sum()
     };
     let before = requests(&rig);
     rig.cluster.run_for(60 * SECOND);
     assert_eq!(requests(&rig), before);
+}
+
+#[test]
+fn segments_that_stay_free_are_discarded() {
+    let mut rig = Rig::new(shape(1));
+    rig.write(0, 0, unique(0..4 * RUN, 0)).unwrap();
+    rig.settle();
+    assert!(rig.run(0, [(RUN, HostOp::Zero { len: 3 * RUN * 4096 })])[0].is_ok());
+    rig.cluster.run_for(20 * SECOND);
+    let block = unique(2 * RUN..2 * RUN + 1, 0);
+    assert_eq!(rig.damage(0, 1, &block) + rig.damage(0, 2, &block), 0);
+    rig.restart(0).unwrap();
+    assert!(rig.read(0, 0..RUN).unwrap() == unique(0..RUN, 0));
 }

@@ -27,6 +27,7 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
         "leaves folded",
         "leaves moved",
         "segments cleaned",
+        "segments discarded",
         "unflushed writes dropped",
         "unflushed writes torn",
         "volumes handed to another host",

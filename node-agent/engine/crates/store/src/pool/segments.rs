@@ -3,8 +3,7 @@
 //! The last durable checkpoint may point into a segment that has been given up since, so a segment
 //! is reused only after a checkpoint that was begun later.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use orlop_types::{BLOCK, DriveAddress, IoBuf};
@@ -58,6 +57,8 @@ pub(crate) enum State {
     Cleaning,
     Metadata,
     GivenUp,
+    /// Free, but the drive is being told so.
+    Discarding,
     /// Its drive is. It is neither cleaned nor reused.
     Lost,
     /// Empty, and kept so because its drive is draining.
@@ -79,7 +80,7 @@ pub(crate) struct Segments {
     geometry: Geometry,
     table: Vec<Vec<Segment>>,
     /// Lowest first, so that sparse files stay small.
-    free: Vec<BinaryHeap<Reverse<u32>>>,
+    free: Vec<BTreeSet<u32>>,
     free_count: usize,
     live_bytes: u64,
     /// The part of those that is on lost drives.
@@ -93,6 +94,8 @@ pub(crate) struct Segments {
     /// Some metadata may have too few copies, or both on one drive.
     has_doubtful_mirrors: bool,
     given_up: Vec<DriveAddress>,
+    /// Free segments that may hold old data, for the discarder to take.
+    freed: Vec<DriveAddress>,
     /// Given up and not yet free, whether or not a checkpoint has taken them.
     soon_free: usize,
     /// This drive's segments are taken only when no other has one.
@@ -111,7 +114,7 @@ impl Segments {
                 .iter()
                 .map(|drive| vec![Segment::default(); drive.segments as usize])
                 .collect(),
-            free: vec![BinaryHeap::new(); geometry.drives.len()],
+            free: vec![BTreeSet::new(); geometry.drives.len()],
             used_to: vec![0; geometry.drives.len()],
             total: geometry.segments(),
             clock: geometry.segments() as u32,
@@ -123,6 +126,7 @@ impl Segments {
             epoch: 0,
             has_doubtful_mirrors: false,
             given_up: Vec::new(),
+            freed: Vec::new(),
             soon_free: 0,
             draining: None,
         }
@@ -168,8 +172,11 @@ impl Segments {
     pub fn finish_loading(&mut self) {
         for drive in self.geometry.capacity_drives() {
             let (segments, free) = (&self.table[drive], &mut self.free[drive]);
-            free.extend((0..).zip(segments).filter(|(_, s)| s.state == State::Free).map(|(n, _)| Reverse(n)));
+            free.extend((0..).zip(segments).filter(|(_, s)| s.state == State::Free).map(|(n, _)| n));
             self.free_count += free.len();
+            self.freed.extend(
+                free.range(..self.used_to[drive] as u32).map(|&n| self.geometry.start(drive, n as usize)),
+            );
         }
     }
 
@@ -187,7 +194,7 @@ impl Segments {
         self.used_to.push(0);
         self.has_doubtful_mirrors = true;
         self.table.push(vec![Segment::default(); drive.segments as usize]);
-        self.free.push((0..drive.segments).map(Reverse).collect());
+        self.free.push((0..drive.segments).collect());
         self.free_count += drive.segments as usize;
     }
 
@@ -262,7 +269,7 @@ impl Segments {
     }
 
     pub fn allocate(&mut self, drive: usize, state: State) -> Option<DriveAddress> {
-        let Reverse(number) = self.free[drive].pop()?;
+        let number = self.free[drive].pop_first()?;
         self.free_count -= 1;
         let segment = &mut self.table[drive][number as usize];
         (segment.state, segment.taken_at) = (state, self.clock);
@@ -368,13 +375,35 @@ impl Segments {
     /// Frees segments that were given up before the checkpoint that has just become durable.
     pub fn release(&mut self, given_up: Vec<DriveAddress>) {
         self.epoch += u32::from(!given_up.is_empty());
+        self.freed.extend(&given_up);
         for at in given_up {
             let number = self.geometry.number(at).expect("it is in the pool");
             self.table[at.drive()][number] =
                 Segment { state: State::Free, freed_in: self.epoch, ..Segment::default() };
-            self.free[at.drive()].push(Reverse(number as u32));
+            self.free[at.drive()].insert(number as u32);
             (self.free_count, self.soon_free) = (self.free_count + 1, self.soon_free - 1);
         }
+    }
+
+    pub fn take_freed(&mut self) -> impl Iterator<Item = DriveAddress> {
+        self.freed.drain(..)
+    }
+
+    pub fn is_free(&self, at: DriveAddress) -> bool {
+        self.get(at).state == State::Free
+    }
+
+    /// Keeps a free segment from being taken.
+    pub fn begin_discard(&mut self, at: DriveAddress) {
+        let number = self.geometry.number(at).expect("it is in the pool");
+        assert!(self.free[at.drive()].remove(&(number as u32)));
+        (self.get_mut(at).state, self.free_count) = (State::Discarding, self.free_count - 1);
+    }
+
+    pub fn end_discard(&mut self, at: DriveAddress) {
+        let number = self.geometry.number(at).expect("it is in the pool");
+        self.free[at.drive()].insert(number as u32);
+        (self.get_mut(at).state, self.free_count) = (State::Free, self.free_count + 1);
     }
 
     pub fn draining(&self) -> Option<usize> {
@@ -401,7 +430,7 @@ impl Segments {
         for (number, segment) in (0..).zip(&mut self.table[drive]) {
             if segment.state == State::Withdrawn {
                 segment.state = State::Free;
-                self.free[drive].push(Reverse(number));
+                self.free[drive].insert(number);
                 self.free_count += 1;
             }
         }
