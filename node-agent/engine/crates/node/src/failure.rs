@@ -45,7 +45,7 @@ pub(crate) enum OpenError {
     #[error("{path} has a damaged Orlop label. Check the drive; nothing was changed.")]
     DamagedLabel { path: String },
     #[error(
-        "{path} has drive format {version}, and this engine knows {FORMAT_VERSION}. Run the Orlop that wrote it."
+        "{path} has drive format {version}, and this engine knows up to {FORMAT_VERSION}. Run the Orlop that wrote it."
     )]
     OtherFormat { path: String, version: u32 },
     #[error("{path} holds data of Orlop cluster {cluster}. Wipe it, or select another drive.")]
@@ -69,11 +69,21 @@ pub(crate) enum OpenError {
     #[error("The store does not open, because {0}. Nothing was changed; {remedy}.", remedy = remedy(*.0))]
     TooSmall(StoreError),
     #[error(
-        "The store cannot be converted to drive format {FORMAT_VERSION}, because {0}. Its drives keep the old format, \
-         which the last release opens. To convert them, {remedy}.",
+        "The store cannot be converted to drive format {FORMAT_VERSION}, because {cause}. Its drives keep the old \
+         format, which the last release opens. To convert them, {remedy}.",
+        cause = obstacle(*.0),
         remedy = remedy(*.0)
     )]
     NotConverted(StoreError),
+}
+
+/// A conversion stops as soon as it is short, so it does not know by how much.
+fn obstacle(error: StoreError) -> String {
+    match error {
+        StoreError::NoRoom => "the capacity drives have no room for the new metadata beside the old".into(),
+        StoreError::NoMemory(_) => "its new directory does not fit in the engine's memory".into(),
+        StoreError::DamagedMetadata | StoreError::UnreadableLog => error.to_string(),
+    }
 }
 
 fn remedy(error: StoreError) -> &'static str {

@@ -5,9 +5,9 @@ mod image;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use orlop_node::{BLOCK, Budget, HostIo, HostOp, LABEL_AREA, pb, probe};
+use orlop_node::{BLOCK, Budget, HostIo, HostOp, LABEL_AREA, StoreId, pb, probe};
 use orlop_sim::{Cluster, Drive, SECOND};
-use orlop_types::PAGE;
+use orlop_types::{PAGE, checksum, is_zero};
 
 use image::{BLOCKS, COMMANDS, KIB, SNAPSHOT, VOLUMES};
 
@@ -121,7 +121,7 @@ fn refusal(node: &mut Cluster) -> Option<pb::Status> {
 fn a_kill_at_any_request_loses_nothing() {
     kill_at_every_request(old_node, |node| {
         // The next try meets what the first has left, and is cut short too.
-        let request = 1 + orlop_types::checksum(0, &node.now.to_le_bytes()) % 100;
+        let request = 1 + checksum(0, &node.now.to_le_bytes()) % 100;
         is_killed_at(node, request);
         verify(node);
     });
@@ -142,7 +142,7 @@ fn nor_does_it_while_a_drive_is_added() {
 
 fn allow_a_missing_drive(node: &mut Cluster) {
     let machine = &mut node.machines[0];
-    machine.store = probe(&machine.drives[0].1.medium).map(|label| orlop_node::StoreId(label.store));
+    machine.store = probe(&machine.drives[0].1.medium).map(|label| StoreId(label.store));
     machine.salvage = pb::Salvage::WithoutMissingDrives;
 }
 
@@ -199,10 +199,7 @@ fn mirrored_pages() -> Vec<[usize; 2]> {
     let node = old_node(0);
     let [first, second] = [1, 2].map(|drive| {
         let pages = node.machines[0].drives[drive].1.medium.chunks(PAGE).zip((0..).step_by(PAGE));
-        pages
-            .skip(LABEL_AREA / PAGE)
-            .filter(|(page, _)| !orlop_types::is_zero(page))
-            .collect::<BTreeMap<_, _>>()
+        pages.skip(LABEL_AREA / PAGE).filter(|(page, _)| !is_zero(page)).collect::<BTreeMap<_, _>>()
     });
     first.into_iter().filter_map(|(page, offset)| Some([offset, *second.get(page)?])).collect()
 }
@@ -214,7 +211,7 @@ fn a_damaged_page_comes_from_its_mirror() {
         for offsets in mirrored_pages() {
             // The manifest has one checksum, so it needs a copy that is whole.
             let is_manifest = medium(&mut node, 1)[offsets[0]] == 10;
-            let random = orlop_types::checksum(seed, &offsets[0].to_le_bytes());
+            let random = checksum(seed, &offsets[0].to_le_bytes());
             let copy = if is_manifest { seed } else { random } as usize % 2;
             medium(&mut node, 1 + copy)[offsets[copy] + 70] ^= 1;
         }
@@ -238,6 +235,39 @@ fn a_page_that_is_damaged_on_both_drives_stops_the_conversion_harmlessly() {
         verify(&mut node);
     }
     assert!(refusals > 0);
+}
+
+/// Makes the labels give each capacity drive only its first segments.
+fn shrink(node: &mut Cluster, segments: u8) {
+    /// The label's field for them, with 190.
+    const FIELD: [u8; 3] = [12 << 3, 190, 1];
+    for (drive, copy) in [1, 2].into_iter().flat_map(|drive| [(drive, 0), (drive, LABEL_AREA - PAGE)]) {
+        let (header, rest) = medium(node, drive)[copy..].split_at_mut(24);
+        let body = &mut rest[..header[20].into()];
+        let at = body.windows(3).rposition(|bytes| bytes == FIELD).unwrap();
+        body[at + 1..at + 3].copy_from_slice(&[segments | 0x80, segments >> 7]);
+        header[12..20].copy_from_slice(&checksum(1, body).to_le_bytes());
+    }
+}
+
+#[test]
+fn too_little_room_stops_the_conversion_until_a_drive_is_added() {
+    // The fewest that hold all of the old store.
+    let (mut node, status) = (1..190)
+        .map(|segments| {
+            let mut node = old_node(0);
+            shrink(&mut node, segments);
+            let status = refusal(&mut node).expect("it had room");
+            (node, status)
+        })
+        .find(|(_, status)| !status.error.contains("damaged"))
+        .unwrap();
+    assert!(
+        status.error.contains("add a capacity drive") && status.salvage() == pb::Salvage::None,
+        "{status:?}"
+    );
+    node.machines[0].drives.push((pb::Role::Capacity, Drive::new(3072 * KIB, 512, None)));
+    verify(&mut node);
 }
 
 #[test]
