@@ -23,6 +23,8 @@ var newImages = flag.String("write-images", "", "adds testdata/NAME.tar.gz, with
 const (
 	block      = 4096
 	usedBlocks = 1024
+	// Drives of an older one are converted when they are opened.
+	newestFormat = 2
 )
 
 // stroke is a write of blocks that follow from their numbers and the seed, or with seed 0 a trim.
@@ -143,6 +145,11 @@ func TestDrivesOfEveryFormatOpenWhole(t *testing.T) {
 		catalog, err := e.Catalog(t.Context())
 		must(t, err)
 		e.apply(catalog)
+		for _, drive := range e.open.Drives {
+			if label, err := e.Probe(t.Context(), drive.Path); err != nil || label.GetFormatVersion() != newestFormat {
+				t.Errorf("once %s is open, a drive has the label %v, error %v", archive, label, err)
+			}
+		}
 		checked := 0
 		for _, volume := range catalog.Volumes {
 			if volume.Snapshot {

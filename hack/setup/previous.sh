@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Prints a folder with the last release, and its programs in bin/image.
+# Prints a folder with the last release, whose programs are in bin/image and whose hack/local runs.
 set -euo pipefail
 # shellcheck source=hack/setup/common.sh
 . "$(dirname "$0")/common.sh"
@@ -12,5 +12,8 @@ if [ ! -e "$dir/.built" ]; then
   git -C "$ORLOP_ROOT" archive "$commit" | tar -x -C "$dir"
   make -C "$dir" image-programs >&2
   touch "$dir/.built"
+fi
+if [ ! -x "$dir/bin/orlop-local" ]; then
+  CGO_ENABLED=0 go -C "$dir" build -o bin/orlop-local ./hack/localcluster >&2
 fi
 echo "$dir"
