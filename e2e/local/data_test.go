@@ -185,17 +185,23 @@ func (c *cluster) testSPDKInitiator(t *testing.T) {
 	v := c.volume(t, "spdk", "64Mi")
 	spdk, err := exec.Command(inCheckout("hack/setup/spdk.sh")).Output()
 	must(t, err)
-	output, err := exec.CommandContext(t.Context(), filepath.Join(strings.TrimSpace(string(spdk)), "build/bin/spdk_nvme_perf"),
-		"--no-huge", "-s", "512", "-q", "32", "-o", "8192", "-w", "randrw", "-M", "70", "-t", "2", "-H", "-I",
-		"-r", fmt.Sprintf("trtype:TCP adrfam:IPv4 traddr:%s trsvcid:%d subnqn:%s hostnqn:%s",
-			v.Paths[1].Address, v.Paths[1].Port, v.NQN, v.HostNQN)).CombinedOutput()
-	total := regexp.MustCompile(`Total\s*:\s*(\d+)`).FindSubmatch(output)
-	if err != nil || total == nil || strings.Contains(string(output), "completed with error") {
-		t.Fatalf("%v: %s", err, output)
-	}
-	iops, _ := strconv.Atoi(string(total[1]))
-	if mapped := c.usage(t).LogicalBytes; iops == 0 || mapped == 0 {
-		t.Fatalf("%d IOPS left %d bytes mapped", iops, mapped)
+	// The host writes what it last read into the same buffer, so a mix can leave nothing but zeros.
+	for _, readPercent := range []string{"70", "0"} {
+		output, err := exec.CommandContext(t.Context(), filepath.Join(strings.TrimSpace(string(spdk)), "build/bin/spdk_nvme_perf"),
+			"--no-huge", "-s", "512", "-q", "32", "-o", "8192", "-w", "randrw", "-M", readPercent, "-t", "1", "-H", "-I",
+			"-r", fmt.Sprintf("trtype:TCP adrfam:IPv4 traddr:%s trsvcid:%d subnqn:%s hostnqn:%s",
+				v.Paths[1].Address, v.Paths[1].Port, v.NQN, v.HostNQN)).CombinedOutput()
+		total := regexp.MustCompile(`Total\s*:\s*(\d+)`).FindSubmatch(output)
+		if err != nil || total == nil || strings.Contains(string(output), "completed with error") {
+			t.Fatalf("%v: %s", err, output)
+		}
+		iops, _ := strconv.Atoi(string(total[1]))
+		mapped := c.usage(t).LogicalBytes
+		t.Logf("%d IOPS with %s%% reads left %d bytes mapped", iops, readPercent, mapped)
+		// Some writes fall on the same block.
+		if iops == 0 || (readPercent == "0" && int(mapped) < min(iops*8192, 64<<20)/2) {
+			t.Fatal("that is too little")
+		}
 	}
 	c.do(t, "delete", "spdk")
 }
