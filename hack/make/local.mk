@@ -43,4 +43,5 @@ LOAD ?= 10m
 as-namespace-root = $(if $(filter 0,$(shell id -u)),,-exec 'unshare --map-root-user --mount')
 faults: build ## Damage drives, restore and wipe etcd, cut the network, freeze an API server, rebuild a node, and run full load for 10 minutes or LOAD
 	@source hack/setup/common.sh && apt_install util-linux iproute2 iptables
+	@hack/setup/previous.sh >/dev/null
 	$(call local-suite,$(as-namespace-root) ./e2e/local -run '^TestFault' -load $(LOAD))

@@ -95,7 +95,8 @@ impl Import {
             return Err(StoreError::NoRoom);
         }
         self.start = tree.append(self.start, &mut self.rows, last, pool).map_err(|_| StoreError::NoRoom)?;
-        match tree.directory().ram_bytes().saturating_sub(reserve.ram_bytes) {
+        // With more, the store would open full or nearly so.
+        match (tree.directory().ram_bytes() / 3 * 4).saturating_sub(reserve.ram_bytes) {
             0 => Ok(()),
             lack => Err(StoreError::NoMemory(lack)),
         }
