@@ -14,8 +14,7 @@ bin/orlop-engine: spdk
 
 # The engine with its test hooks, for hack/local alone. In the dev profile it shares the unit tests' crates, as long as
 # it selects the same packages. A suite that measures speed with a hook pays for a second release build.
-HOOKS_PROFILE ?= dev
-scale bench-cores: HOOKS_PROFILE = release
+HOOKS_PROFILE ?= $(if $(filter scale bench-cores,$(MAKECMDGOALS)),release,dev)
 bin/orlop-engine-hooks: spdk
 	cd node-agent/engine && SPDK_DIR=$$(../../hack/setup/spdk.sh) cargo build --profile $(HOOKS_PROFILE) --locked --target-dir target \
 		$(if $(filter dev,$(HOOKS_PROFILE)),--workspace --bin,-p) orlop-engine $(HOOKS)

@@ -1,6 +1,7 @@
 package drives
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -19,6 +20,9 @@ const (
 	maxStrikes = 2
 	// The least pause after a lack of space. Under a quota or a thin pool, only another try shows whether there is room.
 	spaceRetry = 10 * time.Second
+	// An open that has failed after this long has probably written much, as a conversion does. The next waits openRest times as long.
+	longOpen = 10 * time.Second
+	openRest = 4
 )
 
 // failureTracker counts a store's failures, and decides from them what could be given up: a drive,
@@ -33,7 +37,9 @@ type failureTracker struct {
 	// The engine's failure has been counted, and there was no Open since.
 	counted bool
 	serving bool
-	outage  outage
+	// When the open that is under way was first seen.
+	openingSince time.Time
+	outage       outage
 }
 
 // outage lasts from a failure until the store serves again.
@@ -48,6 +54,8 @@ type outage struct {
 	// The drive whose filesystem was full at the last failure, if any, and when that was seen.
 	full   string
 	fullAt time.Time
+	// No open is tried before this.
+	restUntil time.Time
 	// A drive has had too many strikes.
 	struckOut bool
 	// The drives that were present at the last Open, with those that were left out.
@@ -62,7 +70,14 @@ func newFailureTracker() *failureTracker {
 
 // observe counts each failure once, however often the engine's status shows it.
 func (t *failureTracker) observe(status *enginepb.Status, now time.Time) {
+	began := cmp.Or(t.openingSince, now)
+	t.openingSince = time.Time{}
 	switch status.GetState() {
+	case enginepb.State_STATE_OPENING:
+		t.counted, t.openingSince = false, began
+	case enginepb.State_STATE_CLOSED:
+		// The engine has restarted, perhaps with more memory.
+		t.counted, t.outage.restUntil = false, time.Time{}
 	case enginepb.State_STATE_SERVING:
 		t.serving, t.counted, t.outage = true, false, outage{}
 	case enginepb.State_STATE_FAILED:
@@ -78,6 +93,9 @@ func (t *failureTracker) observe(status *enginepb.Status, now time.Time) {
 		if o.full = ""; status.GetOutOfSpace() {
 			// The drive is sound, so this is no strike.
 			o.full, o.fullAt, o.drive = o.drive, now, ""
+		}
+		if took := now.Sub(began); took > longOpen && o.drive == "" && o.salvage == enginepb.Salvage_SALVAGE_NONE {
+			o.restUntil = now.Add(openRest * took)
 		}
 		if o.drive != "" {
 			t.strike(o.drive)
@@ -162,3 +180,6 @@ func (t *failureTracker) complete(open *enginepb.Open, allowed bool) (omitted []
 	open.Drives = sound
 	return omitted
 }
+
+// isResting is true for a while after a long open has failed, so that the drives are not worn by one try after another.
+func (t *failureTracker) isResting(now time.Time) bool { return now.Before(t.outage.restUntil) }

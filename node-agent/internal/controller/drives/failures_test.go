@@ -96,3 +96,21 @@ func TestALackOfSpaceIsNoStrike(t *testing.T) {
 	kept, _ := s.offer(true, "a", "b")
 	require.Equal(t, []string{"a", "b"}, kept)
 }
+
+func TestALongOpenThatFailsIsNotRepeatedAtOnce(t *testing.T) {
+	start := time.Now()
+	failAfter := func(took time.Duration) *failureTracker {
+		tracker := newFailureTracker()
+		for _, at := range []time.Duration{0, took / 2} {
+			tracker.observe(&enginepb.Status{State: enginepb.State_STATE_OPENING}, start.Add(at))
+		}
+		tracker.observe(&enginepb.Status{State: enginepb.State_STATE_FAILED}, start.Add(took))
+		return tracker
+	}
+	require.False(t, failAfter(time.Second).isResting(start.Add(time.Second)))
+	tracker := failAfter(time.Minute)
+	require.True(t, tracker.isResting(start.Add(4*time.Minute)))
+	require.False(t, tracker.isResting(start.Add(5*time.Minute)))
+	tracker.observe(&enginepb.Status{State: enginepb.State_STATE_CLOSED}, start.Add(2*time.Minute))
+	require.False(t, tracker.isResting(start.Add(2*time.Minute)))
+}

@@ -154,7 +154,7 @@ func (r *StoreReconciler) Reconcile(ctx context.Context, _ reconcile.Request) (r
 
 	pause := idleInterval
 	switch {
-	case len(plan.Open) == 0 || isStopping(status):
+	case len(plan.Open) == 0 || isStopping(status) || r.failures.isResting(time.Now()):
 	case status.GetState() != enginepb.State_STATE_SERVING && plan.AwaitsOrder():
 		plan.Hold = blockdev.Verdict{Reason: v1alpha1.ReasonAwaitsOrder, Message: fmt.Sprintf(
 			"Node %q cannot serve until you order drive format %d, to which it must convert its drives. %s",

@@ -90,7 +90,9 @@ fn remedy(error: StoreError) -> &'static str {
     match error {
         StoreError::NoRoom => "add a capacity drive to the node",
         StoreError::NoMemory(_) => "raise the StorageCluster's spec.memory",
-        StoreError::DamagedMetadata | StoreError::UnreadableLog => "check the drives",
+        StoreError::DamagedMetadata | StoreError::UnreadableLog => {
+            "check the drives, or wipe them if other nodes have every copy"
+        }
     }
 }
 
@@ -112,10 +114,8 @@ impl From<OpenError> for Failure {
             OpenError::MissingDrives { can_go_on: true, .. } => {
                 failure.salvage = pb::Salvage::WithoutMissingDrives
             }
-            OpenError::MissingDrives { .. }
-            | OpenError::NoRoot
-            | OpenError::Damaged(_)
-            | OpenError::NotConverted(StoreError::DamagedMetadata) => {
+            // One that is not converted is never given up, since the last release may still serve it.
+            OpenError::MissingDrives { .. } | OpenError::NoRoot | OpenError::Damaged(_) => {
                 failure.salvage = pb::Salvage::StartAfresh;
             }
             _ => {}

@@ -100,7 +100,11 @@ impl Runtime {
                 self.offer_proposals(false);
             }
             Call::JudgeSwap(swap, reply) => {
-                reply.send(self.serving().and_then(|session| Ok(session.engine().judge_swap(swap)?)))
+                reply.send(self.serving().and_then(|session| {
+                    // A wait starts from the engine's clock, which is a whole turn old.
+                    session.engine().advance(crate::system::now());
+                    Ok(session.engine().judge_swap(swap)?)
+                }))
             }
             Call::JudgeRestore(restore, reply) => {
                 reply.send(self.serving().and_then(|session| Ok(session.engine().judge_restore(restore)?)))

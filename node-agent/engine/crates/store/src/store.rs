@@ -124,6 +124,7 @@ impl Store {
         let checkpointed = checkpointer.step(cx)?;
         if checkpointed && !checkpointer.is_running() {
             folder.look_again();
+            discarder.note_checkpoint();
         }
         discarder.step(cx);
         Ok(checkpointed

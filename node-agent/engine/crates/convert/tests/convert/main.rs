@@ -229,7 +229,10 @@ fn a_page_that_is_damaged_on_both_drives_stops_the_conversion_harmlessly() {
         flip(&mut node);
         if let Some(status) = refusal(&mut node) {
             assert!(status.error.contains("damaged"), "{}", status.error);
-            refusals += usize::from(status.error.contains("cannot be converted"));
+            if status.error.contains("cannot be converted") {
+                assert_eq!(status.salvage(), pb::Salvage::None);
+                refusals += 1;
+            }
             flip(&mut node);
         }
         verify(&mut node);

@@ -83,13 +83,15 @@ impl Drive {
         // What a killed predecessor wrote may be only in the drive's cache, and recovery will rely on it.
         file.sync_data().map_err(failed)?;
         let size = file.seek(SeekFrom::End(0)).map_err(failed)?;
+        let has_nowait = device || [libc::EXT4_SUPER_MAGIC, libc::XFS_SUPER_MAGIC].contains(&filesystem);
         Ok(Drive {
             file: Some(Arc::new(file)),
             spec: spec.clone(),
             size,
             sector,
-            has_nowait: device || [libc::EXT4_SUPER_MAGIC, libc::XFS_SUPER_MAGIC].contains(&filesystem),
-            has_discard: Arc::new(true.into()),
+            has_nowait,
+            // Punching a hole locks the file, and elsewhere the reactor would sleep on that lock.
+            has_discard: Arc::new((has_nowait || in_memory).into()),
             lacks_space: Arc::default(),
         })
     }
