@@ -29,8 +29,8 @@ const (
 	clusterKey = "sixteen bytes or more"
 
 	// The controllers' timings, by which the tests wait.
-	idleInterval     = time.Second
-	resendInterval   = 2 * time.Second
+	idleInterval   = time.Second
+	resendInterval = 2 * time.Second
 )
 
 // suite plays the operator and the engine around an agent that has only its generated roles.

@@ -119,7 +119,9 @@ func (s *suite) testLoneSwap(t *testing.T) {
 	before, next := s.shardMap(t).Spec, s.successor(0x45)
 	s.propose(next)
 	apitest.Eventually(t, func(c *assert.CollectT) {
-		s.engine.With(func() { require.True(c, proto.Equal(next, s.engine.Swaps[len(s.engine.Swaps)-1].GetProposal().GetMap())) })
+		s.engine.With(func() {
+			require.True(c, proto.Equal(next, s.engine.Swaps[len(s.engine.Swaps)-1].GetProposal().GetMap()))
+		})
 	})
 	s.object(enginepb.Verdict_VERDICT_WAIT)
 	require.False(t, s.awaitRetry(t).GetAfterFailure(), "the wait would never end")
