@@ -45,7 +45,7 @@ func (c *cluster) testCopies(t *testing.T) {
 	for copies := int64(1); copies <= 3; copies++ {
 		host := c.volume(t, fmt.Sprint("copies-", copies), "64Mi", fmt.Sprint("replicationFactor=", copies)).connect(t, 1)
 		must(t, write(host, 0, randomBytes(byte(copies), 8*mib)))
-		hosts, stored = append(hosts, host), stored+copies*8*mib/blockSize*(blockSize+12)
+		hosts, stored = append(hosts, host), stored+copies*8*mib/blockSize*(blockSize+20)
 		wantEqual(t, "the space", c.usage(t), usage{LogicalBytes: copies * 8 * mib, StoredBytes: stored})
 	}
 	c.do(t, "snapshot", "copies-2", "of-two")

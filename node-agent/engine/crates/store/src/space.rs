@@ -260,8 +260,11 @@ impl<'a> Space<'a> {
     /// blocks to it, so that metadata has room for its second copy.
     pub(crate) fn only_drive_with_room(&self) -> Option<usize> {
         let (drive, others) = self.segments.freest_drive();
-        let is_lopsided =
-            self.mirrors() > 1 && self.segments.draining().is_none() && 8 * others < self.free();
+        let size = self.segments.of(drive).len();
+        // Blocks go to the drive with the largest share free, so otherwise they would come straight back.
+        let is_lopsided = self.segments.draining().is_none()
+            && 2 * others * size < (self.free() - others) * (self.segments.total() - size)
+            && self.segments.emptiest_drive(None) == Some(drive);
         Some(drive).filter(|_| {
             is_lopsided
                 && others + self.segments.soon_free() < self.least_free()

@@ -307,3 +307,12 @@ fn a_sweep_finds_a_block_that_comes_to_be_shared_meanwhile() {
     rig.settle();
     rig.crash();
 }
+
+#[test]
+fn a_small_drive_beside_a_large_one_comes_to_rest() {
+    let mut rig = Rig::new(32 * MIB, 32 << 10, 4096);
+    rig.geometry.drives[0].segments = 20;
+    rig.crash();
+    (0..1500).for_each(|pair| rig.write(pair));
+    assert!((0..10_000).any(|_| !rig.turn()) && rig.store.stats().cleaned_segments < 50);
+}
