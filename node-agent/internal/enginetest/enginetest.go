@@ -80,7 +80,7 @@ func (e *Engine) open(open *enginepb.Open) error {
 	for _, drive := range open.GetDrives() {
 		e.Status.Drives = append(e.Status.Drives, &enginepb.DriveStatus{Path: drive.GetPath(), Role: drive.GetRole(), InUse: true})
 		if drive.GetBlank() {
-			label := &enginepb.DriveLabel{FormatVersion: 1, Cluster: open.GetCluster(), Node: open.GetNode(), Store: Store, Role: drive.GetRole()}
+			label := &enginepb.DriveLabel{FormatVersion: 2, Cluster: open.GetCluster(), Node: open.GetNode(), Store: Store, Role: drive.GetRole()}
 			if err := WriteLabel(drive.GetPath(), label); err != nil {
 				return err
 			}
