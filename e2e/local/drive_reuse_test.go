@@ -35,6 +35,9 @@ func (c *cluster) testDataLikeASignature(t *testing.T) {
 		must(t, write(host, 0, data))
 	}
 	c.usage(t)
+	// The delete takes a checkpoint, which releases the log that has been destaged.
+	c.do(t, "delete", "ring")
+	c.usage(t)
 	store := c.mustStatus(t, node).GetStore()
 	c.each(t, "kill", node)
 
@@ -48,7 +51,6 @@ func (c *cluster) testDataLikeASignature(t *testing.T) {
 	c.each(t, "start", node)
 	c.awaitHealthy(t)
 	wantEqual(t, "its store", c.mustStatus(t, node).GetStore(), store)
-	c.do(t, "delete", "ring")
 }
 
 // testClonedDrives follows the advice.
