@@ -132,6 +132,11 @@ impl Drives {
             self.forget(drive, offset);
         }
         let writes = self.segments.entry((drive, offset - at)).or_default();
+        // After a restart the journal goes on from its checkpoint, over what it had written since.
+        if let Ok(first) = writes.binary_search_by_key(&(at as usize), |(at, _)| *at) {
+            let dropped = writes.drain(first..).filter_map(|(_, kept)| Rc::into_inner(kept));
+            dropped.for_each(|kept| self.shelf.remove(kept.bytes));
+        }
         let used = writes.last().map_or(0, |(at, kept)| at + kept.len);
         ensure!(
             used <= at as usize && at + buf.len() as u64 <= self.segment_bytes,
