@@ -89,11 +89,6 @@ impl Recovery {
         Ok(())
     }
 
-    /// The store must have loaded its segments before the log is replayed.
-    pub fn store_mut(&mut self) -> &mut Store {
-        &mut self.store
-    }
-
     pub fn replay_from(&self) -> Cursor {
         self.dirty.replay_from()
     }

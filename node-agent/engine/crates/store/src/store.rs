@@ -328,11 +328,6 @@ impl Store {
         self.cx.pool.writer.written_bytes()
     }
 
-    /// Since the start: one copy of the leaves, the journal and manifests.
-    pub fn written_metadata_bytes(&self) -> u64 {
-        self.cx.pool.writer.metadata_bytes()
-    }
-
     pub fn stored_blocks(&self) -> u64 {
         self.blocks.count()
     }

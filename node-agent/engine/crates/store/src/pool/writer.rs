@@ -15,7 +15,6 @@ pub(crate) struct Writer {
     in_flight: BTreeMap<u64, Option<(DriveAddress, Arc<IoBuf>)>>,
     ready: Vec<DriveIo>,
     written_bytes: u64,
-    metadata_bytes: u64,
 }
 
 impl Writer {
@@ -26,7 +25,6 @@ impl Writer {
     }
 
     pub fn write_metadata(&mut self, copies: impl Iterator<Item = DriveAddress>, buf: &Arc<IoBuf>) {
-        self.metadata_bytes += buf.len() as u64;
         copies.for_each(|at| self.write(at, buf.clone(), false));
     }
 
@@ -49,11 +47,6 @@ impl Writer {
     /// Since the start.
     pub fn written_bytes(&self) -> u64 {
         self.written_bytes
-    }
-
-    /// Since the start, counting one copy.
-    pub fn metadata_bytes(&self) -> u64 {
-        self.metadata_bytes
     }
 
     pub fn done(&mut self, tag: u64) {

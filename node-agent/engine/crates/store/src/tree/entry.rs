@@ -5,6 +5,7 @@ use orlop_types::{DriveAddress, Malformed};
 use super::delta::{Change, Delta, Encoded, apply};
 use super::directory::{Leaf, Pointer};
 use crate::page::Key;
+use crate::rows::address_word;
 
 const PADDING: u8 = 0;
 const LAP: u8 = 1;
@@ -51,7 +52,7 @@ impl Codec {
             Entry::Leaf(leaf, end) | Entry::Image(leaf, end) => {
                 let Leaf { start, pointer: Pointer { at, sum, len, rows }, deltas } = leaf;
                 let value =
-                    [at.0.rotate_left(8), sum, u64::from(rows) << 16 | u64::from(len), deltas.len() as u64];
+                    [address_word(at), sum, u64::from(rows) << 16 | u64::from(len), deltas.len() as u64];
                 out.push(if matches!(entry, Entry::Leaf(..)) { LEAF } else { IMAGE });
                 out.extend_from_slice(Encoded::new(self.base(), start, value.map(Some)).bytes());
                 out.extend_from_slice(Encoded::new(start, end, [None; 4]).bytes());
