@@ -44,11 +44,11 @@ type suite struct {
 	node    *v1alpha1.StorageNode
 }
 
-// TestAgent follows one node through its life, so each step builds on those before it.
-func TestAgent(t *testing.T) {
+// newSuite starts an API server, but neither an engine nor an agent.
+func newSuite(t *testing.T) *suite {
 	log.SetLogger(logr.Discard())
 	dir := t.TempDir()
-	s := &suite{
+	return &suite{
 		Server: apitest.Start(t),
 		cfg: config.Config{
 			Cluster: "main", Namespace: apitest.Namespace, Node: "n", Endpoint: v1alpha1.Endpoint{Address: "::1", NVMePort: 4000, PeerPort: 4001},
@@ -57,6 +57,11 @@ func TestAgent(t *testing.T) {
 		cluster: &v1alpha1.StorageCluster{ObjectMeta: metav1.ObjectMeta{Name: "main"}},
 		node:    &v1alpha1.StorageNode{ObjectMeta: metav1.ObjectMeta{Name: "n"}},
 	}
+}
+
+// TestAgent follows one node through its life, so each step builds on those before it.
+func TestAgent(t *testing.T) {
+	s := newSuite(t)
 	s.engine = enginetest.New(s.cfg.EngineSocket)
 	restConfig := s.As(t, "agent")
 	s.writes = apitest.CountWrites(restConfig)
