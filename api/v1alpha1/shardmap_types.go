@@ -100,6 +100,7 @@ func (s *ShardMapSpec) IsInSync(store ID) bool {
 // Plan is where the operator wants the copies. Engines get there by resync.
 //
 // +kubebuilder:validation:XValidation:rule="self.version > oldSelf.version || self == oldSelf",message="a plan changes only with a higher version"
+// +kubebuilder:validation:XValidation:rule="(has(self.aligned) && self.aligned) == (has(oldSelf.aligned) && oldSelf.aligned)",message="aligned cannot change, since data is found by it"
 type Plan struct {
 	// +kubebuilder:validation:Minimum=1
 	Version int64 `json:"version"`
@@ -111,6 +112,10 @@ type Plan struct {
 	// How long a store may be silent before it is evicted.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('1s') && duration(self) <= duration('10m')",message="failureTimeout must be from 1s to 10m"
 	FailureTimeout metav1.Duration `json:"failureTimeout"`
+
+	// All volumes have the same shard at the same offset, so that equal images are deduplicated on any number of nodes.
+	// +optional
+	Aligned bool `json:"aligned,omitempty"`
 
 	// The stores that are down, on nodes that the StorageCluster abandons.
 	// +kubebuilder:validation:MaxItems=512

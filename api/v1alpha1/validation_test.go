@@ -266,6 +266,7 @@ func testShardMap(t *testing.T, server *apitest.Server) {
 		{func() { spec.Plan.Version++; spec.Plan.Shards = spec.Plan.Shards[1:] }, "must list every shard"},
 		{func() { spec.Plan.Version++; spec.Plan.MinCopies = 4 }, "cannot exceed"},
 		{func() { spec.Plan.Version++; spec.Plan.FailureTimeout.Duration = time.Hour }, "from 1s to 10m"},
+		{func() { spec.Plan.Version++; spec.Plan.Aligned = true }, "aligned cannot change"},
 		{func() { spec.Plan.Version += 5; spec.Plan.MinCopies = 1 }, ""},
 		{func() { spec.Plan.Version-- }, "a plan changes only"},
 		{func() { spec.Members = spec.Members[1:] }, ""},

@@ -2380,7 +2380,9 @@ type Notice struct {
 	// For how much of the last seconds the sender's process was kept from running.
 	StalledPercent *uint32 `protobuf:"varint,2,opt,name=stalled_percent,json=stalledPercent,proto3,oneof" json:"stalled_percent,omitempty"`
 	// What the sender has of the shards that a Rollback names.
-	OlderCopies   []*OlderCopy `protobuf:"bytes,3,rep,name=older_copies,json=olderCopies,proto3" json:"older_copies,omitempty"`
+	OlderCopies []*OlderCopy `protobuf:"bytes,3,rep,name=older_copies,json=olderCopies,proto3" json:"older_copies,omitempty"`
+	// At the start of a link: the sender's version of the peer protocol.
+	Protocol      *uint32 `protobuf:"varint,4,opt,name=protocol,proto3,oneof" json:"protocol,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2434,6 +2436,13 @@ func (x *Notice) GetOlderCopies() []*OlderCopy {
 		return x.OlderCopies
 	}
 	return nil
+}
+
+func (x *Notice) GetProtocol() uint32 {
+	if x != nil && x.Protocol != nil {
+		return *x.Protocol
+	}
+	return 0
 }
 
 type OlderCopy struct {
@@ -2808,8 +2817,10 @@ type Plan struct {
 	FailureTimeoutMs uint32 `protobuf:"varint,5,opt,name=failure_timeout_ms,json=failureTimeoutMs,proto3" json:"failure_timeout_ms,omitempty"`
 	// An administrator accepts the loss of what only these stores hold. A copy may drop them although
 	// no other has checked it since its start.
-	Abandoned     []uint64  `protobuf:"fixed64,6,rep,packed,name=abandoned,proto3" json:"abandoned,omitempty"`
-	Rollback      *Rollback `protobuf:"bytes,7,opt,name=rollback,proto3" json:"rollback,omitempty"`
+	Abandoned []uint64  `protobuf:"fixed64,6,rep,packed,name=abandoned,proto3" json:"abandoned,omitempty"`
+	Rollback  *Rollback `protobuf:"bytes,7,opt,name=rollback,proto3" json:"rollback,omitempty"`
+	// All volumes have the same shard at the same offset. It never changes.
+	Aligned       bool `protobuf:"varint,8,opt,name=aligned,proto3" json:"aligned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2891,6 +2902,13 @@ func (x *Plan) GetRollback() *Rollback {
 		return x.Rollback
 	}
 	return nil
+}
+
+func (x *Plan) GetAligned() bool {
+	if x != nil {
+		return x.Aligned
+	}
+	return false
 }
 
 // An administrator accepts that some shards go on from the newest copy that is left, although that is not in sync.
@@ -4811,12 +4829,14 @@ const file_engine_proto_rawDesc = "" +
 	"\n" +
 	"Revocation\x12\x16\n" +
 	"\x06volume\x18\x01 \x01(\x06R\x06volume\x12!\n" +
-	"\fattach_epoch\x18\x02 \x01(\x04R\vattachEpoch\"\xa3\x01\n" +
+	"\fattach_epoch\x18\x02 \x01(\x04R\vattachEpoch\"\xd1\x01\n" +
 	"\x06Notice\x12\x18\n" +
 	"\aunknown\x18\x01 \x03(\x06R\aunknown\x12,\n" +
 	"\x0fstalled_percent\x18\x02 \x01(\rH\x00R\x0estalledPercent\x88\x01\x01\x12=\n" +
-	"\folder_copies\x18\x03 \x03(\v2\x1a.orlop.engine.v1.OlderCopyR\volderCopiesB\x12\n" +
-	"\x10_stalled_percent\"K\n" +
+	"\folder_copies\x18\x03 \x03(\v2\x1a.orlop.engine.v1.OlderCopyR\volderCopies\x12\x1f\n" +
+	"\bprotocol\x18\x04 \x01(\rH\x01R\bprotocol\x88\x01\x01B\x12\n" +
+	"\x10_stalled_percentB\v\n" +
+	"\t_protocol\"K\n" +
 	"\tOlderCopy\x12\x14\n" +
 	"\x05shard\x18\x01 \x01(\rR\x05shard\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\rR\x05epoch\x12\x12\n" +
@@ -4842,7 +4862,7 @@ const file_engine_proto_rawDesc = "" +
 	"\x05Shard\x12\x14\n" +
 	"\x05epoch\x18\x01 \x01(\rR\x05epoch\x12\x18\n" +
 	"\aprimary\x18\x02 \x01(\x06R\aprimary\x12\x17\n" +
-	"\ain_sync\x18\x03 \x03(\x06R\x06inSync\"\x84\x02\n" +
+	"\ain_sync\x18\x03 \x03(\x06R\x06inSync\"\x9e\x02\n" +
 	"\x04Plan\x12\x10\n" +
 	"\x03map\x18\x01 \x01(\rR\x03map\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12.\n" +
@@ -4851,7 +4871,8 @@ const file_engine_proto_rawDesc = "" +
 	"min_copies\x18\x04 \x01(\rR\tminCopies\x12,\n" +
 	"\x12failure_timeout_ms\x18\x05 \x01(\rR\x10failureTimeoutMs\x12\x1c\n" +
 	"\tabandoned\x18\x06 \x03(\x06R\tabandoned\x125\n" +
-	"\brollback\x18\a \x01(\v2\x19.orlop.engine.v1.RollbackR\brollback\"@\n" +
+	"\brollback\x18\a \x01(\v2\x19.orlop.engine.v1.RollbackR\brollback\x12\x18\n" +
+	"\aaligned\x18\b \x01(\bR\aaligned\"@\n" +
 	"\bRollback\x12\x16\n" +
 	"\x06epochs\x18\x01 \x03(\rR\x06epochs\x12\x1c\n" +
 	"\tsurvivors\x18\x02 \x03(\x06R\tsurvivors\"\x1f\n" +

@@ -38,6 +38,15 @@ func File(hostRoot, path string, sizeBytes int64) Drive {
 	return drive
 }
 
+// Enlarge makes a file drive this large, unless it is so already.
+func (d *Drive) Enlarge(sizeBytes int64) error {
+	// The last block is what ext4 may refuse.
+	if d.SizeBytes >= sizeBytes-4096 {
+		return nil
+	}
+	return cause(makeSparse(d.LocalPath, sizeBytes))
+}
+
 // cause drops the path from an error, because it is the one inside the container.
 func cause(err error) error {
 	if pathError, ok := errors.AsType[*fs.PathError](err); ok {

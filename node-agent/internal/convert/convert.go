@@ -23,7 +23,7 @@ func EngineMap(spec *v1alpha1.ShardMapSpec) *enginepb.ShardMap {
 func AddMap(catalog *enginepb.Catalog, spec *v1alpha1.ShardMapSpec) *enginepb.Catalog {
 	id := uint32(spec.ReplicationFactor)
 	plan := &enginepb.Plan{
-		Map: id, Version: uint64(spec.Plan.Version), Abandoned: engineIDs(spec.Plan.Abandoned),
+		Map: id, Version: uint64(spec.Plan.Version), Abandoned: engineIDs(spec.Plan.Abandoned), Aligned: spec.Plan.Aligned,
 		MinCopies: uint32(spec.Plan.MinCopies), FailureTimeoutMs: uint32(spec.Plan.FailureTimeout.Milliseconds()),
 	}
 	for _, shard := range spec.Plan.Shards {
@@ -65,6 +65,7 @@ func APIMap(cluster *v1alpha1.StorageCluster, catalog *enginepb.Catalog, id uint
 		}
 		plan := &object.Spec.Plan
 		plan.Version, plan.MinCopies, plan.Abandoned = int64(held.GetVersion()), int32(held.GetMinCopies()), APIIDs(held.GetAbandoned())
+		plan.Aligned = held.GetAligned()
 		// An order to roll back ends with the object that had it.
 		if held.GetRollback() != nil {
 			plan.Version++

@@ -61,7 +61,7 @@ func (o *Observed) LackingMap() *v1alpha1.ShardMapSpec {
 		copies := volume.ReplicationFactor
 		exists := slices.ContainsFunc(o.Maps(), func(m *Observed) bool { return m.Map.Spec.ReplicationFactor == copies })
 		if copies > 1 && !exists && volume.Cluster == o.Cluster.Name && !volume.DeleteData && len(domains) >= int(copies) && o.specFits() && !o.isHeld(copies) {
-			spec := o.firstMap(up, copies)
+			spec := o.firstMap(up, copies, o.Map.Spec.Plan.Aligned)
 			spec.Members = o.presentMembers()
 			return &spec
 		}

@@ -115,6 +115,8 @@ type Observed struct {
 	Rollout     []Problem
 	// The conversion of old drives has been ordered, now or earlier.
 	MayConvert bool
+	// No node runs or could start an engine of drive format 1, which would misplace an aligned map's data.
+	HasOnlyNewPods bool
 	// Set by HoldsBack, in place of a rollout.
 	Held []Problem
 	// Set by SizeEngines.

@@ -13,14 +13,14 @@ import (
 
 // FirstMap is version 1, in which every home is in sync.
 func (o *Observed) FirstMap(members []v1alpha1.Member) v1alpha1.ShardMapSpec {
-	return o.firstMap(members, o.Cluster.Spec.ReplicationFactor)
+	return o.firstMap(members, o.Cluster.Spec.ReplicationFactor, o.HasOnlyNewPods)
 }
 
-func (o *Observed) firstMap(members []v1alpha1.Member, copies int32) v1alpha1.ShardMapSpec {
+func (o *Observed) firstMap(members []v1alpha1.Member, copies int32, aligned bool) v1alpha1.ShardMapSpec {
 	wanted := &o.Cluster.Spec
 	spec := v1alpha1.ShardMapSpec{
 		Cluster: o.Cluster.Name, ClusterID: o.ClusterID, ReplicationFactor: copies, Members: members, Version: 1,
-		Plan: v1alpha1.Plan{Version: 1, MinCopies: wanted.CopiesNeeded(copies), FailureTimeout: *wanted.FailureTimeout},
+		Plan: v1alpha1.Plan{Version: 1, MinCopies: wanted.CopiesNeeded(copies), FailureTimeout: *wanted.FailureTimeout, Aligned: aligned},
 	}
 	for _, member := range members {
 		spec.Active = append(spec.Active, member.Store)

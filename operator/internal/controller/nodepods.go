@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -29,6 +30,12 @@ func (r *clusterReconciler) ensureDaemonSet(ctx context.Context, seen *assess.Ob
 	if client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
+	var pods corev1.PodList
+	if err := r.List(ctx, &pods, append(r.nodePods(), client.UnsafeDisableDeepCopy)...); err != nil {
+		return nil, err
+	}
+	seen.HasOnlyNewPods = (apierrors.IsNotFound(err) || !resources.HasOldFormat(&have.Spec.Template)) &&
+		!slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return resources.HasOldFormat(&pod) })
 	earlier := resources.MarksOf(have)
 	seen.MayConvert = seen.Cluster.MayConvert() || earlier.MayConvert
 	seen.SizeEngines(drives.Items, earlier.DefaultMemory)

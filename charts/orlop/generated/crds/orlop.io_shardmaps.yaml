@@ -186,6 +186,10 @@ spec:
                     maxItems: 512
                     type: array
                     x-kubernetes-list-type: atomic
+                  aligned:
+                    description: All volumes have the same shard at the same offset,
+                      so that equal images are deduplicated on any number of nodes.
+                    type: boolean
                   failureTimeout:
                     description: How long a store may be silent before it is evicted.
                     type: string
@@ -298,6 +302,9 @@ spec:
                 x-kubernetes-validations:
                 - message: a plan changes only with a higher version
                   rule: self.version > oldSelf.version || self == oldSelf
+                - message: aligned cannot change, since data is found by it
+                  rule: (has(self.aligned) && self.aligned) == (has(oldSelf.aligned)
+                    && oldSelf.aligned)
               replicationFactor:
                 format: int32
                 maximum: 3

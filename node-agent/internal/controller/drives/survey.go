@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/engineclient"
 	"orlop.io/orlop/node-agent/enginepb"
@@ -37,6 +39,7 @@ func newSurveyor(cfg config.Config, engine *engineclient.Client, binder *hardwar
 
 // survey also lights the LEDs that the node's Drives ask for. savedFiles are the file drives of the node's store.
 func (s *surveyor) survey(ctx context.Context, target *claim.Target, status *enginepb.Status, savedFiles []string) ([]claim.Finding, error) {
+	s.enlargeFiles(ctx, target, status)
 	found := s.files(target, status, savedFiles)
 	if s.cfg.DeviceRoot != "" {
 		lent, err := s.binder.ReleaseUnused(ctx, status)
@@ -79,6 +82,26 @@ func (s *surveyor) survey(ctx context.Context, target *claim.Target, status *eng
 	traffic, _ := s.engine.Traffic(ctx) // There is none unless a store is open.
 	s.health.judge(findings, traffic, time.Now())
 	return findings, nil
+}
+
+// enlargeFiles gives the files that the engine has open the sizes in the spec. One that has shrunk under the engine is
+// left alone, since zeros would hide that.
+func (s *surveyor) enlargeFiles(ctx context.Context, target *claim.Target, status *enginepb.Status) {
+	for _, selector := range target.Selection.Capacity {
+		if selector.File == nil || status.GetState() != enginepb.State_STATE_SERVING {
+			continue
+		}
+		file := blockdev.File(s.cfg.HostRoot, selector.File.Path, 0)
+		isWhole := func(d *enginepb.DriveStatus) bool {
+			return d.GetInUse() && d.GetPath() == file.EnginePath() && int64(d.GetSizeBytes()) <= file.SizeBytes
+		}
+		if file.SizeBytes == 0 || !slices.ContainsFunc(status.GetDrives(), isWhole) {
+			continue
+		}
+		if err := file.Enlarge(selector.File.Size.Value() / 4096 * 4096); err != nil {
+			log.FromContext(ctx).Error(err, "The file cannot be given the size in the spec. Lower that", "file", file.Path)
+		}
+	}
 }
 
 // files are those that the spec names, and those of the store that it no longer names.

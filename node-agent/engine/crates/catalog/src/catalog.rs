@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use orlop_types::{
     HashMap, HashSet, Layer, Member, Members, ReadView, Refusal, ShardMap, ShardMaps, SnapshotTree, StoreId,
-    ViewState, VolumeId,
+    Striping, ViewState, VolumeId,
 };
 
 use crate::model::{
@@ -52,6 +52,7 @@ fn shard_map(map: &MapVersion, plan: &Plan) -> ShardMap {
         min_copies: plan.min_copies as usize,
         failure_timeout: plan.failure_timeout,
         shards: map.shards.iter().zip(&plan.placement).map(members).collect(),
+        is_aligned: plan.aligned,
     }
 }
 
@@ -149,8 +150,13 @@ impl Catalog {
         self.shard_maps.0.get(&map.short())
     }
 
-    pub fn shard_count(&self, map: MapId) -> Option<usize> {
-        self.shard_maps.shard_count(map.short())
+    pub fn striping(&self, map: MapId) -> Option<Striping> {
+        self.shard_maps.striping(map.short())
+    }
+
+    /// `None` for a lineage that is not known.
+    pub fn striping_of(&self, lineage: VolumeId) -> Option<Striping> {
+        self.striping(self.volume(lineage)?.map)
     }
 
     /// Volumes, snapshots and tombstones.

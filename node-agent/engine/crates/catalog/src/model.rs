@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use orlop_types::{Codec, PINNED_MAP, STRIPE_BLOCKS, ShardId, StoreId, VolumeId, shard_index};
+use orlop_types::{Codec, PINNED_MAP, ShardId, StoreId, VolumeId};
 
 /// Names a shard map. An update may hold any number here, but only a map under 65536 is accepted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,11 +16,6 @@ impl MapId {
     /// The form that shard ids and replication use, for a map that was accepted.
     pub fn short(self) -> u16 {
         self.0 as u16
-    }
-
-    /// The shard that holds a block, if this map has `shards` of them.
-    pub fn shard_of(self, lineage: VolumeId, block: u64, shards: usize) -> ShardId {
-        ShardId::new(self.short(), shard_index(lineage, block / STRIPE_BLOCKS, shards))
     }
 }
 
@@ -80,6 +75,8 @@ pub struct Plan {
     /// An administrator accepts the loss of what only these stores hold.
     pub abandoned: Vec<StoreId>,
     pub rollback: Option<Rollback>,
+    /// See [`orlop_types::Striping`].
+    pub aligned: bool,
 }
 
 /// An administrator's order that some shards go on from a copy that is not in sync.
@@ -333,6 +330,8 @@ pub struct Notice {
     /// For how much of the last seconds the sender's process was kept from running.
     pub stalled_percent: Option<u32>,
     pub older_copies: Vec<OlderCopy>,
+    /// At the start of a link: the sender's [`orlop_types::PEER_PROTOCOL`].
+    pub protocol: Option<u32>,
 }
 
 /// What the sender has of a shard that a [`Rollback`] names.

@@ -22,6 +22,7 @@ pub fn add_pinned_map(update: &mut Update, me: StoreId) {
         failure_timeout: Duration::from_secs(1),
         abandoned: Vec::new(),
         rollback: None,
+        aligned: false,
     });
     update.maps.push(MapVersion {
         id: MapId::PINNED,

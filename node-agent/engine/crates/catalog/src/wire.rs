@@ -242,7 +242,7 @@ messages! {
         peers, plans, maps, volumes, tokens, generations, revocations, deletes, replaced, late, held, set_aside
     } without { notice, whole, live };
     Peer = Peer { store, node, address, second_address, hand_over };
-    Plan = Plan { map, version, min_copies, abandoned, rollback }
+    Plan = Plan { map, version, min_copies, abandoned, rollback, aligned }
         renamed { placement = shards, failure_timeout = failure_timeout_ms };
     Rollback = Rollback { epochs, survivors };
     MapVersion = ShardMap { id, version, shards, active } renamed { stamps = lineage };
@@ -259,7 +259,7 @@ messages! {
     Revocation = Revocation { volume, attach_epoch };
     Token = Token { volume, attach_epoch, number, store, released };
     Generation = Generation { volume, raised, opened, settled };
-    Notice = Notice { unknown, stalled_percent, older_copies };
+    Notice = Notice { unknown, stalled_percent, older_copies, protocol };
     OlderCopy = OlderCopy { shard, epoch, rank };
 }
 

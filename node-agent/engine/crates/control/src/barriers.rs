@@ -154,7 +154,7 @@ impl Barriers {
         if self.own.get(&map).is_none_or(|own| own.phase.halted != phase.halted) {
             self.halt(&raised_generations(latest, map));
         }
-        if latest.shard_count(map).is_some() {
+        if latest.shard_map(map).is_some() {
             self.heard.insert((map, from), phase);
         }
         self.due = true;

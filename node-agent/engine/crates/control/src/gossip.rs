@@ -5,7 +5,7 @@
 
 use orlop_catalog::{Catalog, Catalogs, Gossip, Notice, Update};
 use orlop_links::Links;
-use orlop_types::{Message, StoreId};
+use orlop_types::{Message, PEER_PROTOCOL, StoreId};
 
 fn send(gossip: Gossip, stored: bool, to: &[StoreId], links: &mut Links) {
     for bytes in gossip.encode() {
@@ -29,6 +29,7 @@ pub(crate) fn greet(peer: StoreId, catalogs: &Catalogs, links: &mut Links) {
     catalogs.latest().hide_private(&mut update);
     update.live = Some(update.volumes.iter().filter(|one| !one.deleted).map(|one| one.id).collect());
     send(Gossip::Update(update), true, &[peer], links);
+    notify(Notice { protocol: Some(PEER_PROTOCOL), ..Notice::default() }, &[peer], links);
 }
 
 /// Sends a change that I/O waits for as soon as it is staged, so that peers store it while this node does.

@@ -48,6 +48,7 @@ impl Membership {
         if replicator.review_stalls() {
             let older = replicator.older_copies();
             let notice = Notice {
+                protocol: None,
                 stalled_percent: Some(replicator.stalled_percent()).filter(|&percent| percent > 0),
                 older_copies: older.map(|(shard, epoch, rank)| OlderCopy { shard, epoch, rank }).collect(),
                 unknown: Vec::new(),

@@ -174,6 +174,7 @@ mod tests {
 
     fn holding(map: &MapVersion, min_copies: u32) -> Catalogs {
         let plan = Plan {
+            aligned: false,
             map: map.id,
             version: 1,
             placement: vec![stores(&[1, 2, 3]); 2],

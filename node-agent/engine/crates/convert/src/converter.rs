@@ -3,8 +3,10 @@
 use std::mem::take;
 use std::task::Poll;
 
+use orlop_catalog::{Catalog, Catalogs};
+use orlop_partition::SavedState;
 use orlop_store::{Budget, Geometry, Import, ManifestReader, Origin, Root, StoreError};
-use orlop_types::{DriveAddress, DriveIo, Owner, PAGE};
+use orlop_types::{DriveAddress, DriveIo, Owner, PAGE, Striping, VolumeId};
 use prost::Message;
 
 use crate::manifest::{Manifest, Run};
@@ -22,6 +24,9 @@ pub struct Converter {
     manifest: Manifest,
     held: Vec<DriveAddress>,
     live: Vec<(DriveAddress, u32)>,
+    /// The manifest's, and the table of the last row with what [`stripings`] gives for it.
+    catalogs: Option<Catalogs>,
+    table: (u64, Vec<Striping>),
     source: Source,
     /// It starts after the first table, since it must know which segments are free.
     import: Option<Import>,
@@ -33,6 +38,13 @@ enum Source {
     Ended,
 }
 
+/// Rows can come before the catalog that says which map they are on. They then count on every map: a sum that is too
+/// large only has a resync look at that region, but one that is too small could have it passed over.
+fn stripings(lineage: VolumeId, catalog: &Catalog) -> Vec<Striping> {
+    let all = || catalog.shared_maps().filter_map(|map| catalog.striping(map.id)).collect();
+    catalog.striping_of(lineage).map_or_else(all, |striping| vec![striping])
+}
+
 impl Converter {
     /// `root` is the newest one, and of format 1.
     pub fn new(geometry: Geometry, root: Root, budget: Budget) -> Result<Self, StoreError> {
@@ -40,9 +52,9 @@ impl Converter {
         if reader.next_read().is_none() {
             return Err(StoreError::DamagedMetadata);
         }
-        let (manifest, held, live, import) = Default::default();
+        let (manifest, held, live, catalogs, table, import) = Default::default();
         let source = Source::Manifest { reader, is_reading: false };
-        Ok(Converter { geometry, budget, root, manifest, held, live, source, import })
+        Ok(Converter { geometry, budget, root, manifest, held, live, catalogs, table, source, import })
     }
 
     /// Goes on until it has to wait, and adds its requests to `ios`. What has been read ahead bounds the time.
@@ -101,6 +113,9 @@ impl Converter {
 
     fn open_runs(&mut self, manifest: &[u8]) -> Result<Merge, StoreError> {
         self.manifest = Manifest::decode(manifest).map_err(|_| StoreError::DamagedMetadata)?;
+        let catalogs =
+            SavedState::parse(&self.manifest.host).and_then(|saved| Catalogs::load(saved.catalog()));
+        self.catalogs = Some(catalogs.map_err(|_| StoreError::DamagedMetadata)?);
         let runs = take(&mut self.manifest.runs);
         self.held = runs.iter().flat_map(Run::addresses).collect();
         let fits = runs.iter().all(|run| run.pages_per_segment == self.geometry.segment_bytes / PAGE as u32)
@@ -119,7 +134,7 @@ impl Converter {
             match row {
                 Some(([SEGMENTS, at, _], [live, ..])) => self.live.push((DriveAddress(at), live as u32)),
                 Some(([table, ..], _)) if table < SEGMENTS => return Err(StoreError::DamagedMetadata),
-                Some((key, value)) => self.import()?.push(key, value)?,
+                Some((key, value)) => self.push(key, value)?,
                 None => {
                     self.source = Source::Ended;
                     let host = take(&mut self.manifest.host);
@@ -128,6 +143,17 @@ impl Converter {
             }
         }
         Ok(any)
+    }
+
+    fn push(&mut self, key @ [table, ..]: [u64; 3], value: [u64; 3]) -> Result<(), StoreError> {
+        if self.table.0 != table {
+            let catalog = self.catalogs.as_ref().expect("the manifest comes before the rows").stored();
+            self.table = (table, stripings(VolumeId(table), catalog));
+        }
+        let stripings = take(&mut self.table.1);
+        let outcome = self.import()?.push(key, value, &stripings);
+        self.table.1 = stripings;
+        outcome
     }
 
     fn import(&mut self) -> Result<&mut Import, StoreError> {

@@ -73,12 +73,11 @@ impl Frontend {
     /// The I/O must be within its volume and not empty, and `map` must be set.
     pub fn submit(&mut self, io: HostIo, (map, lineage, codec): (u16, VolumeId, Codec), token: u64) {
         let (volume, bytes) = (VolumeId(io.volume), io.offset..io.offset + io.op.bytes());
-        let shards = self.maps.shard_count(map).expect("a volume's map is in the catalog");
-        let splitter = Splitter { lineage, shards, piece: self.piece_bytes };
+        let striping = self.maps.striping(map).expect("a volume's map is in the catalog");
+        let splitter = Splitter { lineage, striping, piece: self.piece_bytes };
         let (len, first_id) = (io.op.bytes() as usize, self.next_id);
         let add = |gateway: &mut Frontend, part: Part, op, is_packing| {
-            let (shard, offset, len) =
-                (ShardId::new(map, part.shard), part.bytes.start, part.bytes.end - part.bytes.start);
+            let (shard, offset, len) = (part.shard, part.bytes.start, part.bytes.end - part.bytes.start);
             let request = Request {
                 id: gateway.next_id,
                 shard,
@@ -102,7 +101,7 @@ impl Frontend {
                     let Range { start, end } = part.bytes;
                     let data = rest.split_to((end - start) as usize);
                     let blocks = start / BLOCK as u64..end / BLOCK as u64;
-                    let head = Head::unordered(ShardId::new(map, part.shard), lineage, blocks);
+                    let head = Head::unordered(part.shard, lineage, blocks);
                     let is_whole = (start | end).is_multiple_of(BLOCK as u64);
                     match is_whole.then(|| Pack::new(self.next_id, head, codec, data.clone())) {
                         Some(pack)

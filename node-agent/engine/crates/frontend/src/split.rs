@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use orlop_types::{BLOCK, STRIPE_BLOCKS, VolumeId, shard_index};
+use orlop_types::{BLOCK, STRIPE_BLOCKS, ShardId, Striping, VolumeId};
 
 const STRIPE_BYTES: u64 = STRIPE_BLOCKS * BLOCK as u64;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Part {
-    pub shard: u16,
+    pub shard: ShardId,
     pub bytes: Range<u64>,
     /// A range record, which zeroes only the shard's own stripes of `bytes`.
     pub is_trim: bool,
@@ -18,7 +18,7 @@ pub(crate) struct Part {
 #[derive(Clone, Copy)]
 pub(crate) struct Splitter {
     pub lineage: VolumeId,
-    pub shards: usize,
+    pub striping: Striping,
     /// Divides a stripe.
     pub piece: u64,
 }
@@ -29,7 +29,7 @@ impl Splitter {
             let start = bytes.start;
             bytes.start = bytes.end.min((start + 1).next_multiple_of(self.piece));
             (start < bytes.start).then(|| Part {
-                shard: shard_index(self.lineage, start / STRIPE_BYTES, self.shards),
+                shard: self.striping.shard(self.lineage, start / STRIPE_BYTES),
                 bytes: start..bytes.start,
                 is_trim: false,
             })
@@ -44,8 +44,8 @@ impl Splitter {
         let whole = bytes.start.next_multiple_of(BLOCK as u64)..bytes.end / BLOCK as u64 * BLOCK as u64;
         let mut shards = BTreeSet::new();
         for stripe in whole.start / STRIPE_BYTES..whole.end.div_ceil(STRIPE_BYTES) {
-            shards.insert(shard_index(self.lineage, stripe, self.shards));
-            if shards.len() == self.shards {
+            shards.insert(self.striping.shard(self.lineage, stripe));
+            if shards.len() == self.striping.shards {
                 break;
             }
         }
@@ -58,7 +58,11 @@ impl Splitter {
 mod tests {
     use super::*;
 
-    const SPLITTER: Splitter = Splitter { lineage: VolumeId(300), shards: 256, piece: 128 << 10 };
+    const SPLITTER: Splitter = Splitter {
+        lineage: VolumeId(300),
+        striping: Striping { map: 3, shards: 256, is_aligned: false },
+        piece: 128 << 10,
+    };
 
     #[test]
     fn pieces_end_at_piece_boundaries() {

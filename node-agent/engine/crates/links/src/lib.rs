@@ -40,6 +40,8 @@ pub fn take_frame<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Malforme
 #[derive(Default)]
 struct Outbox {
     session: u64,
+    /// The peer's, or 0 until it says.
+    protocol: u32,
     bytes: Vec<u8>,
     /// Where the frame that takes messages starts.
     open: Option<usize>,
@@ -113,6 +115,15 @@ impl Links {
     /// Differs each time that the link comes up, and is `None` while it is down.
     pub fn session(&self, store: StoreId) -> Option<u64> {
         if store == self.me { Some(0) } else { self.up.get(&store).map(|outbox| outbox.session) }
+    }
+
+    pub fn set_protocol(&mut self, peer: StoreId, protocol: u32) {
+        self.up.entry(peer).and_modify(|outbox| outbox.protocol = protocol);
+    }
+
+    /// The peer's [`orlop_types::PEER_PROTOCOL`].
+    pub fn protocol(&self, peer: StoreId) -> u32 {
+        self.up.get(&peer).map_or(0, |outbox| outbox.protocol)
     }
 
     /// A message to a peer whose link is down is dropped.

@@ -228,8 +228,12 @@ impl Engine {
         self.end_drive_io(io, ok);
     }
 
-    /// Stops the store if this is one of its drives, so that its copies no longer count.
-    pub fn drive_gone(&mut self, index: usize) {
+    /// Tells a drive's present size. The store takes the room of a capacity drive that has grown. It stops if one of
+    /// its drives has shrunk or is gone, so that its copies no longer count.
+    pub fn drive_resized(&mut self, index: usize, size: u64) {
+        if self.drives.config().drives.get(index).is_none_or(|drive| size >= drive.size) {
+            return self.drives.note_size(index, size);
+        }
         self.drives.cancel_addition(index);
         if self.drives.uses(index) {
             let drive = self.drives.config().drives[index].path.clone();
@@ -280,6 +284,7 @@ impl Engine {
                 self.watchdog.tick(2 * node.control().catalogs().stored().shard_maps().failure_timeout());
             node.tick(self.stopping || hung);
             self.drives.release_drained(node.partition().store());
+            self.actions.extend(self.drives.grow(node.partition_mut().0).map(Action::Notice));
         }
     }
 

@@ -202,7 +202,10 @@ impl Node {
 
     fn on_gossip(&mut self, from: StoreId, stored: bool, gossip: Gossip) {
         match gossip {
-            Gossip::Notice(notice) => self.control.on_notice(from, notice, self.partition.replicator_mut()),
+            Gossip::Notice(notice) => {
+                notice.protocol.into_iter().for_each(|protocol| self.links.set_protocol(from, protocol));
+                self.control.on_notice(from, notice, self.partition.replicator_mut())
+            }
             Gossip::Update(update) => self
                 .control
                 .on_update((from, stored), update, &mut self.links, |id| self.partition.has_freed(id)),

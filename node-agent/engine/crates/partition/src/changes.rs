@@ -51,8 +51,8 @@ pub(crate) fn changes(
     if base.as_ref().is_some_and(|base| base.lineage != lineage) {
         return Err("The two snapshots do not descend from one volume.");
     }
-    let count = catalog.stored().shard_count(map).ok_or(UNKNOWN)?;
-    let shards = || (0..count).map(|n| ShardId::new(map.short(), n as u16));
+    let striping = catalog.stored().striping(map).ok_or(UNKNOWN)?;
+    let shards = || (0..striping.shards).map(|n| ShardId::new(map.short(), n as u16));
     let current = shards().map(|shard| replicator.is_current(shard)).collect();
     let mut changes = Changes { end: offset, current, ranges: Vec::new() };
 
@@ -69,17 +69,25 @@ pub(crate) fn changes(
         return Ok(changes);
     }
 
+    let apart = base.as_ref().zip(target.snapshot_tree.as_ref());
+    let generation = apart.map_or(0, |(base, tree)| tree.first_generation_apart(snapshot, base.volume));
     for _ in 0..LISTINGS_IN_A_CALL {
         if changes.end >= size {
             break;
         }
-        let from = Position::new(lineage, changes.end / BLOCK as u64);
-        let listing = match data.store.maps().list(from, size / BLOCK as u64, Waiter::Nobody) {
+        let mut left = changes.end / BLOCK as u64..size / BLOCK as u64;
+        let mut maps = data.store.maps();
+        let found = maps.skip_unchanged((lineage, &mut left), generation, Waiter::Nobody);
+        changes.end = changes.end.max(if left.is_empty() { size } else { left.start * BLOCK as u64 });
+        let from = Position::new(lineage, left.start);
+        let list = |found: bool| found.then(|| maps.list(from, left.end, Waiter::Nobody)).transpose();
+        let listing = match found.and_then(list) {
             Err(Miss::Damaged) => return Err("The store's metadata is damaged."),
             Err(_) => break,
-            Ok(listing) => listing,
+            Ok(None) => continue,
+            Ok(Some(listing)) => listing,
         };
-        let is_current = changes.current[usize::from(map.shard_of(lineage, from.block, count).index())];
+        let is_current = changes.current[usize::from(striping.shard_of_block(lineage, from.block).index())];
         let differs =
             |rows: &&[MapRow]| block_of(&target, rows) != base.as_ref().and_then(|base| block_of(base, rows));
         for rows in listing.blocks().filter(|_| is_current).filter(differs) {

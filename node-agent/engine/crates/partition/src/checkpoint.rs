@@ -20,6 +20,8 @@ const SHARD_BYTES: usize = 80;
 /// For a volume's count of blocks, and its entry among the uncollected.
 const VOLUME_BYTES: usize = 96;
 const TRIM_BYTES: usize = 64;
+/// A restart reads this much that is destaged already, at most, however large the log is.
+const MAX_UNNEEDED_LOG: u64 = 3 << 30;
 
 struct Running {
     /// It is the first to list the drive that the log is to move to.
@@ -86,7 +88,8 @@ impl Checkpoints {
         let Data { dirty, log, store, .. } = data;
         let (entries, is_clean) = (self.entries_since, dirty.records().is_empty());
         let unneeded = dirty.records().front().map_or(log.durable(), |oldest| oldest.at.batch).position;
-        let frees_log = unneeded > log.released() + log.layout().least_bytes() / 8 * 3
+        let frees_log = unneeded
+            > log.released() + (log.layout().least_bytes() / 8 * 3).min(MAX_UNNEEDED_LOG)
             || log.layout().has_moved_by(unneeded);
         store.generation() == 0
             || store.wants_checkpoint()

@@ -1,4 +1,6 @@
 //! Walks a lineage's rows after one of its volumes or snapshots is deleted, and frees those that no other needs.
+//!
+//! It reads only the leaves that have changed since the last generation that the deleted one shared with another.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,41 +17,60 @@ use crate::outcome::progress;
 struct Walk {
     lineage: VolumeId,
     left: Range<u64>,
+    /// Only a block with a row of this generation or a later one can have garbage.
+    generation: u32,
     /// The deleted volumes that are purged when it ends.
     released: Vec<VolumeId>,
 }
 
+/// What has happened to a lineage since its last walk began.
+#[derive(Default)]
+struct Due {
+    released: Vec<VolumeId>,
+    /// The first generation of the rows that could not be judged.
+    unsettled: Option<u32>,
+}
+
 #[derive(Default)]
 pub(crate) struct Collector {
-    /// The lineages to walk, each with the volumes that were released since its last walk began.
-    due: BTreeMap<VolumeId, Vec<VolumeId>>,
+    due: BTreeMap<VolumeId, Due>,
     walk: Option<Walk>,
     unpurged: HashSet<VolumeId>,
     /// The lineage of the last walk, so that they take turns.
     last: Option<VolumeId>,
+    walked_stripes: u64,
 }
 
 impl Collector {
     /// After a restart. It is not known which released volumes of these lineages had been purged, so none was.
     pub fn resume(lineages: impl Iterator<Item = VolumeId>, catalog: &Catalog) -> Collector {
-        let due = lineages.map(|lineage| (lineage, Vec::new())).collect();
-        let mut collector = Collector { due, ..Collector::default() };
+        let mut collector = Collector::default();
+        lineages.for_each(|lineage| collector.add_unsettled(lineage, 0));
         for id in catalog.volumes().map(|volume| volume.id) {
             if catalog.is_released(id) && collector.due.contains_key(&catalog.lineage(id)) {
-                collector.add(catalog.lineage(id), Some(id));
+                collector.add_released(catalog.lineage(id), id);
             }
         }
         collector
     }
 
-    pub fn add(&mut self, lineage: VolumeId, released: Option<VolumeId>) {
-        self.due.entry(lineage).or_default().extend(released);
-        self.unpurged.extend(released);
+    pub fn add_released(&mut self, lineage: VolumeId, id: VolumeId) {
+        self.due.entry(lineage).or_default().released.push(id);
+        self.unpurged.insert(id);
+    }
+
+    pub fn add_unsettled(&mut self, lineage: VolumeId, generation: u32) {
+        let first = self.due.entry(lineage).or_default().unsettled.get_or_insert(generation);
+        *first = generation.min(*first);
     }
 
     /// Those that it has yet to finish.
     pub fn lineages(&self) -> impl Iterator<Item = VolumeId> {
         self.due.keys().copied().chain(self.walk.as_ref().map(|walk| walk.lineage))
+    }
+
+    pub fn walked_stripes(&self) -> u64 {
+        self.walked_stripes
     }
 
     pub fn is_idle(&self) -> bool {
@@ -61,12 +82,15 @@ impl Collector {
         !self.unpurged.contains(&id)
     }
 
-    fn next_walk(&mut self) -> Option<Walk> {
+    fn next_walk(&mut self, latest: &Catalog) -> Option<Walk> {
         self.walk.take().or_else(|| {
             let lineage =
                 *self.due.keys().find(|&&lineage| Some(lineage) > self.last).or(self.due.keys().next())?;
             self.last = Some(lineage);
-            Some(Walk { lineage, left: 0..MAX_VOLUME_BLOCKS, released: self.due.remove(&lineage)? })
+            let Due { released, unsettled } = self.due.remove(&lineage)?;
+            let freed = |&id| latest.snapshot_tree(lineage).map_or(0, |tree| tree.first_generation_freed(id));
+            let generation = released.iter().map(freed).chain(unsettled).min().unwrap_or(0);
+            Some(Walk { lineage, left: 0..MAX_VOLUME_BLOCKS, generation, released })
         })
     }
 
@@ -88,20 +112,26 @@ impl Collector {
         if self.is_idle() || data.store.is_waiting(Waiter::Purge) {
             return Ok(false);
         }
-        let mut walk @ Walk { lineage, .. } = self.next_walk().expect("it is not idle");
+        let mut walk @ Walk { lineage, .. } = self.next_walk(catalog.latest()).expect("it is not idle");
         let map = catalog.latest().volume(lineage).map(|first| first.map);
-        let Some((map, shards)) = map.and_then(|map| Some((map, catalog.stored().shard_count(map)?))) else {
+        let Some(striping) = map.and_then(|map| catalog.stored().striping(map)) else {
             self.put_back(Walk { left: 0..0, ..walk });
             return Ok(true);
         };
+        let skipped =
+            data.store.maps().skip_unchanged((lineage, &mut walk.left), walk.generation, Waiter::Purge);
+        if skipped != Ok(true) {
+            self.put_back(walk);
+            return progress(skipped.map(drop));
+        }
         let snapshot_tree = catalog.latest().snapshot_tree(lineage).map(Rc::as_ref);
         let prune = |maps: &mut Maps, rows: &[MapRow]| {
-            let block = rows[0].at.block;
-            let keep_holes =
-                data.dirty.needs_holes(replicator, (map.shard_of(lineage, block, shards), lineage, block), 0);
-            maps.prune(rows, Rules { snapshot_tree, keep_holes }, Waiter::Purge)
+            let (block, shard) = (rows[0].at.block, striping.shard_of_block(lineage, rows[0].at.block));
+            let keep_holes = data.dirty.needs_holes(replicator, (shard, lineage, block), 0);
+            maps.prune(rows, Rules { shard, snapshot_tree, keep_holes }, Waiter::Purge)
         };
         let outcome = data.store.maps().revise((lineage, &mut walk.left), |_| true, Waiter::Purge, prune);
+        self.walked_stripes += u64::from(outcome.is_ok());
         self.put_back(walk);
         progress(outcome)
     }

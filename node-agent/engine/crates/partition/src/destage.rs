@@ -5,11 +5,11 @@ use std::rc::Rc;
 use orlop_catalog::Catalog;
 use orlop_replication::Replicator;
 use orlop_store::{MapRow, Maps, Rules, Store, StoreError};
-use orlop_types::{BLOCK, Head, Layer, Miss, Position, Waiter, shard_index};
+use orlop_types::{BLOCK, Head, Layer, Miss, Position, Waiter};
 
 use crate::context::Context;
 use crate::data::Data;
-use crate::dirty::{DirtyData, DirtyRecord};
+use crate::dirty::DirtyData;
 use crate::outcome::progress;
 use crate::pace::Pace;
 use crate::trims::Trim;
@@ -82,20 +82,12 @@ impl Destage {
         let (Data { dirty, store, .. }, catalog) = (&mut *cx.data, cx.catalog.stored());
         let (records, first) = (dirty.records(), dirty.first_number());
         // Every record is at least this far from the last one that has been scouted.
-        let ready = |scouted: usize| {
-            let mut blocks = 0;
-            let is_near = |record: &&DirtyRecord| {
-                blocks += record.head.listed_blocks().max(1) as u64;
-                blocks <= SCOUTED_BLOCKS
-            };
-            if scouted == records.len() {
-                scouted
-            } else {
-                scouted - records.range(..scouted).rev().take_while(is_near).count()
-            }
+        let ready = |scouted: usize| match records.get(scouted) {
+            Some(next) => records.partition_point(|record| record.distance + SCOUTED_BLOCKS < next.distance),
+            None => scouted,
         };
         let before = self.scouted.saturating_sub(first) as usize;
-        let (mut done, mut runs, mut blocks) = (before, 0, 0);
+        let (mut done, mut runs) = (before, 0);
         if !store.is_waiting(Waiter::Scout) && ready(before) < LOOK_AHEAD {
             for (n, record) in records.iter().enumerate().skip(before) {
                 let mut is_done = true;
@@ -106,7 +98,7 @@ impl Destage {
                     }
                 }
                 done += usize::from(is_done && done == n);
-                blocks += record.head.listed_blocks().max(1) as u64;
+                let blocks = record.distance - records[before].distance;
                 if runs >= RUNS_IN_A_STEP || blocks >= SCOUTED_BLOCKS || !store.may_wait_more(Waiter::Scout) {
                     break;
                 }
@@ -169,7 +161,8 @@ fn store_block(
         let is_layered = snapshot_tree.is_some() || layer != Layer::BASE;
         let keep_holes = is_layered && data.dirty.needs_holes(replicator, (shard, lineage, block), 1);
         let put = |store: &mut Store, payload: &[u8]| {
-            let (row, rules) = (Position { lineage, block, layer }, Rules { snapshot_tree, keep_holes });
+            let (row, rules) =
+                (Position { lineage, block, layer }, Rules { shard, snapshot_tree, keep_holes });
             store.maps().put((row, head.version.seq), (slot.info, payload, dedupe), rules, Waiter::Destage)
         };
         match data.dirty.with_payload(slot, (&mut data.store, data.log.layout()), Waiter::Destage, put) {
@@ -198,12 +191,12 @@ pub(crate) fn sweep_trims(
         return Ok(false);
     };
     let Trim { lineage, layer, seq, mut left } = trim.clone();
-    let shards = latest.shard_count(shard.map().into()).expect("the node has a copy of the shard");
-    let is_in_shard = |stripe| shard_index(lineage, stripe, shards) == shard.index();
+    let striping = latest.striping(shard.map().into()).expect("the node has a copy of the shard");
+    let is_in_shard = |stripe| striping.shard(lineage, stripe) == shard;
     let snapshot_tree = latest.snapshot_tree(lineage).map(Rc::as_ref);
     let trim = |maps: &mut Maps, rows: &[MapRow]| {
         let keep_holes = dirty.needs_holes(replicator, (shard, lineage, rows[0].at.block), 0);
-        maps.trim(rows, (layer, seq), Rules { snapshot_tree, keep_holes }, Waiter::Trim)
+        maps.trim(rows, (layer, seq), Rules { shard, snapshot_tree, keep_holes }, Waiter::Trim)
     };
     if snapshot_tree.is_some_and(|tree| tree.is_abandoned(layer)) {
         left.start = left.end;

@@ -23,6 +23,8 @@ pub(crate) struct DirtyRecord {
     pub record: Option<Record>,
     /// The blocks of a write that destage has not got past yet.
     pub left: Range<u64>,
+    /// The blocks of the records before it, with at least one for each. Only differences have a meaning.
+    pub distance: u64,
     /// It came by resync, and is in no log.
     is_patch: bool,
 }
@@ -214,7 +216,9 @@ impl DirtyData {
         self.ram_bytes += record.as_ref().map_or(0, |record| record.bytes().len());
         self.cost += cost;
         let left = if head.kind == Kind::Write { head.range() } else { 0..0 };
-        self.queue.push_back(DirtyRecord { head, cost, at, record, left, is_patch });
+        let distance =
+            self.queue.back().map_or(0, |last| last.distance + last.head.listed_blocks().max(1) as u64);
+        self.queue.push_back(DirtyRecord { head, cost, at, record, left, distance, is_patch });
     }
 
     /// Destage is done with a block of the `n`th record. Returns whether that was the first one left.

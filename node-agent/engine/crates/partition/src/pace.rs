@@ -16,6 +16,8 @@ pub(crate) struct Pace {
     shares: u64,
     /// How large the dirty data may grow.
     window: u64,
+    /// The pool's capacity when those were worked out.
+    sized_for: u64,
     reserves: Reserves,
     /// The space that volumes without a reserve must leave.
     kept: i64,
@@ -33,7 +35,7 @@ pub(crate) fn needs_a_delete(data: &Data, collector: &Collector, room: i64) -> b
 
 impl Pace {
     pub fn new(limits: Limits) -> Self {
-        Pace { limits, share: 0, shares: 0, window: 0, reserves: Reserves::default(), kept: 0 }
+        Pace { limits, share: 0, shares: 0, window: 0, sized_for: 0, reserves: Reserves::default(), kept: 0 }
     }
 
     pub fn limits(&self) -> &Limits {
@@ -69,7 +71,12 @@ impl Pace {
         self.share = (uncommitted / primaries).max(2 * self.largest_write());
         self.shares = self.share * primaries;
         self.window = (ring / 2).max(2 * self.shares);
+        self.sized_for = pool;
         self.update_reserves(data, catalog);
+    }
+
+    pub fn sized_for(&self) -> u64 {
+        self.sized_for
     }
 
     /// After a change to the store's rows.

@@ -62,6 +62,9 @@ pub struct Stats {
     pub damaged_blocks: u64,
     pub repaired_blocks: u64,
     pub fetched_bytes: u64,
+    /// That resync has asked a primary about.
+    pub resynced_stripes: u64,
+    pub collected_stripes: u64,
     pub ended_scrubs: u64,
     pub compared_stripes: u64,
     pub failed_direct_reads: u64,
@@ -166,9 +169,9 @@ impl Partition {
     /// All stores agree on more of the catalog. Frees what only the `released` volumes needed, and the rows
     /// that could not be judged before.
     pub fn collect(&mut self, released: &[VolumeId], stored: &Catalog) {
-        released.iter().for_each(|&id| self.collector.add(stored.lineage(id), Some(id)));
-        for lineage in self.data.store.maps().take_unsettled() {
-            self.collector.add(lineage, None);
+        released.iter().for_each(|&id| self.collector.add_released(stored.lineage(id), id));
+        for (lineage, generation) in self.data.store.maps().take_unsettled() {
+            self.collector.add_unsettled(lineage, generation);
         }
     }
 
@@ -232,6 +235,12 @@ impl Partition {
             }
             Message::ResyncReply { shard, ballot, reply } => {
                 self.resync.on_reply((from, shard, ballot), reply, &self.replicator, cx)
+            }
+            Message::Sums { shard, ballot, base, sums } => {
+                self.resync.on_sums((from, shard, ballot), base, sums)
+            }
+            Message::Differences { shard, ballot, regions, end, busy } => {
+                self.resync.on_differences((from, shard, ballot), (regions, end, busy), &self.replicator)
             }
             Message::Check { shard, from: first, end } => self.scrub.on_check(from, (shard, first, end)),
             Message::Digest { shard, from: first, end, digest } => {
@@ -310,6 +319,11 @@ impl Partition {
             self.data.log.offer(ring);
         }
         self.resize(catalog);
+    }
+
+    /// See [`Store::extend`].
+    pub fn extend_drive(&mut self, drive: usize, segments: u32, label: IoBuf) {
+        self.data.store.extend(drive, segments, label);
     }
 
     /// Starts to empty a drive, if the others have room for its data and for all that is promised to writers.
@@ -391,7 +405,8 @@ impl Partition {
     /// For when the store is not writing a checkpoint. Returns whether one has just become durable.
     pub fn end_checkpoint(&mut self, catalog: CatalogView) -> bool {
         let has_ended = self.checkpoints.is_running();
-        if has_ended && self.checkpoints.end(&mut self.data) {
+        let capacity = self.data.store.space().capacity_bytes();
+        if has_ended && (self.checkpoints.end(&mut self.data) || capacity > self.pace.sized_for()) {
             self.resize(catalog);
         }
         has_ended
@@ -453,6 +468,8 @@ impl Partition {
             damaged_blocks: self.data.damaged_blocks(),
             repaired_blocks: self.repairs.repaired(),
             fetched_bytes: self.resync.fetched_bytes(),
+            resynced_stripes: self.resync.asked_stripes(),
+            collected_stripes: self.collector.walked_stripes(),
             ended_scrubs: self.scrub.ended(),
             compared_stripes: self.scrub.compared_stripes(),
             failed_direct_reads: self.reads.direct_failures(),

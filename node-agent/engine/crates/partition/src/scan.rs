@@ -2,7 +2,7 @@
 
 use orlop_catalog::{Catalog, CatalogView, MapId};
 use orlop_store::Listing;
-use orlop_types::{MAX_VOLUME_BLOCKS, Miss, Position, STRIPE_BLOCKS, ShardId, VolumeId, Waiter, shard_index};
+use orlop_types::{MAX_VOLUME_BLOCKS, Miss, Position, STRIPE_BLOCKS, ShardId, VolumeId, Waiter};
 
 use crate::data::Data;
 
@@ -24,13 +24,13 @@ pub(crate) fn earlier(a: Option<Position>, b: Option<Position>) -> Option<Positi
 /// The first position from `from` on at which the shard can have a row.
 pub(crate) fn first_of(shard: ShardId, from: Option<Position>, latest: &Catalog) -> Option<Position> {
     let (mut from, map) = (from?, MapId::from(shard.map()));
-    let shards = latest.shard_count(map)?;
+    let striping = latest.striping(map)?;
     loop {
         let lineage = from.lineage;
         let counts = latest.volume(lineage).is_none_or(|first| first.map == map && latest.has_views(lineage));
         let mut stripes =
             from.block / STRIPE_BLOCKS..if counts { MAX_VOLUME_BLOCKS / STRIPE_BLOCKS } else { 0 };
-        if let Some(stripe) = stripes.find(|&stripe| shard_index(lineage, stripe, shards) == shard.index()) {
+        if let Some(stripe) = stripes.find(|&stripe| striping.shard(lineage, stripe) == shard) {
             return Some(from.max(Position::new(lineage, stripe * STRIPE_BLOCKS)));
         }
         from = Position::new(VolumeId(lineage.0.checked_add(1)?), 0);

@@ -13,6 +13,7 @@ use crate::{Origin, ReplayError, Replicator};
 /// The first copy is the primary, and only the copies are active.
 fn map(epoch: u32, copies: &[StoreId]) -> ShardMap {
     ShardMap {
+        is_aligned: false,
         version: epoch.into(),
         stamp: 0,
         active: copies.to_vec(),

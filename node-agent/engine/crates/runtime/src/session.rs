@@ -260,8 +260,8 @@ impl Session {
         self.engine.stalled(crate::stalls::take());
         self.engine.tick();
         let has_stopped = matches!(self.network, Network::Down(_));
-        for index in self.drives.tick(|index| self.engine.uses(index), has_stopped) {
-            self.engine.drive_gone(index);
+        for (index, size) in self.drives.tick(|index| self.engine.uses(index), has_stopped) {
+            self.engine.drive_resized(index, size);
         }
         self.drives.poll(&mut self.completions);
         self.accelerators.tick();

@@ -1,7 +1,7 @@
 //! Checks the engines' lists of changed blocks against what hosts have read of the snapshots.
 
 use orlop_node::pb;
-use orlop_types::{BLOCK, STRIPE_BLOCKS, VolumeId, shard_index};
+use orlop_types::{BLOCK, Striping, VolumeId};
 
 use crate::hosts::Stage;
 use crate::run::Run;
@@ -75,7 +75,8 @@ fn check_list(
                 Some(before) => is_listed && before == [0; 8],
                 None => false,
             };
-            if is_wrong && current[usize::from(shard_index(lineage, block / STRIPE_BLOCKS, current.len()))] {
+            let striping = Striping { map: 0, shards: current.len(), is_aligned: run.plan.is_aligned };
+            if is_wrong && current[usize::from(striping.shard_of_block(lineage, block).index())] {
                 return Err(format!(
                     "node {node} has block {block} wrong in {query:?}: {before:?}, then {content:?}"
                 ));

@@ -15,7 +15,7 @@ use crate::time::{MS, SECOND};
 pub(crate) fn inject(run: &mut Run) -> Result<(), String> {
     let (nodes, rng) = (run.nodes(), &mut run.cluster.rng);
     let (a, b, volume) = (rng.random_range(nodes.clone()), rng.random_range(nodes), run.writable());
-    match run.cluster.rng.random_range(0..38) {
+    match run.cluster.rng.random_range(0..39) {
         0..3 => run.crash(a),
         3 => [a, b].into_iter().for_each(|node| run.crash(node)),
         4 => run.crash_all(),
@@ -64,6 +64,7 @@ pub(crate) fn inject(run: &mut Run) -> Result<(), String> {
             lose_data(run, a)?
         }
         28 => restore_api(run)?,
+        38 if !run.plan.may_fill => enlarge_a_drive(run, a)?,
         33 => {
             let size = run.api().catalog.volumes[0].size_bytes;
             run.grow((size << 6).min(run.template.size_bytes));
@@ -74,6 +75,19 @@ pub(crate) fn inject(run: &mut Run) -> Result<(), String> {
         27 => run.pause(3 * SECOND / 2)?,
         _ if run.plan.noise => make_noise(run),
         _ => {}
+    }
+    Ok(())
+}
+
+/// Now and then the node loses power before the drive's labels are all written.
+fn enlarge_a_drive(run: &mut Run, node: usize) -> Result<(), String> {
+    let (machine, rng) = (&mut run.cluster.machines[node], &mut run.cluster.rng);
+    let drive = rng.random_range(0..machine.drives.len());
+    machine.enlarge(drive, machine.drives[drive].1.medium.len() + rng.random_range(1..64) * 4096);
+    if rng.random() {
+        let time = rng.random_range(0..100 * MS);
+        run.pause(time)?;
+        run.crash(node);
     }
     Ok(())
 }

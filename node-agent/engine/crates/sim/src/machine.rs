@@ -95,6 +95,16 @@ impl Machine {
         Ok(())
     }
 
+    /// Makes a drive larger, and tells an engine that runs.
+    pub fn enlarge(&mut self, drive: usize, size: usize) {
+        self.drives[drive].1.medium.resize(size, 0);
+        if let Some((engine, index)) =
+            self.engine.as_mut().zip(self.slots.iter().rposition(|&slot| slot == drive))
+        {
+            engine.drive_resized(index, size as u64);
+        }
+    }
+
     /// Offers it a new cache drive, which becomes the first of `drives`.
     pub fn plug_cache(&mut self, drive: Drive, shape: &Shape) -> Result<(), &'static str> {
         self.drives.insert(0, (pb::Role::Cache, drive));

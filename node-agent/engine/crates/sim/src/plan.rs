@@ -19,6 +19,7 @@ pub(crate) struct Plan {
     pub shape: Shape,
     pub copies: usize,
     pub shards: usize,
+    pub is_aligned: bool,
     pub zones: u64,
     pub zone_blocks: u64,
     /// The share of I/O that goes to the same few blocks.
@@ -104,6 +105,7 @@ impl Plan {
             shape: Shape { nodes, cache, capacity, rotating, tuning, drive_delay, link_delay, sabotage },
             copies,
             shards: pick(rng, &[1, 3, 8, 16]),
+            is_aligned: seed.is_multiple_of(2),
             zones: 4,
             zone_blocks: if may_fill { 200 } else { pick(rng, &[8, 30]) as u64 },
             hot_share: pick(rng, &[0, 10, 50]) as f64 / 100.0,

@@ -54,7 +54,9 @@ impl Run {
             catalog.maps.extend(second.maps);
             catalog.plans.extend(second.plans);
         }
-        catalog.plans.iter_mut().for_each(|one| one.failure_timeout_ms = plan.failure_timeout_ms);
+        for one in &mut catalog.plans {
+            (one.failure_timeout_ms, one.aligned) = (plan.failure_timeout_ms, plan.is_aligned);
+        }
         let mut attachments = vec![pb::Attachment { epoch: READERS, any_path: true, ..Default::default() }];
         attachments.extend((0..plan.writers).map(|n| pb::Attachment {
             epoch: READERS + 1 + n as u64,

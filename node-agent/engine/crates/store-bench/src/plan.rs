@@ -11,6 +11,7 @@ pub const DRIVES: u64 = 8;
 /// How many times a store with several drives keeps its metadata.
 pub const MIRRORS: u64 = 2;
 const FULL_PERCENT: u64 = 80;
+/// Checkpoints come no less often with a larger one.
 const MAX_LOG_BYTES: u64 = 8 << 30;
 
 pub struct Plan {

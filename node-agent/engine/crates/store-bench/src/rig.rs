@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use orlop_store::{Loader, MapRow, Maps, ROOT_OFFSETS, Root, Rules, Store};
-use orlop_types::{DriveIo, MAX_VOLUME_BLOCKS, Miss, Position, ReadView, VolumeId, Waiter};
+use orlop_types::{DriveIo, MAX_VOLUME_BLOCKS, Miss, Position, ReadView, Striping, VolumeId, Waiter};
 
 use crate::drives::Drives;
 use crate::meter::Meter;
@@ -13,6 +13,7 @@ use crate::report::Cost;
 use crate::room::Room;
 
 /// These three are as in a node's destage.
+const STRIPING: Striping = Striping { map: 3, shards: 256, is_aligned: true };
 const BLOCKS_IN_A_STEP: usize = 64;
 const RUNS_IN_A_STEP: usize = 4;
 const LOOK_AHEAD: usize = 256;
@@ -214,7 +215,11 @@ impl<'a> Rig<'a> {
         for _ in 0..hashes.len() {
             let Dirty { block, seq, content, info } = queue.dirty()[waiting];
             let (at, new) = (Position::new(volume, block), (info, self.payloads.of(content), true));
-            let rules = Rules { snapshot_tree: None, keep_holes: false };
+            let rules = Rules {
+                shard: STRIPING.shard_of_block(volume, block),
+                snapshot_tree: None,
+                keep_holes: false,
+            };
             let outcome = self.meter.call("put", || store.maps().put((at, seq), new, rules, Waiter::Destage));
             if finished(outcome)?.is_some() {
                 queue.remove(waiting);
@@ -277,7 +282,9 @@ impl<'a> Rig<'a> {
         while !left.is_empty() {
             let start = left.start;
             if !self.store().is_waiting(Waiter::Purge) {
-                let free = |maps: &mut Maps, rows: &[MapRow]| maps.free(rows, Waiter::Purge);
+                let free = |maps: &mut Maps, rows: &[MapRow]| {
+                    maps.free(STRIPING.shard_of_block(volume, rows[0].at.block), rows, Waiter::Purge)
+                };
                 finished(self.call("revise", |store| {
                     store.maps().revise((volume, &mut left), |_| true, Waiter::Purge, free)
                 }))?;

@@ -168,8 +168,9 @@ impl<'a> Blocks<'a> {
         Block { id, at, info, .. }: Block,
         waiter: Waiter,
     ) -> Result<bool, Miss> {
-        if self.unwritten(at, info.len.into()).is_some() {
-            return Ok(true);
+        // The cleaner moves a damaged block as it is.
+        if let Some(payload) = self.unwritten(at, info.len.into()) {
+            return Ok(info.matches(payload));
         }
         match self.cx.pool.reader.block(BlockKey::Placed(id, at), at, info, waiter) {
             Err(Miss::Damaged | Miss::Unreadable) => Ok(false),

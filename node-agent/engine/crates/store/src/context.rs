@@ -23,10 +23,13 @@ pub struct Stats {
     pub moved_leaves: u64,
     pub duplicates: u64,
     pub destaged_bytes: u64,
+    /// Of a stripe, or a part of one.
+    pub listings: u64,
     pub pruned_rows: u64,
     pub rewritten_segments: u64,
     pub rewritten_labels: u64,
     pub added_drives: u64,
+    pub grown_drives: u64,
     pub moved_logs: u64,
     pub drained_drives: u64,
 }

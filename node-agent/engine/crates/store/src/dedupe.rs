@@ -11,7 +11,7 @@ use orlop_types::{Layer, Miss, Waiter};
 use crate::context::Context;
 use crate::error::StoreError;
 use crate::page::{DELETED, Key, Row};
-use crate::rows::{FORWARDS, SAMPLES, SHARED, is_shareable, key, stem};
+use crate::rows::{FORWARDS, SAMPLES, SHARED, SUMS, is_shareable, key, stem};
 
 const WAYS: usize = 4;
 const SAMPLE_GAP: u64 = 64;
@@ -122,7 +122,7 @@ impl Index {
     fn take_in(&mut self, rows: Vec<Row>) {
         for (holder, [id, hash, _, shape]) in rows {
             match holder.table {
-                SAMPLES | FORWARDS => {}
+                SUMS | SAMPLES | FORWARDS => {}
                 _ if !is_shareable(holder, shape) => {}
                 table if table == SHARED || shape != 0 => self.insert(hash as u32, holder),
                 _ if id != 0 => self.insert(hash as u32, key(SHARED, id)),

@@ -50,6 +50,11 @@ impl Geometry {
         (0..self.drives.len()).filter(|&drive| self.drives[drive].segments > 0 && !self.drives[drive].lost)
     }
 
+    /// The copies of a drive's label, in order.
+    pub(crate) fn labels_of(&self, drive: usize) -> impl Iterator<Item = &(DriveAddress, Arc<IoBuf>)> {
+        self.labels.iter().filter(move |(at, _)| at.drive() == drive)
+    }
+
     pub(crate) fn is_lost(&self, at: DriveAddress) -> bool {
         self.drives[at.drive()].lost
     }

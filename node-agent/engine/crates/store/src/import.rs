@@ -2,7 +2,9 @@
 //!
 //! It writes only to free segments, and last a root. Until then the drives hold the old root's store, whole.
 
-use orlop_types::{DriveAddress, DriveIo};
+use std::collections::BTreeMap;
+
+use orlop_types::{DriveAddress, DriveIo, Region, STRIPE_BLOCKS, Striping, VolumeId};
 
 use crate::checkpoint::Checkpointer;
 use crate::context::Context;
@@ -11,7 +13,9 @@ use crate::geometry::Geometry;
 use crate::page::{Key, Row};
 use crate::pool::segments::{Segments, State};
 use crate::root::{Manifest, Root};
+use crate::rows::{SUMS, key, position};
 use crate::store::Budget;
+use crate::sums::{row_digest, sum_key};
 use crate::tree::Tree;
 use crate::usage::Span;
 
@@ -39,6 +43,8 @@ pub struct Import {
     /// Those from `start` on.
     rows: Vec<Row>,
     start: Key,
+    /// Their table is the first, and is written last.
+    sums: BTreeMap<Key, u64>,
     may_commit: bool,
 }
 
@@ -61,7 +67,8 @@ impl Import {
             held,
             manifest,
             rows: Vec::new(),
-            start: Key::MIN,
+            start: key(SUMS + 1, 0),
+            sums: BTreeMap::new(),
             may_commit: false,
         })
     }
@@ -71,30 +78,42 @@ impl Import {
         self.cx.pool.writer.is_busy() || self.cx.tree.journal().is_busy(&self.cx.pool.segments)
     }
 
-    /// Takes the next row of the shared blocks' table or of a map, where it has a block's id.
+    /// Takes the next row of the shared blocks' table or of a map, where it has a block's id. `stripings` are of the
+    /// shard maps that a map's lineage may be on.
     pub fn push(
         &mut self,
         [table, within, branch]: [u64; 3],
         [first, second, third]: [u64; 3],
+        stripings: &[Striping],
     ) -> Result<(), StoreError> {
         let key = Key { table, within, branch };
-        if self.rows.last().is_some_and(|(last, _)| *last >= key) || key == Key::MAX {
+        if self.rows.last().is_some_and(|(last, _)| *last >= key) || !(self.start..Key::MAX).contains(&key) {
             return Err(StoreError::DamagedMetadata);
         }
-        self.rows.push((key, [first, second, third, 0]));
+        for striping in stripings.iter().filter(|_| table >= VolumeId::FIRST.0) {
+            let at = position(key);
+            let shard = striping.shard(at.lineage, at.block / STRIPE_BLOCKS);
+            let sum = self.sums.entry(sum_key(shard, Region::of(at))).or_default();
+            *sum = sum.wrapping_add(row_digest(at, second, third));
+        }
+        self.gather((key, [first, second, third, 0]))
+    }
+
+    fn gather(&mut self, row: Row) -> Result<(), StoreError> {
+        self.rows.push(row);
         if self.rows.len() >= GATHERED_LEAVES * self.cx.tree.leaf_rows() {
-            self.write_leaves(false)
+            self.write_leaves(None)
         } else {
             Ok(())
         }
     }
 
-    fn write_leaves(&mut self, last: bool) -> Result<(), StoreError> {
+    fn write_leaves(&mut self, end: Option<Key>) -> Result<(), StoreError> {
         let Context { tree, pool, reserve, .. } = &mut self.cx;
         if pool.segments.free_count() < 2 * pool.segments.mirrors() {
             return Err(StoreError::NoRoom);
         }
-        self.start = tree.append(self.start, &mut self.rows, last, pool).map_err(|_| StoreError::NoRoom)?;
+        self.start = tree.append(self.start, &mut self.rows, end, pool).map_err(|_| StoreError::NoRoom)?;
         // With more, the store would open full or nearly so.
         match (tree.directory().ram_bytes() / 3 * 4).saturating_sub(reserve.ram_bytes) {
             0 => Ok(()),
@@ -104,7 +123,12 @@ impl Import {
 
     /// After the last row. Writes all but the root, with the state of the store's user.
     pub fn finish(&mut self, host: Vec<u8>) -> Result<(), StoreError> {
-        self.write_leaves(true)?;
+        self.write_leaves(Some(Key::MAX))?;
+        self.start = Key::MIN;
+        for (key, sum) in std::mem::take(&mut self.sums) {
+            self.gather((key, [sum, 0, 0, 0]))?;
+        }
+        self.write_leaves(Some(key(SUMS + 1, 0)))?;
         self.held.drain(..).for_each(|at| self.cx.pool.segments.give_up(at));
         // Giving a drive up is left to the store's user, who must save more with that.
         let mut drives = self.cx.pool.segments.geometry().drives.clone();

@@ -13,8 +13,8 @@
 //! | `tree` | Sorted rows, on the pool |
 //! | `space` | Who may take the free segments |
 //! | `blocks` | Payloads, and the counts of those that are shared |
-//! | `dedupe`, `maps` | Which block each layer of a volume has |
-//! | `checkpoint`, `fold`, `drain`, `cleaner`, `discard`, `scrub` | The background jobs |
+//! | `dedupe`, `sums`, `maps` | Which block each layer of a volume has |
+//! | `checkpoint`, `fold`, `drain`, `grow`, `cleaner`, `discard`, `scrub` | The background jobs |
 //! | `store`, `load`, `import` | The owner of all of those, and how it is opened or made from format 1 |
 #![forbid(unsafe_code)]
 
@@ -29,6 +29,7 @@ mod error;
 mod extent_cache;
 mod fold;
 mod geometry;
+mod grow;
 mod holders;
 mod import;
 mod listing;
@@ -42,6 +43,7 @@ mod rows;
 mod scrub;
 mod space;
 mod store;
+mod sums;
 mod tree;
 mod usage;
 mod victims;

@@ -36,6 +36,7 @@ impl Listing {
                 next = past.first().map(|row| map_key(row.at)).or(next);
             }
         }
+        cx.stats.listings += 1;
         Ok(Listing { rows, end, next: next.map(|key| position(stem(key))) })
     }
 }

@@ -3,12 +3,12 @@
 //! A change to a row looks up all that it needs first, so reference counts match the maps between any
 //! two calls. A call that changes several rows may stop between them, and is simply made again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use orlop_types::{
-    BlockInfo, Codec, DriveAddress, Layer, Miss, Position, ReadView, STRIPE_BLOCKS, SnapshotTree, VolumeId,
-    Waiter,
+    BlockInfo, Codec, DriveAddress, Layer, Miss, Position, ReadView, Region, STRIPE_BLOCKS, ShardId,
+    SnapshotTree, Sums, VolumeId, Waiter,
 };
 
 use crate::blocks::Blocks;
@@ -19,6 +19,8 @@ use crate::page::{DELETED, Key};
 use crate::pool::Pool;
 use crate::pool::cache::BlockKey;
 use crate::rows::{Block, MapRow, Mapping, SHARED, Seen, map_key, position};
+use crate::sums::{Additions, row_digest};
+use crate::tree::Tree;
 use crate::usage::Ledger;
 
 /// A payload, and whether it may be shared with an equal one.
@@ -34,10 +36,12 @@ pub struct Damage {
     pub row: Option<MapRow>,
 }
 
-/// Which of a block's rows must stay.
+/// What a change to a block's rows must know.
 #[derive(Clone, Copy)]
 pub struct Rules<'a> {
-    /// With none, all of them.
+    /// The one that has the block.
+    pub shard: ShardId,
+    /// Tells which rows must stay. With none, all of them.
     pub snapshot_tree: Option<&'a SnapshotTree>,
     /// An earlier layer's row may be yet to come, here or on a copy that is filled from here.
     pub keep_holes: bool,
@@ -62,20 +66,22 @@ pub(crate) struct MapState {
     index: Index,
     damage: Vec<Damage>,
     ledger: Ledger,
-    /// Lineages with rows that could not be judged yet, and so may have garbage.
-    unsettled: BTreeSet<VolumeId>,
+    additions: Additions,
+    /// Lineages with rows that could not be judged yet, and so may have garbage, each with those rows' first generation.
+    unsettled: BTreeMap<VolumeId, u32>,
     /// The lineages with several views whose rows have changed, among others.
     revised: BTreeSet<VolumeId>,
 }
 
 impl MapState {
-    pub fn new(ledger: Ledger, index_bytes: usize) -> Self {
+    pub fn new(ledger: Ledger, index_bytes: usize, segment_bytes: usize) -> Self {
         MapState {
             extent_cache: ExtentCache::new(0),
             index: Index::new(index_bytes),
             damage: Vec::new(),
             ledger,
-            unsettled: BTreeSet::new(),
+            additions: Additions::new(segment_bytes),
+            unsettled: BTreeMap::new(),
             revised: BTreeSet::new(),
         }
     }
@@ -83,6 +89,11 @@ impl MapState {
     /// Empties it.
     pub fn resize_extent_cache(&mut self, bytes: usize) {
         self.extent_cache = ExtentCache::new(bytes);
+    }
+
+    /// Gives the tree all that a checkpoint must save.
+    pub fn flush(&mut self, tree: &mut Tree) {
+        self.additions.flush(tree);
     }
 
     pub fn index(&self) -> &Index {
@@ -115,10 +126,11 @@ impl<'a> Maps<'a> {
 
     /// The lineages with rows that could not be judged yet, and so may have garbage.
     pub fn unsettled(&self) -> impl Iterator<Item = VolumeId> {
-        self.state.unsettled.iter().copied()
+        self.state.unsettled.keys().copied()
     }
 
-    pub fn take_unsettled(&mut self) -> BTreeSet<VolumeId> {
+    /// The same, each with the first generation of such a row.
+    pub fn take_unsettled(&mut self) -> BTreeMap<VolumeId, u32> {
         std::mem::take(&mut self.state.unsettled)
     }
 
@@ -130,6 +142,36 @@ impl<'a> Maps<'a> {
     /// Stops at the block `end`, at the stripe's end, or between two blocks once it has a stripe's worth of rows.
     pub fn list(&mut self, from: Position, end: u64, waiter: Waiter) -> Result<Listing, Miss> {
         Listing::read(from, end, self.blocks.cx, waiter)
+    }
+
+    /// Takes blocks off the range's front that have no row of this generation or a later one. Returns false if its
+    /// turn has ended before it came to one that may have.
+    pub fn skip_unchanged(
+        &mut self,
+        (lineage, blocks): (VolumeId, &mut Range<u64>),
+        generation: u32,
+        waiter: Waiter,
+    ) -> Result<bool, Miss> {
+        let (mut from, cx) = (map_key(Position::new(lineage, blocks.start)), &mut *self.blocks.cx);
+        if generation == 0 {
+            return Ok(!blocks.is_empty());
+        }
+        loop {
+            let (next, is_found) = cx.tree.find_generation(generation, from, &mut cx.pool, waiter)?;
+            let block =
+                if next.table == lineage.0 { position(next).block.min(blocks.end) } else { blocks.end };
+            // One block's rows may go on in the next leaf.
+            if is_found || block > blocks.start || blocks.is_empty() {
+                blocks.start = block;
+                return Ok(is_found && !blocks.is_empty());
+            }
+            from = next;
+        }
+    }
+
+    /// The first of a shard's sums from one region on.
+    pub fn sums(&mut self, shard: ShardId, from: Region, waiter: Waiter) -> Result<Sums, Miss> {
+        self.state.additions.read(shard, from, self.blocks.cx, waiter)
     }
 
     /// Every layer's row of one block, in order.
@@ -218,9 +260,9 @@ impl<'a> Maps<'a> {
         if at.layer == Layer::BASE && rules.snapshot_tree.is_none() {
             let old = self.row(at, waiter)?;
             if is_zero {
-                return self.clear_row(at, old, None, waiter);
+                return self.clear_row((rules.shard, at), old, None, waiter);
             }
-            let mapping = self.fill_row((at, seq), old, new, waiter)?;
+            let mapping = self.fill_row((rules.shard, at, seq), old, new, waiter)?;
             self.state.extent_cache.insert(
                 &ReadView::plain(at.lineage),
                 at.block,
@@ -232,9 +274,9 @@ impl<'a> Maps<'a> {
         let old = rows.iter().find(|row| row.at == at).map(|row| row.mapping);
         if is_zero {
             let hides = at.layer.generation > 0 && (rules.keep_holes || has_data_beneath(&rows, at.layer));
-            self.clear_row(at, old, hides.then_some(seq), waiter)?;
+            self.clear_row((rules.shard, at), old, hides.then_some(seq), waiter)?;
         } else if !self.holds(old, (seq, info), waiter)? {
-            self.fill_row((at, seq), old, new, waiter)?;
+            self.fill_row((rules.shard, at, seq), old, new, waiter)?;
         }
         self.prune_anew(at, rules, waiter)
     }
@@ -295,12 +337,12 @@ impl<'a> Maps<'a> {
 
     fn fill_row(
         &mut self,
-        (at, seq): (Position, u64),
-        old: Option<Mapping>,
+        (shard, at, seq): (ShardId, Position, u64),
+        old_mapping: Option<Mapping>,
         (info, payload, dedupe): NewBlock,
         waiter: Waiter,
     ) -> Result<Mapping, Miss> {
-        let mut old = self.old_block(at, old, waiter)?;
+        let mut old = self.old_block(at, old_mapping, waiter)?;
         let twin = if dedupe { self.duplicate(info, payload, waiter)? } else { None };
         let old_len = old.map(|(old, _)| old.info.len);
         let block = match twin {
@@ -312,8 +354,7 @@ impl<'a> Maps<'a> {
             }
         };
         let mapping = Mapping::new(block, info.hash, seq, self.blocks.cx.pool.segments.epoch());
-        self.blocks.cx.tree.set(map_key(at), mapping.value());
-        self.forget_extent(at.lineage, at.block);
+        self.set_row((shard, at), old_mapping, Some(mapping));
         self.state.ledger.change(at, old_len, Some(info.len));
         old.into_iter().for_each(|old| self.release(old));
         self.blocks.cx.stats.duplicates += u64::from(twin.is_some());
@@ -397,7 +438,7 @@ impl<'a> Maps<'a> {
     /// Leaves a hole with the given sequence, or no row.
     fn clear_row(
         &mut self,
-        at: Position,
+        (shard, at): (ShardId, Position),
         old: Option<Mapping>,
         hole: Option<u64>,
         waiter: Waiter,
@@ -410,9 +451,17 @@ impl<'a> Maps<'a> {
             self.release(old);
             self.state.ledger.change(at, Some(old.0.info.len), None);
         }
-        self.blocks.cx.tree.set(map_key(at), new.map_or(DELETED, Mapping::value));
-        self.forget_extent(at.lineage, at.block);
+        self.set_row((shard, at), old, new);
         Ok(())
+    }
+
+    /// Nothing else adds or removes a map row, or changes its hash or sequence.
+    fn set_row(&mut self, (shard, at): (ShardId, Position), old: Option<Mapping>, new: Option<Mapping>) {
+        let tree = &mut self.blocks.cx.tree;
+        tree.set(map_key(at), new.map_or(DELETED, Mapping::value));
+        let [old, new] = [old, new].map(|row| row.map_or(0, |row| row_digest(at, row.hash, row.seq)));
+        self.state.additions.add(shard, Region::of(at), new.wrapping_sub(old), tree);
+        self.forget_extent(at.lineage, at.block);
     }
 
     fn prune_anew(&mut self, at: Position, rules: Rules, waiter: Waiter) -> Result<(), Miss> {
@@ -426,19 +475,24 @@ impl<'a> Maps<'a> {
         let is_settled = |row: &&MapRow| {
             rules.snapshot_tree.is_some_and(|snapshot_tree| snapshot_tree.is_settled(row.at.layer))
         };
-        self.state.unsettled.extend(rows.iter().find(|row| !is_settled(row)).map(|row| row.at.lineage));
+        if let Some(Position { lineage, layer, .. }) =
+            rows.iter().find(|row| !is_settled(row)).map(|row| row.at)
+        {
+            let first = self.state.unsettled.entry(lineage).or_insert(layer.generation);
+            *first = layer.generation.min(*first);
+        }
         let Some(snapshot_tree) = rules.snapshot_tree else { return Ok(()) };
         let layers: Vec<_> = rows.iter().map(|row| (row.at.layer, row.mapping.has_data())).collect();
         for n in snapshot_tree.garbage(&layers, rules.keep_holes) {
-            self.free(&rows[n..=n], waiter)?;
+            self.free(rules.shard, &rows[n..=n], waiter)?;
             self.blocks.cx.stats.pruned_rows += 1;
         }
         Ok(())
     }
 
-    pub fn free(&mut self, rows: &[MapRow], waiter: Waiter) -> Result<(), Miss> {
+    pub fn free(&mut self, shard: ShardId, rows: &[MapRow], waiter: Waiter) -> Result<(), Miss> {
         self.state.revised.extend(rows.first().map(|row| row.at.lineage));
-        rows.iter().try_for_each(|row| self.clear_row(row.at, Some(row.mapping), None, waiter))
+        rows.iter().try_for_each(|row| self.clear_row((shard, row.at), Some(row.mapping), None, waiter))
     }
 
     /// Zeroes one block for a layer, unless that has written it since `seq`.
@@ -461,7 +515,7 @@ impl<'a> Maps<'a> {
             {
                 return Err(Miss::Busy);
             }
-            self.clear_row(at, old, hole, waiter)?;
+            self.clear_row((rules.shard, at), old, hole, waiter)?;
         }
         if layer == Layer::BASE && rules.snapshot_tree.is_none() {
             Ok(())

@@ -2,6 +2,7 @@
 //!
 //! | Table | Key | Value |
 //! |---|---|---|
+//! | 0, sums | a shard, a lineage and a region | the sum of the digests of that shard's map rows there |
 //! | 1, samples | a block's hash | the table and the key within it of the row that holds that block |
 //! | 2, shared blocks | block id | address; half of the hash; references, codec and length; its header's further words |
 //! | 3, forwards | a payload's address | the id of the shared block there, whose header still names a map row |
@@ -16,9 +17,11 @@ use orlop_types::{BLOCK, BlockInfo, Codec, DriveAddress, Layer, Miss, Position, 
 
 use crate::page::{Key, Row, Value};
 
+pub(crate) const SUMS: u64 = 0;
 pub(crate) const SAMPLES: u64 = 1;
 pub(crate) const SHARED: u64 = 2;
 pub(crate) const FORWARDS: u64 = 3;
+pub(crate) const OWN_TABLES: usize = 4;
 const CODEC_BITS: u32 = 4;
 const LEN_BITS: u32 = 13;
 /// In a map row, above the codec.
@@ -38,6 +41,11 @@ pub(crate) fn map_key(Position { lineage, block, layer }: Position) -> Key {
 pub(crate) fn position(key: Key) -> Position {
     let layer = Layer { generation: key.within as u32 & Layer::LAST_GENERATION, branch: key.branch };
     Position { lineage: VolumeId(key.table), block: key.within >> Layer::GENERATION_BITS, layer }
+}
+
+/// Of a map row, and 0 for any other.
+pub(crate) fn generation(key: Key) -> u32 {
+    if key.table < VolumeId::FIRST.0 { 0 } else { position(key).layer.generation }
 }
 
 /// With the drive in its low bits, a page stores only those that offsets need.

@@ -96,6 +96,10 @@ impl Scrub {
         self.in_flight -= 1;
     }
 
+    pub fn is_reading_labels(&self) -> bool {
+        matches!(self.batch, Some(Batch::Labels))
+    }
+
     fn is_waiting(&self, cx: &Context) -> bool {
         self.in_flight > 0 || cx.pool.reader.is_waiting(Waiter::Scrub)
     }

@@ -82,6 +82,11 @@ impl<'a> Space<'a> {
         ((tree + self.activity.manifest_segments) * self.segments.size()) as u64
     }
 
+    /// Whether some blocks were on a drive that has been given up.
+    pub fn has_lost_blocks(&self) -> bool {
+        self.segments.has_lost_blocks()
+    }
+
     pub fn has_changes(&self) -> bool {
         self.tree.has_changed()
     }

@@ -13,6 +13,7 @@ use crate::drain::{self, Drain, DrainError};
 use crate::error::StoreError;
 use crate::fold::Folder;
 use crate::geometry::DriveGeometry;
+use crate::grow::Growth;
 use crate::maps::{MapState, Maps};
 use crate::pool::Pool;
 use crate::pool::segments::Segments;
@@ -44,6 +45,7 @@ pub struct Store {
     drain: Drain,
     cleaner: Cleaner,
     discarder: Discarder,
+    growth: Option<Growth>,
     scrub: Option<Scrub>,
 }
 
@@ -56,19 +58,21 @@ impl Store {
         budget: Budget,
     ) -> Store {
         let (drives, capacity) = (segments.geometry().drives.clone(), segments.geometry().bytes() as usize);
+        let segment_bytes = segments.size();
         let mut cx = Context::new(segments, tree, budget.map, (budget.page_cache, budget.block_cache));
         cx.activity.manifest_segments = root.addresses().count();
         let mut store = Store {
             cx,
             blocks: BlockState::new(drives.len(), manifest.next_block.max(1), manifest.stored_blocks),
             // A slot for each 256 bytes of the pool is more than it will hold.
-            maps: MapState::new(Ledger::new(manifest.usage), budget.index.min(capacity / 16)),
+            maps: MapState::new(Ledger::new(manifest.usage), budget.index.min(capacity / 16), segment_bytes),
             lookup_bytes: budget.extent_cache,
             checkpointer: Checkpointer::new(root),
             folder: Folder::default(),
             drain: Drain::default(),
             cleaner: Cleaner::default(),
             discarder: Discarder::default(),
+            growth: None,
             scrub: None,
         };
         if store.checkpointer.root().drives != drives {
@@ -120,14 +124,17 @@ impl Store {
 
     /// Does a slice of each background job, and returns whether any got on.
     pub fn work(&mut self) -> Result<bool, StoreError> {
-        let Store { cx, blocks, maps, checkpointer, folder, drain, cleaner, discarder, .. } = self;
+        let Store { cx, blocks, maps, checkpointer, folder, drain, cleaner, discarder, growth, .. } = self;
         let checkpointed = checkpointer.step(cx)?;
         if checkpointed && !checkpointer.is_running() {
             folder.look_again();
             discarder.note_checkpoint();
         }
         discarder.step(cx);
+        let grown = growth.as_mut().map_or(Some(false), |growth| growth.step(checkpointer, cx));
+        growth.take_if(|_| grown.is_none());
         Ok(checkpointed
+            | grown.unwrap_or(true)
             | drain::withdraw(cx)
             | folder.step(checkpointer, cx)?
             | cleaner.step(drain, &mut Maps::new(maps, Blocks::new(blocks, cx)))?
@@ -158,6 +165,7 @@ impl Store {
         std::iter::from_fn(|| reader.poll()).for_each(&mut submit);
         reader.read_cache().into_iter().flat_map(|cache| cache.drain_io()).for_each(&mut submit);
         self.scrub.iter_mut().flat_map(Scrub::drain_io).for_each(&mut submit);
+        self.growth.as_mut().and_then(Growth::next_io).into_iter().for_each(&mut submit);
         writer.drain_io().chain(self.cleaner.next_io()).chain(self.discarder.next_io()).for_each(submit);
     }
 
@@ -170,6 +178,7 @@ impl Store {
             Owner::Cleaner => self.cleaner.done(io, ok, &mut self.cx),
             Owner::Discard => self.discarder.done(&mut self.cx),
             Owner::Scrub => self.scrub.as_mut().expect("it waits for its reads").done(io, ok),
+            Owner::Growth => self.growth.as_mut().expect("it waits for its read").done(io, ok, &self.cx),
             _ => writer.done(io.tag),
         }
     }
@@ -216,6 +225,7 @@ impl Store {
     /// `host` is the user's state at this instant.
     pub fn begin_checkpoint(&mut self, host: Vec<u8>) {
         self.blocks.seal(&mut self.cx.pool);
+        self.maps.flush(&mut self.cx.tree);
         let manifest = Manifest {
             next_block: self.blocks.next_id(),
             stored_blocks: self.blocks.count(),
@@ -237,9 +247,20 @@ impl Store {
 
     // Changes of drives.
 
-    /// Of one of its drives.
-    pub fn label_page(&self) -> &[u8] {
-        &self.cx.pool.segments.geometry().labels[0].1
+    /// Of the drive with this number, or else of any.
+    pub fn label_page(&self, drive: Option<usize>) -> Option<&[u8]> {
+        let mut labels = self.cx.pool.segments.geometry().labels.iter();
+        labels.find(|(at, _)| drive.is_none_or(|drive| at.drive() == drive)).map(|(_, page)| &page[..])
+    }
+
+    pub fn can_extend(&self) -> bool {
+        self.growth.is_none() && !self.scrub.as_ref().is_some_and(Scrub::is_reading_labels)
+    }
+
+    /// Gives a capacity drive a new label, and then this many segments.
+    pub fn extend(&mut self, drive: usize, segments: u32, label: IoBuf) {
+        assert!(self.can_extend());
+        self.growth = Some(Growth::new(drive, segments, label.into(), &self.cx));
     }
 
     /// A checkpoint under way would use a drive that its root does not list.
@@ -305,7 +326,10 @@ impl Store {
 
     /// Judges the reads that have ended, or starts some. Returns `None` while it has to wait.
     pub fn scrub(&mut self) -> Result<Option<Scrubbed>, StoreError> {
-        let Store { cx, blocks, folder, scrub, .. } = self;
+        let Store { cx, blocks, folder, scrub, growth, .. } = self;
+        if growth.as_ref().is_some_and(|growth| !growth.is_labelled()) {
+            return Ok(None);
+        }
         if scrub.take_if(|scrub| scrub.has_ended(folder, cx)).is_some() {
             return Ok(Some(Scrubbed::default()));
         }

@@ -1,8 +1,11 @@
 //! Random overwrites of a store that is nearly full: they go on, and what they cost its drives.
 
 use orlop_store::{Budget, DriveGeometry, Geometry, Loader, ROOT_OFFSETS, Root, Rules, Store};
-use orlop_types::{BlockInfo, Codec, DriveIo, DriveOp, Miss, Position, ReadView, VolumeId, Waiter, checksum};
+use orlop_types::{
+    BlockInfo, Codec, DriveIo, DriveOp, Miss, Position, ReadView, Striping, VolumeId, Waiter, checksum,
+};
 
+const STRIPING: Striping = Striping { map: 3, shards: 256, is_aligned: true };
 const MIB: usize = 1 << 20;
 /// A block that compresses 1.4:1.
 const PAYLOAD: usize = 2893;
@@ -131,7 +134,11 @@ impl Rig {
         let mut payload = vec![0; self.payload];
         payload[..8].copy_from_slice(&content.to_le_bytes());
         let (at, info) = (Position::new(VolumeId::FIRST, block), BlockInfo::of(Codec::Lz4, &payload));
-        let rules = Rules { snapshot_tree: None, keep_holes: false };
+        let rules = Rules {
+            shard: STRIPING.shard_of_block(at.lineage, block),
+            snapshot_tree: None,
+            keep_holes: false,
+        };
         while let Err(miss) =
             self.store.maps().put((at, self.writes / 256), (info, &payload, true), rules, Waiter::Destage)
         {

@@ -104,6 +104,7 @@ pub enum Owner {
     Scrub,
     ReadCache,
     Discard,
+    Growth,
 }
 
 impl Owner {
@@ -115,7 +116,7 @@ impl Owner {
 
     pub fn of(tag: u64) -> Self {
         use Owner::*;
-        [Opener, Log, Reader, Writer, Cleaner, Direct, Scrub, ReadCache, Discard]
+        [Opener, Log, Reader, Writer, Cleaner, Direct, Scrub, ReadCache, Discard, Growth]
             [(tag >> Self::SHIFT) as usize]
     }
 }

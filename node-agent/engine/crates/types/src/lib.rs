@@ -8,6 +8,7 @@ mod ids;
 mod message;
 mod placement;
 mod record;
+mod region;
 mod snapshot_tree;
 mod wire;
 mod work;
@@ -17,11 +18,12 @@ pub use buffer::{IoBuf, PAGE};
 pub use drive::{DriveAddress, DriveIo, DriveOp, Miss, Owner, Waiter};
 pub use ids::{Ballot, Layer, Position, ShardId, StoreId, Version, VolumeId};
 pub use message::{
-    BarrierPhase, Digest, Grant, Level, Message, Op, Refusal, Request, ResyncReply, ResyncRequest,
-    SyncRefusal,
+    BarrierPhase, Digest, Grant, Level, Message, Op, PEER_PROTOCOL, Refusal, Request, ResyncReply,
+    ResyncRequest, SyncRefusal,
 };
-pub use placement::{Members, PINNED_MAP, STRIPE_BLOCKS, ShardMap, ShardMaps, shard_index};
+pub use placement::{Members, PINNED_MAP, STRIPE_BLOCKS, ShardMap, ShardMaps, Striping};
 pub use record::{Cost, Head, Kind, MAX_PIECE, Record, RecordBuilder};
+pub use region::{Region, Sums};
 pub use snapshot_tree::{Member, ReadView, SnapshotTree, Tally, ViewState};
 pub use work::{Pack, Unpack};
 

@@ -5,9 +5,13 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use crate::{
-    BLOCK, Ballot, Cost, Head, Layer, MAX_PIECE, MAX_VOLUME_BYTES, Position, Record, ShardId, Version,
-    VolumeId,
+    BLOCK, Ballot, Cost, Head, Layer, MAX_PIECE, MAX_VOLUME_BYTES, Position, Record, Region, ShardId, Sums,
+    Version, VolumeId,
 };
+
+/// A link's greeting names it, and a message is sent only to a peer that knows it. Release 0.1.0 has 0, and 1 adds
+/// [`Message::Sums`].
+pub const PEER_PROTOCOL: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Op {
@@ -255,6 +259,22 @@ pub enum Message {
         shard: ShardId,
         ballot: Ballot,
         reply: ResyncReply,
+    },
+    /// A joining copy asks where it differs. It has every record after `base`.
+    Sums {
+        shard: ShardId,
+        ballot: Ballot,
+        base: u64,
+        sums: Sums,
+    },
+    /// The regions before `end` that may differ, in order.
+    Differences {
+        shard: ShardId,
+        ballot: Ballot,
+        regions: Vec<Region>,
+        end: Region,
+        /// The primary has hosts to serve.
+        busy: bool,
     },
     /// A copy that scrubs asks for a digest.
     Check {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::{ShardId, StoreId, VolumeId};
+use crate::{ShardId, StoreId, VolumeId, checksum};
 
 /// A stripe is 1 MiB.
 pub const STRIPE_BLOCKS: u64 = 256;
@@ -11,12 +11,31 @@ pub const STRIPE_BLOCKS: u64 = 256;
 /// Each store has a map of its own with this id, which no other hears of.
 pub const PINNED_MAP: u16 = u16::MAX;
 
-/// Part of the drive format: data is found again by it.
-pub fn shard_index(lineage: VolumeId, stripe: u64, shards: usize) -> u16 {
-    let mut key = [0; 16];
-    key[..8].copy_from_slice(&lineage.0.to_le_bytes());
-    key[8..].copy_from_slice(&stripe.to_le_bytes());
-    (crate::checksum(0, &key) % shards as u64) as u16
+/// How a map spreads stripes over its shards. It is part of the drive format: data is found again by it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Striping {
+    pub map: u16,
+    pub shards: usize,
+    /// All volumes have the same shard at the same offset, so that equal images meet on the same nodes and dedupe.
+    pub is_aligned: bool,
+}
+
+impl Striping {
+    pub fn shard(self, lineage: VolumeId, stripe: u64) -> ShardId {
+        let shards = self.shards as u64;
+        let hash = |seed: u64, n: u64| checksum(0, [seed, n].map(u64::to_le_bytes).as_flattened()) % shards;
+        // Chance does not even out what all volumes share, so each run of stripes goes once round the shards.
+        let index = if self.is_aligned {
+            (stripe + hash(0, stripe / shards)) % shards
+        } else {
+            hash(lineage.0, stripe)
+        };
+        ShardId::new(self.map, index as u16)
+    }
+
+    pub fn shard_of_block(self, lineage: VolumeId, block: u64) -> ShardId {
+        self.shard(lineage, block / STRIPE_BLOCKS)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,6 +71,8 @@ pub struct ShardMap {
     pub min_copies: usize,
     pub failure_timeout: Duration,
     pub shards: Vec<Members>,
+    /// See [`Striping`].
+    pub is_aligned: bool,
 }
 
 impl ShardMap {
@@ -74,8 +95,8 @@ impl ShardMap {
 pub struct ShardMaps(pub BTreeMap<u16, ShardMap>);
 
 impl ShardMaps {
-    pub fn shard_count(&self, map: u16) -> Option<usize> {
-        self.0.get(&map).map(|map| map.shards.len())
+    pub fn striping(&self, map: u16) -> Option<Striping> {
+        self.0.get(&map).map(|one| Striping { map, shards: one.shards.len(), is_aligned: one.is_aligned })
     }
 
     pub fn members(&self, shard: ShardId) -> Option<&Members> {
@@ -95,7 +116,7 @@ impl ShardMaps {
     /// Two stores have the same view when they have the same versions. It is 0 with no map.
     pub fn view(&self) -> u64 {
         let words = self.shared().flat_map(|(&id, map)| [id.into(), map.version, map.stamp]);
-        words.fold(0, |view, word| crate::checksum(view, &word.to_le_bytes()))
+        words.fold(0, |view, word| checksum(view, &word.to_le_bytes()))
     }
 
     pub fn failure_timeout(&self) -> Duration {
@@ -107,18 +128,29 @@ impl ShardMaps {
 mod tests {
     use super::*;
 
+    fn index(is_aligned: bool, lineage: u64, stripe: u64) -> usize {
+        Striping { map: 3, shards: 256, is_aligned }.shard(VolumeId(lineage), stripe).index().into()
+    }
+
     #[test]
-    fn stripes_spread_evenly() {
-        let mut counts = [0; 256];
-        for stripe in 0..256_000 {
-            counts[usize::from(shard_index(VolumeId(300), stripe, 256))] += 1;
+    fn stripes_spread_evenly_also_at_a_filesystems_strides() {
+        for (is_aligned, stride) in [(false, 1), (true, 128), (true, 2048)] {
+            let mut counts = [0; 256];
+            (0..256_000).for_each(|n| counts[index(is_aligned, 300, n * stride)] += 1);
+            assert!(counts.iter().all(|count| (850..1150).contains(count)), "{counts:?}");
         }
-        assert!(counts.iter().all(|count| (850..1150).contains(count)), "{counts:?}");
+    }
+
+    #[test]
+    fn aligned_volumes_share_their_shards_and_use_each_once_in_a_run() {
+        let run = |lineage| (512..768).map(move |stripe| index(true, lineage, stripe));
+        assert!(run(300).eq(run(301)));
+        assert_eq!(run(300).collect::<BTreeSet<_>>().len(), 256);
     }
 
     #[test]
     fn placement_never_changes() {
-        let shards: Vec<u16> = (0..4).map(|stripe| shard_index(VolumeId(300), stripe, 256)).collect();
-        assert_eq!(shards, [215, 232, 50, 155]);
+        assert_eq!([0, 1, 2, 3].map(|stripe| index(false, 300, stripe)), [215, 232, 50, 155]);
+        assert_eq!([0, 1, 256, 512].map(|stripe| index(true, 300, stripe)), [104, 105, 229, 194]);
     }
 }

@@ -30,6 +30,8 @@ pub struct Member {
 }
 
 struct Branch {
+    /// As in its [`Member`].
+    origin: Option<(VolumeId, u32)>,
     /// The views taken from it, oldest first: each one's generation, and the first number of its subtree.
     forks: Vec<(u32, usize)>,
     /// Its own number, which follows theirs. It is empty once it is released.
@@ -79,7 +81,10 @@ impl SnapshotTree {
             views[start + size - own(member)..start + size].fill(*member);
             // Its forks take the front of this.
             let own = start..start + size;
-            branches.insert(member.id, Branch { forks: Vec::new(), own, settled: member.settled });
+            branches.insert(
+                member.id,
+                Branch { origin: member.origin, forks: Vec::new(), own, settled: member.settled },
+            );
         }
         let mut weights = vec![0_u64];
         for (n, view) in views.iter().enumerate() {
@@ -124,6 +129,37 @@ impl SnapshotTree {
 
     pub fn is_abandoned(&self, layer: Layer) -> bool {
         self.is_settled(layer) && self.views_of(layer).is_empty()
+    }
+
+    /// The two read a block differently only if it has a row of this generation or a later one.
+    pub fn first_generation_apart(&self, view: VolumeId, other: VolumeId) -> u32 {
+        self.first_generation_without(
+            view,
+            self.branches.get(&other).map_or(0..0, |branch| branch.own.clone()),
+        )
+    }
+
+    /// The release of a view makes garbage only in the blocks that have a row of this generation or a later one.
+    /// Of any other block, some view that is left reads the same row.
+    pub fn first_generation_freed(&self, released: VolumeId) -> u32 {
+        self.first_generation_without(released, 0..self.views.len())
+    }
+
+    /// The generation after the latest up to which `view` has the same layers as one of `others`.
+    fn first_generation_without(&self, view: VolumeId, others: Range<usize>) -> u32 {
+        let mut next = Some((view, Layer::LAST_GENERATION));
+        while let Some((id, seen)) = next
+            && let Some(Branch { origin, forks, own, .. }) = self.branches.get(&id)
+        {
+            let start = forks.first().map_or(own.start, |(_, start)| *start);
+            // A higher number was taken later, and so has more of this volume's layers.
+            if let Some(latest) = (start.max(others.start)..own.end.min(others.end)).next_back() {
+                let fork = forks[..forks.partition_point(|(_, start)| *start <= latest)].last();
+                return 1 + fork.filter(|_| latest < own.start).map_or(seen, |(shared, _)| seen.min(*shared));
+            }
+            next = *origin;
+        }
+        0
     }
 
     /// `layers` are those of a block's rows, in order. One that is `None` is left out.
@@ -349,6 +385,32 @@ mod tests {
             let mut totals = tally.totals();
             totals.sort();
             assert_eq!(totals, wanted, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn views_part_at_the_first_generation_in_which_their_layers_differ() {
+        for seed in 0..1000 {
+            let mut draws = 0_u64;
+            let (members, layers) = random_tree(&mut |below| {
+                draws += 1;
+                checksum(seed, &draws.to_le_bytes()) % below
+            });
+            let tree = SnapshotTree::new(ROOT, members.clone());
+            let views = || members.iter().zip(&layers);
+            for (view, own) in views() {
+                let apart =
+                    |other: &Vec<Layer>| own.iter().zip(other).take_while(|(a, b)| a == b).count() as u32;
+                let kept =
+                    || views().filter(|(one, _)| one.state != ViewState::Released && one.id != view.id);
+                for (other, its) in kept() {
+                    assert_eq!(tree.first_generation_apart(view.id, other.id), apart(its), "seed {seed}");
+                }
+                if view.state == ViewState::Released {
+                    let latest = kept().map(|(_, its)| apart(its)).max().unwrap_or(0);
+                    assert_eq!(tree.first_generation_freed(view.id), latest, "seed {seed}");
+                }
+            }
         }
     }
 

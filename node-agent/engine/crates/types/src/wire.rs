@@ -5,8 +5,8 @@ use zerocopy::IntoBytes;
 
 use crate::{
     Ballot, BarrierPhase, Cost, Digest, Grant, Layer, Level, Malformed, Message, Op, Position, Record,
-    Refusal, Request, ResyncReply, ResyncRequest, ShardId, SyncRefusal, Version, VolumeId, take_fixed,
-    take_sized,
+    Refusal, Region, Request, ResyncReply, ResyncRequest, ShardId, Sums, SyncRefusal, Version, VolumeId,
+    take_fixed, take_sized,
 };
 
 trait Wire: Sized {
@@ -49,6 +49,8 @@ structs! {
     BarrierPhase { map, maps, views, stored, halted, open }
     ResyncRequest { base, from, end, has_room, digest, blocks }
     ResyncReply { committed, wants_blocks, skipped, busy, next, patches }
+    Region { lineage, number }
+    Sums { from, end, sums }
     Digest { committed, views, blocks, next }
 }
 
@@ -106,6 +108,8 @@ choices!(Message {
     19 => BarrierPhase { 0: a },
     20 => Dropped { shard: a, after: b },
     21 => Ordered { id: a, version: b, layer: c },
+    22 => Sums { shard: a, ballot: b, base: c, sums: d },
+    23 => Differences { shard: a, ballot: b, regions: c, end: d, busy: e },
 });
 
 impl Message {
@@ -169,6 +173,17 @@ impl Wire for Layer {
     }
 }
 
+impl<A: Wire, B: Wire> Wire for (A, B) {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.0.put(out);
+        self.1.put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
+        Ok((A::take(input)?, B::take(input)?))
+    }
+}
+
 impl<A: Wire, B: Wire, C: Wire> Wire for (A, B, C) {
     fn put(&self, out: &mut Vec<u8>) {
         self.0.put(out);
@@ -210,6 +225,8 @@ impl<T: Wire, E: Wire> Wire for Result<T, E> {
 trait Item: Wire {}
 impl Item for Ballot {}
 impl Item for Record {}
+impl Item for Region {}
+impl Item for (Region, u64) {}
 impl Item for (u8, Layer, u64) {}
 
 impl<T: Item> Wire for Vec<T> {

@@ -101,6 +101,9 @@ fn messages() -> Vec<Message> {
     messages.extend(refusals.map(|why| Message::Reply { id: 1, result: Err(why) }));
     let refusals = [SyncRefusal::NoMap, SyncRefusal::Behind, SyncRefusal::Ahead, SyncRefusal::Longer];
     messages.extend(refusals.map(|why| Message::SyncRefused { shard, ballot, why }));
+    let (from, end) = (Region { lineage: LINEAGE, number: 1 }, Region::END);
+    messages.push(Message::Sums { shard, ballot, base: 2, sums: Sums { from, end, sums: vec![(from, 3)] } });
+    messages.push(Message::Differences { shard, ballot, regions: vec![from], end, busy: true });
     messages
 }
 

@@ -18,6 +18,7 @@ fn are_valid_copies(stores: &[StoreId]) -> bool {
 
 pub(super) fn merge_plan(catalog: &mut Entries, plan: Plan) -> Result<bool, &'static str> {
     let old = catalog.plan(plan.map);
+    require(old.is_none_or(|old| old.aligned == plan.aligned), "whether it is aligned cannot change")?;
     if old.is_some_and(|old| old.version >= plan.version) {
         return Ok(false);
     }

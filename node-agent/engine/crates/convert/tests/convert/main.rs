@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use orlop_node::{BLOCK, Budget, HostIo, HostOp, LABEL_AREA, StoreId, pb, probe};
-use orlop_sim::{Cluster, Drive, SECOND};
+use orlop_sim::{Api, Cluster, Drive, SECOND, Shape};
 use orlop_types::{PAGE, checksum, is_zero};
 
 use image::{BLOCKS, COMMANDS, KIB, SNAPSHOT, VOLUMES};
@@ -29,7 +29,11 @@ static CONTENTS: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
 
 /// A node that is not started yet.
 fn old_node(seed: u64) -> Cluster {
-    let (mut node, mut rest) = (Cluster::new(seed, image::shape()), &IMAGE[..]);
+    with_old_drives(Cluster::new(seed, image::shape()))
+}
+
+fn with_old_drives(mut node: Cluster) -> Cluster {
+    let mut rest = &IMAGE[..];
     for (_, Drive { medium, .. }) in &mut node.machines[0].drives {
         let bytes = rest.split_off(..medium.len()).unwrap();
         medium.copy_from_slice(bytes);
@@ -88,16 +92,20 @@ fn kill_at_every_request(make: impl Fn(u64) -> Cluster, mut check: impl FnMut(&m
     assert!(has_torn && labels[0].contains(&1) && !labels.last().unwrap().contains(&1), "{labels:?}");
 }
 
+fn verify_volumes(cluster: &mut Cluster, node: usize) {
+    for (volume, want) in VOLUMES.into_iter().zip(&*CONTENTS) {
+        let op = HostOp::Read { len: BLOCKS as u32 * BLOCK as u32 };
+        assert!(cluster.submit(node, HostIo { tag: 0, volume, attach_epoch: 1, offset: 0, op }));
+        cluster.run_until("the read ended", |cluster| !cluster.done.is_empty()).unwrap();
+        assert!(cluster.done.remove(0).1.unwrap() == *want, "volume {volume} has changed");
+    }
+}
+
 fn verify(node: &mut Cluster) {
     node.start_all().unwrap();
     let catalog = node.engine(0).unwrap().catalog();
     node.engine(0).unwrap().apply(catalog).unwrap();
-    for (volume, want) in VOLUMES.into_iter().zip(&*CONTENTS) {
-        let op = HostOp::Read { len: BLOCKS as u32 * BLOCK as u32 };
-        assert!(node.submit(0, HostIo { tag: 0, volume, attach_epoch: 1, offset: 0, op }));
-        node.run_until("the read ended", |node| !node.done.is_empty()).unwrap();
-        assert!(node.done.remove(0).1.unwrap() == *want, "volume {volume} has changed");
-    }
+    verify_volumes(node, 0);
     for (_, drive) in &node.machines[0].drives {
         assert_eq!(probe(&drive.medium).unwrap().format_version, 2);
     }
@@ -138,6 +146,22 @@ fn nor_does_it_while_a_drive_is_added() {
         verify(node);
         assert!(node.status(0).unwrap().drives.iter().all(|drive| drive.in_use));
     });
+}
+
+/// Resync goes by the sums, so this needs those that the conversion has made.
+#[test]
+fn the_converted_shards_move_whole_to_a_new_node() {
+    let mut cluster = with_old_drives(Cluster::new(0, Shape { nodes: 2, ..image::shape() }));
+    cluster.start_all().unwrap();
+    let mut catalog = cluster.engine(0).unwrap().catalog();
+    catalog.peers = cluster.catalog(1, 3).peers;
+    catalog.volumes.retain(|volume| volume.map == 1);
+    let new = catalog.peers[1].store;
+    cluster.api.insert(Api::new(catalog)).replan(&[new]);
+    cluster.run_until("the shards moved", |cluster| cluster.api.as_ref().unwrap().follows_plan()).unwrap();
+    cluster.run_for(5 * SECOND);
+    assert_eq!(cluster.status(0).unwrap().pool.unwrap().stored_bytes, 0);
+    verify_volumes(&mut cluster, 1);
 }
 
 fn allow_a_missing_drive(node: &mut Cluster) {

@@ -7,8 +7,8 @@ use super::label::{LABEL_AREA, Label, MAX_ADDED_SEGMENTS, MAX_DRIVE_BYTES};
 use crate::config::{Config, DriveInfo};
 use crate::failure::OpenError;
 
-/// More would only lengthen a restart.
-const MAX_LOG_BYTES: u64 = 8 << 30;
+/// The most that the log takes of a node's capacity drives. Of a cache drive it takes all.
+const MAX_SLICED_LOG_BYTES: u64 = 8 << 30;
 const LEAST_LOG_BATCHES: u64 = 16;
 /// Bounds the segment table, which is in RAM.
 const MAX_SEGMENTS: u64 = 1 << 16;
@@ -66,9 +66,9 @@ pub(crate) fn new_labels(config: &Config, store: Option<u64>) -> Result<Vec<Labe
     let wanted = if caches > 0 {
         log_share(config.is_hybrid(), smallest, start, batch)
     } else {
-        (smallest / 32).max(batch * (LEAST_LOG_BATCHES / logs).max(4))
+        (smallest / 32).max(batch * (LEAST_LOG_BATCHES / logs).max(4)).min(MAX_SLICED_LOG_BYTES / logs)
     };
-    let extent = whole_pages(wanted.min(MAX_LOG_BYTES / logs));
+    let extent = whole_pages(wanted);
 
     let random = |what: &str| checksum(config.seed, what.as_bytes());
     let labels = (0..).zip(drives).map(|(number, drive)| {
@@ -102,7 +102,7 @@ pub(crate) fn added_label(config: &Config, drive: &DriveInfo, other: &Label, num
     let size = usable(config, drive);
     let (role, log_bytes, segments) = if own_ring {
         let is_hybrid = config.may_cache_reads(drive);
-        (pb::Role::Cache, whole_pages(log_share(is_hybrid, size, start, batch).min(MAX_LOG_BYTES)), 0)
+        (pb::Role::Cache, whole_pages(log_share(is_hybrid, size, start, batch)), 0)
     } else {
         (pb::Role::Capacity, 0, size.saturating_sub(start) / u64::from(other.segment_bytes))
     };
@@ -116,5 +116,17 @@ pub(crate) fn added_label(config: &Config, drive: &DriveInfo, other: &Label, num
         own_ring,
         unused_from: if drive.blank { size } else { 0 },
         ..other.clone()
+    })
+}
+
+/// The label of a capacity drive that has room for more segments than this one gives it.
+pub(crate) fn grown_label(config: &Config, drive: &DriveInfo, label: &Label) -> Option<Label> {
+    let size = usable(config, drive).min(MAX_DRIVE_BYTES);
+    let segments = size.saturating_sub(label.first_segment) / u64::from(label.segment_bytes);
+    let segments = segments.min(MAX_ADDED_SEGMENTS) as u32;
+    (label.role() == pb::Role::Capacity && segments > label.segments).then(|| Label {
+        segments,
+        unused_from: if label.unused_from > 0 { size.max(label.unused_from) } else { 0 },
+        ..label.clone()
     })
 }

@@ -17,7 +17,7 @@ pub(crate) const KNOWN_VERSIONS: [u32; 2] = [OLD_FORMAT_VERSION, FORMAT_VERSION]
 pub const LABEL_AREA: usize = 4 * PAGE;
 pub(crate) const LABEL_OFFSETS: [usize; 2] = [0, 3 * PAGE];
 const MAGIC: &[u8; 8] = b"ORLOPDRV";
-/// An added drive cannot change the size of segments, so it may have more of them than a formatted one.
+/// A drive that is added or has grown cannot change the size of segments, so it may have more of them than a formatted one.
 pub(super) const MAX_ADDED_SEGMENTS: u64 = 1 << 20;
 pub(super) const MAX_DRIVE_BYTES: u64 = 128 << 40;
 const MAX_BATCH_BYTES: u64 = 16 << 20;
@@ -139,7 +139,12 @@ impl Label {
     }
 
     pub fn end(&self) -> u64 {
-        self.first_segment + u64::from(self.segments) * u64::from(self.segment_bytes)
+        self.end_with(0)
+    }
+
+    /// The same, if the drive has at least this many segments.
+    pub fn end_with(&self, segments: u32) -> u64 {
+        self.first_segment + u64::from(self.segments.max(segments)) * u64::from(self.segment_bytes)
     }
 
     /// The second copy counts only while the first has its magic, so wiping a drive's start frees it.

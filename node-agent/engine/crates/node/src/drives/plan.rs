@@ -196,16 +196,19 @@ fn old_store(config: &Config, labelled: &[Labelled], root: Root, may_lose: bool)
     let listed = root.drives.clone();
     let (mut plan, mut missing) = (Plan::new(root), Vec::new());
     for &drive in &listed {
+        // The label's only whole copy may be from before the drive grew, which none did in the old format.
+        let segments = if plan.version() == FORMAT_VERSION { drive.segments } else { 0 };
         match labelled.iter().find(|(label, _)| label.id == drive.id && !drive.lost) {
-            Some((label, index)) if config.drives[*index].size < label.end() => {
+            Some((label, index)) if config.drives[*index].size < label.end_with(segments) => {
                 return Err(OpenError::Shrunk {
                     path: config.drives[*index].path.clone(),
-                    needed: label.end(),
+                    needed: label.end_with(segments),
                 });
             }
             Some(found) => {
                 plan.push(config, found.clone());
-                plan.drives.last_mut().expect("it was just pushed").0.has_log &= drive.has_log;
+                let (now, _) = plan.drives.last_mut().expect("it was just pushed");
+                (now.has_log, now.segments) = (now.has_log && drive.has_log, now.segments.max(segments));
             }
             None => {
                 missing.extend((!drive.lost).then_some(drive));

@@ -1,9 +1,11 @@
-//! The drives of a store: those that it has, those that are being added, and the one that is being emptied.
+//! The drives of a store: those that it has, those that are being added or have grown, and the one that is being emptied.
 //!
 //! A drive has two numbers. Its *index* is its position in the config, which the runtime knows it by. Its
 //! *number* is its position in the store's root, which addresses hold.
 //!
 //! An added drive belongs to the store once a root lists it. After a crash before that, the next start adds it.
+
+use std::collections::BTreeSet;
 
 use orlop_catalog::CatalogView;
 use orlop_partition::Partition;
@@ -11,8 +13,8 @@ use orlop_proto as pb;
 use orlop_store::Store;
 use orlop_types::{DriveAddress, DriveIo, Owner};
 
-use super::format::added_label;
-use super::label::{Found, LABEL_OFFSETS, Label};
+use super::format::{added_label, grown_label};
+use super::label::{Found, LABEL_OFFSETS, Label, MAX_ADDED_SEGMENTS};
 use crate::config::{Config, DriveInfo, MAX_DRIVES};
 
 struct Addition {
@@ -27,12 +29,27 @@ pub(crate) struct DriveSet {
     /// Each drive's index, by its number. One that is lost or given up has none.
     indexes: Vec<Option<usize>>,
     additions: Vec<Addition>,
+    /// The indexes of the drives that may be larger than their labels say.
+    resized: BTreeSet<usize>,
+}
+
+fn label_of(drive: Option<usize>, store: &Store) -> Option<Label> {
+    let Found::Label(label) = Label::find(store.label_page(drive)?) else {
+        unreachable!("it was whole at first")
+    };
+    Some(*label)
 }
 
 impl DriveSet {
     /// Until the labels have been read, each drive's number is its index.
     pub fn new(config: Config) -> Self {
-        DriveSet { indexes: (0..config.drives.len()).map(Some).collect(), config, additions: Vec::new() }
+        let all = 0..config.drives.len();
+        DriveSet {
+            indexes: all.clone().map(Some).collect(),
+            config,
+            additions: Vec::new(),
+            resized: all.collect(),
+        }
     }
 
     pub fn config(&self) -> &Config {
@@ -64,9 +81,7 @@ impl DriveSet {
     /// Gives a drive the config's next index, and returns the write of its first label.
     /// An error is the rest of a sentence about why it is not added.
     pub fn add(&mut self, drive: DriveInfo, partition: &Partition) -> Result<Option<DriveIo>, &'static str> {
-        let Found::Label(other) = Label::find(partition.store().label_page()) else {
-            unreachable!("a store has labels")
-        };
+        let other = label_of(None, partition.store()).expect("a store has labels");
         if !drive.blank {
             return Err("it is not known to be blank");
         } else if drive.role == pb::Role::Cache && self.is_log_moving(partition) {
@@ -115,6 +130,35 @@ impl DriveSet {
             catalog,
         );
         self.indexes.push(Some(index));
+    }
+
+    pub fn note_size(&mut self, index: usize, size: u64) {
+        if let Some(drive) = self.config.drives.get_mut(index).filter(|drive| size > drive.size) {
+            drive.size = size;
+            self.resized.insert(index);
+        }
+    }
+
+    /// Has the store take the room of one drive that has grown. Returns a line for the log.
+    pub fn grow(&mut self, partition: &mut Partition) -> Option<String> {
+        let is_ready = |index: &usize| {
+            partition.store().can_extend() && self.additions.iter().all(|one| one.index != *index)
+        };
+        let index = self.resized.extract_if(.., is_ready).next()?;
+        let (number, drive) = (self.number_of(index)?, &self.config.drives[index]);
+        let label = grown_label(&self.config, drive, &label_of(Some(number), partition.store())?)?;
+        partition.extend_drive(number, label.segments, label.to_page());
+        let rest = match u64::from(label.segments) {
+            MAX_ADDED_SEGMENTS => {
+                ". It can use no more of one drive, since its segments were sized for smaller ones"
+            }
+            _ => "",
+        };
+        Some(format!(
+            "Drive {} has grown, and the store now uses {} MiB of it{rest}",
+            drive.path,
+            label.end() >> 20
+        ))
     }
 
     fn is_log_moving(&self, partition: &Partition) -> bool {

@@ -1,29 +1,33 @@
 //! Brings a joining copy's blocks up to date, and frees those of a shard that has moved away.
 //!
-//! The joining copy already gets every new record. It goes through the shard a stripe at a time and says
-//! what it stores, and the primary replies with *patches*: the blocks that differ and that no new record
-//! covers. A reply keeps its place among the link's commits, so it never undoes one.
+//! The joining copy already gets every new record. It sends its sums of the shard's regions, and the primary names
+//! those that differ. It goes through these a stripe at a time and says what it stores, and the primary replies with
+//! *patches*: the blocks that differ and that no new record covers. A reply keeps its place among the link's commits, so it never undoes one.
 
 mod digest;
+mod route;
 mod shed;
 mod source;
+mod sums;
 mod target;
 
 use orlop_replication::Replicator;
 use orlop_store::StoreError;
-use orlop_types::{Ballot, ResyncReply, ResyncRequest, ShardId, StoreId, Waiter};
+use orlop_types::{Ballot, Region, ResyncReply, ResyncRequest, ShardId, StoreId, Sums, Waiter};
 
 use crate::context::Context;
 use crate::pace::Pace;
 use crate::throttle::Throttle;
 use shed::Shedder;
 use source::Source;
+use sums::Comparer;
 use target::Target;
 
 #[derive(Default)]
 pub(crate) struct Resync {
     target: Target,
     source: Source,
+    comparer: Comparer,
     shedder: Shedder,
     /// Whether to look for shards to join or to shed.
     due: bool,
@@ -39,9 +43,26 @@ impl Resync {
         self.target.fetched_bytes()
     }
 
+    pub fn asked_stripes(&self) -> u64 {
+        self.target.asked_stripes()
+    }
+
     /// Whether blocks were left out for lack of room, and there has been no room since.
     pub fn lacks_room(&self) -> bool {
         self.target.lacks_room()
+    }
+
+    pub fn on_sums(&mut self, sender: (StoreId, ShardId, Ballot), base: u64, sums: Sums) {
+        self.comparer.on_sums(sender, base, sums);
+    }
+
+    pub fn on_differences(
+        &mut self,
+        sender: (StoreId, ShardId, Ballot),
+        differences: (Vec<Region>, Region, bool),
+        replicator: &Replicator,
+    ) {
+        self.target.on_differences(sender, differences, replicator);
     }
 
     pub fn on_request(&mut self, from: StoreId, shard: ShardId, ballot: Ballot, request: ResyncRequest) {
@@ -73,6 +94,7 @@ impl Resync {
         // One part waits for the drives at a time, so that none pushes another's pages out of the cache.
         let is_free = |cx: &Context| !cx.data.store.is_waiting(Waiter::Resync);
         let mut worked = is_free(cx) && self.source.step(pace.limits().piece, throttle, replicator, cx)?;
+        worked |= is_free(cx) && self.comparer.step(throttle, replicator, cx)?;
         worked |= is_free(cx) && self.target.step(room, (pace, throttle), replicator, cx)?;
         if is_free(cx) && self.shedder.step(replicator, cx)? {
             self.due |= self.shedder.is_idle();

@@ -37,7 +37,7 @@ impl Shedder {
             let Some(listing) = ready(listing)? else { return Ok(false) };
             if !listing.rows.is_empty() {
                 let blocks = (from.lineage, &mut (from.block..listing.end));
-                let free = |maps: &mut Maps, rows: &[MapRow]| maps.free(rows, Waiter::Resync);
+                let free = |maps: &mut Maps, rows: &[MapRow]| maps.free(shard, rows, Waiter::Resync);
                 if ready(cx.data.store.maps().revise(blocks, |_| true, Waiter::Resync, free))?.is_none() {
                     return Ok(false);
                 }

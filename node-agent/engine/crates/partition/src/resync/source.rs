@@ -76,11 +76,7 @@ impl Job {
     /// Makes a reply with up to `most` blocks of data.
     fn compare(&mut self, most: usize, cx: &mut Context) -> Result<ResyncReply, Miss> {
         let ResyncRequest { base, from, end, has_room, digest, .. } = self.request;
-        // Once all up to `base` is destaged, whatever is still dirty has gone to the joining copy as a record.
-        if cx.data.dirty.destaged(self.shard).seq < base {
-            cx.data.dirty.hurry();
-            return Err(Miss::Busy);
-        }
+        wait_for_base(self.shard, base, cx)?;
         // Such a trim will leave holes, which may be over rows that the joining copy does not have yet.
         if cx.data.dirty.trims().of(self.shard).iter().any(|Trim { lineage, layer, left, .. }| {
             *lineage == from.lineage && layer.generation > 0 && left.start < end && from.block < left.end
@@ -164,6 +160,15 @@ impl Job {
         };
         differing.into_iter().map(patch).collect()
     }
+}
+
+/// Once all up to `base` is destaged, whatever is still dirty has gone to the joining copy as a record.
+pub(super) fn wait_for_base(shard: ShardId, base: u64, cx: &mut Context) -> Result<(), Miss> {
+    if cx.data.dirty.destaged(shard).seq < base {
+        cx.data.dirty.hurry();
+        return Err(Miss::Busy);
+    }
+    Ok(())
 }
 
 /// Leaves out the blocks that were written after `base`, since the joining copy has their records.

@@ -3,15 +3,16 @@
 use orlop_replication::{Following, Replicator};
 use orlop_store::{Listing, MapRow, StoreError};
 use orlop_types::{
-    BLOCK, Ballot, Message, Miss, Position, ResyncReply, ResyncRequest, STRIPE_BLOCKS, ShardId, StoreId,
-    Waiter,
+    BLOCK, Ballot, Message, Miss, Position, Region, ResyncReply, ResyncRequest, STRIPE_BLOCKS, ShardId,
+    StoreId, Waiter,
 };
 
 use super::digest::{block_digest, stripe_digest};
+use super::route::{Route, Stop};
 use crate::context::Context;
 use crate::outcome::ready;
 use crate::pace::Pace;
-use crate::scan::{self, START, earlier};
+use crate::scan::{self, earlier};
 use crate::throttle::Throttle;
 
 /// How many shards are fetched at once.
@@ -23,11 +24,10 @@ struct Walk {
     shard: ShardId,
     /// Tells one attempt to join the shard from the next.
     attempt: u64,
-    /// `None` once the last reply has come.
-    at: Option<Position>,
+    route: Route,
     /// The ballot of the open request, and this store's next row after those that the request covers.
     asked: Option<(Ballot, Option<Position>)>,
-    /// The ballot under which it came to `at`.
+    /// The ballot under which it last moved on.
     ballot: Ballot,
     /// The stripe differs, so the next request lists its blocks.
     send_blocks: bool,
@@ -42,6 +42,7 @@ struct Walk {
 pub(super) struct Target {
     walks: Vec<Walk>,
     fetched_bytes: u64,
+    asked_stripes: u64,
     lacks_room: bool,
 }
 
@@ -59,7 +60,28 @@ fn list_to_compare(shard: ShardId, from: Position, cx: &mut Context) -> Result<L
     outcome.map(|()| listing)
 }
 
+/// Closes the request that a reply is for. If the sender still leads, it returns the walk, this store's next row, and
+/// the shard's committed sequence.
+fn answered<'a>(
+    walks: &'a mut [Walk],
+    (from, shard, ballot): (StoreId, ShardId, Ballot),
+    replicator: &Replicator,
+) -> Option<(&'a mut Walk, Option<Position>, u64)> {
+    let following = replicator.following_to_resync(shard)?;
+    let walk = walks.iter_mut().find(|walk| walk.shard == shard)?;
+    let (_, own_next) = walk.asked.take_if(|(asked, _)| *asked == ballot)?;
+    ((from, ballot) == (following.primary, following.ballot)).then_some((walk, own_next, following.committed))
+}
+
 impl Walk {
+    fn send_sums(&mut self, from: Region, following: &Following, cx: &mut Context) -> Result<(), Miss> {
+        let (shard, &Following { primary, ballot, base, .. }) = (self.shard, following);
+        let sums = cx.data.store.maps().sums(shard, from, Waiter::Resync)?;
+        self.asked = Some((ballot, None));
+        cx.links.send(primary, Message::Sums { shard, ballot, base, sums });
+        Ok(())
+    }
+
     fn ask(
         &mut self,
         from: Position,
@@ -92,6 +114,10 @@ impl Target {
         self.fetched_bytes
     }
 
+    pub fn asked_stripes(&self) -> u64 {
+        self.asked_stripes
+    }
+
     pub fn lacks_room(&self) -> bool {
         self.lacks_room
     }
@@ -107,12 +133,16 @@ impl Target {
 
     /// Starts a walk for each shard whose primary has taken this store on, and asks to join more.
     pub fn start_walks(&mut self, replicator: &mut Replicator, cx: &mut Context) {
-        for (shard, attempt) in replicator.resyncing() {
-            if self.walks.iter().all(|walk| walk.shard != shard) {
+        for shard in replicator.resyncing() {
+            if self.walks.iter().all(|walk| walk.shard != shard)
+                && let Some(Following { primary, attempt, .. }) = replicator.following_to_resync(shard)
+            {
+                // The sums count the rows of a lost drive's blocks too.
+                let by_sums = cx.links.protocol(primary) > 0 && !cx.data.store.space().has_lost_blocks();
                 self.walks.push(Walk {
                     shard,
                     attempt,
-                    at: scan::first_of(shard, Some(START), cx.catalog.latest()),
+                    route: Route::new(shard, by_sums),
                     asked: None,
                     ballot: Ballot::default(),
                     send_blocks: false,
@@ -139,9 +169,13 @@ impl Target {
             if std::mem::replace(&mut walk.ballot, following.ballot) != following.ballot {
                 // Another primary may have freed some of a block's rows and the holes over them. So the walk
                 // goes back to that block's first row.
-                walk.at = walk.at.map(|at| Position::new(at.lineage, at.block));
+                walk.route.move_to(walk.route.at().map(|at| Position::new(at.lineage, at.block)));
             }
-            let Some(from) = walk.at else {
+            if walk.asked.is_some_and(|(ballot, _)| ballot == following.ballot) {
+                continue;
+            }
+            let stop = walk.route.next(cx.catalog.latest());
+            if let Stop::End = stop {
                 if walk.skipped {
                     replicator.give_up_resync(walk.shard, cx);
                 } else if cx.data.dirty.first_number() >= walk.patched_to {
@@ -151,15 +185,22 @@ impl Target {
                 }
                 worked = true;
                 continue;
-            };
+            }
             let max_patch_bytes = (2 * WALKS as u64 * pace.largest_write()).min(pace.max_uncommitted());
             if !following.acknowledged
-                || walk.asked.is_some_and(|(ballot, _)| ballot == following.ballot)
                 || throttle.must_yield(walk.primary_serves_hosts, replicator.leases().now())
                 || cx.data.dirty.patch_bytes() > max_patch_bytes
             {
                 continue;
             }
+            let from = match stop {
+                Stop::Stripe(from) => from,
+                Stop::Sums(from) => match ready(walk.send_sums(from, &following, cx))? {
+                    Some(()) => continue,
+                    None => break,
+                },
+                Stop::End => unreachable!("the walk has ended"),
+            };
             let Some(listing) = ready(list_to_compare(walk.shard, from, cx))? else { break };
             // A new stripe must leave hosts the room to overwrite. Other patches often replace blocks, so
             // like a trim they may overdraw a little.
@@ -168,36 +209,46 @@ impl Target {
             let floor = if listing.rows.is_empty() { for_hosts } else { -capacity / 256 };
             let has_room = room - (cx.data.dirty.cost().space + replicator.owed().space) as i64 > floor;
             self.lacks_room &= !has_room;
+            self.asked_stripes += 1;
             walk.ask(from, listing, has_room, &following, cx);
         }
         Ok(worked)
     }
 
+    pub fn on_differences(
+        &mut self,
+        sender: (StoreId, ShardId, Ballot),
+        (regions, end, busy): (Vec<Region>, Region, bool),
+        replicator: &Replicator,
+    ) {
+        if let Some((walk, ..)) = answered(&mut self.walks, sender, replicator) {
+            walk.route.add(regions, end);
+            walk.primary_serves_hosts = busy;
+        }
+    }
+
     pub fn on_reply(
         &mut self,
-        (from, shard, ballot): (StoreId, ShardId, Ballot),
+        sender: (StoreId, ShardId, Ballot),
         reply: ResyncReply,
         replicator: &Replicator,
         cx: &mut Context,
     ) {
-        let Some(following) = replicator.following_to_resync(shard) else { return };
-        let is_open =
-            |walk: &&mut Walk| walk.shard == shard && walk.asked.is_some_and(|(asked, _)| asked == ballot);
-        let Some(walk) = self.walks.iter_mut().find(is_open) else { return };
-        let own_next = walk.asked.take().and_then(|(_, next)| next);
-        if (from, ballot, reply.committed) != (following.primary, following.ballot, following.committed) {
+        let answered = answered(&mut self.walks, sender, replicator);
+        let Some((walk, own_next, _)) = answered.filter(|(.., committed)| *committed == reply.committed)
+        else {
             return;
-        }
+        };
         let is_same_stripe = |next: Position| {
             let stripe = |at: Position| (at.lineage, at.block / STRIPE_BLOCKS);
-            walk.at.map(stripe) == Some(stripe(next))
+            walk.route.at().map(stripe) == Some(stripe(next))
         };
         walk.send_blocks = reply.wants_blocks || reply.next.is_some_and(is_same_stripe);
         (walk.skipped, walk.primary_serves_hosts) = (walk.skipped || reply.skipped, reply.busy);
         self.lacks_room |= reply.skipped;
         let latest = cx.catalog.latest();
         if !reply.wants_blocks {
-            walk.at = scan::first_of(shard, earlier(own_next, reply.next), latest);
+            walk.route.move_to(earlier(own_next, reply.next));
         }
         // The primary has told of every volume and clone but those that it has set aside. Their rows could never be
         // freed here, so they are not taken.

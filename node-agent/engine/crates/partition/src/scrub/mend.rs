@@ -48,12 +48,11 @@ impl Walk {
     /// Goes on by one stripe, and opens its rows that point to suspects.
     fn find_suspects(&mut self, from: Position, cx: &mut Context) -> Result<(), Miss> {
         let (stored, lineage) = (cx.catalog.stored(), from.lineage);
-        let Some(first) = stored.volume(lineage).filter(|_| stored.has_views(lineage)) else {
+        let Some(striping) = stored.striping_of(lineage).filter(|_| stored.has_views(lineage)) else {
             self.at = scan::next_lineage(lineage, stored);
             return Ok(());
         };
-        let shards = stored.shard_count(first.map).expect("a volume has its map");
-        let shard = first.map.shard_of(lineage, from.block, shards);
+        let shard = striping.shard_of_block(lineage, from.block);
         let listing = scan::list((shard, from, u64::MAX), Waiter::Mend, cx.data, cx.catalog)?;
         let is_suspect = |MapRow { mapping, .. }: &MapRow| {
             mapping.has_data() && self.suspects.contains(&(mapping.id as u16))

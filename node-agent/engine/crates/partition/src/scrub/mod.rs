@@ -96,8 +96,10 @@ impl Scrub {
         cx.data.count_damage(1);
         let catalog = cx.catalog.stored();
         let wanted = row.and_then(|MapRow { at: Position { lineage, block, .. }, mapping }| {
-            let map = catalog.volume(lineage)?.map;
-            Some(((map.shard_of(lineage, block, catalog.shard_count(map)?), lineage, block), mapping.hash))
+            Some((
+                (catalog.striping_of(lineage)?.shard_of_block(lineage, block), lineage, block),
+                mapping.hash,
+            ))
         });
         if !wanted.is_some_and(|wanted| !cx.repairs.is_busy(wanted) && cx.repairs.want(wanted)) {
             self.mend.note_loss(id);

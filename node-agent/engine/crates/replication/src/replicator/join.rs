@@ -91,10 +91,10 @@ impl Replicator {
         })
     }
 
-    /// The shards that follow a primary and are not whole, each with its attempt.
-    pub fn resyncing(&self) -> impl Iterator<Item = (ShardId, u64)> {
+    /// The shards that follow a primary and are not whole.
+    pub fn resyncing(&self) -> impl Iterator<Item = ShardId> {
         let following = self.shards.iter().filter(|shard| matches!(shard.joining, Joining::Following(_)));
-        following.filter(|shard| !shard.copy.is_whole()).map(|shard| (shard.id, shard.copy.restarted_at()))
+        following.filter(|shard| !shard.copy.is_whole()).map(|shard| shard.id)
     }
 
     /// Every block that differed is in the store. The checkpoint that stores the swap makes that durable.

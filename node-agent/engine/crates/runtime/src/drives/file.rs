@@ -101,8 +101,8 @@ impl Drive {
     }
 
     /// Linux gives a device that has been removed the size 0. Asking takes no I/O.
-    pub(super) fn has_shrunk(&self) -> bool {
-        self.file().seek(SeekFrom::End(0)).is_ok_and(|size| size < self.size)
+    pub(super) fn present_size(&self) -> Option<u64> {
+        self.file().seek(SeekFrom::End(0)).ok()
     }
 
     /// A file's write ends early where the space runs out, and only the next one would say why.

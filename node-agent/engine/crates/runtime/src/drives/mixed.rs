@@ -121,14 +121,15 @@ impl Mixed {
     }
 
     /// Lets go of the drives that are not in use, and of those that have failed. The kernel can take a
-    /// drive from SPDK, or remove it, only after that. Returns those that are gone, which no I/O may show.
-    pub fn tick(&mut self, uses: impl Fn(usize) -> bool, has_stopped: bool) -> Vec<usize> {
+    /// drive from SPDK, or remove it, only after that. Returns the sizes that it has just learnt, with 0 for
+    /// a drive that is gone, which no I/O may show.
+    pub fn tick(&mut self, uses: impl Fn(usize) -> bool, has_stopped: bool) -> Vec<(usize, u64)> {
         self.ticks = (self.ticks + 1) % HEALTH_TICKS;
-        let mut gone = Vec::new();
+        let mut sizes = Vec::new();
         self.held.retain(|&index| {
             let Some(controller) = self.controllers.get_mut(&index) else {
-                if self.ticks == 1 && self.table[index].has_shrunk() {
-                    gone.push(index);
+                if self.ticks == 1 {
+                    sizes.extend(self.table[index].present_size().map(|size| (index, size)));
                 }
                 return uses(index) || self.table[index].release().is_err();
             };
@@ -137,13 +138,13 @@ impl Mixed {
                 return true;
             };
             if has_failed {
-                gone.push(index);
+                sizes.push((index, 0));
             }
             nvme.bell().iter().for_each(|bell| self.poller.remove(bell));
             let_go(nvme);
             false
         });
-        gone
+        sizes
     }
 
     /// Appends what SPDK's drives have completed.

@@ -66,7 +66,9 @@ fn a_damaged_block_that_the_cleaner_meets_is_repaired_with_no_sweep() {
 fn the_cleaner_reports_a_damaged_block_that_has_no_other_copy() {
     let mut rig = with_40_blocks(1);
     rig.damage_block(0, 3);
-    clean_the_first_segment(&mut rig, |rig| rig.status(0).volumes[0].lost_blocks.is_some());
+    clean_the_first_segment(&mut rig, |rig| rig.pool(0).damaged_blocks > 0);
+    rig.settle();
+    assert!(rig.status(0).volumes[0].lost_blocks.is_some());
     assert_eq!(rig.read(0, 3..4), Err(IoError::Damaged));
     assert!(rig.read(0, 0..3).unwrap() == unique(0..3, 0));
 }

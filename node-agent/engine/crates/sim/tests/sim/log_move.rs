@@ -155,7 +155,7 @@ fn a_new_drive_that_goes_before_it_is_listed_costs_nothing() {
     let mut rig = Rig::new(shape(1));
     rig.write(0, 0, unique(0..256, 0)).unwrap();
     plug(&mut rig).unwrap();
-    rig.cluster.engine(0).unwrap().drive_gone(3);
+    rig.cluster.engine(0).unwrap().drive_resized(3, 0);
     rig.cluster.run_for(500 * MS);
     rig.cluster.crash(0);
     rig.cluster.machines[0].drives.remove(0);

@@ -12,6 +12,7 @@ mod lost_drives;
 mod nodes;
 mod paused;
 mod policy;
+mod proportion;
 mod resync;
 mod rig;
 mod rollback;

@@ -3,7 +3,7 @@
 use orlop_node::{HostIo, HostOp, IoError, pb};
 use orlop_sim::{Command, MS, SECOND, Time, node_name};
 
-use crate::rig::{Rig, VOLUME, shape, unique};
+use crate::rig::{Rig, VOLUME, shape, shard_of, unique};
 
 const PAUSED: usize = 2;
 
@@ -39,8 +39,7 @@ impl Rig {
     /// Of a stripe whose primary is the first node.
     fn offset(&mut self) -> u64 {
         let (store, shards) = (self.store(0), self.api().map().shards.clone());
-        let shard =
-            |stripe| usize::from(orlop_types::shard_index(orlop_types::VolumeId(VOLUME), stripe, 256));
+        let shard = |stripe| shard_of(stripe);
         (0..).find(|&stripe| shards[shard(stripe)].primary == store).unwrap() << 20
     }
 }

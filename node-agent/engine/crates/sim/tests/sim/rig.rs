@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use orlop_node::{HostIo, HostOp, IoError, Tuning, pb};
 use orlop_sim::{Api, Cluster, Command, SECOND, Shape, Time, node_name};
-use orlop_types::checksum;
+use orlop_types::{Striping, VolumeId, checksum};
 
 pub const MIB: usize = 1 << 20;
 pub const VOLUME: u64 = 1000;
@@ -20,6 +20,11 @@ pub fn unique(blocks: Range<u64>, version: u64) -> Vec<u8> {
         }
     }
     data
+}
+
+/// The index of the shard that has a stripe of the volume.
+pub fn shard_of(stripe: u64) -> usize {
+    Striping { map: 0, shards: 256, is_aligned: false }.shard(VolumeId(VOLUME), stripe).index().into()
 }
 
 pub fn shape(nodes: usize) -> Shape {
@@ -57,7 +62,8 @@ pub fn snapshot(id: u64, copies: usize, generation: u32) -> pb::Volume {
 
 pub struct Rig {
     pub cluster: Cluster,
-    /// Of the attachment through which [`Rig::run`] goes.
+    /// The volume and the attachment through which [`Rig::run`] goes.
+    pub volume: u64,
     pub attach_epoch: u64,
 }
 
@@ -75,7 +81,7 @@ impl Rig {
     }
 
     pub fn start_with(copies: usize, cluster: Cluster, change: impl FnOnce(&mut pb::Catalog)) -> Rig {
-        let mut rig = Rig { cluster, attach_epoch: 1 };
+        let mut rig = Rig { cluster, volume: VOLUME, attach_epoch: 1 };
         rig.cluster.start_all().unwrap();
         let mut catalog = pb::Catalog { volumes: vec![volume(copies)], ..rig.cluster.catalog(copies, 256) };
         change(&mut catalog);
@@ -167,7 +173,7 @@ impl Rig {
                 node,
                 HostIo {
                     tag: count,
-                    volume: VOLUME,
+                    volume: self.volume,
                     attach_epoch: self.attach_epoch,
                     offset: block * 4096,
                     op

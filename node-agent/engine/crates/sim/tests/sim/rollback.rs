@@ -3,7 +3,7 @@
 use orlop_node::{HostIo, HostOp, IoError, pb};
 use orlop_sim::{Cluster, MS, SECOND};
 
-use crate::rig::{Rig, VOLUME, shape, snapshot, unique, volume};
+use crate::rig::{Rig, VOLUME, shape, shard_of, snapshot, unique, volume};
 
 /// One block in each of so many stripes reaches most shards.
 const STRIPES: u64 = 400;
@@ -283,8 +283,7 @@ fn shards_with_no_copy_left_go_on_empty_and_the_others_lose_nothing() {
     let lost = [0, 1].map(|node| rig.store(node));
     let shards = rig.api().map().shards.clone();
     let is_left = |stripe| {
-        let shard =
-            &shards[usize::from(orlop_types::shard_index(orlop_types::VolumeId(VOLUME), stripe, 256))];
+        let shard = &shards[shard_of(stripe)];
         shard.in_sync.iter().any(|store| !lost.contains(store))
     };
     (0..2).for_each(|node| rig.cluster.crash(node));

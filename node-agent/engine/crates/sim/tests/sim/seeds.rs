@@ -42,6 +42,7 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
         "drives added while serving",
         "drives drained",
         "drives given up",
+        "drives grown",
         "freezes",
         "logs damaged",
         "logs moved",

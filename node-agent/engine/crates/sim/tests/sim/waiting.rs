@@ -2,9 +2,8 @@
 
 use orlop_node::{HostIo, HostOp, pb};
 use orlop_sim::{Cluster, SECOND, Shape};
-use orlop_types::{VolumeId, shard_index};
 
-use crate::rig::{MIB, Rig, VOLUME, shape, unique, volume};
+use crate::rig::{MIB, Rig, VOLUME, shape, shard_of, unique, volume};
 
 fn step_until(rig: &mut Rig, holds: impl Fn(&Rig) -> bool) {
     let deadline = rig.cluster.now + 10 * SECOND;
@@ -42,7 +41,7 @@ fn io_that_waits_for_a_dead_node_holds_up_none_that_need_not() {
     let mut rig = Rig::new(shape(4));
     let (dead, map) =
         (rig.cluster.machines[3].store.unwrap().0, rig.cluster.machines[0].catalog.maps[0].clone());
-    let shard = |stripe| &map.shards[usize::from(shard_index(VolumeId(VOLUME), stripe, 256))];
+    let shard = |stripe| &map.shards[shard_of(stripe)];
     let block = 256 * (100..).find(|&stripe| !shard(stripe).in_sync.contains(&dead)).unwrap();
     rig.write(0, block, unique(0..256, 0)).unwrap();
     rig.cluster.crash(3);
@@ -84,7 +83,7 @@ fn writes_to_shards_with_too_few_copies_hold_up_no_others() {
     [3, 4].into_iter().for_each(|node| rig.cluster.crash(node));
     rig.cluster.run_for(5 * SECOND);
     let map = rig.cluster.machines[0].catalog.maps[0].clone();
-    let shard = |stripe| &map.shards[usize::from(shard_index(VolumeId(VOLUME), stripe, 256))];
+    let shard = |stripe| &map.shards[shard_of(stripe)];
     assert!(flood(&mut rig, VOLUME, || HostOp::Write { data: unique(0..256, 0) }) < 28);
     let block = 256 * (100..).find(|&stripe| shard(stripe).in_sync.len() > 1).unwrap();
     rig.write(0, block, unique(0..256, 0)).unwrap();
@@ -125,7 +124,7 @@ fn a_full_pool_that_keeps_a_shard_under_min_copies_is_reported_and_can_be_got_ou
     assert!(rig.pool(1).full && rig.status(1).maps[0].resyncing > 0);
 
     let map = rig.cluster.api.as_ref().unwrap().map();
-    let copies = |stripe| map.shards[usize::from(shard_index(VolumeId(VOLUME), stripe, 256))].in_sync.len();
+    let copies = |stripe| map.shards[shard_of(stripe)].in_sync.len();
     let offset = (0..140).find(|&stripe| copies(stripe) == 1).unwrap() << 20;
     rig.cluster.submit(
         0,

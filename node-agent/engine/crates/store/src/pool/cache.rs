@@ -1,5 +1,6 @@
 //! The RAM caches of pages and of blocks.
 
+use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
@@ -15,9 +16,14 @@ const BLOCK_OVERHEAD: usize = 384;
 /// A page's address and checksum.
 pub(crate) type PageId = (DriveAddress, u64);
 
-/// Keeps the pages that were last used.
+/// The most pages that one insert passes over because they were used.
+const SECOND_CHANCES: usize = 16;
+
+/// Drops the oldest page, but gives one that was used a second chance. To move a page at each use would cost
+/// three more misses of the CPU's cache.
 pub(crate) struct PageCache {
-    pages: LruCache<PageId, Rc<Page>, Hasher>,
+    /// With whether it was used.
+    pages: LruCache<PageId, (Rc<Page>, Cell<bool>), Hasher>,
     bytes: usize,
     room: isize,
 }
@@ -33,22 +39,30 @@ impl PageCache {
     }
 
     pub fn get(&mut self, id: PageId) -> Option<Rc<Page>> {
-        self.pages.get(&id).cloned()
+        let (page, was_used) = self.pages.peek(&id)?;
+        was_used.set(true);
+        Some(page.clone())
     }
 
     pub fn insert(&mut self, id: PageId, page: Page) -> Rc<Page> {
         self.forget(id);
         self.room -= page_weight(&page);
+        let mut chances = SECOND_CHANCES;
         while self.room < 0
-            && let Some((_, old)) = self.pages.pop_lru()
+            && let Some((&oldest, (_, was_used))) = self.pages.peek_lru()
         {
-            self.room += page_weight(&old);
+            if chances > 0 && was_used.take() {
+                self.pages.promote(&oldest);
+                chances -= 1;
+            } else {
+                self.forget(oldest);
+            }
         }
-        self.pages.get_or_insert(id, || Rc::new(page)).clone()
+        self.pages.get_or_insert(id, || (Rc::new(page), Cell::new(false))).0.clone()
     }
 
     pub fn forget(&mut self, id: PageId) {
-        self.room += self.pages.pop(&id).map_or(0, |old| page_weight(&old));
+        self.room += self.pages.pop(&id).map_or(0, |(old, _)| page_weight(&old));
     }
 }
 

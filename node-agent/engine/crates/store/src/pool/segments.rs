@@ -198,6 +198,23 @@ impl Segments {
         self.free_count += drive.segments as usize;
     }
 
+    pub fn relabel(&mut self, drive: usize, label: &Arc<IoBuf>) {
+        let copies = self.geometry.labels.iter_mut().filter(|(at, _)| at.drive() == drive);
+        copies.for_each(|(_, page)| *page = label.clone());
+    }
+
+    /// Gives a drive this many segments, unless it has more. A drain withdraws the new ones as it does the others.
+    pub fn extend(&mut self, drive: usize, segments: u32) {
+        let count = &mut self.geometry.drives[drive].segments;
+        let new = *count..segments.max(*count);
+        *count = new.end;
+        self.table[drive].resize(new.end as usize, Segment::default());
+        self.total += if self.draining == Some(drive) { 0 } else { new.len() };
+        self.free_count += new.len();
+        self.free[drive].extend(new);
+        self.has_doubtful_mirrors = true;
+    }
+
     /// These drives have no log any more, and the cache drives among them are given up.
     pub fn drop_log(&mut self, drives: &[usize]) {
         for &number in drives {

@@ -7,8 +7,9 @@
 use orlop_types::Layer;
 
 use crate::page::{Key, Value};
+use crate::rows::SUMS;
 
-/// `None` keeps a word as it is.
+/// `None` keeps a word as it is. In the table of sums, a number is added to its word.
 pub(crate) type Change = [Option<u64>; 4];
 
 const HEADER_BYTES: usize = 4;
@@ -28,8 +29,18 @@ const LENGTHS: [u8; 256] = {
     lengths
 };
 
-pub(crate) fn apply(change: Change, old: Value) -> Value {
-    std::array::from_fn(|n| change[n].unwrap_or(old[n]))
+/// One change for two.
+#[inline(always)]
+pub(crate) fn merge(key: Key, earlier: Change, later: Change) -> Change {
+    std::array::from_fn(|n| match (earlier[n], later[n]) {
+        (Some(sum), Some(more)) if key.table == SUMS => Some(sum.wrapping_add(more)),
+        (earlier, later) => later.or(earlier),
+    })
+}
+
+#[inline(always)]
+pub(crate) fn apply(key: Key, old: Value, change: Change) -> Value {
+    merge(key, old.map(Some), change).map(Option::unwrap_or_default)
 }
 
 pub(crate) struct Encoded {
@@ -91,30 +102,29 @@ impl<'a> Delta<'a> {
         self.len
     }
 
+    /// Its `n`th number, which starts at `at`. That is then moved past it.
     #[inline(always)]
-    fn words(self, first: usize, mut at: usize) -> Change {
-        std::array::from_fn(|n| match (self.header >> (4 * (first + n)) & 15) as usize {
+    fn word(self, n: usize, at: &mut usize) -> Option<u64> {
+        match (self.header >> (4 * n) & 15) as usize {
             0 => Some(0),
             len @ 1..=8 => {
-                let bytes = &self.rest[at..];
-                at += len;
+                let bytes = &self.rest[*at..];
+                *at += len;
                 Some(match bytes.first_chunk() {
                     Some(word) => u64::from_le_bytes(*word) & u64::MAX >> (64 - 8 * len),
                     None => bytes[..len].iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
                 })
             }
             _ => None,
-        })
+        }
     }
 
     #[inline(always)]
     pub fn key(self, base: Key) -> Key {
-        let [table, high, low, branch] = apply(self.words(0, 0), [0; 4]);
-        Key {
-            table: base.table ^ table,
-            within: base.within ^ (high << LOW_BITS | low),
-            branch: base.branch ^ branch,
-        }
+        let at = &mut 0;
+        let table = base.table ^ self.word(0, at).unwrap_or(0);
+        let within = self.word(1, at).unwrap_or(0) << LOW_BITS | self.word(2, at).unwrap_or(0);
+        Key { table, within: base.within ^ within, branch: base.branch ^ self.word(3, at).unwrap_or(0) }
     }
 
     /// Whether it sets every word to zero.
@@ -125,7 +135,8 @@ impl<'a> Delta<'a> {
     pub fn change(self) -> Change {
         let [first, second, ..] =
             self.header.to_le_bytes().map(|byte| usize::from(LENGTHS[usize::from(byte)]));
-        self.words(4, first + second)
+        let at = &mut (first + second);
+        [self.word(4, at), self.word(5, at), self.word(6, at), self.word(7, at)]
     }
 }
 

@@ -3,17 +3,20 @@
 //! - The leaves cover all keys. Each has those from its start up to the next one's, and the first starts at the least.
 //! - A leaf's deltas are sorted, and have its start as their base. A key has at most one.
 //!
-//! This is what grows with the data, so a leaf takes 32 bytes and no allocation of its own.
+//! This is what grows with the data, so a leaf takes 36 bytes and no allocation of its own.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 
 use orlop_types::DriveAddress;
 
-use super::delta::{Change, Delta, Encoded};
+use super::delta::{Change, Delta, Encoded, merge};
 use crate::page::Key;
+use crate::rows::{OWN_TABLES, generation};
 
 const NODE_LEAVES: usize = 32;
+const NODES_IN_A_SEARCH: usize = 64;
 /// Its entry in a B-tree whose nodes are half full, and what the allocator rounds up.
 const NODE_BYTES: usize = 192;
 /// About what a leaf takes in all, without its deltas.
@@ -36,11 +39,14 @@ impl Pointer {
 pub(crate) struct Leaf<'a> {
     pub start: Key,
     pub pointer: Pointer,
+    /// No map row of it has a later one, in its page or in its deltas.
+    pub generation: u32,
     pub deltas: &'a [u8],
 }
 
 /// A [`Pointer`] is laid out here, so that its padding is not wasted.
 #[derive(Clone, Copy)]
+#[repr(C, packed(4))]
 struct Entry {
     /// Of its start.
     within: u64,
@@ -48,6 +54,7 @@ struct Entry {
     sum: u64,
     len: u16,
     rows: u16,
+    generation: u32,
     /// Of its deltas, in the node's.
     end: u32,
 }
@@ -73,9 +80,9 @@ impl Node {
     }
 
     fn leaf(&self, first: Key, n: usize) -> Leaf<'_> {
-        let Entry { at, sum, len, rows, .. } = self.entries[n];
+        let Entry { at, sum, len, rows, generation, .. } = self.entries[n];
         let deltas = &self.deltas[self.deltas_of(n)];
-        Leaf { start: self.start(first, n), pointer: Pointer { at, sum, len, rows }, deltas }
+        Leaf { start: self.start(first, n), pointer: Pointer { at, sum, len, rows }, generation, deltas }
     }
 
     /// Replaces some of the bytes of one leaf's deltas.
@@ -111,7 +118,7 @@ impl Node {
     }
 }
 
-/// Where the last change was made. Changes to ascending keys then need not search from the leaf's start.
+/// Where a search of a leaf's deltas has ended.
 #[derive(Clone, Copy)]
 struct Hint {
     start: Key,
@@ -119,32 +126,49 @@ struct Hint {
     offset: usize,
 }
 
-/// The bytes of the leaf's delta for a key, or the empty range where it would go.
-fn search<'a>(leaf: Leaf<'a>, key: Key, hint: Option<Hint>) -> (Range<usize>, Option<Delta<'a>>) {
-    let mut at =
-        hint.filter(|hint| hint.start == leaf.start && hint.key <= key).map_or(0, |hint| hint.offset);
-    while let Some(delta) = Delta::first(&leaf.deltas[at..]) {
-        match delta.key(leaf.start).cmp(&key) {
-            std::cmp::Ordering::Less => at += delta.len(),
-            std::cmp::Ordering::Equal => return (at..at + delta.len(), Some(delta)),
-            std::cmp::Ordering::Greater => break,
+/// The last search in each of the store's own tables, and in the maps. A row is mostly looked up, then changed, and
+/// then its neighbour is. Only the first of those goes through the deltas from the leaf's start.
+#[derive(Default)]
+struct Hints([Cell<Option<Hint>>; OWN_TABLES + 1]);
+
+impl Hints {
+    /// The bytes of the leaf's delta for a key, or the empty range where it would go.
+    fn search<'a>(&self, leaf: Leaf<'a>, key: Key) -> (Range<usize>, Option<Delta<'a>>) {
+        let hint = &self.0[key.table.min(OWN_TABLES as u64) as usize];
+        let usable = hint.get().filter(|hint| hint.start == leaf.start && hint.key <= key);
+        let (mut at, mut found) = (usable.map_or(0, |hint| hint.offset), None);
+        while let Some(delta) = Delta::first(&leaf.deltas[at..]) {
+            let there = delta.key(leaf.start);
+            if there >= key {
+                found = Some(delta).filter(|_| there == key);
+                break;
+            }
+            at += delta.len();
+        }
+        hint.set(Some(Hint { start: leaf.start, key, offset: at }));
+        (at..at + found.map_or(0, Delta::len), found)
+    }
+
+    /// The deltas after this key's have moved.
+    fn forget_after(&mut self, start: Key, key: Key) {
+        for hint in &mut self.0 {
+            hint.get_mut().take_if(|hint| hint.start == start && hint.key > key);
         }
     }
-    (at..at, None)
 }
 
 pub(crate) struct Directory {
     nodes: BTreeMap<Key, Node>,
     leaves: usize,
     delta_bytes: usize,
-    hint: Option<Hint>,
+    hints: Hints,
 }
 
 impl Default for Directory {
     fn default() -> Self {
-        let entry = Entry { within: 0, at: DriveAddress(0), sum: 0, len: 0, rows: 0, end: 0 };
+        let entry = Entry { within: 0, at: DriveAddress(0), sum: 0, len: 0, rows: 0, generation: 0, end: 0 };
         let nodes = BTreeMap::from([(Key::MIN, Node { entries: vec![entry], deltas: Vec::new() })]);
-        Directory { nodes, leaves: 1, delta_bytes: 0, hint: None }
+        Directory { nodes, leaves: 1, delta_bytes: 0, hints: Hints::default() }
     }
 }
 
@@ -213,7 +237,26 @@ impl Directory {
     /// The key's leaf, and the change that waits for its row.
     pub fn get(&self, key: Key) -> (Pointer, Change) {
         let leaf = self.leaf(key);
-        (leaf.pointer, search(leaf, key, self.hint).1.map_or([None; 4], Delta::change))
+        (leaf.pointer, self.hints.search(leaf, key).1.map_or([None; 4], Delta::change))
+    }
+
+    /// The key's leaf, without the deltas of the keys before it.
+    pub fn leaf_from(&self, key: Key) -> Leaf<'_> {
+        let leaf = self.leaf(key);
+        Leaf { deltas: &leaf.deltas[self.hints.search(leaf, key).0.start..], ..leaf }
+    }
+
+    /// The first key from `from` on whose leaf may have a map row of this generation or a later one, with true. After
+    /// some thousand leaves it gives how far it has come, with false.
+    pub fn find_generation(&self, generation: u32, from: Key) -> (Key, bool) {
+        let mut nodes = self.nodes.range(self.node(from).0..);
+        for (&first, node) in nodes.by_ref().take(NODES_IN_A_SEARCH) {
+            let own = if first <= from { node.find(first, from) } else { 0 };
+            if let Some(n) = (own..node.entries.len()).find(|&n| node.entries[n].generation >= generation) {
+                return (node.start(first, n).max(from), true);
+            }
+        }
+        (nodes.next().map_or(Key::MAX, |(first, _)| *first), false)
     }
 
     /// Returns the key's leaf as it is afterwards.
@@ -222,10 +265,11 @@ impl Directory {
             self.nodes.range_mut(..=key).next_back().expect("the first starts at the least key");
         let n = node.find(first, key);
         let leaf = node.leaf(first, n);
-        let (old, earlier) = search(leaf, key, self.hint);
+        let (old, earlier) = self.hints.search(leaf, key);
         let earlier = earlier.map_or([None; 4], Delta::change);
-        let new = Encoded::new(leaf.start, key, std::array::from_fn(|word| change[word].or(earlier[word])));
-        self.hint = Some(Hint { start: leaf.start, key, offset: old.start });
+        let new = Encoded::new(leaf.start, key, merge(key, earlier, change));
+        self.hints.forget_after(leaf.start, key);
+        node.entries[n].generation = leaf.generation.max(generation(key));
         self.delta_bytes = self.delta_bytes - old.len() + new.bytes().len();
         let base = node.deltas_of(n).start;
         node.splice(n, base + old.start..base + old.end, new.bytes());
@@ -234,7 +278,7 @@ impl Directory {
 
     /// Puts a leaf in the place of all that start from its start up to `end`.
     pub fn replace(&mut self, leaf: Leaf, end: Key) {
-        self.hint = None;
+        self.hints = Hints::default();
         while let Some(next) = Some(self.end(leaf.start)).filter(|&next| next < end) {
             self.remove(next);
         }
@@ -244,7 +288,7 @@ impl Directory {
         let (first, node) = self.node_mut(leaf.start);
         let (n, Pointer { at, sum, len, rows }) = (node.find(first, leaf.start), leaf.pointer);
         let old = node.deltas_of(n);
-        node.entries[n] = Entry { at, sum, len, rows, ..node.entries[n] };
+        node.entries[n] = Entry { at, sum, len, rows, generation: leaf.generation, ..node.entries[n] };
         node.splice(n, old.clone(), leaf.deltas);
         self.delta_bytes = self.delta_bytes - old.len() + leaf.deltas.len();
     }

@@ -2,7 +2,7 @@
 
 use orlop_types::{DriveAddress, Malformed};
 
-use super::delta::{Change, Delta, Encoded, apply};
+use super::delta::{Change, Delta, Encoded};
 use super::directory::{Leaf, Pointer};
 use crate::page::Key;
 use crate::rows::address_word;
@@ -50,9 +50,9 @@ impl Codec {
                 self.table = key.table;
             }
             Entry::Leaf(leaf, end) | Entry::Image(leaf, end) => {
-                let Leaf { start, pointer: Pointer { at, sum, len, rows }, deltas } = leaf;
-                let value =
-                    [address_word(at), sum, u64::from(rows) << 16 | u64::from(len), deltas.len() as u64];
+                let Leaf { start, pointer: Pointer { at, sum, len, rows }, generation, deltas } = leaf;
+                let sizes = u64::from(generation) << 32 | u64::from(rows) << 16 | u64::from(len);
+                let value = [address_word(at), sum, sizes, deltas.len() as u64];
                 out.push(if matches!(entry, Entry::Leaf(..)) { LEAF } else { IMAGE });
                 out.extend_from_slice(Encoded::new(self.base(), start, value.map(Some)).bytes());
                 out.extend_from_slice(Encoded::new(start, end, [None; 4]).bytes());
@@ -90,7 +90,8 @@ impl Codec {
     fn take_leaf(self, bytes: &[u8]) -> Option<(Leaf<'_>, Key, usize)> {
         let mut parts = Delta::all(bytes);
         let (first, second) = (parts.next()?, parts.next()?);
-        let (start, [at, sum, sizes, delta_bytes]) = (first.key(self.base()), apply(first.change(), [0; 4]));
+        let (start, [at, sum, sizes, delta_bytes]) =
+            (first.key(self.base()), first.change().map(Option::unwrap_or_default));
         let pointer = Pointer {
             at: DriveAddress(at.rotate_right(8)),
             sum,
@@ -98,7 +99,8 @@ impl Codec {
             rows: (sizes >> 16) as u16,
         };
         let deltas = bytes[first.len() + second.len()..].get(..delta_bytes as usize)?;
-        Some((Leaf { start, pointer, deltas }, second.key(start), first.len() + second.len() + deltas.len()))
+        let leaf = Leaf { start, pointer, generation: (sizes >> 32) as u32, deltas };
+        Some((leaf, second.key(start), first.len() + second.len() + deltas.len()))
     }
 }
 

@@ -24,6 +24,7 @@ use crate::error::StoreError;
 use crate::page::{self, DELETED, Key, Page, Row, Value};
 use crate::pool::Pool;
 use crate::pool::segments::{Copies, Segments, State};
+use crate::rows::generation;
 use delta::{Change, Delta, apply};
 use directory::{Directory, Leaf, Pointer};
 use entry::Entry;
@@ -191,19 +192,19 @@ impl Tree {
     pub fn get(&self, key: Key, pool: &mut Pool, waiter: Waiter) -> Result<Option<Value>, Miss> {
         let (pointer, change) = self.directory.get(key);
         let page = if change.contains(&None) { self.page(pointer, pool, waiter)? } else { None };
-        Ok(Some(apply(change, page.map_or(DELETED, |page| page.get(key)))).filter(|value| *value != DELETED))
+        let value = apply(key, page.map_or(DELETED, |page| page.get(key)), change);
+        Ok(Some(value).filter(|value| *value != DELETED))
     }
 
     /// The rows of `keys` that are in the leaf of the first. There may be none although `next` is still in the range.
     pub fn rows(&self, keys: Range<Key>, pool: &mut Pool, waiter: Waiter) -> Result<Slice, Miss> {
-        let (leaf, end) = (self.directory.leaf(keys.start), self.directory.end(keys.start));
+        let (leaf, end) = (self.directory.leaf_from(keys.start), self.directory.end(keys.start));
         let page = self.page(leaf.pointer, pool, waiter)?;
         let stored = page
             .iter()
             .flat_map(|page| (page.rank(keys.start)..page.len()).map(move |n| (page.key(n), page.value(n))));
         let deltas = Delta::all(leaf.deltas).map(|delta| (delta.key(leaf.start), delta));
-        let (mut stored, mut deltas) =
-            (stored.peekable(), deltas.skip_while(|(key, _)| *key < keys.start).peekable());
+        let (mut stored, mut deltas) = (stored.peekable(), deltas.peekable());
         let (mut rows, mut last) = (Vec::new(), None);
         loop {
             let key = stored
@@ -217,8 +218,9 @@ impl Tree {
                 return Err(Miss::Damaged);
             }
             let old = stored.next_if(|row| row.0 == key).map_or(DELETED, |row| row.1);
-            let value =
-                deltas.next_if(|delta| delta.0 == key).map_or(old, |(_, delta)| apply(delta.change(), old));
+            let value = deltas
+                .next_if(|delta| delta.0 == key)
+                .map_or(old, |(_, delta)| apply(key, old, delta.change()));
             if value != DELETED {
                 rows.push((key, value));
             }
@@ -234,6 +236,32 @@ impl Tree {
                 _ = self.page(self.directory.leaf(at).pointer, pool, Waiter::Nobody);
             }
         })
+    }
+
+    /// The first key from `from` on with a map row of this generation or a later one, and true. Or else how far it has
+    /// come, and false. It reads only a leaf that may have such a row, and a miss also fetches the next of those.
+    pub fn find_generation(
+        &self,
+        first: u32,
+        from: Key,
+        pool: &mut Pool,
+        waiter: Waiter,
+    ) -> Result<(Key, bool), Miss> {
+        let (mut at, may_have) = self.directory.find_generation(first, from);
+        if !may_have {
+            return Ok((at, false));
+        }
+        let Slice { rows, next } = self.rows(at..Key::MAX, pool, waiter).inspect_err(|_| {
+            for _ in 0..READ_AHEAD.min(pool.reader.max_ahead()) {
+                let (next, true) = self.directory.find_generation(first, self.directory.end(at)) else {
+                    break;
+                };
+                _ = self.page(self.directory.leaf(next).pointer, pool, Waiter::Nobody);
+                at = next;
+            }
+        })?;
+        let found = rows.into_iter().find(|row| generation(row.0) >= first);
+        Ok(found.map_or((next.unwrap_or(Key::MAX), false), |row| (row.0, true)))
     }
 
     /// All rows of a short range.
@@ -253,12 +281,17 @@ impl Tree {
         self.change(key, value.map(Some));
     }
 
+    /// Adds to a row of the table of sums. One that does not exist counts as 0.
+    pub fn add(&mut self, key: Key, more: u64) {
+        self.change(key, [Some(more), None, None, None]);
+    }
+
     /// Unless all words are given, the row must exist.
     pub fn change(&mut self, key: Key, change: Change) {
         let due_bytes = self.due_bytes();
         self.journal.append(Entry::Change(key, change));
         self.has_changed = true;
-        let Leaf { start, pointer, deltas } = self.directory.change(key, change);
+        let Leaf { start, pointer, deltas, .. } = self.directory.change(key, change);
         // A page whose rows are mostly deleted would keep its room.
         let half = usize::from(pointer.rows) / 2;
         let may_be_empty = change == DELETED.map(Some)
@@ -281,9 +314,9 @@ impl Tree {
             |leaf: &Leaf, rows: &[Row]| usize::from(leaf.pointer.rows) + rows.len() <= self.leaf_rows / 2;
         match self.directory.before(keys.start) {
             Some(before) if rows.is_empty() => {
-                let (start, pointer, deltas) = (before.start, before.pointer, before.deltas.to_vec());
+                let (Leaf { start, pointer, generation, .. }, deltas) = (before, before.deltas.to_vec());
                 self.forget(keys.clone(), pool);
-                self.put(Leaf { start, pointer, deltas: &deltas }, keys.end);
+                self.put(Leaf { start, pointer, generation, deltas: &deltas }, keys.end);
                 return Ok(());
             }
             Some(before) if is_small(&before, &rows) => {
@@ -301,17 +334,20 @@ impl Tree {
         self.write(&leaves, keys.end, may_open, pool)
     }
 
-    /// For filling an empty tree with rows in order. It writes whole leaves from `start` on and takes their rows out,
-    /// or all of them if they are the `last`. Returns where the next leaf starts.
+    /// For filling an empty range with rows in order. It writes whole leaves from `start` on and takes their rows out,
+    /// or all of them once it is given the range's `end`. Returns where the next leaf starts.
     pub fn append(
         &mut self,
         start: Key,
         rows: &mut Vec<Row>,
-        last: bool,
+        end: Option<Key>,
         pool: &mut Pool,
     ) -> Result<Key, Miss> {
         let mut leaves = split(start, rows, self.leaf_rows);
-        let (end, left) = leaves.pop_if(|_| !last).map_or((Key::MAX, 0), |(end, left)| (end, left.len()));
+        let (end, left) = match end {
+            Some(end) => (end, 0),
+            None => leaves.pop().map_or((start, 0), |(next, left)| (next, left.len())),
+        };
         if !leaves.is_empty() {
             self.write(&leaves, end, true, pool)?;
         }
@@ -344,7 +380,11 @@ impl Tree {
                     .insert((pointer.at, pointer.sum), Page::parse(&bytes).expect("it was just built"));
                 pointer
             });
-            self.put(Leaf { start, pointer, deltas: &[] }, leaves.get(n + 1).map_or(end, |next| next.0));
+            let generation = rows.iter().map(|row| generation(row.0)).max().unwrap_or(0);
+            self.put(
+                Leaf { start, pointer, generation, deltas: &[] },
+                leaves.get(n + 1).map_or(end, |next| next.0),
+            );
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use orlop_types::{DriveOp, checksum};
 use super::*;
 use crate::context::Context;
 use crate::geometry::{DriveGeometry, Geometry};
+use crate::rows::SUMS;
 
 const SEGMENT: u32 = 32 << 10;
 const SEGMENTS: u32 = 256;
@@ -95,8 +96,11 @@ fn any_changes_folds_laps_and_restarts_keep_the_rows() {
                 branch,
             };
             // The tree grows, shrinks to little, and grows again.
-            let known =
-                model.range(key..).chain(&model).next().map(|(key, value): (&Key, &Value)| (*key, *value));
+            let known = model
+                .range(key..)
+                .chain(model.range(Key { table: 256, ..Key::MIN }..))
+                .next()
+                .map(|(key, value): (&Key, &Value)| (*key, *value));
             match (random(3) % 10, known) {
                 (0..=7, Some((key, _))) if (5000..9000).contains(&step) => {
                     rig.cx.tree.set(key, DELETED);
@@ -112,6 +116,13 @@ fn any_changes_folds_laps_and_restarts_keep_the_rows() {
                     model.insert(key, value);
                 }
             }
+            let sum = Key { table: SUMS, within: 1 + random(10) % 40, branch: 0 };
+            let old = model.remove(&sum).map_or(0, |value| value[0]);
+            let more = if random(11) % 4 == 0 { old.wrapping_neg() } else { random(12) };
+            rig.cx.tree.add(sum, more);
+            model.extend(
+                Some((sum, [old.wrapping_add(more), 0, 0, 0])).filter(|(_, value)| *value != DELETED),
+            );
             let due = rig.cx.tree.due().next();
             if let Some(key) = due.or((random(7) % 30 == 0).then_some(key)) {
                 rig.until_done(|tree, pool| tree.fold(key, true, pool, Waiter::Nobody));
