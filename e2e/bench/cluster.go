@@ -9,8 +9,10 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/prometheus/procfs"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"orlop.io/orlop/node-agent/engineclient"
 	"orlop.io/orlop/node-agent/enginepb"
@@ -40,8 +42,16 @@ func (b *bench) local(ctx context.Context, into any, args ...string) error {
 	return json.Unmarshal(text, into)
 }
 
-// primedVolume returns a client on the volume's first path.
 func (b *bench) primedVolume(ctx context.Context, mib int, data []string, flags ...string) (client, error) {
+	to, err := b.volume(ctx, "bench", mib, flags...)
+	if err != nil {
+		return client{}, err
+	}
+	return to, b.prime(ctx, to, data)
+}
+
+// volume returns a client on the volume's first path, in place of any earlier client.
+func (b *bench) volume(ctx context.Context, name string, mib int, flags ...string) (client, error) {
 	var volume struct {
 		NQN, HostNQN string
 		Paths        [1]struct {
@@ -49,22 +59,43 @@ func (b *bench) primedVolume(ctx context.Context, mib int, data []string, flags 
 			Port    int
 		}
 	}
-	if err := b.local(ctx, &volume, append([]string{"volume", "bench", fmt.Sprint(mib, "Mi")}, flags...)...); err != nil {
+	if err := b.local(ctx, &volume, append([]string{"volume", name, fmt.Sprint(mib, "Mi")}, flags...)...); err != nil {
 		return client{}, err
 	}
-	to, err := b.nvmeClient(path{volume.NQN, volume.HostNQN, volume.Paths[0].Address, strconv.Itoa(volume.Paths[0].Port)})
-	if err != nil {
-		return client{}, err
-	}
-	return to, b.prime(ctx, to, data)
+	return b.nvmeClient(path{volume.NQN, volume.HostNQN, volume.Paths[0].Address, strconv.Itoa(volume.Paths[0].Port)})
+}
+
+// stored waits until the nodes have nothing left to do, and returns the bytes of their blocks.
+func (b *bench) stored(ctx context.Context) (float64, error) {
+	var usage struct{ StoredBytes float64 }
+	err := b.local(ctx, &usage, "usage")
+	return usage.StoredBytes, err
+}
+
+func (b *bench) engineClient(node int) *engineclient.Client {
+	return engineclient.New(b.clusterFile(fmt.Sprint("node-", node), "engine.sock"))
+}
+
+func (b *bench) status(ctx context.Context, node int) (*enginepb.Status, error) {
+	engine := b.engineClient(node)
+	defer engine.Close()
+	return engine.Status(ctx)
 }
 
 // pool is the first node's.
 func (b *bench) pool(ctx context.Context) (*enginepb.PoolStatus, error) {
-	engine := engineclient.New(b.clusterFile("node-1", "engine.sock"))
-	defer engine.Close()
-	status, err := engine.Status(ctx)
+	status, err := b.status(ctx, 1)
 	return status.GetPool(), err
+}
+
+func poll(ctx context.Context, isDone func() (bool, error)) error {
+	return wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, 10*time.Minute, true, func(context.Context) (bool, error) { return isDone() })
+}
+
+func seconds(job func() error) (float64, error) {
+	began := time.Now()
+	err := job()
+	return time.Since(began).Seconds(), err
 }
 
 // engine is the first node's.

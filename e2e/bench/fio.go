@@ -15,6 +15,8 @@ var (
 	// 30% of each block is zeros, which LZ4 turns into 1.4:1. One write in five repeats the last.
 	usualData  = []string{"--buffer_compress_percentage=30", "--buffer_compress_chunk=4k", "--dedupe_percentage=20"}
 	uniqueData = []string{"--buffer_compress_percentage=0"}
+	// Blocks that all differ, and shrink fifty times.
+	tinyData = []string{"--buffer_compress_percentage=99", "--buffer_compress_chunk=4k"}
 )
 
 // client is how fio reaches one volume.
@@ -34,17 +36,17 @@ type direction struct {
 	IOPS    float64
 	IOs     float64 `json:"total_ios"`
 	Latency struct {
-		Mean       float64
+		Mean, Max  float64
 		Percentile map[string]float64
 	} `json:"lat_ns"`
 }
 
 // result has latencies in microseconds. Its tail is the higher of reads' and writes' p99.9.
 type result struct {
-	IOPS float64 `json:"iops"`
-	Mean float64 `json:"meanMicroseconds"`
-	Tail float64 `json:"p99.9Microseconds"`
-	ios  float64
+	IOPS         float64 `json:"iops"`
+	Mean         float64 `json:"meanMicroseconds"`
+	Tail         float64 `json:"p99.9Microseconds"`
+	ios, longest float64
 }
 
 // fio runs one job. Every job writes data that no other has written.
@@ -80,7 +82,7 @@ func (b *bench) fio(ctx context.Context, to client, data []string, job ...string
 		IOPS: read.IOPS + write.IOPS,
 		Mean: (read.Latency.Mean*read.IOs + write.Latency.Mean*write.IOs) / (read.IOs + write.IOs) / 1000,
 		Tail: max(read.Latency.Percentile["99.900000"], write.Latency.Percentile["99.900000"]) / 1000,
-		ios:  read.IOs + write.IOs,
+		ios:  read.IOs + write.IOs, longest: max(read.Latency.Max, write.Latency.Max) / 1000,
 	}, nil
 }
 

@@ -39,7 +39,8 @@ var suites = map[string]struct {
 	"compare": {(*bench).compare, 30 * time.Second, true, 12},
 	"steady":  {(*bench).steady, 10 * time.Minute, true, 12},
 	"cores":   {(*bench).cores, 30 * time.Second, true, 4},
-	"size":    {(*bench).size, 30 * time.Second, false, 32},
+	"size":    {(*bench).size, 30 * time.Second, false, 12},
+	"missed":  {(*bench).missed, time.Second, false, 8},
 }
 
 func main() {
@@ -56,8 +57,8 @@ func run(ctx context.Context) (err error) {
 	b := bench{systems: new(regexp.Regexp), workloads: new(regexp.Regexp), others: new(regexp.Regexp)}
 	flag.StringVar(&b.spdk, "spdk", "", "SPDK's folder")
 	flag.StringVar(&b.plugin, "plugin", "", "SPDK's bdev plugin for fio")
-	name := flag.String("suite", "compare", "compare, steady, cores or size")
-	drives := flag.String("drives", "", "where the drives go (default /dev/shm, or /var/tmp for size)")
+	name := flag.String("suite", "compare", "compare, steady, cores, size or missed")
+	drives := flag.String("drives", "", "where the drives go (default /dev/shm, or /var/tmp for size and missed)")
 	flag.StringVar(&b.out, "out", "bin/bench", "where the JSON and the charts go")
 	flag.IntVar(&b.runs, "runs", 3, "how many runs each system gets of each workload")
 	flag.DurationVar(&b.runtime, "runtime", 0, "the length of a run (default 30s, or 10m for steady)")
@@ -67,7 +68,7 @@ func run(ctx context.Context) (err error) {
 	flag.Parse()
 	suite, known := suites[*name]
 	if !known {
-		return fmt.Errorf("there is no suite %q. Give compare, steady, cores or size", *name)
+		return fmt.Errorf("there is no suite %q. Give compare, steady, cores, size or missed", *name)
 	}
 	if b.runtime == 0 {
 		b.runtime = suite.runtime

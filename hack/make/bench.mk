@@ -1,4 +1,4 @@
-.PHONY: bench-tools bench bench-steady bench-cores bench-size bench-store
+.PHONY: bench-tools bench bench-steady bench-cores bench-size bench-missed bench-store
 
 bench-tools: build
 	CGO_ENABLED=0 go build -o bin/orlop-bench ./e2e/bench
@@ -17,8 +17,11 @@ bench-steady: bench-tools ## Hold a rate for ten minutes on drives that are 80% 
 bench-cores: bench-tools ## Compare one engine on two cores with itself on one
 	$(call bench-suite,cores)
 
-bench-size: bench-tools ## Compare a node that holds 20 GiB with one that holds 2
+bench-size: bench-tools ## Compare a node that holds 64 GiB with one that holds 1, and measure its background jobs
 	$(call bench-suite,size)
+
+bench-missed: bench-tools ## Time a node's return, a changed-block list and a snapshot's delete, with 8 GiB and 1 TiB of stripes
+	$(call bench-suite,missed)
 
 bench-store: ## Measure the store alone at 1 million, 100 million and 1 billion blocks, or at BLOCKS
 	cd node-agent/engine && cargo run --locked --release -p orlop-store-bench -- $(if $(BLOCKS),--blocks $(BLOCKS)) $(BENCH_FLAGS)
