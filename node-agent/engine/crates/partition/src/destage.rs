@@ -139,7 +139,7 @@ fn prefetch(Data { dirty, store, .. }: &mut Data) {
     let records = dirty.records().iter().take(LOOK_AHEAD).filter_map(|dirty| {
         let blocks = dirty.head.range().zip(dirty.record.as_ref()?.blocks());
         let left = blocks.filter(|(block, _)| dirty.left.contains(block));
-        Some(left.map(|(_, (info, _))| info.hash))
+        Some(left.map(|(block, (info, _))| (dirty.head.lineage, block, info.hash)))
     });
     store.maps().anticipate(&records.flatten().take(BLOCKS_IN_A_STEP as usize).collect::<Vec<_>>());
 }

@@ -209,10 +209,10 @@ impl<'a> Rig<'a> {
 
     fn destage(&mut self, volume: VolumeId, queue: &mut Queue) -> Result<()> {
         let next = queue.dirty().iter().take(queue.ready().min(BLOCKS_IN_A_STEP));
-        let hashes: Vec<u64> = next.map(|one| one.info.hash).collect();
-        self.call("anticipate", |store| store.maps().anticipate(&hashes));
+        let blocks: Vec<_> = next.map(|one| (volume, one.block, one.info.hash)).collect();
+        self.call("anticipate", |store| store.maps().anticipate(&blocks));
         let (store, mut waiting) = (self.store.as_mut().expect("it is open"), 0);
-        for _ in 0..hashes.len() {
+        for _ in 0..blocks.len() {
             let Dirty { block, seq, content, info } = queue.dirty()[waiting];
             let (at, new) = (Position::new(volume, block), (info, self.payloads.of(content), true));
             let rules = Rules {

@@ -215,19 +215,10 @@ impl<'a> Blocks<'a> {
         shared
     }
 
-    /// The live block whose payload is at this address, where its header names this holder.
-    pub(crate) fn at(
-        &mut self,
-        at: DriveAddress,
-        holder: Key,
-        waiter: Waiter,
-    ) -> Result<Option<Block>, Miss> {
-        let mut block = self.held_by(holder, waiter)?;
-        if holder.table != SHARED && block.is_none_or(|block| block.at != at) {
-            let forward = self.cx.get(key(FORWARDS, at.0), waiter)?;
-            block = forward.map_or(Ok(None), |[id, ..]| self.held_by(key(SHARED, id), waiter))?;
-        }
-        Ok(block.filter(|block| block.at == at))
+    /// The block that came to be shared while its payload was at this address, if it still is there.
+    pub(crate) fn forwarded_from(&mut self, at: DriveAddress, waiter: Waiter) -> Result<Option<Block>, Miss> {
+        let forward = self.cx.get(key(FORWARDS, at.0), waiter)?;
+        forward.map_or(Ok(None), |[id, ..]| self.held_by(key(SHARED, id), waiter))
     }
 
     /// Stores a block anew. What the cleaner moves is `cold`.

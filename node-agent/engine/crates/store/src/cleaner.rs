@@ -216,11 +216,11 @@ fn move_blocks(
     maps: &mut Maps,
 ) -> Result<bool, Miss> {
     let (mut count, ahead) = (0, BLOCKS_IN_A_STEP.min(maps.blocks.cx.pool.reader.max_ahead()));
+    maps.anticipate_holders(entries(window, *next - base).take(BLOCKS_IN_A_STEP).filter_map(|entry| entry.0));
     for (holder, start, len) in entries(window, *next - base).take(BLOCKS_IN_A_STEP) {
         let mut find = |(holder, start, _): (Option<Key>, usize, usize)| {
-            holder.map_or(Ok(None), |holder| {
-                maps.blocks.at(segment.plus(base + start), holder, Waiter::Cleaner)
-            })
+            holder
+                .map_or(Ok(None), |holder| maps.block_at(segment.plus(base + start), holder, Waiter::Cleaner))
         };
         let block = find((holder, start, len));
         if block.is_err() {

@@ -1,9 +1,9 @@
-//! Remembers where volumes' blocks lie, so that a read need not search the tree.
+//! Remembers where volumes' blocks lie, so that a read or an overwrite need not search the tree.
 //!
 //! A lineage's block has one slot, next to its neighbours', which holds what one view reads there. That
 //! mapping is exact. A shared block may have left its place, which holds the same bytes until that segment is freed.
 
-use orlop_types::{BlockInfo, DriveAddress, Layer, ReadView, VolumeId};
+use orlop_types::{BlockInfo, DriveAddress, Layer, Position, ReadView, VolumeId};
 
 use crate::pool::segments::Segments;
 use crate::rows::{Mapping, Place, Seen};
@@ -49,6 +49,19 @@ impl ExtentCache {
         let is_it = view == read_view.volume && found == row(read_view, block) | u64::from(generation);
         let (seen, info) = (Seen { generation, mapping }, BlockInfo { hash: mapping.hash, len, codec });
         (is_it && segments.is_unchanged(at, epoch)).then_some(Extent { seen, at, info })
+    }
+
+    /// The mapping of a row of the base layer, if a volume that has no other has it here. Its place holds only if its
+    /// block is not shared.
+    pub fn base_row(&mut self, Position { lineage, block, layer }: Position) -> Option<Mapping> {
+        let Slot { view, row: found, mapping } = (*self.slot(lineage, block))?;
+        (layer == Layer::BASE && (view, found) == (lineage, row(&ReadView::plain(lineage), block)))
+            .then_some(mapping)
+    }
+
+    /// Brings a block's slot into the CPU's cache.
+    pub fn touch(&mut self, lineage: VolumeId, block: u64) -> u64 {
+        self.slot(lineage, block).map_or(0, |slot| slot.row ^ slot.mapping.id)
     }
 
     pub fn insert(&mut self, read_view: &ReadView, block: u64, Seen { generation, mapping }: Seen) {

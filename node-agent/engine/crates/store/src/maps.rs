@@ -183,6 +183,9 @@ impl<'a> Maps<'a> {
     }
 
     fn row(&mut self, at: Position, waiter: Waiter) -> Result<Option<Mapping>, Miss> {
+        if let Some(mapping) = self.state.extent_cache.base_row(at) {
+            return Ok(Some(mapping));
+        }
         let (key, cx) = (map_key(at), &mut *self.blocks.cx);
         cx.get(key, waiter)?.map(|value| Mapping::parse((key, value), cx.pool.segments.epoch())).transpose()
     }
@@ -237,9 +240,38 @@ impl<'a> Maps<'a> {
         self.state.extent_cache.forget(lineage, block);
     }
 
-    /// Touches the memory that putting blocks with these hashes will need. Its cache misses then overlap.
-    pub fn anticipate(&mut self, hashes: &[u64]) {
-        std::hint::black_box(hashes.iter().fold(0, |bits, &hash| bits ^ self.state.index.touch(hash)));
+    /// Touches the memory that putting these blocks of lineages, with these hashes, will need. Its cache misses then
+    /// overlap.
+    pub fn anticipate(&mut self, blocks: &[(VolumeId, u64, u64)]) {
+        let MapState { index, extent_cache, .. } = self.state;
+        let touch = |&(lineage, block, hash): &_| index.touch(hash) ^ extent_cache.touch(lineage, block);
+        std::hint::black_box(blocks.iter().map(touch).fold(0, u64::wrapping_add));
+    }
+
+    /// The same for looking up the blocks that have these holders.
+    pub(crate) fn anticipate_holders(&mut self, holders: impl Iterator<Item = Key>) {
+        let rows: Vec<_> = holders.map(position).collect();
+        let touch = |at: &Position| self.state.extent_cache.touch(at.lineage, at.block);
+        std::hint::black_box(rows.iter().map(touch).fold(0, u64::wrapping_add));
+    }
+
+    /// The live block whose payload is at this address, where its header names this holder.
+    pub(crate) fn block_at(
+        &mut self,
+        at: DriveAddress,
+        holder: Key,
+        waiter: Waiter,
+    ) -> Result<Option<Block>, Miss> {
+        let is_there = |block: &Block| block.at == at;
+        if holder.table == SHARED {
+            return Ok(self.blocks.held_by(holder, waiter)?.filter(is_there));
+        }
+        let row = self.row(position(holder), waiter)?;
+        let own = row.map_or(Ok(None), |mapping| self.blocks.cx.block((holder, mapping.value())))?;
+        Ok(match own.filter(is_there) {
+            None => self.blocks.forwarded_from(at, waiter)?.filter(is_there),
+            own => own,
+        })
     }
 
     /// For a block that is some way ahead of those being put. If it is part of a run of duplicates, the whole run is
