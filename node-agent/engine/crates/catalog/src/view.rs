@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use orlop_types::{Codec, HashMap, Layer, Op, Refusal, Request, VolumeId};
+use orlop_types::{Codec, HashMap, Layer, Op, Refusal, Request, Striping, VolumeId};
 
 use crate::catalog::Catalog;
 use crate::catalogs::Catalogs;
@@ -68,7 +68,15 @@ impl<'a> CatalogView<'a> {
             Ordering::Equal => {}
         }
         let (is_write, generation) = (request.op != Op::Read, self.latest().generation(volume).opened);
-        if request.lineage != stored.lineage(id) || (is_write && volume.snapshot) {
+        // A gateway that stripes the map in another way would read zeros, and write where no other looks (P2).
+        let has_stripe = |striping: Striping| {
+            request.op == Op::Trim
+                || striping.shard_of_block(request.lineage, request.blocks().start) == request.shard
+        };
+        if request.lineage != stored.lineage(id)
+            || (is_write && volume.snapshot)
+            || !stored.striping(volume.map).is_none_or(has_stripe)
+        {
             return Err(Refusal::Invalid);
         }
         // The gateway has checked the range, so one past the end means that its catalog is newer.

@@ -1,5 +1,6 @@
 //! Moves dirty data into the store: it stores the blocks of writes, and sweeps trims.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 use orlop_catalog::Catalog;
@@ -9,7 +10,7 @@ use orlop_types::{BLOCK, Head, Layer, Miss, Position, Waiter};
 
 use crate::context::Context;
 use crate::data::Data;
-use crate::dirty::DirtyData;
+use crate::dirty::{DirtyData, DirtyRecord};
 use crate::outcome::progress;
 use crate::pace::Pace;
 use crate::trims::Trim;
@@ -19,8 +20,12 @@ const BLOCKS_IN_A_STEP: u64 = 64;
 const LOOK_AHEAD: usize = 256;
 /// The store hears of blocks this far ahead of storing them, so that it finds a run of duplicates from its start.
 const SCOUTED_BLOCKS: u64 = 384;
+/// What it found further ahead could leave its index again before it is needed.
+const MAX_SCOUTED_BLOCKS: u64 = SCOUTED_BLOCKS + 2 * LOOK_AHEAD as u64;
 /// Each takes the store some tens of microseconds.
 const RUNS_IN_A_STEP: usize = 4;
+/// Any more only cost duplicates.
+const MAX_FORESEEN: usize = 1024;
 /// After this many ticks without a commit, everything is destaged.
 const IDLE_TICKS: u32 = 10;
 
@@ -31,6 +36,8 @@ pub(crate) struct Destage {
     commits_seen: u64,
     /// The number of the first record that the store has not scouted.
     scouted: u64,
+    /// Hashes of blocks that are yet to come, each with the number of the first record that waits for its scouting.
+    foreseen: VecDeque<(u64, u64)>,
 }
 
 impl Destage {
@@ -38,6 +45,12 @@ impl Destage {
         let commits = dirty.next_number();
         let idle = std::mem::replace(&mut self.commits_seen, commits) == commits;
         self.idle_ticks = if idle { self.idle_ticks.saturating_add(1) } else { 0 };
+    }
+
+    /// Resync fetches too little at a time for scouting to see a run of duplicates ahead. So the primary tells of it.
+    pub fn foresee(&mut self, hashes: Vec<u64>, dirty: &DirtyData) {
+        let room = MAX_FORESEEN - self.foreseen.len();
+        self.foreseen.extend(hashes.into_iter().take(room).map(|hash| (dirty.next_number(), hash)));
     }
 
     /// Whether nothing has been committed for a while.
@@ -88,7 +101,15 @@ impl Destage {
         };
         let before = self.scouted.saturating_sub(first) as usize;
         let (mut done, mut runs) = (before, 0);
-        if !store.is_waiting(Waiter::Scout) && ready(before) < LOOK_AHEAD {
+        while let Some(&(_, hash)) = self.foreseen.front()
+            && runs < RUNS_IN_A_STEP
+            && !store.is_waiting(Waiter::Scout)
+            && progress(store.maps().scout(hash, Waiter::Scout).map(|is_run| runs += usize::from(is_run)))?
+        {
+            self.foreseen.pop_front();
+        }
+        let is_near = |next: &DirtyRecord| next.distance - records[0].distance < MAX_SCOUTED_BLOCKS;
+        if !store.is_waiting(Waiter::Scout) && records.get(before).is_some_and(is_near) {
             for (n, record) in records.iter().enumerate().skip(before) {
                 let mut is_done = true;
                 if catalog.volume(record.head.volume()).is_none_or(|volume| !volume.no_dedupe) {
@@ -105,7 +126,9 @@ impl Destage {
             }
         }
         self.scouted = first + done as u64;
-        Ok((done > before || runs > 0, ready(done)))
+        let waiting =
+            self.foreseen.front().map_or(usize::MAX, |(number, _)| number.saturating_sub(first) as usize);
+        Ok((done > before || runs > 0, ready(done).min(waiting)))
     }
 }
 

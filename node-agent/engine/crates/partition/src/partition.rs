@@ -185,7 +185,7 @@ impl Partition {
 
     // Hosts and peers.
 
-    /// A host's I/O has come through this node, so resync and scrub should make way.
+    /// A host's I/O has come through this node, so resync, scrub and a drain should make way.
     pub fn note_host_io(&mut self) {
         self.throttle.note_host_io();
     }
@@ -242,6 +242,7 @@ impl Partition {
             Message::Differences { shard, ballot, regions, end, busy } => {
                 self.resync.on_differences((from, shard, ballot), (regions, end, busy), &self.replicator)
             }
+            Message::Samples(hashes) => self.destage.foresee(hashes, &cx.data.dirty),
             Message::Check { shard, from: first, end } => self.scrub.on_check(from, (shard, first, end)),
             Message::Digest { shard, from: first, end, digest } => {
                 self.scrub.on_digest((shard, first, end), digest, &self.replicator, cx)
@@ -356,6 +357,7 @@ impl Partition {
         let cx = &mut Context::new(&mut self.data, &mut self.repairs, links, catalog);
         let (destaged, entries) = self.destage.step(room, &self.pace, replicator, cx)?;
         self.checkpoints.note_destaged(entries);
+        cx.data.store.set_drain_paused(self.throttle.must_yield(false, replicator.leases().now()));
         while let Some(damage) = cx.data.store.maps().next_damage() {
             self.scrub.on_damage(damage, cx);
         }

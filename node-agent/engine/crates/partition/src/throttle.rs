@@ -1,4 +1,4 @@
-//! Keeps resync and scrub from crowding out hosts.
+//! Keeps resync, scrub and a drive's drain from crowding out hosts.
 
 use std::time::Duration;
 

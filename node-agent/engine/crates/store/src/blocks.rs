@@ -7,16 +7,18 @@ use crate::page::{DELETED, Key};
 use crate::pool::Pool;
 use crate::pool::cache::BlockKey;
 use crate::pool::packer::{Packer, stored_bytes};
+use crate::pool::segments::Stream;
 use crate::rows::{
     Block, Brief, FORWARDS, MapRow, Mapping, Place, SHARED, Stored, address_word, further_words, key, map_key,
 };
 
+/// With fewer segments on a drive, the open ones of four streams would take too much of it.
+const SEGMENTS_FOR_ALL_STREAMS: usize = 256;
+
 /// What RAM holds of the blocks. [`Blocks`] works on it.
 pub(crate) struct BlockState {
-    /// Packs what destage brings.
-    fresh: Packer,
-    /// Packs what the cleaner moves.
-    moved: Packer,
+    /// By stream.
+    packers: [Packer; 4],
     /// For the next block that is shared.
     next_id: u64,
     count: u64,
@@ -24,8 +26,8 @@ pub(crate) struct BlockState {
 
 impl BlockState {
     pub fn new(drives: usize, next_id: u64, count: u64) -> Self {
-        let [fresh, moved] = [drives; 2].map(Packer::new);
-        BlockState { fresh, moved, next_id, count }
+        let streams = [Stream::Fresh, Stream::Moved, Stream::Cold, Stream::Shared];
+        BlockState { packers: streams.map(|stream| Packer::new(stream, drives)), next_id, count }
     }
 
     pub fn next_id(&self) -> u64 {
@@ -37,20 +39,17 @@ impl BlockState {
     }
 
     pub fn add_drive(&mut self) {
-        self.fresh.add_drive();
-        self.moved.add_drive();
+        self.packers.iter_mut().for_each(Packer::add_drive);
     }
 
     /// Gives every block so far to the writer.
     pub fn seal(&mut self, Pool { segments, writer, .. }: &mut Pool) {
-        self.fresh.seal(segments, writer);
-        self.moved.seal(segments, writer);
+        self.packers.iter_mut().for_each(|packer| packer.seal(segments, writer));
     }
 
     /// Appends no more to the segments that are open on this drive.
     pub fn close(&mut self, drive: usize, Pool { segments, writer, .. }: &mut Pool) {
-        self.fresh.close(drive, segments, writer);
-        self.moved.close(drive, segments, writer);
+        self.packers.iter_mut().for_each(|packer| packer.close(drive, segments, writer));
     }
 }
 
@@ -145,7 +144,7 @@ impl<'a> Blocks<'a> {
 
     /// Bytes that a drive read could not see yet.
     pub(crate) fn unwritten(&self, at: DriveAddress, len: usize) -> Option<&[u8]> {
-        let packed = self.state.fresh.unwritten(at, len).or_else(|| self.state.moved.unwritten(at, len));
+        let packed = self.state.packers.iter().find_map(|packer| packer.unwritten(at, len));
         packed.or_else(|| self.cx.pool.writer.unwritten(at, len))
     }
 
@@ -186,7 +185,7 @@ impl<'a> Blocks<'a> {
         payload: &[u8],
         is_private: bool,
     ) -> Result<Block, Miss> {
-        let at = self.pack(holder, info.into(), payload, false)?;
+        let at = self.pack((holder, info.into(), payload), Stream::Fresh)?;
         self.state.count += 1;
         self.cx.stats.destaged_bytes += payload.len() as u64;
         Ok(Block {
@@ -196,18 +195,22 @@ impl<'a> Blocks<'a> {
             info: info.into(),
             references: 1,
             further_words: further_words(holder),
+            shared_at: None,
             is_private,
         })
     }
 
-    /// Lets one more row have a block. One that its map row holds gets an id, and stays where it is.
-    pub(crate) fn share(&mut self, block: Block) -> Block {
+    /// Lets one more row have a block, at this block number. One that its map row holds gets an id, and stays where it is.
+    pub(crate) fn share(&mut self, stored: Block, number: u64) -> Block {
+        let block = Block { references: stored.references + 1, shared_at: Some(number), ..stored };
         if block.holder.table == SHARED {
-            self.set_references(block, block.references + 1);
+            let [_, _, references, sharer] = block.shared_value();
+            let has_moved = block.shared_at != stored.shared_at;
+            self.cx.tree.change(block.holder, [None, None, Some(references), has_moved.then_some(sharer)]);
             return block;
         }
         let id = self.state.next_id;
-        let shared = Block { holder: key(SHARED, id), id, references: 2, ..block };
+        let shared = Block { holder: key(SHARED, id), id, ..block };
         self.state.next_id += 1;
         self.cx.tree.set(shared.holder, shared.shared_value());
         self.cx.tree.set(key(FORWARDS, block.at.0), [id, 0, 0, 0]);
@@ -224,8 +227,20 @@ impl<'a> Blocks<'a> {
     /// Stores a block anew. What the cleaner moves is `cold`.
     pub(crate) fn relocate(&mut self, block: Block, payload: &[u8], cold: bool) -> Result<(), Miss> {
         self.cx.space().check_room_for_rows()?;
-        let at = self.pack(block.holder, block.info, payload, cold)?;
-        let new_header = block.is_forwarded().then_some(0);
+        let (entry, segments) = ((block.holder, block.info, payload), &self.cx.pool.segments);
+        let stream = match segments.get(block.at).stream {
+            _ if !cold => Stream::Fresh,
+            _ if segments.total() < SEGMENTS_FOR_ALL_STREAMS * segments.capacity_drives() => Stream::Moved,
+            _ if block.references > 1 => Stream::Shared,
+            Stream::Fresh => Stream::Moved,
+            _ => Stream::Cold,
+        };
+        let at = match (self.pack(entry, stream), stream) {
+            // Only one stream may take the cleaner's last segments.
+            (Err(_), Stream::Cold | Stream::Shared) => self.pack(entry, Stream::Moved)?,
+            (at, _) => at?,
+        };
+        let new_header = block.is_forwarded().then(|| Block { further_words: 0, ..block }.shared_value()[3]);
         self.cx.tree.change(block.holder, [Some(address_word(at)), None, None, new_header]);
         self.vacate(block);
         Ok(())
@@ -238,27 +253,28 @@ impl<'a> Blocks<'a> {
         self.cx.pool.segments.add_live(block.at, -stored_bytes(block.further_words, block.info));
     }
 
-    fn pack(&mut self, holder: Key, info: Brief, payload: &[u8], cold: bool) -> Result<DriveAddress, Miss> {
-        let packer = if cold { &mut self.state.moved } else { &mut self.state.fresh };
-        let floor = match cold {
+    fn pack(
+        &mut self,
+        entry @ (.., payload): (Key, Brief, &[u8]),
+        stream: Stream,
+    ) -> Result<DriveAddress, Miss> {
+        let packer = &mut self.state.packers[stream as usize];
+        let floor = match stream {
             // It is too costly to work out for each block.
             _ if packer.takes(payload) => 0,
-            true => self.cx.space().cleaner_floor(),
-            false => self.cx.space().destage_floor(),
+            Stream::Fresh => self.cx.space().destage_floor(),
+            Stream::Moved => self.cx.space().cleaner_floor(),
+            Stream::Cold | Stream::Shared => self.cx.space().least_free(),
         };
         let Pool { segments, writer, .. } = &mut self.cx.pool;
-        packer.append((holder, info, payload), floor, segments, writer).ok_or(Miss::Busy)
-    }
-
-    fn set_references(&mut self, block: Block, references: u64) {
-        let [_, _, word, _] = Block { references, ..block }.shared_value();
-        self.cx.tree.change(block.holder, [None, None, Some(word), None]);
+        packer.append(entry, floor, segments, writer).ok_or(Miss::Busy)
     }
 
     /// One map row no longer points to the block. Returns whether that was the last.
     pub(crate) fn release(&mut self, block: Block) -> bool {
         if block.references > 1 {
-            self.set_references(block, block.references - 1);
+            let [_, _, references, _] = Block { references: block.references - 1, ..block }.shared_value();
+            self.cx.tree.change(block.holder, [None, None, Some(references), None]);
             return false;
         }
         if block.holder.table == SHARED {

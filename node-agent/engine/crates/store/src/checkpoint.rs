@@ -15,6 +15,8 @@ use crate::pool::Pool;
 use crate::root::{FORMAT, Manifest, ROOT_OFFSETS, Root};
 
 const MAX_WRITE: usize = 1 << 20;
+/// A large delete gives up hundreds of thousands at once.
+const FREES_IN_A_STEP: usize = 2048;
 
 pub(crate) struct Checkpointer {
     /// Of the last durable checkpoint.
@@ -111,6 +113,11 @@ impl Checkpointer {
             Phase::Roots => {
                 job.write_roots(&mut cx.pool)?;
                 Phase::Release
+            }
+            Phase::Release if job.frees.len() > FREES_IN_A_STEP => {
+                cx.pool.segments.release(job.frees.split_off(job.frees.len() - FREES_IN_A_STEP));
+                self.running = Some(job);
+                return Ok(true);
             }
             Phase::Release => {
                 cx.pool.segments.release(job.frees);

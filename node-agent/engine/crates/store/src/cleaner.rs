@@ -102,7 +102,13 @@ impl Cleaner {
         }) else {
             return Ok(false);
         };
-        let (segment, before) = (*segment, *next);
+        let (segment, before, cx) = (*segment, *next, &*maps.blocks.cx);
+        if drain.is_paused()
+            && cx.pool.segments.draining() == Some(segment.drive())
+            && !cx.space().wants_cleaning()
+        {
+            return Ok(false);
+        }
         let outcome = move_blocks(segment, (window, *base), next, maps);
         let (cx, next) = (&mut *maps.blocks.cx, *next);
         match outcome {

@@ -1,6 +1,6 @@
 //! Finds the row that may hold a block with a given hash. A wrong or missing answer costs only a duplicate.
 //!
-//! The *index* in RAM has recent blocks, and forgets the oldest. The table of *samples* on the drives has one in 64 of
+//! The *index* in RAM has recent blocks, and forgets the oldest. The table of *samples* on the drives has one in 32 of
 //! all blocks, picked by their hashes. Duplicates come in runs, so when a sample is about to be written again, the
 //! index takes in the rows around the one that holds it.
 
@@ -14,12 +14,14 @@ use crate::page::{DELETED, Key, Row};
 use crate::rows::{FORWARDS, SAMPLES, SHARED, SUMS, is_shareable, key, stem};
 
 const WAYS: usize = 4;
-const SAMPLE_GAP: u64 = 64;
+/// Then one stripe in 3,400 has no sample.
+const SAMPLE_GAP: u64 = 32;
 /// A sample's leaf and those after it. A run's next samples then find their leaves indexed already.
 const FOLLOWED_LEAVES: usize = 2;
 const REMEMBERED_LEAVES: usize = 64;
 
-fn is_sample(hash: u64) -> bool {
+/// Whether [`crate::Maps::scout`] has any use for this hash.
+pub fn is_sample(hash: u64) -> bool {
     (hash >> 32).is_multiple_of(SAMPLE_GAP)
 }
 
@@ -104,11 +106,12 @@ impl Index {
         self.inserted += 1;
     }
 
-    /// A block has been stored.
-    pub fn add(&mut self, hash: u64, holder: Key, cx: &mut Context) {
+    /// A map row has come to have a block, which it holds or shares.
+    pub fn add(&mut self, hash: u64, (row, holder): (Key, Key), cx: &mut Context) {
         self.insert(hash as u32, holder);
         if is_sample(hash) {
-            cx.tree.set(key(SAMPLES, hash), [holder.table, stem(holder).within, 0, 0]);
+            let Key { table, within, .. } = if row == holder { Key::MIN } else { stem(row) };
+            cx.tree.set(key(SAMPLES, hash), [holder.table, stem(holder).within, table, within]);
         }
     }
 
@@ -134,10 +137,15 @@ impl Index {
     /// For a block that will soon be written. Returns whether it took in any leaf.
     pub fn scout(&mut self, hash: u64, cx: &mut Context, waiter: Waiter) -> Result<bool, Miss> {
         let sample = if is_sample(hash) { cx.get(key(SAMPLES, hash), waiter)? } else { None };
-        let Some([table, within, ..]) = sample else { return Ok(false) };
-        let (mut start, mut outcome) = (cx.tree.directory().leaf(key(table, within)).start, Ok(false));
+        let Some([table, within, lineage, block]) = sample else { return Ok(false) };
+        // A map has a run's blocks side by side. The table of shared blocks mixes runs, but outlasts any one volume.
+        let sharer = key(lineage, block)..key(lineage, block.saturating_add(1 << Layer::GENERATION_BITS));
+        let is_kept = lineage != 0
+            && cx.tree.all(sharer.clone(), &mut cx.pool, waiter)?.iter().any(|(_, value)| value[1] == hash);
+        let near = if is_kept { sharer.start } else { key(table, within) };
+        let (mut start, mut outcome) = (cx.tree.directory().leaf(near).start, Ok(false));
         // By then some of a leaf's slots may have been pushed out.
-        let oldest = self.inserted.saturating_sub(self.buckets.len() as u64);
+        let oldest = self.inserted.saturating_sub(self.buckets.len() as u64 / 4);
         for _ in 0..FOLLOWED_LEAVES {
             if start < Key::MAX && !self.followed.iter().any(|&(leaf, when)| leaf == start && when >= oldest)
             {

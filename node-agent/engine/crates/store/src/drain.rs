@@ -33,6 +33,7 @@ pub enum DrainError {
 pub(crate) struct Drain {
     /// The number of the draining drive's segment that the cleaner considers next.
     next: usize,
+    is_paused: bool,
 }
 
 /// `promised` is the room that must be left. No other drive may be draining.
@@ -69,6 +70,14 @@ pub(crate) fn withdraw(cx: &mut Context) -> bool {
 }
 
 impl Drain {
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+    }
+
     /// The next segment for the cleaner to empty. The drive is gone through once in a tick.
     pub fn next_victim(&mut self, cx: &Context) -> Option<DriveAddress> {
         let (drive, segments) = (spare(cx)?, &cx.pool.segments);

@@ -93,7 +93,7 @@ impl Folder {
         let (used, usable) =
             (cx.tree.leaves().segment_count() * segments.mirrors(), space.usable_leaf_bytes());
         let is_short =
-            used + used / 16 > space.leaf_segments() || segments.free_count() < space.cleaner_floor();
+            used + used / 16 > space.wanted_leaf_segments() || segments.free_count() < space.cleaner_floor();
         let spare = space.may_move();
         let limit = if is_short { usable / 4 * 3 } else { 0 };
         // A full segment's pages fit in another, though they are more than any pages are sure to.

@@ -21,6 +21,8 @@ use crate::usage::Span;
 
 /// Rows gather for this many leaves, so that they can be cut at round keys.
 const GATHERED_LEAVES: usize = 3;
+/// With its share of a B-tree whose nodes are half full.
+const SUM_BYTES: usize = 64;
 
 /// What the old store had.
 pub struct Origin {
@@ -114,8 +116,9 @@ impl Import {
             return Err(StoreError::NoRoom);
         }
         self.start = tree.append(self.start, &mut self.rows, end, pool).map_err(|_| StoreError::NoRoom)?;
-        // With more, the store would open full or nearly so.
-        match (tree.directory().ram_bytes() / 3 * 4).saturating_sub(reserve.ram_bytes) {
+        // With more, the store would open full or nearly so, or the sums would not fit until then.
+        let bytes = tree.directory().ram_bytes();
+        match (bytes / 3 * 4).max(bytes + self.sums.len() * SUM_BYTES).saturating_sub(reserve.ram_bytes) {
             0 => Ok(()),
             lack => Err(StoreError::NoMemory(lack)),
         }

@@ -13,7 +13,7 @@
 //! | `tree` | Sorted rows, on the pool |
 //! | `space` | Who may take the free segments |
 //! | `blocks` | Payloads, and the counts of those that are shared |
-//! | `dedupe`, `sums`, `maps` | Which block each layer of a volume has |
+//! | `dedupe`, `sums`, `rules`, `maps` | Which block each layer of a volume has |
 //! | `checkpoint`, `fold`, `drain`, `grow`, `cleaner`, `discard`, `scrub` | The background jobs |
 //! | `store`, `load`, `import` | The owner of all of those, and how it is opened or made from format 1 |
 #![forbid(unsafe_code)]
@@ -40,6 +40,7 @@ mod page;
 mod pool;
 mod root;
 mod rows;
+mod rules;
 mod scrub;
 mod space;
 mod store;
@@ -50,6 +51,7 @@ mod victims;
 
 pub use blocks::Blocks;
 pub use context::Stats;
+pub use dedupe::is_sample;
 pub use drain::DrainError;
 pub use error::StoreError;
 pub use extent_cache::Extent;
@@ -58,9 +60,10 @@ pub use import::{Import, Origin};
 pub use listing::Listing;
 pub use load::Loader;
 pub use manifest::ManifestReader;
-pub use maps::{Damage, Maps, NewBlock, Rules};
+pub use maps::{Damage, Maps, NewBlock};
 pub use root::{FORMAT, ROOT_OFFSETS, Root, seal, unseal};
 pub use rows::{MapRow, Mapping, Seen, Stored};
+pub use rules::Rules;
 pub use scrub::{ScrubPosition, Scrubbed};
 pub use space::Space;
 pub use store::{Budget, Store};

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use orlop_types::{
-    BlockInfo, Codec, DriveAddress, Layer, Miss, Position, ReadView, Region, STRIPE_BLOCKS, ShardId,
-    SnapshotTree, Sums, VolumeId, Waiter,
+    BlockInfo, Codec, DriveAddress, Layer, Miss, Position, ReadView, Region, STRIPE_BLOCKS, ShardId, Sums,
+    VolumeId, Waiter,
 };
 
 use crate::blocks::Blocks;
@@ -19,6 +19,7 @@ use crate::page::{DELETED, Key};
 use crate::pool::Pool;
 use crate::pool::cache::BlockKey;
 use crate::rows::{Block, MapRow, Mapping, SHARED, Seen, map_key, position};
+use crate::rules::{Rules, frees_data, has_data_beneath};
 use crate::sums::{Additions, row_digest};
 use crate::tree::Tree;
 use crate::usage::Ledger;
@@ -32,32 +33,10 @@ const MAX_DAMAGE: usize = 256;
 /// A stored block that fails its checksum.
 pub struct Damage {
     pub id: u64,
-    /// `None` for a shared block, whose rows only a search can find.
+    /// `None` for a shared block, whose rows must be searched for.
     pub row: Option<MapRow>,
-}
-
-/// What a change to a block's rows must know.
-#[derive(Clone, Copy)]
-pub struct Rules<'a> {
-    /// The one that has the block.
-    pub shard: ShardId,
-    /// Tells which rows must stay. With none, all of them.
-    pub snapshot_tree: Option<&'a SnapshotTree>,
-    /// An earlier layer's row may be yet to come, here or on a copy that is filled from here.
-    pub keep_holes: bool,
-}
-
-fn has_data_beneath(rows: &[MapRow], layer: Layer) -> bool {
-    rows.iter().any(|row| row.at.layer.generation < layer.generation && row.mapping.has_data())
-}
-
-/// Whether a new hole at `at` would leave one of the block's other rows with data that no view needs.
-fn frees_data(rows: &[MapRow], at: Position, rules: Rules) -> bool {
-    let mut layers: Vec<_> = rows.iter().map(|row| (row.at.layer, row.mapping.has_data())).collect();
-    layers.insert(rows.partition_point(|row| map_key(row.at) < map_key(at)), (at.layer, false));
-    rules.snapshot_tree.is_some_and(|snapshot_tree| {
-        snapshot_tree.garbage(&layers, rules.keep_holes).iter().any(|&n| layers[n].1)
-    })
+    /// The block number of the row that last came to share it, which may have changed since.
+    pub shared_at: Option<u64>,
 }
 
 /// What RAM holds of the maps. [`Maps`] works on it.
@@ -84,6 +63,11 @@ impl MapState {
             unsettled: BTreeMap::new(),
             revised: BTreeSet::new(),
         }
+    }
+
+    fn unsettle(&mut self, lineage: VolumeId, Layer { generation, .. }: Layer) {
+        let first = self.unsettled.entry(lineage).or_insert(generation);
+        *first = generation.min(*first);
     }
 
     /// Empties it.
@@ -382,7 +366,7 @@ impl<'a> Maps<'a> {
             Some(twin) if old.take_if(|(old, _)| old.holder == twin.holder).is_some() => twin,
             Some(twin) => {
                 self.forget_extent_of(twin);
-                self.blocks.share(twin)
+                self.blocks.share(twin, at.block)
             }
         };
         let mapping = Mapping::new(block, info.hash, seq, self.blocks.cx.pool.segments.epoch());
@@ -398,9 +382,9 @@ impl<'a> Maps<'a> {
                 .read_cache()
                 .into_iter()
                 .for_each(|cache| cache.keep(mapping.id, payload));
-            if dedupe {
-                self.state.index.add(info.hash, block.holder, self.blocks.cx);
-            }
+        }
+        if dedupe {
+            self.state.index.add(info.hash, (map_key(at), block.holder), self.blocks.cx);
         }
         Ok(mapping)
     }
@@ -457,7 +441,7 @@ impl<'a> Maps<'a> {
             .map(|(mapping, at)| MapRow { at, mapping });
         self.relocate(block, bytes, true)?;
         if self.state.damage.len() < MAX_DAMAGE {
-            self.state.damage.push(Damage { id: block.id, row });
+            self.state.damage.push(Damage { id: block.id, row, shared_at: block.shared_at });
         }
         Ok(())
     }
@@ -510,12 +494,18 @@ impl<'a> Maps<'a> {
         if let Some(Position { lineage, layer, .. }) =
             rows.iter().find(|row| !is_settled(row)).map(|row| row.at)
         {
-            let first = self.state.unsettled.entry(lineage).or_insert(layer.generation);
-            *first = layer.generation.min(*first);
+            self.state.unsettle(lineage, layer);
         }
         let Some(snapshot_tree) = rules.snapshot_tree else { return Ok(()) };
         let layers: Vec<_> = rows.iter().map(|row| (row.at.layer, row.mapping.has_data())).collect();
-        for n in snapshot_tree.garbage(&layers, rules.keep_holes) {
+        let garbage = snapshot_tree.garbage(&layers, rules.keep_holes);
+        // A hole that must stay for now is left to the lineage's next walk.
+        if rules.keep_holes
+            && let Some(n) = snapshot_tree.garbage(&layers, false).into_iter().find(|n| !garbage.contains(n))
+        {
+            self.state.unsettle(rows[n].at.lineage, rows[n].at.layer);
+        }
+        for n in garbage {
             self.free(rules.shard, &rows[n..=n], waiter)?;
             self.blocks.cx.stats.pruned_rows += 1;
         }

@@ -3,8 +3,8 @@
 //! | Table | Key | Value |
 //! |---|---|---|
 //! | 0, sums | a shard, a lineage and a region | the sum of the digests of that shard's map rows there |
-//! | 1, samples | a block's hash | the table and the key within it of the row that holds that block |
-//! | 2, shared blocks | block id | address; half of the hash; references, codec and length; its header's further words |
+//! | 1, samples | a block's hash | the table and the key within it of the row that holds that block, and of the last that shared it |
+//! | 2, shared blocks | block id | address; half of the hash; references, codec and length; its last sharer's block number, and its header's further words |
 //! | 3, forwards | a payload's address | the id of the shared block there, whose header still names a map row |
 //! | a lineage's id | block number, 24 bits of generation, branch | address or block id; hash; sequence; codec and length, or 0 for an id |
 //!
@@ -13,7 +13,9 @@
 
 use std::rc::Rc;
 
-use orlop_types::{BLOCK, BlockInfo, Codec, DriveAddress, Layer, Miss, Position, VolumeId, checksum};
+use orlop_types::{
+    BLOCK, BlockInfo, Codec, DriveAddress, Layer, MAX_VOLUME_BLOCKS, Miss, Position, VolumeId, checksum,
+};
 
 use crate::page::{Key, Row, Value};
 
@@ -217,6 +219,8 @@ pub(crate) struct Block {
     pub references: u64,
     /// Of its header, beyond the least.
     pub further_words: u8,
+    /// The block number of the row that last came to share it. A repair looks there first for a shard that has it.
+    pub shared_at: Option<u64>,
     /// It was written with dedupe off, so no other row may come to share it.
     pub is_private: bool,
 }
@@ -244,6 +248,9 @@ impl Block {
             info,
             references,
             further_words,
+            shared_at: (fourth >> u8::BITS)
+                .checked_sub(1)
+                .filter(|&n| holder.table == SHARED && n < MAX_VOLUME_BLOCKS),
             is_private: !is_shareable(holder, fourth),
         };
         if references > 0 && usize::from(info.len) <= BLOCK { Ok(Some(block)) } else { Err(Miss::Damaged) }
@@ -251,12 +258,12 @@ impl Block {
 
     /// Its row in the table of shared blocks.
     pub fn shared_value(self) -> Value {
-        let Block { at, info: Brief { sum, len, codec }, references, further_words, .. } = self;
+        let Block { at, info: Brief { sum, len, codec }, references, further_words, shared_at, .. } = self;
         [
             address_word(at),
             sum.into(),
             references << (CODEC_BITS + LEN_BITS) | shape_word(codec, len),
-            further_words.into(),
+            shared_at.map_or(0, |block| block + 1) << u8::BITS | u64::from(further_words),
         ]
     }
 

@@ -168,11 +168,22 @@ impl<'a> Space<'a> {
         self.segments.size() - self.segments.size() / 64 - page::max_bytes(self.tree.leaf_rows())
     }
 
-    /// With a third of them dead, few pages are still live when their segment is needed again.
-    pub(crate) fn leaf_segments(&self) -> usize {
+    /// For the leaves with their deltas in them, and for this much that is dead.
+    fn leaf_segments(&self, dead_bytes: impl Fn(usize) -> usize) -> usize {
         let bytes = self.tree.leaves().live_bytes() as usize
             + self.tree.directory().delta_bytes().min(self.wanted_delta_bytes());
-        (bytes / 2 * 3 / self.usable_leaf_bytes() + 2) * self.mirrors()
+        ((bytes + dead_bytes(bytes)) / self.usable_leaf_bytes() + 2) * self.mirrors()
+    }
+
+    /// With a third of them dead, few pages are still live when their segment is needed again.
+    fn most_leaf_segments(&self) -> usize {
+        self.leaf_segments(|bytes| bytes / 2)
+    }
+
+    /// The more deltas RAM holds, the rarer folds are. Moving leaves then wears the drives less than cleaning blocks in
+    /// the room that dead ones would take.
+    pub(crate) fn wanted_leaf_segments(&self) -> usize {
+        self.leaf_segments(|bytes| (bytes / 2).saturating_sub(4 * self.wanted_delta_bytes()))
     }
 
     // The floors: how many segments each job must leave free.
@@ -201,7 +212,7 @@ impl<'a> Space<'a> {
     }
 
     fn unused_leaf_segments(&self) -> usize {
-        self.leaf_segments().saturating_sub(self.tree.leaves().segment_count() * self.mirrors())
+        self.wanted_leaf_segments().saturating_sub(self.tree.leaves().segment_count() * self.mirrors())
     }
 
     /// How many segments of leaves may be set moving, not counting mirrors. More would hold destage up.
@@ -216,7 +227,7 @@ impl<'a> Space<'a> {
     }
 
     /// Leaves the cleaner something to move blocks into.
-    fn least_free(&self) -> usize {
+    pub(crate) fn least_free(&self) -> usize {
         let leaves = (self.unused_leaf_segments() + self.mirrors()).saturating_sub(self.moving_segments());
         self.cleaner_floor() + leaves + self.segments.capacity_drives() + 2
     }
@@ -294,7 +305,9 @@ impl<'a> Space<'a> {
     /// What is free or soon free above the least, so that a checkpoint frees many segments at once.
     /// It is larger while there is room to spare.
     fn headroom(&self) -> usize {
-        let spare = self.room_on_drives().clamp(0, 8 << 30) as usize / self.segments.size();
+        let spare = self.room_on_drives().max(0) as usize / self.segments.size();
+        // Room that is kept free makes a full pool's cleaning dearer, and costs an empty one nothing.
+        let spare = (spare * spare / self.segments.total().max(1)).min((8 << 30) / self.segments.size());
         self.least_headroom() + spare / 32
     }
 
@@ -309,7 +322,7 @@ impl<'a> Space<'a> {
         let metadata = 2 * self.manifest_segments()
             + self.lap_segments(delta_bytes)
             + self.journal_segments(delta_bytes)
-            + self.leaf_segments();
+            + self.most_leaf_segments();
         // The floors' own steps, and each drive's two open segments.
         let spare = 4 * self.mirrors() + 3 * self.segments.capacity_drives() + 2 + self.least_headroom();
         let usable =

@@ -296,6 +296,11 @@ impl Store {
         drain::begin(drive, promised, &mut self.cx)
     }
 
+    /// While it is paused, the cleaner moves the drive's blocks only if writes need the room.
+    pub fn set_drain_paused(&mut self, is_paused: bool) {
+        self.drain.set_paused(is_paused);
+    }
+
     pub fn cancel_drain(&mut self) {
         self.cx.pool.segments.cancel_drain();
     }

@@ -197,7 +197,7 @@ fn overwrites_neither_fill_a_store_nor_wear_it_much() {
     let wear =
         (rig.store.written_bytes() - written) as f64 / (rig.store.stats().destaged_bytes - destaged) as f64;
     println!("{full:.3} is stored, the least room was {room:.3}, and {wear:.2} bytes were written for each");
-    assert!(full >= 0.8 && room > 0.03 && wear < 3.5);
+    assert!(full >= 0.8 && room > 0.03 && wear < 3.45);
 }
 
 #[test]

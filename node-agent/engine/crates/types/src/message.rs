@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// A link's greeting names it, and a message is sent only to a peer that knows it. Release 0.1.0 has 0, and 1 adds
-/// [`Message::Sums`].
+/// [`Message::Sums`] and [`Message::Samples`].
 pub const PEER_PROTOCOL: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -276,6 +276,8 @@ pub enum Message {
         /// The primary has hosts to serve.
         busy: bool,
     },
+    /// Some hashes of the stripe whose patches come next, by which the joining copy finds the blocks that it has already.
+    Samples(Vec<u64>),
     /// A copy that scrubs asks for a digest.
     Check {
         shard: ShardId,

@@ -113,9 +113,10 @@ impl ShardMaps {
         self.0.range(..PINNED_MAP)
     }
 
-    /// Two stores have the same view when they have the same versions. It is 0 with no map.
+    /// Two stores have the same view when they have the same versions and striping. It is 0 with no map.
     pub fn view(&self) -> u64 {
-        let words = self.shared().flat_map(|(&id, map)| [id.into(), map.version, map.stamp]);
+        let name = |id: u16, map: &ShardMap| u64::from(map.is_aligned) << u16::BITS | u64::from(id);
+        let words = self.shared().flat_map(|(&id, map)| [name(id, map), map.version, map.stamp]);
         words.fold(0, |view, word| checksum(view, &word.to_le_bytes()))
     }
 

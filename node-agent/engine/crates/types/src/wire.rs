@@ -110,6 +110,7 @@ choices!(Message {
     21 => Ordered { id: a, version: b, layer: c },
     22 => Sums { shard: a, ballot: b, base: c, sums: d },
     23 => Differences { shard: a, ballot: b, regions: c, end: d, busy: e },
+    24 => Samples { 0: a },
 });
 
 impl Message {
@@ -223,6 +224,7 @@ impl<T: Wire, E: Wire> Wire for Result<T, E> {
 
 /// What is listed one by one. Bytes are copied at once.
 trait Item: Wire {}
+impl Item for u64 {}
 impl Item for Ballot {}
 impl Item for Record {}
 impl Item for Region {}

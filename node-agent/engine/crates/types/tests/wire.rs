@@ -104,6 +104,7 @@ fn messages() -> Vec<Message> {
     let (from, end) = (Region { lineage: LINEAGE, number: 1 }, Region::END);
     messages.push(Message::Sums { shard, ballot, base: 2, sums: Sums { from, end, sums: vec![(from, 3)] } });
     messages.push(Message::Differences { shard, ballot, regions: vec![from], end, busy: true });
+    messages.push(Message::Samples(vec![7, u64::MAX]));
     messages
 }
 

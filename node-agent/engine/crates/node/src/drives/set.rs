@@ -133,7 +133,9 @@ impl DriveSet {
     }
 
     pub fn note_size(&mut self, index: usize, size: u64) {
-        if let Some(drive) = self.config.drives.get_mut(index).filter(|drive| size > drive.size) {
+        // A cache drive's new room is not used, so it may be taken away again.
+        let has_grown = |drive: &&mut DriveInfo| drive.role != pb::Role::Cache && size > drive.size;
+        if let Some(drive) = self.config.drives.get_mut(index).filter(has_grown) {
             drive.size = size;
             self.resized.insert(index);
         }

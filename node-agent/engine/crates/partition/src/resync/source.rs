@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use orlop_replication::Replicator;
-use orlop_store::{Listing, MapRow, Mapping, StoreError, Stored};
+use orlop_store::{Listing, MapRow, Mapping, StoreError, Stored, is_sample};
 use orlop_types::{
     BLOCK, Ballot, BlockInfo, Head, Kind, Layer, Message, Miss, Position, Record, RecordBuilder, ResyncReply,
     ResyncRequest, STRIPE_BLOCKS, ShardId, StoreId, Version, Waiter,
@@ -29,6 +29,8 @@ struct Job {
     request: ResyncRequest,
     /// The blocks that earlier attempts have read, by their ids, since the cache may not keep them.
     loaded: Vec<(u64, Stored)>,
+    /// Of the stripe's blocks that are left for later replies.
+    samples: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -40,7 +42,14 @@ impl Source {
     pub fn on_request(&mut self, from: StoreId, shard: ShardId, ballot: Ballot, request: ResyncRequest) {
         if scan::is_range(request.from, request.end) {
             self.jobs.retain(|job| (job.from, job.shard) != (from, shard));
-            self.jobs.push_back(Job { from, shard, ballot, request, loaded: Vec::new() });
+            self.jobs.push_back(Job {
+                from,
+                shard,
+                ballot,
+                request,
+                loaded: Vec::new(),
+                samples: Vec::new(),
+            });
         }
     }
 
@@ -65,6 +74,9 @@ impl Source {
                 continue;
             };
             (reply.committed, reply.busy) = (committed, throttle.serves_hosts());
+            if !job.samples.is_empty() && cx.links.protocol(job.from) > 0 {
+                cx.links.send(job.from, Message::Samples(job.samples));
+            }
             cx.links.send(job.from, Message::ResyncReply { shard: job.shard, ballot: job.ballot, reply });
             worked = true;
         }
@@ -113,7 +125,10 @@ impl Job {
         if let Some(rest) =
             past_most.into_iter().chain(differing.iter().nth(MAX_PATCHES)).map(|(at, _)| *at).min()
         {
-            differing.split_off(&rest);
+            let later = differing.split_off(&rest).into_values().filter(has_data).flatten();
+            if from.block.is_multiple_of(STRIPE_BLOCKS) {
+                self.samples = later.map(|mapping| mapping.hash).filter(|&hash| is_sample(hash)).collect();
+            }
             reply.next = Some(rest);
         }
         self.load(&differing, cx)?;

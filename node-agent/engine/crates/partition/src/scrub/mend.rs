@@ -1,7 +1,7 @@
 //! Searches the volumes' maps for stored blocks that are suspected of damage, and has those repaired.
 //!
 //! The store knows a damaged block only by its id. Only a map says which shard's copies have it too, and
-//! which volumes lose data if none has.
+//! which volumes lose data if none has. With a *lead*, one block of each lineage is looked at before all the others.
 
 use std::collections::BTreeSet;
 
@@ -17,6 +17,15 @@ use crate::scan::{self, START};
 /// The low bits of blocks' ids, which bounds the set. A block that is suspected wrongly costs one read.
 type Suspects = BTreeSet<u16>;
 
+const MAX_LEADS: usize = 256;
+
+/// A shared block, and a block number at which some lineage probably has it.
+#[derive(Clone, Copy)]
+pub(super) struct Lead {
+    pub id: u64,
+    pub block: u64,
+}
+
 /// A row of the current stripe that points to a suspect.
 #[derive(Clone, Copy)]
 struct OpenRow {
@@ -28,6 +37,9 @@ struct OpenRow {
 
 struct Walk {
     suspects: Suspects,
+    /// The walk follows only this, and ends once that block is whole.
+    lead: Option<Lead>,
+    is_lead_whole: bool,
     at: Option<Position>,
     open: Vec<OpenRow>,
     lost: Flaws,
@@ -39,12 +51,18 @@ pub(super) struct Mend {
     /// For the next walk: what has been found since this one began, and what this one could not repair.
     next: Suspects,
     due: bool,
+    leads: Vec<Lead>,
     walk: Option<Walk>,
     /// What the last walk found damaged on every in-sync copy.
     lost: Flaws,
 }
 
 impl Walk {
+    fn new(suspects: Suspects, lead: Option<Lead>, repairs_before: u64) -> Walk {
+        let (at, (open, lost)) = ((!suspects.is_empty()).then_some(START), Default::default());
+        Walk { suspects, lead, is_lead_whole: false, at, open, lost, repairs_before }
+    }
+
     /// Goes on by one stripe, and opens its rows that point to suspects.
     fn find_suspects(&mut self, from: Position, cx: &mut Context) -> Result<(), Miss> {
         let (stored, lineage) = (cx.catalog.stored(), from.lineage);
@@ -52,8 +70,10 @@ impl Walk {
             self.at = scan::next_lineage(lineage, stored);
             return Ok(());
         };
+        let (from, end) =
+            self.lead.map_or((from, u64::MAX), |lead| (Position::new(lineage, lead.block), lead.block + 1));
         let shard = striping.shard_of_block(lineage, from.block);
-        let listing = scan::list((shard, from, u64::MAX), Waiter::Mend, cx.data, cx.catalog)?;
+        let listing = scan::list((shard, from, end), Waiter::Mend, cx.data, cx.catalog)?;
         let is_suspect = |MapRow { mapping, .. }: &MapRow| {
             mapping.has_data() && self.suspects.contains(&(mapping.id as u16))
         };
@@ -63,7 +83,7 @@ impl Walk {
             .filter(is_suspect)
             .map(|row| OpenRow { shard, row, asked: None })
             .collect();
-        self.at = listing.next;
+        self.at = if self.lead.is_some() { scan::next_lineage(lineage, stored) } else { listing.next };
         Ok(())
     }
 }
@@ -74,10 +94,15 @@ impl Mend {
         self.due = true;
     }
 
+    pub fn follow(&mut self, lead: Lead) {
+        if self.leads.len() < MAX_LEADS { self.leads.push(lead) } else { self.note_loss(lead.id) }
+    }
+
     /// No copy had this block. A walk finds the other volumes that share it.
     pub fn note_loss(&mut self, id: u64) {
         let is_known = |suspects: &Suspects| suspects.contains(&(id as u16));
-        if !is_known(&self.next) && !self.walk.as_ref().is_some_and(|walk| is_known(&walk.suspects)) {
+        let is_sought = |walk: &Walk| walk.lead.is_none() && is_known(&walk.suspects);
+        if !is_known(&self.next) && !self.walk.as_ref().is_some_and(is_sought) {
             self.suspect(id);
         }
     }
@@ -88,7 +113,7 @@ impl Mend {
     }
 
     pub fn is_idle(&self) -> bool {
-        !self.due && self.walk.is_none()
+        !self.due && self.walk.is_none() && self.leads.is_empty()
     }
 
     pub fn lost(&self, volume: VolumeId) -> Option<Flaw> {
@@ -105,18 +130,22 @@ impl Mend {
             return Ok(false);
         }
         let repairs = cx.repairs.repaired();
-        let mut walk = self.walk.take().unwrap_or_else(|| {
-            self.due = false;
-            let suspects = std::mem::take(&mut self.next);
-            let at = (!suspects.is_empty()).then_some(START);
-            Walk { suspects, at, open: Vec::new(), lost: Flaws::default(), repairs_before: repairs }
+        let mut walk = self.walk.take().unwrap_or_else(|| match self.leads.pop() {
+            Some(lead) => Walk::new([lead.id as u16].into(), Some(lead), repairs),
+            None => {
+                self.due = false;
+                Walk::new(std::mem::take(&mut self.next), None, repairs)
+            }
         });
         let outcome = match walk.at {
+            _ if walk.is_lead_whole => return Ok(true),
             _ if !walk.open.is_empty() => self.mend_rows(&mut walk, replicator, cx),
             Some(from) => walk.find_suspects(from, cx).map(|()| true),
             None => {
-                // A repair through one volume also serves those that had been given up on, so it looks again.
-                if !walk.lost.is_empty() && repairs > walk.repairs_before {
+                if let Some(lead) = walk.lead {
+                    self.suspect(lead.id);
+                } else if !walk.lost.is_empty() && repairs > walk.repairs_before {
+                    // A repair through one volume also serves those that had been given up on, so it looks again.
                     self.due = true;
                 } else {
                     self.lost = walk.lost;
@@ -141,7 +170,7 @@ impl Mend {
             let outcome = if asked == repairs || cx.repairs.is_busy(damage) {
                 Err(Miss::Busy)
             } else {
-                self.mend_row(shard, row, &mut walk.lost, replicator, cx)
+                self.mend_row(shard, row, walk, replicator, cx)
             };
             match outcome {
                 Ok(true) => _ = walk.open.swap_remove(n),
@@ -160,7 +189,7 @@ impl Mend {
         &mut self,
         shard: ShardId,
         row: MapRow,
-        lost: &mut Flaws,
+        walk: &mut Walk,
         replicator: &Replicator,
         cx: &mut Context,
     ) -> Result<bool, Miss> {
@@ -180,6 +209,7 @@ impl Mend {
             return Ok(true);
         }
         if data.store.maps().check(row, Waiter::Mend)? {
+            walk.is_lead_whole |= walk.lead.is_some_and(|lead| lead.id == mapping.id);
             return Ok(true);
         }
         // It does not count as lost while the other copies may have a later version: when this copy is not in
@@ -195,7 +225,7 @@ impl Mend {
             return Ok(false);
         }
         self.next.insert(mapping.id as u16);
-        readers.into_iter().for_each(|view| lost.add(view, block));
+        readers.into_iter().for_each(|view| walk.lost.add(view, block));
         Ok(true)
     }
 }

@@ -14,7 +14,7 @@ use crate::saved::ScrubProgress;
 use crate::throttle::Throttle;
 use compare::{Check, Compare};
 pub use flaws::Flaw;
-use mend::Mend;
+use mend::{Lead, Mend};
 
 /// A restart repeats at most about this many ticks of a scrub.
 const SAVE_TICKS: u64 = 3000;
@@ -91,8 +91,8 @@ impl Scrub {
         self.mend.note_loss(id);
     }
 
-    /// The cleaner has met a damaged block. Only a shared one needs a search for its rows.
-    pub fn on_damage(&mut self, Damage { id, row }: Damage, cx: &mut Context) {
+    /// The cleaner has met a damaged block. Only a shared one needs a look for its rows.
+    pub fn on_damage(&mut self, Damage { id, row, shared_at }: Damage, cx: &mut Context) {
         cx.data.count_damage(1);
         let catalog = cx.catalog.stored();
         let wanted = row.and_then(|MapRow { at: Position { lineage, block, .. }, mapping }| {
@@ -101,7 +101,9 @@ impl Scrub {
                 mapping.hash,
             ))
         });
-        if !wanted.is_some_and(|wanted| !cx.repairs.is_busy(wanted) && cx.repairs.want(wanted)) {
+        if let Some(block) = shared_at {
+            self.mend.follow(Lead { id, block });
+        } else if !wanted.is_some_and(|wanted| !cx.repairs.is_busy(wanted) && cx.repairs.want(wanted)) {
             self.mend.note_loss(id);
         }
     }

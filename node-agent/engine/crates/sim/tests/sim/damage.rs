@@ -63,6 +63,26 @@ fn a_damaged_block_that_the_cleaner_meets_is_repaired_with_no_sweep() {
 }
 
 #[test]
+fn a_damaged_shared_block_is_repaired_with_no_search_while_its_last_sharer_has_it() {
+    const STRIPES: u64 = 150;
+    for is_overwritten in [false, true] {
+        let mut rig = with_40_blocks(2);
+        rig.write(0, 50, unique(3..4, 0)).unwrap();
+        rig.settle();
+        if is_overwritten {
+            rig.write(0, 50, unique(50..51, 0)).unwrap();
+        }
+        rig.damage_block(0, 3);
+        clean_the_first_segment(&mut rig, |rig| rig.pool(0).repaired_blocks > 0);
+        rig.settle();
+        let listed = rig.stat(0, "stripes listed");
+        assert_eq!(listed >= STRIPES, is_overwritten, "it listed {listed} stripes");
+        rig.restart(0).unwrap();
+        assert!(rig.read(0, 0..6).unwrap() == unique(0..6, 0) && rig.pool(0).damaged_blocks == 0);
+    }
+}
+
+#[test]
 fn the_cleaner_reports_a_damaged_block_that_has_no_other_copy() {
     let mut rig = with_40_blocks(1);
     rig.damage_block(0, 3);

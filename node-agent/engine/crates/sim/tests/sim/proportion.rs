@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use orlop_node::{HostOp, pb};
+use orlop_node::{HostOp, IoError, pb};
 use orlop_sim::{Cluster, SECOND};
+use orlop_types::{Striping, VolumeId};
 
-use crate::rig::{Rig, VOLUME, shape, snapshot, unique};
+use crate::rig::{Rig, VOLUME, shape, snapshot, unique, volume};
 
 /// It shrinks to little, so that many fit.
 fn small(block: u64, version: u64) -> Vec<u8> {
@@ -134,4 +135,60 @@ fn copies_of_an_image_on_six_nodes_take_the_room_of_one() {
     };
     assert_eq!(stored(true), 1.0);
     assert!(stored(false) > 1.9);
+}
+
+#[test]
+fn a_rebuilt_node_shares_what_the_lost_one_did() {
+    let mut shape = shape(3);
+    // As on a large node, a shard's part of one volume is more than the index in RAM holds.
+    shape.tuning.store.index = 512 << 10;
+    let mut rig = Rig::start_with(2, Cluster::new(1, shape), |catalog| {
+        catalog.plans[0].aligned = true;
+        let first = catalog.volumes[0].clone();
+        catalog.volumes.extend((1..10).map(|n| pb::Volume { id: VOLUME + n, ..first.clone() }));
+    });
+    rig.start_api();
+    let stores = [0, 1, 2].map(|node| rig.store(node));
+    rig.api().replan(&stores[..2]);
+    rig.heal();
+    let striping = Striping { map: 0, shards: 256, is_aligned: true };
+    let stripes = (0..).filter(|&stripe| striping.shard(VolumeId(VOLUME), stripe).index() < 4).take(192);
+    let sizes = (0..10).map(|n| {
+        rig.volume = VOLUME + n;
+        for block in stripes.clone().map(|stripe| stripe * 256) {
+            rig.write(0, block, (block..block + 256).flat_map(|block| small(block, 0)).collect()).unwrap();
+        }
+        rig.settle();
+        rig.pool(1).stored_bytes
+    });
+    let [one, .., lost] = sizes.collect::<Vec<_>>()[..] else { unreachable!() };
+    assert!(lost < one + one / 20, "ten copies take {lost} bytes, and one {one}");
+
+    rig.evict(1);
+    rig.api().replan(&[stores[0], stores[2]]);
+    rig.heal();
+    rig.cluster.run_for(4 * SECOND);
+    let rebuilt = rig.pool(2).stored_bytes;
+    println!("{rebuilt} bytes, where the lost node had {lost}");
+    assert!(rig.status(2).volumes.iter().all(|volume| volume.mapped_bytes == 192 << 20));
+    assert!(rebuilt.abs_diff(lost) < lost / 20, "it stores {rebuilt} bytes, where the lost one had {lost}");
+}
+
+#[test]
+fn a_gateway_that_stripes_in_another_way_gets_errors_and_no_wrong_data() {
+    let mut rig = Rig { cluster: Cluster::new(1, shape(2)), volume: VOLUME, attach_epoch: 1 };
+    rig.cluster.start_all().unwrap();
+    let stores = vec![rig.store(0)];
+    let mut catalog = pb::Catalog { volumes: vec![volume(1)], ..rig.cluster.catalog(1, 256) };
+    catalog.plans[0].shards.iter_mut().for_each(|homes| homes.stores = stores.clone());
+    for shard in &mut catalog.maps[0].shards {
+        (shard.primary, shard.in_sync) = (stores[0], stores.clone());
+    }
+    for node in 0..2 {
+        catalog.plans[0].aligned = node == 0;
+        rig.cluster.engine(node).unwrap().apply(catalog.clone()).unwrap();
+    }
+    rig.cluster.run_for(3 * SECOND);
+    assert_eq!(rig.write(1, 0, small(0, 1)), Err(IoError::Invalid));
+    assert_eq!(rig.read(1, 0..1), Err(IoError::Invalid));
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use orlop_types::{BLOCK, DriveAddress, IoBuf, PAGE, VolumeId};
 
-use super::segments::{CHUNK_BYTES, CHUNK_WASTE, Segments, State};
+use super::segments::{CHUNK_BYTES, CHUNK_WASTE, Segments, Stream};
 use super::writer::{Writer, slice_at};
 use crate::page::Key;
 use crate::rows::{Brief, SHARED, further_words, key};
@@ -56,8 +56,8 @@ struct Chunk {
     most: usize,
 }
 
-/// Destage and the cleaner each have one, since data that has survived cleaning tends to stay.
 pub(crate) struct Packer {
+    stream: Stream,
     /// One for each drive, so that chunks spread over them.
     open: Vec<Option<OpenSegment>>,
     chunk: Option<Chunk>,
@@ -65,8 +65,8 @@ pub(crate) struct Packer {
 }
 
 impl Packer {
-    pub fn new(drives: usize) -> Self {
-        Packer { open: (0..drives).map(|_| None).collect(), chunk: None, last_drive: 0 }
+    pub fn new(stream: Stream, drives: usize) -> Self {
+        Packer { stream, open: (0..drives).map(|_| None).collect(), chunk: None, last_drive: 0 }
     }
 
     pub fn add_drive(&mut self) {
@@ -110,8 +110,7 @@ impl Packer {
         if segments.free_count() > floor
             && let Some(drive) = segments.emptiest_drive(None).filter(|&drive| self.open[drive].is_none())
         {
-            self.open[drive] =
-                segments.allocate(drive, State::Open).map(|start| OpenSegment { start, used: 0 });
+            self.open[drive] = segments.open(drive, self.stream).map(|start| OpenSegment { start, used: 0 });
         }
         let count = self.open.len();
         let mut turns = (1..=count).map(|turn| (self.last_drive + turn) % count);

@@ -65,9 +65,25 @@ pub(crate) enum State {
     Withdrawn,
 }
 
+/// Blocks that will probably die at the same rate share segments, which are then either full or cheap to clean.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Stream {
+    /// What destage brings.
+    #[default]
+    Fresh,
+    /// What the cleaner moves.
+    Moved,
+    /// What it moves again.
+    Cold,
+    /// What it moves of blocks that several rows have, and that so outlast an overwrite.
+    Shared,
+}
+
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Segment {
     pub state: State,
+    /// A restart forgets it.
+    pub stream: Stream,
     /// Of block data with its headers.
     pub live: u32,
     /// The epoch that began when it was last freed.
@@ -292,6 +308,10 @@ impl Segments {
         (segment.state, segment.taken_at) = (state, self.clock);
         self.clock = self.clock.wrapping_add(1);
         Some(self.geometry.start(drive, number as usize)).inspect(|&at| self.note_use(at))
+    }
+
+    pub fn open(&mut self, drive: usize, stream: Stream) -> Option<DriveAddress> {
+        self.allocate(drive, State::Open).inspect(|&at| self.get_mut(at).stream = stream)
     }
 
     /// One metadata segment for each mirror, on different drives while two have any free.
