@@ -58,5 +58,5 @@ func (b *bench) writeChart(picked []system, rows []row) error {
 	if err := chart.Execute(&svg, params{"Height": y + lineHeight, "Titles": titles, "Bars": bars}); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(b.out, "compare.svg"), svg.Bytes(), 0o644)
+	return os.WriteFile(filepath.Join(b.out, b.suite+".svg"), svg.Bytes(), 0o644)
 }

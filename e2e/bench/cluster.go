@@ -98,9 +98,8 @@ func seconds(job func() error) (float64, error) {
 	return time.Since(began).Seconds(), err
 }
 
-// engine is the first node's.
-func (b *bench) engine() (procfs.Proc, error) {
-	text, err := os.ReadFile(b.clusterFile("node-1", "engine.pid"))
+func (b *bench) engine(node int) (procfs.Proc, error) {
+	text, err := os.ReadFile(b.clusterFile(fmt.Sprint("node-", node), "engine.pid"))
 	if err != nil {
 		return procfs.Proc{}, err
 	}

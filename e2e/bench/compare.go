@@ -69,7 +69,14 @@ func (b *bench) measure(ctx context.Context, id string, to client, rows []row) e
 				return err
 			}
 		}
-		one, err := b.fio(ctx, to, r.data, job...)
+		run := func() (result, error) { return b.fio(ctx, to, r.data, job...) }
+		var one result
+		var err error
+		if id == orlopID {
+			one, err = b.withEffort(run)
+		} else {
+			one, err = run()
+		}
 		if err != nil {
 			return err
 		}

@@ -12,9 +12,10 @@ import (
 )
 
 var (
-	// 30% of each block is zeros, which LZ4 turns into 1.4:1. One write in five repeats the last.
-	usualData  = []string{"--buffer_compress_percentage=30", "--buffer_compress_chunk=4k", "--dedupe_percentage=20"}
-	uniqueData = []string{"--buffer_compress_percentage=0"}
+	// 30% of each block is zeros, which LZ4 turns into 1.4:1. Usually, one write in five repeats the last.
+	unrepeatedData = []string{"--buffer_compress_percentage=30", "--buffer_compress_chunk=4k"}
+	usualData      = slices.Concat(unrepeatedData, []string{"--dedupe_percentage=20"})
+	uniqueData     = []string{"--buffer_compress_percentage=0"}
 	// Blocks that all differ, and shrink fifty times.
 	tinyData = []string{"--buffer_compress_percentage=99", "--buffer_compress_chunk=4k"}
 )
@@ -43,9 +44,12 @@ type direction struct {
 
 // result has latencies in microseconds. Its tail is the higher of reads' and writes' p99.9.
 type result struct {
-	IOPS         float64 `json:"iops"`
-	Mean         float64 `json:"meanMicroseconds"`
-	Tail         float64 `json:"p99.9Microseconds"`
+	IOPS float64 `json:"iops"`
+	Mean float64 `json:"meanMicroseconds"`
+	Tail float64 `json:"p99.9Microseconds"`
+	// These two are of Orlop's engines together, and are 0 for other systems.
+	CPU          float64 `json:"cpuMicrosecondsForEachIo,omitempty"`
+	WakeUps      float64 `json:"wakeUpsForEachIo,omitempty"`
 	ios, longest float64
 }
 
@@ -94,8 +98,10 @@ func (b *bench) prime(ctx context.Context, to client, data []string) error {
 // timed makes a job random and gives it a warm-up of a tenth of its length, up to 3 s.
 func timed(length time.Duration, job ...string) []string {
 	return append([]string{"--norandommap", "--time_based", fmt.Sprintf("--runtime=%dms", length.Milliseconds()),
-		fmt.Sprintf("--ramp_time=%dms", min(length/10, 3*time.Second).Milliseconds())}, job...)
+		fmt.Sprintf("--ramp_time=%dms", warmUpOf(length).Milliseconds())}, job...)
 }
+
+func warmUpOf(length time.Duration) time.Duration { return min(length/10, 3*time.Second) }
 
 // offered holds a job with 70% reads to a rate.
 func offered(iops float64) string {

@@ -20,6 +20,7 @@ const (
 
 type bench struct {
 	spdk, plugin string
+	suite        string
 	dir, out     string
 	cpus         [2]int
 	runs         int
@@ -37,6 +38,7 @@ var suites = map[string]struct {
 	gib      uint64
 }{
 	"compare": {(*bench).compare, 30 * time.Second, true, 12},
+	"disk":    {(*bench).compare, 30 * time.Second, false, 12},
 	"steady":  {(*bench).steady, 10 * time.Minute, true, 12},
 	"cores":   {(*bench).cores, 30 * time.Second, true, 4},
 	"size":    {(*bench).size, 30 * time.Second, false, 12},
@@ -57,8 +59,8 @@ func run(ctx context.Context) (err error) {
 	b := bench{systems: new(regexp.Regexp), workloads: new(regexp.Regexp), others: new(regexp.Regexp)}
 	flag.StringVar(&b.spdk, "spdk", "", "SPDK's folder")
 	flag.StringVar(&b.plugin, "plugin", "", "SPDK's bdev plugin for fio")
-	name := flag.String("suite", "compare", "compare, steady, cores, size or missed")
-	drives := flag.String("drives", "", "where the drives go (default /dev/shm, or /var/tmp for size and missed)")
+	flag.StringVar(&b.suite, "suite", "compare", "compare, disk, steady, cores, size or missed")
+	drives := flag.String("drives", "", "where the drives go (default /dev/shm, or /var/tmp for disk, size and missed)")
 	flag.StringVar(&b.out, "out", "bin/bench", "where the JSON and the charts go")
 	flag.IntVar(&b.runs, "runs", 3, "how many runs each system gets of each workload")
 	flag.DurationVar(&b.runtime, "runtime", 0, "the length of a run (default 30s, or 10m for steady)")
@@ -66,9 +68,9 @@ func run(ctx context.Context) (err error) {
 	flag.TextVar(b.workloads, "workloads", regexp.MustCompile(""), "a pattern that picks workloads by their ids")
 	flag.TextVar(b.others, "others", regexp.MustCompile(""), "a pattern that picks which of those Ceph and the bare copy run")
 	flag.Parse()
-	suite, known := suites[*name]
+	suite, known := suites[b.suite]
 	if !known {
-		return fmt.Errorf("there is no suite %q. Give compare, steady, cores, size or missed", *name)
+		return fmt.Errorf("there is no suite %q. Give compare, disk, steady, cores, size or missed", b.suite)
 	}
 	if b.runtime == 0 {
 		b.runtime = suite.runtime

@@ -6,9 +6,11 @@ import (
 	"fmt"
 )
 
+var usualShape = []string{"--cache", "256Mi", "--capacity", "1536Mi"}
+
 // orlop is the local cluster as it comes, with both CPUs for all of its processes.
 func (b *bench) orlop(ctx context.Context, use func(client) error) error {
-	return b.withCluster(ctx, []string{"--cache", "256Mi", "--capacity", "1536Mi"}, func() error {
+	return b.withCluster(ctx, usualShape, func() error {
 		to, err := b.primedVolume(ctx, volumeMiB, usualData)
 		if err != nil {
 			return err

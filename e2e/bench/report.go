@@ -80,9 +80,26 @@ func table(picked []system, rows []row) string {
 	return text.String()
 }
 
+// effortTable is empty if Orlop did not run.
+func effortTable(rows []row) string {
+	var text strings.Builder
+	for _, r := range rows {
+		var cpu, wakeUps []float64
+		for _, run := range r.Runs[orlopID] {
+			cpu, wakeUps = append(cpu, run.CPU), append(wakeUps, run.WakeUps)
+		}
+		if len(cpu) == 0 {
+			return ""
+		}
+		fmt.Fprintf(&text, "| %s | %.1f µs | %.2f |\n", r.Title, median(cpu), median(wakeUps))
+	}
+	return "| For each I/O, in Orlop's three engines | CPU | Wake-ups |\n|---|---|---|\n" + text.String()
+}
+
 func (b *bench) report(picked []system, rows []row) error {
 	fmt.Printf("\nMedians of %d runs of %s, with the lowest and highest:\n\n%s\n", b.runs, b.runtime, table(picked, rows))
-	return errors.Join(b.writeJSON("compare", rows), b.writeChart(picked, rows))
+	fmt.Print(effortTable(rows))
+	return errors.Join(b.writeJSON(b.suite, rows), b.writeChart(picked, rows))
 }
 
 func (b *bench) writeJSON(name string, figures any) error {

@@ -68,7 +68,7 @@ func (b *bench) footprint(ctx context.Context, f *footprint) error {
 	if err != nil {
 		return err
 	}
-	engine, err := b.engine()
+	engine, err := b.engine(1)
 	if err != nil {
 		return err
 	}

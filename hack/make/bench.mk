@@ -1,4 +1,4 @@
-.PHONY: bench-tools bench bench-steady bench-cores bench-size bench-missed bench-store
+.PHONY: bench-tools bench bench-disk bench-steady bench-cores bench-size bench-missed bench-store
 
 bench-tools: build
 	CGO_ENABLED=0 go build -o bin/orlop-bench ./e2e/bench
@@ -10,6 +10,9 @@ bench-suite = bin/orlop-bench -spdk "$$(hack/setup/spdk.sh)" -plugin "$$(hack/se
 bench: bench-tools ## Compare Orlop with a plain SPDK mirror and Ceph, on two cores
 	@source hack/setup/common.sh && apt_install ceph-mon ceph-osd
 	$(call bench-suite,compare)
+
+bench-disk: bench-tools ## Compare Orlop with the mirror, with the drives on a disk
+	$(call bench-suite,disk -systems 'mirror|orlop' -workloads '^(headline|write)$$|commit')
 
 bench-steady: bench-tools ## Hold a rate for ten minutes on drives that are 80% full
 	$(call bench-suite,steady)
