@@ -30,6 +30,26 @@ func TestGatewaysShowOneVolumeOverIPv6(t *testing.T) {
 	}
 }
 
+func TestZeroesDeallocateAndARangePastTheEndChangesNothing(t *testing.T) {
+	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 1, 1, anyPath)
+	host, data := engines[0].connect(volumes[0]), noise(64<<10)
+	if !host.ZeroesDeallocate {
+		t.Error("the namespace does not offer Write Zeroes with Deallocate")
+	}
+	last := host.Size - int64(len(data))
+	must(t, host.Write(last, data))
+	for name, zero := range map[string]func(int64, int64) error{"a trim": host.Deallocate, "Write Zeroes": host.WriteZeroes} {
+		for _, offset := range []int64{last, host.Size, 2 * host.Size} {
+			if err := zero(offset, mib); !errors.Is(err, nvmehost.LBAOutOfRange) {
+				t.Errorf("%s of a MiB at %d answered %v", name, offset, err)
+			}
+		}
+	}
+	must(t, expect(host, last, data))
+	must(t, host.WriteZeroes(last, int64(len(data))))
+	must(t, expect(host, last, make([]byte, len(data))))
+}
+
 // pile starts more writes than the engine admits at once, and a trim.
 func pile(host *nvmehost.Controller, data []byte) <-chan error {
 	const writes = 48

@@ -22,6 +22,8 @@ type Identity struct {
 	Model        string
 	// The optional commands that it offers.
 	CanDeallocate, CanWriteZeroes, CanReserve bool
+	// ZeroesDeallocate says that Write Zeroes may be asked to free its range.
+	ZeroesDeallocate bool
 
 	NamespaceID uint32
 	UUID        uuid.UUID
@@ -102,6 +104,7 @@ func (c *Controller) identifyNamespace() error {
 	c.SectorSize = 1 << page[128+4*format+2]
 	c.Size = int64(le.Uint64(page)) * c.SectorSize
 	c.PhysicalBlockSize = (int64(le.Uint16(page[64:])) + 1) * c.SectorSize
+	c.ZeroesDeallocate = page[33]&(1<<3) != 0
 	c.anaGroup = le.Uint32(page[92:])
 	copy(c.NGUID[:], page[104:])
 

@@ -27,10 +27,15 @@ func (c *Controller) Write(offset int64, data []byte) error {
 	})
 }
 
-// WriteZeroes zeroes a range of bytes.
+// WriteZeroes zeroes a range of bytes. As Linux does, it asks for them to be freed where the namespace offers that.
 func (c *Controller) WriteZeroes(offset, length int64) error {
+	const deallocate = 1 << 25
 	return c.split(offset, length, c.maxZeroes, func(at, length int64) error {
-		_, err := c.io.run(c.ranged(opWriteZeroes, at, length), nil, nil)
+		command := c.ranged(opWriteZeroes, at, length)
+		if c.ZeroesDeallocate {
+			le.PutUint32(command[48:], le.Uint32(command[48:])|deallocate)
+		}
+		_, err := c.io.run(command, nil, nil)
 		return err
 	})
 }

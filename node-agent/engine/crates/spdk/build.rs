@@ -10,8 +10,20 @@ const AS_NEEDED: &str = "spdk_init spdk_vmd spdk_rdma_provider spdk_rdma_utils s
     spdk_trace spdk_rpc spdk_jsonrpc spdk_json spdk_util spdk_log rte_compressdev rte_cryptodev rte_hash rte_net rte_rcu rte_mbuf rte_mempool rte_ring rte_pci rte_telemetry \
     rte_argparse rte_kvargs rte_log isal isal_crypto";
 const SHARED: &str = "ssl crypto numa uuid lz4 ibverbs rdmacm mlx5";
-const SHIM: [&str; 11] =
-    ["answers", "app", "bdev", "digest", "hosts", "keys", "listen", "nvme", "openssl", "path", "transport"];
+const SHIM: [&str; 12] = [
+    "answers",
+    "app",
+    "bdev",
+    "digest",
+    "hosts",
+    "keys",
+    "listen",
+    "nvme",
+    "openssl",
+    "path",
+    "transport",
+    "zeroing",
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-env-changed=SPDK_DIR");

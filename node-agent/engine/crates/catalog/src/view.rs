@@ -69,10 +69,8 @@ impl<'a> CatalogView<'a> {
         }
         let (is_write, generation) = (request.op != Op::Read, self.latest().generation(volume).opened);
         // A gateway that stripes the map in another way would read zeros, and write where no other looks (P2).
-        let has_stripe = |striping: Striping| {
-            request.op == Op::Trim
-                || striping.shard_of_block(request.lineage, request.blocks().start) == request.shard
-        };
+        let has_stripe =
+            |striping: Striping| striping.has_some(request.shard, request.lineage, request.blocks());
         if request.lineage != stored.lineage(id)
             || (is_write && volume.snapshot)
             || !stored.striping(volume.map).is_none_or(has_stripe)

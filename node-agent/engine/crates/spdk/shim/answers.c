@@ -17,6 +17,7 @@ static void correct_identify(struct spdk_nvmf_request *request)
 		struct spdk_nvme_ns_data *namespace = request->iov[0].iov_base;
 		if (namespace->nsze != 0) {
 			namespace->dlfeat.bits.read_value = SPDK_NVME_DEALLOC_READ_00;
+			namespace->dlfeat.bits.write_zero_deallocate = 1;
 			/* A write is atomic only within one 4 KiB block. */
 			namespace->nawun = namespace->nabsn = namespace->nabspf = namespace->nawupf;
 		}
@@ -27,7 +28,8 @@ static bool retry_is_futile(struct spdk_nvme_status status)
 {
 	return status.sct == SPDK_NVME_SCT_MEDIA_ERROR ||
 	       (status.sct == SPDK_NVME_SCT_GENERIC &&
-		(status.sc == SPDK_NVME_SC_CAPACITY_EXCEEDED || status.sc == SPDK_NVME_SC_INVALID_FIELD));
+		(status.sc == SPDK_NVME_SC_CAPACITY_EXCEEDED || status.sc == SPDK_NVME_SC_INVALID_FIELD ||
+		 status.sc == SPDK_NVME_SC_LBA_OUT_OF_RANGE || status.sc == SPDK_NVME_SC_DATA_SGL_LENGTH_INVALID));
 }
 
 /* Linux deletes a controller for good when it reads that its key was rejected. A host's key may only be late. */

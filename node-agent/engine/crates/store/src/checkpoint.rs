@@ -94,7 +94,9 @@ impl Checkpointer {
     /// Returns whether it got on.
     pub fn step(&mut self, cx: &mut Context) -> Result<bool, StoreError> {
         let writer = &cx.pool.writer;
-        let ready = |job: &mut Checkpoint| writer.has_finished(job.after) && !writer.is_busy();
+        let ready = |job: &mut Checkpoint| {
+            writer.has_finished(job.after) && (matches!(job.phase, Phase::Release) || !writer.is_busy())
+        };
         let Some(mut job) = self.running.take_if(ready) else { return Ok(false) };
         job.phase = match std::mem::replace(&mut job.phase, Phase::Release) {
             Phase::Encode(manifest) => {

@@ -92,10 +92,15 @@ impl Folder {
         let (space, segments) = (cx.space(), &cx.pool.segments);
         let (used, usable) =
             (cx.tree.leaves().segment_count() * segments.mirrors(), space.usable_leaf_bytes());
-        let is_short =
-            used + used / 16 > space.wanted_leaf_segments() || segments.free_count() < space.cleaner_floor();
         let spare = space.may_move();
-        let limit = if is_short { usable / 4 * 3 } else { 0 };
+        let limit = if segments.free_count() < space.cleaner_floor() {
+            // Folds have stopped, and with much RAM for deltas every segment may be over three quarters live.
+            usable / 16 * 15
+        } else if used + used / 16 > space.wanted_leaf_segments() {
+            usable / 4 * 3
+        } else {
+            0
+        };
         // A full segment's pages fit in another, though they are more than any pages are sure to.
         let room = if spare > 1 { (spare * usable).max(segments.size()) } else { spare * usable };
         self.unsound = cx.tree.leaves_mut().choose(limit as u32, room as u64);

@@ -323,7 +323,7 @@ impl<'a> Space<'a> {
             + self.lap_segments(delta_bytes)
             + self.journal_segments(delta_bytes)
             + self.most_leaf_segments();
-        // The floors' own steps, and each drive's two open segments.
+        // The floors' own steps, and each drive's open segments.
         let spare = 4 * self.mirrors() + 3 * self.segments.capacity_drives() + 2 + self.least_headroom();
         let usable =
             (self.segments.total().saturating_sub(metadata + spare) * self.segments.usable_bytes()) as u64;

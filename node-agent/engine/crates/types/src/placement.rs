@@ -1,6 +1,7 @@
 //! Which shard holds a stripe, and which stores hold a shard.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::{ShardId, StoreId, VolumeId, checksum};
@@ -35,6 +36,14 @@ impl Striping {
 
     pub fn shard_of_block(self, lineage: VolumeId, block: u64) -> ShardId {
         self.shard(lineage, block / STRIPE_BLOCKS)
+    }
+
+    /// Whether some of the blocks are the shard's. That is assumed of a range with many stripes for each shard.
+    pub fn has_some(self, shard: ShardId, lineage: VolumeId, blocks: Range<u64>) -> bool {
+        let mut stripes =
+            blocks.start / STRIPE_BLOCKS..blocks.end.max(blocks.start + 1).div_ceil(STRIPE_BLOCKS);
+        stripes.end - stripes.start > 16 * self.shards as u64
+            || stripes.any(|stripe| self.shard(lineage, stripe) == shard)
     }
 }
 
@@ -147,6 +156,14 @@ mod tests {
         let run = |lineage| (512..768).map(move |stripe| index(true, lineage, stripe));
         assert!(run(300).eq(run(301)));
         assert_eq!(run(300).collect::<BTreeSet<_>>().len(), 256);
+    }
+
+    #[test]
+    fn a_shard_has_some_of_a_range_only_where_a_stripe_is_its_own() {
+        let striping = Striping { map: 3, shards: 256, is_aligned: true };
+        let has = |index, blocks| striping.has_some(ShardId::new(3, index), VolumeId(300), blocks);
+        assert!(has(104, 0..0) && has(104, 255..257) && has(105, 255..257) && has(0, 0..1 << 40));
+        assert!(!has(105, 0..256) && !has(104, 256..1024));
     }
 
     #[test]

@@ -95,7 +95,12 @@ impl Mend {
     }
 
     pub fn follow(&mut self, lead: Lead) {
-        if self.leads.len() < MAX_LEADS { self.leads.push(lead) } else { self.note_loss(lead.id) }
+        // A block that a walk is due for, or that no copy had, gains nothing by a lead.
+        if self.leads.len() < MAX_LEADS && !self.next.contains(&(lead.id as u16)) {
+            self.leads.push(lead);
+        } else {
+            self.note_loss(lead.id);
+        }
     }
 
     /// No copy had this block. A walk finds the other volumes that share it.
@@ -143,7 +148,11 @@ impl Mend {
             Some(from) => walk.find_suspects(from, cx).map(|()| true),
             None => {
                 if let Some(lead) = walk.lead {
-                    self.suspect(lead.id);
+                    // One walk serves all, and the other leads would probably miss too.
+                    std::mem::take(&mut self.leads)
+                        .into_iter()
+                        .chain([lead])
+                        .for_each(|lead| self.suspect(lead.id));
                 } else if !walk.lost.is_empty() && repairs > walk.repairs_before {
                     // A repair through one volume also serves those that had been given up on, so it looks again.
                     self.due = true;
