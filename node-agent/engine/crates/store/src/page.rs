@@ -1,6 +1,9 @@
 //! A page of sorted rows. Each column keeps its least value once, and each row its differences from those in as
 //! few bits as they need. So a map row takes 13 to 20 bytes, and can be searched in place.
 
+use std::hint::select_unpredictable;
+use std::ops::Range;
+
 /// Rows are sorted by these three, in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Message)]
 pub(crate) struct Key {
@@ -54,6 +57,8 @@ struct Column {
     shift: u8,
 }
 
+/// The default has no rows.
+#[derive(Default)]
 pub(crate) struct Page {
     columns: [Column; COLUMNS],
     row_bits: usize,
@@ -83,18 +88,21 @@ pub(crate) fn build(rows: &[Row]) -> Vec<u8> {
         page.extend([widths[n] as u8, shifts[n] as u8]);
         page.extend(least[n].to_le_bytes());
     }
-    let (mut bits, mut count) = (0_u128, 0);
+    // Where a word ends follows no pattern that a branch predictor learns, so each cell stores the word that it is in.
+    let (mut words, mut word, mut bit) = (vec![[0; 8]; body_bytes / 8 + 1], 0, 0);
     for row in rows.iter().map(cells) {
-        for n in (0..COLUMNS).filter(|&n| widths[n] > 0) {
-            bits |= u128::from((row[n] - least[n]) >> shifts[n]) << count;
-            count += widths[n];
-            if count >= 64 {
-                page.extend((bits as u64).to_le_bytes());
-                (bits, count) = (bits >> 64, count - 64);
+        for n in 0..COLUMNS {
+            if widths[n] > 0 {
+                let (cell, used) = ((row[n] - least[n]) >> shifts[n], bit as u32 % 64);
+                word |= cell << used;
+                words[bit / 64] = word.to_le_bytes();
+                word = select_unpredictable(used + widths[n] >= 64, cell >> 1 >> (63 - used), word);
+                bit += widths[n] as usize;
             }
         }
     }
-    page.extend(&bits.to_le_bytes()[..count.div_ceil(8) as usize]);
+    words[bit / 64] = word.to_le_bytes();
+    page.extend_from_slice(&words.as_flattened()[..body_bytes]);
     page
 }
 
@@ -147,6 +155,16 @@ impl Page {
     #[inline(always)]
     pub fn value(&self, row: usize) -> Value {
         [self.cell(3, row), self.cell(4, row), self.cell(5, row), self.cell(6, row)]
+    }
+
+    /// Appends these rows.
+    pub fn read(&self, rows: Range<usize>, out: &mut Vec<Row>) {
+        for row in rows {
+            let value = self.value(row);
+            if value != DELETED {
+                out.push((self.key(row), value));
+            }
+        }
     }
 
     pub fn get(&self, key: Key) -> Value {

@@ -68,7 +68,9 @@ struct Node {
 
 impl Node {
     fn find(&self, first: Key, key: Key) -> usize {
-        self.entries.partition_point(|entry| first.table < key.table || entry.within <= key.within) - 1
+        let within = if first.table < key.table { u64::MAX } else { key.within };
+        // A binary search would wait for its cache misses one after another.
+        self.entries.iter().filter(|entry| entry.within <= within).count() - 1
     }
 
     fn start(&self, first: Key, n: usize) -> Key {

@@ -200,30 +200,37 @@ impl Tree {
     pub fn rows(&self, keys: Range<Key>, pool: &mut Pool, waiter: Waiter) -> Result<Slice, Miss> {
         let (leaf, end) = (self.directory.leaf_from(keys.start), self.directory.end(keys.start));
         let page = self.page(leaf.pointer, pool, waiter)?;
-        let stored = page
-            .iter()
-            .flat_map(|page| (page.rank(keys.start)..page.len()).map(move |n| (page.key(n), page.value(n))));
-        let deltas = Delta::all(leaf.deltas).map(|delta| (delta.key(leaf.start), delta));
-        let (mut stored, mut deltas) = (stored.peekable(), deltas.peekable());
-        let (mut rows, mut last) = (Vec::new(), None);
-        loop {
-            let key = stored
-                .peek()
-                .map_or(end, |row| row.0)
-                .min(deltas.peek().map_or(end, |delta| delta.0))
-                .min(end);
-            if key >= keys.end.min(end) {
-                return Ok(Slice { rows, next: Some(key).filter(|&key| key < Key::MAX) });
-            } else if key < keys.start || last.replace(key) >= Some(key) {
-                return Err(Miss::Damaged);
+        let (empty, stop) = (Page::default(), keys.end.min(end));
+        let page = page.as_deref().unwrap_or(&empty);
+        let (mut from, mut next) = (page.rank(keys.start), end);
+        let to = page.rank(stop).max(from);
+        let mut rows = Vec::with_capacity(to - from);
+        for delta in Delta::all(leaf.deltas) {
+            let key = delta.key(leaf.start);
+            if key >= stop {
+                next = next.min(key);
+                break;
             }
-            let old = stored.next_if(|row| row.0 == key).map_or(DELETED, |row| row.1);
-            let value = deltas
-                .next_if(|delta| delta.0 == key)
-                .map_or(old, |(_, delta)| apply(key, old, delta.change()));
-            if value != DELETED {
-                rows.push((key, value));
-            }
+            let at = page.rank(key).clamp(from, to);
+            page.read(from..at, &mut rows);
+            let is_stored = at < to && page.key(at) == key;
+            let value = apply(key, if is_stored { page.value(at) } else { DELETED }, delta.change());
+            rows.extend((value != DELETED).then_some((key, value)));
+            from = at + usize::from(is_stored);
+        }
+        page.read(from..to, &mut rows);
+        if to < page.len() {
+            next = next.min(page.key(to));
+        }
+        // A checksum does not prove that a page's writer was sound.
+        let is_sound = |row: &Row| (keys.start..stop).contains(&row.0);
+        if next >= stop
+            && rows.first().into_iter().chain(rows.last()).all(is_sound)
+            && rows.is_sorted_by(|one, other| one.0 < other.0)
+        {
+            Ok(Slice { rows, next: Some(next).filter(|&key| key < Key::MAX) })
+        } else {
+            Err(Miss::Damaged)
         }
     }
 
