@@ -3,7 +3,7 @@
 //! Each job leaves the free segments that those before it may need:
 //!
 //! 1. A checkpoint, which frees what the others give up.
-//! 2. The journal's lap, which frees the lap before.
+//! 2. The journal's lap, which frees what is a lap behind.
 //! 3. Changes to rows, among them deletes.
 //! 4. Moves of leaves, which free their segments.
 //! 5. Folds, which free RAM for changes.
@@ -25,11 +25,11 @@ use crate::tree::journal::least_lap_bytes;
 const SLACK: u64 = 24;
 /// Generous for a leaf's image in the journal, without its deltas.
 const IMAGE_BYTES: usize = 48;
-/// The journal keeps room for two laps with their changes, and for one more lap in a hurry.
-const JOURNAL_FOR_DELTAS: usize = 5;
+/// The journal keeps room for over a lap with its changes, and for one more lap in a hurry.
+const JOURNAL_FOR_DELTAS: usize = 4;
 /// So a small pool allows the deltas only one part in this many.
 const POOL_FOR_DELTAS: usize = 1024;
-/// Generous for an extent of the journal or a segment of leaves in a manifest.
+/// Generous for an extent or a mark of the journal, or a segment of leaves in a manifest.
 const LISTED_BYTES: usize = 48;
 
 /// What is set aside for metadata.
@@ -144,7 +144,7 @@ impl<'a> Space<'a> {
     // What metadata may grow to.
 
     fn manifest_segments(&self) -> usize {
-        let extents = self.tree.journal().extent_count() + self.tree.leaves().segment_count();
+        let extents = self.tree.journal().listed_count() + self.tree.leaves().segment_count();
         self.segments_for(self.reserve.host_bytes + PAGE + 4 * self.segments.total() + LISTED_BYTES * extents)
     }
 
@@ -157,10 +157,10 @@ impl<'a> Space<'a> {
         self.segments_for(self.lap_bytes(delta_bytes))
     }
 
-    /// Two laps, each with as many bytes of changes as of images, and a part of a segment at either end.
+    /// A lap with as many bytes of changes as of images, the way to the next mark, and a part of a segment at either end.
     fn journal_segments(&self, delta_bytes: usize) -> usize {
         let lap = (2 * self.lap_bytes(delta_bytes)).max(least_lap_bytes(self.segments));
-        self.segments_for(2 * lap) + self.mirrors()
+        self.segments_for(lap + lap / 8) + self.mirrors()
     }
 
     /// What a segment holds however its pages fall.

@@ -8,7 +8,7 @@ use crate::page::Key;
 use crate::rows::address_word;
 
 const PADDING: u8 = 0;
-const LAP: u8 = 1;
+const MARK: u8 = 1;
 const CHANGE: u8 = 2;
 const LEAF: u8 = 3;
 const IMAGE: u8 = 4;
@@ -18,7 +18,7 @@ pub(crate) enum Entry<'a> {
     /// The stream goes on at the next page.
     Padding,
     /// A replay can start here.
-    Lap,
+    Mark,
     Change(Key, Change),
     /// A leaf with its end, in the place of all that started in its range.
     Leaf(Leaf<'a>, Key),
@@ -26,7 +26,7 @@ pub(crate) enum Entry<'a> {
     Image(Leaf<'a>, Key),
 }
 
-/// Writes and reads entries. It must see every one since the start of a lap.
+/// Writes and reads entries. It must see every one since a mark.
 #[derive(Default, Clone, Copy)]
 pub(crate) struct Codec {
     table: u64,
@@ -40,8 +40,8 @@ impl Codec {
     pub fn put(&mut self, entry: Entry, out: &mut Vec<u8>) {
         match entry {
             Entry::Padding => out.push(PADDING),
-            Entry::Lap => {
-                out.push(LAP);
+            Entry::Mark => {
+                out.push(MARK);
                 self.table = 0;
             }
             Entry::Change(key, change) => {
@@ -67,7 +67,7 @@ impl Codec {
         let Some((&kind, rest)) = bytes.split_first() else { return Ok(None) };
         let taken = match kind {
             PADDING => Some((Entry::Padding, 0)),
-            LAP => Some((Entry::Lap, 0)),
+            MARK => Some((Entry::Mark, 0)),
             CHANGE => {
                 Delta::first(rest).map(|one| (Entry::Change(one.key(self.base()), one.change()), one.len()))
             }
@@ -76,7 +76,7 @@ impl Codec {
             _ => return Err(Malformed("journal entry")),
         };
         match taken {
-            Some((Entry::Lap, _)) => self.table = 0,
+            Some((Entry::Mark, _)) => self.table = 0,
             Some((Entry::Change(key, _), _)) => self.table = key.table,
             Some((Entry::Leaf(leaf, end) | Entry::Image(leaf, end), _)) if is_sound(leaf, end) => {
                 self.table = leaf.start.table

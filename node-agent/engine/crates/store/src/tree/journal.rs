@@ -1,8 +1,9 @@
 //! Keeps the directory and its deltas on the drives, as a stream of entries in segments of its own.
 //!
 //! Every change is appended as it is made. Between the changes go *images* of the leaves, in the order of their
-//! keys and at the pace of one byte for each other byte. When such a *lap* has ended, nothing before its start is
-//! needed. So the journal holds one or two laps, and a checkpoint is no more than a position in it.
+//! keys and at the pace of one byte for each other byte. One pass over all keys is a *lap*, and it has *marks* along
+//! the way. When the next lap has come round to a mark's key, nothing before that mark is needed. So the journal holds
+//! little more than a lap, and a checkpoint is no more than a position in it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,6 +20,10 @@ use crate::pool::segments::{CHUNK_BYTES, Copies, Segments};
 /// A replay reads an extent with one request.
 pub(crate) const EXTENT_BYTES: usize = 1 << 20;
 const IMAGE_BYTES_IN_A_STEP: u64 = 32 << 10;
+/// The journal is longer than a lap by the distance between two.
+const MARKS_IN_A_LAP: u64 = 16;
+/// A lap has more of them while the directory grows.
+const MAX_MARKS: usize = 48;
 
 /// Neighbouring pages of the stream.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
@@ -43,6 +48,15 @@ pub(crate) struct Lap {
     image_bytes: u64,
 }
 
+/// Where a replay can start once all keys have had an image since. The first of those has this start.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub(crate) struct Mark {
+    #[prost(uint64, tag = "1")]
+    position: u64,
+    #[prost(message, required, tag = "2")]
+    start: Key,
+}
+
 /// What a manifest has of the journal. Positions count the stream's bytes since the format.
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Saved {
@@ -51,11 +65,13 @@ pub(crate) struct Saved {
     /// The position of the first extent.
     #[prost(uint64, tag = "2")]
     pub first: u64,
-    /// The start of the last whole lap.
+    /// Where a replay starts.
     #[prost(uint64, tag = "3")]
     pub tail: u64,
     #[prost(message, optional, tag = "4")]
     lap: Option<Lap>,
+    #[prost(message, repeated, tag = "5")]
+    marks: Vec<Mark>,
 }
 
 impl Saved {
@@ -70,6 +86,8 @@ impl Saved {
             && end < 1 << 62
             && (self.first..end).contains(&self.tail)
             && self.lap.is_none_or(|lap| (self.tail..end).contains(&lap.start) && lap.image_bytes < end)
+            && self.marks.is_sorted_by_key(|mark| mark.position)
+            && self.marks.iter().all(|mark| (self.tail..end).contains(&mark.position))
     }
 }
 
@@ -84,6 +102,8 @@ pub(crate) struct Journal {
     codec: Codec,
     tail: u64,
     lap: Option<Lap>,
+    /// Those after the tail, without the start of a lap.
+    marks: VecDeque<Mark>,
     /// The next extent starts a segment.
     is_closed: bool,
     /// The lap goes at full speed, so that the segments from before it are given up.
@@ -104,13 +124,13 @@ impl Journal {
     /// Of a new store, with the first lap over its directory.
     pub fn new(directory: &Directory) -> Self {
         let mut journal = Journal::resume(Saved::default(), 0, Codec::default());
-        journal.append(Entry::Lap);
+        journal.append(Entry::Mark);
         journal.append(Entry::Image(directory.leaf(Key::MIN), Key::MAX));
         journal
     }
 
     /// It goes on in its last segment, whose later pages no checkpoint needs.
-    pub fn resume(Saved { extents, first, tail, lap }: Saved, segments: usize, codec: Codec) -> Self {
+    pub fn resume(Saved { extents, first, tail, lap, marks }: Saved, segments: usize, codec: Codec) -> Self {
         let written = first + extents.iter().map(|extent| u64::from(extent.len)).sum::<u64>();
         let (buffer, is_closed, is_renewing) = Default::default();
         Journal {
@@ -122,6 +142,7 @@ impl Journal {
             codec,
             tail,
             lap,
+            marks: marks.into(),
             is_closed,
             is_renewing,
         }
@@ -132,8 +153,9 @@ impl Journal {
         self.segments
     }
 
-    pub fn extent_count(&self) -> usize {
-        self.extents.len()
+    /// The extents and marks that a manifest lists.
+    pub fn listed_count(&self) -> usize {
+        self.extents.len() + self.marks.len()
     }
 
     pub fn copies(&self) -> impl Iterator<Item = Copies> {
@@ -164,12 +186,14 @@ impl Journal {
 
     fn begin_lap(&mut self) {
         self.lap = Some(Lap { start: self.position(), next: Key::MIN, image_bytes: 0 });
-        self.append(Entry::Lap);
+        self.append(Entry::Mark);
     }
 
     /// Moves it to other segments.
     pub fn renew(&mut self) {
         (self.is_closed, self.is_renewing) = (true, true);
+        // The images after those of a lap that is given up leave keys out.
+        self.marks.clear();
         self.begin_lap();
     }
 
@@ -190,18 +214,28 @@ impl Journal {
         while let Some(mut lap) = self.lap.filter(|_| hurry || self.is_renewing || self.lag() > 0)
             && self.position() - from < room.min(IMAGE_BYTES_IN_A_STEP)
         {
-            let (before, end) = (self.position(), directory.end(lap.next));
-            self.append(Entry::Image(directory.leaf(lap.next), end));
+            let (before, leaf, end) = (self.position(), directory.leaf(lap.next), directory.end(lap.next));
+            let last = self.marks.back().map_or(0, |mark| mark.position).max(lap.start);
+            if before - last > (before - self.tail) / MARKS_IN_A_LAP && self.marks.len() < MAX_MARKS {
+                self.marks.push_back(Mark { position: before, start: leaf.start });
+                self.append(Entry::Mark);
+            }
+            self.append(Entry::Image(leaf, end));
             (lap.next, lap.image_bytes) = (end, lap.image_bytes + self.position() - before);
             self.lap = Some(lap).filter(|_| end < Key::MAX);
+            while let Some(mark) =
+                self.marks.pop_front_if(|mark| mark.position < lap.start && mark.start <= end)
+            {
+                self.tail = mark.position;
+            }
             if self.lap.is_none() {
                 self.tail = lap.start;
                 // The last extent stays until there is a later one.
                 if std::mem::take(&mut self.is_renewing) {
                     self.flush(pool)?;
                 }
-                self.drop_old_extents(&mut pool.segments);
             }
+            self.drop_old_extents(&mut pool.segments);
         }
         Ok(self.position() > from)
     }
@@ -231,6 +265,7 @@ impl Journal {
             first: self.first,
             tail: self.tail,
             lap: self.lap,
+            marks: self.marks.iter().copied().collect(),
         })
     }
 

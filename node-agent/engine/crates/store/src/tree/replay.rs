@@ -1,7 +1,9 @@
 //! Rebuilds the directory from the journal.
 //!
-//! The first lap's images build it from the least key up. An entry for keys that the lap has not reached yet is
-//! passed over, since their images come later and include it.
+//! Images build it from the key of the first up, and then from the least key on. An entry for keys that they have not
+//! reached yet is passed over, since their images come later and include it.
+
+use std::ops::Range;
 
 use orlop_types::{Malformed, PAGE};
 
@@ -11,7 +13,8 @@ use crate::page::Key;
 
 pub(crate) struct Replay {
     directory: Directory,
-    built_to: Key,
+    /// The keys that are not built yet: those below the first image, and those above.
+    gaps: [Range<Key>; 2],
     codec: Codec,
     /// The start of an entry that goes on in the next extent.
     pending: Vec<u8>,
@@ -20,11 +23,11 @@ pub(crate) struct Replay {
 }
 
 impl Replay {
-    /// The first lap starts this far into the first extent.
+    /// It starts this far into the first extent.
     pub fn new(offset: usize) -> Self {
         Replay {
             directory: Directory::default(),
-            built_to: Key::MIN,
+            gaps: [Key::MIN..Key::MIN, Key::MIN..Key::MAX],
             codec: Codec::default(),
             pending: Vec::new(),
             offset,
@@ -43,17 +46,15 @@ impl Replay {
             match entry {
                 // What is pending ends with a page.
                 Entry::Padding => self.offset += (self.pending.len() - self.offset) % PAGE,
-                Entry::Change(key, change) if key < self.built_to => _ = self.directory.change(key, change),
-                Entry::Image(..) if self.built_to == Key::MAX => {}
-                Entry::Image(leaf, _) if leaf.start > self.built_to => {
-                    return Err(Malformed("journal's lap"));
+                Entry::Change(key, change) if !self.gaps.iter().any(|gap| gap.contains(&key)) => {
+                    _ = self.directory.change(key, change)
                 }
-                Entry::Leaf(leaf, _) if leaf.start >= self.built_to => {}
                 Entry::Image(leaf, end) | Entry::Leaf(leaf, end) => {
-                    self.directory.replace(leaf, end);
-                    self.built_to = self.built_to.max(end);
+                    if fill(&mut self.gaps, leaf.start..end, matches!(entry, Entry::Image(..)))? {
+                        self.directory.replace(leaf, end);
+                    }
                 }
-                Entry::Lap | Entry::Change(..) => {}
+                Entry::Mark | Entry::Change(..) => {}
             }
         }
         let done = self.offset.min(self.pending.len());
@@ -63,7 +64,28 @@ impl Replay {
     }
 
     pub fn finish(self) -> Result<(Directory, Codec), Malformed> {
-        let is_whole = self.built_to == Key::MAX && self.pending.is_empty();
+        let is_whole = self.gaps.iter().all(Range::is_empty) && self.pending.is_empty();
         is_whole.then_some((self.directory, self.codec)).ok_or(Malformed("journal's end"))
     }
+}
+
+/// Takes a leaf's keys out of the gaps, and returns whether the directory needs that leaf.
+fn fill(gaps: &mut [Range<Key>; 2], keys: Range<Key>, is_image: bool) -> Result<bool, Malformed> {
+    if is_image && gaps[1] == (Key::MIN..Key::MAX) {
+        *gaps = [Key::MIN..keys.start, keys.start..Key::MAX];
+    }
+    match gaps.iter().find(|gap| gap.start <= keys.start && keys.end <= gap.end) {
+        Some(_) if !is_image => return Ok(false),
+        Some(gap) if gap.start < keys.start => return Err(Malformed("journal's lap")),
+        _ => {}
+    }
+    let before = gaps.clone();
+    for gap in gaps.iter_mut().filter(|gap| !gap.is_empty()) {
+        if keys.start <= gap.start {
+            gap.start = gap.start.max(keys.end);
+        } else if keys.end >= gap.end {
+            gap.end = gap.end.min(keys.start);
+        }
+    }
+    Ok(!is_image || before != *gaps)
 }

@@ -54,18 +54,23 @@ impl Rig {
         }
     }
 
-    fn restart(&mut self) {
+    /// Returns whether the replay started within a lap.
+    fn restart(&mut self) -> bool {
         let saved = self.cx.tree.save(&mut self.cx.pool).unwrap();
         self.serve();
         let mut replay = Replay::new((saved.journal.tail - saved.journal.first) as usize);
-        for extent in &saved.journal.extents {
-            replay
-                .feed(&self.drive[extent.copies.first().offset() as usize..][..extent.len as usize])
-                .unwrap();
-        }
+        let pages = |extent: &journal::Extent| {
+            &self.drive[extent.copies.first().offset() as usize..][..extent.len as usize]
+        };
+        let pages: Vec<_> = saved.journal.extents.iter().map(pages).collect();
+        pages.iter().for_each(|pages| replay.feed(pages).unwrap());
+        let after_mark = &pages.concat()[(saved.journal.tail - saved.journal.first) as usize + 1..];
+        let first = entry::Codec::default().take(after_mark).unwrap();
+        let is_within = matches!(first, Some((Entry::Image(leaf, _), _)) if leaf.start > Key::MIN);
         let mut segments = segments();
         let tree = Tree::load(saved, replay, &mut segments).unwrap();
         self.cx = Rig::context(segments, tree);
+        is_within
     }
 
     fn rows(&mut self) -> Vec<Row> {
@@ -85,7 +90,7 @@ fn any_changes_folds_laps_and_restarts_keep_the_rows() {
         let cx = Rig::context(segments(), Tree::empty(&segments()));
         let (mut rig, mut model) =
             (Rig { cx, drive: vec![0; (SEGMENT * SEGMENTS) as usize] }, BTreeMap::new());
-        let mut most_leaves = 0;
+        let (mut most_leaves, mut from_marks) = (0, 0);
         for step in 0..12_000_u64 {
             let random = |n: u64| checksum(seed, &(step * 16 + n).to_le_bytes());
             let (table, branch) =
@@ -137,8 +142,11 @@ fn any_changes_folds_laps_and_restarts_keep_the_rows() {
                 rig.until_done(|tree, pool| tree.get(key, pool, Waiter::Nobody)),
                 model.get(&key).copied()
             );
-            if random(9) % 300 == 0 {
-                rig.restart();
+            if random(13) % 2000 == 0 {
+                rig.cx.tree.renew_journal();
+            }
+            if random(9) % 100 == 0 {
+                from_marks += usize::from(rig.restart());
                 assert!(rig.rows().into_iter().eq(model.clone()), "seed {seed}, step {step}");
                 assert!(rig.cx.tree.journal().segment_count() <= 5, "seed {seed}, step {step}");
             }
@@ -147,6 +155,9 @@ fn any_changes_folds_laps_and_restarts_keep_the_rows() {
                 assert!(rig.cx.tree.directory().leaf_count() < most_leaves / 2, "seed {seed}");
             }
         }
-        assert!(most_leaves > 20 && rig.cx.tree.journal().extent_count() < 10, "seed {seed}");
+        assert!(
+            most_leaves > 20 && from_marks > 10 && rig.cx.tree.journal().copies().count() < 10,
+            "seed {seed}, {from_marks} from marks"
+        );
     }
 }
