@@ -138,6 +138,7 @@ pub(crate) fn stats(node: &Node) -> Stats {
         ("records sent again in a takeover", replication.resent_records),
         ("partial blocks merged", replication.merged_blocks),
         ("records carried by a checkpoint", partition.carried_records),
+        ("checkpoints without room to carry records", partition.checkpoints_held_back),
         ("blocks read back from the log", partition.blocks_read_from_log),
         ("segments cleaned", store.stats().cleaned_segments),
         ("blocks swept from damaged segments", store.stats().swept_blocks),

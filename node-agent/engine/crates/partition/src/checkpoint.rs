@@ -1,11 +1,15 @@
 //! When a partition takes a checkpoint, and what it saves there beside the store.
 //!
 //! A replay starts at the oldest committed record that is not destaged. The checkpoint itself *carries* any
-//! uncommitted record from before that, so a shard that is stuck cannot pin the log.
+//! uncommitted record from before that, so a shard that is stuck cannot pin the log. If the store must first make room
+//! for them, the replay starts at those records until it has.
+
+use std::cmp::min_by_key;
 
 use orlop_catalog::CatalogView;
 use orlop_replication::{Replicator, SavedShard};
-use orlop_types::{HashMap, ShardId};
+use orlop_types::{HashMap, Record, ShardId};
+use orlop_wal::Cursor;
 use prost::Message;
 
 use crate::collector::Collector;
@@ -20,6 +24,8 @@ const SHARD_BYTES: usize = 80;
 /// For a volume's count of blocks, and its entry among the uncollected.
 const VOLUME_BYTES: usize = 96;
 const TRIM_BYTES: usize = 64;
+/// A carried record's tag and length.
+const RECORD_BYTES: usize = 4;
 /// A restart reads this much that is destaged already, at most, however large the log is.
 const MAX_UNNEEDED_LOG: u64 = 3 << 30;
 
@@ -34,6 +40,7 @@ pub(crate) struct Checkpoints {
     /// Destaged since the last one began. A replay would have to index them again.
     entries_since: usize,
     carried_records: u64,
+    held_back: u64,
 }
 
 /// Has the store keep room for the largest state that a checkpoint could have to save.
@@ -43,7 +50,19 @@ pub(crate) fn reserve_room(data: &mut Data, catalog: CatalogView, replicator: &R
         + data.max_sweeping() * TRIM_BYTES
         + catalog.latest().volumes().len() * VOLUME_BYTES;
     let carried = pace.max_uncommitted() + replicator.parked_bytes();
-    data.store.reserve_for_checkpoints(state + carried as usize);
+    data.store.reserve_for_checkpoints(state, carried as usize);
+}
+
+/// The records that a checkpoint must carry if a replay starts there.
+fn carried<'a>(
+    start: Cursor,
+    dirty: &'a DirtyData,
+    replicator: &'a Replicator,
+) -> impl Iterator<Item = &'a Record> {
+    let committed = dirty.records().iter().filter(move |one| one.at.position < start.position);
+    let committed = committed.map(|one| one.record.as_ref().expect("a carried record stays in RAM"));
+    let uncommitted = replicator.uncommitted().filter(move |logged| logged.at.position < start.position);
+    committed.chain(uncommitted.map(|logged| &logged.record))
 }
 
 fn shard_state(shard: SavedShard, dirty: &DirtyData, carried: Vec<Vec<u8>>) -> ShardState {
@@ -83,6 +102,11 @@ impl Checkpoints {
         self.carried_records
     }
 
+    /// How many have lacked the room to carry records.
+    pub fn held_back(&self) -> u64 {
+        self.held_back
+    }
+
     /// `is_at_rest` says that no write has come for a while, and that nothing is left to free.
     pub fn is_due(&self, data: &Data, max_dirty_entries: usize, is_at_rest: bool) -> bool {
         let Data { dirty, log, store, .. } = data;
@@ -107,21 +131,25 @@ impl Checkpoints {
         collector: &Collector,
         scrub: ScrubProgress,
     ) {
-        dirty.advance_replay(log.durable());
+        let mut start = dirty.latest_replay(log.durable());
+        let bytes = carried(start, dirty, replicator).map(|record| record.bytes().len() + RECORD_BYTES).sum();
+        if !store.try_to_carry(bytes) {
+            let logged = replicator.uncommitted().map(|logged| logged.at).filter(|&at| !dirty.is_carried(at));
+            start = logged.fold(start, |start, at| min_by_key(start, at.batch, |batch| batch.position));
+            self.held_back += 1;
+        }
+        dirty.advance_replay(start);
         // The old log drives go in the same root as the new start, so that a replay always starts in the oldest ring.
         if let Some(drives) = log.leave_behind(dirty.replay_from().position) {
             store.drop_log(&drives);
         }
-        let committed = dirty.records().iter().filter(|one| dirty.is_carried(one.at));
-        let committed = committed.map(|one| one.record.as_ref().expect("a carried record stays in RAM"));
-        let uncommitted = replicator.uncommitted().filter(|logged| dirty.is_carried(logged.at));
-        let mut carried: HashMap<ShardId, Vec<Vec<u8>>> = HashMap::default();
-        for record in committed.chain(uncommitted.map(|logged| &logged.record)) {
-            carried.entry(record.head.shard).or_default().push(record.bytes().to_vec());
+        let mut by_shard: HashMap<ShardId, Vec<Vec<u8>>> = HashMap::default();
+        for record in carried(dirty.replay_from(), dirty, replicator) {
+            by_shard.entry(record.head.shard).or_default().push(record.bytes().to_vec());
             self.carried_records += 1;
         }
         let shards = replicator.save().map(|shard| {
-            let carried = carried.remove(&shard.id).unwrap_or_default();
+            let carried = by_shard.remove(&shard.id).unwrap_or_default();
             shard_state(shard, dirty, carried)
         });
         let state = SavedState {

@@ -1,5 +1,6 @@
 //! Dirty data: the committed records that are not destaged yet, and an index by which reads find their blocks.
 
+use std::cmp::max_by_key;
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
@@ -148,15 +149,17 @@ impl DirtyData {
         self.replay_from
     }
 
-    /// Moves the start of a replay up to the oldest record here, or to `durable` if there is none.
+    /// The latest start of a replay: at the oldest record here, or at `durable` if there is none.
     ///
     /// While carried records wait for destage, the start stays put. That bounds what checkpoints carry.
-    pub fn advance_replay(&mut self, durable: Cursor) {
+    pub fn latest_replay(&self, durable: Cursor) -> Cursor {
         let oldest = self.queue.iter().map(|dirty| dirty.at.batch).min_by_key(|batch| batch.position);
-        let start = oldest.unwrap_or(durable);
-        if start.position > self.replay_from.position {
-            self.replay_from = start;
-        }
+        max_by_key(oldest.unwrap_or(durable), self.replay_from, |start| start.position)
+    }
+
+    /// `start` is no later than [`DirtyData::latest_replay`].
+    pub fn advance_replay(&mut self, start: Cursor) {
+        self.replay_from = max_by_key(start, self.replay_from, |start| start.position);
     }
 
     /// Whether a record is from before the start of a replay, so that checkpoints must carry its bytes.

@@ -69,6 +69,7 @@ pub struct Stats {
     pub compared_stripes: u64,
     pub failed_direct_reads: u64,
     pub carried_records: u64,
+    pub checkpoints_held_back: u64,
     pub blocks_read_from_log: u64,
 }
 
@@ -476,6 +477,7 @@ impl Partition {
             compared_stripes: self.scrub.compared_stripes(),
             failed_direct_reads: self.reads.direct_failures(),
             carried_records: self.checkpoints.carried_records(),
+            checkpoints_held_back: self.checkpoints.held_back(),
             blocks_read_from_log: self.data.dirty.read_back(),
         }
     }

@@ -154,7 +154,7 @@ impl<'a> Rig<'a> {
             meter.call("feed", || loader.feed(io.into_data(true).as_deref()))?;
         }
         self.store = Some(meter.call("into_store", || loader.into_store().map(|(store, _)| store))?);
-        self.call("reserve", |store| store.reserve_for_checkpoints(SAVED_STATE_BYTES));
+        self.call("reserve", |store| store.reserve_for_checkpoints(SAVED_STATE_BYTES, 0));
         Ok(())
     }
 

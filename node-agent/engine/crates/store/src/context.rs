@@ -58,7 +58,12 @@ impl Context {
             reader: Reader::new(sectors, page_bytes, block_bytes),
             writer: Default::default(),
         };
-        let reserve = Reserve { ram_bytes, host_bytes: 0, delta_bytes: tree.directory().delta_bytes() };
+        let reserve = Reserve {
+            ram_bytes,
+            host_bytes: 0,
+            carried: Default::default(),
+            delta_bytes: tree.directory().delta_bytes(),
+        };
         Context { pool, tree, reserve, activity: Activity::default(), stats: Stats::default() }
     }
 

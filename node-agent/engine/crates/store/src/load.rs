@@ -143,7 +143,7 @@ impl Loader {
         let host = std::mem::take(&mut manifest.host);
         let mut store =
             Store::new(segments, tree.ok_or(StoreError::DamagedMetadata)?, root, manifest, budget);
-        store.reserve_for_checkpoints(host.len());
+        store.go_on_carrying(host.len());
         Ok((store, host))
     }
 }

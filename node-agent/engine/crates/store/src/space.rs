@@ -32,12 +32,24 @@ const POOL_FOR_DELTAS: usize = 1024;
 /// Generous for an extent or a mark of the journal, or a segment of leaves in a manifest.
 const LISTED_BYTES: usize = 48;
 
+/// Bytes of a manifest that the store's user seldom needs, and can wait for. Their room holds dead blocks meanwhile.
+#[derive(Default)]
+pub(crate) struct Carried {
+    /// Free segments are kept for these.
+    pub held: usize,
+    /// The cleaner frees segments for these.
+    pub wanted: usize,
+    /// Live blocks leave room for these.
+    pub most: usize,
+}
+
 /// What is set aside for metadata.
 pub(crate) struct Reserve {
     /// For the directory and the deltas.
     pub ram_bytes: usize,
     /// Of a manifest, for the state of the store's user.
     pub host_bytes: usize,
+    pub carried: Carried,
     /// The deltas for which the journal is sure of its room. It rises only as segments are free for that.
     pub delta_bytes: usize,
 }
@@ -143,9 +155,11 @@ impl<'a> Space<'a> {
 
     // What metadata may grow to.
 
-    fn manifest_segments(&self) -> usize {
+    fn manifest_segments(&self, carried: usize) -> usize {
         let extents = self.tree.journal().listed_count() + self.tree.leaves().segment_count();
-        self.segments_for(self.reserve.host_bytes + PAGE + 4 * self.segments.total() + LISTED_BYTES * extents)
+        self.segments_for(
+            self.reserve.host_bytes + carried + PAGE + 4 * self.segments.total() + LISTED_BYTES * extents,
+        )
     }
 
     /// The images of one lap.
@@ -190,7 +204,7 @@ impl<'a> Space<'a> {
 
     /// Enough for the journal's last pages and the next manifest, also if the present one is smaller.
     fn lap_floor(&self) -> usize {
-        let manifest = self.manifest_segments();
+        let manifest = self.manifest_segments(self.reserve.carried.held);
         manifest + manifest.saturating_sub(self.activity.manifest_segments) + 2 * self.mirrors()
     }
 
@@ -226,10 +240,20 @@ impl<'a> Space<'a> {
         self.fold_floor() + self.mirrors()
     }
 
+    /// By how much the floors would rise if a manifest carried what is wanted.
+    fn wanted_manifest_segments(&self) -> usize {
+        let Carried { held, wanted, .. } = self.reserve.carried;
+        if wanted > held { 2 * (self.manifest_segments(wanted) - self.manifest_segments(held)) } else { 0 }
+    }
+
+    pub(crate) fn may_carry(&self) -> bool {
+        self.wanted_manifest_segments() == 0 || self.free() >= self.least_free()
+    }
+
     /// Leaves the cleaner something to move blocks into.
     pub(crate) fn least_free(&self) -> usize {
         let leaves = (self.unused_leaf_segments() + self.mirrors()).saturating_sub(self.moving_segments());
-        self.cleaner_floor() + leaves + self.segments.capacity_drives() + 2
+        self.cleaner_floor() + leaves + self.wanted_manifest_segments() + self.segments.capacity_drives() + 2
     }
 
     /// Destage waits for a cleaner that lags. Otherwise checkpoints would come ever sooner, and free ever less.
@@ -319,7 +343,7 @@ impl<'a> Space<'a> {
 
     fn room_on_drives(&self) -> i64 {
         let delta_bytes = self.wanted_delta_bytes();
-        let metadata = 2 * self.manifest_segments()
+        let metadata = 2 * self.manifest_segments(self.reserve.carried.most.max(self.reserve.carried.wanted))
             + self.lap_segments(delta_bytes)
             + self.journal_segments(delta_bytes)
             + self.most_leaf_segments();

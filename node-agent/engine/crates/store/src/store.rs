@@ -203,9 +203,25 @@ impl Store {
 
     // Checkpoints.
 
-    /// Keeps room for a checkpoint with this much of the user's state.
-    pub fn reserve_for_checkpoints(&mut self, host_bytes: usize) {
-        self.cx.reserve.host_bytes = host_bytes;
+    /// Keeps room for checkpoints with this much of the user's state, and for the most that they may carry beside it.
+    pub fn reserve_for_checkpoints(&mut self, host_bytes: usize, most_carried: usize) {
+        (self.cx.reserve.host_bytes, self.cx.reserve.carried.most) = (host_bytes, most_carried);
+    }
+
+    /// Whether checkpoints may carry this much from now on. If not, they may carry what they could before, and the
+    /// cleaner makes the room for a later call.
+    pub fn try_to_carry(&mut self, bytes: usize) -> bool {
+        self.cx.reserve.carried.wanted = bytes;
+        let may_carry = self.space().may_carry();
+        if may_carry {
+            self.cx.reserve.carried.held = bytes;
+        }
+        may_carry
+    }
+
+    /// For what the last checkpoint had.
+    pub(crate) fn go_on_carrying(&mut self, bytes: usize) {
+        self.cx.reserve.carried.held = bytes;
     }
 
     /// Whether the store itself needs one.

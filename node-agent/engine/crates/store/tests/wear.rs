@@ -63,7 +63,7 @@ fn open(geometry: &Geometry, map: usize, drives: &mut [Vec<u8>; 2]) -> Store {
         loader.feed(carry_out(io, drives).into_data(true).as_deref()).unwrap();
     }
     let (mut store, _) = loader.into_store().unwrap();
-    store.reserve_for_checkpoints(geometry.bytes() as usize / 1024);
+    store.reserve_for_checkpoints(1, geometry.bytes() as usize / 1024);
     store
 }
 
@@ -197,7 +197,27 @@ fn overwrites_neither_fill_a_store_nor_wear_it_much() {
     let wear =
         (rig.store.written_bytes() - written) as f64 / (rig.store.stats().destaged_bytes - destaged) as f64;
     println!("{full:.3} is stored, the least room was {room:.3}, and {wear:.2} bytes were written for each");
-    assert!(full >= 0.8 && room > 0.03 && wear < 3.45);
+    assert!(full >= 0.8 && room > 0.03 && wear < 3.3);
+}
+
+#[test]
+fn a_full_store_makes_room_for_a_checkpoint_to_carry_the_most() {
+    let (mut rig, mut pairs, most) = (Rig::new(16 * MIB, 32 << 10, 4096), 0, MIB);
+    rig.store.reserve_for_checkpoints(1, most);
+    while rig.store.space().room() > 256 << 10 {
+        rig.write(pairs);
+        pairs += 1;
+    }
+    rig.overwrite(pairs / 20, pairs);
+    assert!(!rig.store.try_to_carry(most));
+    while rig.turn() {}
+    assert!(rig.store.try_to_carry(most));
+    for _ in 0..3 {
+        rig.store.begin_checkpoint(vec![1; most]);
+        while rig.turn() {}
+        rig.overwrite(pairs / 20, 100);
+        while rig.turn() {}
+    }
 }
 
 #[test]

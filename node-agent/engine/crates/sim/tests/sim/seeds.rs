@@ -15,6 +15,7 @@ fn a_slice_of_seeds_keeps_the_promises_and_reaches_the_rare_branches() {
         "blocks of a shared volume that changed hands",
         "partial blocks merged",
         "records carried by a checkpoint",
+        "checkpoints without room to carry records",
         "records dropped in a takeover",
         "records sent again in a takeover",
         "read cache hits",
