@@ -32,7 +32,7 @@ func (b *bench) steady(ctx context.Context) error {
 	var s steadiness
 	err := b.withCluster(ctx, usualShape, func() error {
 		progress("Filling and overwriting a volume")
-		to, err := b.primedVolume(ctx, 3860, usualData)
+		to, err := b.primedVolume(ctx, 3854, usualData)
 		if err != nil {
 			return err
 		}

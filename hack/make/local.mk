@@ -42,6 +42,6 @@ LOAD ?= 10m
 # A user other than root can make network namespaces and mounts only inside a user namespace.
 as-namespace-root = $(if $(filter 0,$(shell id -u)),,-exec 'unshare --map-root-user --mount')
 faults: build ## Damage drives, restore and wipe etcd, cut the network, freeze an API server, rebuild a node, and run full load for 10 minutes or LOAD
-	@source hack/setup/common.sh && apt_install util-linux iproute2 iptables
+	@source hack/setup/common.sh && apt_install util-linux iproute2 iptables chromium fonts-dejavu-core
 	@hack/setup/previous.sh >/dev/null
 	$(call local-suite,$(as-namespace-root) ./e2e/local -run '^TestFault' -load $(LOAD))

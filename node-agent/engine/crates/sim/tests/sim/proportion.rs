@@ -78,6 +78,28 @@ fn a_returning_node_compares_only_the_regions_of_what_it_missed() {
 }
 
 #[test]
+fn a_returning_node_drops_what_a_trim_hides_that_its_primary_has_yet_to_sweep() {
+    const STRIPES: u64 = 16_384;
+    let mut rig = Rig::new(shape(3));
+    rig.start_api();
+    write(&mut rig, first_blocks(0..STRIPES), 0);
+    rig.evict(2);
+    trim(&mut rig, 1 << 30..1 << 31);
+    rig.cluster.run_for(4 * SECOND);
+
+    // The other shards join while this trim is being swept.
+    rig.cluster.start_all().unwrap();
+    while rig.stat(2, "shards resynced") == 0 {
+        rig.cluster.run_for(20);
+    }
+    assert!(rig.stat(2, "shards resynced") < 128);
+    trim(&mut rig, 0..STRIPES * 256);
+    rig.heal();
+    rig.settle();
+    assert_eq!(rig.status(2).volumes[0].mapped_bytes, 0);
+}
+
+#[test]
 fn changed_blocks_and_a_snapshots_delete_read_only_the_stripes_that_changed() {
     const STRIPES: u64 = 300;
     let mut rig = Rig::with_copies(1, shape(1));
