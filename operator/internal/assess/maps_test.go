@@ -29,6 +29,20 @@ func TestAnotherMapIsMadeOnceAndCountsOnlyWhileItIsUsed(t *testing.T) {
 	require.Len(t, o.mapsInUse(), 2, "a snapshot is left")
 }
 
+func TestMapsAreAlignedOnlyInAClusterThatNewEnginesFormed(t *testing.T) {
+	for _, areNew := range []bool{false, true} {
+		o := serving("a", "b", "c")
+		o.HasOnlyNewPods = areNew
+		members, _ := o.Form()
+		require.Equal(t, areNew, o.FirstMap(members).Plan.Aligned)
+
+		o = formed(t)
+		o.Map.Spec.Plan.Aligned, o.HasOnlyNewPods = areNew, true
+		o.Volumes = []v1alpha1.Volume{{Spec: v1alpha1.VolumeSpec{Cluster: o.Cluster.Name, ReplicationFactor: 2}}}
+		require.Equal(t, areNew, o.LackingMap().Plan.Aligned, "a later map follows the first")
+	}
+}
+
 func TestPinnedDataKeepsADeselectedNode(t *testing.T) {
 	o := formed(t)
 	node := o.Map.Spec.Members[0].Node
