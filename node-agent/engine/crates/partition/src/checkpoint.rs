@@ -25,7 +25,7 @@ const SHARD_BYTES: usize = 80;
 const VOLUME_BYTES: usize = 96;
 const TRIM_BYTES: usize = 64;
 /// A carried record's tag and length.
-const RECORD_BYTES: usize = 4;
+pub(crate) const RECORD_BYTES: usize = 4;
 /// A restart reads this much that is destaged already, at most, however large the log is.
 const MAX_UNNEEDED_LOG: u64 = 3 << 30;
 

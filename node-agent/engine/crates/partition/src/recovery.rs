@@ -8,6 +8,7 @@ use orlop_store::Store;
 use orlop_types::{Ballot, Layer, Malformed, PINNED_MAP, Record, ShardId, StoreId, Version, VolumeId};
 use orlop_wal::{Cursor, Entry, Layout, Log, LogPosition};
 
+use crate::checkpoint::RECORD_BYTES;
 use crate::collector::Collector;
 use crate::data::Data;
 use crate::dirty::DirtyData;
@@ -39,12 +40,14 @@ impl Recovery {
     /// `lost_drive` says that the store has just given up a drive, so that no copy is whole any more.
     pub fn new(
         me: StoreId,
-        (store, lost_drive): (Store, bool),
+        (mut store, lost_drive): (Store, bool),
         saved: SavedState,
         catalog: &Catalog,
         limits: Limits,
     ) -> Result<Self, RecoveryError> {
         let replay_from = Cursor { position: saved.log_position, boot: saved.log_boot };
+        let carried = saved.shards.iter().flat_map(|shard| &shard.carried);
+        store.go_on_carrying(carried.map(|record| record.len() + RECORD_BYTES).sum());
         let mut recovery = Recovery {
             store,
             dirty: DirtyData::new(replay_from, limits.dirty_ram),

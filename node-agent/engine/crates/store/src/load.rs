@@ -143,7 +143,7 @@ impl Loader {
         let host = std::mem::take(&mut manifest.host);
         let mut store =
             Store::new(segments, tree.ok_or(StoreError::DamagedMetadata)?, root, manifest, budget);
-        store.go_on_carrying(host.len());
+        store.reserve_for_checkpoints(host.len(), 0);
         Ok((store, host))
     }
 }

@@ -247,7 +247,10 @@ impl<'a> Space<'a> {
     }
 
     pub(crate) fn may_carry(&self) -> bool {
-        self.wanted_manifest_segments() == 0 || self.free() >= self.least_free()
+        let more = self.wanted_manifest_segments();
+        let floor =
+            if self.activity.has_cleaner_given_up { self.cleaner_floor() + more } else { self.least_free() };
+        more == 0 || self.free() >= floor
     }
 
     /// Leaves the cleaner something to move blocks into.
@@ -266,10 +269,13 @@ impl<'a> Space<'a> {
         self.free() >= self.lap_floor()
     }
 
-    /// Whether changes wait for the segments that a lap would free.
+    /// Whether changes or folds wait for the segments that a lap would free.
     pub(crate) fn must_hurry_lap(&self) -> bool {
         let least = self.segments_for(self.lap_bytes(self.tree.directory().delta_bytes())) + self.mirrors();
-        self.free() < self.change_floor() && self.tree.journal().segment_count() * self.mirrors() > least
+        // The journal passes its reserve while the load moves to keys that the lap has just left.
+        let is_short =
+            self.free() < self.change_floor() || self.free() + self.segments.soon_free() < self.fold_floor();
+        is_short && self.tree.journal().segment_count() * self.mirrors() > least
     }
 
     /// Whether the journal takes another entry.

@@ -219,8 +219,8 @@ impl Store {
         may_carry
     }
 
-    /// For what the last checkpoint had.
-    pub(crate) fn go_on_carrying(&mut self, bytes: usize) {
+    /// After a start, for what the last checkpoint carried.
+    pub fn go_on_carrying(&mut self, bytes: usize) {
         self.cx.reserve.carried.held = bytes;
     }
 

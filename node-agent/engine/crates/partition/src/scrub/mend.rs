@@ -95,8 +95,8 @@ impl Mend {
     }
 
     pub fn follow(&mut self, lead: Lead) {
-        // A block that a walk is due for, or that no copy had, gains nothing by a lead.
-        if self.leads.len() < MAX_LEADS && !self.next.contains(&(lead.id as u16)) {
+        // A block that a walk is due for gains nothing by a lead.
+        if self.leads.len() < MAX_LEADS && !(self.due && self.next.contains(&(lead.id as u16))) {
             self.leads.push(lead);
         } else {
             self.note_loss(lead.id);

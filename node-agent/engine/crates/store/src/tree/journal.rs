@@ -106,8 +106,8 @@ pub(crate) struct Journal {
     marks: VecDeque<Mark>,
     /// The next extent starts a segment.
     is_closed: bool,
-    /// The lap goes at full speed, so that the segments from before it are given up.
-    is_renewing: bool,
+    /// Laps go at full speed until the tail is here, so that the segments from before are given up.
+    renew_to: Option<u64>,
 }
 
 /// The journal goes to the drives in pieces of about this size.
@@ -132,7 +132,7 @@ impl Journal {
     /// It goes on in its last segment, whose later pages no checkpoint needs.
     pub fn resume(Saved { extents, first, tail, lap, marks }: Saved, segments: usize, codec: Codec) -> Self {
         let written = first + extents.iter().map(|extent| u64::from(extent.len)).sum::<u64>();
-        let (buffer, is_closed, is_renewing) = Default::default();
+        let (buffer, is_closed, renew_to) = Default::default();
         Journal {
             extents: extents.into(),
             segments,
@@ -144,7 +144,7 @@ impl Journal {
             lap,
             marks: marks.into(),
             is_closed,
-            is_renewing,
+            renew_to,
         }
     }
 
@@ -163,7 +163,7 @@ impl Journal {
     }
 
     pub fn is_renewing(&self) -> bool {
-        self.is_renewing
+        self.renew_to.is_some()
     }
 
     fn position(&self) -> u64 {
@@ -191,10 +191,7 @@ impl Journal {
 
     /// Moves it to other segments.
     pub fn renew(&mut self) {
-        (self.is_closed, self.is_renewing) = (true, true);
-        // The images after those of a lap that is given up leave keys out.
-        self.marks.clear();
-        self.begin_lap();
+        (self.is_closed, self.renew_to) = (true, Some(self.position()));
     }
 
     /// Appends the images that are due, or some more in a `hurry`. Returns whether there were any.
@@ -205,13 +202,15 @@ impl Journal {
         pool: &mut Pool,
     ) -> Result<bool, StoreError> {
         if self.lap.is_none()
-            && (hurry || self.position() - self.tail >= least_lap_bytes(&pool.segments) as u64)
+            && (hurry
+                || self.is_renewing()
+                || self.position() - self.tail >= least_lap_bytes(&pool.segments) as u64)
         {
             self.begin_lap();
         }
         let (from, room) =
             (self.position(), chunk_bytes(&pool.segments).saturating_sub(self.buffer.len()) as u64);
-        while let Some(mut lap) = self.lap.filter(|_| hurry || self.is_renewing || self.lag() > 0)
+        while let Some(mut lap) = self.lap.filter(|_| hurry || self.is_renewing() || self.lag() > 0)
             && self.position() - from < room.min(IMAGE_BYTES_IN_A_STEP)
         {
             let (before, leaf, end) = (self.position(), directory.leaf(lap.next), directory.end(lap.next));
@@ -222,6 +221,10 @@ impl Journal {
             }
             self.append(Entry::Image(leaf, end));
             (lap.next, lap.image_bytes) = (end, lap.image_bytes + self.position() - before);
+            // Images that come early must not put off the later ones, or the journal would pass its reserve.
+            if hurry || self.is_renewing() {
+                lap.image_bytes = lap.image_bytes.min((self.position() - lap.start).div_ceil(2));
+            }
             self.lap = Some(lap).filter(|_| end < Key::MAX);
             while let Some(mark) =
                 self.marks.pop_front_if(|mark| mark.position < lap.start && mark.start <= end)
@@ -230,10 +233,10 @@ impl Journal {
             }
             if self.lap.is_none() {
                 self.tail = lap.start;
-                // The last extent stays until there is a later one.
-                if std::mem::take(&mut self.is_renewing) {
-                    self.flush(pool)?;
-                }
+            }
+            // The last extent stays until there is a later one.
+            if self.renew_to.take_if(|position| *position <= self.tail).is_some() {
+                self.flush(pool)?;
             }
             self.drop_old_extents(&mut pool.segments);
         }

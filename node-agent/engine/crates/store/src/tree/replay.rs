@@ -46,7 +46,9 @@ impl Replay {
             match entry {
                 // What is pending ends with a page.
                 Entry::Padding => self.offset += (self.pending.len() - self.offset) % PAGE,
-                Entry::Change(key, change) if !self.gaps.iter().any(|gap| gap.contains(&key)) => {
+                Entry::Change(key, change)
+                    if key < Key::MAX && !self.gaps.iter().any(|gap| gap.contains(&key)) =>
+                {
                     _ = self.directory.change(key, change)
                 }
                 Entry::Image(leaf, end) | Entry::Leaf(leaf, end) => {

@@ -161,3 +161,31 @@ fn any_changes_folds_laps_and_restarts_keep_the_rows() {
         );
     }
 }
+
+#[test]
+fn the_journal_stays_near_one_lap_through_hurries_and_renewals() {
+    let cx = Rig::context(segments(), Tree::empty(&segments()));
+    let mut rig = Rig { cx, drive: vec![0; (SEGMENT * SEGMENTS) as usize] };
+    let key = |n: u64| Key { table: 256, within: n % 32_000, branch: 0 };
+    let mut rows = (0..32_000).map(|n| (key(n), [1; 4])).collect();
+    rig.cx.tree.append(Key::MIN, &mut rows, Some(Key::MAX), &mut rig.cx.pool).unwrap();
+    let (mut most, mut renewals) = (0, 0);
+    for step in 0..400_000_u64 {
+        let Context { tree, pool, .. } = &mut rig.cx;
+        // Every other row has a delta of the same size from here on.
+        tree.set(key(2 * step * 7919), [u64::MAX - step; 4]);
+        if step % 30_011 == 0 {
+            renewals += usize::from(!tree.journal().is_renewing());
+            tree.renew_journal();
+        }
+        tree.advance_lap(step % 23_003 < 10, pool).unwrap();
+        tree.write_journal(pool).unwrap();
+        let given_up = pool.segments.take_given_up();
+        pool.segments.release(given_up);
+        rig.serve();
+        most = most.max(rig.cx.tree.journal().segment_count());
+    }
+    let lap = 2 * (rig.cx.tree.directory().delta_bytes() + 32 * rig.cx.tree.directory().leaf_count());
+    let reserve = (lap + lap / 8).div_ceil(SEGMENT as usize) + 2;
+    assert!(renewals > 10 && (reserve / 2..=reserve).contains(&most), "{most} of {reserve} segments");
+}
