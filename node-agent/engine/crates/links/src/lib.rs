@@ -167,6 +167,11 @@ impl Links {
         self.up.values().map(|outbox| outbox.puts.len()).sum()
     }
 
+    /// Whether a peer waits for some message here.
+    pub fn has_urgent(&self) -> bool {
+        self.up.values().any(|outbox| outbox.urgent)
+    }
+
     /// One send for each peer that has something urgent, or with `all`, anything.
     pub fn flush(&mut self, all: bool, mut send: impl FnMut(StoreId, Vec<u8>)) {
         for (&peer, outbox) in &mut self.up {

@@ -14,6 +14,9 @@ use orlop_types::{DriveIo, HashMap, Malformed, Message, Pack, StoreId, VolumeId}
 use crate::action::Action;
 use crate::tuning::Tuning;
 
+/// However busy the hosts are, background jobs get a step after this many polls.
+const MAX_DEFERRALS: u32 = 6;
+
 pub(crate) struct Node {
     control: Control,
     frontend: Frontend,
@@ -25,6 +28,8 @@ pub(crate) struct Node {
     refused_writes: HashMap<VolumeId, u64>,
     catalog_changed: bool,
     ticked: bool,
+    /// The polls in a row that have left out the background jobs.
+    deferrals: u32,
 }
 
 impl Node {
@@ -38,6 +43,7 @@ impl Node {
             refused_writes: HashMap::default(),
             catalog_changed: false,
             ticked: false,
+            deferrals: 0,
         };
         node.follow_stored_catalog();
         node.review_barriers();
@@ -239,9 +245,12 @@ impl Node {
         self.review_paths(out);
         self.review_barriers();
         self.partition.review_reads(&mut self.links, self.control.view());
+        let given = out.len();
         self.settle(out);
+        let defers = self.defers_background(out.len() > given);
         let room = self.partition.store().space().room();
-        let worked = self.partition.work(room, &mut self.links, self.control.view())? | self.checkpoint();
+        let worked =
+            !defers && (self.partition.work(room, &mut self.links, self.control.view())? | self.checkpoint());
         self.partition.grant((!worked).then_some(room), &mut self.links, self.control.view());
         let granted_to_self = self.links.has_own();
         self.settle(out);
@@ -252,7 +261,14 @@ impl Node {
         if std::mem::take(&mut self.catalog_changed) {
             out.push(Action::CatalogChanged);
         }
-        Ok(worked || granted_to_self || self.control.is_due())
+        Ok(defers || worked || granted_to_self || self.control.is_due())
+    }
+
+    /// Background jobs wait until what is urgent has gone out. Peers, drives and hosts then work during their step.
+    fn defers_background(&mut self, has_answers: bool) -> bool {
+        let is_urgent = has_answers || self.links.has_urgent() || self.partition.has_urgent_io();
+        self.deferrals = if is_urgent && self.deferrals < MAX_DEFERRALS { self.deferrals + 1 } else { 0 };
+        self.deferrals > 0
     }
 
     fn review_paths(&mut self, out: &mut Vec<Action>) {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use orlop_catalog::Catalog;
 use orlop_replication::Replicator;
 use orlop_store::{MapRow, Maps, Rules, Store, StoreError};
-use orlop_types::{BLOCK, Head, Layer, Miss, Position, Waiter};
+use orlop_types::{BLOCK, Head, Layer, Miss, Position, Record, Waiter};
 
 use crate::context::Context;
 use crate::data::Data;
@@ -112,7 +112,9 @@ impl Destage {
         if !store.is_waiting(Waiter::Scout) && records.get(before).is_some_and(is_near) {
             for (n, record) in records.iter().enumerate().skip(before) {
                 let mut is_done = true;
-                if catalog.volume(record.head.volume()).is_none_or(|volume| !volume.no_dedupe) {
+                if record.has_samples
+                    && catalog.volume(record.head.volume()).is_none_or(|volume| !volume.no_dedupe)
+                {
                     for hash in dirty.hashes(record) {
                         let outcome = store.maps().scout(hash, Waiter::Scout);
                         is_done &= progress(outcome.map(|is_run| runs += usize::from(is_run)))?;
@@ -134,7 +136,7 @@ impl Destage {
 
 /// Only a layer's newest write of a block is stored, so the writes need no order among themselves.
 fn store_writes(records: usize, replicator: &Replicator, cx: &mut Context) -> Result<bool, StoreError> {
-    prefetch(cx.data);
+    anticipate(cx.data);
     let (mut worked, mut attempts) = (false, 0);
     for n in 0..records.min(LOOK_AHEAD) {
         let record = &cx.data.dirty.records()[n];
@@ -158,7 +160,10 @@ fn store_writes(records: usize, replicator: &Replicator, cx: &mut Context) -> Re
 }
 
 /// Tells the store of the next blocks, so that its cache misses for them overlap.
-fn prefetch(Data { dirty, store, .. }: &mut Data) {
+fn anticipate(Data { dirty, store, .. }: &mut Data) {
+    let next =
+        dirty.records().iter().take(BLOCKS_IN_A_STEP as usize).filter_map(|dirty| dirty.record.as_ref());
+    next.for_each(Record::anticipate);
     let records = dirty.records().iter().take(LOOK_AHEAD).filter_map(|dirty| {
         let blocks = dirty.head.range().zip(dirty.record.as_ref()?.blocks());
         let left = blocks.filter(|(block, _)| dirty.left.contains(block));

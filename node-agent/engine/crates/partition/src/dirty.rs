@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use orlop_replication::{Logged, Replicator};
-use orlop_store::{MapRow, Store};
+use orlop_store::{MapRow, Store, is_sample};
 use orlop_types::{
     BlockInfo, Codec, Cost, HashMap, Head, Kind, Layer, Miss, Position, Record, ShardId, Version, VolumeId,
     Waiter,
@@ -26,6 +26,8 @@ pub(crate) struct DirtyRecord {
     pub left: Range<u64>,
     /// The blocks of the records before it, with at least one for each. Only differences have a meaning.
     pub distance: u64,
+    /// Whether the store has any use for scouting it.
+    pub has_samples: bool,
     /// It came by resync, and is in no log.
     is_patch: bool,
 }
@@ -199,7 +201,9 @@ impl DirtyData {
 
     fn add(&mut self, record: Record, at: LogPosition, is_patch: bool) {
         let (head, cost, number) = (record.head, record.cost, self.next_number());
+        let mut has_samples = false;
         for (block, (info, payload)) in head.range().zip(record.blocks()) {
+            has_samples |= is_sample(info.hash);
             let slots = self.index.entry((head.lineage, block)).or_default();
             let layer = |slot: &Slot| self.queue[(slot.number - self.first_number) as usize].head.layer;
             match slots.iter().position(|slot| layer(slot) == head.layer) {
@@ -221,7 +225,7 @@ impl DirtyData {
         let left = if head.kind == Kind::Write { head.range() } else { 0..0 };
         let distance =
             self.queue.back().map_or(0, |last| last.distance + last.head.listed_blocks().max(1) as u64);
-        self.queue.push_back(DirtyRecord { head, cost, at, record, left, distance, is_patch });
+        self.queue.push_back(DirtyRecord { head, cost, at, record, left, distance, has_samples, is_patch });
     }
 
     /// Destage is done with a block of the `n`th record. Returns whether that was the first one left.

@@ -274,6 +274,11 @@ impl Partition {
 
     // Drives.
 
+    /// Whether a host waits for some request that [`Partition::drain_io`] has.
+    pub fn has_urgent_io(&self) -> bool {
+        self.data.log.is_ready() || self.reads.has_io()
+    }
+
     /// Gives out the drive requests that are ready, the log's first.
     pub fn drain_io(&mut self, mut submit: impl FnMut(DriveIo)) {
         std::iter::from_fn(|| self.data.log.poll()).for_each(&mut submit);

@@ -115,6 +115,10 @@ impl Reads {
         }
     }
 
+    pub fn has_io(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
     /// The drive requests that it has made since the last call.
     pub fn drain_io(&mut self) -> impl Iterator<Item = DriveIo> {
         self.ready.drain(..)

@@ -165,6 +165,20 @@ fn a_write_is_acknowledged_only_when_every_copy_has_it_durably() {
 }
 
 #[test]
+fn commit_notices_wait_for_the_next_write_only_while_writes_are_frequent() {
+    let mut cluster = Cluster::new();
+    let quiet: Vec<bool> = (1..=9)
+        .map(|id| {
+            cluster.write(A, 1, id);
+            cluster.stores[&A].0.is_quiet()
+        })
+        .collect();
+    assert_eq!(quiet, [true, true, true, true, true, true, true, false, false]);
+    cluster.run(100);
+    assert!(cluster.stores[&A].0.is_quiet());
+}
+
+#[test]
 fn a_primary_sends_no_sync_until_its_ballot_is_durable() {
     let mut cluster = Cluster::new();
     let (primary, env) = cluster.store(A);

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use orlop_types::{Layer, Miss, Waiter};
+use orlop_types::{Layer, Miss, Waiter, prefetch};
 
 use crate::context::Context;
 use crate::error::StoreError;
@@ -89,8 +89,8 @@ impl Index {
     }
 
     /// Brings a hash's bucket into the CPU's cache.
-    pub fn touch(&mut self, hash: u64) -> u64 {
-        self.bucket(hash as u32)[0].id_or_lineage
+    pub fn anticipate(&mut self, hash: u64) {
+        prefetch(self.bucket(hash as u32));
     }
 
     /// The key of a shared block, or the first key of a lineage's block.

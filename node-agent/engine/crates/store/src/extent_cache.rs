@@ -3,7 +3,7 @@
 //! A lineage's block has one slot, next to its neighbours', which holds what one view reads there. That
 //! mapping is exact. A shared block may have left its place, which holds the same bytes until that segment is freed.
 
-use orlop_types::{BlockInfo, DriveAddress, Layer, Position, ReadView, VolumeId};
+use orlop_types::{BlockInfo, DriveAddress, Layer, Position, ReadView, VolumeId, prefetch};
 
 use crate::pool::segments::Segments;
 use crate::rows::{Mapping, Place, Seen};
@@ -36,10 +36,14 @@ impl ExtentCache {
         ExtentCache(vec![None; (bytes / size_of::<Option<Slot>>()).max(1)])
     }
 
-    fn slot(&mut self, lineage: VolumeId, block: u64) -> &mut Option<Slot> {
+    fn index(&self, lineage: VolumeId, block: u64) -> usize {
         // Volumes' ids are random.
-        let index = lineage.0.wrapping_add(block) % self.0.len() as u64;
-        &mut self.0[index as usize]
+        (lineage.0.wrapping_add(block) % self.0.len() as u64) as usize
+    }
+
+    fn slot(&mut self, lineage: VolumeId, block: u64) -> &mut Option<Slot> {
+        let index = self.index(lineage, block);
+        &mut self.0[index]
     }
 
     pub fn get(&mut self, read_view: &ReadView, block: u64, segments: &Segments) -> Option<Extent> {
@@ -60,8 +64,10 @@ impl ExtentCache {
     }
 
     /// Brings a block's slot into the CPU's cache.
-    pub fn touch(&mut self, lineage: VolumeId, block: u64) -> u64 {
-        self.slot(lineage, block).map_or(0, |slot| slot.row ^ slot.mapping.id)
+    pub fn anticipate(&self, lineage: VolumeId, block: u64) {
+        let at = self.index(lineage, block);
+        // It may end in the next one's cache line.
+        prefetch(&self.0[at..self.0.len().min(at + 2)]);
     }
 
     pub fn insert(&mut self, read_view: &ReadView, block: u64, Seen { generation, mapping }: Seen) {

@@ -18,7 +18,7 @@ use crate::listing::Listing;
 use crate::page::{DELETED, Key};
 use crate::pool::Pool;
 use crate::pool::cache::BlockKey;
-use crate::rows::{Block, MapRow, Mapping, SHARED, Seen, map_key, position};
+use crate::rows::{Block, MapRow, Mapping, SHARED, Seen, key, map_key, position};
 use crate::rules::{Rules, frees_data, has_data_beneath};
 use crate::sums::{Additions, row_digest};
 use crate::tree::Tree;
@@ -224,19 +224,34 @@ impl<'a> Maps<'a> {
         self.state.extent_cache.forget(lineage, block);
     }
 
-    /// Touches the memory that putting these blocks of lineages, with these hashes, will need. Its cache misses then
-    /// overlap.
+    /// Brings into the CPU's cache what it takes to put these blocks of lineages, with these hashes.
     pub fn anticipate(&mut self, blocks: &[(VolumeId, u64, u64)]) {
-        let MapState { index, extent_cache, .. } = self.state;
-        let touch = |&(lineage, block, hash): &_| index.touch(hash) ^ extent_cache.touch(lineage, block);
-        std::hint::black_box(blocks.iter().map(touch).fold(0, u64::wrapping_add));
+        let (MapState { index, extent_cache, .. }, cx) = (&mut *self.state, &mut *self.blocks.cx);
+        for &(lineage, block, hash) in blocks {
+            index.anticipate(hash);
+            extent_cache.anticipate(lineage, block);
+        }
+        let mut keys = Vec::with_capacity(2 * blocks.len());
+        for (n, &(lineage, block, _)) in blocks.iter().enumerate() {
+            let at = Position::new(lineage, block);
+            let old = extent_cache.base_row(at);
+            // Its neighbour has brought its leaf.
+            if n == 0 || (blocks[n - 1].0, blocks[n - 1].1 + 1) != (lineage, block) {
+                keys.push((map_key(at), old.is_none()));
+            }
+            keys.extend(old.filter(|old| old.is_shared()).map(|old| (key(SHARED, old.id), true)));
+        }
+        cx.tree.anticipate(&keys, &mut cx.pool);
     }
 
     /// The same for looking up the blocks that have these holders.
     pub(crate) fn anticipate_holders(&mut self, holders: impl Iterator<Item = Key>) {
-        let rows: Vec<_> = holders.map(position).collect();
-        let touch = |at: &Position| self.state.extent_cache.touch(at.lineage, at.block);
-        std::hint::black_box(rows.iter().map(touch).fold(0, u64::wrapping_add));
+        let (extent_cache, cx) = (&mut self.state.extent_cache, &mut *self.blocks.cx);
+        let mut keys: Vec<_> = holders.map(|holder| (holder, true)).collect();
+        let rows = || keys.iter().map(|(holder, _)| position(*holder));
+        rows().for_each(|at| extent_cache.anticipate(at.lineage, at.block));
+        keys.retain(|(holder, _)| extent_cache.base_row(position(*holder)).is_none());
+        cx.tree.anticipate(&keys, &mut cx.pool);
     }
 
     /// The live block whose payload is at this address, where its header names this holder.
@@ -334,9 +349,12 @@ impl<'a> Maps<'a> {
             None => None,
             Some(holder @ Key { table: SHARED, .. }) => self.blocks.held_by(holder, waiter)?,
             Some(first) => {
-                let Position { lineage, block, .. } = position(first);
-                let row =
-                    self.rows(lineage, block, waiter)?.into_iter().rfind(|row| row.mapping.hash == info.hash);
+                let (at, has_hash) = (position(first), |row: &MapRow| row.mapping.hash == info.hash);
+                let cached = self.state.extent_cache.base_row(at).map(|mapping| MapRow { at, mapping });
+                let row = match cached.filter(has_hash) {
+                    None => self.rows(at.lineage, at.block, waiter)?.into_iter().rfind(has_hash),
+                    row => row,
+                };
                 row.map_or(Ok(None), |row| self.blocks.of(row, waiter))?
             }
         };

@@ -4,6 +4,8 @@
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
+use orlop_types::prefetch;
+
 /// Rows are sorted by these three, in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Message)]
 pub(crate) struct Key {
@@ -37,6 +39,8 @@ const COLUMN_BYTES: usize = 10;
 const HEADER_BYTES: usize = 2 + COLUMNS * COLUMN_BYTES;
 /// Follows a page in RAM, so that any cell can be read with one load.
 const SPARE_BYTES: usize = 16;
+/// A search mostly ends this near its first guess.
+const NEAR_BYTES: usize = 128;
 
 /// The most that a page of this many rows can take.
 pub(crate) const fn max_bytes(rows: usize) -> usize {
@@ -172,9 +176,28 @@ impl Page {
         if row < self.len && self.key(row) == key { self.value(row) } else { DELETED }
     }
 
-    /// How many rows have a key below `key`.
-    ///
-    /// Keys tend to be evenly spread, and each probe may be a cache miss, so it starts from a guess.
+    /// The row at which a key would be if keys were evenly spread, as they tend to be.
+    fn guess(&self, key: Key) -> Option<usize> {
+        let [first, last] = self.ends.map(Key::coarse);
+        let span = u64::try_from(last.checked_sub(first)?).ok().filter(|&span| span > 0)?;
+        let share = (key.coarse().clamp(first, last) - first) as u64 as f64 / span as f64;
+        Some((share * (self.len - 1) as f64) as usize)
+    }
+
+    /// Brings all but its rows into the CPU's cache.
+    pub fn anticipate_header(&self) {
+        prefetch(&self.columns);
+        prefetch(&self.ends);
+        prefetch(std::slice::from_ref(&self.body));
+    }
+
+    /// The same for the rows around a key.
+    pub fn anticipate(&self, key: Key) {
+        let at = self.guess(key).unwrap_or(0) * self.row_bits / 8;
+        prefetch(&self.body[at.saturating_sub(NEAR_BYTES)..self.body.len().min(at + NEAR_BYTES)]);
+    }
+
+    /// How many rows have a key below `key`. Each probe may be a cache miss, so it starts from a guess.
     pub fn rank(&self, key: Key) -> usize {
         let [first, last] = self.ends;
         if key <= first || key > last {
@@ -182,12 +205,7 @@ impl Page {
         }
         // The row at `below` is lower than the key, and the one at `above` is not.
         let (mut below, mut above) = (0, self.len - 1);
-        let (mut probe, mut step) = match u64::try_from(last.coarse() - first.coarse()) {
-            Ok(span @ 1..) => {
-                (((key.coarse() - first.coarse()) as u64 as f64 / span as f64 * above as f64) as usize, 1)
-            }
-            _ => (above / 2, above),
-        };
+        let (mut probe, mut step) = self.guess(key).map_or((above / 2, above), |guess| (guess, 1));
         while below + 1 < above {
             if probe <= below || probe >= above {
                 probe = if step == 1 { probe.clamp(below + 1, above - 1) } else { below.midpoint(above) };

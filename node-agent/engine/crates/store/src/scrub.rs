@@ -13,7 +13,7 @@ use crate::holders::Cursor;
 use crate::page::Key;
 use crate::pool::segments::Copies;
 use crate::rows::Block;
-use crate::tree::directory::Pointer;
+use crate::tree::node::Pointer;
 
 /// A batch of reads stays small, so that hosts' requests wait behind little.
 const MAX_READS: usize = 16;

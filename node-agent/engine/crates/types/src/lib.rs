@@ -45,6 +45,15 @@ pub fn is_intact(seed: u64, bytes: &[u8], sum: u64) -> bool {
     cfg!(fuzzing) || checksum(seed, bytes) == sum
 }
 
+/// Asks for these to be brought into the CPU's cache, and does not wait for that.
+pub fn prefetch<T>(items: &[T]) {
+    const LINE_BYTES: usize = 64;
+    let step = (LINE_BYTES / size_of::<T>()).max(1);
+    for n in (0..items.len()).step_by(step).chain(items.len().checked_sub(1)) {
+        prefetch_index::prefetch_index(items, n);
+    }
+}
+
 /// Bytes from a drive or a peer that do not parse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("malformed {0}")]

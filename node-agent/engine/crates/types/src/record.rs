@@ -7,7 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{
     BLOCK, BlockInfo, Codec, Coder, Layer, MAX_VOLUME_BLOCKS, Malformed, ShardId, Version, VolumeId,
-    take_fixed,
+    prefetch, take_fixed,
 };
 
 /// No read or write between engines spans a multiple of this.
@@ -203,6 +203,11 @@ impl Record {
 
     pub fn bytes(&self) -> &Rc<[u8]> {
         &self.bytes
+    }
+
+    /// Brings the list of its blocks into the CPU's cache.
+    pub fn anticipate(&self) {
+        prefetch(&self.bytes[HEAD_BYTES..self.head.len_without_payloads()]);
     }
 
     /// A write's blocks in order, each with the range of its payload in [`Record::bytes`].

@@ -153,18 +153,24 @@ impl Log {
         Some(old.extents.iter().map(|at| at.drive()).collect())
     }
 
-    /// The next drive write. It carries everything that is waiting.
-    pub fn poll(&mut self) -> Option<DriveIo> {
+    /// Whether [`Log::poll`] has a drive write.
+    pub fn is_ready(&self) -> bool {
         let next = self.sealed.front().unwrap_or(&self.open);
         let end = next.end(&self.layout);
         let fits = end.position <= self.released + self.layout.ring_of(next.header.start.position).bytes();
-        if (next.entries.is_empty() && !next.moves) || !fits || self.in_flight.len() == MAX_IN_FLIGHT {
+        (!next.entries.is_empty() || next.moves) && fits && self.in_flight.len() < MAX_IN_FLIGHT
+    }
+
+    /// The next drive write. It carries everything that is waiting.
+    pub fn poll(&mut self) -> Option<DriveIo> {
+        if !self.is_ready() {
             return None;
         }
         if self.sealed.is_empty() {
             self.seal();
         }
-        let Batch { header, entries, moves, .. } = self.sealed.pop_front()?;
+        let batch = self.sealed.pop_front()?;
+        let (end, Batch { header, entries, moves, .. }) = (batch.end(&self.layout), batch);
         assert!(
             header.padded_len() <= self.layout.left_in_extent(header.start.position),
             "a batch lies within one extent"

@@ -27,6 +27,9 @@ use crate::probation::Probation;
 use crate::stalls::Stalls;
 use shard::{Lead, Phase, Rank, Shard};
 
+/// After this many records within one tick, more are expected soon.
+const STEADY_RECORDS: u64 = 8;
+
 /// How many of a map's shards are in each state on this store.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Counts {
@@ -83,6 +86,8 @@ pub struct Replicator {
     /// A primary has accepted this store for another shard.
     joined: bool,
     ticks: u64,
+    /// How many records had been logged at the last tick.
+    logged_by_tick: u64,
     builder: RecordBuilder,
     stats: Stats,
 }
@@ -108,6 +113,7 @@ impl Replicator {
             next_to_join: 0,
             joined: false,
             ticks: 0,
+            logged_by_tick: 0,
             builder: RecordBuilder::default(),
             stats: Stats::default(),
         }
@@ -181,9 +187,11 @@ impl Replicator {
         false
     }
 
-    /// Whether lazy messages should go out now, because no urgent one is coming that could carry them.
+    /// Whether lazy messages should go out now, because no urgent one is coming that could carry them. A send of
+    /// their own wakes each copy once more, which a host with one write at a time would pay for every write.
     pub fn is_quiet(&self) -> bool {
-        self.credit.in_flight() == 0 || !self.starved.is_empty()
+        let expects_more = self.stats.logged_records - self.logged_by_tick >= STEADY_RECORDS;
+        (self.credit.in_flight() == 0 && !expects_more) || !self.starved.is_empty()
     }
 
     /// Tops up each primary's grant from what the node has to give.

@@ -82,7 +82,7 @@ impl Replicator {
         if cfg!(debug_assertions) {
             self.assert_invariants();
         }
-        self.ticks += 1;
+        (self.ticks, self.logged_by_tick) = (self.ticks + 1, self.stats.logged_records);
         self.leases.ping(env);
         let active = || self.maps.shared().flat_map(|(_, map)| &map.active);
         if active().next().is_some() && active().all(|&store| store == self.me || self.leases.holds(store)) {

@@ -1,6 +1,6 @@
 //! I/O that has to wait must not hold up I/O that need not.
 
-use orlop_node::{HostIo, HostOp, pb};
+use orlop_node::{Action, HostIo, HostOp, pb};
 use orlop_sim::{Cluster, SECOND, Shape};
 
 use crate::rig::{MIB, Rig, VOLUME, shape, shard_of, unique, volume};
@@ -138,4 +138,23 @@ fn a_full_pool_that_keeps_a_shard_under_min_copies_is_reported_and_can_be_got_ou
     assert_eq!(rig.run(0, [(0, HostOp::Zero { len: 140 << 20 })]), [Ok(Vec::new())]);
     rig.cluster.run_for(30 * SECOND);
     assert!(rig.cluster.api.as_ref().unwrap().follows_plan());
+}
+
+#[test]
+fn destage_waits_for_a_hosts_answers_but_not_for_ever() {
+    let mut rig = Rig::new(shape(1));
+    rig.write(0, 0, unique(0..8, 0)).unwrap();
+    let engine = rig.cluster.engine(0).unwrap();
+    engine.destage();
+    let backlogs: Vec<u64> = (0..8)
+        .map(|tag| {
+            let op = HostOp::Read { len: 4096 };
+            engine.submit(HostIo { tag, volume: VOLUME, attach_epoch: 1, offset: 1 << 30, op });
+            let mut actions = Vec::new();
+            engine.poll(&mut actions);
+            assert!(actions.iter().any(|action| matches!(action, Action::Done { result: Ok(_), .. })));
+            engine.status().backlog_bytes
+        })
+        .collect();
+    assert!(backlogs[0] > 0 && backlogs[7] == 0, "{backlogs:?}");
 }

@@ -44,6 +44,11 @@ impl PageCache {
         Some(page.clone())
     }
 
+    /// It does not count as a use.
+    pub fn peek(&self, id: PageId) -> Option<&Page> {
+        self.pages.peek(&id).map(|(page, _)| &**page)
+    }
+
     pub fn insert(&mut self, id: PageId, page: Page) -> Rc<Page> {
         self.forget(id);
         self.room -= page_weight(&page);

@@ -2,123 +2,23 @@
 //!
 //! - The leaves cover all keys. Each has those from its start up to the next one's, and the first starts at the least.
 //! - A leaf's deltas are sorted, and have its start as their base. A key has at most one.
-//!
-//! This is what grows with the data, so a leaf takes 36 bytes and no allocation of its own.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 
-use orlop_types::DriveAddress;
+use orlop_types::prefetch;
 
 use super::delta::{Change, Delta, Encoded, merge};
+use super::node::{ENTRY_BYTES, Leaf, NODE_LEAVES, Node, Pointer};
 use crate::page::Key;
 use crate::rows::{OWN_TABLES, generation};
 
-const NODE_LEAVES: usize = 32;
 const NODES_IN_A_SEARCH: usize = 64;
 /// Its entry in a B-tree whose nodes are half full, and what the allocator rounds up.
 const NODE_BYTES: usize = 192;
 /// About what a leaf takes in all, without its deltas.
-pub(crate) const LEAF_BYTES: usize = size_of::<Entry>() + NODE_BYTES / NODE_LEAVES;
-
-/// Where a leaf's page is. A leaf with no rows there has no page.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Pointer {
-    pub at: DriveAddress,
-    pub sum: u64,
-    pub len: u16,
-    pub rows: u16,
-}
-
-impl Pointer {
-    pub const NONE: Pointer = Pointer { at: DriveAddress(0), sum: 0, len: 0, rows: 0 };
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Leaf<'a> {
-    pub start: Key,
-    pub pointer: Pointer,
-    /// No map row of it has a later one, in its page or in its deltas.
-    pub generation: u32,
-    pub deltas: &'a [u8],
-}
-
-/// A [`Pointer`] is laid out here, so that its padding is not wasted.
-#[derive(Clone, Copy)]
-#[repr(C, packed(4))]
-struct Entry {
-    /// Of its start.
-    within: u64,
-    at: DriveAddress,
-    sum: u64,
-    len: u16,
-    rows: u16,
-    generation: u32,
-    /// Of its deltas, in the node's.
-    end: u32,
-}
-
-/// Some neighbouring leaves. Their starts are in the table of the node's key, and all but the first have no branch.
-#[derive(Default)]
-struct Node {
-    entries: Vec<Entry>,
-    deltas: Vec<u8>,
-}
-
-impl Node {
-    fn find(&self, first: Key, key: Key) -> usize {
-        let within = if first.table < key.table { u64::MAX } else { key.within };
-        // A binary search would wait for its cache misses one after another.
-        self.entries.iter().filter(|entry| entry.within <= within).count() - 1
-    }
-
-    fn start(&self, first: Key, n: usize) -> Key {
-        if n == 0 { first } else { Key { table: first.table, within: self.entries[n].within, branch: 0 } }
-    }
-
-    fn deltas_of(&self, n: usize) -> Range<usize> {
-        n.checked_sub(1).map_or(0, |before| self.entries[before].end as usize)..self.entries[n].end as usize
-    }
-
-    fn leaf(&self, first: Key, n: usize) -> Leaf<'_> {
-        let Entry { at, sum, len, rows, generation, .. } = self.entries[n];
-        let deltas = &self.deltas[self.deltas_of(n)];
-        Leaf { start: self.start(first, n), pointer: Pointer { at, sum, len, rows }, generation, deltas }
-    }
-
-    /// Replaces some of the bytes of one leaf's deltas.
-    fn splice(&mut self, n: usize, old: Range<usize>, new: &[u8]) {
-        let (old_len, deltas) = (self.deltas.len(), &mut self.deltas);
-        let len = old_len - old.len() + new.len();
-        // A vector's own doubling would waste a quarter of the RAM.
-        let wanted = len + len / 16 + 32;
-        if len > deltas.capacity() {
-            deltas.reserve_exact(wanted - old_len);
-        }
-        if len != old_len {
-            deltas.resize(len.max(old_len), 0);
-            deltas.copy_within(old.end..old_len, old.start + new.len());
-            deltas.truncate(len);
-            self.entries[n..]
-                .iter_mut()
-                .for_each(|entry| entry.end = (entry.end as usize + len - old_len) as u32);
-        }
-        deltas[old.start..][..new.len()].copy_from_slice(new);
-        if deltas.capacity() > wanted + len / 16 + 256 {
-            deltas.shrink_to(wanted);
-        }
-    }
-
-    fn split_off(&mut self, n: usize) -> Node {
-        let start = self.deltas_of(n).start;
-        let mut rest = Node { entries: self.entries.split_off(n), deltas: self.deltas.split_off(start) };
-        rest.entries.iter_mut().for_each(|entry| entry.end -= start as u32);
-        self.entries.shrink_to_fit();
-        self.deltas.shrink_to_fit();
-        rest
-    }
-}
+pub(crate) const LEAF_BYTES: usize = ENTRY_BYTES + NODE_BYTES / NODE_LEAVES;
 
 /// Where a search of a leaf's deltas has ended.
 #[derive(Clone, Copy)]
@@ -168,8 +68,7 @@ pub(crate) struct Directory {
 
 impl Default for Directory {
     fn default() -> Self {
-        let entry = Entry { within: 0, at: DriveAddress(0), sum: 0, len: 0, rows: 0, generation: 0, end: 0 };
-        let nodes = BTreeMap::from([(Key::MIN, Node { entries: vec![entry], deltas: Vec::new() })]);
+        let nodes = BTreeMap::from([(Key::MIN, Node::default())]);
         Directory { nodes, leaves: 1, delta_bytes: 0, hints: Hints::default() }
     }
 }
@@ -189,7 +88,7 @@ impl Directory {
 
     /// Without the deltas.
     pub fn ram_bytes(&self) -> usize {
-        self.leaves * size_of::<Entry>() + self.nodes.len() * NODE_BYTES
+        self.leaves * ENTRY_BYTES + self.nodes.len() * NODE_BYTES
     }
 
     fn node(&self, key: Key) -> (Key, &Node) {
@@ -220,7 +119,7 @@ impl Directory {
     pub fn end(&self, key: Key) -> Key {
         let (first, node) = self.node(key);
         let next = node.find(first, key) + 1;
-        if next < node.entries.len() { node.start(first, next) } else { self.next_node(first) }
+        if next < node.leaf_count() { node.start(first, next) } else { self.next_node(first) }
     }
 
     /// The leaf that ends at this start.
@@ -233,13 +132,21 @@ impl Directory {
     /// The key's leaf with some of its neighbours, and where they end.
     pub fn group(&self, key: Key) -> (impl Iterator<Item = Leaf<'_>>, Key) {
         let (first, node) = self.node(key);
-        ((0..node.entries.len()).map(move |n| node.leaf(first, n)), self.next_node(first))
+        ((0..node.leaf_count()).map(move |n| node.leaf(first, n)), self.next_node(first))
     }
 
     /// The key's leaf, and the change that waits for its row.
     pub fn get(&self, key: Key) -> (Pointer, Change) {
         let leaf = self.leaf(key);
         (leaf.pointer, self.hints.search(leaf, key).1.map_or([None; 4], Delta::change))
+    }
+
+    /// Brings these keys' deltas into the CPU's cache, and gives their leaves' pointers.
+    pub fn anticipate(&self, keys: impl Iterator<Item = Key>) -> impl Iterator<Item = Pointer> {
+        let find = |key| (key, self.node(key));
+        let nodes: Vec<_> = keys.map(find).inspect(|(_, (_, node))| node.anticipate()).collect();
+        let leaves = nodes.into_iter().map(|(key, (first, node))| node.leaf(first, node.find(first, key)));
+        leaves.inspect(|leaf| prefetch(leaf.deltas)).map(|leaf| leaf.pointer)
     }
 
     /// The key's leaf, without the deltas of the keys before it.
@@ -254,7 +161,7 @@ impl Directory {
         let mut nodes = self.nodes.range(self.node(from).0..);
         for (&first, node) in nodes.by_ref().take(NODES_IN_A_SEARCH) {
             let own = if first <= from { node.find(first, from) } else { 0 };
-            if let Some(n) = (own..node.entries.len()).find(|&n| node.entries[n].generation >= generation) {
+            if let Some(n) = node.find_generation(own, generation) {
                 return (node.start(first, n).max(from), true);
             }
         }
@@ -271,10 +178,9 @@ impl Directory {
         let earlier = earlier.map_or([None; 4], Delta::change);
         let new = Encoded::new(leaf.start, key, merge(key, earlier, change));
         self.hints.forget_after(leaf.start, key);
-        node.entries[n].generation = leaf.generation.max(generation(key));
+        node.raise_generation(n, generation(key));
         self.delta_bytes = self.delta_bytes - old.len() + new.bytes().len();
-        let base = node.deltas_of(n).start;
-        node.splice(n, base + old.start..base + old.end, new.bytes());
+        node.splice(n, old, new.bytes());
         node.leaf(first, n)
     }
 
@@ -288,19 +194,15 @@ impl Directory {
             self.insert(leaf.start);
         }
         let (first, node) = self.node_mut(leaf.start);
-        let (n, Pointer { at, sum, len, rows }) = (node.find(first, leaf.start), leaf.pointer);
-        let old = node.deltas_of(n);
-        node.entries[n] = Entry { at, sum, len, rows, generation: leaf.generation, ..node.entries[n] };
-        node.splice(n, old.clone(), leaf.deltas);
-        self.delta_bytes = self.delta_bytes - old.len() + leaf.deltas.len();
+        let old = node.set(node.find(first, leaf.start), leaf);
+        self.delta_bytes = self.delta_bytes - old + leaf.deltas.len();
     }
 
     fn insert(&mut self, start: Key) {
         let (first, node) = self.node_mut(start);
         let n = node.find(first, start) + 1;
-        node.entries.reserve_exact(1);
-        node.entries.insert(n, Entry { within: start.within, ..node.entries[n - 1] });
-        let (count, fits) = (node.entries.len(), start.table == first.table && start.branch == 0);
+        node.insert(n, start.within);
+        let (count, fits) = (node.leaf_count(), start.table == first.table && start.branch == 0);
         // A volume that is filled in order leaves its nodes full.
         let half = if !fits || n + 1 == count { n } else { count / 2 };
         if !fits || count > NODE_LEAVES {
@@ -314,14 +216,12 @@ impl Directory {
     fn remove(&mut self, start: Key) {
         let (first, node) = self.node_mut(start);
         let n = node.find(first, start);
-        let (old, second) = (node.deltas_of(n), (node.entries.len() > 1).then(|| node.start(first, 1)));
-        node.splice(n, old.clone(), &[]);
-        node.entries.remove(n);
-        node.entries.shrink_to_fit();
+        let second = (node.leaf_count() > 1).then(|| node.start(first, 1));
+        let old = node.remove(n);
         if n == 0 {
             let node = self.nodes.remove(&first);
             self.nodes.extend(second.zip(node));
         }
-        (self.leaves, self.delta_bytes) = (self.leaves - 1, self.delta_bytes - old.len());
+        (self.leaves, self.delta_bytes) = (self.leaves - 1, self.delta_bytes - old);
     }
 }

@@ -3,7 +3,7 @@
 use orlop_types::{DriveAddress, Malformed};
 
 use super::delta::{Change, Delta, Encoded};
-use super::directory::{Leaf, Pointer};
+use super::node::{Leaf, Pointer};
 use crate::page::Key;
 use crate::rows::address_word;
 

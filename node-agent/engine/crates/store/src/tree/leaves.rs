@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use orlop_types::{DriveAddress, IoBuf, PAGE, checksum};
 
-use super::directory::Pointer;
+use super::node::Pointer;
 use crate::pool::Pool;
 use crate::pool::segments::{CHUNK_BYTES, Copies, Segments};
 use crate::pool::writer::slice_at;

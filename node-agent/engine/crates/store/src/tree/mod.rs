@@ -9,6 +9,7 @@ pub(crate) mod directory;
 mod entry;
 pub(crate) mod journal;
 pub(crate) mod leaves;
+pub(crate) mod node;
 pub(crate) mod replay;
 mod split;
 #[cfg(test)]
@@ -26,10 +27,11 @@ use crate::pool::Pool;
 use crate::pool::segments::{Copies, Segments, State};
 use crate::rows::generation;
 use delta::{Change, Delta, apply};
-use directory::{Directory, Leaf, Pointer};
+use directory::Directory;
 use entry::Entry;
 use journal::Journal;
 use leaves::Leaves;
+use node::{Leaf, Pointer};
 use replay::Replay;
 use split::split;
 
@@ -187,6 +189,17 @@ impl Tree {
             Some(page) => Ok(Some(pool.reader.pages().insert(id, page))),
             None => pool.reader.fetch_page(id, self.leaves.copies(pointer.at), pointer.len, waiter).map(Some),
         }
+    }
+
+    /// Brings into the CPU's cache what it takes to change these rows, and to look up those that come with true.
+    /// Each step is taken for all of them before the next, so that their cache misses overlap.
+    pub fn anticipate(&self, keys: &[(Key, bool)], pool: &mut Pool) {
+        let pointers = self.directory.anticipate(keys.iter().map(|(key, _)| *key));
+        let wanted: Vec<_> = pointers.zip(keys).filter(|(_, (_, is_read))| *is_read).collect();
+        let cache = &*pool.reader.pages();
+        let pages = wanted.iter().filter_map(|(at, (key, _))| Some((cache.peek((at.at, at.sum))?, *key)));
+        let pages: Vec<_> = pages.inspect(|(page, _)| page.anticipate_header()).collect();
+        pages.into_iter().for_each(|(page, key)| page.anticipate(key));
     }
 
     pub fn get(&self, key: Key, pool: &mut Pool, waiter: Waiter) -> Result<Option<Value>, Miss> {
