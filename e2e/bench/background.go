@@ -7,12 +7,6 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/tools/clientcmd"
-
-	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
 )
 
@@ -38,18 +32,13 @@ func (b *bench) background(ctx context.Context) (all []hindrance, err error) {
 		return nil, err
 	}
 	run := func() (result, error) { return b.fio(ctx, to, tinyData, timed(besideJob, mixed("--bs=8k")...)...) }
-	drain := func() error {
-		_, err := output(b.command(ctx, b.cpus[:], "bin/kubectl-orlop", "--kubeconfig", b.clusterFile("kubeconfig"),
-			"drain", "node-1", b.clusterFile("node-1", "capacity-1.img")))
-		return err
-	}
 	for _, job := range []struct {
 		title     string
 		order     func() error
 		isRunning func(*enginepb.Status) bool
 	}{
-		{"A scrub", func() error { return b.orderScrub(ctx) }, func(s *enginepb.Status) bool { return s.GetScrub().GetPercent() < 100 }},
-		{"A drive's drain", drain, func(s *enginepb.Status) bool {
+		{"A scrub", func() error { return b.orderScrub(ctx, params{}) }, func(s *enginepb.Status) bool { return s.GetScrub().GetPercent() < 100 }},
+		{"A drive's drain", func() error { return b.drainDrive(ctx) }, func(s *enginepb.Status) bool {
 			return slices.ContainsFunc(s.GetDrives(), func(d *enginepb.DriveStatus) bool { return d.BytesToDrain != nil && d.GetInUse() })
 		}},
 		{fmt.Sprintf("Deleting %d GiB", largeGiB), func() error { return b.local(ctx, nil, "delete", "bench") }, func(s *enginepb.Status) bool {
@@ -60,10 +49,7 @@ func (b *bench) background(ctx context.Context) (all []hindrance, err error) {
 	} {
 		progress("%s, beside a host", job.title)
 		await := func(isRunning bool) error {
-			return poll(ctx, func() (bool, error) {
-				status, err := b.status(ctx, 1)
-				return job.isRunning(status) == isRunning, err
-			})
+			return b.awaitStatus(ctx, func(s *enginepb.Status) bool { return job.isRunning(s) == isRunning })
 		}
 		alone, err := run()
 		if err != nil {
@@ -83,20 +69,6 @@ func (b *bench) background(ctx context.Context) (all []hindrance, err error) {
 		all = append(all, hindrance{job.title, beside.IOPS / alone.IOPS, beside.longest, job.isRunning(status)})
 	}
 	return all, nil
-}
-
-func (b *bench) orderScrub(ctx context.Context) error {
-	config, err := clientcmd.BuildConfigFromFlags("", b.clusterFile("kubeconfig"))
-	if err != nil {
-		return err
-	}
-	api, err := dynamic.NewForConfig(config)
-	if err != nil {
-		return err
-	}
-	patch := fmt.Appendf(nil, `{"spec": {"scrub": {"at": %q}}}`, time.Now().UTC().Format(time.RFC3339))
-	_, err = api.Resource(v1alpha1.GroupVersion.WithResource("storageclusters")).Patch(ctx, "main", types.MergePatchType, patch, metav1.PatchOptions{})
-	return err
 }
 
 func printHindrances(all []hindrance) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -54,6 +55,7 @@ func (b *bench) primedVolume(ctx context.Context, mib int, data []string, flags 
 func (b *bench) volume(ctx context.Context, name string, mib int, flags ...string) (client, error) {
 	var volume struct {
 		NQN, HostNQN string
+		DHCHAPKey    string
 		Paths        [1]struct {
 			Address string
 			Port    int
@@ -62,7 +64,11 @@ func (b *bench) volume(ctx context.Context, name string, mib int, flags ...strin
 	if err := b.local(ctx, &volume, append([]string{"volume", name, fmt.Sprint(mib, "Mi")}, flags...)...); err != nil {
 		return client{}, err
 	}
-	return b.nvmeClient(path{volume.NQN, volume.HostNQN, volume.Paths[0].Address, strconv.Itoa(volume.Paths[0].Port)})
+	to := path{volume.NQN, volume.HostNQN, volume.Paths[0].Address, strconv.Itoa(volume.Paths[0].Port)}
+	if slices.Contains(flags, "--tls") {
+		return b.tlsClient(to, volume.DHCHAPKey)
+	}
+	return b.nvmeClient(to.attach("volume"))
 }
 
 // stored waits until the nodes have nothing left to do, and returns the bytes of their blocks.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -26,11 +27,24 @@ type client struct {
 	env, options []string
 }
 
-// nvmeClient is one NVMe/TCP queue, polled on the second CPU.
-func (b *bench) nvmeClient(to path) (client, error) {
-	config, err := b.writeConfig("client", to.attach("volume"))
+// nvmeClient is one NVMe/TCP queue, polled on the second CPU. The calls attach it as "volume".
+func (b *bench) nvmeClient(calls ...call) (client, error) {
+	config, err := b.writeConfig("client", calls...)
 	return client{b.cpus[1:], []string{"LD_PRELOAD=" + b.plugin},
 		[]string{"--ioengine=spdk_bdev", "--spdk_json_conf=" + config, "--spdk_mem=1024", "--filename=volumen1"}}, err
+}
+
+// tlsClient proves the attachment's key, and has the same bytes as its PSK.
+func (b *bench) tlsClient(to path, key string) (client, error) {
+	attach, calls := to.attach("volume"), []call(nil)
+	for name, text := range map[string]string{"dhchap_key": key, "psk": strings.Replace(key, "DHHC", "NVMeTLSkey", 1)} {
+		file := filepath.Join(b.dir, name)
+		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+			return client{}, err
+		}
+		attach.Params[name], calls = name, append(calls, call{"keyring_file_add_key", params{"name": name, "path": file}})
+	}
+	return b.nvmeClient(append(calls, attach)...)
 }
 
 type direction struct {

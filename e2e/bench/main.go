@@ -24,6 +24,7 @@ type bench struct {
 	dir, out     string
 	cpus         [2]int
 	runs         int
+	volumes      int
 	runtime      time.Duration
 	systems      *regexp.Regexp
 	workloads    *regexp.Regexp
@@ -37,12 +38,13 @@ var suites = map[string]struct {
 	inMemory bool
 	gib      uint64
 }{
-	"compare": {(*bench).compare, 30 * time.Second, true, 12},
-	"disk":    {(*bench).compare, 30 * time.Second, false, 12},
-	"steady":  {(*bench).steady, 10 * time.Minute, true, 12},
-	"cores":   {(*bench).cores, 30 * time.Second, true, 4},
-	"size":    {(*bench).size, 30 * time.Second, false, 12},
-	"missed":  {(*bench).missed, time.Second, false, 8},
+	"compare":  {(*bench).compare, 30 * time.Second, true, 12},
+	"disk":     {(*bench).compare, 30 * time.Second, false, 12},
+	"steady":   {(*bench).steady, 10 * time.Minute, true, 12},
+	"cores":    {(*bench).cores, 30 * time.Second, true, 4},
+	"size":     {(*bench).size, 30 * time.Second, false, 12},
+	"missed":   {(*bench).missed, time.Second, false, 8},
+	"features": {(*bench).features, 5 * time.Second, true, 12},
 }
 
 func main() {
@@ -59,24 +61,28 @@ func run(ctx context.Context) (err error) {
 	b := bench{systems: new(regexp.Regexp), workloads: new(regexp.Regexp), others: new(regexp.Regexp)}
 	flag.StringVar(&b.spdk, "spdk", "", "SPDK's folder")
 	flag.StringVar(&b.plugin, "plugin", "", "SPDK's bdev plugin for fio")
-	flag.StringVar(&b.suite, "suite", "compare", "compare, disk, steady, cores, size or missed")
+	flag.StringVar(&b.suite, "suite", "compare", "compare, disk, steady, cores, size, missed or features")
 	drives := flag.String("drives", "", "where the drives go (default /dev/shm, or /var/tmp for disk, size and missed)")
 	flag.StringVar(&b.out, "out", "bin/bench", "where the JSON and the charts go")
 	flag.IntVar(&b.runs, "runs", 3, "how many runs each system gets of each workload")
-	flag.DurationVar(&b.runtime, "runtime", 0, "the length of a run (default 30s, or 10m for steady)")
+	flag.IntVar(&b.volumes, "volumes", 5000, "the larger number of volumes for features")
+	flag.DurationVar(&b.runtime, "runtime", 0, "the length of a run (default 30s, 10m for steady, or 5s for features)")
 	flag.TextVar(b.systems, "systems", regexp.MustCompile(""), "a pattern that picks systems by their ids")
 	flag.TextVar(b.workloads, "workloads", regexp.MustCompile(""), "a pattern that picks workloads by their ids")
 	flag.TextVar(b.others, "others", regexp.MustCompile(""), "a pattern that picks which of those Ceph and the bare copy run")
 	flag.Parse()
 	suite, known := suites[b.suite]
 	if !known {
-		return fmt.Errorf("there is no suite %q. Give compare, disk, steady, cores, size or missed", b.suite)
+		return fmt.Errorf("there is no suite %q. Give compare, disk, steady, cores, size, missed or features", b.suite)
 	}
 	if b.runtime == 0 {
 		b.runtime = suite.runtime
 	}
 	if b.spdk == "" || b.plugin == "" || b.runs < 1 || b.runtime < time.Second {
 		return errors.New("it needs -spdk, -plugin, and at least one run of a second. Run: make bench")
+	}
+	if b.volumes <= fewVolumes {
+		return fmt.Errorf("-volumes must be over %d", fewVolumes)
 	}
 	if b.cpus, err = twoCPUs(); err != nil {
 		return err

@@ -39,7 +39,7 @@ func (b *bench) gateway(ctx context.Context, bdev string, calls []call, use func
 		return err
 	}
 	defer stop()
-	to, err := b.nvmeClient(at)
+	to, err := b.nvmeClient(at.attach("volume"))
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-.PHONY: bench-tools bench bench-disk bench-steady bench-cores bench-size bench-missed bench-store
+.PHONY: bench-tools bench bench-disk bench-steady bench-cores bench-size bench-missed bench-features bench-store
 
 bench-tools: build
 	CGO_ENABLED=0 go build -o bin/orlop-bench ./e2e/bench
@@ -25,6 +25,9 @@ bench-size: bench-tools ## Compare a node that holds 64 GiB with one that holds 
 
 bench-missed: bench-tools ## Time a node's return, a changed-block list and a snapshot's delete, with 8 GiB and 1 TiB of stripes
 	$(call bench-suite,missed)
+
+bench-features: bench-tools ## Time CSI's calls, the CLI, the dashboard, background jobs, dense and TLS
+	$(call bench-suite,features)
 
 bench-store: ## Measure the store alone at 1 million, 100 million and 1 billion blocks, or at BLOCKS
 	cd node-agent/engine && cargo run --locked --release -p orlop-store-bench -- $(if $(BLOCKS),--blocks $(BLOCKS)) $(BENCH_FLAGS)

@@ -7,7 +7,7 @@ set -euo pipefail
 spdk=$("$ORLOP_ROOT/hack/setup/spdk.sh")
 apt_install fio
 
-dir=$ORLOP_CACHE/fio-plugin-$(dpkg-query -W -f '${Version}' fio)-$(cksum <<<"$spdk" | cut -d ' ' -f 1)
+dir=$ORLOP_CACHE/fio-plugin-$(dpkg-query -W -f '${Version}' fio)-$(cat - "$0" <<<"$spdk" | cksum | cut -d ' ' -f 1)
 exec 8>"$dir.lock"
 flock 8
 if [ ! -e "$dir/spdk_bdev" ]; then
@@ -21,7 +21,7 @@ if [ ! -e "$dir/spdk_bdev" ]; then
   sed 's/opts.name = "fio";/& opts.no_huge = true; opts.no_pci = true;/' "$spdk/app/fio/bdev/fio_plugin.c" >"$dir/plugin.c"
 
   whole=()
-  for name in bdev_nvme bdev nvme accel sock_posix env_dpdk event event_{bdev,accel,iobuf,keyring,sock,vmd}; do
+  for name in bdev_nvme bdev nvme accel keyring_file sock_posix env_dpdk event event_{bdev,accel,iobuf,keyring,sock,vmd}; do
     whole+=("$spdk/build/lib/libspdk_$name.a")
   done
   for name in eal mempool_ring bus_pci; do

@@ -123,6 +123,9 @@ bool orlop_host_may_connect(struct spdk_nvmf_qpair *qpair);
 /* Calls `each` for every I/O queue. */
 void orlop_hosts_list(void (*each)(const char *subsystem, void *context), void *context);
 
+/* Sends the TLS records that have been written. */
+void orlop_tls_flush(void);
+
 struct spdk_nvmf_request;
 void orlop_correct_answer(struct spdk_nvmf_request *request);
 

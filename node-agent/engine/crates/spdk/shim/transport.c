@@ -84,6 +84,7 @@ void orlop_target_poll(void)
 	TAILQ_FOREACH(group, &g.group->tgroups, link) {
 		group->transport->ops->poll_group_poll(group);
 	}
+	orlop_tls_flush();
 }
 
 void orlop_target_tick(void)
