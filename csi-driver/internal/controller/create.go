@@ -148,7 +148,7 @@ func (s *Service) create(ctx context.Context, name string, size sizes, request *
 	}
 	spec.Cluster, spec.ID, spec.UUID, spec.Origin = cluster.Name, randomID(), uuid.NewString(), origin
 	volume := &v1alpha1.Volume{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{content.Annotation: string(holds)}}, Spec: spec}
-	return volume, s.admit(ctx, cluster, volume, spec.SizeBytes, func() error { return s.cuts.create(ctx, s.API, volume) })
+	return volume, s.admit(ctx, cluster, volume, source, spec.SizeBytes, func() error { return s.cuts.create(ctx, s.API, volume) })
 }
 
 // source is nil for a volume that starts empty.

@@ -49,7 +49,7 @@ func (s *Service) change(ctx context.Context, id string, edit func(*v1alpha1.Vol
 			if err != nil {
 				return "", err
 			}
-			return stored, s.admit(ctx, cluster, volume, volume.Spec.SizeBytes-before.SizeBytes, func() error { return s.API.Update(ctx, volume) })
+			return stored, s.admit(ctx, cluster, volume, nil, volume.Spec.SizeBytes-before.SizeBytes, func() error { return s.API.Update(ctx, volume) })
 		case !equality.Semantic.DeepEqual(before, &volume.Spec):
 			return stored, s.API.Update(ctx, volume)
 		case volume.Status.FencedGeneration < volume.Generation:

@@ -96,12 +96,13 @@ func (s *Service) withRoom(ctx context.Context, cluster *v1alpha1.StorageCluster
 	return store()
 }
 
-// admit calls store if the overcommit limit and the pool have room for this many more of a volume's bytes.
-func (s *Service) admit(ctx context.Context, cluster *v1alpha1.StorageCluster, volume *v1alpha1.Volume, more int64, store func() error) error {
+// admit calls store if the overcommit limit and the pool have room for this many more of a volume's bytes. The
+// source is nil unless the volume is being made from one.
+func (s *Service) admit(ctx context.Context, cluster *v1alpha1.StorageCluster, volume, source *v1alpha1.Volume, more int64, store func() error) error {
 	spec, usage, isNew := &volume.Spec, cluster.Status.Usage, volume.UID == ""
-	isClone := isNew && spec.Origin != nil && spec.Origin.Kind == v1alpha1.KindVolume
+	cutsReserve := source != nil && spec.Origin.Kind == v1alpha1.KindVolume && source.Spec.Reserve
 	// Far from full, a thin volume needs no look at the others.
-	if !spec.Reserve && !isClone && cluster.Spec.OvercommitPercent == nil && (!isNew || usage == nil || usage.FullestPPM < capacity.FillingPPM) {
+	if !spec.Reserve && !cutsReserve && cluster.Spec.OvercommitPercent == nil && (!isNew || usage == nil || usage.FullestPPM < capacity.FillingPPM) {
 		return store()
 	}
 	return s.withRoom(ctx, cluster, func(pool *capacity.Pool) error {
@@ -118,10 +119,10 @@ func (s *Service) admit(ctx context.Context, cluster *v1alpha1.StorageCluster, v
 			return status.Errorf(codes.ResourceExhausted, "%s is not made, because over %d%% of the room on nodes %q is used or reserved, and the rest is for the volumes that they have. Add drives or nodes, or delete volumes and snapshots",
 				volume.Title(), capacity.CrowdedPPM/10_000, crowded)
 		}
-		if source := slices.IndexFunc(pool.Volumes, func(v v1alpha1.Volume) bool { return isClone && v.Spec.ID == spec.Origin.VolumeID }); source >= 0 {
+		if cutsReserve {
 			// Its own reserve comes first.
 			pool.Volumes = append(pool.Volumes, *volume)
-			return checkReserves(pool, &pool.Volumes[source])
+			return checkReserves(pool, source)
 		}
 		return nil
 	}, store)
