@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use orlop_types::{
-    BLOCK, Codec, Coder, HashMap, Head, Op, Pack, Refusal, Request, ShardId, ShardMaps, StoreId, VolumeId,
+    BLOCK, Codec, HashMap, Head, Op, Pack, RecordBuilder, Refusal, Request, ShardId, ShardMaps, StoreId,
+    VolumeId,
 };
 
 use crate::io::{HostIo, HostOp, IoError, Output};
@@ -42,7 +43,7 @@ pub struct Frontend {
     next_id: u64,
     classes: [Class; 2],
     outputs: VecDeque<Output>,
-    coder: Coder,
+    builder: RecordBuilder,
     pack_apart_from: usize,
     /// Dense compression is always left to the host.
     pub has_accelerator: bool,
@@ -66,7 +67,7 @@ impl Frontend {
             next_id: 0,
             classes: Default::default(),
             outputs: VecDeque::new(),
-            coder: Coder::default(),
+            builder: RecordBuilder::default(),
         }
     }
 
@@ -96,25 +97,20 @@ impl Frontend {
         match io.op {
             HostOp::Read { .. } => splitter.pieces(bytes).for_each(|part| add(self, part, Op::Read, false)),
             HostOp::Write { data } => {
-                let mut rest = Bytes::from(data);
+                let (all, first) = (Bytes::from(data), bytes.start);
                 for part in splitter.pieces(bytes) {
                     let Range { start, end } = part.bytes;
-                    let data = rest.split_to((end - start) as usize);
-                    let blocks = start / BLOCK as u64..end / BLOCK as u64;
-                    let head = Head::unordered(part.shard, lineage, blocks);
+                    let within = (start - first) as usize..(end - first) as usize;
+                    let head = Head::unordered(part.shard, lineage, start / BLOCK as u64..end / BLOCK as u64);
                     let is_whole = (start | end).is_multiple_of(BLOCK as u64);
-                    match is_whole.then(|| Pack::new(self.next_id, head, codec, data.clone())) {
-                        Some(pack)
-                            if self.pieces.len() < self.pack_apart_from
-                                && !(self.has_accelerator && pack.is_dense()) =>
-                        {
-                            let record = pack.finish(&mut self.coder);
-                            add(self, part, Op::Put(record), false);
-                        }
-                        pack => {
-                            add(self, part, Op::Write(data), is_whole);
-                            self.outputs.extend(pack.map(Output::Pack));
-                        }
+                    if is_whole && !self.packs_apart(codec) {
+                        let record = self.builder.build(head, codec, &all[within]);
+                        add(self, part, Op::Put(record), false);
+                    } else {
+                        let data = all.slice(within);
+                        let pack = is_whole.then(|| Pack::new(self.next_id, head, codec, data.clone()));
+                        add(self, part, Op::Write(data), is_whole);
+                        self.outputs.extend(pack.map(Output::Pack));
                     }
                 }
             }
@@ -130,11 +126,15 @@ impl Frontend {
         self.launch();
     }
 
+    fn packs_apart(&self, codec: Codec) -> bool {
+        self.pieces.len() >= self.pack_apart_from || (self.has_accelerator && codec.is_dense())
+    }
+
     pub fn packed(&mut self, pack: Pack) {
         let id = pack.id;
         // It is gone if it was abandoned meanwhile.
         let Some(piece) = self.pieces.get_mut(&id) else { return };
-        piece.request.op = Op::Put(pack.finish(&mut self.coder));
+        piece.request.op = Op::Put(pack.finish(&mut self.builder.coder));
         self.unblock(id);
         self.launch();
     }

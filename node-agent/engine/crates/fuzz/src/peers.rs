@@ -24,7 +24,7 @@ pub fn parse(mut input: &[u8]) -> usize {
 fn unpack(record: &Record) {
     let mut coder = Coder::default();
     for (info, range) in record.blocks() {
-        let payload = &record.bytes()[range];
+        let payload = record.payload(range);
         // With the right hash, the payload reaches its decompressor.
         let _ = coder.decode(BlockInfo::of(info.codec, payload), payload, &mut [0; BLOCK]);
     }

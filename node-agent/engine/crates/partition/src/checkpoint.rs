@@ -132,7 +132,7 @@ impl Checkpoints {
         scrub: ScrubProgress,
     ) {
         let mut start = dirty.latest_replay(log.durable());
-        let bytes = carried(start, dirty, replicator).map(|record| record.bytes().len() + RECORD_BYTES).sum();
+        let bytes = carried(start, dirty, replicator).map(|record| record.size() + RECORD_BYTES).sum();
         if !store.try_to_carry(bytes) {
             let logged = replicator.uncommitted().map(|logged| logged.at).filter(|&at| !dirty.is_carried(at));
             start = logged.fold(start, |start, at| min_by_key(start, at.batch, |batch| batch.position));
@@ -145,7 +145,7 @@ impl Checkpoints {
         }
         let mut by_shard: HashMap<ShardId, Vec<Vec<u8>>> = HashMap::default();
         for record in carried(dirty.replay_from(), dirty, replicator) {
-            by_shard.entry(record.head.shard).or_default().push(record.bytes().to_vec());
+            by_shard.entry(record.head.shard).or_default().push(record.to_vec());
             self.carried_records += 1;
         }
         let shards = replicator.save().map(|shard| {

@@ -220,7 +220,7 @@ impl DirtyData {
         }
         let record =
             Some(record).filter(|_| is_patch || self.ram_bytes < self.max_ram_bytes || self.is_carried(at));
-        self.ram_bytes += record.as_ref().map_or(0, |record| record.bytes().len());
+        self.ram_bytes += record.as_ref().map_or(0, Record::size);
         self.cost += cost;
         let left = if head.kind == Kind::Write { head.range() } else { 0..0 };
         let distance =
@@ -245,7 +245,7 @@ impl DirtyData {
         }) {
             self.first_number += 1;
             self.cost -= cost;
-            self.ram_bytes -= record.map_or(0, |record| record.bytes().len());
+            self.ram_bytes -= record.map_or(0, |record| record.size());
             if is_patch {
                 self.patch_bytes -= cost.flow;
             } else {
@@ -314,7 +314,8 @@ impl DirtyData {
         }
         let dirty = self.record_of(slot);
         if let Some(record) = &dirty.record {
-            return Ok(take(store, &record.bytes()[slot.offset as usize..][..usize::from(slot.info.len)]));
+            let start = slot.offset as usize;
+            return Ok(take(store, record.payload(start..start + usize::from(slot.info.len))));
         }
         let position = dirty.at.position + u64::from(slot.offset);
         let stored = store.blocks().load_logged(position, log.address(position), slot.info, waiter)?;

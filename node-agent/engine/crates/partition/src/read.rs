@@ -189,7 +189,7 @@ impl Reads {
                 let blocks = extents.map(|one| ((one.at.0 - start.0) as usize, one.info));
                 let tag = Owner::Direct.tag(self.last_direct << 8 | first as u64);
                 let read = DriveIo::read(tag, start, (end.0 - start.0) as usize);
-                self.ready.push(DriveIo { unpack: Some(Unpack::new(blocks.collect())), ..read });
+                self.ready.push(DriveIo { unpack: Some(Unpack::new(blocks)), ..read });
                 count += 1;
             }
             span = own.map(|own| {

@@ -137,7 +137,7 @@ impl Cluster {
     /// The last byte of each committed record, or `None` for an empty record.
     fn committed(&self, store: StoreId) -> Vec<Option<u8>> {
         let records = self.stores[&store].1.applied.iter();
-        records.map(|record| record.bytes().last().copied().filter(|_| record.head.count > 0)).collect()
+        records.map(|record| record.to_vec().last().copied().filter(|_| record.head.count > 0)).collect()
     }
 
     fn can_read(&self, store: StoreId, block: usize) -> bool {
@@ -271,7 +271,7 @@ fn a_partial_write_is_merged_with_the_uncommitted_record_before_it() {
     cluster.hung.clear();
     cluster.settle();
     let block = [vec![8; 512], vec![7; BLOCK - 512]].concat();
-    assert!(cluster.store(C).1.applied[1].bytes().ends_with(&block));
+    assert!(cluster.store(C).1.applied[1].to_vec().ends_with(&block));
 }
 
 #[test]

@@ -23,6 +23,13 @@ pub enum Codec {
     Deflate = 4,
 }
 
+impl Codec {
+    /// Blocks that ask for such a one may go to an accelerator.
+    pub fn is_dense(self) -> bool {
+        self == Codec::Zstd
+    }
+}
+
 impl TryFrom<u8> for Codec {
     type Error = Malformed;
 
@@ -151,6 +158,16 @@ mod tests {
             payload[100] ^= 1;
             assert!(coder.decode(info, &payload, &mut block).is_err());
         }
+    }
+
+    /// Dedupe compares stored bytes. With other output, as lz4_flex 1.0 has for most data, a block would match no older one.
+    #[test]
+    fn a_block_compresses_to_the_same_bytes_as_in_earlier_releases() {
+        let rows =
+            (0..).flat_map(|n: u64| format!("row {:x}; ", checksum(n % 97, b"") >> (n % 50)).into_bytes());
+        let block: Vec<u8> = rows.take(BLOCK).collect();
+        let hash = |codec| Coder::default().encode(codec, &block, &mut Vec::new()).hash;
+        assert_eq!([Codec::Lz4, Codec::Zstd].map(hash), [16053250263070085133, 7801240661904242863]);
     }
 
     #[test]

@@ -153,7 +153,8 @@ impl SubAssign for Cost {
 pub struct Record {
     pub head: Head,
     pub cost: Cost,
-    bytes: Rc<[u8]>,
+    /// All after the head, so that ordering a write copies no payload.
+    body: Rc<[u8]>,
 }
 
 impl Record {
@@ -183,37 +184,56 @@ impl Record {
         } else {
             Cost::of(head.layer, head.count, filled, payload)
         };
-        Ok(Record { head, cost, bytes: bytes.into() })
+        Ok(Record { head, cost, body: bytes[HEAD_BYTES..].into() })
     }
 
     /// What a write would cost in that layer.
     pub fn cost_in(&self, layer: Layer) -> Cost {
         let filled = self.blocks().filter(|(info, _)| info.codec != Codec::Zero).count() as u64;
-        let payload = self.bytes.len() - self.head.len_without_payloads();
+        let payload = self.size() - self.head.len_without_payloads();
         Cost::of(layer, self.head.count, filled, payload as u64)
     }
 
     /// The same write, with its place in its shard's order.
     pub fn ordered(&self, version: Version, layer: Layer) -> Record {
-        let (head, mut bytes) = (Head { version, layer, ..self.head }, Rc::<[u8]>::from(&self.bytes[..]));
-        Rc::get_mut(&mut bytes).expect("it was just made")[..HEAD_BYTES]
-            .copy_from_slice(head.to_bytes().as_bytes());
-        Record { head, cost: self.cost_in(layer), bytes }
+        Record {
+            head: Head { version, layer, ..self.head },
+            cost: self.cost_in(layer),
+            body: self.body.clone(),
+        }
     }
 
-    pub fn bytes(&self) -> &Rc<[u8]> {
-        &self.bytes
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        HEAD_BYTES + self.body.len()
+    }
+
+    /// Appends its size as a `u32`, and its bytes.
+    pub fn put_sized(&self, out: &mut Vec<u8>) {
+        out.extend((self.size() as u32).to_le_bytes());
+        out.extend_from_slice(self.head.to_bytes().as_bytes());
+        out.extend_from_slice(&self.body);
+    }
+
+    /// What [`Record::parse`] takes.
+    pub fn to_vec(&self) -> Vec<u8> {
+        [self.head.to_bytes().as_bytes(), &self.body].concat()
+    }
+
+    /// For a range from [`Record::blocks`].
+    pub fn payload(&self, range: Range<usize>) -> &[u8] {
+        &self.body[range.start - HEAD_BYTES..range.end - HEAD_BYTES]
     }
 
     /// Brings the list of its blocks into the CPU's cache.
     pub fn anticipate(&self) {
-        prefetch(&self.bytes[HEAD_BYTES..self.head.len_without_payloads()]);
+        prefetch(&self.body[..self.head.listed_blocks() * INFO_BYTES]);
     }
 
-    /// A write's blocks in order, each with the range of its payload in [`Record::bytes`].
+    /// A write's blocks in order, each with the range of its payload in the record's bytes.
     pub fn blocks(&self) -> impl Iterator<Item = (BlockInfo, Range<usize>)> {
         let count = self.head.listed_blocks();
-        let mut infos = &self.bytes[HEAD_BYTES..];
+        let mut infos = &self.body[..];
         let mut at = self.head.len_without_payloads();
         (0..count).map(move |_| {
             let info = take_info(&mut infos).expect("parse checked it");

@@ -260,7 +260,16 @@ macro_rules! sized {
 sized! {
     Vec<u8>: Vec::as_slice, |bytes| Ok(bytes.to_vec());
     Bytes: Bytes::as_ref, |bytes| Ok(Bytes::copy_from_slice(bytes));
-    Record: Record::bytes, Record::parse;
+}
+
+impl Wire for Record {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.put_sized(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Result<Self, Malformed> {
+        take_sized(input).and_then(Record::parse)
+    }
 }
 
 #[cfg(test)]

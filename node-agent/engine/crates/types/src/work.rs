@@ -3,6 +3,7 @@
 //! The engine allocates all that they need, so other cores hold no memory of their own.
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use crate::{BLOCK, BlockInfo, Codec, Coder, Head, Record, record};
 
@@ -31,9 +32,8 @@ impl Pack {
         }
     }
 
-    /// Such a one may go to an accelerator.
     pub fn is_dense(&self) -> bool {
-        self.codec == Codec::Zstd
+        self.codec.is_dense()
     }
 
     pub fn data(&self) -> &[u8] {
@@ -63,13 +63,14 @@ impl Pack {
 #[derive(Debug)]
 pub struct Unpack {
     /// Each with where its payload starts in the read.
-    blocks: Vec<(usize, BlockInfo)>,
+    blocks: SmallVec<[(usize, BlockInfo); 2]>,
     data: Vec<u8>,
     is_whole: Option<bool>,
 }
 
 impl Unpack {
-    pub fn new(blocks: Vec<(usize, BlockInfo)>) -> Self {
+    pub fn new(blocks: impl Iterator<Item = (usize, BlockInfo)>) -> Self {
+        let blocks: SmallVec<_> = blocks.collect();
         Unpack { data: Vec::with_capacity(blocks.len() * BLOCK), blocks, is_whole: None }
     }
 

@@ -144,7 +144,7 @@ fn what_is_cut_short_is_refused() {
         }
     }
     let record = unordered_write();
-    for len in 0..record.bytes().len() {
-        assert!(Record::parse(&record.bytes()[..len]).is_err(), "{len} bytes of a record");
+    for len in 0..record.size() {
+        assert!(Record::parse(&record.to_vec()[..len]).is_err(), "{len} bytes of a record");
     }
 }

@@ -44,7 +44,7 @@ impl Entry {
 
     pub(crate) fn len(&self) -> usize {
         match self {
-            Entry::Record(record) => RECORD_OFFSET + record.bytes().len(),
+            Entry::Record(record) => RECORD_OFFSET + record.size(),
             Entry::Commit { .. } => 13,
             Entry::Promise { .. } => 21,
             Entry::Restart { .. } => 5,
@@ -55,8 +55,7 @@ impl Entry {
         match self {
             Entry::Record(record) => {
                 out.put_u8(1);
-                out.put_u32_le(record.bytes().len() as u32);
-                out.put_slice(record.bytes());
+                record.put_sized(out);
             }
             Entry::Commit { shard, seq } => {
                 out.put_u8(2);

@@ -113,7 +113,7 @@ fn a_record_can_be_read_straight_from_its_position() {
     let mut rig = Rig::new();
     rig.append(promise(1));
     let (Entry::Record(record), at) = rig.write(record(2)) else { unreachable!() };
-    assert!(rig.bytes_at(at).starts_with(record.bytes()));
+    assert!(rig.bytes_at(at).starts_with(&record.to_vec()));
 }
 
 #[test]

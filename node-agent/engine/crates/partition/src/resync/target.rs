@@ -253,7 +253,7 @@ impl Target {
         // The primary has told of every volume and clone but those that it has set aside. Their rows could never be
         // freed here, so they are not taken.
         for patch in reply.patches.into_iter().filter(|patch| latest.volume(patch.head.volume()).is_some()) {
-            self.fetched_bytes += patch.bytes().len() as u64;
+            self.fetched_bytes += patch.size() as u64;
             cx.data.dirty.push_patch(patch, cx.data.log.durable());
             walk.patched_to = cx.data.dirty.next_number();
         }

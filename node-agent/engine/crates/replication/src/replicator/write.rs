@@ -237,7 +237,7 @@ impl Replicator {
         let Some((info, payload)) = record.blocks().nth((block - record.head.first) as usize) else {
             return Ok(());
         };
-        self.builder.coder.decode(info, &record.bytes()[payload], out).map_err(|_| Miss::Damaged)
+        self.builder.coder.decode(info, record.payload(payload), out).map_err(|_| Miss::Damaged)
     }
 
     fn issue(

@@ -1,4 +1,4 @@
-//! Counts the instructions that three engines spend on a read and on a write, under Valgrind.
+//! Counts the instructions and allocations that three engines spend on a read and on a write, under Valgrind.
 
 use std::process::Command;
 
@@ -9,12 +9,35 @@ use rand::{Rng as _, SeedableRng};
 use crate::rig::{Rig, shape, unique};
 
 /// For 8 KiB, in the tests' profile. A change that is meant to move them sets them anew.
-const BUDGETS: [(&str, u64); 2] = [("write", 280_400), ("read", 38_100)];
+const BUDGETS: [(&str, Cost); 2] = [
+    ("write", Cost { instructions: 256_000.0, allocations: 11.4 }),
+    ("read", Cost { instructions: 41_000.0, allocations: 3.6 }),
+];
 const ENTRIES: [&str; 5] = ["submit", "receive", "drive_done", "tick", "poll"];
+const ALLOCATORS: [&str; 4] = ["malloc", "calloc", "realloc", "posix_memalign"];
 const BLOCKS: u64 = 8192;
 const DEPTH: u64 = 64;
 const IOS: u64 = BLOCKS / 2;
 const CHILD: &str = "ORLOP_TEST_UNDER_VALGRIND";
+
+#[derive(Debug)]
+struct Cost {
+    instructions: f64,
+    allocations: f64,
+}
+
+impl Cost {
+    /// For each I/O. In Callgrind's format, a line with a count of calls follows the line that names their target.
+    fn parse(dump: &str) -> Cost {
+        let number = |text: &str| text.split(' ').next().unwrap().parse::<f64>().unwrap() / IOS as f64;
+        let allocates = |line: &str| ALLOCATORS.iter().any(|name| line.strip_prefix("cfn=") == Some(name));
+        let calls = dump.lines().zip(dump.lines().skip(1)).filter(|(target, _)| allocates(target));
+        Cost {
+            instructions: number(dump.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap()),
+            allocations: calls.map(|(_, line)| number(line.strip_prefix("calls=").unwrap())).sum(),
+        }
+    }
+}
 
 /// Valgrind writes its counts out, and starts anew, at each call.
 #[inline(never)]
@@ -48,16 +71,17 @@ fn workload() {
 }
 
 #[test]
-fn a_read_and_a_write_keep_to_their_instructions() {
+fn a_read_and_a_write_keep_to_their_budgets() {
     if std::env::var_os(CHILD).is_some() {
         return workload();
     }
     let folder = tempfile::tempdir().unwrap();
     let output = Command::new("valgrind")
         .args(["--tool=callgrind", "--callgrind-out-file=counts", "--dump-before=sim::cost::mark*"])
+        .arg("--compress-strings=no")
         .args(ENTRIES.map(|entry| format!("--toggle-collect=orlop_node::engine::Engine::{entry}")))
         .arg(std::env::current_exe().unwrap())
-        .args(["--exact", "cost::a_read_and_a_write_keep_to_their_instructions"])
+        .args(["--exact", "cost::a_read_and_a_write_keep_to_their_budgets"])
         .env(CHILD, "1")
         // Valgrind counts each byte of a string instruction as one.
         .env(
@@ -68,16 +92,16 @@ fn a_read_and_a_write_keep_to_their_instructions() {
         .output()
         .expect("valgrind runs. make test-rust installs it");
     assert!(output.status.success(), "{output:?}");
-    let counts = [2, 3].map(|dump| {
-        let text = std::fs::read_to_string(folder.path().join(format!("counts.{dump}"))).unwrap();
-        text.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap().parse::<u64>().unwrap() / IOS
-    });
-    println!("instructions for a write and a read: {counts:?}");
-    for ((kind, budget), count) in BUDGETS.into_iter().zip(counts) {
-        assert!(10 * count < 11 * budget, "a {kind} takes {count} instructions, a tenth over its {budget}");
-        assert!(
-            10 * count > 9 * budget,
-            "a {kind} takes only {count} instructions. Lower its budget to that"
-        );
+    let read = |dump| std::fs::read_to_string(folder.path().join(format!("counts.{dump}"))).unwrap();
+    let costs = [2, 3].map(|dump| Cost::parse(&read(dump)));
+    println!("a write and a read: {costs:.1?}");
+    for ((kind, budget), cost) in BUDGETS.into_iter().zip(costs) {
+        for (what, count, budget) in [
+            ("instructions", cost.instructions, budget.instructions),
+            ("allocations", cost.allocations, budget.allocations),
+        ] {
+            assert!(count < 1.1 * budget, "a {kind} takes {count:.1} {what}, a tenth over its {budget}");
+            assert!(count > 0.9 * budget, "a {kind} takes only {count:.1} {what}. Lower its budget to that");
+        }
     }
 }

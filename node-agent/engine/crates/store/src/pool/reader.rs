@@ -250,8 +250,8 @@ impl Reader {
         if self.reads.len() == MAX_READS {
             return None;
         }
-        let mut items = vec![self.queue.pop_front()?];
-        let (start, mut end) = self.span(&items[0]);
+        let first = self.queue.pop_front()?;
+        let ((start, mut end), mut items) = (self.span(&first), vec![first]);
         while let Some((next_start, next_end)) = self.queue.front().map(|item| self.span(item)) {
             if !(start..=end).contains(&next_start) || next_end - start > MAX_READ_BYTES {
                 break;
