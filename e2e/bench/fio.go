@@ -36,7 +36,8 @@ func (b *bench) nvmeClient(calls ...call) (client, error) {
 
 // tlsClient proves the attachment's key, and has the same bytes as its PSK.
 func (b *bench) tlsClient(to path, key string) (client, error) {
-	attach, calls := to.attach("volume"), []call(nil)
+	// For TLS, SPDK's default buffers are of 4 KiB.
+	attach, calls := to.attach("volume"), []call{{"sock_impl_set_options", params{"impl_name": "ssl", "recv_buf_size": 2 << 20, "send_buf_size": 2 << 20}}}
 	for name, text := range map[string]string{"dhchap_key": key, "psk": strings.Replace(key, "DHHC", "NVMeTLSkey", 1)} {
 		file := filepath.Join(b.dir, name)
 		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {

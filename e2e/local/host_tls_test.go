@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"syscall"
 	"testing"
@@ -64,6 +65,10 @@ func (c *cluster) testHostTLS(t *testing.T) {
 	host, m := v.connect(t, 1), newModel(32*mib)
 	l := m.startLoad(t, everyday, host)
 	must(t, l.await(mib))
+	// With SPDK's default for TLS, a gateway would have one record under way for each round trip.
+	sockets, err := exec.Command("ss", "--tcp", "--memory", "--numeric", "sport", "=", strconv.Itoa(v.Paths[0].Port)).Output()
+	must(t, err)
+	must(t, unless(regexp.MustCompile(`,tb\d{6}`).Match(sockets), "the gateway's send buffers are under 100 KB:\n%s", sockets))
 
 	plain, stolen := v.options(1), v
 	plain.Dial, stolen.Key = nil, other.Key

@@ -12,7 +12,7 @@ local-suite = CGO_ENABLED=0 PATH="$$PATH:/usr/sbin:/sbin" go test -count 1 -p 1 
 OPTION_TESTS := ^Test(Accelerator|Polling|Classes|TwoNodes|MoreNodesThanCopies|OneNodeWithHugeFiles|AlertsFireAndClear)
 
 test-local: build ## Run the local cluster's suite
-	@source hack/setup/common.sh && apt_install util-linux e2fsprogs fdisk openssl tcpdump
+	@source hack/setup/common.sh && apt_install util-linux e2fsprogs fdisk iproute2 openssl tcpdump
 	$(call local-suite,./e2e/nvmehost ./e2e/local -skip 'WithoutAFlush|^TestFault|^TestScale|^TestCorpus|^TestWatching|^TestThrash|^TestSpace|$(OPTION_TESTS)')
 
 test-options: build ## Run the local cluster with other shapes, classes and cards, and test the alerts

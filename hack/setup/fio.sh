@@ -21,7 +21,7 @@ if [ ! -e "$dir/spdk_bdev" ]; then
   sed 's/opts.name = "fio";/& opts.no_huge = true; opts.no_pci = true;/' "$spdk/app/fio/bdev/fio_plugin.c" >"$dir/plugin.c"
 
   whole=()
-  for name in bdev_nvme bdev nvme accel keyring_file sock_posix env_dpdk event event_{bdev,accel,iobuf,keyring,sock,vmd}; do
+  for name in bdev_nvme bdev nvme accel keyring_file sock sock_posix env_dpdk event event_{bdev,accel,iobuf,keyring,sock,vmd}; do
     whole+=("$spdk/build/lib/libspdk_$name.a")
   done
   for name in eal mempool_ring bus_pci; do

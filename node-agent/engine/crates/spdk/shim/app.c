@@ -9,6 +9,9 @@
 /* DPDK's, whose headers would tie the build to a target CPU. */
 const char *rte_eal_get_runtime_dir(void);
 
+/* SPDK's default without TLS. */
+#define SOCKET_BUFFER_BYTES (2 << 20)
+
 static struct orlop_app g_app;
 
 const struct orlop_app *orlop_app(void)
@@ -69,6 +72,8 @@ static int tune_sockets(const char *kind)
 	}
 	/* The kernel's zero-copy sends cost more than they save at these sizes. */
 	opts.enable_zerocopy_send_server = false;
+	/* With TLS, SPDK would ask for 4 KiB. One record would then be under way at a time, and windows would not scale. */
+	opts.recv_buf_size = opts.send_buf_size = SOCKET_BUFFER_BYTES;
 	return spdk_sock_impl_set_opts(kind, &opts, size);
 }
 

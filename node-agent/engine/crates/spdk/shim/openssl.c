@@ -16,7 +16,10 @@
 static int g_corked = -1;
 static bool g_has_reminder;
 
-/* OpenSSL gives one record at a time, and SPDK would take that for all there is. A turn would then have one command. */
+/*
+ * OpenSSL gives one record at a time, and SPDK would take that for all there is. A turn would then have one command.
+ * This starts no further record that might not fit: its rest would wait in OpenSSL, where epoll does not see it.
+ */
 int SSL_read(SSL *ssl, void *buffer, int len)
 {
 	static int (*real)(SSL *, void *, int);
@@ -26,8 +29,8 @@ int SSL_read(SSL *ssl, void *buffer, int len)
 	do {
 		ERR_clear_error();
 		rc = real(ssl, (char *)buffer + total, len - total);
-	} while (rc > 0 && (total += rc) < len);
-	/* An error comes again at the next call. */
+	} while (rc > 0 && len - (total += rc) > SSL3_RT_MAX_PLAIN_LENGTH);
+	/* An error that follows some data shows at the next read or write, or when the host closes its end. */
 	return total > 0 ? total : rc;
 }
 
