@@ -44,6 +44,8 @@ enum Phase {
         window: IoBuf,
         base: usize,
         next: usize,
+        /// The last step waited for pages. It has then looked its next blocks up, so the CPU's cache has their rows.
+        has_waited: bool,
     },
 }
 
@@ -63,7 +65,10 @@ impl Cleaner {
         };
         match io.into_data(ok) {
             Some(window) => {
-                self.job = Some((segment, Phase::Moving { window, base: next / PAGE * PAGE, next }))
+                self.job = Some((
+                    segment,
+                    Phase::Moving { window, base: next / PAGE * PAGE, next, has_waited: false },
+                ))
             }
             None => self.shelved.push(segment),
         }
@@ -96,7 +101,7 @@ impl Cleaner {
         if maps.blocks.cx.pool.reader.is_waiting(Waiter::Cleaner) {
             return Ok(false);
         }
-        let (segment, Phase::Moving { window, base, next }) = (match &mut self.job {
+        let (segment, Phase::Moving { window, base, next, has_waited }) = (match &mut self.job {
             Some(job) => job,
             None => return Ok(self.pick_victim(drain, maps.blocks.cx)),
         }) else {
@@ -109,7 +114,13 @@ impl Cleaner {
         {
             return Ok(false);
         }
+        if !*has_waited {
+            maps.anticipate_holders(
+                entries(window, *next - *base).take(BLOCKS_IN_A_STEP).filter_map(|entry| entry.0),
+            );
+        }
         let outcome = move_blocks(segment, (window, *base), next, maps);
+        *has_waited = outcome == Err(Miss::Wait);
         let (cx, next) = (&mut *maps.blocks.cx, *next);
         match outcome {
             Err(Miss::Damaged) => return Err(StoreError::DamagedMetadata),
@@ -222,7 +233,6 @@ fn move_blocks(
     maps: &mut Maps,
 ) -> Result<bool, Miss> {
     let (mut count, ahead) = (0, BLOCKS_IN_A_STEP.min(maps.blocks.cx.pool.reader.max_ahead()));
-    maps.anticipate_holders(entries(window, *next - base).take(BLOCKS_IN_A_STEP).filter_map(|entry| entry.0));
     for (holder, start, len) in entries(window, *next - base).take(BLOCKS_IN_A_STEP) {
         let mut find = |(holder, start, _): (Option<Key>, usize, usize)| {
             holder

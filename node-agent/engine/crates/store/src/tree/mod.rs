@@ -194,6 +194,8 @@ impl Tree {
     /// Brings into the CPU's cache what it takes to change these rows, and to look up those that come with true.
     /// Each step is taken for all of them before the next, so that their cache misses overlap.
     pub fn anticipate(&self, keys: &[(Key, bool)], pool: &mut Pool) {
+        // A job whose pages are missing gets no further than this in a step, and then asks again.
+        let keys = &keys[..keys.len().min(pool.reader.max_ahead())];
         let pointers = self.directory.anticipate(keys.iter().map(|(key, _)| *key));
         let wanted: Vec<_> = pointers.zip(keys).filter(|(_, (_, is_read))| *is_read).collect();
         let cache = &*pool.reader.pages();
