@@ -11,7 +11,7 @@ use crate::rig::{Rig, shape, unique};
 /// For 8 KiB, in the tests' profile. A change that is meant to move them sets them anew.
 const BUDGETS: [(&str, Cost); 2] = [
     ("write", Cost { instructions: 256_000.0, allocations: 11.4 }),
-    ("read", Cost { instructions: 41_000.0, allocations: 3.6 }),
+    ("read", Cost { instructions: 38_100.0, allocations: 3.6 }),
 ];
 const ENTRIES: [&str; 5] = ["submit", "receive", "drive_done", "tick", "poll"];
 const ALLOCATORS: [&str; 4] = ["malloc", "calloc", "realloc", "posix_memalign"];
