@@ -78,6 +78,8 @@ func (b *bench) stored(ctx context.Context) (float64, error) {
 	return usage.StoredBytes, err
 }
 
+func (b *bench) settle(ctx context.Context) error { return errorOf(b.stored(ctx)) }
+
 func (b *bench) engineClient(node int) *engineclient.Client {
 	return engineclient.New(b.clusterFile(fmt.Sprint("node-", node), "engine.sock"))
 }

@@ -38,19 +38,15 @@ func (t *sheet) String() string {
 		}
 		cells[[2]string{f.Row, f.Column}] = fmt.Sprintf(t.format, f.Value)
 	}
-	text, rule := "| "+t.Title+" |", "|---|"
-	for _, column := range columns {
-		text, rule = text+" "+column+" |", rule+"---|"
-	}
-	text += "\n" + rule + "\n"
+	var body [][]string
 	for _, row := range rows {
-		text += "| " + row + " |"
+		line := []string{row}
 		for _, column := range columns {
-			text += " " + cells[[2]string{row, column}] + " |"
+			line = append(line, cells[[2]string{row, column}])
 		}
-		text += "\n"
+		body = append(body, line)
 	}
-	return text
+	return markdown(append([]string{t.Title}, columns...), body)
 }
 
 // features times what users wait for, other than I/O with the default options.

@@ -28,7 +28,7 @@ func (b *bench) timeJobs(ctx context.Context, t *sheet, mib int) error {
 			return fmt.Errorf("%s: %w", title, err)
 		}
 		t.add(title, column, share*float64(mib<<20)/1e6/took)
-		return errorOf(b.stored(ctx))
+		return b.settle(ctx)
 	}
 	to, err := b.volume(ctx, "bench", mib)
 	if err != nil {
@@ -38,7 +38,7 @@ func (b *bench) timeJobs(ctx context.Context, t *sheet, mib int) error {
 	if err := b.local(ctx, nil, "kill", "3"); err != nil {
 		return err
 	}
-	if err := errors.Join(b.prime(ctx, to, usualData), errorOf(b.stored(ctx))); err != nil {
+	if err := errors.Join(b.prime(ctx, to, usualData), b.settle(ctx)); err != nil {
 		return err
 	}
 	if err := add("Rebuild, from the node's start", 1, func() error {
@@ -47,7 +47,7 @@ func (b *bench) timeJobs(ctx context.Context, t *sheet, mib int) error {
 		return err
 	}
 	written, err := b.fio(ctx, to, usualData, "--rw=write", "--bs=128k")
-	if err := errors.Join(err, errorOf(b.stored(ctx))); err != nil {
+	if err := errors.Join(err, b.settle(ctx)); err != nil {
 		return err
 	}
 	t.add("Sequential writes", column, written.IOPS*(128<<10)/1e6)
@@ -56,7 +56,7 @@ func (b *bench) timeJobs(ctx context.Context, t *sheet, mib int) error {
 	if err != nil {
 		return err
 	}
-	if err := add("Scrub on all nodes, with no limit", 1, func() error {
+	if err := add("The first node's scrub, with no limit", 1, func() error {
 		return errors.Join(b.orderScrub(ctx, params{"rate": "1Ti"}), b.awaitStatus(ctx, func(s *enginepb.Status) bool {
 			return s.GetScrub().GetNumber() != before.GetScrub().GetNumber() && s.GetScrub().GetPercent() == 100
 		}))

@@ -45,17 +45,13 @@ func (b *bench) timeAfterFewWrites(ctx context.Context, times *afterFewWrites) e
 	if _, err := b.fio(ctx, to, tinyData, "--rw=write:1020k", "--bs=4k", fmt.Sprint("--number_ios=", times.GiB<<10)); err != nil {
 		return err
 	}
-	settle := func() error {
-		_, err := b.stored(ctx)
-		return err
-	}
 	write := func() error {
 		_, err := b.fio(ctx, to, tinyData, "--rw=randwrite", "--bs=4k", "--norandommap", fmt.Sprint("--number_ios=", fewWrites))
-		return errors.Join(err, settle())
+		return errors.Join(err, b.settle(ctx))
 	}
 	var returns []float64
 	for range b.runs {
-		if err := errors.Join(settle(), b.local(ctx, nil, "kill", "3"), write()); err != nil {
+		if err := errors.Join(b.settle(ctx), b.local(ctx, nil, "kill", "3"), write()); err != nil {
 			return err
 		}
 		took, err := seconds(func() error { return errors.Join(b.local(ctx, nil, "start", "3"), b.awaitAllCopies(ctx)) })
@@ -66,13 +62,13 @@ func (b *bench) timeAfterFewWrites(ctx context.Context, times *afterFewWrites) e
 	}
 	times.Return = median(returns)
 
-	if err := errors.Join(b.local(ctx, nil, "snapshot", "bench", "first"), write(), b.local(ctx, nil, "snapshot", "bench", "second"), settle()); err != nil {
+	if err := errors.Join(b.local(ctx, nil, "snapshot", "bench", "first"), write(), b.local(ctx, nil, "snapshot", "bench", "second"), b.settle(ctx)); err != nil {
 		return err
 	}
 	if times.Changes, err = seconds(func() error { return b.listChanges(ctx, uint64(times.GiB)<<30) }); err != nil {
 		return err
 	}
-	times.Delete, err = seconds(func() error { return errors.Join(b.local(ctx, nil, "delete", "first"), settle()) })
+	times.Delete, err = seconds(func() error { return errors.Join(b.local(ctx, nil, "delete", "first"), b.settle(ctx)) })
 	return err
 }
 

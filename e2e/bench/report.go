@@ -48,16 +48,23 @@ func fellBehind(rows []row, r row, id string) bool {
 	return taken < keptUp*load*most
 }
 
+// markdown is a table with these cells.
+func markdown(head []string, body [][]string) string {
+	line := func(cells []string) string { return "| " + strings.Join(cells, " | ") + " |\n" }
+	text := line(head) + strings.Repeat("|---", len(head)) + "|\n"
+	for _, cells := range body {
+		text += line(cells)
+	}
+	return text
+}
+
 // table is Markdown.
 func table(picked []system, rows []row) string {
-	var text strings.Builder
-	line := func(cells ...string) { text.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
 	head := []string{"Workload", "Figure"}
 	for _, s := range picked {
 		head = append(head, s.title)
 	}
-	line(append(head, "Orlop ÷ mirror")...)
-	text.WriteString(strings.Repeat("|---", len(head)+1) + "|\n")
+	var body [][]string
 	for _, r := range rows {
 		cells, ratio := []string{r.Title, string(r.Metric)}, ""
 		for _, s := range picked {
@@ -75,9 +82,9 @@ func table(picked []system, rows []row) string {
 		if r.ratio(mirrorID) > 0 && !fellBehind(rows, r, orlopID) {
 			ratio = fmt.Sprintf("%.2f", r.ratio(mirrorID))
 		}
-		line(append(cells, ratio)...)
+		body = append(body, append(cells, ratio))
 	}
-	return text.String()
+	return markdown(append(head, "Orlop ÷ mirror"), body)
 }
 
 // effortTable is empty if Orlop did not run.

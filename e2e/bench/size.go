@@ -72,7 +72,7 @@ func (b *bench) footprint(ctx context.Context, f *footprint) error {
 	if err != nil {
 		return err
 	}
-	if _, err := b.stored(ctx); err != nil {
+	if err := b.settle(ctx); err != nil {
 		return err
 	}
 	before, badStat := engine.Stat()
