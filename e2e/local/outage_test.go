@@ -100,6 +100,10 @@ func (c *cluster) testEachNodeAlone(t *testing.T) {
 		l := m.startLoad(t, everyday, hosts...)
 		must(t, l.await(8*mib))
 		must(t, l.stop())
+		// At once, so that the node has not heard of the last commits.
+		for _, other := range c.nodes(node) {
+			c.signal(t, nodeName(other)+"/engine", syscall.SIGKILL)
+		}
 
 		var done chan error
 		data := randomBytes(byte(node), blockSize)

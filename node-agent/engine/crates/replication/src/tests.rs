@@ -251,6 +251,31 @@ fn a_shard_with_too_few_copies_refuses_writes() {
 }
 
 #[test]
+fn a_last_copy_reads_an_acknowledged_write_whose_commit_it_never_heard_of() {
+    let mut cluster = Cluster::new();
+    cluster.hung = vec![A];
+    cluster.write(A, 1, 7);
+    (cluster.hung, cluster.cut_off) = (Vec::new(), vec![A, C]);
+    cluster.settle();
+    assert_eq!((cluster.reply(A, 7), cluster.committed(B)), (Some(Ok(())), vec![]));
+    cluster.set_map(&[B], ShardMap { min_copies: 2, ..map(2, &[B]) });
+    cluster.run(1500);
+    assert!(cluster.can_read(B, 0));
+    assert_eq!(cluster.committed(B), [Some(7)]);
+}
+
+#[test]
+fn a_primary_that_is_left_with_too_few_copies_acknowledges_nothing_more() {
+    let mut cluster = Cluster::new();
+    cluster.cut_off = vec![B, C];
+    cluster.write(A, 1, 7);
+    cluster.set_map(&[A], ShardMap { min_copies: 2, ..map(2, &[A]) });
+    cluster.run(1500);
+    assert!(cluster.can_read(A, 0));
+    assert_eq!((cluster.reply(A, 7), cluster.committed(A)), (None, vec![]));
+}
+
+#[test]
 fn a_store_that_has_lost_committed_records_never_reads_and_is_dropped() {
     for (stale, left) in [(A, [B, C]), (C, [A, B])] {
         let mut cluster = Cluster::new();

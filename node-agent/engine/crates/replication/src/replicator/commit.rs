@@ -101,8 +101,10 @@ impl Replicator {
         if members.copies.len() == 1 && self.confirmed.contains(&id.map()) {
             copy.prove(self.leases.now());
         }
+        // With too few copies, only a new primary commits. No host waits here for the records that it has inherited,
+        // so that acknowledges nothing. But the old primary may have, and their blocks could not be read otherwise.
+        let own = copy.durable(env.log().durable().position).filter(|_| *open || !lead.sure);
         // `None` is less than any sequence, so a copy that has not answered holds everything back.
-        let own = copy.durable(env.log().durable().position).filter(|_| *open);
         let Some(seq) = lead.followers.iter().map(|follower| follower.ack).fold(own, Option::min) else {
             return;
         };
@@ -149,6 +151,7 @@ impl Replicator {
         while let Some(pending) = self.commit_next(shard, seq) {
             env.apply(pending.logged);
             if let Some(origin) = pending.origin {
+                assert!(self.shards[shard].open, "a write is acknowledged only with enough copies");
                 env.reply(origin, Ok(Vec::new()));
             }
         }

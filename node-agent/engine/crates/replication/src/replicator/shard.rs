@@ -107,7 +107,7 @@ impl Joining {
 pub(super) struct Shard {
     pub id: ShardId,
     pub members: Members,
-    /// It has enough copies for a commit.
+    /// It has enough copies to acknowledge a write.
     pub open: bool,
     pub copy: ShardCopy,
     pub lead: Option<Lead>,
