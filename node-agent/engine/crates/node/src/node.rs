@@ -209,7 +209,10 @@ impl Node {
     fn on_gossip(&mut self, from: StoreId, stored: bool, gossip: Gossip) {
         match gossip {
             Gossip::Notice(notice) => {
-                notice.protocol.into_iter().for_each(|protocol| self.links.set_protocol(from, protocol));
+                if let Some(protocol) = notice.protocol {
+                    self.links.set_protocol(from, protocol);
+                    self.partition.replicator_mut().note_converted(from);
+                }
                 self.control.on_notice(from, notice, self.partition.replicator_mut())
             }
             Gossip::Update(update) => self

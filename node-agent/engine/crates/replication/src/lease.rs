@@ -11,9 +11,10 @@ use orlop_types::{Message, StoreId};
 
 use crate::environment::Environment;
 
-const LEASE: Duration = Duration::from_millis(1000);
-/// The granter honours a lease for longer, so that the two clocks' rates may differ by a fifth.
-const LEASE_KEPT: Duration = Duration::from_millis(1200);
+/// Writes pause for a little longer than this when an engine is killed.
+const LEASE: Duration = Duration::from_millis(600);
+/// What an engine that has yet to convert its drives counts on. Any peer may be one, until it has said otherwise.
+const LONG_LEASE: Duration = Duration::from_millis(1000);
 
 #[derive(Default)]
 struct Peer {
@@ -27,7 +28,8 @@ struct Peer {
     held_until: Duration,
     /// When it was last pinged for the sake of a read.
     asked_at: Duration,
-    granted_until: Duration,
+    granted_at: Duration,
+    is_converted: bool,
     view: u64,
     leaving: bool,
 }
@@ -100,6 +102,10 @@ impl Leases {
         self.peer(store);
     }
 
+    pub(crate) fn note_converted(&mut self, store: StoreId) {
+        self.peer(store).is_converted = true;
+    }
+
     fn peer(&mut self, store: StoreId) -> &mut Peer {
         self.peers.entry(store).or_insert(Peer { silent_since: self.now, ..Peer::default() })
     }
@@ -147,7 +153,7 @@ impl Leases {
     ) -> bool {
         let (now, granted, peer) = (self.now, view == self.view, self.peer(from));
         if granted {
-            peer.granted_until = now + LEASE_KEPT;
+            peer.granted_at = now;
         }
         peer.leaving = leaving;
         env.send(from, Message::Pong { at, granted });
@@ -206,7 +212,9 @@ impl Leases {
     /// stores, which stopped granting them before `proven_at`. So did this store's previous run.
     pub(crate) fn outlived(&self, copies: &[StoreId], proven_at: Duration) -> bool {
         self.peers.iter().filter(|(store, _)| !copies.contains(store)).all(|(_, peer)| {
-            peer.view == self.view || self.now >= peer.granted_until.max(proven_at + LEASE_KEPT)
+            // The two clocks' rates may differ by a fifth.
+            let kept = if peer.is_converted { LEASE } else { LONG_LEASE } * 6 / 5;
+            peer.view == self.view || self.now >= peer.granted_at.max(proven_at) + kept
         })
     }
 }
@@ -235,13 +243,13 @@ mod tests {
     #[test]
     fn a_lease_counts_from_the_ping_and_not_from_its_answer() {
         let mut leases = leases();
-        run_to(&mut leases, 900);
+        run_to(&mut leases, 500);
         leases.on_pong(B, 100_000, false);
         assert!(leases.hears(B) && !leases.holds(B));
         leases.on_pong(B, 100_000, true);
-        run_to(&mut leases, 1099);
+        run_to(&mut leases, 699);
         assert!(leases.holds(B));
-        run_to(&mut leases, 1100);
+        run_to(&mut leases, 700);
         assert!(!leases.holds(B));
     }
 
@@ -258,17 +266,22 @@ mod tests {
 
     #[test]
     fn a_dropped_copy_is_waited_for_until_its_lease_ends_or_it_has_the_new_map() {
-        for tells_new_map in [false, true] {
+        for (is_converted, end, tells_new_map) in
+            [(false, 6200, false), (true, 5720, false), (true, 5720, true)]
+        {
             let (mut leases, mut env) = (leases(), TestEnvironment::default());
+            if is_converted {
+                leases.note_converted(B);
+            }
             run_to(&mut leases, 5000);
             leases.on_ping(B, (0, VIEW, false), &mut env);
             leases.set_maps(VIEW + 1, ms(3000));
-            run_to(&mut leases, 6199);
+            run_to(&mut leases, end - 1);
             assert!(!leases.outlived(&[A], Duration::ZERO));
             if tells_new_map {
                 leases.on_ping(B, (0, VIEW + 1, false), &mut env);
             } else {
-                run_to(&mut leases, 6200);
+                run_to(&mut leases, end);
             }
             assert!(leases.outlived(&[A], Duration::ZERO));
         }

@@ -67,7 +67,9 @@ impl Cluster {
         for (&peer, (other, other_env)) in self.stores.iter_mut().filter(|(peer, _)| **peer != store) {
             other.link_down(store, other_env);
             other.link_up(store, other_env);
+            other.note_converted(store);
             replicator.link_up(peer, &mut env);
+            replicator.note_converted(peer);
         }
         self.stores.insert(store, (replicator, env));
     }

@@ -141,6 +141,11 @@ impl Replicator {
         self.leases.set_stands_aside(stands_aside);
     }
 
+    /// A peer has shown that its drives are converted, which cannot be undone.
+    pub fn note_converted(&mut self, peer: StoreId) {
+        self.leases.note_converted(peer);
+    }
+
     /// Takes the ids of maps of which the API has no later version than this store.
     pub fn confirm_maps(&mut self, maps: &mut BTreeSet<u16>) {
         self.confirmed.append(maps);

@@ -21,7 +21,7 @@ const HEADER: usize = 28;
 const MAX_CHUNK: usize = 256 << 10;
 /// The most that is sent and not known to be received. It bounds what waits out of order.
 const WINDOW: u64 = 4 << 20;
-/// Ticks in which only the other lane was heard. Half a lease.
+/// Ticks in which only the other lane was heard.
 const MAX_MISSED: u32 = 5;
 
 #[derive(Default)]
