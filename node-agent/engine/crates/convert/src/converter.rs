@@ -145,13 +145,17 @@ impl Converter {
         Ok(any)
     }
 
-    fn push(&mut self, key @ [table, ..]: [u64; 3], value: [u64; 3]) -> Result<(), StoreError> {
+    fn push(
+        &mut self,
+        key @ [table, ..]: [u64; 3],
+        [first, second, third]: [u64; 3],
+    ) -> Result<(), StoreError> {
         if self.table.0 != table {
             let catalog = self.catalogs.as_ref().expect("the manifest comes before the rows").stored();
             self.table = (table, stripings(VolumeId(table), catalog));
         }
         let stripings = take(&mut self.table.1);
-        let outcome = self.import()?.push(key, value, &stripings);
+        let outcome = self.import()?.push(key, [first, second, third, 0], &stripings);
         self.table.1 = stripings;
         outcome
     }

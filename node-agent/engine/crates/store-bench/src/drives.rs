@@ -4,12 +4,14 @@
 //! needed. A write that holds a payload counts as data, with its headers and padding. Any other is metadata.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use orlop_types::{DriveIo, DriveOp, HashMap, IoBuf, PAGE};
+use orlop_types::{DriveAddress, DriveIo, DriveOp, HashMap, IoBuf, PAGE};
 
+use crate::aged::Aged;
 use crate::plan::Plan;
 use crate::room::Room;
 use crate::shelf::{Bytes, Shelf};
@@ -34,6 +36,14 @@ struct Kept {
     bytes: Bytes,
 }
 
+impl Kept {
+    /// Where the kept bytes of some pages of metadata are.
+    fn part(&self, pages: Range<usize>) -> Range<usize> {
+        let start = |page: usize| page.checked_sub(1).map_or(0, |before| self.page_ends[before] as usize);
+        start(pages.start)..start(pages.end)
+    }
+}
+
 /// Its writes in order, with their offsets in it.
 type Segment = Vec<(usize, Rc<Kept>)>;
 
@@ -41,6 +51,8 @@ pub struct Drives {
     segment_bytes: u64,
     /// By drive and offset.
     segments: HashMap<(usize, u64), Segment>,
+    /// What the segments hold until they are written.
+    aged: Option<Aged>,
     /// The pages before the first segment, which are overwritten in place.
     roots: BTreeMap<(usize, u64), Vec<u8>>,
     /// The metadata of this batch of requests, in which a mirror finds its original.
@@ -50,17 +62,47 @@ pub struct Drives {
     traffic: Traffic,
 }
 
+/// A drive, an offset and a length.
+type Read = (usize, u64, usize);
+
+/// Neighbours in two segments can share a read.
+fn segments_of(size: u64, (drive, offset, len): Read) -> impl Iterator<Item = (usize, u64)> {
+    (offset / size * size..offset + len as u64).step_by(size as usize).map(move |start| (drive, start))
+}
+
+/// The writes that a read needs, each with its offset on the drive and the pages of it.
+fn overlaps(
+    segments: &HashMap<(usize, u64), Segment>,
+    size: u64,
+    read @ (_, offset, len): Read,
+) -> impl Iterator<Item = (usize, &Kept, Range<usize>)> {
+    let (start, end) = (offset as usize, offset as usize + len);
+    let written = segments_of(size, read).filter_map(|key| Some((key.1 as usize, segments.get(&key)?)));
+    written.flat_map(move |(segment, writes)| {
+        let skipped = writes.partition_point(|(at, kept)| segment + at + kept.len <= start);
+        let placed = writes[skipped..].iter().map(move |(at, kept)| (segment + at, &**kept));
+        placed.take_while(move |(at, _)| *at < end).map(move |(at, kept)| {
+            (at, kept, start.saturating_sub(at) / PAGE..(end - at).min(kept.len).div_ceil(PAGE))
+        })
+    })
+}
+
 impl Drives {
     pub fn new(plan: &Plan, room: Room) -> Result<Self> {
         Ok(Drives {
             segment_bytes: plan.geometry.segment_bytes.into(),
             segments: HashMap::default(),
+            aged: None,
             roots: BTreeMap::new(),
             recent: Vec::new(),
             squeezer: Squeezer::new(plan.payload)?,
             shelf: Shelf::new(room),
             traffic: Traffic::default(),
         })
+    }
+
+    pub fn lay_over(&mut self, aged: Aged) {
+        self.aged = Some(aged);
     }
 
     /// Since the last call.
@@ -78,12 +120,22 @@ impl Drives {
     }
 
     pub fn carry_out(&mut self, ios: &mut [DriveIo]) -> Result<()> {
+        for DriveIo { drive, op, .. } in &*ios {
+            if let DriveOp::Read { offset, buf } = op {
+                for (_, kept, pages) in
+                    overlaps(&self.segments, self.segment_bytes, (*drive, *offset, buf.size()))
+                {
+                    let part = if kept.page_ends.is_empty() { 0..kept.bytes.len() } else { kept.part(pages) };
+                    self.shelf.anticipate(&kept.bytes, part);
+                }
+            }
+        }
         for DriveIo { drive, op, .. } in ios {
             match op {
                 DriveOp::Read { offset, buf } => self.read(*drive, *offset, buf)?,
                 DriveOp::Write { offset, buf, .. } => self.write(*drive, *offset, buf)?,
                 DriveOp::Flush => self.traffic.flushes += 1,
-                DriveOp::Discard { .. } => {}
+                DriveOp::Discard { offset, .. } => self.forget(*drive, *offset),
             }
         }
         self.recent.clear();
@@ -94,24 +146,24 @@ impl Drives {
     fn read(&mut self, drive: usize, offset: u64, buf: &mut [u8]) -> Result<()> {
         self.traffic.reads += 1;
         self.traffic.read_bytes += buf.len() as u64;
-        // Neighbours in two segments can share a read.
-        let first = offset / self.segment_bytes * self.segment_bytes;
-        for segment in (first..offset + buf.len() as u64).step_by(self.segment_bytes as usize) {
-            let Some(writes) = self.segments.get(&(drive, segment)) else { continue };
-            let (segment, start, end) = (segment as usize, offset as usize, offset as usize + buf.len());
-            let skipped = writes.partition_point(|(at, kept)| segment + at + kept.len <= start);
-            for (at, kept) in writes[skipped..].iter().take_while(|(at, _)| segment + at < end) {
-                let at = segment + at;
-                if kept.page_ends.is_empty() {
-                    let squeezed = self.shelf.get(&kept.bytes, 0..kept.bytes.len())?;
-                    self.squeezer.expand((at, &squeezed), (start, buf))?;
-                    continue;
-                }
-                for page in start.saturating_sub(at) / PAGE..(end - at).min(kept.len).div_ceil(PAGE) {
-                    let from = page.checked_sub(1).map_or(0, |before| kept.page_ends[before]);
-                    let bytes = self.shelf.get(&kept.bytes, from as usize..kept.page_ends[page] as usize)?;
-                    copy_overlap((at + page * PAGE, &bytes), (start, buf));
-                }
+        let (start, read) = (offset as usize, (drive, offset, buf.len()));
+        for segment in segments_of(self.segment_bytes, read).filter(|at| !self.segments.contains_key(at)) {
+            self.aged.iter().for_each(|aged| aged.read(DriveAddress::new(drive, segment.1), (start, buf)));
+        }
+        for (at, kept, pages) in overlaps(&self.segments, self.segment_bytes, read) {
+            if kept.page_ends.is_empty() {
+                let squeezed = self.shelf.get(&kept.bytes, 0..kept.bytes.len())?;
+                self.squeezer.expand((at, &squeezed), (start, buf))?;
+                continue;
+            }
+            let all = kept.part(pages.clone());
+            let bytes = self.shelf.get(&kept.bytes, all.clone())?;
+            for page in pages {
+                let part = kept.part(page..page + 1);
+                copy_overlap(
+                    (at + page * PAGE, &bytes[part.start - all.start..part.end - all.start]),
+                    (start, buf),
+                );
             }
         }
         Ok(())
@@ -172,7 +224,6 @@ impl Drives {
 
 #[cfg(test)]
 mod tests {
-    use orlop_types::DriveAddress;
     use rand::rngs::SmallRng;
     use rand::{Rng, SeedableRng};
 

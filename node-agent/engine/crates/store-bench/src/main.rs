@@ -3,6 +3,7 @@
 //! `workload` says what is done, `rig` does it to a store as a node would, and `drives` stands in for the drives.
 #![forbid(unsafe_code)]
 
+mod aged;
 mod drives;
 mod meter;
 mod payload;
@@ -11,7 +12,9 @@ mod queue;
 mod report;
 mod rig;
 mod room;
+mod seed;
 mod shelf;
+mod shuffle;
 mod squeeze;
 mod workload;
 
@@ -32,18 +35,15 @@ struct Options {
     /// The store's RAM, in MB for each TB that is mapped
     #[arg(long, default_value_t = 150, value_parser = value_parser!(u64).range(1..=100_000))]
     ram: u64,
-    /// The least RAM that the store gets, in MB
-    #[arg(long, default_value_t = 8, value_parser = value_parser!(u64).range(2..=100_000))]
-    least_ram: u64,
     /// The bytes that a block takes after compression
     #[arg(long, default_value_t = 4096, value_parser = value_parser!(u16).range(256..=4096))]
     payload: u16,
     /// The most blocks that are written between checkpoints [default: what fills 3/8 of a node's log]
     #[arg(long, value_parser = value_parser!(u64).range(1..))]
     checkpoint_blocks: Option<u64>,
-    /// Leave out the 90/10 overwrites, which take about half of the time
+    /// Fill and age the store by writes, and add the 90/10 overwrites. It takes some ten times as long
     #[arg(long)]
-    uniform_only: bool,
+    from_empty: bool,
     /// Where the stand-in drives keep what does not fit in RAM
     #[arg(long, default_value = "/var/tmp")]
     folder: PathBuf,
@@ -65,15 +65,16 @@ fn main() -> ExitCode {
     // Every size is judged first, so that a refusal does not come after hours of other runs.
     let mut runs = Vec::new();
     for &blocks in &options.blocks {
-        let ram = (plan::terabytes(blocks) * options.ram as f64).max(options.least_ram as f64) * 1e6;
+        let ram = plan::terabytes(blocks) * options.ram as f64 * 1e6;
         let plan = Plan::new(blocks, options.payload.into(), ram as usize, options.checkpoint_blocks);
+        let plan = Plan { from_empty: options.from_empty, ..plan };
         match Room::find(&plan, &options.folder) {
             Ok(room) => runs.push((plan, room)),
             Err(error) => fail(blocks, error),
         }
     }
     for (plan, room) in runs {
-        if let Err(error) = workload::run(&plan, room, options.uniform_only) {
+        if let Err(error) = workload::run(&plan, room) {
             fail(plan.blocks, error);
         }
     }

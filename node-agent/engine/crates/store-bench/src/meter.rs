@@ -22,6 +22,8 @@ pub struct Effort {
     pub cpu: Duration,
     /// With the call's name.
     pub longest: (Duration, &'static str),
+    /// Of over a millisecond. A few in many millions may be the machine's, such as a virtual CPU's pauses.
+    pub long_calls: u64,
     /// The most that was allocated between two calls.
     pub ram: usize,
 }
@@ -75,6 +77,7 @@ impl Meter {
         self.held += ALLOCATOR.allocated() as isize - allocated as isize;
         self.effort.cpu += took;
         self.effort.ram = self.effort.ram.max(self.held.max(0) as usize);
+        self.effort.long_calls += u64::from(took > Duration::from_millis(1));
         if took > self.effort.longest.0 {
             self.effort.longest = (took, name);
         }

@@ -6,6 +6,11 @@ pub const NAME_BYTES: usize = 8;
 /// By this the stand-in drives find payloads, wherever the store puts them.
 pub const MARK: [u8; 8] = *b"\xf7payload";
 
+/// No two writes have the same, but for those of a second copy.
+pub fn content(block: u64, version: u8) -> u64 {
+    block << 8 | u64::from(version)
+}
+
 /// Makes payloads of one length.
 pub struct Payloads(Vec<u8>);
 

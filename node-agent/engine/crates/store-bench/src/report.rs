@@ -43,7 +43,7 @@ pub fn heading(plan: &Plan) {
         plan.geometry.segment_bytes >> 10
     );
     println!(
-        "The store may use {ram:.1} MB ({:.0} MB/TB). A checkpoint comes at least every {} blocks.",
+        "The store's budget is {ram:.1} MB ({:.0} MB/TB). A checkpoint comes at least every {} blocks.",
         ram / tb,
         plan.checkpoint_blocks
     );

@@ -2,18 +2,17 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use orlop_store::{Loader, MapRow, Maps, ROOT_OFFSETS, Root, Rules, Store};
-use orlop_types::{DriveIo, MAX_VOLUME_BLOCKS, Miss, Position, ReadView, Striping, VolumeId, Waiter};
+use orlop_types::{DriveIo, MAX_VOLUME_BLOCKS, Miss, Position, ReadView, VolumeId, Waiter};
 
 use crate::drives::Drives;
 use crate::meter::Meter;
 use crate::payload::Payloads;
-use crate::plan::Plan;
+use crate::plan::{Plan, STRIPING};
 use crate::queue::{Dirty, Queue, SCOUTED_BLOCKS};
 use crate::report::Cost;
 use crate::room::Room;
 
 /// These three are as in a node's destage.
-const STRIPING: Striping = Striping { map: 3, shards: 256, is_aligned: true };
 const BLOCKS_IN_A_STEP: usize = 64;
 const RUNS_IN_A_STEP: usize = 4;
 const LOOK_AHEAD: usize = 256;
@@ -135,6 +134,12 @@ impl<'a> Rig<'a> {
     pub fn warm_up(&mut self) -> Result<()> {
         while self.turn(false)? || !self.store().is_warm() {}
         Ok(())
+    }
+
+    /// Before it is opened.
+    pub fn seed(&mut self) -> Result<()> {
+        self.records = self.plan.blocks;
+        crate::seed::seed(self.plan, &mut self.drives)
     }
 
     pub fn close(&mut self) {

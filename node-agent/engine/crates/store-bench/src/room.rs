@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use crate::plan::Plan;
 
 /// What the stand-in drives come to hold for each block. Each run prints its own figure.
-const KEPT_BYTES: u64 = 65;
+const KEPT_BYTES: u64 = 40;
+const KEPT_BYTES_FROM_EMPTY: u64 = 65;
 /// Of both RAM and disk, this much is left to others.
 const SPARE_BYTES: u64 = 1 << 30;
 
@@ -31,12 +32,14 @@ impl Room {
         let file = tempfile::tempfile_in(folder).with_context(|| {
             format!("cannot make a file in {}; choose another --folder", folder.display())
         })?;
+        rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random)?;
         let stats = rustix::fs::fstatvfs(&file)?;
         let disk = (stats.f_bavail * stats.f_frsize).saturating_sub(SPARE_BYTES);
         // The rest is for the allocator's waste and the file's cached pages.
         let free = available_ram()?.saturating_sub(SPARE_BYTES) / 8 * 7;
         // The workload has a byte for each block.
-        let (fixed, kept) = (plan.ram as u64 + plan.blocks, plan.blocks * KEPT_BYTES);
+        let fixed = plan.ram as u64 + plan.blocks;
+        let kept = plan.blocks * if plan.from_empty { KEPT_BYTES_FROM_EMPTY } else { KEPT_BYTES };
         let gb = |bytes: u64| bytes as f64 / 1e9;
         ensure!(
             fixed <= free && fixed + kept <= free + disk,

@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{Advice, fadvise};
 
 use crate::room::Room;
 
@@ -75,6 +77,15 @@ impl Shelf {
         );
         self.file_len += size;
         Ok(self.file_len - size)
+    }
+
+    /// Starts to read a part from the disk, so that the waits for several overlap.
+    pub fn anticipate(&self, bytes: &Bytes, part: Range<usize>) {
+        if let Bytes::InFile { offset, .. } = bytes
+            && let len @ Some(_) = NonZero::new(part.len() as u64)
+        {
+            _ = fadvise(&self.room.file, offset + part.start as u64, len, Advice::WillNeed);
+        }
     }
 
     pub fn get<'a>(&self, bytes: &'a Bytes, part: Range<usize>) -> Result<Cow<'a, [u8]>> {

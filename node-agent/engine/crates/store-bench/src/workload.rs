@@ -8,22 +8,25 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::plan::Plan;
-use crate::report;
+use crate::payload::content;
+use crate::plan::{MIRRORS, Plan, VOLUME};
+use crate::report::{self, Cost};
 use crate::rig::Rig;
 use crate::room::Room;
 
-const VOLUME: VolumeId = VolumeId::FIRST;
 const MIB_BLOCKS: u64 = (1 << 20) / BLOCK as u64;
 /// The longest record, into which a sequential write is split.
 const PIECE_BLOCKS: usize = MAX_PIECE / BLOCK;
 const MAX_READS: u64 = 1 << 18;
 const MAX_COPIED_BLOCKS: u64 = 1 << 21;
-/// Overwrites are measured in rounds of this part of the blocks.
-const ROUNDS_IN_A_PASS: u64 = 8;
-const MAX_ROUNDS: u64 = 4 * ROUNDS_IN_A_PASS;
-/// In a steady state, two rounds write the same within this share.
-const STEADY: f64 = 0.01;
+const MAX_ROUNDS: u64 = 64;
+/// In a steady state, two rounds write the same data within this share.
+const STEADY_DATA: f64 = 0.01;
+/// After this many for each block, under 2% of the blocks still lie as the fill left them. The cleaner finds such
+/// neighbours in one leaf, which makes them far cheaper.
+const WRITES_TO_SCATTER: u64 = 4;
+/// Metadata is moved in batches, so rounds differ more.
+const STEADY_METADATA: f64 = 0.03;
 
 struct Workload<'a> {
     plan: &'a Plan,
@@ -36,12 +39,7 @@ struct Workload<'a> {
     notes: Vec<String>,
 }
 
-/// No two writes have the same, but for those of a second copy.
-fn content(block: u64, version: u8) -> u64 {
-    block << 8 | u64::from(version)
-}
-
-pub fn run(plan: &Plan, room: Room, uniform_only: bool) -> Result<()> {
+pub fn run(plan: &Plan, room: Room) -> Result<()> {
     let start = Instant::now();
     let mut workload = Workload {
         plan,
@@ -52,7 +50,7 @@ pub fn run(plan: &Plan, room: Room, uniform_only: bool) -> Result<()> {
         notes: Vec::new(),
     };
     report::heading(plan);
-    let outcome = workload.run(uniform_only);
+    let outcome = workload.run();
     println!("\n{}", workload.notes.join("\n"));
     println!(
         "The run took {:.0?}. The stand-in drives held at most {:.1} bytes for each block.",
@@ -63,14 +61,19 @@ pub fn run(plan: &Plan, room: Room, uniform_only: bool) -> Result<()> {
 }
 
 impl<'a> Workload<'a> {
-    fn run(&mut self, uniform_only: bool) -> Result<()> {
+    fn run(&mut self) -> Result<()> {
         let blocks = self.plan.blocks;
-        self.rig.open()?;
-        self.rig.settle()?;
-        self.measure("sequential fill", blocks, |rig| {
-            rig.write(VOLUME, PIECE_BLOCKS, (0..blocks).map(|block| (block, content(block, 0))))?;
-            rig.settle()
-        })?;
+        if self.plan.from_empty {
+            self.rig.open()?;
+            self.rig.settle()?;
+            self.measure("sequential fill", blocks, |rig| {
+                rig.write(VOLUME, PIECE_BLOCKS, (0..blocks).map(|block| (block, content(block, 0))))?;
+                rig.settle()
+            })?;
+        } else {
+            self.rig.seed()?;
+            self.rig.open()?;
+        }
         let space = self.rig.store().space();
         let full = 100.0 * space.stored_bytes() as f64 / space.capacity_bytes() as f64;
         self.notes.push(format!("The pool is {full:.1}% full."));
@@ -86,8 +89,9 @@ impl<'a> Workload<'a> {
         self.measure("background after reopen", 1, Rig::warm_up)?;
         self.read_cold()?;
         self.measure("list", blocks, |rig| rig.list(VOLUME, blocks))?;
+        self.overwrite_in_order()?;
 
-        if !uniform_only {
+        if self.plan.from_empty {
             self.overwrite("90/10 overwrite", |random| {
                 let part = if random.random_ratio(9, 10) { 0..blocks / 10 } else { blocks / 10..blocks };
                 random.random_range(part)
@@ -164,41 +168,70 @@ impl<'a> Workload<'a> {
         self.delete("delete that copy", copy, blocks)
     }
 
-    /// Reports the first round in a steady state. Before it, the cleaner must have had to free a whole pool's worth.
+    /// In blocks. A seeded store has only its metadata left to settle, which takes fewer writes.
+    fn round(&self) -> u64 {
+        let blocks = self.plan.blocks;
+        if self.plan.from_empty { blocks / 8 } else { (blocks / 8).min(1 << 20).max(blocks / 100) }
+    }
+
+    fn write(&mut self, record_blocks: usize, blocks: impl Iterator<Item = u64>) -> Result<Cost> {
+        let writes = blocks.map(|block| {
+            let version = &mut self.versions[block as usize];
+            *version = version.wrapping_add(1);
+            (block, content(block, *version))
+        });
+        self.rig.take_cost();
+        self.rig.write(VOLUME, record_blocks, writes)?;
+        Ok(self.rig.take_cost())
+    }
+
+    /// Reports the first round in a steady state. Before it, all of the metadata's room must have been written over,
+    /// and the blocks scattered.
     fn overwrite(&mut self, name: &str, pick: impl Fn(&mut SmallRng) -> u64) -> Result<()> {
-        let (count, capacity) = (self.plan.blocks / ROUNDS_IN_A_PASS, self.plan.geometry.bytes());
-        let free = capacity - self.rig.store().space().stored_bytes();
-        let (mut total, mut previous, mut longest) = (0, 0, Default::default());
+        let count = self.round();
+        let least_writes = if self.plan.from_empty { WRITES_TO_SCATTER * self.plan.blocks } else { 0 };
+        let (mut total, mut previous, mut longest) = (0, [0; 2], Default::default());
+        let mut random = SmallRng::from_rng(&mut self.random);
         for round in 1..=MAX_ROUNDS {
-            let Workload { rig, random, versions, .. } = self;
-            let writes = (0..count).map(|_| {
-                let block = pick(random);
-                let version = &mut versions[block as usize];
-                *version = version.wrapping_add(1);
-                (block, content(block, *version))
-            });
-            rig.take_cost();
-            rig.write(VOLUME, 1, writes).with_context(|| name.to_string())?;
-            let mut cost = rig.take_cost();
+            let mut cost =
+                self.write(1, (0..count).map(|_| pick(&mut random))).with_context(|| name.to_string())?;
             longest = cost.effort.longest.max(longest);
-            let written = cost.traffic.data_bytes + cost.traffic.metadata_bytes;
-            let wear = written as f64 / (count * self.plan.payload as u64) as f64;
-            eprintln!("{name}, round {round}: the drives took {wear:.2} bytes for each");
-            total += written;
-            let is_steady =
-                total >= free + capacity && written.abs_diff(previous) as f64 <= STEADY * written as f64;
+            let written @ [data, metadata] = [cost.traffic.data_bytes, cost.traffic.metadata_bytes];
+            eprintln!(
+                "{name}, round {round}: {} B data, {} B metadata, {:.1} µs, longest {:.0?} in {}, {} calls over 1 ms",
+                data / count,
+                metadata / MIRRORS / count,
+                cost.effort.cpu.as_secs_f64() * 1e6 / count as f64,
+                cost.effort.longest.0,
+                cost.effort.longest.1,
+                cost.effort.long_calls,
+            );
+            let is_like =
+                |n: usize, share| written[n].abs_diff(previous[n]) as f64 <= share * written[n] as f64;
+            let is_steady = round * count >= least_writes
+                && total >= self.rig.store().space().metadata_bytes()
+                && is_like(0, STEADY_DATA)
+                && is_like(1, STEADY_METADATA);
             if is_steady || round == MAX_ROUNDS {
                 cost.effort.longest = longest;
                 report::row(self.plan, name, count, cost);
                 let state = if is_steady { "steady" } else { "NOT steady" };
-                let passes = round as f64 / ROUNDS_IN_A_PASS as f64;
+                let passes = (round * count) as f64 / self.plan.blocks as f64;
+                let wear = (data + metadata) as f64 / (count * self.plan.payload as u64) as f64;
                 self.notes.push(format!(
-                    "The {name} was {state} after {passes} writes for each block. The drives took {wear:.2} bytes for each."
+                    "The {name} was {state} after {passes:.3} writes for each block. The drives took {wear:.2} bytes for each."
                 ));
                 break;
             }
-            previous = written;
+            (total, previous) = (total + metadata, written);
         }
+        Ok(())
+    }
+
+    fn overwrite_in_order(&mut self) -> Result<()> {
+        let count = self.round() / 4;
+        let cost = self.write(PIECE_BLOCKS, 0..count).context("sequential overwrite")?;
+        report::row(self.plan, "sequential overwrite", count, cost);
         Ok(())
     }
 

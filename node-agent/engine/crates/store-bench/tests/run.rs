@@ -19,9 +19,16 @@ fn figure(table: &str, operation: &str, column: &str) -> f64 {
 }
 
 #[test]
-fn a_small_run_gives_figures_that_a_store_can_have() {
-    let (output, table, errors) = bench(&["--blocks", "65536"]);
-    assert!(output.status.success(), "{table}{errors}");
+fn a_small_run_gives_figures_that_a_store_can_have_whether_it_is_written_or_seeded() {
+    let [table, seeded] = [&["--blocks", "65536", "--from-empty"][..], &["--blocks", "65536"]].map(|flags| {
+        let (output, table, errors) = bench(flags);
+        assert!(output.status.success(), "{table}{errors}");
+        table
+    });
+    for column in ["reads", "B data", "B metadata"] {
+        let ratio = figure(&seeded, "random overwrite", column) / figure(&table, "random overwrite", column);
+        assert!((0.9..1.1).contains(&ratio), "{column} of a seeded store in {seeded}, against {table}");
+    }
     for (operation, column, range) in [
         ("sequential fill", "B data", 4096.0..4300.0),
         ("sequential fill", "B metadata", 1.0..1000.0),

@@ -9,7 +9,7 @@ use crate::pool::cache::BlockKey;
 use crate::pool::packer::{Packer, stored_bytes};
 use crate::pool::segments::Stream;
 use crate::rows::{
-    Block, Brief, FORWARDS, MapRow, Mapping, Place, SHARED, Stored, address_word, further_words, key, map_key,
+    Block, Brief, FORWARDS, MapRow, Mapping, Place, SHARED, Stored, address_word, key, map_key,
 };
 
 /// With fewer segments on a drive, the open ones of four streams would take too much of it.
@@ -188,16 +188,7 @@ impl<'a> Blocks<'a> {
         let at = self.pack((holder, info.into(), payload), Stream::Fresh)?;
         self.state.count += 1;
         self.cx.stats.destaged_bytes += payload.len() as u64;
-        Ok(Block {
-            holder,
-            id: 0,
-            at,
-            info: info.into(),
-            references: 1,
-            further_words: further_words(holder),
-            shared_at: None,
-            is_private,
-        })
+        Ok(Block::unshared(holder, at, info, is_private))
     }
 
     /// Lets one more row have a block, at this block number. One that its map row holds gets an id, and stays where it is.

@@ -25,6 +25,12 @@ pub fn is_sample(hash: u64) -> bool {
     (hash >> 32).is_multiple_of(SAMPLE_GAP)
 }
 
+/// For a map row, and the row that holds its block.
+pub(crate) fn sample(hash: u64, (row, holder): (Key, Key)) -> Row {
+    let Key { table, within, .. } = if row == holder { Key::MIN } else { stem(row) };
+    (key(SAMPLES, hash), [holder.table, stem(holder).within, table, within])
+}
+
 /// A shared block's id, or a lineage and a block in it. Those are above a part of the hash. An empty one has zeros.
 #[derive(Clone, Copy, Default)]
 struct Slot {
@@ -110,8 +116,8 @@ impl Index {
     pub fn add(&mut self, hash: u64, (row, holder): (Key, Key), cx: &mut Context) {
         self.insert(hash as u32, holder);
         if is_sample(hash) {
-            let Key { table, within, .. } = if row == holder { Key::MIN } else { stem(row) };
-            cx.tree.set(key(SAMPLES, hash), [holder.table, stem(holder).within, table, within]);
+            let (key, value) = sample(hash, (row, holder));
+            cx.tree.set(key, value);
         }
     }
 

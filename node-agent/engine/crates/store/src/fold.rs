@@ -16,6 +16,8 @@ const BATCH: usize = 32;
 const FOLDS_IN_A_STEP: usize = 16;
 /// Of the directory's groups of leaves.
 const GROUPS_IN_A_STEP: usize = 64;
+/// Folds begin this far below the most deltas, so that writes go on while their pages are read.
+const MAX_MARGIN_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub(crate) struct Folder {
@@ -129,7 +131,8 @@ impl Folder {
     fn find_full(&mut self, cx: &Context) -> bool {
         let (space, directory, free) = (cx.space(), cx.tree.directory(), cx.pool.segments.free_count());
         let (most, bytes) = (space.max_delta_bytes(), directory.delta_bytes());
-        let is_short = bytes > most - most / 32;
+        let margin = (most / 32).min(MAX_MARGIN_BYTES);
+        let is_short = bytes > most - margin;
         let fits = || cx.tree.leaves().has_room(page::max_bytes(cx.tree.leaf_rows()), &cx.pool.segments);
         if !(is_short || cx.tree.due().next().is_some())
             || free < space.fold_floor()
@@ -138,7 +141,7 @@ impl Folder {
             return false;
         }
         self.batch.extend(cx.tree.due().take(BATCH));
-        let mut excess = if is_short { bytes - (most - most / 16) } else { 0 };
+        let mut excess = if is_short { bytes - (most - 2 * margin) } else { 0 };
         for _ in 0..GROUPS_IN_A_STEP.min(directory.node_count()) {
             if excess == 0 || self.batch.len() >= 2 * BATCH {
                 break;

@@ -59,7 +59,7 @@ impl Geometry {
         self.drives[at.drive()].lost
     }
 
-    pub(crate) fn start(&self, drive: usize, number: usize) -> DriveAddress {
+    pub fn start(&self, drive: usize, number: usize) -> DriveAddress {
         DriveAddress::new(
             drive,
             self.drives[drive].first_segment + number as u64 * u64::from(self.segment_bytes),

@@ -80,12 +80,11 @@ impl Import {
         self.cx.pool.writer.is_busy() || self.cx.tree.journal().is_busy(&self.cx.pool.segments)
     }
 
-    /// Takes the next row of the shared blocks' table or of a map, where it has a block's id. `stripings` are of the
-    /// shard maps that a map's lineage may be on.
+    /// Takes the next row of any table but that of sums. `stripings` are of the shard maps that a map's lineage may be on.
     pub fn push(
         &mut self,
         [table, within, branch]: [u64; 3],
-        [first, second, third]: [u64; 3],
+        value @ [_, hash, seq, _]: [u64; 4],
         stripings: &[Striping],
     ) -> Result<(), StoreError> {
         let key = Key { table, within, branch };
@@ -96,9 +95,9 @@ impl Import {
             let at = position(key);
             let shard = striping.shard(at.lineage, at.block / STRIPE_BLOCKS);
             let sum = self.sums.entry(sum_key(shard, Region::of(at))).or_default();
-            *sum = sum.wrapping_add(row_digest(at, second, third));
+            *sum = sum.wrapping_add(row_digest(at, hash, seq));
         }
-        self.gather((key, [first, second, third, 0]))
+        self.gather((key, value))
     }
 
     fn gather(&mut self, row: Row) -> Result<(), StoreError> {

@@ -16,6 +16,7 @@
 //! | `dedupe`, `sums`, `rules`, `maps` | Which block each layer of a volume has |
 //! | `checkpoint`, `fold`, `drain`, `grow`, `cleaner`, `discard`, `scrub` | The background jobs |
 //! | `store`, `load`, `import` | The owner of all of those, and how it is opened or made from format 1 |
+//! | `made_up` | Rows and headers for the store's benchmark |
 #![forbid(unsafe_code)]
 
 mod blocks;
@@ -34,6 +35,7 @@ mod holders;
 mod import;
 mod listing;
 mod load;
+pub mod made_up;
 mod manifest;
 mod maps;
 mod page;

@@ -22,7 +22,7 @@ impl Key {
     /// No row has it.
     pub const MAX: Key = Key { table: u64::MAX, within: u64::MAX, branch: u64::MAX };
 
-    fn coarse(self) -> u128 {
+    pub fn coarse(self) -> u128 {
         u128::from(self.table) << 64 | u128::from(self.within)
     }
 }

@@ -232,6 +232,12 @@ pub(crate) fn further_words(holder: Key) -> u8 {
 }
 
 impl Block {
+    /// One that a map row is about to hold. It has no id until then.
+    pub fn unshared(holder: Key, at: DriveAddress, info: BlockInfo, is_private: bool) -> Self {
+        let (info, further_words) = (info.into(), further_words(holder));
+        Block { holder, id: 0, at, info, references: 1, further_words, shared_at: None, is_private }
+    }
+
     /// `None` for a row that holds no block.
     pub fn parse((holder, [at, hash, third, fourth]): Row) -> Result<Option<Self>, Miss> {
         let (id, shape, references, further_words) = match holder.table {

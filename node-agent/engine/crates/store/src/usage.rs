@@ -27,6 +27,13 @@ pub struct Span {
     bytes: u64,
 }
 
+impl Span {
+    /// Of a volume that has never had a snapshot.
+    pub fn base(volume: VolumeId, Usage { blocks, bytes }: Usage) -> Span {
+        Span { volume: volume.0, first: 0, last: 0, blocks, bytes }
+    }
+}
+
 #[derive(Default)]
 pub struct Ledger {
     /// By volume and last generation. None is empty.

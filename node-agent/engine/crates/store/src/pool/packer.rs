@@ -24,6 +24,19 @@ pub(crate) fn stored_bytes(further_words: u8, info: Brief) -> i32 {
     HEADER_BYTES as i32 + 8 * i32::from(further_words) + i32::from(info.len)
 }
 
+/// What a chunk must have left to take a payload, and then the header that ends it.
+pub(crate) fn room_needed(payload_bytes: usize) -> usize {
+    MAX_HEADER_BYTES + payload_bytes + HEADER_BYTES
+}
+
+pub(crate) fn put_header(holder: Key, info: Brief, out: &mut Vec<u8>) {
+    let words = further_words(holder);
+    out.extend(if words == 0 { holder.within } else { holder.table }.to_le_bytes());
+    out.extend(info.len.to_le_bytes());
+    out.extend([info.codec as u8, words]);
+    [holder.within, holder.branch][..words.into()].iter().for_each(|word| out.extend(word.to_le_bytes()));
+}
+
 /// The blocks whose headers and payloads are whole in `window`, from `at` on: holder, payload offset and length.
 /// It yields no holder for the end of a chunk.
 pub(crate) fn entries(window: &[u8], mut at: usize) -> impl Iterator<Item = (Option<Key>, usize, usize)> {
@@ -75,9 +88,7 @@ impl Packer {
 
     /// Whether it fits in the chunk that is being filled.
     pub fn takes(&self, payload: &[u8]) -> bool {
-        self.chunk.as_ref().is_some_and(|chunk| {
-            chunk.buf.len() + payload.len() + MAX_HEADER_BYTES + HEADER_BYTES <= chunk.most
-        })
+        self.chunk.as_ref().is_some_and(|chunk| chunk.buf.len() + room_needed(payload.len()) <= chunk.most)
     }
 
     /// Returns where the payload went, or `None` if that would leave fewer than `floor` segments free.
@@ -93,16 +104,12 @@ impl Packer {
             self.chunk = self.new_chunk(floor, segments);
         }
         let chunk = self.chunk.as_mut()?;
-        let words = usize::from(further_words(holder));
-        let at = chunk.start.plus(chunk.buf.len() + HEADER_BYTES + 8 * words);
         chunk.buf.append(|out| {
-            out.extend(if words == 0 { holder.within } else { holder.table }.to_le_bytes());
-            out.extend(info.len.to_le_bytes());
-            out.extend([info.codec as u8, words as u8]);
-            [holder.within, holder.branch][..words].iter().for_each(|word| out.extend(word.to_le_bytes()));
+            put_header(holder, info, out);
             out.extend_from_slice(payload);
         });
-        segments.add_live(at, stored_bytes(words as u8, info));
+        let at = chunk.start.plus(chunk.buf.len() - payload.len());
+        segments.add_live(at, stored_bytes(further_words(holder), info));
         Some(at)
     }
 

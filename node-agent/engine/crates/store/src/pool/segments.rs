@@ -11,7 +11,7 @@ use orlop_types::{BLOCK, DriveAddress, IoBuf};
 use crate::geometry::{DriveGeometry, Geometry};
 
 /// Segments are written in pieces of up to this size.
-pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+pub const CHUNK_BYTES: usize = 256 << 10;
 /// The most that a full chunk of blocks leaves unused: one block with its header, and the header that ends it.
 pub(crate) const CHUNK_WASTE: usize = BLOCK + 40;
 

@@ -4,18 +4,18 @@
 //! - A leaf's deltas are sorted, and have its start as their base. A key has at most one.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::ops::{Bound, Range};
+use std::ops::Range;
 
 use orlop_types::prefetch;
 
 use super::delta::{Change, Delta, Encoded, merge};
 use super::node::{ENTRY_BYTES, Leaf, NODE_LEAVES, Node, Pointer};
+use super::nodes::Nodes;
 use crate::page::Key;
 use crate::rows::{OWN_TABLES, generation};
 
 const NODES_IN_A_SEARCH: usize = 64;
-/// Its entry in a B-tree whose nodes are half full, and what the allocator rounds up.
+/// Its entry among the nodes, and what the allocator rounds up.
 const NODE_BYTES: usize = 192;
 /// About what a leaf takes in all, without its deltas.
 pub(crate) const LEAF_BYTES: usize = ENTRY_BYTES + NODE_BYTES / NODE_LEAVES;
@@ -60,7 +60,7 @@ impl Hints {
 }
 
 pub(crate) struct Directory {
-    nodes: BTreeMap<Key, Node>,
+    nodes: Nodes,
     leaves: usize,
     delta_bytes: usize,
     hints: Hints,
@@ -68,8 +68,7 @@ pub(crate) struct Directory {
 
 impl Default for Directory {
     fn default() -> Self {
-        let nodes = BTreeMap::from([(Key::MIN, Node::default())]);
-        Directory { nodes, leaves: 1, delta_bytes: 0, hints: Hints::default() }
+        Directory { nodes: Nodes::default(), leaves: 1, delta_bytes: 0, hints: Hints::default() }
     }
 }
 
@@ -79,7 +78,7 @@ impl Directory {
     }
 
     pub fn node_count(&self) -> usize {
-        self.nodes.len()
+        self.nodes.count()
     }
 
     pub fn delta_bytes(&self) -> usize {
@@ -88,25 +87,11 @@ impl Directory {
 
     /// Without the deltas.
     pub fn ram_bytes(&self) -> usize {
-        self.leaves * ENTRY_BYTES + self.nodes.len() * NODE_BYTES
+        self.leaves * ENTRY_BYTES + self.nodes.count() * NODE_BYTES
     }
 
     fn node(&self, key: Key) -> (Key, &Node) {
-        let (first, node) = self.nodes.range(..=key).next_back().expect("the first starts at the least key");
-        (*first, node)
-    }
-
-    fn node_mut(&mut self, key: Key) -> (Key, &mut Node) {
-        let (first, node) =
-            self.nodes.range_mut(..=key).next_back().expect("the first starts at the least key");
-        (*first, node)
-    }
-
-    fn next_node(&self, first: Key) -> Key {
-        self.nodes
-            .range((Bound::Excluded(first), Bound::Unbounded))
-            .next()
-            .map_or(Key::MAX, |(next, _)| *next)
+        self.nodes.get(self.nodes.find(key))
     }
 
     /// The leaf that has this key.
@@ -117,22 +102,26 @@ impl Directory {
 
     /// Where the leaf that has this key ends.
     pub fn end(&self, key: Key) -> Key {
-        let (first, node) = self.node(key);
+        let place = self.nodes.find(key);
+        let (first, node) = self.nodes.get(place);
         let next = node.find(first, key) + 1;
-        if next < node.leaf_count() { node.start(first, next) } else { self.next_node(first) }
+        if next < node.leaf_count() { node.start(first, next) } else { self.nodes.end(place) }
     }
 
     /// The leaf that ends at this start.
     pub fn before(&self, start: Key) -> Option<Leaf<'_>> {
-        let (&first, node) = self.nodes.range(..start).next_back()?;
+        let place = self.nodes.find(start);
+        let is_first = self.nodes.get(place).0 == start;
+        let (first, node) = self.nodes.get(if is_first { self.nodes.before(place)? } else { place });
         let n = node.find(first, start);
         Some(node.leaf(first, n - usize::from(node.start(first, n) == start)))
     }
 
     /// The key's leaf with some of its neighbours, and where they end.
     pub fn group(&self, key: Key) -> (impl Iterator<Item = Leaf<'_>>, Key) {
-        let (first, node) = self.node(key);
-        ((0..node.leaf_count()).map(move |n| node.leaf(first, n)), self.next_node(first))
+        let place = self.nodes.find(key);
+        let (first, node) = self.nodes.get(place);
+        ((0..node.leaf_count()).map(move |n| node.leaf(first, n)), self.nodes.end(place))
     }
 
     /// The key's leaf, and the change that waits for its row.
@@ -143,8 +132,11 @@ impl Directory {
 
     /// Brings these keys' deltas into the CPU's cache, and gives their leaves' pointers.
     pub fn anticipate(&self, keys: impl Iterator<Item = Key>) -> impl Iterator<Item = Pointer> {
-        let find = |key| (key, self.node(key));
-        let nodes: Vec<_> = keys.map(find).inspect(|(_, (_, node))| node.anticipate()).collect();
+        let guesses = keys.map(|key| (key, self.nodes.guess(key)));
+        let guesses: Vec<_> = guesses.inspect(|(_, guess)| self.nodes.anticipate(*guess)).collect();
+        let find = |(key, guess)| (key, self.nodes.get(self.nodes.find_from(guess, key)));
+        let nodes: Vec<_> =
+            guesses.into_iter().map(find).inspect(|(_, (_, node))| node.anticipate()).collect();
         let leaves = nodes.into_iter().map(|(key, (first, node))| node.leaf(first, node.find(first, key)));
         leaves.inspect(|leaf| prefetch(leaf.deltas)).map(|leaf| leaf.pointer)
     }
@@ -158,8 +150,8 @@ impl Directory {
     /// The first key from `from` on whose leaf may have a map row of this generation or a later one, with true. After
     /// some thousand leaves it gives how far it has come, with false.
     pub fn find_generation(&self, generation: u32, from: Key) -> (Key, bool) {
-        let mut nodes = self.nodes.range(self.node(from).0..);
-        for (&first, node) in nodes.by_ref().take(NODES_IN_A_SEARCH) {
+        let mut nodes = self.nodes.iter_from(self.nodes.find(from));
+        for &(first, ref node) in nodes.by_ref().take(NODES_IN_A_SEARCH) {
             let own = if first <= from { node.find(first, from) } else { 0 };
             if let Some(n) = node.find_generation(own, generation) {
                 return (node.start(first, n).max(from), true);
@@ -170,8 +162,7 @@ impl Directory {
 
     /// Returns the key's leaf as it is afterwards.
     pub fn change(&mut self, key: Key, change: Change) -> Leaf<'_> {
-        let (&first, node) =
-            self.nodes.range_mut(..=key).next_back().expect("the first starts at the least key");
+        let (first, node) = self.nodes.get_mut(self.nodes.find(key));
         let n = node.find(first, key);
         let leaf = node.leaf(first, n);
         let (old, earlier) = self.hints.search(leaf, key);
@@ -193,13 +184,14 @@ impl Directory {
         if self.leaf(leaf.start).start != leaf.start {
             self.insert(leaf.start);
         }
-        let (first, node) = self.node_mut(leaf.start);
+        let (first, node) = self.nodes.get_mut(self.nodes.find(leaf.start));
         let old = node.set(node.find(first, leaf.start), leaf);
         self.delta_bytes = self.delta_bytes - old + leaf.deltas.len();
     }
 
     fn insert(&mut self, start: Key) {
-        let (first, node) = self.node_mut(start);
+        let place = self.nodes.find(start);
+        let (first, node) = self.nodes.get_mut(place);
         let n = node.find(first, start) + 1;
         node.insert(n, start.within);
         let (count, fits) = (node.leaf_count(), start.table == first.table && start.branch == 0);
@@ -208,19 +200,19 @@ impl Directory {
         if !fits || count > NODE_LEAVES {
             let key = if half == n { start } else { node.start(first, half) };
             let rest = node.split_off(half);
-            self.nodes.insert(key, rest);
+            self.nodes.insert_after(place, key, rest);
         }
         self.leaves += 1;
     }
 
     fn remove(&mut self, start: Key) {
-        let (first, node) = self.node_mut(start);
+        let place = self.nodes.find(start);
+        let (first, node) = self.nodes.get_mut(place);
         let n = node.find(first, start);
         let second = (node.leaf_count() > 1).then(|| node.start(first, 1));
         let old = node.remove(n);
         if n == 0 {
-            let node = self.nodes.remove(&first);
-            self.nodes.extend(second.zip(node));
+            self.nodes.restart(place, second);
         }
         (self.leaves, self.delta_bytes) = (self.leaves - 1, self.delta_bytes - old);
     }

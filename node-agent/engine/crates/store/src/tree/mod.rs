@@ -10,6 +10,7 @@ mod entry;
 pub(crate) mod journal;
 pub(crate) mod leaves;
 pub(crate) mod node;
+mod nodes;
 pub(crate) mod replay;
 mod split;
 #[cfg(test)]
