@@ -22,6 +22,7 @@ type steadiness struct {
 	Most          float64   `json:"mostIops"`
 	Offered       float64   `json:"offeredIops"`
 	Seconds       []float64 `json:"iopsInEachSecond"`
+	Machine       []float64 `json:"speedOfAFixedLoopInEachSecond"`
 	Amplification float64   `json:"bytesWrittenForEachDestaged"`
 	Skewed        float64   `json:"bytesWrittenForEachDestagedAt90To10"`
 	Cleaner       hindrance `json:"cleaner"`
@@ -63,6 +64,7 @@ func (b *bench) steady(ctx context.Context) error {
 	worst := slices.Min(s.Seconds) / s.Offered
 	fmt.Printf("\nWith %.1f%% of the capacity stored, Orlop reaches %.0f IOPS.\n", 100*s.Full, s.Most)
 	fmt.Printf("At %.0f IOPS, the worst of %d seconds has %.1f%% of that.\n", s.Offered, len(s.Seconds), 100*worst)
+	fmt.Printf("A fixed CPU loop beside it ran at %.0f%% to %.0f%% of its median speed.\n", 100*slices.Min(s.Machine), 100*slices.Max(s.Machine))
 	fmt.Printf("Capacity drives take %.2f bytes for each that is destaged, and %.2f with 90%% of the writes on 10%% of the blocks.\n",
 		s.Amplification, s.Skewed)
 	printHindrances([]hindrance{s.Cleaner})
@@ -150,7 +152,9 @@ func (b *bench) hold(ctx context.Context, to client, s *steadiness) error {
 	}
 	log := filepath.Join(b.dir, "steady")
 	job := mixed("--bs=8k", offered(s.Offered), "--write_iops_log="+log, "--log_avg_msec=1000", "--per_job_logs=0")
-	if _, err := b.fio(ctx, to, usualData, timed(b.runtime, job...)...); err != nil {
+	stop := watchDrift()
+	_, err = b.fio(ctx, to, usualData, timed(b.runtime, job...)...)
+	if s.Machine = stop(); err != nil {
 		return err
 	}
 	after, err := b.pool(ctx)

@@ -251,10 +251,10 @@ mod tests {
     fn reads_return_what_was_written_and_writes_are_told_apart() {
         let plan = Plan::new(1 << 16, 3000, 0, None);
         let segment = plan.geometry.segment_bytes as usize;
-        // All in RAM, some, and none. The room lasts only if what is overwritten gives it back.
-        for (ram, disk) in [(300_000, 0), (50_000, 1_000_000), (0, 1_000_000)] {
-            let room = Room { ram, disk, file: tempfile::tempfile().unwrap() };
-            let (mut drives, mut random) = (Drives::new(&plan, room).unwrap(), SmallRng::seed_from_u64(ram));
+        for seed in 0..3 {
+            // It lasts only if what is overwritten gives its room back.
+            let room = Room { disk: 1_000_000, file: tempfile::tempfile().unwrap() };
+            let (mut drives, mut random) = (Drives::new(&plan, room).unwrap(), SmallRng::seed_from_u64(seed));
             for _ in 0..20 {
                 let (mut whole, mut written) = (vec![0; 3 * segment], [0; 2]);
                 for start in [segment, 2 * segment] {

@@ -1,4 +1,4 @@
-//! Whether this machine can hold a run, and how much of it may be in RAM.
+//! Whether this machine can hold a run.
 
 use std::fs::File;
 use std::path::Path;
@@ -15,7 +15,6 @@ const SPARE_BYTES: u64 = 1 << 30;
 
 /// What the stand-in drives may use.
 pub struct Room {
-    pub ram: u64,
     pub disk: u64,
     pub file: File,
 }
@@ -35,15 +34,14 @@ impl Room {
         rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random)?;
         let stats = rustix::fs::fstatvfs(&file)?;
         let disk = (stats.f_bavail * stats.f_frsize).saturating_sub(SPARE_BYTES);
-        // The rest is for the allocator's waste and the file's cached pages.
-        let free = available_ram()?.saturating_sub(SPARE_BYTES) / 8 * 7;
-        // The workload has a byte for each block.
-        let fixed = plan.ram as u64 + plan.blocks;
+        let free = available_ram()?.saturating_sub(SPARE_BYTES);
+        // The workload has a byte for each block, and the drives about as much to find what they keep.
+        let fixed = plan.ram as u64 + 2 * plan.blocks;
         let kept = plan.blocks * if plan.from_empty { KEPT_BYTES_FROM_EMPTY } else { KEPT_BYTES };
         let gb = |bytes: u64| bytes as f64 / 1e9;
         ensure!(
-            fixed <= free && fixed + kept <= free + disk,
-            "the run needs {:.1} GB of RAM and about {:.1} GB more of RAM or disk, but there are {:.1} GB of RAM \
+            fixed <= free && kept <= disk,
+            "the run needs {:.1} GB of RAM and about {:.1} GB of disk, but there are {:.1} GB of RAM \
              and {:.1} GB in {}. Choose fewer --blocks or another --folder.",
             gb(fixed),
             gb(kept),
@@ -51,6 +49,6 @@ impl Room {
             gb(disk),
             folder.display(),
         );
-        Ok(Room { ram: free - fixed, disk, file })
+        Ok(Room { disk, file })
     }
 }

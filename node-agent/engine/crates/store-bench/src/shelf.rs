@@ -1,6 +1,5 @@
-//! Keeps strings of bytes in RAM while there is room, and the others in a temporary file.
+//! Keeps strings of bytes in a temporary file. Linux's page cache decides which of them are in RAM.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::num::NonZero;
 use std::ops::Range;
@@ -11,30 +10,22 @@ use rustix::fs::{Advice, fadvise};
 
 use crate::room::Room;
 
-/// About what the stand-in drives spend in RAM to find one string.
-const OVERHEAD: u64 = 112;
-
-pub enum Bytes {
-    InRam(Box<[u8]>),
-    InFile { offset: u64, len: usize },
+pub struct Bytes {
+    offset: u64,
+    len: usize,
 }
 
 impl Bytes {
     pub fn len(&self) -> usize {
-        match self {
-            Bytes::InRam(bytes) => bytes.len(),
-            Bytes::InFile { len, .. } => *len,
-        }
+        self.len
     }
 }
 
 pub struct Shelf {
     room: Room,
-    in_ram: u64,
     file_len: u64,
     /// The file's free slots, each as its size and its offset.
     free: BTreeSet<(u64, u64)>,
-    most_bytes: u64,
 }
 
 /// Slots come in few sizes, so that one that is freed soon fits again.
@@ -44,25 +35,17 @@ fn slot_size(len: usize) -> u64 {
 
 impl Shelf {
     pub fn new(room: Room) -> Self {
-        Shelf { room, in_ram: 0, file_len: 0, free: BTreeSet::new(), most_bytes: 0 }
+        Shelf { room, file_len: 0, free: BTreeSet::new() }
     }
 
     pub fn most_bytes(&self) -> u64 {
-        self.most_bytes
+        self.file_len
     }
 
     pub fn put(&mut self, bytes: &[u8]) -> Result<Bytes> {
-        self.in_ram += OVERHEAD;
-        let kept = if bytes.is_empty() || self.in_ram + bytes.len() as u64 <= self.room.ram {
-            self.in_ram += bytes.len() as u64;
-            Bytes::InRam(bytes.into())
-        } else {
-            let offset = self.take_slot(slot_size(bytes.len()))?;
-            self.room.file.write_all_at(bytes, offset).context("cannot write the stand-in drives' file")?;
-            Bytes::InFile { offset, len: bytes.len() }
-        };
-        self.most_bytes = self.most_bytes.max(self.in_ram + self.file_len);
-        Ok(kept)
+        let offset = self.take_slot(slot_size(bytes.len()))?;
+        self.room.file.write_all_at(bytes, offset).context("cannot write the stand-in drives' file")?;
+        Ok(Bytes { offset, len: bytes.len() })
     }
 
     fn take_slot(&mut self, size: u64) -> Result<u64> {
@@ -81,30 +64,19 @@ impl Shelf {
 
     /// Starts to read a part from the disk, so that the waits for several overlap.
     pub fn anticipate(&self, bytes: &Bytes, part: Range<usize>) {
-        if let Bytes::InFile { offset, .. } = bytes
-            && let len @ Some(_) = NonZero::new(part.len() as u64)
-        {
-            _ = fadvise(&self.room.file, offset + part.start as u64, len, Advice::WillNeed);
+        if let len @ Some(_) = NonZero::new(part.len() as u64) {
+            _ = fadvise(&self.room.file, bytes.offset + part.start as u64, len, Advice::WillNeed);
         }
     }
 
-    pub fn get<'a>(&self, bytes: &'a Bytes, part: Range<usize>) -> Result<Cow<'a, [u8]>> {
-        match bytes {
-            Bytes::InRam(bytes) => Ok(bytes[part].into()),
-            Bytes::InFile { offset, .. } => {
-                let mut bytes = vec![0; part.len()];
-                let read = self.room.file.read_exact_at(&mut bytes, offset + part.start as u64);
-                read.context("cannot read the stand-in drives' file")?;
-                Ok(bytes.into())
-            }
-        }
+    pub fn get(&self, bytes: &Bytes, part: Range<usize>) -> Result<Vec<u8>> {
+        let mut out = vec![0; part.len()];
+        let read = self.room.file.read_exact_at(&mut out, bytes.offset + part.start as u64);
+        read.context("cannot read the stand-in drives' file")?;
+        Ok(out)
     }
 
-    pub fn remove(&mut self, bytes: Bytes) {
-        self.in_ram -= OVERHEAD;
-        match bytes {
-            Bytes::InRam(bytes) => self.in_ram -= bytes.len() as u64,
-            Bytes::InFile { offset, len } => _ = self.free.insert((slot_size(len), offset)),
-        }
+    pub fn remove(&mut self, Bytes { offset, len }: Bytes) {
+        self.free.insert((slot_size(len), offset));
     }
 }

@@ -55,5 +55,5 @@ fn a_small_run_gives_figures_that_a_store_can_have_whether_it_is_written_or_seed
 fn a_size_that_cannot_fit_is_refused_with_what_it_needs() {
     let (output, table, errors) = bench(&["--blocks", "60G", "--ram", "100000"]);
     assert!(!output.status.success() && table.is_empty(), "{table}");
-    assert!(errors.contains("60000000000 blocks: the run needs 24636.0 GB of RAM"), "{errors}");
+    assert!(errors.contains("60000000000 blocks: the run needs 24696.0 GB of RAM"), "{errors}");
 }
