@@ -65,6 +65,8 @@ extern "C" fn configure() {
     mimalloc::option_set(sys::mi_option_arena_reserve, 0);
     mimalloc::option_set(sys::mi_option_purge_delay, -1);
     mimalloc::option_set(sys::mi_option_remap_threshold, 0);
+    // Now and then a thread visits all pages that it owns, which with gigabytes would stall it for milliseconds.
+    mimalloc::option_set(sys::mi_option_page_max_reclaim, 64);
 }
 
 /// Gives the allocator its heap, and returns its addresses.

@@ -44,9 +44,10 @@ fn thread_cpu() -> Duration {
 
 impl Meter {
     pub fn new() -> Self {
-        // As in the engine, memory that is freed stays resident.
+        // As in the engine.
         mimalloc::option_set(sys::mi_option_purge_delay, -1);
         mimalloc::option_set(sys::mi_option_remap_threshold, 0);
+        mimalloc::option_set(sys::mi_option_page_max_reclaim, 64);
         Meter { anchor: (thread_cpu(), Instant::now()), held: 0, touch_at: 0, effort: Effort::default() }
     }
 

@@ -64,6 +64,12 @@ fn alignment_for(bytes: usize) -> usize {
     if bytes < GAPS_FROM { 1 } else { 1 << (bytes / (4 * NODE_LEAVES)).ilog2() }
 }
 
+/// What the allocator gives for this many bytes, since it has four sizes for each doubling. Any other capacity would
+/// waste RAM that no count shows.
+fn size_class(bytes: usize) -> usize {
+    bytes.next_multiple_of((bytes.next_power_of_two() / 8).max(64))
+}
+
 /// It has one empty leaf.
 impl Default for Node {
     fn default() -> Self {
@@ -165,16 +171,17 @@ impl Node {
     fn move_after(&mut self, n: usize, from: usize, to: usize) {
         let (old_len, deltas) = (self.deltas.len(), &mut self.deltas);
         let len = old_len - from + to;
-        // A vector's own doubling would waste a quarter of the RAM.
-        let wanted = len + len / 16 + 32;
         if len > deltas.capacity() {
-            deltas.reserve_exact(wanted - old_len);
+            deltas.reserve_exact(size_class(len) - old_len);
         }
         deltas.resize(len.max(old_len), 0);
         deltas.copy_within(from..old_len, to);
         deltas.truncate(len);
-        if deltas.capacity() > wanted + len / 16 + 256 {
-            deltas.shrink_to(wanted);
+        let wanted = size_class(len + len / 16);
+        if wanted < deltas.capacity() {
+            // The allocator would shrink it in place, and free nothing.
+            let old = std::mem::replace(deltas, Vec::with_capacity(wanted));
+            deltas.extend_from_slice(&old);
         }
         self.entries[n + 1..]
             .iter_mut()
@@ -211,6 +218,11 @@ mod tests {
     use super::*;
 
     #[test]
+    fn capacities_are_the_allocators_own_sizes() {
+        assert_eq!([1, 257, 2048, 2049, 2561, 3585].map(size_class), [64, 320, 2048, 2560, 3072, 4096]);
+    }
+
+    #[test]
     fn deltas_survive_any_edits_as_the_gaps_come_and_go() {
         for seed in 0..8 {
             let (mut node, mut model, mut widest) = (Node::default(), vec![Vec::new()], 1);
@@ -238,6 +250,7 @@ mod tests {
                 assert!((0..model.len()).all(|n| node.leaf(Key::MIN, n).deltas == model[n]), "seed {seed}");
                 let bytes: usize = model.iter().map(Vec::len).sum();
                 assert!(node.deltas.len() <= bytes + model.len() * (node.alignment - 1));
+                assert!(node.deltas.capacity() <= size_class(node.deltas.len() * 17 / 16));
                 widest = widest.max(node.alignment);
             }
             assert!(widest >= 128 && node.alignment == 1, "seed {seed}: {widest}, {}", node.alignment);
