@@ -89,7 +89,7 @@ func table(picked []system, rows []row) string {
 
 // effortTable is empty if Orlop did not run.
 func effortTable(rows []row) string {
-	var text strings.Builder
+	var body [][]string
 	for _, r := range rows {
 		var cpu, wakeUps []float64
 		for _, run := range r.Runs[orlopID] {
@@ -98,9 +98,9 @@ func effortTable(rows []row) string {
 		if len(cpu) == 0 {
 			return ""
 		}
-		fmt.Fprintf(&text, "| %s | %.1f µs | %.2f |\n", r.Title, median(cpu), median(wakeUps))
+		body = append(body, []string{r.Title, fmt.Sprintf("%.1f µs", median(cpu)), fmt.Sprintf("%.2f", median(wakeUps))})
 	}
-	return "| For each I/O, in Orlop's three engines | CPU | Wake-ups |\n|---|---|---|\n" + text.String()
+	return markdown([]string{"For each I/O, in Orlop's three engines", "CPU", "Wake-ups"}, body)
 }
 
 func (b *bench) report(picked []system, rows []row) error {

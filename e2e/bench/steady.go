@@ -90,7 +90,7 @@ func (b *bench) worn(ctx context.Context, to client, data []string, job ...strin
 
 // beforeCleaning runs the headline for too short a time to use up the free segments.
 func (b *bench) beforeCleaning(ctx context.Context, to client) (result, error) {
-	if _, err := b.stored(ctx); err != nil {
+	if err := b.settle(ctx); err != nil {
 		return result{}, err
 	}
 	one, wear, err := b.worn(ctx, to, usualData, mixed("--bs=8k", "--norandommap", "--io_size=1g")...)
