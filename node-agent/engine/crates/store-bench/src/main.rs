@@ -44,7 +44,7 @@ struct Options {
     /// Fill and age the store by writes, and add the 90/10 overwrites. It takes some ten times as long
     #[arg(long)]
     from_empty: bool,
-    /// Where the stand-in drives keep what does not fit in RAM
+    /// Where the stand-in drives keep their temporary file
     #[arg(long, default_value = "/var/tmp")]
     folder: PathBuf,
 }
