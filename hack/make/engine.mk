@@ -28,8 +28,10 @@ sim: ## Run 10,000 simulator seeds, or SEEDS of them
 	cd node-agent/engine && cargo run --locked --profile soak -p orlop-sim -- --count $(SEEDS)
 
 # One seed in seven has a single node, so this leaves over 100,000 with more.
-soak: SEEDS = 117000
-soak: sim ## Run 117,000 simulator seeds
+# Giving memory back between seeds would only have the kernel zero it again.
+soak: ## Run 117,000 simulator seeds, or those of them that this simulator has yet to pass
+	cd node-agent/engine && cargo build --locked --profile soak -p orlop-sim
+	MIMALLOC_PURGE_DELAY=-1 hack/soak node-agent/engine/target/soak/orlop-sim 117000
 
 planted-bugs: ## Plant protocol bugs one at a time, each of which the simulator must find
 	hack/planted-bugs
