@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -77,6 +78,10 @@ func (s *Service) cuttable(ctx context.Context, name string) (*v1alpha1.Volume, 
 func checkSource(source *v1alpha1.Volume) error {
 	if source.Spec.DeleteData {
 		return status.Errorf(codes.NotFound, "%s is being deleted", source.Title())
+	}
+	// A fault may last, and a request can be deleted only after a refusal. The sidecars try again after one too.
+	if ready := meta.FindStatusCondition(source.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status != metav1.ConditionTrue && ready.Reason != reasonPending {
+		return status.Errorf(codes.FailedPrecondition, "%s is not ready: %s", source.Title(), ready.Message)
 	}
 	if awaited := awaitedOf(source); awaited != "" {
 		return status.Errorf(codes.Unavailable, "%s is still waiting for %s", source.Title(), awaited)

@@ -25,6 +25,12 @@ const (
 	refusalPatience = 30 * time.Second
 )
 
+// Reasons that the operator gives for not being ready.
+const (
+	reasonPending   = "Pending"
+	reasonStoreGone = "StoreGone"
+)
+
 // leftovers lists what the calls of one name have made, if none of them can have handed it out.
 type leftovers func(context.Context) ([]v1alpha1.Stored, error)
 
@@ -66,6 +72,9 @@ func refusalOf(object v1alpha1.Stored, err error) error {
 // checkProspects ends the wait for an object that no engine will take. Its sidecar would otherwise call for ever, even
 // after the claim or the snapshot is deleted.
 func checkProspects(volume *v1alpha1.Volume) error {
+	if message, gone := hasReason(volume, reasonStoreGone); gone {
+		return status.Error(codes.FailedPrecondition, message)
+	}
 	ready := meta.FindStatusCondition(volume.Status.Conditions, v1alpha1.ConditionReady)
 	if ready == nil || !holdsNothing(volume) || time.Since(ready.LastTransitionTime.Time) < refusalPatience ||
 		ready.Reason != v1alpha1.ReasonRefused && ready.Reason != v1alpha1.ReasonNoShardMap {
