@@ -122,7 +122,7 @@ func (s *Service) admit(ctx context.Context, cluster *v1alpha1.StorageCluster, v
 		if cutsReserve {
 			// Its own reserve comes first.
 			pool.Volumes = append(pool.Volumes, *volume)
-			return checkReserves(pool, source)
+			return checkReserves(pool, codes.ResourceExhausted, source)
 		}
 		return nil
 	}, store)
@@ -137,10 +137,11 @@ func (s *Service) admitCut(ctx context.Context, sources []*v1alpha1.Volume, stor
 	if err != nil {
 		return err
 	}
-	return s.withRoom(ctx, cluster, func(pool *capacity.Pool) error { return checkReserves(pool, sources...) }, store)
+	// The snapshotter takes ResourceExhausted for a call that is still under way, and would never let the snapshot be deleted.
+	return s.withRoom(ctx, cluster, func(pool *capacity.Pool) error { return checkReserves(pool, codes.FailedPrecondition, sources...) }, store)
 }
 
-func checkReserves(pool *capacity.Pool, cut ...*v1alpha1.Volume) error {
+func checkReserves(pool *capacity.Pool, refusal codes.Code, cut ...*v1alpha1.Volume) error {
 	var specs []*v1alpha1.VolumeSpec
 	var names []string
 	for _, volume := range cut {
@@ -151,6 +152,6 @@ func checkReserves(pool *capacity.Pool, cut ...*v1alpha1.Volume) error {
 	if pool.KeepsReserves(specs...) {
 		return nil
 	}
-	return status.Errorf(codes.ResourceExhausted, "a snapshot or a clone keeps what Volume %q holds now, so its reserve needs that much room again, which the pool does not have. Add drives, or delete volumes and snapshots",
+	return status.Errorf(refusal, "a snapshot or a clone keeps what Volume %q holds now, so its reserve needs that much room again, which the pool does not have. Add drives, or delete volumes and snapshots",
 		strings.Join(names, ", "))
 }
