@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -28,6 +29,7 @@ func (c *cuts) create(ctx context.Context, api client.Client, objects ...v1alpha
 			}
 			origin.Cut = max(origin.Cut, c.next[origin.VolumeID])
 			c.next[origin.VolumeID] = origin.Cut + 1
+			object.SetAnnotations(labels.Merge(object.GetAnnotations(), map[string]string{uncheckedAnnotation: "true"}))
 		}
 		if err := api.Create(ctx, object); err != nil {
 			return refusalOf(object, err)

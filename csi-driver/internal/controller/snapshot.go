@@ -20,6 +20,9 @@ import (
 	"orlop.io/orlop/csi-driver/volumeid"
 )
 
+// uncheckedAnnotation is on a snapshot or a clone until checkSizes has passed it, so one that has it was never handed out.
+const uncheckedAnnotation = "orlop.io/size-unchecked"
+
 // CreateSnapshot cuts a volume, and returns when the snapshot can be restored.
 func (s *Service) CreateSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
 	if err := server.Require("name", request.GetName()); err != nil {
@@ -104,12 +107,13 @@ func newSnapshot(name string, source *v1alpha1.Volume, group *v1alpha1.SnapshotG
 }
 
 // awaitTaken is the rest of a step that has made some snapshots or a clone, all at one instant. If one of them
-// came late, it deletes them all, so that a later step makes them again.
+// came late or may be too small, it deletes them all, so that a later step makes them again.
 func (s *Service) awaitTaken(ctx context.Context, objects ...v1alpha1.Stored) (string, error) {
+	const awaitEarlier = "an earlier one of this name to be deleted"
 	if slices.ContainsFunc(objects, func(object v1alpha1.Stored) bool {
 		return object.AsVolume().Spec.DeleteData || isLate(object.AsVolume())
 	}) {
-		return "an earlier one of this name to be deleted", s.orderDeleted(ctx, objects...)
+		return awaitEarlier, s.orderDeleted(ctx, objects...)
 	}
 	for _, object := range objects {
 		if err := checkProspects(object.AsVolume()); err != nil {
@@ -121,12 +125,40 @@ func (s *Service) awaitTaken(ctx context.Context, objects ...v1alpha1.Stored) (s
 			return awaited, nil
 		}
 	}
+	if outgrown, err := s.checkSizes(ctx, objects); err != nil {
+		return "", err
+	} else if outgrown {
+		return awaitEarlier, s.orderDeleted(ctx, objects...)
+	}
 	for _, object := range objects {
 		if err := s.inheritContent(ctx, object); err != nil {
 			return "", err
 		}
 	}
 	return "", nil
+}
+
+// checkSizes catches a volume that grew between the reading of its size and its cut, so that a restore would lack its end.
+// The objects must be taken. Volumes never shrink, so one that fits now did so at the cut, and is not checked again.
+func (s *Service) checkSizes(ctx context.Context, objects []v1alpha1.Stored) (outgrown bool, err error) {
+	for _, object := range objects {
+		derived := &object.AsVolume().Spec
+		if object.GetAnnotations()[uncheckedAnnotation] == "" || derived.Origin == nil || derived.AttachEpoch > 0 {
+			continue
+		}
+		source, err := volumes.Get(ctx, s.API, derived.Origin.Name)
+		if ignoreNotFound(err) != nil {
+			return false, err
+		}
+		if err == nil && source.Spec.ID == derived.Origin.VolumeID && source.Spec.SizeBytes > derived.SizeBytes {
+			return true, nil
+		}
+		delete(object.GetAnnotations(), uncheckedAnnotation)
+		if err := s.API.Update(ctx, object); err != nil {
+			return false, err
+		}
+	}
+	return false, nil
 }
 
 // inheritContent catches a volume that was first written between the reading of its record and its cut.
