@@ -116,6 +116,20 @@ func (t *Table) Mount(source, path, fsType string, options []string) error {
 	return t.mounter.Mount(source, path, fsType, options)
 }
 
+// MakeReadOnly changes the bind at path, and no other mount of its filesystem.
+func (*Table) MakeReadOnly(path string) error {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(path, &stat); err != nil {
+		return &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	// A remount clears these unless they are given again. Statfs has them at the same bits.
+	kept := uintptr(stat.Flags) & (unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC)
+	if err := unix.Mount("", path, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|kept, ""); err != nil {
+		return &fs.PathError{Op: "remount", Path: path, Err: err}
+	}
+	return nil
+}
+
 // Unmount removes every mount at path. It is content if there is none.
 func (*Table) Unmount(path string) error {
 	for {

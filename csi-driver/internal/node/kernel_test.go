@@ -193,6 +193,15 @@ func (k *kernel) Mount(source, path, fsType string, options []string) error {
 	return nil
 }
 
+func (k *kernel) MakeReadOnly(path string) error {
+	k.Lock()
+	defer k.Unlock()
+	mount := k.table[path]
+	mount.ReadOnly = true
+	k.table[path] = mount
+	return nil
+}
+
 func (k *kernel) Unmount(path string) error {
 	k.Lock()
 	defer k.Unlock()

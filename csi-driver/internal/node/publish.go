@@ -55,6 +55,9 @@ func (s *Service) publish(ctx context.Context, request *csi.NodePublishVolumeReq
 		if err := s.Mounts.Unmount(target); err != nil {
 			return err
 		}
+	case readOnly && !bound.ReadOnly:
+		// A bind is writable at first, and the plugin may have stopped before its second step.
+		return s.Mounts.MakeReadOnly(target)
 	case bound.ReadOnly != readOnly:
 		return status.Errorf(codes.AlreadyExists, "it is published at %s with readOnly %t. Delete the pod and create it again", target, bound.ReadOnly)
 	default:

@@ -31,6 +31,7 @@ func TestNode(t *testing.T) {
 		"raw":             (*rig).testRaw,
 		"keys":            (*rig).testKeys,
 		"secret-nqn":      (*rig).testSecretNQN,
+		"resumed-bind":    (*rig).testResumedBind,
 		"one-pod":         (*rig).testOnePod,
 		"resumed-format":  (*rig).testResumedFormat,
 		"restored-etcd":   (*rig).testRestoredEtcd,

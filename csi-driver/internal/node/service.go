@@ -38,6 +38,7 @@ type Initiator interface {
 type Mounts interface {
 	At(path string) (*mounts.Mount, error)
 	Mount(source, path, fsType string, options []string) error
+	MakeReadOnly(path string) error
 	Unmount(path string) error
 	Sync(path string) error
 	Elsewhere(device, path string) (other string, err error)

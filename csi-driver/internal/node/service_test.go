@@ -87,6 +87,16 @@ func (r *rig) testOnePod() {
 	require.NoError(r, r.publish(use, false))
 }
 
+// The plugin stopped after the bind, before it made that read-only.
+func (r *rig) testResumedBind() {
+	use := csitest.Mount("")
+	require.NoError(r, r.stage(use))
+	require.NoError(r, r.kernel.Mount(r.staging, r.target, "", []string{"bind"}))
+	require.NoError(r, r.publish(use, true))
+	require.True(r, r.kernel.table[r.target].ReadOnly)
+	require.False(r, r.kernel.table[r.staging].ReadOnly)
+}
+
 func (r *rig) testNoDriver() {
 	r.kernel.lacks = errors.New("the kernel has no nvme-tcp driver")
 	csitest.Refused(r.T, r.stage(csitest.Mount("")), codes.FailedPrecondition, `on node "n1": the kernel has no nvme-tcp`)
