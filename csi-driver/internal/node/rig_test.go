@@ -39,6 +39,7 @@ func TestNode(t *testing.T) {
 		"unreadable":      (*rig).testUnreadable,
 		"read-only-many":  (*rig).testReadOnlyMany,
 		"grown":           (*rig).testGrown,
+		"resumed-growth":  (*rig).testResumedGrowth,
 		"no-nvme-tcp":     (*rig).testNoDriver,
 		"not-staged":      (*rig).testNotStaged,
 		"gateways-down":   (*rig).testGatewaysDown,

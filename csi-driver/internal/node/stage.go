@@ -106,6 +106,10 @@ func (s *Service) mount(ctx context.Context, volume *v1alpha1.Volume, device nvm
 	case fsType != "" && string(fsType) != mounted.Type:
 		return status.Errorf(codes.AlreadyExists, "it is staged as %s, not %s", mounted.Type, fsType)
 	default:
+		// The plugin may have stopped between the mount and the growth.
+		if !mounted.ReadOnly && !readOnly {
+			tryGrow(ctx, filesystem.Type(mounted.Type), device, path)
+		}
 		return nil
 	}
 
@@ -127,11 +131,15 @@ func (s *Service) mount(ctx context.Context, volume *v1alpha1.Volume, device nvm
 		return fmt.Errorf("check the PersistentVolume's mountOptions and the node's kernel log: %w", err)
 	}
 	if maintain {
-		// The pod gets its data either way. Growing can fail on a full pool, and XFS on some kernels
-		// fails when there is too little to add.
-		if err := chosen.fsType.Grow(ctx, device.Path, path); err != nil {
-			logr.FromContextOrDiscard(ctx).Error(err, "The filesystem keeps its size")
-		}
+		tryGrow(ctx, chosen.fsType, device, path)
 	}
 	return nil
+}
+
+// tryGrow only logs a failure, so that the pod gets its data either way. Growing can fail on a full pool,
+// and XFS on some kernels fails when there is too little to add.
+func tryGrow(ctx context.Context, fsType filesystem.Type, device nvme.Device, path string) {
+	if err := fsType.Grow(ctx, device.Path, path); err != nil {
+		logr.FromContextOrDiscard(ctx).Error(err, "The filesystem keeps its size")
+	}
 }
