@@ -101,8 +101,17 @@ func (s *Service) withRoom(ctx context.Context, cluster *v1alpha1.StorageCluster
 func (s *Service) admit(ctx context.Context, cluster *v1alpha1.StorageCluster, volume, source *v1alpha1.Volume, more int64, store func() error) error {
 	spec, usage, isNew := &volume.Spec, cluster.Status.Usage, volume.UID == ""
 	cutsReserve := source != nil && spec.Origin.Kind == v1alpha1.KindVolume && source.Spec.Reserve
-	// Far from full, a thin volume needs no look at the others.
-	if !spec.Reserve && !cutsReserve && cluster.Spec.OvercommitPercent == nil && (!isNew || usage == nil || usage.FullestPPM < capacity.FillingPPM) {
+	// A thin volume takes no room yet, so it needs no look at the others. The nodes' reports count the reserves too, a few seconds late.
+	if !spec.Reserve && !cutsReserve && cluster.Spec.OvercommitPercent == nil {
+		if isNew && usage != nil && usage.FullestPPM >= capacity.FillingPPM {
+			pool, err := s.pool(ctx, cluster)
+			if err != nil {
+				return err
+			}
+			if err := checkCrowding(pool, volume); err != nil {
+				return err
+			}
+		}
 		return store()
 	}
 	return s.withRoom(ctx, cluster, func(pool *capacity.Pool) error {
@@ -115,9 +124,8 @@ func (s *Service) admit(ctx context.Context, cluster *v1alpha1.StorageCluster, v
 			return status.Errorf(codes.ResourceExhausted, "%s needs a reserve of %s more, and the pool has room for %s. Ask for less, add drives, or delete volumes",
 				volume.Title(), quantity(more), quantity(free/mib*mib))
 		}
-		if crowded := pool.Crowded(spec); isNew && len(crowded) > 0 {
-			return status.Errorf(codes.ResourceExhausted, "%s is not made, because over %d%% of the room on nodes %q is used or reserved, and the rest is for the volumes that they have. Add drives or nodes, or delete volumes and snapshots",
-				volume.Title(), capacity.CrowdedPPM/10_000, crowded)
+		if err := checkCrowding(pool, volume); isNew && err != nil {
+			return err
 		}
 		if cutsReserve {
 			// Its own reserve comes first.
@@ -126,6 +134,14 @@ func (s *Service) admit(ctx context.Context, cluster *v1alpha1.StorageCluster, v
 		}
 		return nil
 	}, store)
+}
+
+func checkCrowding(pool *capacity.Pool, volume *v1alpha1.Volume) error {
+	if crowded := pool.Crowded(&volume.Spec); len(crowded) > 0 {
+		return status.Errorf(codes.ResourceExhausted, "%s is not made, because over %d%% of the room on nodes %q is used or reserved, and the rest is for the volumes that they have. Add drives or nodes, or delete volumes and snapshots",
+			volume.Title(), capacity.CrowdedPPM/10_000, crowded)
+	}
+	return nil
 }
 
 // admitCut calls store if the volumes that are to be cut keep their reserves.
