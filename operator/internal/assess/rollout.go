@@ -58,7 +58,7 @@ func (o *Observed) PlanRollout(pods []corev1.Pod, isWhole bool) *corev1.Pod {
 			continue
 		}
 		if fault := o.faultOf(pod); fault != "" {
-			say(v1alpha1.ReasonHalted, node, "Node %q: its new pod %s does not work (%s), so the rollout has stopped. Read that pod's logs, and correct the change or take it back.", node, pod.Name, fault)
+			say(v1alpha1.ReasonHalted, node, "Node %q: its new pod %s does not work (%s), so the rollout has stopped. %s", node, pod.Name, fault, o.remedyFor(pod))
 			return nil
 		}
 		say("Rolling", node, "Node %q is restarting.", node)
@@ -92,12 +92,22 @@ func (o *Observed) works(pod *corev1.Pod, converts bool) bool {
 			return false
 		}
 	}
-	if o.Map != nil && o.NeedsPod(pod.Spec.NodeName) {
-		return readiness(report).Reason == v1alpha1.ReasonServing
-	}
-	// A node whose conversion fails or lasts has its copies rebuilt elsewhere, which must not pass for success.
 	reason := readiness(report).Reason
-	return reason != v1alpha1.ReasonEngineDown && (!converts || reason != v1alpha1.ReasonEngineFailed && reason != v1alpha1.ReasonStarting)
+	if o.mustServe(pod.Spec.NodeName) {
+		return reason == v1alpha1.ReasonServing
+	}
+	// A conversion cannot be undone, so it must succeed on any node that is given drives.
+	if converts && len(o.Cluster.Spec.DrivesFor(pod.Spec.NodeName).Capacity) > 0 && (reason == v1alpha1.ReasonEngineFailed || reason == v1alpha1.ReasonStarting) {
+		return false
+	}
+	return reason != v1alpha1.ReasonEngineDown
+}
+
+// mustServe stays true for a member whose copies were rebuilt elsewhere, or a bad change would break one node after another.
+// Nothing tells that from drives that were dead before, so the user must take such a node out.
+func (o *Observed) mustServe(node string) bool {
+	return o.Map != nil && (o.NeedsPod(node) ||
+		o.wanted(node) && slices.ContainsFunc(o.Map.Spec.Members, func(m v1alpha1.Member) bool { return m.Node == node }))
 }
 
 // isOpening is true while a pod that has never crashed opens its store. A conversion takes longer the more that holds.
@@ -126,6 +136,16 @@ func (o *Observed) faultOf(pod *corev1.Pod) string {
 		return "it has not come up in ten minutes"
 	}
 	return ""
+}
+
+// remedyFor is for a pod that has a fault.
+func (o *Observed) remedyFor(pod *corev1.Pod) string {
+	remedy := "Read that pod's logs, and correct the change or take it back."
+	if report := o.Reports[pod.Spec.NodeName]; report != nil && report.PodRevision == o.PodRevision &&
+		readiness(report).Reason != v1alpha1.ReasonServing && readiness(report).Reason != v1alpha1.ReasonEngineDown {
+		remedy += " If the node's drives are at fault, replace them, or give it an entry with no drives in spec.nodeOverrides."
+	}
+	return remedy
 }
 
 // isIdle is true where a restart takes no copy away. So a change can repair a node that is down.

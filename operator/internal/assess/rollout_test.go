@@ -37,6 +37,67 @@ func (r *rollout) crash(node string) {
 	r.pod(node).Status.ContainerStatuses[1].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 3}}
 }
 
+// rolling is a cluster with a spare node, whose pods are all old.
+func rolling(t *testing.T) *rollout {
+	r := &rollout{formed(t, "d"), make([]corev1.Pod, 4), true}
+	r.PodRevision = "new"
+	for _, node := range r.Nodes {
+		r.run(node.Name, "old", time.Hour)
+	}
+	return r
+}
+
+// rebuild lets a node stay away until the others have its copies.
+func (o *Observed) rebuild(t *testing.T, node string) {
+	evict(o.Map, node)
+	o.pass()
+	o.Now = o.Now.Add(11 * time.Minute)
+	o.pass()
+	for i, shard := range o.Map.Spec.Plan.Shards {
+		o.Map.Spec.Shards[i].InSync, o.Map.Spec.Shards[i].Primary = slices.Clone(shard.Homes), shard.Homes[0]
+	}
+	o.pass()
+	require.False(t, o.Map.Spec.IsHome(storeOf(node)))
+}
+
+// wants checks which pod is restarted next, if any, and what the status says.
+func (r *rollout) wants(t *testing.T, next, reason string, phrases ...string) {
+	t.Helper()
+	r.PlaceGuards(nil)
+	name := ""
+	if pod := r.PlanRollout(r.pods, r.isWhole); pod != nil {
+		name = pod.Name
+	}
+	problem := slices.Concat(r.Rollout, []Problem{{}})[0]
+	require.Equal(t, []string{next, reason}, []string{name, problem.Reason}, problem.Message)
+	for _, phrase := range phrases {
+		require.Contains(t, problem.Message, phrase)
+	}
+}
+
+func TestARebuildHidesNoBrokenPod(t *testing.T) {
+	for _, reason := range []string{v1alpha1.ReasonEngineFailed, v1alpha1.ReasonStarting, v1alpha1.ReasonNoDrives, v1alpha1.ReasonStoreMissing} {
+		for _, converts := range []bool{false, true} {
+			r := rolling(t)
+			if r.MayConvert = converts; converts {
+				delete(r.pod("d").Annotations, resources.FormatAnnotation)
+			}
+			r.run("a", "new", time.Minute)
+			r.says("a", reason)
+			r.rebuild(t, "a")
+			if converts && reason == v1alpha1.ReasonStarting {
+				r.wants(t, "", "Rolling", "converting")
+			} else {
+				r.wants(t, "", "Halted", `Node "a"`, "spec.nodeOverrides")
+			}
+
+			r.Cluster.Spec.NodeOverrides = []v1alpha1.NodeOverride{{Name: "a"}}
+			r.pass()
+			r.wants(t, "pod-b", "Rolling")
+		}
+	}
+}
+
 func TestRollout(t *testing.T) {
 	first := func(r *rollout) { r.run("a", "new", time.Minute) }
 	all := func(r *rollout) { first(r); r.run("b", "new", time.Minute); r.run("c", "new", time.Minute) }
