@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/operator/internal/resources"
@@ -19,13 +21,29 @@ const (
 	startingTime = 10 * time.Minute
 )
 
+// NodeOf names a node pod's node. Until the pod is scheduled, only the affinity that the DaemonSet gave it does.
+func NodeOf(pod *corev1.Pod) string {
+	affinity := pod.Spec.Affinity
+	if pod.Spec.NodeName != "" || affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return pod.Spec.NodeName
+	}
+	for _, term := range affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
+		for _, field := range term.MatchFields {
+			if field.Key == metav1.ObjectNameField && field.Operator == corev1.NodeSelectorOpIn && len(field.Values) == 1 {
+				return field.Values[0]
+			}
+		}
+	}
+	return ""
+}
+
 // PlanRollout picks the node pod to restart now, if any, and notes why the rest wait. It needs the guards.
 // `isWhole` says that the DaemonSet is current and lacks no pod.
 func (o *Observed) PlanRollout(pods []corev1.Pod, isWhole bool) *corev1.Pod {
 	var old, fresh []*corev1.Pod
 	for i := range pods {
 		// A dead node's pod neither ends nor starts. Its copies hold the others up for as long as they count.
-		switch pod, node := &pods[i], o.node(pods[i].Spec.NodeName); {
+		switch pod, node := &pods[i], o.node(NodeOf(&pods[i])); {
 		case node == nil || NotReady(node):
 		case pod.Annotations[resources.RevisionAnnotation] == o.PodRevision || pod.DeletionTimestamp != nil:
 			fresh = append(fresh, pod)
@@ -33,7 +51,7 @@ func (o *Observed) PlanRollout(pods []corev1.Pod, isWhole bool) *corev1.Pod {
 			old = append(old, pod)
 		}
 	}
-	slices.SortFunc(old, func(a, b *corev1.Pod) int { return cmp.Compare(a.Spec.NodeName, b.Spec.NodeName) })
+	slices.SortFunc(old, func(a, b *corev1.Pod) int { return cmp.Compare(NodeOf(a), NodeOf(b)) })
 	say := func(reason, node, format string, args ...any) {
 		left := fmt.Sprintf(" Old node pods left: %d.", len(old))
 		o.Rollout = []Problem{{Reason: reason, Node: node, Message: fmt.Sprintf(format, args...) + left}}
@@ -47,10 +65,14 @@ func (o *Observed) PlanRollout(pods []corev1.Pod, isWhole bool) *corev1.Pod {
 		return nil
 	}
 	for _, pod := range fresh {
-		node := pod.Spec.NodeName
+		node := NodeOf(pod)
 		// The last pod counts only until it is there: after that, its node's health is like any other's.
 		hasArrived := o.Reports[node] == nil || o.Reports[node].PodRevision == o.PodRevision
 		if len(old) == 0 && hasArrived || o.works(pod, converts) {
+			continue
+		}
+		// A node that stores nothing may never have had room for the pod.
+		if pod.Spec.NodeName == "" && !o.mustServe(node) {
 			continue
 		}
 		if converts && hasArrived && o.isOpening(pod) {
@@ -77,13 +99,13 @@ func (o *Observed) PlanRollout(pods []corev1.Pod, isWhole bool) *corev1.Pod {
 		say("Waiting", obstacle.Node, "The rollout waits until every shard is in sync. %s", obstacle.Message)
 		return nil
 	}
-	say("Rolling", next.Spec.NodeName, "Node %q is restarting.", next.Spec.NodeName)
+	say("Rolling", NodeOf(next), "Node %q is restarting.", NodeOf(next))
 	return next
 }
 
 // works goes by what the new pod itself has reported.
 func (o *Observed) works(pod *corev1.Pod, converts bool) bool {
-	report := o.Reports[pod.Spec.NodeName]
+	report := o.Reports[NodeOf(pod)]
 	if pod.DeletionTimestamp != nil || report == nil || report.PodRevision != o.PodRevision || len(pod.Status.ContainerStatuses) == 0 {
 		return false
 	}
@@ -93,11 +115,11 @@ func (o *Observed) works(pod *corev1.Pod, converts bool) bool {
 		}
 	}
 	reason := readiness(report).Reason
-	if o.mustServe(pod.Spec.NodeName) {
+	if o.mustServe(NodeOf(pod)) {
 		return reason == v1alpha1.ReasonServing
 	}
 	// A conversion cannot be undone, so it must succeed on any node that is given drives.
-	if converts && len(o.Cluster.Spec.DrivesFor(pod.Spec.NodeName).Capacity) > 0 && (reason == v1alpha1.ReasonEngineFailed || reason == v1alpha1.ReasonStarting) {
+	if converts && len(o.Cluster.Spec.DrivesFor(NodeOf(pod)).Capacity) > 0 && (reason == v1alpha1.ReasonEngineFailed || reason == v1alpha1.ReasonStarting) {
 		return false
 	}
 	return reason != v1alpha1.ReasonEngineDown
@@ -112,7 +134,7 @@ func (o *Observed) mustServe(node string) bool {
 
 // isOpening is true while a pod that has never crashed opens its store. A conversion takes longer the more that holds.
 func (o *Observed) isOpening(pod *corev1.Pod) bool {
-	report := o.Reports[pod.Spec.NodeName]
+	report := o.Reports[NodeOf(pod)]
 	return report != nil && readiness(report).Reason == v1alpha1.ReasonStarting && len(pod.Status.ContainerStatuses) > 0 &&
 		!slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running == nil || c.RestartCount > 0 })
 }
@@ -122,6 +144,14 @@ func (o *Observed) faultOf(pod *corev1.Pod) string {
 	if pod.DeletionTimestamp != nil {
 		return ""
 	}
+	// The scheduler may need a moment to see that the old pod has gone, or to preempt others.
+	if pod.Status.NominatedNodeName == "" && o.Now.Sub(pod.CreationTimestamp.Time) > provingTime {
+		for _, condition := range pod.Status.Conditions {
+			if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
+				return "it cannot be scheduled: " + strings.TrimSuffix(condition.Message, ".")
+			}
+		}
+	}
 	for _, container := range pod.Status.ContainerStatuses {
 		if ended := cmp.Or(container.State.Terminated, container.LastTerminationState.Terminated); ended != nil {
 			return fmt.Sprintf("container %s ended with status %d", container.Name, ended.ExitCode)
@@ -129,7 +159,7 @@ func (o *Observed) faultOf(pod *corev1.Pod) string {
 			return fmt.Sprintf("container %s: %s", container.Name, waiting.Reason)
 		}
 	}
-	if report := o.Reports[pod.Spec.NodeName]; report != nil && report.PodRevision == o.PodRevision && readiness(report).Reason == v1alpha1.ReasonEngineFailed {
+	if report := o.Reports[NodeOf(pod)]; report != nil && report.PodRevision == o.PodRevision && readiness(report).Reason == v1alpha1.ReasonEngineFailed {
 		return "its engine has failed"
 	}
 	if o.Now.Sub(pod.CreationTimestamp.Time) > startingTime {
@@ -140,8 +170,11 @@ func (o *Observed) faultOf(pod *corev1.Pod) string {
 
 // remedyFor is for a pod that has a fault.
 func (o *Observed) remedyFor(pod *corev1.Pod) string {
+	if pod.Spec.NodeName == "" {
+		return "Make room for it on the node, or correct the change or take it back."
+	}
 	remedy := "Read that pod's logs, and correct the change or take it back."
-	if report := o.Reports[pod.Spec.NodeName]; report != nil && report.PodRevision == o.PodRevision &&
+	if report := o.Reports[NodeOf(pod)]; report != nil && report.PodRevision == o.PodRevision &&
 		readiness(report).Reason != v1alpha1.ReasonServing && readiness(report).Reason != v1alpha1.ReasonEngineDown {
 		remedy += " If the node's drives are at fault, replace them, or give it an entry with no drives in spec.nodeOverrides."
 	}
@@ -150,7 +183,7 @@ func (o *Observed) remedyFor(pod *corev1.Pod) string {
 
 // isIdle is true where a restart takes no copy away. So a change can repair a node that is down.
 func (o *Observed) isIdle(pod *corev1.Pod) bool {
-	node := pod.Spec.NodeName
+	node := NodeOf(pod)
 	runs := slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.Name == "engine" && c.State.Running != nil })
 	if !o.HasFormed() || !runs || o.Reports[node] != nil && readiness(o.Reports[node]).Reason == v1alpha1.ReasonEngineFailed {
 		return true

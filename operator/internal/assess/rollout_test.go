@@ -98,6 +98,50 @@ func TestARebuildHidesNoBrokenPod(t *testing.T) {
 	}
 }
 
+// pend gives a node a pod as the DaemonSet makes it, for which the scheduler finds no room.
+func (r *rollout) pend(node, revision string, age time.Duration) {
+	pod := r.pod(node)
+	pod.CreationTimestamp, pod.Annotations[resources.RevisionAnnotation] = metav1.NewTime(r.Now.Add(-age)), revision
+	term := corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{{Key: "metadata.name", Operator: corev1.NodeSelectorOpIn, Values: []string{node}}}}
+	pod.Spec = corev1.PodSpec{Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}},
+	}}}
+	pod.Status = corev1.PodStatus{Conditions: []corev1.PodCondition{
+		{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: "1 Insufficient cpu."},
+	}}
+}
+
+func TestAPodThatCannotBeScheduled(t *testing.T) {
+	t.Run("halts the rollout", func(t *testing.T) {
+		r := rolling(t)
+		r.pend("a", "new", time.Second)
+		r.wants(t, "", "Rolling", `Node "a"`)
+		r.pend("a", "new", time.Minute)
+		r.wants(t, "", "Halted", `Node "a"`, "Insufficient cpu", "Make room")
+		r.rebuild(t, "a")
+		r.wants(t, "", "Halted", `Node "a"`)
+	})
+	t.Run("may wait for the pods that it preempts", func(t *testing.T) {
+		r := rolling(t)
+		r.pend("a", "new", time.Minute)
+		r.pod("a").Status.NominatedNodeName = "a"
+		r.wants(t, "", "Rolling", `Node "a"`)
+	})
+	t.Run("is replaced when the change is taken back", func(t *testing.T) {
+		r := rolling(t)
+		r.pend("c", "new", time.Minute)
+		evict(r.Map, "c")
+		r.PodRevision = "old"
+		r.wants(t, "pod-c", "Rolling", `Node "c"`)
+	})
+	t.Run("holds nothing up on a node that never had a store", func(t *testing.T) {
+		r := rolling(t)
+		r.Nodes, r.pods = append(r.Nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "e"}}), append(r.pods, *r.pod("d").DeepCopy())
+		r.pend("e", "new", time.Hour)
+		r.wants(t, "pod-a", "Rolling")
+	})
+}
+
 func TestRollout(t *testing.T) {
 	first := func(r *rollout) { r.run("a", "new", time.Minute) }
 	all := func(r *rollout) { first(r); r.run("b", "new", time.Minute); r.run("c", "new", time.Minute) }

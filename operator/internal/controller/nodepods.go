@@ -84,7 +84,7 @@ func (r *clusterReconciler) rollOut(ctx context.Context, seen *assess.Observed, 
 	}
 	err := r.Delete(ctx, next, client.Preconditions{UID: &next.UID})
 	if err == nil {
-		r.events.Eventf(seen.Cluster, next, corev1.EventTypeNormal, "Restarting", "RollOut", "Node %q restarts with the new image or settings.", next.Spec.NodeName)
+		r.events.Eventf(seen.Cluster, next, corev1.EventTypeNormal, "Restarting", "RollOut", "Node %q restarts with the new image or settings.", assess.NodeOf(next))
 	}
 	return ignoreStale(err)
 }
