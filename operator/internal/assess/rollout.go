@@ -93,8 +93,14 @@ func (o *Observed) PlanRollout(pods []corev1.Pod, isWhole bool) *corev1.Pod {
 		return nil
 	}
 	next := old[0]
-	if i := slices.IndexFunc(old, o.isIdle); i >= 0 {
+	isBarred := func(pod *corev1.Pod) bool { return o.taintAgainst(pod) != nil }
+	if i := slices.IndexFunc(old, func(pod *corev1.Pod) bool { return o.isIdle(pod) && !isBarred(pod) }); i >= 0 {
 		next = old[i]
+	} else if i := slices.IndexFunc(old, isBarred); i >= 0 {
+		// The other nodes wait too, because a new toleration would restart them again.
+		node := NodeOf(old[i])
+		say("Waiting", node, "Node %q has the taint %s, so it would get no new pod. Add that to spec.tolerations, or remove the taint.", node, o.taintAgainst(old[i]).ToString())
+		return nil
 	} else if obstacle := o.obstacleToRestart(); obstacle != nil {
 		say("Waiting", obstacle.Node, "The rollout waits until every shard is in sync. %s", obstacle.Message)
 		return nil
@@ -179,6 +185,15 @@ func (o *Observed) remedyFor(pod *corev1.Pod) string {
 		remedy += " If the node's drives are at fault, replace them, or give it an entry with no drives in spec.nodeOverrides."
 	}
 	return remedy
+}
+
+// taintAgainst is a taint that lets a needed pod run on, but would keep its replacement away.
+func (o *Observed) taintAgainst(pod *corev1.Pod) *corev1.Taint {
+	node := o.node(NodeOf(pod))
+	if taint := resources.UntoleratedTaint(o.Cluster, node); taint != nil && o.mustServe(node.Name) {
+		return taint
+	}
+	return nil
 }
 
 // isIdle is true where a restart takes no copy away. So a change can repair a node that is down.

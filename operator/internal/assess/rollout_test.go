@@ -142,6 +142,39 @@ func TestAPodThatCannotBeScheduled(t *testing.T) {
 	})
 }
 
+func TestAPodThatATaintWouldKeepAwayStays(t *testing.T) {
+	taint := func(r *rollout, key string, effect corev1.TaintEffect) {
+		r.node("a").Spec.Taints = []corev1.Taint{{Key: key, Effect: effect}}
+	}
+	for _, key := range []string{"storage", "node.cilium.io/agent-not-ready"} {
+		r := rolling(t)
+		taint(r, key, corev1.TaintEffectNoSchedule)
+		r.wants(t, "", "Waiting", `Node "a"`, key+":NoSchedule", "spec.tolerations")
+		r.crash("a")
+		r.wants(t, "", "Waiting", key)
+		r.crash("c")
+		r.wants(t, "pod-c", "Rolling")
+
+		r.Cluster.Spec.Tolerations = []corev1.Toleration{{Key: key, Operator: corev1.TolerationOpExists}}
+		r.wants(t, "pod-a", "Rolling")
+	}
+	for _, key := range append([]string{corev1.TaintNodeUnschedulable, corev1.TaintNodeDiskPressure, corev1.TaintNodeNotReady}, resources.RemovalTaints...) {
+		r := rolling(t)
+		taint(r, key, corev1.TaintEffectNoSchedule)
+		r.crash("a")
+		r.wants(t, "pod-a", "Rolling")
+	}
+
+	r := rolling(t)
+	taint(r, "storage", corev1.TaintEffectPreferNoSchedule)
+	r.wants(t, "pod-a", "Rolling")
+
+	taint(r, "storage", corev1.TaintEffectNoSchedule)
+	r.Cluster.Spec.NodeOverrides = []v1alpha1.NodeOverride{{Name: "a"}}
+	r.rebuild(t, "a")
+	r.wants(t, "pod-a", "Rolling")
+}
+
 func TestRollout(t *testing.T) {
 	first := func(r *rollout) { r.run("a", "new", time.Minute) }
 	all := func(r *rollout) { first(r); r.run("b", "new", time.Minute); r.run("c", "new", time.Minute) }

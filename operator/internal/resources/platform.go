@@ -1,7 +1,12 @@
 package resources
 
 import (
+	"slices"
+
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+
+	"orlop.io/orlop/api/v1alpha1"
 )
 
 // RemovalTaints are put on a node by Karpenter and by Cluster Autoscaler, which then delete its machine.
@@ -34,4 +39,24 @@ func removalTolerations() (tolerations []corev1.Toleration) {
 		tolerations = append(tolerations, corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
 	}
 	return tolerations
+}
+
+// conditionTaints keep no node pod from a node that is ready. Kubernetes lifts the first two by itself, and has a
+// DaemonSet's pods on the host's network tolerate the rest.
+var conditionTaints = []string{
+	corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable, corev1.TaintNodeUnschedulable, corev1.TaintNodeNetworkUnavailable,
+	corev1.TaintNodeDiskPressure, corev1.TaintNodeMemoryPressure, corev1.TaintNodePIDPressure,
+}
+
+// UntoleratedTaint is one for which the DaemonSet would make no pod on a node that is ready, or nil.
+func UntoleratedTaint(cluster *v1alpha1.StorageCluster, node *corev1.Node) *corev1.Taint {
+	tolerations := slices.Concat(cluster.Spec.Tolerations, removalTolerations())
+	for i := range node.Spec.Taints {
+		taint := &node.Spec.Taints[i]
+		tolerated := slices.ContainsFunc(tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), taint, false) })
+		if taint.Effect != corev1.TaintEffectPreferNoSchedule && !tolerated && !slices.Contains(conditionTaints, taint.Key) {
+			return taint
+		}
+	}
+	return nil
 }
