@@ -95,7 +95,7 @@ func (o *Observed) misplaced() []Problem {
 	spec, domains := &o.Map.Spec, map[v1alpha1.ID]string{}
 	for _, member := range spec.Members {
 		domains[member.Store] = o.domain(member.Node)
-		if !o.dismissed(member.Node) || !spec.IsHome(member.Store) {
+		if !o.dismissed(member.Node) || !spec.IsHome(member.Store) && !o.hasPinned(member.Node) {
 			continue
 		}
 		if o.hasPinned(member.Node) {

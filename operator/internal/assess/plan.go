@@ -64,8 +64,10 @@ func (o *Observed) NextMap() v1alpha1.ShardMapSpec {
 	}
 
 	// A selected node stays a member while it is away, so that its peers notice its return.
+	// So does one with pinned volumes, since only a member has a guard and keeps its pod.
 	next.Members = slices.DeleteFunc(next.Members, func(m v1alpha1.Member) bool {
-		return !counts(&next, m.Store) && !next.IsHome(m.Store) && (!o.wanted(m.Node) || o.successor(m) != "")
+		isAwaited := o.wanted(m.Node) || o.node(m.Node) != nil && o.hasPinned(m.Node)
+		return !counts(&next, m.Store) && !next.IsHome(m.Store) && (!isAwaited || o.successor(m) != "")
 	})
 	return next
 }

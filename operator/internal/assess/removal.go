@@ -64,6 +64,8 @@ func (o *Observed) removalWaits(node *corev1.Node) string {
 	}
 	moving, staying, last := o.copiesOn(node.Name)
 	switch {
+	case o.hasPinned(node.Name) && !o.runs(node.Name):
+		return waits("it has the only copy of pinned volumes or snapshots, and is down. Bring it back, or give them up by deleting its machine and its Node.")
 	case o.hasPinned(node.Name):
 		return waits("it has the only copy of pinned volumes or snapshots. Copy them to other volumes, and delete them.")
 	case moving:

@@ -110,6 +110,28 @@ func TestPinnedVolumesHoldARemoval(t *testing.T) {
 	}
 }
 
+func TestPinnedVolumesHoldARemovalThroughAnOutage(t *testing.T) {
+	for name, remove := range removals {
+		o := formed(t, "d")
+		o.Volumes = []v1alpha1.Volume{{Spec: v1alpha1.VolumeSpec{Pinned: &v1alpha1.Member{Node: "a", Store: storeOf("a")}}}}
+		remove(o.node("a"))
+		o.says("a", v1alpha1.ReasonEngineDown)
+		o.rebuild(t, "a")
+		require.True(t, o.NeedsPod("a"), name)
+		require.Contains(t, o.removalOf("a"), "Bring it back", name)
+		apitest.HasCondition(t, o.pass(), v1alpha1.ConditionConfigured, v1alpha1.ReasonDrainBlocked, "pinned")
+
+		away := o.Map.DeepCopy()
+		o.says("a", v1alpha1.ReasonServing)
+		o.Reports["a"].Maps[0].Version = o.Map.Spec.Version
+		require.Contains(t, o.removalOf("a"), "pinned", name)
+
+		o.Map, o.Nodes = away, o.Nodes[1:]
+		o.pass()
+		require.False(t, o.Map.Spec.HasMember(storeOf("a")), "deleting the Node gives them up")
+	}
+}
+
 func TestNodesOfOtherPlatformsAreNotAwaited(t *testing.T) {
 	for _, labels := range []map[string]string{{corev1.LabelArchStable: "arm64"}, {corev1.LabelOSStable: "windows"}} {
 		o := serving("a", "b", "c", "d")
