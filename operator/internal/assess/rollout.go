@@ -79,6 +79,10 @@ func (o *Observed) PlanRollout(pods []corev1.Pod, isWhole bool) *corev1.Pod {
 			say("Rolling", node, "Node %q is converting its drives.", node)
 			continue
 		}
+		if pod.DeletionTimestamp != nil && o.Now.Sub(pod.DeletionTimestamp.Time) > startingTime {
+			say(v1alpha1.ReasonHalted, node, "Node %q: its pod %s has not ended in ten minutes, so the rollout has stopped. Check the pod's finalizers and the node's kubelet, or reboot the node.", node, pod.Name)
+			return nil
+		}
 		if fault := o.faultOf(pod); fault != "" {
 			say(v1alpha1.ReasonHalted, node, "Node %q: its new pod %s does not work (%s), so the rollout has stopped. %s", node, pod.Name, fault, o.remedyFor(pod))
 			return nil
@@ -89,7 +93,7 @@ func (o *Observed) PlanRollout(pods []corev1.Pod, isWhole bool) *corev1.Pod {
 		return nil
 	}
 	if !isWhole {
-		say("Rolling", "", "The DaemonSet %s is making a pod.", v1alpha1.NodePodName)
+		say("Rolling", "", "The DaemonSet %s is making a pod. If this lasts, read its events in namespace %q.", v1alpha1.NodePodName, o.Namespace)
 		return nil
 	}
 	next := old[0]

@@ -175,6 +175,15 @@ func TestAPodThatATaintWouldKeepAwayStays(t *testing.T) {
 	r.wants(t, "pod-a", "Rolling")
 }
 
+func TestARolloutThatKubernetesHoldsUpNamesARemedy(t *testing.T) {
+	r := rolling(t)
+	r.pod("a").DeletionTimestamp = new(metav1.NewTime(r.Now.Add(-time.Hour)))
+	r.wants(t, "", "Halted", "pod-a", "has not ended", "kubelet")
+
+	r.pods, r.isWhole = r.pods[1:], false
+	r.wants(t, "", "Rolling", "read its events")
+}
+
 func TestRollout(t *testing.T) {
 	first := func(r *rollout) { r.run("a", "new", time.Minute) }
 	all := func(r *rollout) { first(r); r.run("b", "new", time.Minute); r.run("c", "new", time.Minute) }
