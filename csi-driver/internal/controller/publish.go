@@ -169,6 +169,13 @@ func (s *Service) ControllerUnpublishVolume(ctx context.Context, request *csi.Co
 			return "", nil
 		case err != nil:
 			return "", err
+		}
+		// The engines may admit other hosts than this object lists. A change would raise its generation to theirs, which
+		// passes for a fence, or beyond, which overwrites their spec. Adoption fences every host instead.
+		if message, older := hasReason(volume, v1alpha1.ReasonOlderThanData); older {
+			return "", status.Error(codes.FailedPrecondition, message)
+		}
+		switch {
 		case slices.ContainsFunc(volume.Spec.Attachments, leaves):
 			volume.Spec.Attachments = slices.DeleteFunc(volume.Spec.Attachments, leaves)
 			return awaitFence, s.API.Update(ctx, volume)
