@@ -32,8 +32,11 @@ type failureTracker struct {
 	strikes map[string]int
 	// The identity of the drive that was last found at each path.
 	identities map[string]string
-	// How often the engine has asked for a new store since it was last allowed one.
+	// How often a store that was serving has asked for a new one, since that was last allowed.
 	storeStrikes int
+	// The drives that were present at the last Open, with those that were left out. It outlasts an
+	// outage, because a damaged store may open well and stop only when it reads the damage.
+	found []string
 	// The engine's failure has been counted, and there was no Open since.
 	counted bool
 	serving bool
@@ -58,8 +61,8 @@ type outage struct {
 	restUntil time.Time
 	// A drive has had too many strikes.
 	struckOut bool
-	// The drives that were present at the last Open, with those that were left out.
-	found []string
+	// How often an Open has asked for a new store. These end with the outage, as when a drive was only late.
+	openStrikes int
 	// The reason of the last event about it.
 	announced string
 }
@@ -88,6 +91,10 @@ func (t *failureTracker) observe(status *enginepb.Status, now time.Time) {
 		if o.since.IsZero() {
 			o.since, o.stopped = now, t.serving
 		}
+		storeStrikes := &o.openStrikes
+		if t.serving {
+			storeStrikes = &t.storeStrikes
+		}
 		t.serving, t.counted = false, true
 		o.cause, o.salvage, o.drive = status.GetError(), status.GetSalvage(), status.GetFailedDrive()
 		if o.full = ""; status.GetOutOfSpace() {
@@ -103,7 +110,7 @@ func (t *failureTracker) observe(status *enginepb.Status, now time.Time) {
 			o.struckOut = o.struckOut || t.isBad(o.drive) && hardware.VFIOAddress(o.drive) == ""
 		}
 		if o.salvage == enginepb.Salvage_SALVAGE_START_AFRESH {
-			if t.storeStrikes++; t.storeStrikes < maxStrikes {
+			if *storeStrikes++; t.storeStrikes+o.openStrikes < maxStrikes {
 				o.salvage = enginepb.Salvage_SALVAGE_NONE
 			}
 		}
@@ -116,7 +123,7 @@ func (t *failureTracker) observe(status *enginepb.Status, now time.Time) {
 func (t *failureTracker) reopened() { t.counted = false }
 
 // discarded notes that the engine is allowed to make a new store.
-func (t *failureTracker) discarded() { t.storeStrikes = 0 }
+func (t *failureTracker) discarded() { t.storeStrikes, t.outage.openStrikes = 0, 0 }
 
 func (t *failureTracker) strike(path string) { t.strikes[path]++ }
 
@@ -168,10 +175,10 @@ func (t *failureTracker) complete(open *enginepb.Open, allowed bool) (omitted []
 		}
 	}
 	// A drive that has come back may be all that the store lacked.
-	if allowed && slices.Equal(found, t.outage.found) {
+	if allowed && slices.Equal(found, t.found) {
 		open.Salvage = t.outage.salvage
 	}
-	t.outage.found = found
+	t.found = found
 	// The store may not need the drive that has just failed. If it does, the next Open has it again.
 	mayOpen := t.isBad(t.outage.drive) && slices.ContainsFunc(sound, func(d *enginepb.DriveSpec) bool { return !d.GetBlank() })
 	if !allowed && !mayOpen {

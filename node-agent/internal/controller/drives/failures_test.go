@@ -114,3 +114,27 @@ func TestALongOpenThatFailsIsNotRepeatedAtOnce(t *testing.T) {
 	tracker.observe(&enginepb.Status{State: enginepb.State_STATE_CLOSED}, start.Add(2*time.Minute))
 	require.False(t, tracker.isResting(start.Add(2*time.Minute)))
 }
+
+// serve is an Open that succeeds on these drives.
+func (t *failureTracker) serve(paths ...string) {
+	status := &enginepb.Status{State: enginepb.State_STATE_SERVING}
+	for _, path := range paths {
+		status.Drives = append(status.Drives, &enginepb.DriveStatus{Path: path, InUse: true})
+	}
+	t.observe(status, time.Unix(1, 0))
+}
+
+func TestAStoreThatOpensButStopsAgainIsDiscarded(t *testing.T) {
+	s := newFailureTracker()
+	// A drive that was late at the start must not count against the store afterwards.
+	for range maxStrikes {
+		s.fail("", enginepb.Salvage_SALVAGE_START_AFRESH)
+	}
+	s.offer(false, "a", "b")
+	for _, want := range []enginepb.Salvage{enginepb.Salvage_SALVAGE_NONE, enginepb.Salvage_SALVAGE_START_AFRESH} {
+		s.serve("a", "b")
+		s.fail("", enginepb.Salvage_SALVAGE_START_AFRESH)
+		_, salvage := s.offer(true, "a", "b")
+		require.Equal(t, want, salvage)
+	}
+}
