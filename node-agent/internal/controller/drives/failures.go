@@ -83,6 +83,12 @@ func (t *failureTracker) observe(status *enginepb.Status, now time.Time) {
 		t.counted, t.outage.restUntil = false, time.Time{}
 	case enginepb.State_STATE_SERVING:
 		t.serving, t.counted, t.outage = true, false, outage{}
+		// A drive that serves again must not be left out when another fails, or the store would lack two.
+		for _, drive := range status.GetDrives() {
+			if drive.GetInUse() && t.isBad(drive.GetPath()) {
+				t.strikes[drive.GetPath()] = maxStrikes - 1
+			}
+		}
 	case enginepb.State_STATE_FAILED:
 		if t.counted {
 			return

@@ -138,3 +138,20 @@ func TestAStoreThatOpensButStopsAgainIsDiscarded(t *testing.T) {
 		require.Equal(t, want, salvage)
 	}
 }
+
+func TestADriveThatServesAgainIsNotLeftOutWithAnother(t *testing.T) {
+	s := newFailureTracker()
+	for range maxStrikes {
+		s.fail("a", enginepb.Salvage_SALVAGE_NONE)
+		s.fail("unused", enginepb.Salvage_SALVAGE_NONE)
+	}
+	s.serve("a", "b", "c")
+	for range maxStrikes {
+		s.fail("b", enginepb.Salvage_SALVAGE_NONE)
+	}
+	kept, _ := s.offer(true, "a", "b", "c", "unused")
+	require.Equal(t, []string{"a", "c"}, kept)
+
+	s.fail("a", enginepb.Salvage_SALVAGE_NONE)
+	require.True(t, s.isBad("a"), "one more error is enough")
+}
