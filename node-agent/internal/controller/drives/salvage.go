@@ -12,6 +12,7 @@ import (
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
+	"orlop.io/orlop/node-agent/internal/blockdev"
 	"orlop.io/orlop/node-agent/internal/claim"
 	"orlop.io/orlop/node-agent/internal/config"
 	"orlop.io/orlop/node-agent/internal/kube"
@@ -67,7 +68,36 @@ func (s *salvager) isSafe(ctx context.Context, plan *claim.Plan) bool {
 	}
 	// The maps are read from the API, because the cache may be from before the store was last needed.
 	var shardMaps v1alpha1.ShardMapList
-	return s.api.Client.List(ctx, &shardMaps) == nil && isExpendable(plan.Store, plan.Target.ClusterID, held, shardMaps.Items)
+	return s.api.Client.List(ctx, &shardMaps) == nil && isExpendable(plan.Store, plan.Target.ClusterID, held, shardMaps.Items) &&
+		s.othersServe(ctx, plan, shardMaps.Items)
+}
+
+// othersServe is true if each shard has an in-sync copy that is up. Otherwise this store's old copy may be the last,
+// which a rollback needs, and the plan says so. The map cannot tell, because nobody evicts a last copy.
+func (s *salvager) othersServe(ctx context.Context, plan *claim.Plan, all []v1alpha1.ShardMap) bool {
+	up, err := servingStores(ctx, s.api.Client, plan.Target.ClusterID)
+	if err != nil {
+		return false
+	}
+	// A store that has lost a drive must open to be rolled back to. Abandoning the in-sync copies orders that.
+	keepsStore := s.failures.outage.salvage != enginepb.Salvage_SALVAGE_START_AFRESH
+	for _, m := range all {
+		if m.Spec.ClusterID != plan.Target.ClusterID {
+			continue
+		}
+		isAwaited := func(store v1alpha1.ID) bool { return !slices.Contains(m.Spec.Plan.Abandoned, store) }
+		for _, shard := range m.Spec.Shards {
+			if up.HasAny(shard.InSync...) || keepsStore && !slices.ContainsFunc(shard.InSync, isAwaited) {
+				continue
+			}
+			cause, _, _ := strings.Cut(s.failures.outage.cause, ". ")
+			plan.Hold = blockdev.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf(
+				"Node %q: %s. It gives nothing up, because some shards have no in-sync copy that is up, so its own may be the last. "+
+					"Bring back its drives or the other nodes. If they are gone for good, see docs/tasks/lost-copies.md.", s.cfg.Node, strings.TrimSuffix(cause, "."))}
+			return false
+		}
+	}
+	return true
 }
 
 // announce logs the step and records an event, once in an outage.

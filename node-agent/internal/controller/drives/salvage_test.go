@@ -1,13 +1,17 @@
 package drives
 
 import (
+	"context"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
 	"orlop.io/orlop/node-agent/internal/claim"
+	"orlop.io/orlop/node-agent/internal/kube"
 )
 
 func TestOnlyAStoreThatTheMapHasDroppedIsExpendable(t *testing.T) {
@@ -48,4 +52,58 @@ func TestANewStoreLeavesOutDrainedAndFailingDrives(t *testing.T) {
 	}
 	require.Equal(t, specs[2:], withoutLeaving(specs, plan))
 	require.Equal(t, specs[:2], withoutLeaving(specs[:2], plan), "a store needs one")
+}
+
+// oneNode is an API with one StorageNode.
+type oneNode struct {
+	client.Client
+	status v1alpha1.StorageNodeStatus
+}
+
+func (o oneNode) List(_ context.Context, list client.ObjectList, _ ...client.ListOption) error {
+	list.(*v1alpha1.StorageNodeList).Items = []v1alpha1.StorageNode{{Status: o.status}}
+	return nil
+}
+
+// peerPort holds a port on loopback, which takes connections or refuses them.
+func peerPort(t *testing.T, listens bool) int32 {
+	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = syscall.Close(socket) })
+	require.NoError(t, syscall.Bind(socket, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	if listens {
+		require.NoError(t, syscall.Listen(socket, 1))
+	}
+	name, err := syscall.Getsockname(socket)
+	require.NoError(t, err)
+	return int32(name.(*syscall.SockaddrInet4).Port)
+}
+
+func TestNothingIsGivenUpWhileAShardHasNoCopyThatIsUp(t *testing.T) {
+	for name, c := range map[string]struct {
+		store                     v1alpha1.ID
+		ready, listens, abandoned bool
+		drive, whole              bool
+	}{
+		"the in-sync copy serves":        {store: "in", ready: true, listens: true, drive: true, whole: true},
+		"its drives have died":           {store: "in", listens: true},
+		"its node died with a good word": {store: "in", ready: true},
+		"its node has another store":     {store: "new", ready: true, listens: true},
+		"it is abandoned":                {store: "in", abandoned: true, drive: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			report := v1alpha1.StorageNodeStatus{ClusterID: "ours", Store: c.store, Endpoint: v1alpha1.Endpoint{Address: "127.0.0.1", PeerPort: peerPort(t, c.listens)}}
+			v1alpha1.SetCondition(&report.Conditions, 0, v1alpha1.ConditionReady, c.ready, "Any", "")
+			maps := []v1alpha1.ShardMap{{Spec: v1alpha1.ShardMapSpec{ClusterID: "ours", Shards: []v1alpha1.Shard{{InSync: []v1alpha1.ID{"in"}}}}}}
+			if c.abandoned {
+				maps[0].Spec.Plan.Abandoned = []v1alpha1.ID{"in"}
+			}
+			for salvage, want := range map[enginepb.Salvage]bool{enginepb.Salvage_SALVAGE_WITHOUT_MISSING_DRIVES: c.drive, enginepb.Salvage_SALVAGE_START_AFRESH: c.whole} {
+				s := &salvager{api: kube.API{Client: oneNode{status: report}}, failures: &failureTracker{outage: outage{salvage: salvage}}}
+				plan := &claim.Plan{Target: claim.Target{ClusterID: "ours"}}
+				require.Equal(t, want, s.othersServe(t.Context(), plan, maps), salvage)
+				require.Equal(t, want, plan.Hold.Message == "", "it says why it waits")
+			}
+		})
+	}
 }
