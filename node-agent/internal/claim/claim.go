@@ -7,6 +7,7 @@
 package claim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -200,17 +201,20 @@ func (p *Plan) dropOldLabels() {
 // judgeLabels gives each labelled drive its verdict, and returns the store that the node should have.
 // A drive of that store stays in it, whatever the selectors say now.
 func (p *Plan) judgeLabels() v1alpha1.ID {
-	store := p.Target.Store
+	wanted := cmp.Or(p.Target.Store, p.Target.LastStore)
+	store := wanted
 	// A cloned machine has the original's state folder too, which names the store on the cloned drives.
 	present := slices.ContainsFunc(p.Findings, func(f Finding) bool { return p.Target.owns(f.Label) && v1alpha1.NewID(f.Label.GetStore()) == store })
-	if p.Target.Replaceable && !present {
+	if (p.Target.Replaceable || p.Target.Store == "") && !present {
 		store = ""
 	}
 	for _, f := range p.Findings {
-		if labelled := v1alpha1.NewID(f.Label.GetStore()); p.Target.Discarded && p.Target.owns(f.Label) && labelled != p.Target.Store {
+		if labelled := v1alpha1.NewID(f.Label.GetStore()); p.Target.Discarded && p.Target.owns(f.Label) && labelled != wanted {
 			store = labelled
 		}
 	}
+	// The first label decides then, and it may be an old store's.
+	isGuess := store == ""
 	for i := range p.Findings {
 		f := &p.Findings[i]
 		if f.Label == nil {
@@ -228,6 +232,9 @@ func (p *Plan) judgeLabels() v1alpha1.ID {
 			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherStore, "holds the data of node %q. If that node still serves from its own drives, this is a copy, as on a cloned machine: wipe it (%s). "+
 				"If the drive was moved or this node was renamed, it may hold the only current copy of some data: put it back or restore that name, "+
 				"and wipe it only once the cluster is Healthy without it.", f.Label.GetNode(), f.MakeBlank())
+		case store != "" && store != labelled && isGuess:
+			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherStore, "holds store %s, but another drive holds store %s, and it is unknown which is current. "+
+				"Wipe neither. Take out the drives of the store that was given up.", labelled, store)
 		case store != "" && store != labelled:
 			f.Verdict = f.Verdictf(v1alpha1.ReasonOtherStore, "holds store %s, but this node's store is %s. %s", labelled, store, f.WipeAdvice())
 		case f.GivenUp:

@@ -149,6 +149,28 @@ func TestDecide(t *testing.T) {
 	}
 }
 
+func TestWithoutAMapTheLastStoreIsPreferred(t *testing.T) {
+	for name, c := range map[string]struct {
+		last          uint64
+		discarded     bool
+		open, refusal string
+	}{
+		"an old store's drive comes first": {last: 8, open: "big", refusal: "big-late holds store 0000000000000007, but this node's store"},
+		"the last one was being replaced":  {last: 7, discarded: true, open: "big", refusal: "big-late holds store"},
+		"no drive has the last one":        {last: 9, open: "big-late", refusal: "Wipe neither"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			wanted := target()
+			wanted.Formed = true
+			wanted.Prefer(v1alpha1.NewID(c.last), c.discarded)
+			plan := Decide(wanted, []Finding{ours("big-late"), labelled("big", "ours", "n", 8), blank("big-new")})
+			require.Len(t, plan.Open, 1, "nothing is formatted")
+			require.Equal(t, c.open, plan.Open[0].GetPath())
+			require.Contains(t, plan.Refusals[0].Message, c.refusal)
+		})
+	}
+}
+
 func TestANodesPlaceInTheMap(t *testing.T) {
 	type ids = []v1alpha1.ID
 	for name, c := range map[string]struct {

@@ -23,6 +23,8 @@ type Target struct {
 	Adopter string
 	// The store that the node should have, where that is known.
 	Store v1alpha1.ID
+	// Where it is not, the store that the node last served. That counts only if a drive has it.
+	LastStore v1alpha1.ID
 	// That store was being replaced, so it counts only if the drives hold no other.
 	Discarded bool
 	// The shard map is known, and no shard or pinned volume has its only in-sync copy on this node.
@@ -61,5 +63,16 @@ func (t *Target) Pin(volumes []*v1alpha1.Volume) {
 		if pinned := volume.Spec.Pinned; pinned != nil && pinned.Store == t.Store && !volume.Spec.DeleteData {
 			t.Replaceable = false
 		}
+	}
+}
+
+// Prefer notes the store that the node last served, because a drive that was left out of a new store still has the
+// old one's label. It outranks the map's store, unless that has an only copy. Call it after Place and Pin.
+func (t *Target) Prefer(last v1alpha1.ID, discarded bool) {
+	switch {
+	case t.Store == "":
+		t.LastStore, t.Discarded = last, discarded
+	case t.Replaceable:
+		t.Store, t.Discarded = last, discarded
 	}
 }

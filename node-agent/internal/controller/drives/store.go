@@ -222,9 +222,8 @@ func (r *StoreReconciler) target(ctx context.Context) (*claim.Target, error) {
 	}
 	target.Place(shardMaps)
 	target.Pin(volumes)
-	if target.Replaceable && target.Store != "" && last.ClusterID == target.ClusterID {
-		// The saved store is preferred to the map's, because a drive that was left out of a new store still has the old one's label.
-		target.Store, target.Discarded = last.Store, last.Discarded
+	if last.ClusterID == target.ClusterID {
+		target.Prefer(last.Store, last.Discarded)
 	}
 	return target, nil
 }
