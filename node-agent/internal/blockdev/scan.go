@@ -19,15 +19,22 @@ const volumeModel = "Orlop"
 var diskName = regexp.MustCompile(`^(nvme\d+n\d+|(sd|vd|xvd)[a-z]+|mmcblk\d+)$`)
 
 // Scan lists the disks and partitions in root's sys and dev folders. It opens none of them.
-func Scan(root string) ([]Drive, error) {
+func Scan(root string) ([]Drive, error) { return ScanBeside(root, nil, nil) }
+
+// ScanBeside is Scan beside a serving engine, whose path to a drive counts as the first, so that any other is barred.
+// served has the paths that the engine uses, and lent the drives that SPDK's driver has.
+func ScanBeside(root string, served []string, lent []Drive) ([]Drive, error) {
 	entries, err := os.ReadDir(filepath.Join(root, "sys/block"))
 	if err != nil {
 		return nil, err
 	}
 	links := stablePaths(root)
 	firstWithWWID := map[string]string{}
+	for _, drive := range lent {
+		firstWithWWID[drive.WWID] = drive.Path
+	}
 	var found []Drive
-	for _, entry := range entries {
+	for _, entry := range servedFirst(root, entries, served) {
 		if !diskName.MatchString(entry.Name()) {
 			continue
 		}
@@ -47,7 +54,8 @@ func Scan(root string) ([]Drive, error) {
 				firstWithWWID[wwid] = disk.Path
 			}
 		}
-		if slices.ContainsFunc(found, func(d Drive) bool { return d.Identity == disk.Identity }) {
+		isTwin := func(d Drive) bool { return d.Identity == disk.Identity }
+		if slices.ContainsFunc(found, isTwin) || slices.ContainsFunc(lent, isTwin) {
 			disk.Identity += " " + disk.Path
 		}
 		partitions := dir.partitions(root, disk)
@@ -60,6 +68,23 @@ func Scan(root string) ([]Drive, error) {
 		found[i].barIfSmall()
 	}
 	return found, nil
+}
+
+// servedFirst moves to the front the disks that are served, whole or by a partition.
+func servedFirst(root string, disks []os.DirEntry, served []string) []os.DirEntry {
+	var first, rest []os.DirEntry
+	for _, disk := range disks {
+		isOnDisk := func(path string) bool {
+			name, isDevice := strings.CutPrefix(path, filepath.Join(root, "dev")+"/")
+			return isDevice && (name == disk.Name() || sysfs(filepath.Join(root, "sys/block", disk.Name(), name)).text("partition") != "")
+		}
+		if slices.ContainsFunc(served, isOnDisk) {
+			first = append(first, disk)
+		} else {
+			rest = append(rest, disk)
+		}
+	}
+	return append(first, rest...)
 }
 
 // stablePaths maps kernel names to udev's links. Without udev there are none.

@@ -135,3 +135,13 @@ func TestSelectors(t *testing.T) {
 		require.ElementsMatch(t, strings.Fields(c.want), matched, "%+v", c.selector)
 	}
 }
+
+func TestASecondPathToADriveThatSPDKHasIsBarred(t *testing.T) {
+	root, disk, _ := fakeRoot(t)
+	disk("pci0000:00/nvme/nvme1/nvme1n1", "device/transport=pcie\n", "device/address=0000:02:00.0\n", "wwid=eui.01\n")
+	found, err := ScanBeside(root, nil, []Drive{{Identity: "eui.01", WWID: "eui.01", Path: "vfio:0000:01:00.0/one"}})
+	require.NoError(t, err)
+	require.NotNil(t, found[0].Barred)
+	require.Contains(t, found[0].Barred.Message, "second path to vfio:0000:01:00.0/one")
+	require.NotEqual(t, "eui.01", found[0].Identity)
+}

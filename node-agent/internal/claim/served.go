@@ -14,3 +14,13 @@ func ServedLabel(status *enginepb.Status, node, path string) *enginepb.DriveLabe
 	}
 	return nil
 }
+
+// ServedPaths are the engine's paths to the drives that the serving store uses.
+func ServedPaths(status *enginepb.Status) (paths []string) {
+	for _, drive := range status.GetDrives() {
+		if status.GetState() == enginepb.State_STATE_SERVING && drive.GetInUse() {
+			paths = append(paths, drive.GetPath())
+		}
+	}
+	return paths
+}

@@ -46,7 +46,7 @@ func (s *surveyor) survey(ctx context.Context, target *claim.Target, status *eng
 		if err != nil {
 			return nil, err
 		}
-		devices, err := blockdev.Scan(s.cfg.DeviceRoot)
+		devices, err := blockdev.ScanBeside(s.cfg.DeviceRoot, claim.ServedPaths(status), lent)
 		if err != nil {
 			return nil, fmt.Errorf("listing the node's devices: %w", err)
 		}
