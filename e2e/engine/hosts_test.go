@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"orlop.io/orlop/e2e/nvmehost"
 	"orlop.io/orlop/node-agent/enginepb"
 )
@@ -48,6 +50,32 @@ func TestZeroesDeallocateAndARangePastTheEndChangesNothing(t *testing.T) {
 	must(t, expect(host, last, data))
 	must(t, host.WriteZeroes(last, int64(len(data))))
 	must(t, expect(host, last, make([]byte, len(data))))
+}
+
+func TestTrimsWithMoreRangesThanTheEngineHasCommandsZeroEachOne(t *testing.T) {
+	const commands, ranges = 48, 256
+	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 1, 1, anyPath)
+	host, data := engines[0].connect(volumes[0]), noise(commands*ranges*block)
+	must(t, host.Write(0, data))
+	if err := host.DeallocateEach(block, 0, host.Size, block); !errors.Is(err, nvmehost.LBAOutOfRange) {
+		t.Errorf("a trim with a range past the end answered %v", err)
+	}
+	must(t, expect(host, 0, data))
+
+	// Behind a limit they are all under way at once.
+	volumes[0].Revision, volumes[0].IopsLimit = 2, 10_000
+	engines[0].apply(&enginepb.Catalog{Volumes: volumes})
+	var group errgroup.Group
+	for command := range int64(commands) {
+		var offsets []int64
+		for n := range int64(ranges) {
+			offsets = append(offsets, (command*ranges+n)*block)
+			clear(data[offsets[n]:][:block/2])
+		}
+		group.Go(func() error { return host.DeallocateEach(block/2, offsets...) })
+	}
+	must(t, group.Wait())
+	must(t, expect(host, 0, data))
 }
 
 // pile starts more writes than the engine admits at once, and a trim.

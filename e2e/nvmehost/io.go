@@ -42,14 +42,19 @@ func (c *Controller) WriteZeroes(offset, length int64) error {
 
 // Deallocate trims a range of bytes.
 func (c *Controller) Deallocate(offset, length int64) error {
+	return c.split(offset, length, c.maxDeallocate, func(at, length int64) error { return c.DeallocateEach(length, at) })
+}
+
+// DeallocateEach trims up to 256 ranges of one length with one command, as Linux before 5.13 does whatever the target's limit.
+func (c *Controller) DeallocateEach(length int64, offsets ...int64) error {
 	const deallocate = 1 << 2
-	return c.split(offset, length, c.maxDeallocate, func(at, length int64) error {
-		var extent [16]byte
-		le.PutUint32(extent[4:], uint32(length/c.SectorSize))
-		le.PutUint64(extent[8:], uint64(at/c.SectorSize))
-		_, err := c.io.run(newEntry(opDataset, c.NamespaceID, 0, deallocate), extent[:], nil)
-		return err
-	})
+	var ranges []byte
+	for _, at := range offsets {
+		ranges = le.AppendUint32(append(ranges, 0, 0, 0, 0), uint32(length/c.SectorSize))
+		ranges = le.AppendUint64(ranges, uint64(at/c.SectorSize))
+	}
+	_, err := c.io.run(newEntry(opDataset, c.NamespaceID, uint32(len(offsets)-1), deallocate), ranges, nil)
+	return err
 }
 
 // Flush asks for all completed writes to be made durable.

@@ -29,9 +29,6 @@ struct spdk_nvmf_qpair *orlop_io_connection(struct spdk_bdev_io *io)
 
 bool orlop_io_abandoned(struct spdk_bdev_io *io)
 {
-	if (io->type == SPDK_BDEV_IO_TYPE_UNMAP) {
-		return orlop_unmap_abandoned(io->bdev);
-	}
 	return !spdk_nvmf_qpair_is_active(orlop_io_connection(io));
 }
 
@@ -121,6 +118,9 @@ static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 		out.kind = ORLOP_IO_WRITE;
 		break;
 	case SPDK_BDEV_IO_TYPE_UNMAP:
+		out.is_continued = !request_of(io)->cmd->nvme_cmd.cdw11_bits.dsm.ad;
+		out.kind = ORLOP_IO_ZERO;
+		break;
 	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
 		out.kind = ORLOP_IO_ZERO;
 		break;

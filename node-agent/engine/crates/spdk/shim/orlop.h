@@ -53,6 +53,8 @@ struct orlop_io {
 	struct orlop_owner owner;
 	uint64_t offset;
 	uint64_t len;
+	/* A further range of a trim that has begun. */
+	bool is_continued;
 };
 
 struct orlop_app {
@@ -106,7 +108,6 @@ void orlop_target_tick(void);
 uint64_t orlop_target_accepted(void);
 /* Takes any pointer, even one to a connection that is gone. */
 bool orlop_connection_closing(const struct spdk_nvmf_qpair *qpair);
-bool orlop_unmap_abandoned(const struct spdk_bdev *bdev);
 int orlop_subsystem_listen(struct spdk_nvmf_subsystem *subsystem, bool tls);
 int orlop_subsystem_add_namespace(struct spdk_nvmf_subsystem *subsystem, struct spdk_bdev *bdev,
 				  const uint8_t *uuid);

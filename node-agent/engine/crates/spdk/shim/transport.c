@@ -179,30 +179,6 @@ bool orlop_connection_closing(const struct spdk_nvmf_qpair *wanted)
 	return false;
 }
 
-/*
- * An unmap does not lead to its request, so this asks whether any closing connection waits for one
- * on that bdev. A live connection's unmap may be failed with it; its host then retries.
- */
-bool orlop_unmap_abandoned(const struct spdk_bdev *bdev)
-{
-	struct spdk_nvmf_qpair *qpair;
-	struct spdk_nvmf_request *request;
-
-	TAILQ_FOREACH(qpair, &g.group->qpairs, link) {
-		if (spdk_nvmf_qpair_is_active(qpair) || qpair->qid == 0 || qpair->ctrlr == NULL) {
-			continue;
-		}
-		TAILQ_FOREACH(request, &qpair->outstanding, link) {
-			struct spdk_nvmf_ns *ns = spdk_nvmf_subsystem_get_first_ns(spdk_nvmf_request_get_subsystem(request));
-			if (request->cmd->nvme_cmd.opc == SPDK_NVME_OPC_DATASET_MANAGEMENT &&
-			    spdk_nvmf_ns_get_bdev(ns) == bdev) {
-				return true;
-			}
-		}
-	}
-	return false;
-}
-
 static struct spdk_nvmf_transport *transport_create(struct wrapper *wrapper)
 {
 	const char *name = wrapper == &g.rdma ? "RDMA" : "TCP";

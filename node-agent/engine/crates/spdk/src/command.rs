@@ -93,6 +93,11 @@ impl Command {
         self.0.len
     }
 
+    /// It is a further range of a trim that has begun.
+    pub fn is_continued(&self) -> bool {
+        self.0.is_continued
+    }
+
     /// Since it came, or for a write that was fetched, since its data did.
     pub fn age(&self) -> Duration {
         // SAFETY: the I/O is pending.

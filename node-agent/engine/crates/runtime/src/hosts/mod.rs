@@ -143,6 +143,10 @@ impl Hosts {
         while let Some(arrival) = reactor.next_arrival() {
             arrived = true;
             match arrival {
+                // If each of 256 ranges waited its turn, the host would give the command up.
+                Arrival::New(command) if command.is_continued() => {
+                    self.queue(queue_key(&command)).waiting.push_front(command)
+                }
                 Arrival::New(command) => self.queue(queue_key(&command)).waiting.push_back(command),
                 Arrival::Fetched(command, loan) => {
                     self.queue(queue_key(&command)).fetched.push_back((command, loan))
