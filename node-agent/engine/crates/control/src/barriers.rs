@@ -58,10 +58,10 @@ fn digest(items: impl Iterator<Item = (VolumeId, u32)>) -> u64 {
 /// its writes is uncommitted.
 pub(crate) fn taken<'a>(
     catalogs: &Catalogs,
-    uncommitted: impl Iterator<Item = &'a Logged>,
+    undecided: impl Iterator<Item = &'a Logged>,
 ) -> HashSet<VolumeId> {
     let mut oldest: HashMap<VolumeId, u32> = HashMap::default();
-    for head in uncommitted.map(|logged| logged.record.head) {
+    for head in undecided.map(|logged| logged.record.head) {
         let generation = oldest.entry(head.volume()).or_insert(u32::MAX);
         *generation = head.layer.generation.min(*generation);
     }

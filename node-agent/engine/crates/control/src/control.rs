@@ -222,12 +222,12 @@ impl Control {
 
     /// The volumes on which a write of a detached host could still land.
     pub fn unfenced_volumes(&self, replicator: &Replicator) -> HashSet<VolumeId> {
-        self.fences.incomplete(replicator.uncommitted())
+        self.fences.incomplete(replicator.undecided())
     }
 
     /// The snapshots and clones whose content is fixed on this store.
     pub fn taken_snapshots(&self, replicator: &Replicator) -> HashSet<VolumeId> {
-        barriers::taken(&self.catalogs, replicator.uncommitted())
+        barriers::taken(&self.catalogs, replicator.undecided())
     }
 
     pub fn proposals(&self, replicator: &Replicator) -> Vec<Proposal> {

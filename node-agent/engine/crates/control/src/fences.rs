@@ -1,8 +1,8 @@
 //! When a detach is complete on this store (P4).
 //!
 //! A stored catalog refuses the old host's new writes, but earlier ones may still be uncommitted. So a fence
-//! holds here once every record that was logged before it has been committed or dropped. A new shard map
-//! starts that wait again, because a primary that it evicts may not have known of the fence.
+//! holds here once every record that was logged before it has been committed or durably dropped. A new shard
+//! map starts that wait again, because a primary that it evicts may not have known of the fence.
 
 use orlop_catalog::Catalog;
 use orlop_replication::Logged;
@@ -35,11 +35,11 @@ impl Fences {
     }
 
     /// The volumes whose latest fence does not hold yet.
-    pub fn incomplete<'a>(&self, uncommitted: impl Iterator<Item = &'a Logged>) -> HashSet<VolumeId> {
+    pub fn incomplete<'a>(&self, undecided: impl Iterator<Item = &'a Logged>) -> HashSet<VolumeId> {
         let precedes_fence = |logged: &&Logged| {
             let fence = self.volumes.get(&logged.record.head.volume());
             fence.is_some_and(|fence| logged.at.position <= fence.log_head)
         };
-        uncommitted.filter(precedes_fence).map(|logged| logged.record.head.volume()).collect()
+        undecided.filter(precedes_fence).map(|logged| logged.record.head.volume()).collect()
     }
 }

@@ -235,6 +235,22 @@ fn a_takeover_drops_a_record_that_the_new_primary_lacks_and_fills_its_place() {
 }
 
 #[test]
+fn a_dropped_record_is_undecided_until_its_drop_is_durable() {
+    let mut cluster = Cluster::new();
+    cluster.cut_off = vec![B];
+    cluster.write(A, 1, 7);
+    (cluster.cut_off, cluster.hung) = (vec![A], vec![C]);
+    cluster.set_map(&[C, B], map(2, &[B, C]));
+    let counts = |(replicator, _): &mut (Replicator, _)| {
+        [replicator.uncommitted().count(), replicator.undecided().count()]
+    };
+    assert_eq!(counts(cluster.store(C)), [0, 1]);
+    cluster.hung.clear();
+    cluster.settle();
+    assert_eq!(counts(cluster.store(C)), [0, 0]);
+}
+
+#[test]
 fn a_store_that_is_primary_again_refuses_a_write_from_its_earlier_turn() {
     let mut cluster = Cluster::new();
     cluster.set_map(&[A, B, C], map(2, &[B, A, C]));

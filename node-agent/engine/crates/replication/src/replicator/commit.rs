@@ -51,6 +51,7 @@ impl Replicator {
     /// Goes on with whatever waited for the log.
     pub fn log_advanced(&mut self, env: &mut impl Environment) {
         let durable = env.log().durable().position;
+        while self.dropping.pop_front_if(|(position, _)| *position < durable).is_some() {}
         while let Some((_, shard)) = self.unsynced.pop_front_if(|(position, _)| *position < durable) {
             let Shard { id, members, copy, lead, .. } = &mut self.shards[shard];
             let Some(seq) = copy.durable(durable) else { continue };

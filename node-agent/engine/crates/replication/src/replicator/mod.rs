@@ -79,6 +79,8 @@ pub struct Replicator {
     credit: Credit,
     /// Log positions in order, each with the shard that waits for it to be durable.
     unsynced: VecDeque<(u64, usize)>,
+    /// Dropped records, each after the log position of its drop. Until that is durable, a restart brings them back.
+    dropping: VecDeque<(u64, Logged)>,
     /// Shards whose next write waits for a grant.
     starved: VecDeque<usize>,
     /// Shards take turns at asking to join.
@@ -109,6 +111,7 @@ impl Replicator {
             index: HashMap::default(),
             credit: Credit::new(me),
             unsynced: VecDeque::new(),
+            dropping: VecDeque::new(),
             starved: VecDeque::new(),
             next_to_join: 0,
             joined: false,
@@ -245,6 +248,11 @@ impl Replicator {
         self.shards.iter().flat_map(|shard| shard.copy.pending().iter().map(|pending| &pending.logged))
     }
 
+    /// Every record here that may yet commit, if only after a restart.
+    pub fn undecided(&self) -> impl Iterator<Item = &Logged> {
+        self.uncommitted().chain(self.dropping.iter().map(|(_, logged)| logged))
+    }
+
     fn lead(&mut self, shard: usize) -> &mut Lead {
         self.shards[shard].lead.as_mut().expect("the shard is led here")
     }
@@ -264,11 +272,14 @@ impl Replicator {
         Some(pending)
     }
 
-    fn drop_after(&mut self, shard: usize, keep: u64) {
+    fn drop_after(&mut self, shard: usize, keep: u64) -> Vec<Logged> {
+        let mut dropped = Vec::new();
         while let Some(pending) = self.shards[shard].copy.drop_last(keep) {
             self.credit.release(pending.payer, pending.logged.record.cost);
             self.stats.dropped_records += 1;
+            dropped.push(pending.logged);
         }
+        dropped
     }
 
     /// Keeps the records of a copy that follows no one, and frees their grants for other shards.

@@ -29,11 +29,12 @@ impl Replicator {
 
     /// Logs that the copy takes nothing under a lower ballot, and drops its records after `keep`.
     pub(super) fn promise(&mut self, shard: usize, ballot: Ballot, keep: u64, env: &mut impl Environment) {
-        self.drop_after(shard, keep);
+        let dropped = self.drop_after(shard, keep);
         let state = &mut self.shards[shard];
         let position = env.log().append(Entry::Promise { shard: state.id, ballot, keep }).position;
         state.copy.promise(ballot, position);
         self.unsynced.push_back((position, shard));
+        self.dropping.extend(dropped.into_iter().map(|logged| (position, logged)));
     }
 
     /// This primary lacks something that was committed, so it serves nothing and asks to be dropped.
