@@ -22,6 +22,7 @@ pub(crate) struct Node {
     frontend: Frontend,
     links: Links,
     partition: Partition,
+    tuning: Tuning,
     /// A digest of the shard maps by which the frontend routes.
     routed_maps: u64,
     /// The writes that the frontend has failed because a pool was full.
@@ -33,12 +34,13 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub fn new(me: StoreId, control: Control, partition: Partition, tuning: &Tuning) -> Self {
+    pub fn new(me: StoreId, control: Control, partition: Partition, tuning: Tuning) -> Self {
         let mut node = Node {
             control,
             frontend: Frontend::new(me, tuning.piece, tuning.gateway_window, tuning.pack_apart_from),
             links: Links::new(me),
             partition,
+            tuning,
             routed_maps: 0,
             refused_writes: HashMap::default(),
             catalog_changed: false,
@@ -79,6 +81,17 @@ impl Node {
 
     pub fn judge_swap(&mut self, swap: Swap) -> Verdict {
         self.control.judge_swap(swap, self.partition.replicator().leases().now())
+    }
+
+    /// Gives the store's map more memory, after drives were added or as data outgrows it. That empties the caches, so
+    /// it waits until the map is a quarter short.
+    fn fit_memory(&mut self) {
+        let (wanted, map) = (self.partition.store().space().wanted_map_bytes(), self.tuning.store.map);
+        let tuning = self.tuning.with_map(wanted);
+        if wanted > map + map / 4 && tuning.store.map > map {
+            self.partition.set_memory(tuning.store, tuning.limits());
+            self.tuning = tuning;
+        }
     }
 
     fn route_by_latest_maps(&mut self) {
@@ -236,6 +249,7 @@ impl Node {
 
     /// With `leaving`, this store asks its peers to evict it.
     pub fn tick(&mut self, leaving: bool) {
+        self.fit_memory();
         self.ticked = true;
         self.partition.replicator_mut().set_leaving(leaving);
         self.frontend.tick();

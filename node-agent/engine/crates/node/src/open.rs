@@ -7,7 +7,7 @@ use orlop_catalog::Catalogs;
 use orlop_control::Control;
 use orlop_convert::Converter;
 use orlop_partition::{Recovery, SavedState};
-use orlop_store::{Loader, ROOT_OFFSETS, Root};
+use orlop_store::{Budget, Loader, ROOT_OFFSETS, Root};
 use orlop_types::{DriveAddress, DriveIo, IoBuf, Owner, PAGE, StoreId, checksum};
 use orlop_wal::Replay;
 
@@ -18,6 +18,7 @@ use crate::drives::plan::{Plan, plan};
 use crate::drives::set::DriveSet;
 use crate::failure::OpenError;
 use crate::node::Node;
+use crate::tuning::Tuning;
 
 /// What the checkpoint has given, while the log is yet to be replayed.
 struct Loaded {
@@ -25,6 +26,8 @@ struct Loaded {
     catalogs: Catalogs,
     recovery: Recovery,
     replay: Replay,
+    tuning: Tuning,
+    root_writes: Vec<DriveIo>,
 }
 
 enum Step {
@@ -44,7 +47,7 @@ enum Step {
     ConvertLabels(Plan, Box<Converter>),
     Store(Plan, Box<Loader>),
     Log(Box<Loaded>),
-    /// A new store's first checkpoint.
+    /// A new store's first checkpoint. It waits for the writes that spread the root, which has proved sound by then.
     Sealing(Box<Node>),
     /// Stands in while a step runs.
     Moving,
@@ -82,7 +85,7 @@ impl Opener {
 
     pub fn drive_done(&mut self, io: DriveIo, ok: bool) {
         match &mut self.step {
-            Step::Sealing(node) => return node.drive_done(io, ok),
+            Step::Sealing(node) if self.in_flight == 0 => return node.drive_done(io, ok),
             _ => self.ended.push((io, ok)),
         }
         self.in_flight -= 1;
@@ -171,17 +174,18 @@ impl Opener {
                 if !self.ready.is_empty() {
                     return Ok(Step::Root(plan));
                 }
-                let (geometry, root, budget) =
-                    (plan.geometry(config), plan.root.clone(), config.tuning.store);
+                let (geometry, root) = (plan.geometry(config), plan.root.clone());
                 if plan.version() == OLD_FORMAT_VERSION {
                     out.push(Action::Notice(format!(
                         "Converting the store from drive format {OLD_FORMAT_VERSION} to {FORMAT_VERSION}. It opens after that"
                     )));
+                    let budget = config.tuning.with_map(Budget::map_for(geometry.bytes())).store;
                     let converter =
                         Converter::new(geometry, root, budget).map_err(OpenError::NotConverted)?;
                     return Ok(Step::Convert(plan, Box::new(converter)));
                 }
-                let loader = Loader::new(geometry, root, budget)?;
+                // The directory may be of more drives than are left.
+                let loader = Loader::new(geometry, root, config.tuning.with_map(usize::MAX).store)?;
                 self.ready.extend(loader.next_read());
                 Step::Store(plan, Box::new(loader))
             }
@@ -191,7 +195,7 @@ impl Opener {
                     return Ok(Step::ConvertLabels(plan, converter));
                 };
                 out.push(Action::Notice(format!("Converted the store to drive format {FORMAT_VERSION}")));
-                plan.root = root.clone();
+                plan.replace_root(root.clone());
                 Step::Root(plan)
             }
             Step::ConvertLabels(mut plan, mut converter) => {
@@ -210,14 +214,17 @@ impl Opener {
                     self.ready.push(io);
                     return Ok(Step::Store(plan, loader));
                 }
-                let (store, saved) = loader.into_store()?;
+                let (mut store, saved) = loader.into_store()?;
+                let tuning = config.tuning.with_map(store.space().wanted_map_bytes());
+                store.set_budget(tuning.store);
                 let me = StoreId(plan.label().store);
                 let (saved, store) = (SavedState::parse(&saved)?, (store, plan.gives_up_a_drive()));
                 let catalogs = Catalogs::load(saved.catalog())?;
-                let recovery = Recovery::new(me, store, saved, catalogs.stored(), config.tuning.limits())?;
+                let recovery = Recovery::new(me, store, saved, catalogs.stored(), tuning.limits())?;
                 let replay = Replay::new(plan.log_layout(), recovery.replay_from());
                 self.ready.extend(replay.next_read());
-                Step::Log(Box::new(Loaded { me, catalogs, recovery, replay }))
+                let root_writes = plan.spread_root();
+                Step::Log(Box::new(Loaded { me, catalogs, recovery, replay, tuning, root_writes }))
             }
             Step::Log(mut loaded) => {
                 let bytes = read.pop().and_then(|(_, bytes)| bytes);
@@ -229,10 +236,11 @@ impl Opener {
                     self.ready.push(io);
                     return Ok(Step::Log(loaded));
                 }
-                let Loaded { me, catalogs, recovery, replay } = *loaded;
+                let Loaded { me, catalogs, recovery, replay, tuning, root_writes } = *loaded;
                 let partition = recovery.finish(replay.finish(), checksum(config.seed, b"boot"), self.now)?;
                 let control = Control::new(me, &config.node, catalogs);
-                Step::Sealing(Box::new(Node::new(me, control, partition, &config.tuning)))
+                self.ready.extend(root_writes);
+                Step::Sealing(Box::new(Node::new(me, control, partition, tuning)))
             }
             Step::Sealing(_) | Step::Moving => unreachable!("poll deals with these"),
         })

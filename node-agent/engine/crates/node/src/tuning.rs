@@ -5,6 +5,8 @@ use orlop_types::MAX_PIECE;
 /// Every size that bounds an engine. The simulator shrinks them, so that short runs reach each bound.
 #[derive(Debug, Clone, Copy)]
 pub struct Tuning {
+    /// What the sizes below are shares of. With 0, the store's map takes nothing from the others.
+    pub heap: usize,
     pub store: Budget,
     /// Payloads past this are destaged from the log's drive, not from RAM.
     pub dirty_ram: usize,
@@ -23,26 +25,39 @@ pub struct Tuning {
     pub least_drive: u64,
 }
 
-/// With this much RAM for each MiB of data, a random write costs under 2 KiB of metadata.
-const MAP_BYTES_FOR_A_MIB: u64 = 132;
-/// However large the drives, the caches and queues keep this much of the heap, and an eighth.
-const LEAST_HEAP: usize = 64 << 20;
+/// However large the map, the caches and queues keep this much of the heap, and a ninth.
+const LEAST_HEAP: usize = 56 << 20;
 
 impl Tuning {
-    /// For capacity drives of this size. The store's directory comes first, since it cannot be paged out.
-    pub fn for_node(heap_bytes: usize, capacity_bytes: u64) -> Self {
-        let wanted = ((capacity_bytes >> 20) * MAP_BYTES_FOR_A_MIB) as usize;
-        let spare = (heap_bytes / 8 * 7).saturating_sub(LEAST_HEAP);
-        let more = wanted.saturating_sub(Tuning::for_memory(heap_bytes).store.map).min(spare);
-        let mut tuning = Tuning::for_memory(heap_bytes - more);
-        tuning.store.map += more;
-        tuning
+    /// With a map of up to this size, which the caches and queues pay for. It comes first, since it cannot be paged out.
+    pub(crate) fn with_map(self, wanted: usize) -> Self {
+        let map = wanted.min((self.heap / 9 * 8).saturating_sub(LEAST_HEAP));
+        if map <= self.store.map {
+            return self;
+        }
+        let (left, before) = ((self.heap - map) as u128, (self.heap - self.store.map) as u128);
+        let less = |share: usize| (share as u128 * left / before) as usize;
+        Tuning {
+            store: Budget {
+                block_cache: less(self.store.block_cache),
+                extent_cache: less(self.store.extent_cache),
+                page_cache: less(self.store.page_cache),
+                index: less(self.store.index),
+                map,
+            },
+            dirty_ram: less(self.dirty_ram),
+            dirty_entries: less(self.dirty_entries),
+            uncommitted: less(self.uncommitted),
+            gateway_window: less(self.gateway_window),
+            ..self
+        }
     }
 
     /// The shares leave about a fifth of the heap for buffers in flight and the allocator's waste.
     pub fn for_memory(heap_bytes: usize) -> Self {
         let percent = |share: usize| heap_bytes / 100 * share;
         Tuning {
+            heap: heap_bytes,
             store: Budget {
                 block_cache: percent(7),
                 extent_cache: percent(10),
@@ -76,9 +91,9 @@ mod tests {
     #[test]
     fn large_drives_take_memory_from_the_caches_but_never_all() {
         let (heap, terabyte) = (600 << 20, 1 << 40);
-        let budget = |capacity| Tuning::for_node(heap, capacity).store;
+        let budget = |capacity| Tuning::for_memory(heap).with_map(Budget::map_for(capacity)).store;
         assert_eq!(budget(terabyte / 4).map, Tuning::for_memory(heap).store.map);
-        assert!((240 << 20..300 << 20).contains(&budget(2 * terabyte).map));
+        assert_eq!(budget(2 * terabyte).map, 264 << 20);
         let most = budget(1000 * terabyte);
         assert!(most.map > heap / 4 * 3 && most.map < heap / 8 * 7 && most.page_cache > 8 << 20);
     }

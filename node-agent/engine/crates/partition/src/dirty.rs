@@ -178,6 +178,13 @@ impl DirtyData {
         self.first_number < self.wanted_to
     }
 
+    /// Also gives back what a burst has left allocated.
+    pub fn shrink(&mut self, max_ram_bytes: usize) {
+        self.max_ram_bytes = max_ram_bytes;
+        self.queue.shrink_to_fit();
+        self.index.shrink_to_fit();
+    }
+
     pub fn holds(&self, shard: ShardId) -> bool {
         !self.trims.of(shard).is_empty() || self.queue.iter().any(|dirty| dirty.head.shard == shard)
     }

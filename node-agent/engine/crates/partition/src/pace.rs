@@ -42,6 +42,10 @@ impl Pace {
         &self.limits
     }
 
+    pub fn set_dirty_limits(&mut self, Limits { dirty_ram, dirty_entries, .. }: Limits) {
+        self.limits = Limits { dirty_ram, dirty_entries, ..self.limits };
+    }
+
     /// The most bytes that may be uncommitted here.
     pub fn max_uncommitted(&self) -> u64 {
         self.shares

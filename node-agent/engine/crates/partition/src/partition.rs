@@ -6,7 +6,7 @@ use std::sync::Arc;
 use orlop_catalog::{Catalog, CatalogView, Volume};
 use orlop_links::Links;
 use orlop_replication::{Environment, Origin, Replicator};
-use orlop_store::{DrainError, DriveGeometry, Store, StoreError, Usage};
+use orlop_store::{Budget, DrainError, DriveGeometry, Store, StoreError, Usage};
 use orlop_types::{
     BLOCK, Cost, DriveAddress, DriveIo, IoBuf, Message, Op, Owner, Refusal, Request, StoreId, VolumeId,
     Waiter,
@@ -127,6 +127,13 @@ impl Partition {
 
     pub fn store(&self) -> &Store {
         &self.data.store
+    }
+
+    /// Grants that are out rest on what may be uncommitted, so that limit stays.
+    pub fn set_memory(&mut self, budget: Budget, limits: Limits) {
+        self.data.store.set_budget(budget);
+        self.data.dirty.shrink(limits.dirty_ram);
+        self.pace.set_dirty_limits(limits);
     }
 
     pub fn log(&self) -> &Log {

@@ -95,8 +95,7 @@ impl Session {
         let (drives, controllers): (Vec<_>, Vec<_>) = drives.into_iter().unzip();
         let (cpus, options) = (&context.cpus, context.options);
         let infos: Vec<_> = drives.iter().map(|drive| context.backend.info(drive)).collect();
-        let capacity = infos.iter().filter(|info| info.role != pb::Role::Cache).map(|info| info.size).sum();
-        let mut tuning = Tuning::for_node(context.plan.logic_bytes, capacity);
+        let mut tuning = Tuning::for_memory(context.plan.logic_bytes);
         if cpus.cores > 1 {
             tuning.pack_apart_from = SHARE_FROM;
         }

@@ -63,6 +63,7 @@ impl Plan {
         let copies = if rng.random_ratio(1, 5) { rng.random_range(1..=nodes.min(3)) } else { nodes.min(3) };
         let (drives, may_fill) = (pick(rng, &[1, 2, 2, 2, 3]), rng.random_ratio(1, 4));
         let tuning = Tuning {
+            heap: 0,
             store: Budget {
                 block_cache: pick(rng, &[64 * KIB, 1024 * KIB]),
                 page_cache: pick(rng, &[80 * KIB, 1024 * KIB]),

@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::error::StoreError;
 use crate::geometry::DriveGeometry;
 use crate::pool::Pool;
-use crate::root::{FORMAT, Manifest, ROOT_OFFSETS, Root};
+use crate::root::{FORMAT, Manifest, Root};
 
 const MAX_WRITE: usize = 1 << 20;
 /// A large delete gives up hundreds of thousands at once.
@@ -162,8 +162,7 @@ impl Checkpoint {
             return Err(StoreError::NoRoom);
         }
         for drive in (0..geometry.drives.len()).filter(|&drive| !geometry.drives[drive].lost) {
-            let at = DriveAddress::new(drive, ROOT_OFFSETS[root.generation as usize % 2]);
-            pool.writer.write(at, page.clone(), true);
+            pool.writer.write(root.place(drive), page.clone(), true);
         }
         Ok(())
     }

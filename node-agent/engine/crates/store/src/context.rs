@@ -44,20 +44,11 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    /// The segments in use must have been loaded. The RAM is the tree's, and then that of the caches of pages and blocks.
-    pub fn new(
-        mut segments: Segments,
-        tree: Tree,
-        ram_bytes: usize,
-        (page_bytes, block_bytes): (usize, usize),
-    ) -> Self {
+    /// The segments in use must have been loaded. The RAM is the tree's.
+    pub fn new(mut segments: Segments, tree: Tree, ram_bytes: usize) -> Self {
         segments.finish_loading();
         let sectors = segments.geometry().drives.iter().map(|drive| drive.sector).collect();
-        let pool = Pool {
-            segments,
-            reader: Reader::new(sectors, page_bytes, block_bytes),
-            writer: Default::default(),
-        };
+        let pool = Pool { segments, reader: Reader::new(sectors), writer: Default::default() };
         let reserve = Reserve {
             ram_bytes,
             host_bytes: 0,

@@ -17,8 +17,6 @@ const LOOKS_IN_A_STEP: usize = 1024;
 pub(crate) struct Discarder {
     /// Each with the tick and the epoch in which it was freed.
     freed: VecDeque<(DriveAddress, u64, u32)>,
-    /// After a crash, some drives may have only the root before, which needs segments that seem free.
-    are_roots_current: bool,
     ticks: u64,
     left_in_tick: usize,
     under_way: Option<DriveAddress>,
@@ -30,17 +28,10 @@ impl Discarder {
         (self.ticks, self.left_in_tick) = (self.ticks + 1, SEGMENTS_IN_A_TICK);
     }
 
-    pub fn note_checkpoint(&mut self) {
-        self.are_roots_current = true;
-    }
-
     pub fn step(&mut self, cx: &mut Context) {
         let (epoch, room) =
             (cx.pool.segments.epoch(), cx.pool.segments.total().saturating_sub(self.freed.len()));
         self.freed.extend(cx.pool.segments.take_freed().take(room).map(|at| (at, self.ticks, epoch)));
-        if !self.are_roots_current {
-            return;
-        }
         for _ in 0..LOOKS_IN_A_STEP {
             let Some(&(at, tick, epoch)) = self.freed.front() else { return };
             let segments = &cx.pool.segments;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use orlop_types::{DriveAddress, DriveIo, Region, STRIPE_BLOCKS, Striping, VolumeId};
 
+use crate::budget::Budget;
 use crate::checkpoint::Checkpointer;
 use crate::context::Context;
 use crate::error::StoreError;
@@ -14,7 +15,6 @@ use crate::page::{Key, Row};
 use crate::pool::segments::{Segments, State};
 use crate::root::{Manifest, Root};
 use crate::rows::{SUMS, key, position};
-use crate::store::Budget;
 use crate::sums::{row_digest, sum_key};
 use crate::tree::Tree;
 use crate::usage::Span;
@@ -61,7 +61,7 @@ impl Import {
             return Err(StoreError::DamagedMetadata);
         }
         let tree = Tree::empty(&segments);
-        let cx = Context::new(segments, tree, budget.map, (0, 0));
+        let cx = Context::new(segments, tree, budget.map);
         let manifest = Some(Manifest { next_block, stored_blocks, usage, ..Manifest::default() });
         Ok(Import {
             cx,

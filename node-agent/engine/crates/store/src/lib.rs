@@ -20,6 +20,7 @@
 #![forbid(unsafe_code)]
 
 mod blocks;
+mod budget;
 mod checkpoint;
 mod cleaner;
 mod context;
@@ -52,6 +53,7 @@ mod usage;
 mod victims;
 
 pub use blocks::Blocks;
+pub use budget::Budget;
 pub use context::Stats;
 pub use dedupe::is_sample;
 pub use drain::DrainError;
@@ -68,5 +70,5 @@ pub use rows::{MapRow, Mapping, Seen, Stored};
 pub use rules::Rules;
 pub use scrub::{ScrubPosition, Scrubbed};
 pub use space::Space;
-pub use store::{Budget, Store};
+pub use store::Store;
 pub use usage::{Ledger, Span, Usage};

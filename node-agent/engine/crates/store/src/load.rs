@@ -3,12 +3,13 @@
 use orlop_types::{DriveAddress, DriveIo, Owner, PAGE, checksum, is_intact};
 use prost::Message;
 
+use crate::budget::Budget;
 use crate::error::StoreError;
 use crate::geometry::Geometry;
 use crate::manifest::ManifestReader;
 use crate::pool::segments::{Segments, State};
 use crate::root::{Manifest, Root};
-use crate::store::{Budget, Store};
+use crate::store::Store;
 use crate::tree::Tree;
 use crate::tree::journal::Extent;
 use crate::tree::replay::Replay;
@@ -28,7 +29,8 @@ struct JournalReader {
     from_mirror: bool,
 }
 
-/// Makes one request at a time.
+/// Makes one request at a time. The store reuses segments that older roots need, so every drive must have this root
+/// before the store works.
 pub struct Loader {
     segments: Segments,
     root: Root,

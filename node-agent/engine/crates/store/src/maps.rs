@@ -53,10 +53,10 @@ pub(crate) struct MapState {
 }
 
 impl MapState {
-    pub fn new(ledger: Ledger, index_bytes: usize, segment_bytes: usize) -> Self {
+    pub fn new(ledger: Ledger, segment_bytes: usize) -> Self {
         MapState {
             extent_cache: ExtentCache::new(0),
-            index: Index::new(index_bytes),
+            index: Index::new(0),
             damage: Vec::new(),
             ledger,
             additions: Additions::new(segment_bytes),
@@ -73,6 +73,13 @@ impl MapState {
     /// Empties it.
     pub fn resize_extent_cache(&mut self, bytes: usize) {
         self.extent_cache = ExtentCache::new(bytes);
+    }
+
+    /// Empties it.
+    pub fn resize_index(&mut self, bytes: usize) {
+        // The memory allows only one at a time.
+        self.index = Index::new(0);
+        self.index = Index::new(bytes);
     }
 
     /// Gives the tree all that a checkpoint must save.

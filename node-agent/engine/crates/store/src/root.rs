@@ -37,6 +37,11 @@ impl Root {
         self.segments.iter().chain(&self.mirrors).copied().map(DriveAddress)
     }
 
+    /// Where it goes on a drive.
+    pub fn place(&self, drive: usize) -> DriveAddress {
+        DriveAddress::new(drive, ROOT_OFFSETS[self.generation as usize % 2])
+    }
+
     pub fn to_page(&self, salt: u64) -> IoBuf {
         IoBuf::padded(&seal(salt, self))
     }

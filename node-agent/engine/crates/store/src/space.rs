@@ -14,6 +14,7 @@
 
 use orlop_types::{BLOCK, Miss, PAGE, STRIPE_BLOCKS};
 
+use crate::budget::Budget;
 use crate::page;
 use crate::pool::Pool;
 use crate::pool::segments::Segments;
@@ -117,6 +118,13 @@ impl<'a> Space<'a> {
     }
 
     // RAM.
+
+    /// The [`Budget::map`] that suits the drives, the directory, and the deltas that it has. Data that shrinks well has
+    /// a larger directory than its drives suggest.
+    pub fn wanted_map_bytes(&self) -> usize {
+        let (leaves, deltas) = (self.tree.directory().ram_bytes(), self.tree.directory().delta_bytes());
+        Budget::map_for(self.capacity_bytes()).max(leaves + leaves.max(deltas))
+    }
 
     /// What the directory leaves, less what its allocations waste.
     fn wanted_delta_bytes(&self) -> usize {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use orlop_types::{DriveAddress, DriveIo, IoBuf, Owner, Waiter};
 
 use crate::blocks::{BlockState, Blocks};
+use crate::budget::Budget;
 use crate::checkpoint::Checkpointer;
 use crate::cleaner::Cleaner;
 use crate::context::{Context, Stats};
@@ -22,17 +23,6 @@ use crate::scrub::{Scrub, ScrubPosition, Scrubbed};
 use crate::space::Space;
 use crate::tree::Tree;
 use crate::usage::Ledger;
-
-/// Bounds on the store's memory.
-#[derive(Debug, Clone, Copy)]
-pub struct Budget {
-    pub block_cache: usize,
-    pub page_cache: usize,
-    pub index: usize,
-    pub extent_cache: usize,
-    /// For the directory, and for deltas in what that leaves.
-    pub map: usize,
-}
 
 pub struct Store {
     cx: Context,
@@ -57,16 +47,14 @@ impl Store {
         manifest: Manifest,
         budget: Budget,
     ) -> Store {
-        let (drives, capacity) = (segments.geometry().drives.clone(), segments.geometry().bytes() as usize);
-        let segment_bytes = segments.size();
-        let mut cx = Context::new(segments, tree, budget.map, (budget.page_cache, budget.block_cache));
+        let (drives, segment_bytes) = (segments.geometry().drives.clone(), segments.size());
+        let mut cx = Context::new(segments, tree, 0);
         cx.activity.manifest_segments = root.addresses().count();
         let mut store = Store {
             cx,
             blocks: BlockState::new(drives.len(), manifest.next_block.max(1), manifest.stored_blocks),
-            // A slot for each 256 bytes of the pool is more than it will hold.
-            maps: MapState::new(Ledger::new(manifest.usage), budget.index.min(capacity / 16), segment_bytes),
-            lookup_bytes: budget.extent_cache,
+            maps: MapState::new(Ledger::new(manifest.usage), segment_bytes),
+            lookup_bytes: 0,
             checkpointer: Checkpointer::new(root),
             folder: Folder::default(),
             drain: Drain::default(),
@@ -78,9 +66,18 @@ impl Store {
         if store.checkpointer.root().drives != drives {
             store.checkpointer.ask();
         }
-        store.start_caches();
+        store.set_budget(budget);
         store.restore_mirrors();
         store
+    }
+
+    /// Empties the caches and the index.
+    pub fn set_budget(&mut self, budget: Budget) {
+        (self.cx.reserve.ram_bytes, self.lookup_bytes) = (budget.map, budget.extent_cache);
+        self.cx.pool.reader.resize_caches(budget.page_cache, budget.block_cache);
+        // A slot for each 256 bytes of the pool is more than it will hold.
+        self.maps.resize_index(budget.index.min(self.space().capacity_bytes() as usize / 16));
+        self.start_caches();
     }
 
     fn restore_mirrors(&mut self) {
@@ -128,7 +125,6 @@ impl Store {
         let checkpointed = checkpointer.step(cx)?;
         if checkpointed && !checkpointer.is_running() {
             folder.look_again();
-            discarder.note_checkpoint();
         }
         discarder.step(cx);
         let grown = growth.as_mut().map_or(Some(false), |growth| growth.step(checkpointer, cx));

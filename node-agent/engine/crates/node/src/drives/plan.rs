@@ -1,8 +1,10 @@
 //! Decides from the drives' labels whether to open a store, make one, or refuse.
 
+use std::sync::Arc;
+
 use orlop_proto as pb;
 use orlop_store::{DriveGeometry, Geometry, ROOT_OFFSETS, Root};
-use orlop_types::{DriveIo, PAGE};
+use orlop_types::{DriveIo, Owner, PAGE};
 use orlop_wal::{Layout, Ring};
 
 use super::format::{added_label, new_labels};
@@ -23,11 +25,13 @@ pub(crate) struct Plan {
     pub discards: bool,
     /// By the drives' numbers. A drive that the root does not list has those of the labels that it is to get.
     label_versions: Vec<LabelVersions>,
+    /// The numbers of the drives that have only older roots, as after a crash between a checkpoint's last writes.
+    behind: Vec<usize>,
 }
 
 impl Plan {
     fn new(root: Root) -> Self {
-        Plan { drives: Vec::new(), root, discards: false, label_versions: Vec::new() }
+        Plan { drives: Vec::new(), root, discards: false, label_versions: Vec::new(), behind: Vec::new() }
     }
 
     fn push(&mut self, config: &Config, (label, index): Labelled) {
@@ -72,6 +76,19 @@ impl Plan {
         drives.filter_map(move |(number, ((_, labelled), versions))| {
             versions.next_write(number, &labelled.as_ref()?.0, version)
         })
+    }
+
+    /// For a root that every drive has.
+    pub fn replace_root(&mut self, root: Root) {
+        (self.root, self.behind) = (root, Vec::new());
+    }
+
+    /// The writes that give all drives the root. Otherwise the loss of one could leave a root whose segments are reused.
+    pub fn spread_root(&self) -> Vec<DriveIo> {
+        let page = Arc::new(self.root.to_page(self.label().salt));
+        let write =
+            |&drive: &usize| DriveIo::write(Owner::Opener.tag(0), self.root.place(drive), page.clone(), true);
+        self.behind.iter().map(write).collect()
     }
 
     pub fn gives_up_a_drive(&self) -> bool {
@@ -151,6 +168,9 @@ pub(crate) fn plan(config: &Config, areas: &[&[u8]]) -> Result<Plan, OpenError> 
         };
         plan.label_versions.push(versions);
     }
+    let is_behind = |drive: &Labelled| roots(drive).all(|root| root.generation < plan.root.generation);
+    let listed = 0..plan.root.drives.len();
+    plan.behind = listed.filter(|&number| plan.drives[number].1.as_ref().is_some_and(is_behind)).collect();
     Ok(plan)
 }
 

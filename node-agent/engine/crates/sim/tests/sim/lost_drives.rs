@@ -57,6 +57,23 @@ fn only_a_capacity_drives_own_blocks_are_fetched_and_another_drive_can_take_its_
 }
 
 #[test]
+fn a_root_that_reached_one_drive_is_on_all_before_the_store_serves() {
+    let (mut rig, roots) = (Rig::new(shape(1)), 4096..3 * 4096);
+    rig.write(0, 0, unique(0..64, 0)).unwrap();
+    rig.settle();
+    rig.cluster.crash(0);
+    let whole = rig.medium(0, 1)[roots.clone()].to_vec();
+    let generation = |page: &[u8]| page[13];
+    let newest = 4096 * (1 + usize::from(generation(&whole[4096..]) > generation(&whole)));
+    [0, 2].into_iter().for_each(|drive| rig.medium(0, drive)[newest..][..4096].fill(0));
+    rig.cluster.start(0);
+    while !rig.cluster.machines[0].serves() {
+        rig.cluster.run_for(5);
+    }
+    assert!((0..3).all(|drive| rig.medium(0, drive)[roots.clone()] == whole));
+}
+
+#[test]
 fn without_its_log_a_node_makes_a_new_store() {
     for shape in [shape(3), Shape { cache: Vec::new(), ..shape(3) }] {
         let mut rig = filled(shape);

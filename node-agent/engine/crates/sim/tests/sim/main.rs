@@ -9,6 +9,7 @@ mod fences;
 mod last_copy;
 mod log_move;
 mod lost_drives;
+mod memory;
 mod nodes;
 mod paused;
 mod policy;

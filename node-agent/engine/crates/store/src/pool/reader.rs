@@ -79,14 +79,15 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub fn new(sectors: Vec<u32>, page_bytes: usize, block_bytes: usize) -> Self {
+    /// Its caches have no room yet.
+    pub fn new(sectors: Vec<u32>) -> Self {
         Reader {
             sectors,
-            pages: PageCache::new(page_bytes),
-            blocks: BlockCache::new(block_bytes),
+            pages: PageCache::new(0),
+            blocks: BlockCache::new(0),
             cache: None,
             hits: 0,
-            max_ahead: page_bytes.min(block_bytes) / PAGE / 16,
+            max_ahead: 0,
             fetches: HashMap::default(),
             queue: VecDeque::new(),
             reads: HashMap::default(),
@@ -95,6 +96,12 @@ impl Reader {
             waits: HashMap::default(),
             woken: Vec::new(),
         }
+    }
+
+    /// Empties them.
+    pub fn resize_caches(&mut self, page_bytes: usize, block_bytes: usize) {
+        (self.pages, self.blocks) = (PageCache::new(page_bytes), BlockCache::new(block_bytes));
+        self.max_ahead = page_bytes.min(block_bytes) / PAGE / 16;
     }
 
     pub fn add_drive(&mut self, sector: u32) {

@@ -28,7 +28,9 @@ struct Rig {
 
 impl Rig {
     fn context(segments: Segments, tree: Tree) -> Context {
-        Context::new(segments, tree, 1 << 20, (16 << 10, 0))
+        let mut cx = Context::new(segments, tree, 1 << 20);
+        cx.pool.reader.resize_caches(16 << 10, 0);
+        cx
     }
 
     fn serve(&mut self) {
