@@ -2,6 +2,7 @@
 
 use orlop_node::{Budget, HostOp, Tuning, pb};
 use orlop_sim::{Drive, SECOND, Shape};
+use orlop_types::checksum;
 
 use crate::rig::{MIB, Rig, shape, unique};
 
@@ -43,10 +44,12 @@ fn a_store_opens_without_the_drive_that_most_of_its_map_was_for() {
     let mut rig = Rig::new(lean(Shape { capacity: vec![128 * MIB, 4096 * MIB], ..shape(3) }));
     rig.start_api();
     // Scattered, so that their changes stay in RAM.
-    for round in 0..160 {
-        let writes = (0..256).map(|stripe| (stripe * 4096 + round, HostOp::Write { data: vec![1; 4096] }));
+    for round in 0..400_u64 {
+        let block = |n| checksum(n, &round.to_le_bytes()) % (1 << 20);
+        let writes = (0..256).map(|n| (block(n), HostOp::Write { data: vec![1; 4096] }));
         assert!(rig.run(0, writes).iter().all(Result::is_ok));
     }
+    rig.write(0, 0, unique(0..256, 0)).unwrap();
     rig.settle();
     rig.evict(0);
     let store = rig.cluster.machines[0].store;
@@ -54,5 +57,5 @@ fn a_store_opens_without_the_drive_that_most_of_its_map_was_for() {
     rig.cluster.machines[0].is_damaged = true;
     rig.heal();
     assert_eq!(rig.cluster.machines[0].store, store);
-    assert!(rig.read(0, 4096..4097).unwrap() == [1; 4096]);
+    assert!(rig.read(0, 0..256).unwrap() == unique(0..256, 0));
 }
