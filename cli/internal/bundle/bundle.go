@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/cli/internal/install"
 	"orlop.io/orlop/cli/internal/traffic"
 )
 
@@ -124,9 +125,17 @@ func (w *writer) objects(ctx context.Context, k kind) ([]byte, error) {
 }
 
 func (w *writer) pods(ctx context.Context) {
+	namespace, err := install.Namespace(ctx, w.API, install.Agent)
+	if err == nil && namespace == "" {
+		err = fmt.Errorf("there is no ClusterRoleBinding %q to show Orlop's namespace", install.Agent)
+	}
+	if err != nil {
+		w.add("pods", nil, err)
+		return
+	}
 	var pods corev1.PodList
 	selector, err := labels.Parse(fmt.Sprintf("%s in (orlop, %s)", v1alpha1.NameLabel, v1alpha1.NodePodName))
-	if err = errors.Join(err, w.API.List(ctx, &pods, client.MatchingLabelsSelector{Selector: selector})); err != nil {
+	if err = errors.Join(err, w.API.List(ctx, &pods, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector})); err != nil {
 		w.add("pods", nil, err)
 	}
 	for i, pod := range pods.Items {

@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/cli/internal/fleet"
+	"orlop.io/orlop/cli/internal/install"
 	"orlop.io/orlop/cli/internal/preflight"
 )
 
@@ -43,11 +43,15 @@ func (p *plugin) newErrand(cmd *cobra.Command, imageHelp string) *errand {
 
 // operator is nil where Orlop is not installed.
 func (p *plugin) operator(ctx context.Context) (*appsv1.Deployment, error) {
-	var found appsv1.DeploymentList
-	if err := p.api.List(ctx, &found, client.MatchingLabels{v1alpha1.NameLabel: "orlop", "app.kubernetes.io/component": "operator"}); err != nil || len(found.Items) == 0 {
+	namespace, err := install.Namespace(ctx, p.api, install.Operator)
+	if err != nil || namespace == "" {
 		return nil, err
 	}
-	return &found.Items[0], nil
+	var found appsv1.Deployment
+	if err := p.api.Get(ctx, client.ObjectKey{Namespace: namespace, Name: install.Operator}, &found); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return &found, nil
 }
 
 // prepare takes from the installation what the flags leave out. `derive` makes the default image of Orlop's own.

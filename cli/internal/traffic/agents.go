@@ -2,6 +2,7 @@
 package traffic
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,13 +21,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/cli/internal/install"
 	"orlop.io/orlop/internal/serving"
 )
 
 const (
 	patience = 4 * time.Second
 	maxBytes = 64 << 20
-	// The local cluster has no pod to show its namespace.
+	// The local cluster has no chart to show its namespace.
 	localNamespace = "orlop-system"
 )
 
@@ -84,32 +86,29 @@ func (a Agents) Scrape(ctx context.Context) (map[string]Scrape, error) {
 	return scrapes, asking.Wait()
 }
 
-// routes are by node. Each pod gets the token of its own namespace, since anyone can give a pod that label.
+// routes are by node. Only pods in Orlop's namespace count, since anyone can give a pod that label.
 func (a Agents) routes(ctx context.Context, nodes []v1alpha1.StorageNode) (map[string]route, error) {
+	namespace, err := install.Namespace(ctx, a.api, install.Agent)
+	if err != nil {
+		return nil, err
+	}
+	namespace = cmp.Or(namespace, localNamespace)
+	access, err := serving.ReadAccess(ctx, a.api, namespace)
+	if err != nil {
+		return nil, err
+	}
 	var pods corev1.PodList
-	if err := a.api.List(ctx, &pods, client.MatchingLabels{v1alpha1.NameLabel: v1alpha1.NodePodName}); err != nil {
+	if err := a.api.List(ctx, &pods, client.InNamespace(namespace), client.MatchingLabels{v1alpha1.NameLabel: v1alpha1.NodePodName}); err != nil {
 		return nil, err
 	}
 	routes := map[string]route{}
 	for _, pod := range pods.Items {
-		routes[pod.Spec.NodeName] = route{namespace: pod.Namespace, pod: pod.Name}
+		routes[pod.Spec.NodeName] = route{access, namespace, pod.Name}
 	}
 	if len(pods.Items) == 0 {
 		for _, node := range nodes {
-			routes[node.Name] = route{namespace: localNamespace}
+			routes[node.Name] = route{Access: access, namespace: namespace}
 		}
-	}
-	byNamespace := map[string]serving.Access{}
-	for node, r := range routes {
-		if _, known := byNamespace[r.namespace]; !known {
-			access, err := serving.ReadAccess(ctx, a.api, r.namespace)
-			if err != nil {
-				return nil, err
-			}
-			byNamespace[r.namespace] = access
-		}
-		r.Access = byNamespace[r.namespace]
-		routes[node] = r
 	}
 	return routes, nil
 }

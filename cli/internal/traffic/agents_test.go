@@ -85,8 +85,19 @@ func TestPodsAreScrapedThroughAPortForward(t *testing.T) {
 		StringData: map[string]string{serving.TokenField: install.Access.Token + "\n", serving.AuthorityField: install.Access.Authority},
 	}))
 
+	require.NoError(t, server.Create(ctx, &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: "orlop-agent"}, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: "orlop-agent"},
+		Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: apitest.Namespace, Name: "orlop-agent"}},
+	}))
+	// Anyone can give a pod that label.
+	require.NoError(t, server.Create(ctx, &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "tenant", Labels: map[string]string{v1alpha1.NameLabel: v1alpha1.NodePodName}},
+		Spec:       corev1.PodSpec{NodeName: "podless", Containers: []corev1.Container{{Name: "agent", Image: "other"}}},
+	}))
+
 	// The rights that the manual asks for.
 	config := server.With(t, "viewer",
+		rbacv1.PolicyRule{APIGroups: []string{rbacv1.GroupName}, Resources: []string{"clusterrolebindings"}, ResourceNames: []string{"orlop-agent"}, Verbs: []string{"get"}},
 		rbacv1.PolicyRule{APIGroups: []string{"", "orlop.io"}, Resources: []string{"pods", "storagenodes"}, Verbs: []string{"list"}},
 		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"pods/portforward"}, Verbs: []string{"get", "create"}},
 		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"secrets"}, ResourceNames: []string{serving.ClientSecret}, Verbs: []string{"get"}})
