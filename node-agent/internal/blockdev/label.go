@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"regexp"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -38,10 +39,21 @@ type label struct {
 	isWiping bool
 }
 
-// Cluster is the id in the drive's Orlop label, or empty.
+// Cluster is the id in the drive's Orlop label, or empty, also if the drive cannot be read.
 func (d *Drive) Cluster() string {
-	label, _ := d.readLabel()
-	return label.cluster
+	id, _ := d.ReadCluster()
+	return id
+}
+
+// ReadCluster is the id in the drive's Orlop label, or empty if it has none.
+func (d *Drive) ReadCluster() (string, error) {
+	label, err := d.readLabel()
+	return label.cluster, cause(err)
+}
+
+// IsReadOnly is true of a local drive that is barred for taking no writes. It may have a label from before, and is safe to read.
+func (d *Drive) IsReadOnly() bool {
+	return d.Barred != nil && d.SizeBytes >= MinBytes && strings.Contains(d.Barred.Message, " is read-only.")
 }
 
 // readLabel assumes the least where the label is damaged, or of a format that it does not know.

@@ -32,20 +32,35 @@ func Wipe(ctx context.Context, cluster string, cfg config.Config) (wiped []strin
 			return nil, err
 		}
 	}
+	// left names each drive that may still hold the cluster's data.
+	var left error
 	for _, path := range slices.Concat(last.Files, last.FormerFiles) {
-		found = append(found, blockdev.File(cfg.HostRoot, path, 0))
+		if file := blockdev.File(cfg.HostRoot, path, 0); file.Barred == nil {
+			found = append(found, file)
+		} else if last.ClusterID == cluster && !isEmptyFile(file.LocalPath) {
+			left = errors.Join(left, fmt.Errorf(
+				"%s was not wiped, because the drive file is not there. Mount its filesystem, or put an empty file in its place if it is gone for good, and run this again", file.Path))
+		}
 	}
-	var unclear error
 	for _, drive := range found {
-		if drive.Barred != nil || cluster == "" || drive.Cluster() != cluster {
+		// Other barred devices are a second path to a drive, or of a kind that no store uses.
+		if cluster == "" || drive.Barred != nil && !drive.IsReadOnly() {
+			continue
+		}
+		if id, err := drive.ReadCluster(); err != nil {
+			left = errors.Join(left, fmt.Errorf("%s was not wiped, because its label cannot be read: %w. Repair or remove the drive, and run this again", drive.Path, err))
+			continue
+		} else if id != cluster {
 			continue
 		}
 		switch reuse, err := drive.Reuse(ctx); {
 		case err != nil:
 			return nil, fmt.Errorf("%s cannot be checked for other data: %w", drive.Path, err)
 		case reuse.IsCertain:
+		case drive.IsReadOnly():
+			left = errors.Join(left, fmt.Errorf("%s was not wiped, because it is read-only. Make it writable, or remove and destroy it, and run this again", drive.Path))
 		case reuse.What != "":
-			unclear = errors.Join(unclear, fmt.Errorf(
+			left = errors.Join(left, fmt.Errorf(
 				"%s was not wiped, because it holds %s, which may be a volume's data or someone else's. If nothing else uses the drive, erase that (%s) and run this again",
 				drive.Path, reuse.What, drive.EraseSignatures()))
 		case drive.InUse():
@@ -56,10 +71,16 @@ func Wipe(ctx context.Context, cluster string, cfg config.Config) (wiped []strin
 	}
 	wiped, err = wipeAll(ctx, own)
 	// After a failure the state is kept, because the next try needs its list of files.
-	if err = errors.Join(err, unclear); err == nil && cluster != "" && last.ClusterID == cluster {
+	if err = errors.Join(err, left); err == nil && cluster != "" && last.ClusterID == cluster {
 		err = errors.Join(os.RemoveAll(filepath.Join(cfg.StateDir, statedir.CredentialsFile)), os.RemoveAll(filepath.Join(cfg.StateDir, statedir.ServingFile)), os.RemoveAll(filepath.Join(cfg.StateDir, statedir.OpenFile)))
 	}
 	return wiped, err
+}
+
+// isEmptyFile is how a user says that a file is gone for good. A missing one may only be unmounted.
+func isEmptyFile(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && info.Mode().IsRegular() && info.Size() == 0
 }
 
 // wipeAll wipes the drives in parallel, since one that has to be written whole takes hours.

@@ -71,3 +71,47 @@ func TestWipeTellsOfADriveThatItCannotBeSureOf(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []string{dir + "/unclear"}, wiped)
 }
+
+func TestWipeNamesTheDrivesThatItCannotReach(t *testing.T) {
+	own, dir := uuid.NewString(), t.TempDir()
+	write := func(path, content string) {
+		require.NoError(t, os.MkdirAll(filepath.Dir(dir+path), 0o700))
+		require.NoError(t, os.WriteFile(dir+path, []byte(content), 0o600))
+	}
+	label := func(path, cluster string) {
+		write(path, "ORLOPDRV.."+cluster)
+		require.NoError(t, os.Truncate(dir+path, blockdev.MinBytes))
+	}
+	// sdc cannot be read. nvme0n1 is reached over a network, and must not be opened.
+	for name, readOnly := range map[string]string{"sda": "1", "sdb": "1", "sdc": "0", "nvme0n1": "1"} {
+		write("/sys/block/"+name+"/size", "524288")
+		write("/sys/block/"+name+"/queue/logical_block_size", "512")
+		write("/sys/block/"+name+"/ro", readOnly)
+	}
+	label("/dev/sda", own)
+	label("/dev/sdb", uuid.NewString())
+	label("/good", own)
+	require.NoError(t, statedir.LastOpen{ClusterID: own, Files: []string{"/good", "/mnt/file"}, FormerFiles: []string{"/deleted"}}.Save(dir))
+	options := config.Config{DeviceRoot: dir, HostRoot: dir, StateDir: dir}
+
+	wiped, err := Wipe(t.Context(), own, options)
+	require.Equal(t, []string{"/good"}, wiped)
+	for _, path := range []string{"/dev/sda", "/dev/sdc", "/mnt/file", "/deleted"} {
+		require.ErrorContains(t, err, path+" was not wiped")
+	}
+	require.NotContains(t, err.Error(), "sdb")
+	require.NotContains(t, err.Error(), "nvme0n1")
+	require.FileExists(t, filepath.Join(dir, statedir.OpenFile))
+
+	write("/sys/block/sda/ro", "0")
+	require.NoError(t, os.RemoveAll(dir+"/sys/block/sdc"))
+	_, err = Wipe(t.Context(), uuid.NewString(), options)
+	require.NoError(t, err, "the missing files are not that cluster's")
+
+	label("/mnt/file", own)
+	write("/deleted", "")
+	wiped, err = Wipe(t.Context(), own, options)
+	require.NoError(t, err)
+	require.Equal(t, []string{"/dev/sda", "/mnt/file"}, wiped)
+	require.NoFileExists(t, filepath.Join(dir, statedir.OpenFile))
+}
