@@ -17,7 +17,12 @@ import (
 
 func main() {
 	log.SetLogger(logr.Discard())
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	signals := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	// A closed terminal must not leave pods behind. But to catch an ignored signal would undo nohup.
+	if !signal.Ignored(syscall.SIGHUP) {
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	err := command.New().ExecuteContext(ctx)
 	stop()
 	if err != nil {
