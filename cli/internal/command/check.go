@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/discovery"
 
 	"orlop.io/orlop/api/v1alpha1"
+	"orlop.io/orlop/cli/internal/fleet"
 	"orlop.io/orlop/cli/internal/preflight"
 	"orlop.io/orlop/cli/internal/words"
 	"orlop.io/orlop/internal/ports"
@@ -110,7 +111,7 @@ func (e *errand) survey(cmd *cobra.Command, numbers []int) (cluster *preflight.C
 func inspectFlags(name string, nodes []corev1.Node, numbers []int) (flags []string) {
 	own := slices.IndexFunc(nodes, func(node corev1.Node) bool { return node.Name == name })
 	for _, peer := range slices.Concat(nodes[own+1:], nodes[:own]) {
-		if address := preflight.Address(&peer); address != "" && isReady(peer) && preflight.IsSupported(&peer) && len(flags) < probedPeers {
+		if address := preflight.Address(&peer); address != "" && fleet.IsReady(peer) && preflight.IsSupported(&peer) && len(flags) < probedPeers {
 			flags = append(flags, "--peers="+address)
 		}
 	}

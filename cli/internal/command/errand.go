@@ -80,16 +80,10 @@ func (e *errand) prepare(ctx context.Context, derive func(string) string) (*flee
 	return pods, nodes.Items, nil
 }
 
-func isReady(node corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
-}
-
 // runnable names the nodes on which a pod of Orlop's image can run now.
 func runnable(nodes []corev1.Node) (names []string) {
 	for _, node := range nodes {
-		if isReady(node) && preflight.IsSupported(&node) {
+		if fleet.IsReady(node) && preflight.IsSupported(&node) {
 			names = append(names, node.Name)
 		}
 	}

@@ -63,7 +63,7 @@ func (e *errand) wipe(cmd *cobra.Command, id string) (err error) {
 	rows := [][]string{{"NODE", "WIPED"}}
 	for _, node := range nodes {
 		var wiped []string
-		if !isReady(node) {
+		if !fleet.IsReady(node) {
 			err = errors.Join(err, fmt.Errorf("node %q is not Ready. Bring it back or delete it, and run this again", node.Name))
 		} else if pods.Pods[node.Name] == nil {
 			continue

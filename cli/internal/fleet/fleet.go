@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,7 +21,11 @@ import (
 	"k8s.io/client-go/util/retry"
 )
 
-const label = "orlop.io/errand"
+const (
+	label = "orlop.io/errand"
+	// Nodes are listed less often than pods, because the list is long and a wait can take hours.
+	nodeInterval = 10 * time.Second
+)
 
 // Fleet is the pods of one run of a command.
 type Fleet struct {
@@ -34,6 +39,9 @@ type Fleet struct {
 
 	run           string
 	ownsNamespace bool
+	// The nodes that were Ready at the last look.
+	ready    map[string]bool
+	lookedAt time.Time
 }
 
 // Start makes the pods. Call Stop even if it fails. Each has one container, which gets the image.
@@ -76,19 +84,24 @@ func (f *Fleet) place(spec *corev1.PodSpec, node string) {
 	}}}
 }
 
-// Await returns when no pod is in one of the phases, but for those that are stuck, or when the time is up.
+// Await returns when no pod is in one of the phases, but for those that are stuck or lost, or when the time is up.
 func (f *Fleet) Await(ctx context.Context, patience time.Duration, progress func(done int), phases ...corev1.PodPhase) error {
 	err := wait.PollUntilContextTimeout(ctx, time.Second, patience, true, func(context.Context) (bool, error) {
 		list, err := f.Core.Pods(f.Namespace).List(ctx, metav1.ListOptions{LabelSelector: label + "=" + f.run})
 		if err != nil {
 			return false, err
 		}
+		if err = f.lookAtNodes(ctx); err != nil {
+			return false, err
+		}
 		done := 0
 		for node, old := range f.Pods {
 			if i := slices.IndexFunc(list.Items, func(pod corev1.Pod) bool { return pod.UID == old.UID }); i >= 0 {
 				f.Pods[node] = &list.Items[i]
+			} else if old.Status.Phase != corev1.PodSucceeded && old.Status.Phase != corev1.PodFailed {
+				old.Status = corev1.PodStatus{Phase: corev1.PodFailed, Message: "it was deleted before it had finished. Run this again"}
 			}
-			if pod := f.Pods[node]; !slices.Contains(phases, pod.Status.Phase) || isStuck(pod) {
+			if pod := f.Pods[node]; !slices.Contains(phases, pod.Status.Phase) || isStuck(pod) || f.isLost(node) {
 				done++
 			}
 		}
@@ -101,6 +114,33 @@ func (f *Fleet) Await(ctx context.Context, patience time.Duration, progress func
 	return err
 }
 
+func (f *Fleet) lookAtNodes(ctx context.Context) error {
+	if time.Since(f.lookedAt) < nodeInterval {
+		return nil
+	}
+	nodes, err := f.Core.Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	f.ready, f.lookedAt = map[string]bool{}, time.Now()
+	for _, node := range nodes.Items {
+		f.ready[node.Name] = IsReady(node)
+	}
+	return nil
+}
+
+// IsReady reads the node's Ready condition.
+func IsReady(node corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// isLost is true of a pod that may show as Running for ever: it tolerates every taint, and no kubelet reports on it.
+func (f *Fleet) isLost(node string) bool {
+	return f.Pods[node].Status.Phase == corev1.PodRunning && !f.ready[node]
+}
+
 func isStuck(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(container corev1.ContainerStatus) bool {
 		waiting := container.State.Waiting
@@ -110,6 +150,9 @@ func isStuck(pod *corev1.Pod) bool {
 
 // Obstacle says why a node's pod has not come further.
 func (f *Fleet) Obstacle(node string) error {
+	if f.isLost(node) {
+		return errors.New("it is no longer Ready. Bring it back or delete it, and run this again")
+	}
 	pod := f.Pods[node]
 	cause := pod.Status.Message
 	for _, condition := range pod.Status.Conditions {
