@@ -80,6 +80,7 @@ func TestAgent(t *testing.T) {
 	run("a failure to open is reported and tried again", s.testFirstOpen)
 	run("the shard map reaches the engine", s.testShardMap)
 	run("a volume is attached and deleted", s.testVolumeLife)
+	run("a purged volume stays so when the engine forgets it", s.testForgottenTombstone)
 	run("a deleted object frees nothing", s.testOrphan)
 	run("a refused volume holds no other back", s.testRefusedVolume)
 	run("a full pool is an event", s.testFullPool)

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -56,6 +57,27 @@ func (s *suite) testVolumeLife(t *testing.T) {
 
 	require.NoError(t, s.Change(ctx, volume, func() { volume.Spec.DeleteData = true }))
 	s.awaitFollowed(t, volume)
+	require.NoError(t, s.Delete(ctx, volume))
+}
+
+func (s *suite) testForgottenTombstone(t *testing.T) {
+	ctx, volume := t.Context(), apitest.Volume("forgotten", 305, 1)
+	volume.Spec.DeleteData = true
+	require.NoError(t, s.Create(ctx, volume))
+	s.awaitFollowed(t, volume)
+	s.engine.With(func() {
+		delete(s.engine.Volumes, 305)
+		s.engine.Status.Volumes = slices.DeleteFunc(s.engine.Status.Volumes, func(v *enginepb.VolumeStatus) bool { return v.GetId() == 305 })
+	})
+	require.Never(t, func() bool { return s.held(305) != nil }, resendInterval+idleInterval, idleInterval/10, "the delete was sent again")
+	s.awaitReport(t, v1alpha1.VolumeReport{ID: volume.Spec.ID, Purged: true})
+
+	// An older image of the drives has the volume again.
+	s.engine.With(func() {
+		s.engine.Status.Volumes = append(s.engine.Status.Volumes, &enginepb.VolumeStatus{Id: 305, Revision: 1})
+	})
+	s.awaitFollowed(t, volume)
+	apitest.Eventually(t, func(c *assert.CollectT) { require.True(c, s.held(305).GetDeleted()) })
 	require.NoError(t, s.Delete(ctx, volume))
 }
 

@@ -86,6 +86,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 		seen.NewerGateways, err = newerGateways(ctx, r.engine, seen.Volumes)
 		failure = errors.Join(failure, err, r.scrub(ctx, cluster, seen.Engine))
 	}
+	if seen.Serving() {
+		r.feeder.purges = r.feeder.purges.after(seen.Engine, seen.Volumes)
+		seen.purges = r.feeder.purges
+	}
 	seen.MapRefusal, seen.VolumeRefusals = r.feeder.refusals()
 	seen.MapMissing = len(shardMaps) < max(1, len(seen.Engine.GetMaps()))
 	r.observation.Store(seen)

@@ -32,6 +32,7 @@ type feeder struct {
 	layoutSent  time.Time
 	layoutError error
 	volumes     map[v1alpha1.ID]attempt
+	purges      purges
 }
 
 // attempt is the last time that a volume was sent.
@@ -42,7 +43,7 @@ type attempt struct {
 }
 
 // reset forgets what was sent.
-func (f *feeder) reset() { *f = feeder{engine: f.engine} }
+func (f *feeder) reset() { *f = feeder{engine: f.engine, purges: f.purges} }
 
 // refusals returns the engine's reasons for refusing the maps, and each volume.
 func (f *feeder) refusals() (ofMaps string, ofVolumes map[v1alpha1.ID]string) {
@@ -109,6 +110,7 @@ func (f *feeder) feed(ctx context.Context, status *enginepb.Status, shardMaps []
 // due lists the volumes to send now, each after its origin, and notes them as sent.
 func (f *feeder) due(status *enginepb.Status, layout *enginepb.Catalog, volumes []*v1alpha1.Volume) (due []*enginepb.Volume, fresh bool) {
 	known := convert.VolumesByID(status)
+	f.purges = f.purges.after(status, volumes)
 	before := f.volumes
 	f.volumes = map[v1alpha1.ID]attempt{}
 	members := map[v1alpha1.ID]int32{}
@@ -125,7 +127,7 @@ func (f *feeder) due(status *enginepb.Status, layout *enginepb.Catalog, volumes 
 		current := held.GetRevision() >= volume.Revision() && (!held.GetLate() || !volume.Status.Taken)
 		if volume.Spec.DeleteData {
 			// Generations are not compared, because the object may come from a restored etcd.
-			current = held.GetPurged()
+			current = f.purges.has(id, known)
 		}
 		switch {
 		case shards == nil && volume.Spec.Pinned == nil || current:

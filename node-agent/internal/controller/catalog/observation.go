@@ -25,6 +25,8 @@ type Observation struct {
 	VolumeRefusals map[v1alpha1.ID]string
 	// NewerGateways are for the Volumes whose gateways are older than the engine's.
 	NewerGateways []v1alpha1.NewerGateways
+
+	purges purges
 }
 
 // Serving is true if the engine serves this cluster, and not an earlier one.
@@ -39,14 +41,19 @@ func (o *Observation) settled() bool {
 		!slices.ContainsFunc(o.Engine.GetMaps(), func(m *enginepb.MapStatus) bool { return m.GetWritable() < m.GetLed() }) &&
 		!slices.ContainsFunc(o.Volumes, func(v *v1alpha1.Volume) bool {
 			held := known[v.Spec.ID]
-			return min(held.GetRevision(), held.GetFencedRevision()) < v.Revision() || v.Spec.DeleteData && !held.GetPurged() ||
-				v.AwaitsCut() && !held.GetTaken() && !IsLate(v, known)
+			return min(held.GetRevision(), held.GetFencedRevision()) < v.Revision() || v.Spec.DeleteData && !o.IsPurged(v.Spec.ID, known) ||
+				v.AwaitsCut() && !held.GetTaken() && !o.IsLate(v, known)
 		})
+}
+
+// IsPurged is true for a volume that this store has freed, even if the engine has since forgotten it.
+func (o *Observation) IsPurged(id v1alpha1.ID, known map[v1alpha1.ID]*enginepb.VolumeStatus) bool {
+	return o.purges.has(id, known)
 }
 
 // IsLate is true for a snapshot or clone that this engine will never take: it heard of it too late,
 // or the source volume has been freed.
-func IsLate(volume *v1alpha1.Volume, known map[v1alpha1.ID]*enginepb.VolumeStatus) bool {
+func (o *Observation) IsLate(volume *v1alpha1.Volume, known map[v1alpha1.ID]*enginepb.VolumeStatus) bool {
 	origin := volume.Spec.Origin
-	return volume.AwaitsCut() && (known[volume.Spec.ID].GetLate() || origin.Kind == v1alpha1.KindVolume && known[origin.VolumeID].GetPurged())
+	return volume.AwaitsCut() && (known[volume.Spec.ID].GetLate() || origin.Kind == v1alpha1.KindVolume && o.IsPurged(origin.VolumeID, known))
 }

@@ -195,7 +195,7 @@ func (f *facts) volumeReports() (reports []v1alpha1.VolumeReport, orphans []v1al
 		held, refusal := known[id], f.VolumeRefusals[id]
 		report := v1alpha1.VolumeReport{
 			ID: id, Generation: volume.GenerationAt(held.GetRevision()), Fenced: volume.GenerationAt(held.GetFencedRevision()),
-			Taken: held.GetTaken() && volume.AwaitsCut(), Late: catalog.IsLate(volume, known), Purged: held.GetPurged(), Error: refusal,
+			Taken: held.GetTaken() && volume.AwaitsCut(), Late: f.IsLate(volume, known), Purged: f.IsPurged(id, known), Error: refusal,
 		}
 		if !volume.IsSnapshot() {
 			report.NextCut = int32(held.GetGeneration())
@@ -204,7 +204,7 @@ func (f *facts) volumeReports() (reports []v1alpha1.VolumeReport, orphans []v1al
 		if origin := volume.Spec.Origin; volume.Spec.DeleteData && held == nil && origin != nil && known[origin.VolumeID] == nil {
 			report.Purged = true
 		}
-		if (held != nil || refusal != "" || report.Purged) && !f.isRedundant(report, volume) {
+		if (held != nil || refusal != "" || report.Purged || report.Late) && !f.isRedundant(report, volume) {
 			reports = append(reports, report)
 		}
 	}
