@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use orlop_types::{Malformed, StoreId, VolumeId};
 
 use crate::catalog::Catalog;
-use crate::merge::{CatalogError, merge, missed_volumes, revoke_attachments, screen, set_aside};
+use crate::merge::{CatalogError, drop_known, merge, missed_volumes, revoke_attachments, screen, set_aside};
 use crate::model::{Entries, Generation, MapId, Update, Volume};
 use crate::wire::{decode_entries, encode_entries, len_without_volumes, volume_len};
 
@@ -115,12 +115,14 @@ impl Catalogs {
         }
     }
 
-    /// Takes out of a peer's update what that peer has no say in, and returns the volumes that it should set aside.
+    /// Takes out of a peer's update what that peer has no say in or is no news, and returns the volumes that it should set aside.
     /// If the update shows that this store is far behind, this store sets its own volumes aside first.
     pub fn screen(&mut self, me: StoreId, from: StoreId, update: &mut Update) -> Vec<VolumeId> {
         let deletes = self.draft.deletes.unwrap_or(0);
         self.set_aside(&missed_volumes(self.latest(), deletes, (me, from), update));
-        screen(self.latest(), deletes, (me, from), update)
+        let unknown = screen(self.latest(), deletes, (me, from), update);
+        drop_known(self.latest(), update);
+        unknown
     }
 
     /// For the maps that a rollback has changed. A checkpoint follows even if they have no attachment.
@@ -228,34 +230,61 @@ mod tests {
         assert!(catalogs.end_write().is_none());
     }
 
+    fn pinned(ids: std::ops::Range<u64>, revision: u64, deleted: bool) -> Update {
+        let volume = |id| pb::Volume {
+            id,
+            revision,
+            deleted,
+            name: "n".repeat(100 * revision as usize),
+            map: PINNED_MAP.into(),
+            size_bytes: 4096,
+            sector_size: 512,
+            ..Default::default()
+        };
+        let mut update = pb::Catalog { volumes: ids.map(volume).collect(), ..Default::default() }.into();
+        add_pinned_map(&mut update, StoreId(1));
+        update
+    }
+
+    /// Stores the catalog, and releases its deleted volumes.
+    fn release(catalogs: &mut Catalogs) {
+        catalogs.begin_write();
+        catalogs.end_write();
+        catalogs
+            .advance_barriers(&BarrierProgress { agreed_maps: vec![MapId::PINNED], ..Default::default() });
+    }
+
+    #[test]
+    fn only_a_peers_news_is_merged() {
+        let mut catalogs = Catalogs::load(&[]).unwrap();
+        catalogs.stage(pinned(300..304, 2, false), |_| true);
+        catalogs.stage(pinned(303..304, 2, true), |_| true);
+        catalogs.set_aside(&[VolumeId(300)]);
+        let mut news = |mut update: Update| {
+            catalogs.screen(StoreId(1), StoreId(2), &mut update);
+            update.volumes.iter().map(|volume| volume.id.0).collect::<Vec<_>>()
+        };
+        assert_eq!(news(pinned(300..305, 2, false)), [300, 304]);
+        assert_eq!(news(pinned(302..304, 3, false)), [302]);
+        assert_eq!(news(pinned(302..304, 1, true)), [302]);
+    }
+
+    #[test]
+    fn one_delete_forgets_few_tombstones() {
+        let mut catalogs = Catalogs::load(&[]).unwrap();
+        catalogs.stage(pinned(1000..5000, 1, true), |_| true);
+        (0..2).for_each(|_| release(&mut catalogs));
+        catalogs.stage(pinned(300..301, 1, true), |_| true);
+        assert_eq!(catalogs.latest().volumes().len(), 4000 - 64);
+    }
+
     #[test]
     fn the_length_follows_volumes_that_come_change_and_go() {
-        let volume = |id, revision, deleted| {
-            let (name, map) = ("n".repeat(100 * revision as usize), PINNED_MAP.into());
-            pb::Volume {
-                id,
-                revision,
-                deleted,
-                name,
-                map,
-                size_bytes: 4096,
-                sector_size: 512,
-                ..Default::default()
-            }
-        };
         let mut catalogs = Catalogs::load(&[]).unwrap();
         let steps = [(300..310, 1, false), (305..315, 2, false), (310..1500, 3, true), (300..301, 4, true)];
         for (ids, revision, deleted) in steps {
-            let volumes = ids.map(|id| volume(id, revision, deleted)).collect();
-            let mut update = pb::Catalog { volumes, ..Default::default() }.into();
-            add_pinned_map(&mut update, StoreId(1));
-            catalogs.stage(update, |_| true).outcome.unwrap();
-            catalogs.begin_write();
-            catalogs.end_write();
-            catalogs.advance_barriers(&BarrierProgress {
-                agreed_maps: vec![MapId::PINNED],
-                ..Default::default()
-            });
+            catalogs.stage(pinned(ids, revision, deleted), |_| true).outcome.unwrap();
+            release(&mut catalogs);
 
             let bytes = catalogs.begin_write();
             catalogs.end_write();

@@ -12,6 +12,7 @@ use orlop_types::VolumeId;
 pub use error::CatalogError;
 pub(crate) use revocations::revoke_attachments;
 pub(crate) use set_aside::{missed_volumes, screen, set_aside};
+pub(crate) use volumes::drop_known;
 pub use volumes::limit_volumes;
 
 use crate::model::{Entries, Update};

@@ -7,7 +7,7 @@ use orlop_types::{BLOCK, HashSet, MAX_VOLUME_BYTES, VolumeId};
 use super::error::{CatalogError, require};
 use super::origins::{self, Index};
 use crate::catalog::Catalog;
-use crate::model::{Compression, Entries, Generation, Peer, Token, Volume};
+use crate::model::{Compression, Entries, Generation, Peer, Token, Update, Volume};
 
 /// There may be as many snapshots again.
 const MAX_VOLUMES: usize = 10_000;
@@ -15,6 +15,26 @@ const MAX_VOLUMES: usize = 10_000;
 pub(super) const TOMBSTONES: usize = 1024;
 /// An evicted store learns of deletes only from tombstones. It sets aside what it has missed beyond these.
 const TOMBSTONES_WHILE_AWAY: usize = 16_384;
+/// Those that were kept for a store that has returned go a few at a time, since each takes a search of the dirty data.
+const MORE_FORGOTTEN: usize = 64;
+
+/// Takes out of a peer's update what the catalog has already. Every peer repeats each change, and a merge takes time
+/// for the whole catalog.
+pub(crate) fn drop_known(catalog: &Catalog, update: &mut Update) {
+    update
+        .volumes
+        .retain(|new| new.taken || catalog.published_volume(new.id).is_none_or(|old| is_news(new, old)));
+    update.tokens.retain(|token| catalog.token(token.attachment()) != Some(token));
+    update.generations.retain(|new| {
+        catalog
+            .published_volume(new.volume)
+            .is_none_or(|volume| catalog.generation(volume).raised < new.raised)
+    });
+}
+
+fn is_news(new: &Volume, old: &Volume) -> bool {
+    !old.deleted && (new.deleted || new.revision > old.revision)
+}
 
 /// Returns whether the catalog changed, and the first refusal.
 pub(super) fn merge(
@@ -24,6 +44,9 @@ pub(super) fn merge(
     generations: Vec<Generation>,
     may_forget: impl Fn(VolumeId) -> bool,
 ) -> (bool, Result<(), CatalogError>) {
+    if volumes.is_empty() && tokens.is_empty() && generations.is_empty() {
+        return (false, Ok(()));
+    }
     let mut index: Index = catalog.volumes.iter().map(|volume| volume.id).zip(0..).collect();
     let (mut changed, mut outcome) = (false, Ok(()));
     let (mut added, mut deleted, mut shared_deletes) = (Vec::new(), HashSet::default(), 0);
@@ -59,7 +82,7 @@ pub(super) fn merge(
         catalog.deletes = Some(catalog.deletes.unwrap_or(0).saturating_add(shared_deletes));
         // The list keeps tombstones in the order of their deletion, so that the oldest are forgotten first.
         catalog.volumes.sort_by_key(|volume| deleted.contains(&volume.id));
-        forget_tombstones(catalog, may_forget);
+        forget_tombstones(catalog, deleted.len() + MORE_FORGOTTEN, may_forget);
     }
     (changed, outcome)
 }
@@ -89,13 +112,14 @@ pub fn limit_volumes(catalog: &Catalog, volumes: &mut Vec<Volume>) -> Result<(),
     outcome
 }
 
-fn forget_tombstones(catalog: &mut Entries, may_forget: impl Fn(VolumeId) -> bool) {
+fn forget_tombstones(catalog: &mut Entries, most: usize, may_forget: impl Fn(VolumeId) -> bool) {
     let is_away = |peer: &Peer| catalog.shared_maps().any(|map| !map.active.contains(&peer.store));
     let kept = if catalog.peers.iter().any(is_away) { TOMBSTONES_WHILE_AWAY } else { TOMBSTONES };
     let origins: HashSet<VolumeId> =
         catalog.volumes.iter().filter_map(|one| Some(one.origin?.volume)).collect();
     let is_spare = |volume: &Volume| volume.deleted && !origins.contains(&volume.id);
-    let mut excess = catalog.volumes.iter().filter(|volume| is_spare(volume)).count().saturating_sub(kept);
+    let mut excess =
+        catalog.volumes.iter().filter(|volume| is_spare(volume)).count().saturating_sub(kept).min(most);
     catalog.volumes.retain(|volume| {
         let forget = excess > 0 && is_spare(volume) && may_forget(volume.id);
         excess -= usize::from(forget);
@@ -122,7 +146,7 @@ fn merge_tokens(catalog: &mut Entries, volumes: &Index, update: Vec<Token>) -> b
 fn next_volume(new: &Volume, catalog: &Entries, index: &Index) -> Result<Option<Volume>, &'static str> {
     let old = index.get(&new.id).map(|&n| &*catalog.volumes[n]);
     require(new.id >= VolumeId::FIRST, "its id must be at least 256")?;
-    if old.is_some_and(|old| old.deleted || (!new.deleted && new.revision <= old.revision)) {
+    if old.is_some_and(|old| !is_news(new, old)) {
         return Ok(None);
     }
     require(old.is_none_or(|old| old.uuid == new.uuid), "another volume has its id")?;
