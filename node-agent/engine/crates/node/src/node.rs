@@ -346,7 +346,8 @@ impl Node {
         }
         let wanted = self.control.catalogs().wants_checkpoint() || self.partition.wants_checkpoint();
         if wanted {
-            self.partition.begin_checkpoint(self.control.begin_checkpoint());
+            self.partition
+                .begin_checkpoint(self.control.begin_checkpoint(), self.control.catalogs().latest());
         }
         wanted
     }

@@ -8,11 +8,10 @@ use std::cmp::min_by_key;
 
 use orlop_catalog::CatalogView;
 use orlop_replication::{Replicator, SavedShard};
-use orlop_types::{HashMap, Record, ShardId};
+use orlop_types::{HashMap, Record, ShardId, VolumeId};
 use orlop_wal::Cursor;
 use prost::Message;
 
-use crate::collector::Collector;
 use crate::data::Data;
 use crate::dirty::DirtyData;
 use crate::pace::Pace;
@@ -128,7 +127,7 @@ impl Checkpoints {
         catalog: Vec<u8>,
         Data { dirty, log, store, .. }: &mut Data,
         replicator: &Replicator,
-        collector: &Collector,
+        uncollected: impl Iterator<Item = (VolumeId, u32)>,
         scrub: ScrubProgress,
     ) {
         let mut start = dirty.latest_replay(log.durable());
@@ -152,13 +151,16 @@ impl Checkpoints {
             let carried = by_shard.remove(&shard.id).unwrap_or_default();
             shard_state(shard, dirty, carried)
         });
+        let (uncollected, uncollected_from) =
+            uncollected.chain(store.maps().unsettled()).map(|(id, generation)| (id.0, generation)).unzip();
         let state = SavedState {
             catalog,
             log_position: dirty.replay_from().position,
             log_boot: dirty.replay_from().boot,
             shards: shards.collect(),
             scrub,
-            uncollected: collector.lineages().chain(store.maps().unsettled()).map(|id| id.0).collect(),
+            uncollected,
+            uncollected_from,
         };
         store.begin_checkpoint(state.encode_to_vec());
         self.running = Some(Running { lists_next_ring: log.layout().is_to_move() });

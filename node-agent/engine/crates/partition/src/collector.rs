@@ -3,7 +3,7 @@
 //! It reads only the leaves that have changed since the last generation that the deleted one shared with another.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Bound, Range};
 use std::rc::Rc;
 
 use orlop_catalog::{Catalog, CatalogView};
@@ -13,6 +13,9 @@ use orlop_types::{HashSet, MAX_VOLUME_BLOCKS, VolumeId, Waiter};
 
 use crate::data::Data;
 use crate::outcome::progress;
+
+/// After this many steps the next lineage has its turn, so that a large delete holds up no other.
+const STEPS_IN_A_TURN: u32 = 256;
 
 struct Walk {
     lineage: VolumeId,
@@ -27,28 +30,38 @@ struct Walk {
 #[derive(Default)]
 struct Due {
     released: Vec<VolumeId>,
+    /// Those that were released before a restart. `unsettled` covers their rows.
+    resumed: Vec<VolumeId>,
     /// The first generation of the rows that could not be judged.
     unsettled: Option<u32>,
+}
+
+impl Due {
+    fn first_generation(&self, lineage: VolumeId, latest: &Catalog) -> u32 {
+        let freed = |&id| latest.snapshot_tree(lineage).map_or(0, |tree| tree.first_generation_freed(id));
+        self.released.iter().map(freed).chain(self.unsettled).min().unwrap_or(0)
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Collector {
     due: BTreeMap<VolumeId, Due>,
-    walk: Option<Walk>,
+    walks: BTreeMap<VolumeId, Walk>,
     unpurged: HashSet<VolumeId>,
-    /// The lineage of the last walk, so that they take turns.
-    last: Option<VolumeId>,
+    /// The lineage whose turn it is, and how many steps that has left.
+    turn: (Option<VolumeId>, u32),
     walked_stripes: u64,
 }
 
 impl Collector {
     /// After a restart. It is not known which released volumes of these lineages had been purged, so none was.
-    pub fn resume(lineages: impl Iterator<Item = VolumeId>, catalog: &Catalog) -> Collector {
+    pub fn resume(lineages: impl Iterator<Item = (VolumeId, u32)>, catalog: &Catalog) -> Collector {
         let mut collector = Collector::default();
-        lineages.for_each(|lineage| collector.add_unsettled(lineage, 0));
-        for id in catalog.volumes().map(|volume| volume.id) {
-            if catalog.is_released(id) && collector.due.contains_key(&catalog.lineage(id)) {
-                collector.add_released(catalog.lineage(id), id);
+        lineages.for_each(|(lineage, generation)| collector.add_unsettled(lineage, generation));
+        for id in catalog.volumes().map(|volume| volume.id).filter(|&id| catalog.is_released(id)) {
+            if let Some(due) = collector.due.get_mut(&catalog.lineage(id)) {
+                due.resumed.push(id);
+                collector.unpurged.insert(id);
             }
         }
         collector
@@ -64,9 +77,11 @@ impl Collector {
         *first = generation.min(*first);
     }
 
-    /// Those that it has yet to finish.
-    pub fn lineages(&self) -> impl Iterator<Item = VolumeId> {
-        self.due.keys().copied().chain(self.walk.as_ref().map(|walk| walk.lineage))
+    /// Those that it has yet to finish, each with the first generation that can have garbage.
+    pub fn lineages(&self, latest: &Catalog) -> impl Iterator<Item = (VolumeId, u32)> {
+        let due =
+            self.due.iter().map(move |(&lineage, due)| (lineage, due.first_generation(lineage, latest)));
+        due.chain(self.walks.values().map(|walk| (walk.lineage, walk.generation)))
     }
 
     pub fn walked_stripes(&self) -> u64 {
@@ -74,7 +89,7 @@ impl Collector {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.due.is_empty() && self.walk.is_none()
+        self.due.is_empty() && self.walks.is_empty()
     }
 
     /// For a released volume: whether the rows that only it needed are freed.
@@ -83,13 +98,24 @@ impl Collector {
     }
 
     fn next_walk(&mut self, latest: &Catalog) -> Option<Walk> {
-        self.walk.take().or_else(|| {
-            let lineage =
-                *self.due.keys().find(|&&lineage| Some(lineage) > self.last).or(self.due.keys().next())?;
-            self.last = Some(lineage);
-            let Due { released, unsettled } = self.due.remove(&lineage)?;
-            let freed = |&id| latest.snapshot_tree(lineage).map_or(0, |tree| tree.first_generation_freed(id));
-            let generation = released.iter().map(freed).chain(unsettled).min().unwrap_or(0);
+        let (last, steps) = self.turn;
+        if let Some(walk) = last.filter(|_| steps > 0).and_then(|last| self.walks.remove(&last)) {
+            self.turn.1 -= 1;
+            return Some(walk);
+        }
+        let first_after = |after: Bound<VolumeId>| {
+            let range = (after, Bound::Unbounded);
+            let due = self.due.range(range).next().map(|(lineage, _)| *lineage);
+            due.into_iter().chain(self.walks.range(range).next().map(|(lineage, _)| *lineage)).min()
+        };
+        let lineage = last
+            .and_then(|last| first_after(Bound::Excluded(last)))
+            .or_else(|| first_after(Bound::Unbounded))?;
+        self.turn = (Some(lineage), STEPS_IN_A_TURN);
+        self.walks.remove(&lineage).or_else(|| {
+            let due = self.due.remove(&lineage)?;
+            let (generation, released) =
+                (due.first_generation(lineage, latest), [due.released, due.resumed].concat());
             Some(Walk { lineage, left: 0..MAX_VOLUME_BLOCKS, generation, released })
         })
     }
@@ -98,7 +124,7 @@ impl Collector {
         if walk.left.is_empty() {
             walk.released.iter().for_each(|id| _ = self.unpurged.remove(id));
         } else {
-            self.walk = Some(walk);
+            self.walks.insert(walk.lineage, walk);
         }
     }
 

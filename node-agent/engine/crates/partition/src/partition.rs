@@ -407,12 +407,12 @@ impl Partition {
     }
 
     /// Saves the partition, and these bytes of the catalog with it.
-    pub fn begin_checkpoint(&mut self, catalog: Vec<u8>) {
+    pub fn begin_checkpoint(&mut self, catalog: Vec<u8>, latest: &Catalog) {
         self.checkpoints.begin(
             catalog,
             &mut self.data,
             &self.replicator,
-            &self.collector,
+            self.collector.lineages(latest),
             self.scrub.progress(),
         );
     }

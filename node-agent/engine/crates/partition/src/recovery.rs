@@ -48,12 +48,16 @@ impl Recovery {
         let replay_from = Cursor { position: saved.log_position, boot: saved.log_boot };
         let carried = saved.shards.iter().flat_map(|shard| &shard.carried);
         store.go_on_carrying(carried.map(|record| record.len() + RECORD_BYTES).sum());
+        let generations = saved.uncollected_from.into_iter().chain(std::iter::repeat(0));
         let mut recovery = Recovery {
             store,
             dirty: DirtyData::new(replay_from, limits.dirty_ram),
             replicator: Replicator::new(me),
             commits: Vec::new(),
-            collector: Collector::resume(saved.uncollected.into_iter().map(VolumeId), catalog),
+            collector: Collector::resume(
+                saved.uncollected.into_iter().map(VolumeId).zip(generations),
+                catalog,
+            ),
             scrub: saved.scrub,
             limits,
         };

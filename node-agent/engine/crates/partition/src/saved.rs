@@ -20,6 +20,9 @@ pub struct SavedState {
     /// Lineages that may have rows which no view needs.
     #[prost(fixed64, repeated, tag = "6")]
     pub(crate) uncollected: Vec<u64>,
+    /// For each of those, the first generation of such a row. Format 1 has none, which means 0.
+    #[prost(uint32, repeated, tag = "7")]
+    pub(crate) uncollected_from: Vec<u32>,
 }
 
 impl SavedState {

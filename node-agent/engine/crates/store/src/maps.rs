@@ -115,12 +115,11 @@ impl<'a> Maps<'a> {
         Maps { state, blocks }
     }
 
-    /// The lineages with rows that could not be judged yet, and so may have garbage.
-    pub fn unsettled(&self) -> impl Iterator<Item = VolumeId> {
-        self.state.unsettled.keys().copied()
+    /// The lineages with rows that could not be judged yet, and so may have garbage, each with those rows' first generation.
+    pub fn unsettled(&self) -> impl Iterator<Item = (VolumeId, u32)> {
+        self.state.unsettled.iter().map(|(&lineage, &generation)| (lineage, generation))
     }
 
-    /// The same, each with the first generation of such a row.
     pub fn take_unsettled(&mut self) -> BTreeMap<VolumeId, u32> {
         std::mem::take(&mut self.state.unsettled)
     }

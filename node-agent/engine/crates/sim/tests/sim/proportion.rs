@@ -137,6 +137,47 @@ fn changed_blocks_and_a_snapshots_delete_read_only_the_stripes_that_changed() {
 }
 
 #[test]
+fn a_snapshots_delete_stays_small_through_a_restart() {
+    let mut rig = Rig::with_copies(1, shape(1));
+    rig.cluster.api = Some(orlop_sim::Api::new(rig.cluster.machines[0].catalog.clone()));
+    write(&mut rig, 0..300 * 256, 0);
+    let base = take(&mut rig, 0);
+    write(&mut rig, first_blocks(0..40), 1);
+    rig.settle();
+    // Its pages must come from the drives, so a checkpoint ends first.
+    rig.restart(0).unwrap();
+    delete(&mut rig, base);
+    while rig.stat(0, "stripes collected") < 20 {
+        rig.cluster.run_for(10);
+    }
+    rig.restart(0).unwrap();
+    rig.settle();
+    let collected = rig.stat(0, "stripes collected");
+    assert!((20..=90).contains(&collected), "it went through {collected} stripes");
+    assert!(rig.status(0).volumes.iter().any(|volume| volume.id == base && volume.purged));
+}
+
+#[test]
+fn a_large_delete_holds_up_no_other() {
+    let mut rig = Rig::with_copies(1, shape(1));
+    rig.cluster.api = Some(orlop_sim::Api::new(rig.cluster.machines[0].catalog.clone()));
+    write(&mut rig, first_blocks(0..8000), 0);
+    rig.api().catalog.volumes.push(pb::Volume { id: VOLUME + 1, ..volume(1) });
+    rig.settle();
+    rig.restart(0).unwrap();
+    [VOLUME, VOLUME + 1].into_iter().for_each(|id| delete(&mut rig, id));
+    let purged = loop {
+        let purged: Vec<_> =
+            rig.status(0).volumes.iter().filter(|one| one.purged).map(|one| one.id).collect();
+        if !purged.is_empty() {
+            break purged;
+        }
+        rig.cluster.run_for(10);
+    };
+    assert_eq!(purged, [VOLUME + 1]);
+}
+
+#[test]
 fn copies_of_an_image_on_six_nodes_take_the_room_of_one() {
     let stored = |aligned| {
         let mut rig = Rig::start_with(3, Cluster::new(1, shape(6)), |catalog| {
