@@ -1510,7 +1510,7 @@ func (*Destage) Descriptor() ([]byte, []int) {
 }
 
 // Sets the rate, which is 0 after an Open. It also begins a scrub if none is under way and the number
-// is higher than the last one's.
+// is neither 0 nor the last one's.
 type Scrub struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The agent gives the time, in milliseconds since 1970.

@@ -53,10 +53,10 @@ pub(crate) struct Scrub {
 }
 
 impl Scrub {
-    /// Sets the rate. It also begins a scrub, if none is under way and `number` is higher than the last one's.
+    /// Sets the rate. It also begins a scrub, if none is under way and `number` is new. A clock that was ahead makes it lower.
     pub fn order(&mut self, number: u64, bytes_per_second: u64, store: &mut Store) {
         self.bytes_per_second = bytes_per_second;
-        if self.phase == Phase::Idle && number > self.progress.number {
+        if self.phase == Phase::Idle && ![0, self.progress.number].contains(&number) {
             self.resume(
                 ScrubProgress { number, checked_blocks: Some(0), position: Default::default() },
                 store,

@@ -61,6 +61,10 @@ fn it_goes_on_after_a_restart() {
     rig.await_scrub(0);
     rig.restart(0).unwrap();
     assert_eq!(rig.status(0).scrub.map(|scrub| (scrub.number, scrub.percent)), Some((7, 100)));
+    for (order, last) in [(0, 7), (6, 6)] {
+        rig.cluster.engine(0).unwrap().scrub(pb::Scrub { number: order, bytes_per_second: FAST });
+        assert_eq!(rig.status(0).scrub.unwrap().number, last);
+    }
 }
 
 #[test]
