@@ -81,6 +81,15 @@ func (r rig) testHostReport(t *testing.T) {
 	kernel.lacksDriver.Store(true)
 	awaitReport(false)
 
+	// As when the Node is deleted under a running kubelet.
+	require.NoError(t, r.Delete(t.Context(), registration))
+	_, err = reporter.NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
+	require.NoError(t, err)
+	registration = &storagev1.CSINode{ObjectMeta: name, Spec: registration.Spec}
+	registration.Annotations = map[string]string{"example.com/kubelets": "own"}
+	require.NoError(t, r.Create(t.Context(), registration))
+	r.Await(t, registration, func(c *assert.CollectT) { require.Contains(c, registration.Annotations, hostreport.Annotation) })
+
 	patch := func(as client.Client, text string) error {
 		return as.Patch(t.Context(), &storagev1.CSINode{ObjectMeta: name}, client.RawPatch(types.MergePatchType, []byte(text)), client.DryRunAll)
 	}

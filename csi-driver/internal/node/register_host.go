@@ -47,7 +47,8 @@ type HostReporter struct {
 
 // NodeGetInfo is kubelet's last call before it lists the driver in the CSINode, for which attachments wait.
 func (r *HostReporter) NodeGetInfo(ctx context.Context, request *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	if err := r.report(ctx, true); err != nil {
+	// A Node that was made anew has no CSINode until this call succeeds. Follow then fills that.
+	if err := r.report(ctx, true); client.IgnoreNotFound(err) != nil {
 		return nil, status.Error(codes.Unavailable, err.Error())
 	}
 	return r.NodeServer.NodeGetInfo(ctx, request)
@@ -84,6 +85,7 @@ func (r *HostReporter) report(ctx context.Context, always bool) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
+	r.sent = nil
 	if err := r.API.Patch(ctx, &storagev1.CSINode{ObjectMeta: metav1.ObjectMeta{Name: r.Name}}, client.RawPatch(types.MergePatchType, patch)); err != nil {
 		return fmt.Errorf("annotating CSINode %q: %w", r.Name, err)
 	}
