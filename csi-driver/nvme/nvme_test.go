@@ -35,6 +35,7 @@ func TestSysfs(t *testing.T) {
 		"sys/class/nvme/nvme1/state":                         "live\n",
 		"sys/class/nvme/nvme1/address":                       "traddr=10.0.0.1,trsvcid=4460,src_addr=10.0.0.9\n",
 		"sys/class/nvme/nvme1/nvme1c1n1/ana_state":           "optimized\n",
+		"sys/class/nvme/nvme1/nvme1c1n1/size":                "2048\n",
 		"sys/class/nvme/nvme1/delete_controller":             "",
 		"sys/class/nvme/nvme2/subsysnqn":                     "nqn.a\n",
 		"sys/class/nvme/nvme2/state":                         "live\n",
@@ -53,7 +54,7 @@ func TestSysfs(t *testing.T) {
 	})
 	controllers := initiator.Controllers()
 	require.Equal(t, []nvme.Controller{
-		{Name: "nvme1", Subsystem: "nqn.a", Address: "10.0.0.1", Port: 4460, Serving: true, HasNamespace: true},
+		{Name: "nvme1", Subsystem: "nqn.a", Address: "10.0.0.1", Port: 4460, Serving: true, HasNamespace: true, Size: 1 << 20},
 		{Name: "nvme2", Subsystem: "nqn.a", Address: "fd00::2", Port: 4460, HasNamespace: true},
 		{Name: "nvme3", Subsystem: "nqn.a", Address: "10.0.0.3", Port: 4460, Lost: true, HasNamespace: true},
 	}, controllers)

@@ -48,6 +48,8 @@ type Controller struct {
 	Key string
 	// Serving says that the path is connected, and is not ANA-inaccessible.
 	Serving bool
+	// Size is in bytes, as of the path's last scan. It is zero without native multipath.
+	Size int64
 	// Fault says why device-mapper cannot give its subsystem a device. It is usually empty.
 	Fault string
 }
@@ -86,6 +88,9 @@ func (i *Initiator) Controllers() []Controller {
 			// Without ANA there is no such attribute, and every path serves.
 			return slices.Contains([]string{"optimized", "non-optimized", ""}, attribute(path, "ana_state"))
 		})
+		if len(namespaces) > 0 {
+			controller.Size = sizeOf(namespaces[0])
+		}
 		if len(namespaces) == 0 && ownDevice(dir) != "" {
 			controller.HasNamespace, controller.Serving = true, !i.servedAt(controller).IsZero()
 			controller.Fault = i.mapFault(controller.Subsystem)
@@ -106,14 +111,18 @@ func (i *Initiator) Devices() []Device {
 
 // describe takes a block device's folder.
 func (i *Initiator) describe(subsystem, dir string) Device {
-	sectors, _ := strconv.ParseInt(attribute(dir, "size"), 10, 64)
 	return Device{
 		Subsystem: subsystem,
 		UUID:      attribute(dir, "uuid"),
 		Path:      filepath.Join(i.Dev, filepath.Base(dir)),
 		Number:    attribute(dir, "dev"),
-		Size:      sectors * 512,
+		Size:      sizeOf(dir),
 	}
+}
+
+func sizeOf(dir string) int64 {
+	sectors, _ := strconv.ParseInt(attribute(dir, "size"), 10, 64)
+	return sectors * 512
 }
 
 // Rescan has the kernel read the namespace's size again.

@@ -36,13 +36,15 @@ func (s *Service) expand(ctx context.Context, request *csi.NodeExpandVolumeReque
 		// A pod's own mount may be read-only.
 		path = cmp.Or(request.GetStagingTargetPath(), path)
 	}
-	// Gateways announce the size themselves. This is for one whose announcement was lost.
-	var failures []error
-	for _, controller := range s.controllersOf(volume) {
-		failures = append(failures, s.Initiator.Rescan(controller))
-	}
+	var failure error
+	rescanned := false
 	for deadline := time.Now().Add(s.Patience); ; time.Sleep(s.pollInterval()) {
 		mounted, device, err := s.mountedAt(volume, path)
+		serving := largestServing(s.controllersOf(volume))
+		if len(serving) > 0 && serving[0].Size > 0 {
+			// The size may have come from a standby, and would go again at the serving path's next scan.
+			device.Size = min(device.Size, serving[0].Size)
+		}
 		switch {
 		case err != nil:
 			return 0, err
@@ -51,7 +53,10 @@ func (s *Service) expand(ctx context.Context, request *csi.NodeExpandVolumeReque
 		case device.Size >= wanted:
 			return device.Size, filesystem.Type(mounted.Type).Grow(ctx, device.Path, path)
 		case time.Now().After(deadline):
-			return 0, errors.Join(append(failures, fmt.Errorf("the kernel sees %d of its %d bytes", device.Size, wanted))...)
+			return 0, errors.Join(failure, fmt.Errorf("the kernel sees %d of its %d bytes", device.Size, wanted))
+		case !rescanned && len(serving) > 0:
+			// Gateways announce the size themselves. This is for one whose announcement was lost.
+			rescanned, failure = true, s.rescan(serving)
 		}
 	}
 }

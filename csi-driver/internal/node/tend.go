@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -22,6 +23,10 @@ import (
 //
 // It is one loop, so that two removals cannot each count on the other's path.
 func (s *Service) TendPaths(ctx context.Context) {
+	// On its own, so that a slow connect or API server cannot prolong a hang.
+	var sizes sync.WaitGroup
+	sizes.Go(func() { s.tendSizes(ctx) })
+	defer sizes.Wait()
 	s.watches.stops, s.watches.changed = map[string]context.CancelFunc{}, make(chan struct{}, 1)
 	var abandoned map[string]time.Time
 	var hostKey []byte
