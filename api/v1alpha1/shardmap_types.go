@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	"iter"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -241,4 +242,16 @@ type ShardMapList struct {
 	metav1.TypeMeta `json:",inline"`
 	metav1.ListMeta `json:"metadata,omitzero"`
 	Items           []ShardMap `json:"items"`
+}
+
+// HoldsAnything is true if a volume uses the map, or a node reports data in it.
+func (s *ShardMapSpec) HoldsAnything(reports iter.Seq[*StorageNodeStatus], volumes []Volume) bool {
+	for report := range reports {
+		if report.MapReport(s.ReplicationFactor).MappedBytes > 0 {
+			return true
+		}
+	}
+	return slices.ContainsFunc(volumes, func(volume Volume) bool {
+		return volume.Spec.ReplicationFactor == s.ReplicationFactor && volume.Spec.Pinned == nil
+	})
 }

@@ -17,6 +17,8 @@ type Target struct {
 	// What the node's Drives order, by their names.
 	Orders map[string]v1alpha1.DriveSpec
 	Formed bool
+	// That of the cluster's own map.
+	ReplicationFactor int32
 	// Drives of an earlier format may be opened, which converts them.
 	MayConvert bool
 	// The UID of a StorageCluster that adopts the drives, and so may bring a new key.

@@ -1,6 +1,7 @@
 package assess
 
 import (
+	"maps"
 	"slices"
 
 	"orlop.io/orlop/api/v1alpha1"
@@ -72,17 +73,7 @@ func (o *Observed) LackingMap() *v1alpha1.ShardMapSpec {
 // mapsInUse leaves out the other maps that hold nothing. Engines keep those, but no one need wait for them.
 func (o *Observed) mapsInUse() []*Observed {
 	return slices.DeleteFunc(o.Maps(), func(m *Observed) bool {
-		if m == o {
-			return false
-		}
-		for _, report := range o.Reports {
-			if report.MapReport(m.Map.Spec.ReplicationFactor).MappedBytes > 0 {
-				return false
-			}
-		}
-		return !slices.ContainsFunc(o.Volumes, func(volume v1alpha1.Volume) bool {
-			return volume.Spec.ReplicationFactor == m.Map.Spec.ReplicationFactor && volume.Spec.Pinned == nil
-		})
+		return m != o && !m.Map.Spec.HoldsAnything(maps.Values(o.Reports), o.Volumes)
 	})
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"orlop.io/orlop/api/v1alpha1"
 )
@@ -19,11 +18,7 @@ const dialTimeout = 2 * time.Second
 
 // servingStores are those whose agents report that they serve, and whose engines take a connection now.
 // Neither is enough alone: a dead node's last report stands while the operator is down, and a port does not name its store.
-func servingStores(ctx context.Context, api client.Reader, clusterID string) (sets.Set[v1alpha1.ID], error) {
-	var nodes v1alpha1.StorageNodeList
-	if err := api.List(ctx, &nodes); err != nil {
-		return nil, err
-	}
+func servingStores(ctx context.Context, nodes *v1alpha1.StorageNodeList, clusterID string) sets.Set[v1alpha1.ID] {
 	up, dialer := sets.New[v1alpha1.ID](), net.Dialer{Timeout: dialTimeout}
 	var mutex sync.Mutex
 	var dialing sync.WaitGroup
@@ -46,5 +41,5 @@ func servingStores(ctx context.Context, api client.Reader, clusterID string) (se
 		}
 	}
 	dialing.Wait()
-	return up, nil
+	return up
 }

@@ -63,28 +63,27 @@ func (s *salvager) isSafe(ctx context.Context, plan *claim.Plan) bool {
 	if last := s.state.saved(); last.Store == plan.Store {
 		held, pinned = last.Maps, last.Pinned
 	}
-	if volumes, err := s.api.Cache.Volumes(ctx); err != nil || !allDeleted(pinned, volumes) {
+	volumes, err := s.api.Cache.Volumes(ctx)
+	if err != nil || !allDeleted(pinned, volumes) {
 		return false
 	}
 	// The maps are read from the API, because the cache may be from before the store was last needed.
 	var shardMaps v1alpha1.ShardMapList
 	return s.api.Client.List(ctx, &shardMaps) == nil && isExpendable(plan.Store, plan.Target.ClusterID, held, shardMaps.Items) &&
-		s.othersServe(ctx, plan, shardMaps.Items)
+		s.othersServe(ctx, plan, shardMaps.Items, volumes)
 }
 
 // othersServe is true if each shard has an in-sync copy that is up. Otherwise this store's old copy may be the last,
 // which a rollback needs, and the plan says so. The map cannot tell, because nobody evicts a last copy.
-func (s *salvager) othersServe(ctx context.Context, plan *claim.Plan, all []v1alpha1.ShardMap) bool {
-	up, err := servingStores(ctx, s.api.Client, plan.Target.ClusterID)
-	if err != nil {
+func (s *salvager) othersServe(ctx context.Context, plan *claim.Plan, all []v1alpha1.ShardMap, volumes []*v1alpha1.Volume) bool {
+	var nodes v1alpha1.StorageNodeList
+	if s.api.Client.List(ctx, &nodes) != nil {
 		return false
 	}
+	up := servingStores(ctx, &nodes, plan.Target.ClusterID)
 	// A store that has lost a drive must open to be rolled back to. Abandoning the in-sync copies orders that.
 	keepsStore := s.failures.outage.salvage != enginepb.Salvage_SALVAGE_START_AFRESH
-	for _, m := range all {
-		if m.Spec.ClusterID != plan.Target.ClusterID {
-			continue
-		}
+	for _, m := range mapsInUse(&plan.Target, all, nodes.Items, volumes) {
 		isAwaited := func(store v1alpha1.ID) bool { return !slices.Contains(m.Spec.Plan.Abandoned, store) }
 		for _, shard := range m.Spec.Shards {
 			if up.HasAny(shard.InSync...) || keepsStore && !slices.ContainsFunc(shard.InSync, isAwaited) {
@@ -98,6 +97,33 @@ func (s *salvager) othersServe(ctx context.Context, plan *claim.Plan, all []v1al
 		}
 	}
 	return true
+}
+
+// mapsInUse are the cluster's own map, and its others that hold anything. Nobody repairs or deletes an empty one.
+// The volumes include snapshots, because a node whose store is closed reports none of their data.
+func mapsInUse(target *claim.Target, all []v1alpha1.ShardMap, nodes []v1alpha1.StorageNode, volumes []*v1alpha1.Volume) []v1alpha1.ShardMap {
+	all = mapsOf(target.ClusterID, all)
+	isOwn := func(m v1alpha1.ShardMap) bool { return m.Spec.ReplicationFactor == target.ReplicationFactor }
+	if !slices.ContainsFunc(all, isOwn) {
+		return all
+	}
+	var reports []*v1alpha1.StorageNodeStatus
+	for i := range nodes {
+		if nodes[i].Status.ClusterID == target.ClusterID {
+			reports = append(reports, &nodes[i].Status)
+		}
+	}
+	users := make([]v1alpha1.Volume, len(volumes))
+	for i, volume := range volumes {
+		users[i] = *volume
+	}
+	return slices.DeleteFunc(all, func(m v1alpha1.ShardMap) bool {
+		return !isOwn(m) && !m.Spec.HoldsAnything(slices.Values(reports), users)
+	})
+}
+
+func mapsOf(clusterID string, all []v1alpha1.ShardMap) []v1alpha1.ShardMap {
+	return slices.DeleteFunc(slices.Clone(all), func(m v1alpha1.ShardMap) bool { return m.Spec.ClusterID != clusterID })
 }
 
 // announce logs the step and records an event, once in an outage.
@@ -127,7 +153,7 @@ func withoutLeaving(drives []*enginepb.DriveSpec, plan *claim.Plan) []*enginepb.
 // isExpendable says whether the other nodes have gone on without a store, so that it holds nothing current.
 // held has the versions of the maps that the store last knew. Older ones in the API come from a backup, and prove nothing.
 func isExpendable(store v1alpha1.ID, clusterID string, held map[uint32]uint64, all []v1alpha1.ShardMap) bool {
-	all = slices.DeleteFunc(slices.Clone(all), func(m v1alpha1.ShardMap) bool { return m.Spec.ClusterID != clusterID })
+	all = mapsOf(clusterID, all)
 	stored := map[uint32]uint64{}
 	for _, m := range all {
 		if m.Spec.IsInSync(store) || !m.Spec.HasMember(store) {

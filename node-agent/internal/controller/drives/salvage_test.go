@@ -101,9 +101,37 @@ func TestNothingIsGivenUpWhileAShardHasNoCopyThatIsUp(t *testing.T) {
 			for salvage, want := range map[enginepb.Salvage]bool{enginepb.Salvage_SALVAGE_WITHOUT_MISSING_DRIVES: c.drive, enginepb.Salvage_SALVAGE_START_AFRESH: c.whole} {
 				s := &salvager{api: kube.API{Client: oneNode{status: report}}, failures: &failureTracker{outage: outage{salvage: salvage}}}
 				plan := &claim.Plan{Target: claim.Target{ClusterID: "ours"}}
-				require.Equal(t, want, s.othersServe(t.Context(), plan, maps), salvage)
+				require.Equal(t, want, s.othersServe(t.Context(), plan, maps, nil), salvage)
 				require.Equal(t, want, plan.Hold.Message == "", "it says why it waits")
 			}
 		})
+	}
+}
+
+func TestAnEmptyMapHoldsNoSalvageUp(t *testing.T) {
+	for name, c := range map[string]struct {
+		own     int32
+		mapped  int64
+		volumes []*v1alpha1.Volume
+		want    bool
+	}{
+		"it is empty":              {own: 3, want: true},
+		"it is the cluster's own":  {own: 2},
+		"the own map is not known": {},
+		"a node reports data":      {own: 3, mapped: 1},
+		"a volume uses it":         {own: 3, volumes: []*v1alpha1.Volume{{Spec: v1alpha1.VolumeSpec{ReplicationFactor: 2}}}},
+	} {
+		report := v1alpha1.StorageNodeStatus{
+			ClusterID: "ours", Store: "in", Endpoint: v1alpha1.Endpoint{Address: "127.0.0.1", PeerPort: peerPort(t, true)},
+			Maps: []v1alpha1.MapReport{{ReplicationFactor: 2, MappedBytes: c.mapped}},
+		}
+		v1alpha1.SetCondition(&report.Conditions, 0, v1alpha1.ConditionReady, true, "Any", "")
+		maps := []v1alpha1.ShardMap{
+			{Spec: v1alpha1.ShardMapSpec{ClusterID: "ours", ReplicationFactor: 3, Shards: []v1alpha1.Shard{{InSync: []v1alpha1.ID{"in"}}}}},
+			{Spec: v1alpha1.ShardMapSpec{ClusterID: "ours", ReplicationFactor: 2, Shards: []v1alpha1.Shard{{InSync: []v1alpha1.ID{"replaced"}}}}},
+		}
+		s := &salvager{api: kube.API{Client: oneNode{status: report}}, failures: &failureTracker{}}
+		plan := &claim.Plan{Target: claim.Target{ClusterID: "ours", ReplicationFactor: c.own}}
+		require.Equal(t, c.want, s.othersServe(t.Context(), plan, maps, c.volumes), name)
 	}
 }

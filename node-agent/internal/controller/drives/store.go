@@ -207,7 +207,7 @@ func (r *StoreReconciler) target(ctx context.Context) (*claim.Target, error) {
 	target := &claim.Target{
 		ClusterID: cluster.Status.ID, Node: r.cfg.Node, Generation: cluster.Generation,
 		Selection: cluster.Spec.DrivesFor(r.cfg.Node), Formed: cluster.Status.ShardMap != "" || len(shardMaps) > 0,
-		MayConvert: cluster.MayConvert(),
+		MayConvert: cluster.MayConvert(), ReplicationFactor: cluster.Spec.ReplicationFactor,
 	}
 	if cluster.Adopts() {
 		// Nothing is formatted until the map is back.
