@@ -71,6 +71,7 @@ func ScanBeside(root string, served []string, lent []Drive) ([]Drive, error) {
 }
 
 // servedFirst moves to the front the disks that are served, whole or by a partition.
+// One without a WWID stays in its place, because the order decides which of two twins has the plain Identity.
 func servedFirst(root string, disks []os.DirEntry, served []string) []os.DirEntry {
 	var first, rest []os.DirEntry
 	for _, disk := range disks {
@@ -78,7 +79,7 @@ func servedFirst(root string, disks []os.DirEntry, served []string) []os.DirEntr
 			name, isDevice := strings.CutPrefix(path, filepath.Join(root, "dev")+"/")
 			return isDevice && (name == disk.Name() || sysfs(filepath.Join(root, "sys/block", disk.Name(), name)).text("partition") != "")
 		}
-		if slices.ContainsFunc(served, isOnDisk) {
+		if slices.ContainsFunc(served, isOnDisk) && sysfs(filepath.Join(root, "sys/block", disk.Name())).wwid() != "" {
 			first = append(first, disk)
 		} else {
 			rest = append(rest, disk)
@@ -122,6 +123,8 @@ func tidy(raw []byte) string {
 	return strings.Trim(strings.ToValidUTF8(string(raw), "?"), " \t\n\x00")
 }
 
+func (s sysfs) wwid() string { return cmp.Or(s.text("wwid"), s.text("device/wwid")) }
+
 func (s sysfs) isHeld() bool {
 	holders, _ := os.ReadDir(filepath.Join(string(s), "holders"))
 	return len(holders) > 0
@@ -136,7 +139,7 @@ func (s sysfs) disk(root string) Drive {
 		Type: v1alpha1.DriveDisk, Path: path, LocalPath: filepath.Join(root, path),
 		Model:      cmp.Or(s.ataModel(), s.text("device/model")),
 		Serial:     cmp.Or(s.text("device/serial"), s.text("serial"), s.scsiSerial()),
-		WWID:       cmp.Or(s.text("wwid"), s.text("device/wwid")),
+		WWID:       s.wwid(),
 		Firmware:   cmp.Or(s.text("device/firmware_rev"), s.text("device/rev")),
 		SizeBytes:  s.sizeBytes(),
 		SectorSize: int32(s.number("queue/logical_block_size")),

@@ -145,3 +145,16 @@ func TestASecondPathToADriveThatSPDKHasIsBarred(t *testing.T) {
 	require.Contains(t, found[0].Barred.Message, "second path to vfio:0000:01:00.0/one")
 	require.NotEqual(t, "eui.01", found[0].Identity)
 }
+
+func TestTwinsKeepTheirIdentitiesWhenOneIsServed(t *testing.T) {
+	root, disk, _ := fakeRoot(t)
+	disk("pci0000:00/virtio1/block/vda", "serial=same\n")
+	disk("pci0000:00/virtio2/block/vdb", "serial=same\n")
+	before := scanned(t, root)
+	found, err := ScanBeside(root, []string{filepath.Join(root, "dev/vdb")}, nil)
+	require.NoError(t, err)
+	require.Len(t, found, 2)
+	for _, drive := range found {
+		require.Equal(t, before[filepath.Base(drive.Path)].Identity, drive.Identity)
+	}
+}
