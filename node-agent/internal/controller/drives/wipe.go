@@ -42,17 +42,20 @@ func Wipe(ctx context.Context, cluster string, cfg config.Config) (wiped []strin
 				"%s was not wiped, because the drive file is not there. Mount its filesystem, or put an empty file in its place if it is gone for good, and run this again", file.Path))
 		}
 	}
+	var unreadable error
+	wasHere := last.ClusterID == cluster
 	for _, drive := range found {
 		// Other barred devices are a second path to a drive, or of a kind that no store uses.
 		if cluster == "" || drive.Barred != nil && !drive.IsReadOnly() {
 			continue
 		}
 		if id, err := drive.ReadCluster(); err != nil {
-			left = errors.Join(left, fmt.Errorf("%s was not wiped, because its label cannot be read: %w. Repair or remove the drive, and run this again", drive.Path, err))
+			unreadable = errors.Join(unreadable, fmt.Errorf("%s was not wiped, because its label cannot be read: %w. Repair or remove the drive, and run this again", drive.Path, err))
 			continue
 		} else if id != cluster {
 			continue
 		}
+		wasHere = true
 		switch reuse, err := drive.Reuse(ctx); {
 		case err != nil:
 			return nil, fmt.Errorf("%s cannot be checked for other data: %w", drive.Path, err)
@@ -68,6 +71,10 @@ func Wipe(ctx context.Context, cluster string, cfg config.Config) (wiped []strin
 		default:
 			own = append(own, drive)
 		}
+	}
+	// On a node with no trace of the cluster, an unreadable disk is someone else's.
+	if wasHere {
+		left = errors.Join(left, unreadable)
 	}
 	wiped, err = wipeAll(ctx, own)
 	// After a failure the state is kept, because the next try needs its list of files.

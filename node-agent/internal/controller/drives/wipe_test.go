@@ -115,3 +115,25 @@ func TestWipeNamesTheDrivesThatItCannotReach(t *testing.T) {
 	require.Equal(t, []string{"/dev/sda", "/mnt/file"}, wiped)
 	require.NoFileExists(t, filepath.Join(dir, statedir.OpenFile))
 }
+
+func TestAnUnreadableDiskCountsOnlyWhereTheClusterHasBeen(t *testing.T) {
+	own, dir := uuid.NewString(), t.TempDir()
+	// Only sda can be read.
+	for path, content := range map[string]string{
+		"/sys/block/sda/size": "524288", "/sys/block/sda/queue/logical_block_size": "512", "/dev/sda": "ORLOPDRV.." + own,
+		"/sys/block/sdb/size": "524288", "/sys/block/sdb/queue/logical_block_size": "512",
+	} {
+		require.NoError(t, os.MkdirAll(filepath.Dir(dir+path), 0o700))
+		require.NoError(t, os.WriteFile(dir+path, []byte(content), 0o600))
+	}
+	require.NoError(t, os.Truncate(dir+"/dev/sda", blockdev.MinBytes))
+	options := config.Config{DeviceRoot: dir, HostRoot: dir, StateDir: dir}
+
+	_, err := Wipe(t.Context(), uuid.NewString(), options)
+	require.NoError(t, err)
+	_, err = Wipe(t.Context(), own, options)
+	require.ErrorContains(t, err, "/dev/sdb was not wiped", "another drive has the id")
+	require.NoError(t, statedir.LastOpen{ClusterID: own}.Save(dir))
+	_, err = Wipe(t.Context(), own, options)
+	require.ErrorContains(t, err, "/dev/sdb was not wiped", "the state has the id")
+}
