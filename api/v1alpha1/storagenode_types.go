@@ -1,6 +1,11 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // ConditionDrivesUsable is false on a StorageNode while a selected drive cannot be used.
 const ConditionDrivesUsable = "DrivesUsable"
@@ -332,4 +337,19 @@ type StorageNodeList struct {
 	metav1.TypeMeta `json:",inline"`
 	metav1.ListMeta `json:"metadata,omitzero"`
 	Items           []StorageNode `json:"items"`
+}
+
+// IsContested is true if a node other than the named one reports this address with this query or peer port. An answer
+// from there proves nothing, since a dead node's address can go to another. A node that was found silent has no say.
+func (l *StorageNodeList) IsContested(node, address string, port int32) bool {
+	for i := range l.Items {
+		other := &l.Items[i]
+		at := &other.Status.Endpoint
+		if other.Name != node && (at.QueryPort == port || at.PeerPort == port) &&
+			(at.Address == address || slices.ContainsFunc(at.Storage, func(s StorageAddress) bool { return s.Address == address })) &&
+			!meta.IsStatusConditionPresentAndEqual(other.Status.Conditions, ConditionReady, metav1.ConditionUnknown) {
+			return true
+		}
+	}
+	return false
 }

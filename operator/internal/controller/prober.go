@@ -52,7 +52,7 @@ func (p *prober) step(ctx context.Context) error {
 	for i := range nodes.Items {
 		if at := nodes.Items[i].Status.Endpoint; at.QueryPort != 0 {
 			probing.Go(func() error {
-				missed[i] = !answers(ctx, at)
+				missed[i] = nodes.IsContested(nodes.Items[i].Name, at.Address, at.QueryPort) || !answers(ctx, at)
 				return nil
 			})
 		}

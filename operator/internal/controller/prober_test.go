@@ -51,3 +51,21 @@ func TestAnAgentBehindAFirewallIsNotSilent(t *testing.T) {
 	p.asked["a"] = p.asked["a"].Add(-askInterval)
 	require.True(t, isAsked())
 }
+
+func TestNodesThatReportOneAddressAreAsked(t *testing.T) {
+	shared, apart, scheme := httptest.NewServer(nil), httptest.NewServer(nil), runtime.NewScheme()
+	defer shared.Close()
+	defer apart.Close()
+	require.NoError(t, v1alpha1.AddToScheme(scheme))
+	api := fake.NewClientBuilder().WithScheme(scheme).WithStatusSubresource(&v1alpha1.StorageNode{})
+	for name, server := range map[string]*httptest.Server{"dead": shared, "heir": shared, "apart": apart} {
+		api.WithObjects(&v1alpha1.StorageNode{ObjectMeta: named(name), Status: v1alpha1.StorageNodeStatus{Endpoint: endpointOf(server.Listener)}})
+	}
+	p := &prober{Client: api.Build()}
+	require.NoError(t, p.step(t.Context()))
+	var nodes v1alpha1.StorageNodeList
+	require.NoError(t, p.List(t.Context(), &nodes))
+	for _, node := range nodes.Items {
+		require.Equal(t, node.Name == "apart", node.Status.AskedAt.IsZero(), node.Name)
+	}
+}

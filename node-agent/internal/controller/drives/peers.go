@@ -28,6 +28,9 @@ func servingStores(ctx context.Context, nodes *v1alpha1.StorageNodeList, cluster
 			continue
 		}
 		for _, at := range report.Endpoint.StorageAddresses() {
+			if nodes.IsContested(nodes.Items[i].Name, at.Address, report.Endpoint.PeerPort) {
+				continue
+			}
 			dialing.Go(func() {
 				connection, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(at.Address, strconv.Itoa(int(report.Endpoint.PeerPort))))
 				if err != nil {

@@ -135,3 +135,17 @@ func TestAnEmptyMapHoldsNoSalvageUp(t *testing.T) {
 		require.Equal(t, c.want, s.othersServe(t.Context(), plan, maps, c.volumes), name)
 	}
 }
+
+func TestAStoreIsNotUpByAnAddressThatAnotherReports(t *testing.T) {
+	shared, nodes := peerPort(t, true), &v1alpha1.StorageNodeList{Items: make([]v1alpha1.StorageNode, 3)}
+	for i, name := range []string{"dead", "heir", "apart"} {
+		node := &nodes.Items[i]
+		node.Name = name
+		node.Status = v1alpha1.StorageNodeStatus{ClusterID: "ours", Store: v1alpha1.ID(name), Endpoint: v1alpha1.Endpoint{Address: "127.0.0.1", PeerPort: shared}}
+		v1alpha1.SetCondition(&node.Status.Conditions, 0, v1alpha1.ConditionReady, true, "Any", "")
+	}
+	nodes.Items[2].Status.Endpoint.PeerPort = peerPort(t, true)
+	require.ElementsMatch(t, []v1alpha1.ID{"apart"}, servingStores(t.Context(), nodes, "ours").UnsortedList())
+	nodes.Items[0].Status.Conditions[0].Status = "Unknown"
+	require.ElementsMatch(t, []v1alpha1.ID{"apart", "heir"}, servingStores(t.Context(), nodes, "ours").UnsortedList())
+}
