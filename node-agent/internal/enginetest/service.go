@@ -86,7 +86,9 @@ func (s service) ReadCatalog(context.Context, *enginepb.GetCatalog) (*enginepb.C
 }
 
 func (s service) SetScrub(_ context.Context, order *enginepb.Scrub) (*enginepb.Status, error) {
-	s.engine.Status.Scrub = &enginepb.ScrubStatus{Number: order.GetNumber(), Percent: 100, BytesPerSecond: order.GetBytesPerSecond()}
+	// Any new number begins a scrub, which ends at once.
+	number := cmp.Or(order.GetNumber(), s.engine.Status.GetScrub().GetNumber())
+	s.engine.Status.Scrub = &enginepb.ScrubStatus{Number: number, Percent: 100, BytesPerSecond: order.GetBytesPerSecond()}
 	return s.status(), nil
 }
 

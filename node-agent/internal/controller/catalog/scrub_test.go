@@ -32,6 +32,11 @@ func TestWhenAScrubBegins(t *testing.T) {
 		"off":                            {off: true, percent: 100},
 		"asked for, though off":          {off: true, at: 99, began: 95, percent: 100, begins: true, sends: true, wantRate: rate},
 		"that one goes on":               {off: true, at: 99, began: 99, percent: 40, rate: rate},
+		"the clock was ahead":            {began: 9000, percent: 100, rate: rate, begins: true, sends: true, wantRate: rate},
+		"ahead, and under way":           {began: 9000, percent: 40, rate: rate},
+		"ahead, and asked for":           {off: true, at: 99, began: 9000, percent: 100, begins: true, sends: true, wantRate: rate},
+		"ahead, and off":                 {off: true, began: 9000, percent: 100},
+		"just begun and ended":           {at: 99, began: 100, percent: 100, rate: rate},
 		"asked for later":                {at: 101, began: 95, percent: 100, rate: rate},
 	} {
 		spec := &v1alpha1.Scrub{Enabled: new(!c.off), Interval: &metav1.Duration{Duration: 10 * time.Hour}, Rate: resource.NewQuantity(rate, resource.DecimalSI)}
@@ -41,6 +46,7 @@ func TestWhenAScrubBegins(t *testing.T) {
 		order := scrubOrder(spec, &enginepb.ScrubStatus{Number: c.began * hour, Percent: c.percent, BytesPerSecond: c.rate}, nil, time.UnixMilli(100*hour))
 		require.Equal(t, c.sends, order != nil, name)
 		require.Equal(t, c.begins, order.GetNumber() == 100*hour, name)
+		require.Equal(t, c.begins, order.GetNumber() != 0, "%s: an old number would begin a scrub too", name)
 		require.Equal(t, c.wantRate, order.GetBytesPerSecond(), name)
 	}
 }
