@@ -23,6 +23,8 @@ type Target struct {
 	MayConvert bool
 	// The UID of a StorageCluster that adopts the drives, and so may bring a new key.
 	Adopter string
+	// The StorageCluster's UID, or empty when the target comes from the state folder.
+	ClusterUID string
 	// The store that the node should have, where that is known.
 	Store v1alpha1.ID
 	// Where it is not, the store that the node last served. That counts only if a drive has it.

@@ -17,6 +17,10 @@ type LastOpen struct {
 	Discarded bool `json:"discarded,omitempty"`
 	// The UID of the StorageCluster that last adopted the store.
 	Adopter string `json:"adopter,omitempty"`
+	// The UID of the StorageCluster whose Secret last had the key. Another one may have come by an adoption.
+	ClusterUID string `json:"clusterUID,omitempty"`
+	// The keys that were replaced, oldest first, for a user to put back if that was a mistake.
+	FormerKeys []string `json:"formerKeys,omitempty"`
 	// The API has since named another cluster, so this store is not opened without it.
 	Superseded bool `json:"superseded,omitempty"`
 	// The volumes and snapshots whose only copy is in this store. A restored etcd may not know of them.

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/log"
-
 	"orlop.io/orlop/api/v1alpha1"
 	"orlop.io/orlop/node-agent/enginepb"
 	"orlop.io/orlop/node-agent/internal/blockdev"
@@ -134,11 +132,7 @@ func (s *salvager) announce(ctx context.Context, reason, step string) {
 	}
 	// Only the engine's first sentence is kept, because its remedy no longer applies.
 	cause, _, _ = strings.Cut(cause, ". ")
-	note := s.cfg.HostPaths(fmt.Sprintf("Node %q %s. %s.", s.cfg.Node, step, cause))
-	log.FromContext(ctx).Info(note)
-	if node, err := s.api.Cache.StorageNode(ctx); err == nil {
-		s.api.Events.Record(kube.NewEvent(s.cfg.Node, "StorageNode", node, reason, note))
-	}
+	warn(ctx, s.cfg, s.api, reason, s.cfg.HostPaths(fmt.Sprintf("Node %q %s. %s.", s.cfg.Node, step, cause)))
 }
 
 // withoutLeaving keeps drained and failing drives out of a new store, unless no other capacity drive of the old one is left.

@@ -42,6 +42,8 @@ type storeState struct {
 	staleKey bool
 	// The saved key was compared with the Secret since the last Open.
 	keyChecked bool
+	// The Secret was last seen with another key, which no adoption explains.
+	secretDiffers bool
 }
 
 // loadStoreState returns a usable value with an error too.
@@ -104,13 +106,14 @@ func (s *storeState) remember(ctx context.Context, plan *claim.Plan, store v1alp
 		}
 	}
 	if last.ClusterID == next.ClusterID {
+		next.ClusterUID, next.FormerKeys = last.ClusterUID, last.FormerKeys
 		for _, path := range slices.Concat(last.FormerFiles, last.Files) {
 			if !slices.Contains(next.Files, path) {
 				next.FormerFiles = append(next.FormerFiles, path)
 			}
 		}
 	}
-	if s.keyChecked && reflect.DeepEqual(next, last) {
+	if s.keyChecked && !s.isNewObject(&plan.Target) && reflect.DeepEqual(next, last) {
 		return nil
 	}
 	key, fromSecret, err := s.key(ctx, &plan.Target)
@@ -118,13 +121,20 @@ func (s *storeState) remember(ctx context.Context, plan *claim.Plan, store v1alp
 		// The Secret cannot be read now, but the Open may have got a newer key from it.
 		next.Key = s.openedWith
 	}
+	if fromSecret {
+		next.ClusterUID = cmp.Or(plan.Target.ClusterUID, next.ClusterUID)
+	}
+	replaced := last.ClusterID == next.ClusterID && next.Key != last.Key
+	if replaced {
+		next.FormerKeys = append(slices.Clone(last.FormerKeys), last.Key)
+	}
 	if err == nil && !reflect.DeepEqual(next, last) {
 		err = s.save(next)
 	}
 	if err != nil {
 		return fmt.Errorf("saving the state in %s: %w", s.cfg.StateDir, err)
 	}
-	if last.ClusterID == next.ClusterID && next.Key != last.Key && next.Key != s.openedWith {
+	if replaced && next.Key != s.openedWith {
 		s.staleKey = true
 	}
 	s.keyChecked = fromSecret
@@ -162,7 +172,12 @@ func (s *storeState) keyForOpen(ctx context.Context, target *claim.Target) (stri
 
 func (s *storeState) engineHasOldKey() bool { return s.staleKey }
 
-// key prefers the Secret, because the node may have missed an adoption, which changes the key.
+// isNewObject is true if the StorageCluster was made after the key was saved. That is all that shows of a missed adoption.
+func (s *storeState) isNewObject(target *claim.Target) bool {
+	return target.ClusterUID != "" && target.ClusterUID != s.saved().ClusterUID
+}
+
+// key takes a new one from the Secret only after an adoption. Any other is a mistake, and would cut the node off from its peers.
 func (s *storeState) key(ctx context.Context, target *claim.Target) (key string, fromSecret bool, err error) {
 	last := s.saved()
 	saved := last.ClusterID == target.ClusterID
@@ -177,6 +192,12 @@ func (s *storeState) key(ctx context.Context, target *claim.Target) (key string,
 	if err != nil && saved && (!adopting || apierrors.IsNotFound(err)) {
 		return last.Key, false, nil
 	}
+	if err == nil && saved && key != last.Key && target.Adopter == "" && !s.isNewObject(target) {
+		// Without the StorageCluster, an adoption cannot be ruled out.
+		s.secretDiffers = target.ClusterUID != ""
+		return last.Key, false, nil
+	}
+	s.secretDiffers = false
 	return key, err == nil, err
 }
 

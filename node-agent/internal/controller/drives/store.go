@@ -44,12 +44,15 @@ const (
 	busySurveyInterval  = 2 * time.Second
 	eagerSurveyInterval = 5 * time.Second
 	lazySurveyInterval  = time.Minute
+
+	// Events last an hour, so one that still holds is repeated.
+	warningInterval = 30 * time.Minute
 )
 
 // StoreReconciler keeps the engine's store open.
 type StoreReconciler struct {
 	cfg       config.Config
-	cache     *kube.Cache
+	api       kube.API
 	engine    *engineclient.Client
 	binder    *hardware.Binder
 	addresses *hardware.AddressReconciler
@@ -65,6 +68,8 @@ type StoreReconciler struct {
 	// The engine's state at the last survey, and when the next is due if nothing changes.
 	surveyedIn enginepb.State
 	surveyDue  time.Time
+	// When users were last told that the Secret has another key.
+	warnedOfKey time.Time
 
 	plan     atomic.Pointer[claim.Plan]
 	onSurvey job.Signal
@@ -79,7 +84,7 @@ func NewStoreReconciler(ctx context.Context, cfg config.Config, api kube.API, en
 	}
 	failures := newFailureTracker()
 	return &StoreReconciler{
-		cfg: cfg, cache: api.Cache, engine: engine.WithTimeout(), binder: binder, addresses: addresses,
+		cfg: cfg, api: api, engine: engine.WithTimeout(), binder: binder, addresses: addresses,
 		state: state, credentials: credentials, failures: failures, started: time.Now(),
 		surveyor: newSurveyor(cfg, engine, binder, failures), adder: newAdder(engine, binder, failures),
 		salvager: &salvager{cfg: cfg, api: api, state: state, failures: failures},
@@ -88,7 +93,7 @@ func NewStoreReconciler(ctx context.Context, cfg config.Config, api kube.API, en
 
 // SetupWithManager adds the controller.
 func (r *StoreReconciler) SetupWithManager(mgr manager.Manager) error {
-	return job.Add(mgr, job.Job{Name: "store", Reconciler: r, Sources: r.cache.Watch(kube.StorageClusters, kube.ShardMaps, kube.Drives), Retry: idleInterval})
+	return job.Add(mgr, job.Job{Name: "store", Reconciler: r, Sources: r.api.Cache.Watch(kube.StorageClusters, kube.ShardMaps, kube.Drives), Retry: idleInterval})
 }
 
 // Plan is the outcome of the last survey, or nil before the first. The caller must not change it.
@@ -188,7 +193,7 @@ func surveyInterval(plan *claim.Plan, status *enginepb.Status) time.Duration {
 
 // target comes from the API, or else from the last Open. It is nil when neither has one.
 func (r *StoreReconciler) target(ctx context.Context) (*claim.Target, error) {
-	cluster, shardMaps, err := r.cache.Cluster(ctx)
+	cluster, shardMaps, err := r.api.Cache.Cluster(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -207,17 +212,17 @@ func (r *StoreReconciler) target(ctx context.Context) (*claim.Target, error) {
 	target := &claim.Target{
 		ClusterID: cluster.Status.ID, Node: r.cfg.Node, Generation: cluster.Generation,
 		Selection: cluster.Spec.DrivesFor(r.cfg.Node), Formed: cluster.Status.ShardMap != "" || len(shardMaps) > 0,
-		MayConvert: cluster.MayConvert(), ReplicationFactor: cluster.Spec.ReplicationFactor,
+		MayConvert: cluster.MayConvert(), ReplicationFactor: cluster.Spec.ReplicationFactor, ClusterUID: string(cluster.UID),
 	}
 	if cluster.Adopts() {
 		// Nothing is formatted until the map is back.
 		target.Formed, target.Adopter = true, string(cluster.UID)
 	}
-	volumes, err := r.cache.Volumes(ctx)
+	volumes, err := r.api.Cache.Volumes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if target.Orders, err = r.cache.DriveSpecs(ctx); err != nil {
+	if target.Orders, err = r.api.Cache.DriveSpecs(ctx); err != nil {
 		return nil, err
 	}
 	target.Place(shardMaps)
@@ -290,5 +295,26 @@ func (r *StoreReconciler) maintain(ctx context.Context, plan *claim.Plan, status
 		plan.Hold = blockdev.Verdict{Reason: v1alpha1.ReasonEngineFailed, Message: fmt.Sprintf(
 			"Node %q: its engine still has the key from before the adoption. Delete its orlop-node-agent pod.", r.cfg.Node)}
 	}
+	r.warnOfKey(ctx)
 	return errors.Join(errSave, errAdd, errDrain)
+}
+
+// warnOfKey leaves the node Ready, because it serves, and because a wrong Secret shows on all nodes at once.
+func (r *StoreReconciler) warnOfKey(ctx context.Context) {
+	if !r.state.secretDiffers || time.Since(r.warnedOfKey) < warningInterval {
+		return
+	}
+	r.warnedOfKey = time.Now()
+	warn(ctx, r.cfg, r.api, "KeyDiffers", fmt.Sprintf(
+		"Node %q goes on with its own key, from which that in the Secret %s differs. Make the Secret again with the fields id and key "+
+			"from /var/lib/orlop/open.json, with no trailing newline. If the node's key is the wrong one, see docs/cluster.md.",
+		r.cfg.Node, v1alpha1.SecretName(r.cfg.Cluster)))
+}
+
+// warn logs a note, and records it as an event of the StorageNode.
+func warn(ctx context.Context, cfg config.Config, api kube.API, reason, note string) {
+	log.FromContext(ctx).Info(note)
+	if node, err := api.Cache.StorageNode(ctx); err == nil {
+		api.Events.Record(kube.NewEvent(cfg.Node, "StorageNode", node, reason, note))
+	}
 }
