@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,7 +10,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -76,6 +81,59 @@ func TestTrimsWithMoreRangesThanTheEngineHasCommandsZeroEachOne(t *testing.T) {
 	}
 	must(t, group.Wait())
 	must(t, expect(host, 0, data))
+}
+
+// slowLink reads 64 KiB at a time, with a pause before each.
+type slowLink struct{ net.Conn }
+
+func (l slowLink) Read(into []byte) (int, error) {
+	time.Sleep(time.Millisecond)
+	return l.Conn.Read(into[:min(len(into), 64<<10)])
+}
+
+func TestAHostWithASlowLinkPilesUpNoWork(t *testing.T) {
+	engines, volumes := cluster(t, "127.0.0.1", 256*mib, 1, 2, anyPath)
+	e, data := engines[0], noise(128<<10)
+	other, options := e.connect(volumes[0]), e.options(volumes[1])
+	options.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		// Otherwise the buffers grow until they hold all of its reads.
+		return slowLink{conn}, conn.(*net.TCPConn).SetReadBuffer(128 << 10)
+	}
+	slow, err := nvmehost.Connect(options)
+	must(t, err)
+	must(t, slow.Write(0, data))
+	var readers sync.WaitGroup
+	var reads atomic.Int64
+	for range 64 {
+		readers.Go(func() {
+			for slow.Read(0, make([]byte, len(data))) == nil {
+				reads.Add(1)
+			}
+		})
+	}
+	defer readers.Wait()
+	defer slow.Close()
+	eventually(t, "the slow host has read", func() bool { return reads.Load() > 1500 })
+
+	// Each of SPDK's messages writes to an eventfd, and a command waits for all that are ahead of it.
+	writes := func() int64 {
+		count, err := strconv.ParseInt(e.proc("io", "syscw:")[0], 10, 64)
+		must(t, err)
+		return count
+	}
+	waits := make([]int64, 100)
+	for n := range waits {
+		before := writes()
+		must(t, other.Read(0, make([]byte, block)))
+		waits[n] = writes() - before
+	}
+	if slices.Sort(waits); waits[25] > 500 {
+		t.Errorf("most reads waited for %d messages or more", waits[25])
+	}
 }
 
 // pile starts more writes than the engine admits at once, and a trim.

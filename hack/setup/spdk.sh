@@ -15,10 +15,13 @@ flags=(
 # SPDK's own list lacks NVIDIA's cards.
 drivers=bus/pci,bus/vdev,bus/auxiliary,mempool/ring,common/qat,common/mlx5,compress/qat,compress/mlx5,compress/isal
 export DPDKBUILD_FLAGS="-Denable_drivers=$drivers -Ddisable_drivers=crypto/qat"
+# A flush that finds a host's socket full repeats itself, but SPDK forgets that it is pending. Each answer then starts
+# another, until they slow the engine or fill its ring of messages.
+mend_flush='/^tcp_sock_flush_cb/,/^}/ s/^\(\s*\)spdk_thread_send_msg/\1tqpair->pending_flush = true;\n&/'
 
 check_version() {
   grep -q "^${release//./\\.}" "$1/VERSION" ||
-    die "$1 holds SPDK $(cat "$1/VERSION"), and Orlop needs $release. Build SPDK $release with the flags in $0, and set SPDK_DIR to its folder."
+    die "$1 holds SPDK $(cat "$1/VERSION"), and Orlop needs $release. Build SPDK $release with the flags and the change in $0, and set SPDK_DIR to its folder."
 }
 
 [ "$(uname -m)" = x86_64 ] ||
@@ -37,7 +40,7 @@ fi
 
 variant=${SPDK_HASH:-}
 [[ ${SPDK_SOURCE:-} != *'#'* ]] || variant=${variant:-upstream}
-dir=$ORLOP_CACHE/spdk-$release-$(cksum <<<"${flags[*]} $DPDKBUILD_FLAGS" | cut -d ' ' -f 1)${variant:+-${variant:0:12}}
+dir=$ORLOP_CACHE/spdk-$release-$(cksum <<<"${flags[*]} $DPDKBUILD_FLAGS $mend_flush" | cut -d ' ' -f 1)${variant:+-${variant:0:12}}
 exec 8>"$dir.lock"
 flock 8
 if [ ! -e "$dir/.built" ]; then
@@ -48,6 +51,7 @@ if [ ! -e "$dir/.built" ]; then
   # Ceph's changes use a log flag that only Ceph's own code registers.
   reservations=$dir/lib/nvmf/subsystem_rbd_resrv.c
   [ ! -e "$reservations" ] || echo 'SPDK_LOG_REGISTER_COMPONENT(reservation)' >>"$reservations"
+  sed -i "$mend_flush" "$dir/lib/nvmf/tcp.c"
 
   say "Building SPDK $release, which takes about four minutes on two cores"
   (
