@@ -307,6 +307,13 @@ impl<'a> Maps<'a> {
             );
             return Ok(());
         }
+        // Data in the place of the layer's own hides nothing new. The other rows, one for each clone, are not read then.
+        let is_replaced =
+            |old: &Mapping| !is_zero && old.has_data() && (old.seq, old.hash) != (seq, info.hash);
+        if let old @ Some(_) = self.row(at, waiter)?.filter(is_replaced) {
+            self.state.revised.insert(at.lineage);
+            return self.fill_row((rules.shard, at, seq), old, new, waiter).map(drop);
+        }
         let rows = self.rows(at.lineage, at.block, waiter)?;
         let old = rows.iter().find(|row| row.at == at).map(|row| row.mapping);
         if is_zero {
@@ -506,8 +513,10 @@ impl<'a> Maps<'a> {
 
     fn prune_anew(&mut self, at: Position, rules: Rules, waiter: Waiter) -> Result<(), Miss> {
         self.state.revised.insert(at.lineage);
-        let rows = self.rows(at.lineage, at.block, waiter)?;
-        self.prune(&rows, rules, waiter)
+        let outcome =
+            self.rows(at.lineage, at.block, waiter).and_then(|rows| self.prune(&rows, rules, waiter));
+        // A later write may come in the place of the call that is to be made again.
+        outcome.inspect_err(|_| self.state.unsettle(at.lineage, at.layer))
     }
 
     /// Frees those of one block's rows that no view needs.
