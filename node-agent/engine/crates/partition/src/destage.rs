@@ -38,6 +38,8 @@ pub(crate) struct Destage {
     scouted: u64,
     /// Hashes of blocks that are yet to come, each with the number of the first record that waits for its scouting.
     foreseen: VecDeque<(u64, u64)>,
+    /// In every other step, patches go before the oldest records.
+    is_patches_turn: bool,
 }
 
 impl Destage {
@@ -84,7 +86,18 @@ impl Destage {
             return Ok((false, 0));
         }
         let (scouted, ready) = self.scout(cx)?;
-        let worked = store_writes(ready, replicator, cx)? || scouted;
+        anticipate(cx.data);
+        let first = 0..ready.min(LOOK_AHEAD);
+        // Behind all that hosts have written, resync would get one small batch through for each pass of the queue.
+        let behind =
+            cx.data.dirty.patches().filter(|&n| n >= LOOK_AHEAD && n < self.first_unforeseen(&cx.data.dirty));
+        let patches: Vec<_> = behind.take(BLOCKS_IN_A_STEP as usize).collect();
+        self.is_patches_turn ^= true;
+        let worked = if self.is_patches_turn {
+            store_writes(patches.into_iter().chain(first), replicator, cx)?
+        } else {
+            store_writes(first.chain(patches), replicator, cx)?
+        } || scouted;
         let entries = cx.data.dirty.pop_destaged(cx.data.max_sweeping());
         Ok((worked || entries > 0, entries))
     }
@@ -128,17 +141,25 @@ impl Destage {
             }
         }
         self.scouted = first + done as u64;
-        let waiting =
-            self.foreseen.front().map_or(usize::MAX, |(number, _)| number.saturating_sub(first) as usize);
-        Ok((done > before || runs > 0, ready(done).min(waiting)))
+        Ok((done > before || runs > 0, ready(done).min(self.first_unforeseen(dirty))))
+    }
+
+    /// The position of the first record that waits for the scouting of what resync has foreseen.
+    fn first_unforeseen(&self, dirty: &DirtyData) -> usize {
+        self.foreseen
+            .front()
+            .map_or(usize::MAX, |(number, _)| number.saturating_sub(dirty.first_number()) as usize)
     }
 }
 
 /// Only a layer's newest write of a block is stored, so the writes need no order among themselves.
-fn store_writes(records: usize, replicator: &Replicator, cx: &mut Context) -> Result<bool, StoreError> {
-    anticipate(cx.data);
+fn store_writes(
+    records: impl Iterator<Item = usize>,
+    replicator: &Replicator,
+    cx: &mut Context,
+) -> Result<bool, StoreError> {
     let (mut worked, mut attempts) = (false, 0);
-    for n in 0..records.min(LOOK_AHEAD) {
+    for n in records {
         let record = &cx.data.dirty.records()[n];
         let (head, left) = (record.head, record.left.clone());
         if attempts >= BLOCKS_IN_A_STEP {

@@ -58,7 +58,10 @@ pub(crate) struct DirtyData {
     ram_bytes: usize,
     max_ram_bytes: usize,
     read_back: u64,
+    /// The numbers of the patches that are not wholly stored, and what those take.
+    patches: VecDeque<u64>,
     patch_bytes: u64,
+    stored_patches: usize,
     /// Something waits for the records before this number.
     wanted_to: u64,
 }
@@ -77,7 +80,9 @@ impl DirtyData {
             ram_bytes: 0,
             max_ram_bytes,
             read_back: 0,
+            patches: VecDeque::new(),
             patch_bytes: 0,
+            stored_patches: 0,
             wanted_to: 0,
         }
     }
@@ -108,9 +113,10 @@ impl DirtyData {
         self.first_number + self.queue.len() as u64
     }
 
-    /// Its records and indexed blocks, which is what its RAM grows with beside the payloads.
+    /// Its records and indexed blocks, which is what its RAM grows with beside the payloads. Stored patches have a
+    /// bound of their own, so that they keep no host waiting.
     pub fn entries(&self) -> usize {
-        self.slots + self.queue.len()
+        self.slots + self.queue.len() - self.stored_patches
     }
 
     pub fn cost(&self) -> Cost {
@@ -123,6 +129,16 @@ impl DirtyData {
 
     pub fn patch_bytes(&self) -> u64 {
         self.patch_bytes
+    }
+
+    /// Those that only wait for the records before them.
+    pub fn stored_patches(&self) -> usize {
+        self.stored_patches
+    }
+
+    /// The positions in [`DirtyData::records`] of the patches that are not wholly stored, in order.
+    pub fn patches(&self) -> impl Iterator<Item = usize> {
+        self.patches.iter().map(|number| (number - self.first_number) as usize)
     }
 
     /// How many payloads had to be read from the log.
@@ -202,6 +218,7 @@ impl DirtyData {
     /// Adds a block that resync has fetched.
     pub fn push_patch(&mut self, record: Record, durable: Cursor) {
         self.patch_bytes += record.cost.flow;
+        self.patches.push_back(self.next_number());
         self.add(record, LogPosition { batch: durable, position: durable.position }, true);
         self.hurry();
     }
@@ -246,6 +263,7 @@ impl DirtyData {
     /// Drops the records at the front that are wholly destaged, and returns how many entries they had.
     /// A trim leaves only while fewer than `max_sweeping` are being swept.
     pub fn pop_destaged(&mut self, max_sweeping: usize) -> usize {
+        self.release_patches();
         let mut entries = 0;
         while let Some(DirtyRecord { head, cost, record, is_patch, .. }) = self.queue.pop_front_if(|dirty| {
             dirty.left.is_empty() && (dirty.head.kind == Kind::Write || self.trims.sweeping() < max_sweeping)
@@ -254,7 +272,7 @@ impl DirtyData {
             self.cost -= cost;
             self.ram_bytes -= record.map_or(0, |record| record.size());
             if is_patch {
-                self.patch_bytes -= cost.flow;
+                self.stored_patches -= 1;
             } else {
                 self.destaged.insert(head.shard, head.version);
             }
@@ -264,6 +282,22 @@ impl DirtyData {
             }
         }
         entries
+    }
+
+    /// A patch that is stored keeps only its place in the queue, so that resync can fetch the next.
+    fn release_patches(&mut self) {
+        let first = self.first_number;
+        while let Some(number) =
+            self.patches.pop_front_if(|number| self.queue[(*number - first) as usize].left.is_empty())
+        {
+            let dirty = &mut self.queue[(number - first) as usize];
+            let cost = std::mem::take(&mut dirty.cost);
+            self.cost -= cost;
+            self.patch_bytes -= cost.flow;
+            self.ram_bytes -= dirty.record.take().map_or(0, |record| record.size());
+            dirty.has_samples = false;
+            self.stored_patches += 1;
+        }
     }
 
     fn record_of(&self, slot: Slot) -> &DirtyRecord {

@@ -190,6 +190,7 @@ impl Target {
             if !following.acknowledged
                 || throttle.must_yield(walk.primary_serves_hosts, replicator.leases().now())
                 || cx.data.dirty.patch_bytes() > max_patch_bytes
+                || cx.data.dirty.stored_patches() > pace.limits().dirty_entries / 4
             {
                 continue;
             }
