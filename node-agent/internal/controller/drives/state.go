@@ -26,6 +26,8 @@ import (
 const (
 	// How long the Secret gets before the saved key is used in its place.
 	keyTimeout = time.Second
+	// The Secret is not watched, and may be made again by hand.
+	keyCheckInterval = 5 * time.Minute
 	// The engine refuses a shorter key.
 	minKeyBytes = 16
 )
@@ -40,8 +42,8 @@ type storeState struct {
 	openedWith string
 	// The engine runs with a key that an adoption has replaced.
 	staleKey bool
-	// The saved key was compared with the Secret since the last Open.
-	keyChecked bool
+	// When the saved key was last compared with the Secret, or zero if not since the last Open.
+	keyCheckedAt time.Time
 	// The Secret was last seen with another key, which no adoption explains.
 	secretDiffers bool
 }
@@ -113,7 +115,7 @@ func (s *storeState) remember(ctx context.Context, plan *claim.Plan, store v1alp
 			}
 		}
 	}
-	if s.keyChecked && !s.isNewObject(&plan.Target) && reflect.DeepEqual(next, last) {
+	if time.Since(s.keyCheckedAt) < keyCheckInterval && !s.isNewObject(&plan.Target) && reflect.DeepEqual(next, last) {
 		return nil
 	}
 	key, fromSecret, err := s.key(ctx, &plan.Target)
@@ -137,7 +139,9 @@ func (s *storeState) remember(ctx context.Context, plan *claim.Plan, store v1alp
 	if replaced && next.Key != s.openedWith {
 		s.staleKey = true
 	}
-	s.keyChecked = fromSecret
+	if s.keyCheckedAt = (time.Time{}); fromSecret {
+		s.keyCheckedAt = time.Now()
+	}
 	return nil
 }
 
@@ -165,7 +169,7 @@ func (s *storeState) rememberMaps(status *enginepb.Status) error {
 func (s *storeState) keyForOpen(ctx context.Context, target *claim.Target) (string, error) {
 	key, _, err := s.key(ctx, target)
 	if err == nil {
-		s.openedWith, s.staleKey, s.keyChecked = key, false, false
+		s.openedWith, s.staleKey, s.keyCheckedAt = key, false, time.Time{}
 	}
 	return key, err
 }
@@ -192,7 +196,8 @@ func (s *storeState) key(ctx context.Context, target *claim.Target) (key string,
 	if err != nil && saved && (!adopting || apierrors.IsNotFound(err)) {
 		return last.Key, false, nil
 	}
-	if err == nil && saved && key != last.Key && target.Adopter == "" && !s.isNewObject(target) {
+	// Release 0.1.0 saved no UID, which proves no adoption.
+	if err == nil && saved && key != last.Key && target.Adopter == "" && (last.ClusterUID == "" || !s.isNewObject(target)) {
 		// Without the StorageCluster, an adoption cannot be ruled out.
 		s.secretDiffers = target.ClusterUID != ""
 		return last.Key, false, nil

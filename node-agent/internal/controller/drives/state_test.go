@@ -28,10 +28,12 @@ func TestOnlyAnAdoptionBringsANewKey(t *testing.T) {
 	const right, other = "the key of the cluster", "the key of the cluster\n"
 	for name, c := range map[string]struct {
 		uid, adopter, want string
+		upgraded           bool
 		former             []string
 		differs            bool
 	}{
 		"a Secret made by hand":   {uid: "first", want: right, differs: true},
+		"an upgrade":              {uid: "first", upgraded: true, want: right, differs: true},
 		"no StorageCluster known": {want: right},
 		"an adoption":             {uid: "first", adopter: "first", want: other, former: []string{right}},
 		"a missed adoption":       {uid: "second", want: other, former: []string{right}},
@@ -39,6 +41,9 @@ func TestOnlyAnAdoptionBringsANewKey(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			cfg, api := config.Config{StateDir: t.TempDir()}, &oneSecret{key: right}
 			plan := &claim.Plan{Target: claim.Target{ClusterID: "ours", ClusterUID: "first"}}
+			if c.upgraded {
+				plan.Target.ClusterUID = ""
+			}
 			restart := func() *storeState {
 				state, err := loadStoreState(cfg, api)
 				require.NoError(t, err)
@@ -60,6 +65,11 @@ func TestOnlyAnAdoptionBringsANewKey(t *testing.T) {
 			api.key = c.want
 			require.NoError(t, state.remember(t.Context(), plan, "store"))
 			require.False(t, state.secretDiffers)
+
+			api.key, plan.Target.Adopter, plan.Target.ClusterUID = "a key that comes later", "", state.saved().ClusterUID
+			state.keyCheckedAt = state.keyCheckedAt.Add(-keyCheckInterval)
+			require.NoError(t, state.remember(t.Context(), plan, "store"))
+			require.True(t, state.secretDiffers)
 		})
 	}
 }
